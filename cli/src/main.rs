@@ -1,0 +1,6 @@
+//! The `anygemm` command.
+
+fn main() -> anygemm::Result<()> {
+    println!("{}", anygemm::Device::best()?);
+    Ok(())
+}

@@ -1,0 +1,136 @@
+//! How a matrix lies in global memory: exactly ([`Placement`]), and as far as a kernel's text depends on it ([`Form`]).
+
+use std::fmt;
+
+use super::DType;
+
+/// The largest M, N, K or batch. It leaves room for a tile's overhang below 2³¹, the limit of 32-bit coordinates.
+pub const MAX_EXTENT: usize = 2_000_000_000;
+/// The bytes of the widest load or store of one thread.
+pub const MAX_VECTOR: u32 = 16;
+/// Lines that we lay out ourselves start on cache lines.
+const LINE_ALIGNMENT: usize = 128;
+/// A copy engine takes byte strides below this.
+const MAX_MAPPED_STRIDE: u64 = 1 << 40;
+
+/// A batch of matrices: two batch axes, then rows, then columns. Strides count elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Placement {
+    pub dtype: DType,
+    pub shape: [usize; 4],
+    pub strides: [usize; 4],
+    /// Of the first element, in bytes, up to [`MAX_VECTOR`].
+    pub alignment: u32,
+}
+
+/// What a kernel is specialised on for one matrix.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Form {
+    pub dtype: DType,
+    /// The axis with the smaller stride: 0 down a column, 1 along a row. A *line* runs along it.
+    pub inner: usize,
+    /// Whether the inner stride is 1.
+    pub dense: bool,
+    /// The bytes that one access can move. Such vectors are aligned, and none straddles the end of a line.
+    pub vector: u32,
+    /// Whether lines are dense, apart and 16-byte aligned, as a copy engine needs them.
+    pub mappable: bool,
+}
+
+impl Placement {
+    /// Replaces the strides that no element depends on by those that allow the fastest access.
+    pub fn new(dtype: DType, shape: [usize; 4], mut strides: [usize; 4], address: u64) -> Self {
+        let [.., rows, columns] = shape;
+        let apart = |length: usize| length.next_multiple_of(MAX_VECTOR as usize);
+        let [.., down, along] = strides;
+        [strides[2], strides[3]] = match (rows, columns) {
+            _ if shape.contains(&0) => [apart(columns), 1],
+            (1, _) if along == 1 || columns == 1 => [apart(columns), 1],
+            (1, _) => [1, along],
+            (_, 1) if down == 1 => [1, apart(rows)],
+            (_, 1) => [down, 1],
+            _ => [down, along],
+        };
+        for axis in (0..2).filter(|&axis| shape[axis] == 1 || shape.contains(&0)) {
+            strides[axis] = 0;
+        }
+        Self { dtype, shape, strides, alignment: 1 << (address | u64::from(MAX_VECTOR)).trailing_zeros() }
+    }
+
+    /// A layout of our own for `shape`: dense along `inner`, with each line padded to whole vectors.
+    pub fn padded(dtype: DType, mut shape: [usize; 4], inner: usize) -> Self {
+        shape[2 + inner] = shape[2 + inner].next_multiple_of(MAX_VECTOR as usize / dtype.size());
+        let (length, whole) = (shape[2 + inner], LINE_ALIGNMENT / dtype.size());
+        let pitch = if length > whole { length.next_multiple_of(whole) } else { length };
+        let matrix = pitch.saturating_mul(shape[3 - inner]);
+        let mut strides = [matrix.saturating_mul(shape[1]), matrix, pitch, pitch];
+        strides[2 + inner] = 1;
+        for axis in (0..2).filter(|&axis| shape[axis] == 1) {
+            strides[axis] = 0;
+        }
+        Self { dtype, shape, strides, alignment: MAX_VECTOR }
+    }
+
+    /// The shape without the batch axes that only repeat one matrix.
+    pub fn distinct_shape(&self) -> [usize; 4] {
+        std::array::from_fn(|axis| if axis < 2 && self.strides[axis] == 0 { 1 } else { self.shape[axis] })
+    }
+
+    /// The bytes from the first element to the end of the last.
+    pub fn bytes(&self) -> usize {
+        let reach = self.shape.iter().zip(self.strides).map(|(size, stride)| stride.saturating_mul(size.max(&1) - 1));
+        let elements = if self.shape.contains(&0) { 0 } else { reach.fold(1, usize::saturating_add) };
+        elements.saturating_mul(self.dtype.size())
+    }
+
+    pub fn form(&self) -> Form {
+        let [outer_batch, inner_batch, down, along] = self.strides;
+        let inner = usize::from(along == 1 || (down != 1 && along <= down));
+        let (length, pitch) = (self.shape[2 + inner], self.strides[3 - inner]);
+        let dense = self.strides[2 + inner] == 1;
+        let bytes =
+            [outer_batch, inner_batch, pitch].map(|stride| (stride as u64).saturating_mul(self.dtype.size() as u64));
+        let starts = bytes.into_iter().fold(u64::from(self.alignment), |all, stride| all | stride);
+        let ends = starts | (length * self.dtype.size()) as u64;
+        Form {
+            dtype: self.dtype,
+            inner,
+            dense,
+            vector: if dense { 1 << ends.trailing_zeros() } else { self.dtype.bytes() },
+            mappable: dense
+                && starts.is_multiple_of(MAX_VECTOR.into())
+                && pitch >= length
+                && bytes.iter().all(|&stride| stride < MAX_MAPPED_STRIDE)
+                && !self.shape.contains(&0),
+        }
+    }
+}
+
+impl Form {
+    /// The form of [`Placement::padded`].
+    pub fn padded(dtype: DType, inner: usize) -> Self {
+        Self { dtype, inner, dense: true, vector: MAX_VECTOR, mappable: true }
+    }
+
+    pub fn t(self) -> Self {
+        Self { inner: 1 - self.inner, ..self }
+    }
+
+    /// The form with vectors of at most `bytes`.
+    pub fn limited(self, bytes: u32) -> Self {
+        Self { vector: self.vector.min(bytes).max(self.dtype.bytes()), ..self }
+    }
+
+    /// The elements of one vector.
+    pub fn width(self) -> u32 {
+        self.vector / self.dtype.bytes()
+    }
+}
+
+impl fmt::Display for Placement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let first = self.shape[..2].iter().take_while(|&&size| size == 1).count();
+        let (shape, strides) = (&self.shape[first..], &self.strides[first..]);
+        write!(f, "{} {shape:?} with strides {strides:?}, aligned to {} bytes", self.dtype, self.alignment)
+    }
+}

@@ -1,0 +1,236 @@
+//! The plan: every choice that shapes a kernel or its launch, as plain data that prints and parses as one line.
+//! A [`Plan`] may leave fields open; a [`Config`] has them all.
+
+use std::fmt;
+
+/// The longest plan text that is read.
+const MAX_TEXT: usize = 4096;
+/// The largest number in a plan. Every real limit is far below; this one keeps the arithmetic from overflowing.
+const MAX_NUMBER: u32 = 4096;
+
+/// The value of one field.
+trait Setting: Copy {
+    /// What a valid value looks like.
+    fn expected() -> String;
+    fn read(text: &str) -> Option<Self>;
+    fn write(self) -> String;
+}
+
+impl Setting for u32 {
+    fn expected() -> String {
+        format!("a whole number up to {MAX_NUMBER}")
+    }
+
+    fn read(text: &str) -> Option<Self> {
+        text.parse().ok().filter(|&number| number <= MAX_NUMBER)
+    }
+
+    fn write(self) -> String {
+        self.to_string()
+    }
+}
+
+impl<const N: usize> Setting for [u32; N] {
+    fn expected() -> String {
+        format!("{N} whole numbers from 1 to {MAX_NUMBER}, joined by x")
+    }
+
+    fn read(text: &str) -> Option<Self> {
+        let numbers = text.split(['x', '×']).map(|number| u32::read(number.trim()).filter(|&number| number > 0));
+        numbers.collect::<Option<Vec<_>>>()?.try_into().ok()
+    }
+
+    fn write(self) -> String {
+        self.map(Setting::write).join("x")
+    }
+}
+
+macro_rules! named_values {
+    ($type:ty { $($value:expr => $name:literal),* $(,)? }) => {
+        impl Setting for $type {
+            fn expected() -> String {
+                format!("one of {}", [$($name),*].join(", "))
+            }
+
+            fn read(text: &str) -> Option<Self> {
+                [$(($value, $name)),*].into_iter().find(|&(_, name)| name == text).map(|(value, _)| value)
+            }
+
+            fn write(self) -> String {
+                [$(($value, $name)),*].into_iter().filter(|&(value, _)| value == self).map(|(_, name)| name).collect()
+            }
+        }
+    };
+}
+
+macro_rules! choices {
+    ($($(#[$doc:meta])* $type:ident { $($(#[$variant_doc:meta])* $variant:ident = $name:literal,)* })*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub enum $type {
+            $($(#[$variant_doc])* $variant,)*
+        }
+
+        named_values!($type { $($type::$variant => $name),* });
+
+        impl fmt::Display for $type {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(&self.write())
+            }
+        }
+    )*};
+}
+
+named_values!(bool { false => "0", true => "1" });
+
+choices! {
+    /// The instruction that multiplies.
+    MmaKind {
+        Wgmma = "wgmma",
+        MmaSync = "mma.sync",
+        Fma = "fma",
+    }
+    /// How operands reach a stage.
+    CopyKind {
+        Tma = "tma",
+        Async = "async",
+        /// Through registers.
+        Load = "load",
+    }
+    /// How results reach D.
+    StoreKind {
+        /// Through shared memory and the copy engine.
+        Tma = "tma",
+        /// From registers.
+        Direct = "direct",
+    }
+    /// Who adds up the partial sums of a K split.
+    Fixup {
+        /// The last block to finish its part of a tile.
+        Last = "last",
+        /// A second kernel.
+        Pass = "pass",
+    }
+    /// Which inputs are first copied to an aligned layout.
+    Repack {
+        None = "none",
+        A = "a",
+        B = "b",
+        Both = "ab",
+    }
+}
+
+impl Repack {
+    /// Whether A and B are repacked.
+    pub fn inputs(self) -> [bool; 2] {
+        [matches!(self, Self::A | Self::Both), matches!(self, Self::B | Self::Both)]
+    }
+}
+
+macro_rules! fields {
+    ($($(#[$doc:meta])* $field:ident: $type:ty,)*) => {
+        /// A complete plan. Its M and N are the kernel's: the user's, exchanged if it swaps.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub struct Config {
+            $($(#[$doc])* pub $field: $type,)*
+        }
+
+        /// The choices that shape a kernel, such as its instruction, tile and pipeline depth.
+        ///
+        /// It prints and parses as one line. The planner completes the fields that are left out; the default plan
+        /// leaves out all of them. `docs/plans.md` describes each field.
+        ///
+        /// ```
+        /// let plan: anygemm::Plan = "stages=4, tile=128x256x64".parse()?;
+        /// assert_eq!(plan.to_string(), "tile=128x256x64,stages=4");
+        /// # Ok::<(), anygemm::Error>(())
+        /// ```
+        #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+        pub struct Plan {
+            $(pub(crate) $field: Option<$type>,)*
+        }
+
+        impl Plan {
+            fn set(&mut self, field: &str, text: &str) -> Result<(), String> {
+                match field {
+                    $(stringify!($field) => set(&mut self.$field, field, text),)*
+                    _ => Err(format!("a plan has no field {field:?}: choose from {}", [$(stringify!($field)),*].join(", "))),
+                }
+            }
+        }
+
+        impl From<Config> for Plan {
+            fn from(config: Config) -> Self {
+                Self { $($field: Some(config.$field),)* }
+            }
+        }
+
+        impl fmt::Display for Plan {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                let fields = [$(self.$field.map(|value| format!("{}={}", stringify!($field), value.write()))),*];
+                f.pad(&fields.into_iter().flatten().collect::<Vec<_>>().join(","))
+            }
+        }
+    };
+}
+
+fields! {
+    mma: MmaKind,
+    /// M, N and K of what one block multiplies in one step.
+    tile: [u32; 3],
+    /// The warps that share a tile, along M and N.
+    warps: [u32; 2],
+    copy: CopyKind,
+    /// How many steps' operands are on chip or on their way.
+    stages: u32,
+    /// The blocks that share their loads, along M and N.
+    cluster: [u32; 2],
+    /// The height, in clusters, of the bands in which tiles are visited.
+    raster: u32,
+    /// Whether a block loops over tiles, in a grid that fits on the chip.
+    persistent: bool,
+    /// The bytes across which shared memory is XOR-swizzled; 0 for none.
+    swizzle: u32,
+    /// The most bytes that a thread moves to or from global memory at once.
+    vector: u32,
+    store: StoreKind,
+    /// How many blocks share one tile's K.
+    split: u32,
+    fixup: Fixup,
+    /// Whether the kernel computes Dᵀ = Bᵀ·Aᵀ.
+    swap: bool,
+    repack: Repack,
+    /// Whether a kernel may start its set-up while the one before it still runs.
+    overlap: bool,
+}
+
+fn set<T: Setting>(slot: &mut Option<T>, field: &str, text: &str) -> Result<(), String> {
+    let value =
+        T::read(text).ok_or_else(|| format!("the plan has {field}={text}, but {field} is {}", T::expected()))?;
+    match slot.replace(value) {
+        Some(first) => Err(format!("the plan sets {field} twice, to {} and {text}: keep one", first.write())),
+        None => Ok(()),
+    }
+}
+
+impl Plan {
+    pub(crate) fn read(text: &str) -> Result<Self, String> {
+        if text.len() > MAX_TEXT {
+            return Err(format!("the plan has {} bytes, but at most {MAX_TEXT} are read", text.len()));
+        }
+        let mut plan = Self::default();
+        for part in text.to_ascii_lowercase().split(',').map(str::trim).filter(|part| !part.is_empty()) {
+            let (field, value) = part
+                .split_once('=')
+                .ok_or_else(|| format!("the plan has {part:?}: write FIELD=VALUE, as in stages=4"))?;
+            plan.set(field.trim(), value.trim())?;
+        }
+        Ok(plan)
+    }
+}
+
+impl fmt::Debug for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Plan({self})")
+    }
+}

@@ -1,0 +1,45 @@
+//! The chips that kernels can be generated for.
+
+use std::fmt;
+
+/// A chip to generate kernels for. It prints and parses as in `sm_90a`.
+///
+/// ```
+/// use anygemm::Target;
+///
+/// assert_eq!("sm_80".parse(), Ok(Target::Sm80));
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Target {
+    /// NVIDIA A100 and A30. Its kernels run on every later NVIDIA GPU that has their shared memory.
+    Sm80,
+    /// NVIDIA Ampere other than the A100: GeForce 30, A10, A40.
+    Sm86,
+    /// NVIDIA Ada: GeForce 40, L4, L40.
+    Sm89,
+    /// NVIDIA Hopper: H100, H200. Its kernels run on Hopper alone.
+    Sm90a,
+    /// NVIDIA Blackwell for desktops: GeForce 50.
+    Sm120,
+    /// Any OpenCL 1.2 device.
+    OpenCl,
+}
+
+impl Target {
+    /// Every target.
+    pub const ALL: &[Self] = &[Self::Sm80, Self::Sm86, Self::Sm89, Self::Sm90a, Self::Sm120, Self::OpenCl];
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Sm80 => "sm_80",
+            Self::Sm86 => "sm_86",
+            Self::Sm89 => "sm_89",
+            Self::Sm90a => "sm_90a",
+            Self::Sm120 => "sm_120",
+            Self::OpenCl => "opencl",
+        })
+    }
+}

@@ -1,0 +1,73 @@
+//! A bounded map that builds each value once, even when several threads ask at the same time.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use crate::Result;
+
+/// Locks a mutex whose data stays valid if a holder panics.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+type Slot<V> = Arc<Mutex<Option<V>>>;
+
+/// Keeps between `capacity` and twice that many of the keys used last.
+pub(crate) struct Cache<K, V> {
+    capacity: usize,
+    /// The young generation, then the old one, which is dropped when the young one is full.
+    generations: Mutex<[HashMap<K, Slot<V>>; 2]>,
+}
+
+impl<K: Clone + Eq + Hash, V: Clone> Cache<K, V> {
+    pub fn new(capacity: usize) -> Self {
+        Self { capacity, generations: Mutex::default() }
+    }
+
+    /// The value for `key`. Only callers with the same key wait for `build`, and a failure is not kept.
+    pub fn get(&self, key: &K, build: impl FnOnce() -> Result<V>) -> Result<V> {
+        let slot = self.slot(key);
+        let mut value = lock(&slot);
+        match &*value {
+            Some(value) => Ok(value.clone()),
+            None => Ok(value.insert(build()?).clone()),
+        }
+    }
+
+    fn slot(&self, key: &K) -> Slot<V> {
+        let [young, old] = &mut *lock(&self.generations);
+        if let Some(slot) = young.get(key) {
+            return slot.clone();
+        }
+        let slot = old.remove(key).unwrap_or_default();
+        if young.len() >= self.capacity {
+            *old = std::mem::take(young);
+        }
+        young.insert(key.clone(), slot.clone());
+        slot
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Error;
+
+    #[test]
+    fn a_key_in_use_stays_while_others_come_and_go() {
+        let cache = Cache::new(4);
+        for key in 1..100 {
+            assert_eq!(cache.get(&0, || Ok(key)), Ok(1));
+            assert_eq!(cache.get(&key, || Ok(key)), Ok(key));
+        }
+        assert_eq!(cache.get(&1, || Ok(-1)), Ok(-1));
+    }
+
+    #[test]
+    fn a_failure_is_tried_again() {
+        let cache = Cache::new(4);
+        assert!(cache.get(&0, || Err(Error::Driver("busy".into()))).is_err());
+        assert_eq!(cache.get(&0, || Ok(7)), Ok(7));
+    }
+}

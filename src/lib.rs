@@ -1,0 +1,59 @@
+//! Matrix multiplication on NVIDIA and Intel GPUs, with the CPU as fallback and nothing installed but the driver.
+//!
+//! ```
+//! use anygemm::{Device, Gemm};
+//!
+//! let device = Device::best()?;
+//! let x = device.upload(&[1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0], [2, 3])?;
+//! let w = device.upload(&[1.0f32, 0.0, 1.0, 0.0, 1.0, 0.0], [2, 3])?;
+//!
+//! let mut y = anygemm::matmul(&x, w.t())?;
+//! assert_eq!(y.to_vec()?, [4.0, 2.0, 10.0, 5.0]);
+//!
+//! let gemm = Gemm::new(&x, w.t()).alpha(2.0).accumulate(1.0).prepare()?;
+//! gemm.run(&mut y)?;
+//! assert_eq!(y.to_vec()?, [12.0, 6.0, 30.0, 15.0]);
+//! # Ok::<(), anygemm::Error>(())
+//! ```
+//!
+//! A [`Device`] owns [`Matrix`] values. A [`View`] or [`ViewMut`] borrows one, or the caller's own memory, through a
+//! [`Layout`]. [`matmul`] is the one-line call, and [`Gemm`] the full one. [`emit`] prints kernels without a device.
+
+// Without both GPU runtimes, part of what describes a launch has no reader.
+#![cfg_attr(not(all(feature = "cuda", feature = "opencl")), allow(dead_code))]
+#![deny(unsafe_code)]
+
+#[path = "../kernels/mod.rs"]
+mod kernels;
+
+mod cache;
+mod device;
+mod element;
+mod error;
+mod gemm;
+mod layout;
+mod matrix;
+mod prepared;
+mod problem;
+mod product;
+#[allow(unsafe_code)]
+mod runtime;
+mod survey;
+mod text;
+mod view;
+
+#[cfg(feature = "cuda")]
+pub use cudarc;
+pub use half::{bf16, f16};
+
+pub use crate::device::{Device, DeviceId};
+pub use crate::element::Element;
+pub use crate::error::{Error, Result};
+pub use crate::gemm::{Gemm, matmul};
+pub use crate::kernels::{DType, Plan, Target};
+pub use crate::layout::Layout;
+pub use crate::matrix::Matrix;
+pub use crate::prepared::{Prepared, Unbound};
+pub use crate::problem::Problem;
+pub use crate::survey::{Candidate, survey};
+pub use crate::view::{View, ViewMut};

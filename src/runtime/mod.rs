@@ -1,0 +1,153 @@
+//! What a device must be able to do, and the memory that passes through it. Each folder implements it for one API;
+//! all of the crate's `unsafe` code is in them.
+
+pub(crate) mod cpu;
+
+use std::any::Any;
+use std::sync::Arc;
+
+use crate::problem::Addend;
+use crate::product::Product;
+use crate::view::Borrowed;
+use crate::{Device, DeviceId, Error, Plan, Result, Target};
+
+/// One queue of work on one processor. Every memory that it is handed is its own.
+pub(crate) trait Runtime: Any + Send + Sync {
+    fn description(&self) -> &Description;
+    /// Memory with unspecified contents.
+    fn allocate(&self, bytes: usize) -> Result<Buffer>;
+    /// Replaces all of `buffer` with `data`, which is as long, or with zeros.
+    fn write(&self, buffer: &mut Buffer, data: Option<&[u8]>) -> Result<()>;
+    /// Waits for the queue, and fills `to` from `offset` bytes into `from`.
+    fn read(&self, from: Source<'_>, offset: usize, to: &mut [u8]) -> Result<()>;
+    /// Plans and compiles a product whose D is not empty.
+    fn prepare(&self, request: &Request) -> Result<Arc<dyn Executable>>;
+    fn synchronize(&self) -> Result<()>;
+}
+
+/// One product, ready to run on any memory of its layout.
+pub(crate) trait Executable: Send + Sync {
+    fn run(&self, call: Call<'_, '_>) -> Result<()>;
+
+    fn plan(&self) -> Plan {
+        Plan::default()
+    }
+
+    fn workspace(&self) -> usize {
+        0
+    }
+
+    /// Allocates the workspace now, so that no run has to.
+    fn reserve(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// The executable of an empty D.
+pub(crate) struct Nothing;
+
+impl Executable for Nothing {
+    fn run(&self, _: Call<'_, '_>) -> Result<()> {
+        Ok(())
+    }
+}
+
+pub(crate) struct Description {
+    pub id: DeviceId,
+    pub name: String,
+    pub target: Option<Target>,
+    pub units: usize,
+    pub memory: Option<u64>,
+    /// Why the device is used only when it is asked for.
+    pub only_by_name: Option<&'static str>,
+}
+
+/// All that decides which kernels run.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Request {
+    pub product: Product,
+    pub plan: Plan,
+    pub target: Option<Target>,
+}
+
+pub(crate) type Input<'a> = Borrowed<'a, Source<'a>>;
+
+/// All that changes from run to run.
+pub(crate) struct Call<'a, 'd> {
+    pub a: Input<'a>,
+    pub b: Input<'a>,
+    pub c: Addend<Input<'a>>,
+    pub d: Borrowed<'d, Sink<'d>>,
+    pub alpha: f32,
+    pub beta: f32,
+}
+
+/// Memory that a matrix owns.
+pub(crate) enum Buffer {
+    Host(cpu::Buffer),
+}
+
+/// Memory to read.
+#[derive(Clone, Copy)]
+pub(crate) enum Source<'a> {
+    Host(&'a [u8]),
+}
+
+/// Memory to write.
+pub(crate) enum Sink<'a> {
+    Host(&'a mut [u8]),
+}
+
+impl Buffer {
+    pub fn source(&self) -> Source<'_> {
+        match self {
+            Self::Host(buffer) => Source::Host(buffer.bytes()),
+        }
+    }
+
+    pub fn sink(&mut self) -> Sink<'_> {
+        match self {
+            Self::Host(buffer) => Sink::Host(buffer.bytes_mut()),
+        }
+    }
+}
+
+impl Source<'_> {
+    /// An address that is as well aligned as the memory, for the devices whose kernels depend on that.
+    pub fn address(&self) -> u64 {
+        0
+    }
+}
+
+impl Sink<'_> {
+    pub fn address(&self) -> u64 {
+        0
+    }
+
+    pub fn reborrow(&mut self) -> Sink<'_> {
+        match self {
+            Self::Host(bytes) => Sink::Host(bytes),
+        }
+    }
+}
+
+/// The error for a device whose cargo feature is off.
+fn left_out(feature: &str) -> Error {
+    Error::Unsupported(format!("this build has no {feature} backend: enable anygemm's cargo feature \"{feature}\""))
+}
+
+pub(crate) fn open_cuda(_: usize) -> Result<Device> {
+    Err(left_out("cuda"))
+}
+
+pub(crate) fn open_opencl(_: usize) -> Result<Device> {
+    Err(left_out("opencl"))
+}
+
+pub(crate) fn count_cuda() -> usize {
+    0
+}
+
+pub(crate) fn count_opencl() -> usize {
+    0
+}

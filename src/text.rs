@@ -1,0 +1,58 @@
+//! Parses the names of types, targets, devices and plans, and words sizes for messages.
+
+use std::fmt::Display;
+use std::str::FromStr;
+
+use crate::{DType, DeviceId, Error, Plan, Result, Target};
+
+/// Sizes as people write them: `4×8`.
+pub(crate) fn sizes(sizes: &[usize]) -> String {
+    sizes.iter().map(usize::to_string).collect::<Vec<_>>().join("×")
+}
+
+/// Finds the member of `all` that prints as `text`.
+fn one_of<T: Copy + Display>(kind: &str, text: &str, all: &[T]) -> Result<T> {
+    all.iter().copied().find(|member| member.to_string().eq_ignore_ascii_case(text.trim())).ok_or_else(|| {
+        let names: Vec<_> = all.iter().map(T::to_string).collect();
+        Error::Invalid(format!("there is no {kind} {text:?}: choose from {}", names.join(", ")))
+    })
+}
+
+impl FromStr for DType {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        one_of("type", text, Self::ALL)
+    }
+}
+
+impl FromStr for Target {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        one_of("target", text, Self::ALL)
+    }
+}
+
+impl FromStr for Plan {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Self::read(text).map_err(Error::Invalid)
+    }
+}
+
+impl FromStr for DeviceId {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let lower = text.trim().to_ascii_lowercase();
+        let (api, index) = lower.split_once(':').unwrap_or((&lower, "0"));
+        match (api, index.parse()) {
+            ("cpu", Ok(0)) => Ok(Self::Cpu),
+            ("cuda", Ok(index)) => Ok(Self::Cuda(index)),
+            ("opencl", Ok(index)) => Ok(Self::OpenCl(index)),
+            _ => Err(Error::Invalid(format!("there is no device {text:?}: write cpu, cuda[:N] or opencl[:N]"))),
+        }
+    }
+}
