@@ -1,11 +1,95 @@
 //! Writes device code. This is safe Rust that needs no driver and knows nothing of the host's types.
+//!
+//! [`schedule`] is the GEMM, written once against the primitives of [`backend`] with the builder in [`ir`].
+//! [`cuda`] and [`spirv`] each supply primitives and a printer, and share those in [`portable`].
 
+pub mod arguments;
+mod backend;
+pub mod cuda;
 mod dtype;
+mod epilogue;
+mod fragment;
+mod frame;
+mod ir;
+pub mod needs;
 mod placement;
 pub mod plan;
+mod portable;
+mod schedule;
+pub mod spec;
+mod spirv;
 mod target;
+mod tensor;
+mod text;
 
 pub use dtype::DType;
-pub use placement::{MAX_EXTENT, Placement};
+pub use frame::Kernel;
+pub use placement::{Form, MAX_EXTENT, MAX_VECTOR, Placement};
 pub use plan::Plan;
+pub use schedule::geometry::{COUNTER_BYTES, Geometry};
 pub use target::Target;
+
+use self::backend::Backend;
+use self::cuda::chips::Architecture;
+use self::frame::Frame;
+use self::needs::{Needs, Rejection, need};
+use self::schedule::passes;
+use self::spec::{Pass, Spec};
+
+/// The most warps in a team, on any chip.
+const MAX_WARPS: u32 = 32;
+
+/// The kernels of one plan, in the order in which they run, and their text.
+pub struct Program {
+    pub kernels: Vec<Kernel>,
+    pub text: String,
+}
+
+/// What the GEMM kernel of `spec` needs, or why there is none.
+pub fn needs(spec: &Spec) -> Result<Needs, Rejection> {
+    let plan::Config { vector, raster, split, warps: [down, across], .. } = spec.config;
+    let least = spec.dtype().bytes();
+    need!(
+        Mechanism,
+        vector.is_power_of_two() && (least..=MAX_VECTOR).contains(&vector),
+        "vector={vector} must be a power of two from {least} to {MAX_VECTOR}"
+    );
+    need!(Mechanism, raster > 0 && split > 0, "raster={raster} and split={split} must both be at least 1");
+    need!(Mechanism, down * across <= MAX_WARPS, "warps={down}x{across} has more than {MAX_WARPS} warps");
+    match Architecture::of(spec.target) {
+        Some(architecture) => cuda::needs(spec, architecture),
+        None => spirv::needs(spec),
+    }
+}
+
+/// Writes the kernels of a spec that [`needs`] accepts.
+pub fn generate(spec: &Spec) -> Program {
+    let needs = needs(spec).expect("the planner passes on only the plans that exist");
+    let architecture = Architecture::of(spec.target);
+    let record = |pass| {
+        let threads = if pass == Pass::Gemm { needs.threads } else { passes::THREADS };
+        Frame::record(spec, pass, threads, |frame| match architecture {
+            Some(_) => body(frame, pass, &cuda::Cuda::enter(frame, pass)),
+            None => body(frame, pass, &spirv::OpenCl(frame)),
+        })
+    };
+    let recorded: Vec<_> = spec.passes().map(record).collect();
+    let text = match architecture {
+        Some(architecture) => cuda::print(spec, architecture, &recorded),
+        None => spirv::print(&recorded),
+    };
+    let kernels: Vec<_> = recorded.into_iter().map(|(kernel, _)| kernel).collect();
+    assert!(
+        kernels.iter().all(|kernel| kernel.shared_bytes <= needs.shared_bytes),
+        "a primitive understates its needs"
+    );
+    Program { kernels, text }
+}
+
+fn body(frame: &Frame<'_>, pass: Pass, backend: &impl Backend) {
+    match pass {
+        Pass::Repack(input) => passes::repack(frame, input),
+        Pass::Gemm => schedule::gemm(frame, backend),
+        Pass::Sum => passes::sum(frame),
+    }
+}

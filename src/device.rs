@@ -76,8 +76,8 @@ impl Device {
         static OPENED: LazyLock<Cache<DeviceId, Device>> = LazyLock::new(|| Cache::new(usize::MAX));
         match id {
             DeviceId::Cpu => Ok(Self::cpu()),
-            DeviceId::Cuda(ordinal) => OPENED.get(&id, || runtime::open_cuda(ordinal)),
-            DeviceId::OpenCl(index) => OPENED.get(&id, || runtime::open_opencl(index)),
+            DeviceId::Cuda(ordinal) => OPENED.get(&id, || runtime::cuda::open(ordinal)),
+            DeviceId::OpenCl(index) => OPENED.get(&id, || runtime::opencl::open(index)),
         }
     }
 

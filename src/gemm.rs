@@ -183,7 +183,7 @@ impl<'a> Gemm<'a> {
     }
 
     /// The caller has checked that `executable` was made for these operands.
-    pub(crate) fn launch(&self, executable: &dyn Executable, d: Borrowed<'_, Sink<'_>>) -> Result<()> {
+    pub(crate) fn launch<'d>(&self, executable: &dyn Executable, d: Borrowed<'d, Sink<'d>>) -> Result<()> {
         executable.run(Call { a: self.a, b: self.b, c: self.addend(), d, alpha: self.alpha, beta: self.beta })
     }
 }

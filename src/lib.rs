@@ -29,17 +29,20 @@ mod kernels;
 mod cache;
 mod device;
 mod element;
+mod emit;
 mod error;
 mod gemm;
 mod layout;
 mod matrix;
+mod planner;
 mod prepared;
 mod problem;
-mod product;
+
 #[allow(unsafe_code)]
 mod runtime;
 mod survey;
 mod text;
+mod validate;
 mod view;
 
 #[cfg(feature = "cuda")]
@@ -48,6 +51,7 @@ pub use half::{bf16, f16};
 
 pub use crate::device::{Device, DeviceId};
 pub use crate::element::Element;
+pub use crate::emit::{Source, emit};
 pub use crate::error::{Error, Result};
 pub use crate::gemm::{Gemm, matmul};
 pub use crate::kernels::{DType, Plan, Target};
@@ -55,5 +59,7 @@ pub use crate::layout::Layout;
 pub use crate::matrix::Matrix;
 pub use crate::prepared::{Prepared, Unbound};
 pub use crate::problem::Problem;
+#[cfg(feature = "cuda")]
+pub use crate::runtime::cuda::{CudaMemory, CudaMemoryMut};
 pub use crate::survey::{Candidate, survey};
 pub use crate::view::{View, ViewMut};

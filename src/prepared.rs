@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use crate::error::require;
 use crate::kernels::Placement;
+use crate::kernels::spec::Product;
 use crate::problem::Operand;
-use crate::product::Product;
 use crate::runtime::Executable;
 use crate::{Device, Element, Gemm, Plan, Result, ViewMut};
 

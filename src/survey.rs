@@ -44,7 +44,9 @@ fn ids() -> impl Iterator<Item = DeviceId> {
     let api = |count: fn() -> usize, id: fn(usize) -> DeviceId| {
         std::iter::once_with(count).flat_map(move |count| (0..count.max(1)).map(id))
     };
-    api(runtime::count_cuda, DeviceId::Cuda).chain(api(runtime::count_opencl, DeviceId::OpenCl)).chain([DeviceId::Cpu])
+    api(runtime::cuda::count, DeviceId::Cuda)
+        .chain(api(runtime::opencl::count, DeviceId::OpenCl))
+        .chain([DeviceId::Cpu])
 }
 
 fn objection(device: &Result<Device>) -> Option<String> {

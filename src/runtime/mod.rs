@@ -2,14 +2,21 @@
 //! all of the crate's `unsafe` code is in them.
 
 pub(crate) mod cpu;
+#[cfg(feature = "cuda")]
+pub(crate) mod cuda;
+mod launch;
+mod memory;
+#[cfg(feature = "opencl")]
+pub(crate) mod opencl;
 
 use std::any::Any;
 use std::sync::Arc;
 
+pub(crate) use self::memory::{Buffer, Sink, Source};
+use crate::kernels::spec::Product;
 use crate::problem::Addend;
-use crate::product::Product;
 use crate::view::Borrowed;
-use crate::{Device, DeviceId, Error, Plan, Result, Target};
+use crate::{DeviceId, Plan, Result, Target};
 
 /// One queue of work on one processor. Every memory that it is handed is its own.
 pub(crate) trait Runtime: Any + Send + Sync {
@@ -82,72 +89,23 @@ pub(crate) struct Call<'a, 'd> {
     pub beta: f32,
 }
 
-/// Memory that a matrix owns.
-pub(crate) enum Buffer {
-    Host(cpu::Buffer),
-}
+/// Stands in for the runtime of a cargo feature that is off.
+macro_rules! left_out {
+    ($module:ident, $feature:literal) => {
+        #[cfg(not(feature = $feature))]
+        pub(crate) mod $module {
+            pub fn count() -> usize {
+                0
+            }
 
-/// Memory to read.
-#[derive(Clone, Copy)]
-pub(crate) enum Source<'a> {
-    Host(&'a [u8]),
-}
-
-/// Memory to write.
-pub(crate) enum Sink<'a> {
-    Host(&'a mut [u8]),
-}
-
-impl Buffer {
-    pub fn source(&self) -> Source<'_> {
-        match self {
-            Self::Host(buffer) => Source::Host(buffer.bytes()),
+            pub fn open(_: usize) -> crate::Result<crate::Device> {
+                let feature = $feature;
+                Err(crate::Error::Unsupported(format!(
+                    "this build has no {feature} backend: enable anygemm's cargo feature {feature:?}"
+                )))
+            }
         }
-    }
-
-    pub fn sink(&mut self) -> Sink<'_> {
-        match self {
-            Self::Host(buffer) => Sink::Host(buffer.bytes_mut()),
-        }
-    }
+    };
 }
-
-impl Source<'_> {
-    /// An address that is as well aligned as the memory, for the devices whose kernels depend on that.
-    pub fn address(&self) -> u64 {
-        0
-    }
-}
-
-impl Sink<'_> {
-    pub fn address(&self) -> u64 {
-        0
-    }
-
-    pub fn reborrow(&mut self) -> Sink<'_> {
-        match self {
-            Self::Host(bytes) => Sink::Host(bytes),
-        }
-    }
-}
-
-/// The error for a device whose cargo feature is off.
-fn left_out(feature: &str) -> Error {
-    Error::Unsupported(format!("this build has no {feature} backend: enable anygemm's cargo feature \"{feature}\""))
-}
-
-pub(crate) fn open_cuda(_: usize) -> Result<Device> {
-    Err(left_out("cuda"))
-}
-
-pub(crate) fn open_opencl(_: usize) -> Result<Device> {
-    Err(left_out("opencl"))
-}
-
-pub(crate) fn count_cuda() -> usize {
-    0
-}
-
-pub(crate) fn count_opencl() -> usize {
-    0
-}
+left_out!(cuda, "cuda");
+left_out!(opencl, "opencl");

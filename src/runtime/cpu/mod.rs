@@ -4,7 +4,7 @@ mod multiply;
 
 use std::sync::Arc;
 
-use super::{Description, Executable, Request, Runtime, Sink, Source};
+use super::{Description, Executable, Request, Runtime, Source};
 use crate::{DeviceId, Error, Plan, Result};
 
 /// Host memory that is aligned for every element type.
@@ -50,26 +50,6 @@ fn model() -> Option<String> {
     let lines = std::io::BufReader::new(std::fs::File::open("/proc/cpuinfo").ok()?).lines();
     let line = lines.map_while(Result::ok).find(|line| line.starts_with("model name"))?;
     Some(line.split_once(':')?.1.trim().into())
-}
-
-#[allow(unreachable_patterns, reason = "host memory is the only kind in a build without GPU features")]
-impl<'a> Source<'a> {
-    fn host(self) -> &'a [u8] {
-        match self {
-            Self::Host(bytes) => bytes,
-            _ => unreachable!("a view on the CPU has host memory"),
-        }
-    }
-}
-
-#[allow(unreachable_patterns, reason = "host memory is the only kind in a build without GPU features")]
-impl<'a> Sink<'a> {
-    fn host(self) -> &'a mut [u8] {
-        match self {
-            Self::Host(bytes) => bytes,
-            _ => unreachable!("a view on the CPU has host memory"),
-        }
-    }
 }
 
 impl Runtime for Cpu {

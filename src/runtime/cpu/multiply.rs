@@ -10,8 +10,8 @@ use half::{bf16, f16};
 use rayon::prelude::*;
 
 use crate::kernels::Placement;
+use crate::kernels::spec::Product;
 use crate::problem::Addend;
-use crate::product::Product;
 use crate::runtime::{Call, Executable, Input};
 use crate::{DType, Result};
 

@@ -2,35 +2,10 @@
 //! so that equal products can share a plan.
 
 use crate::error::require;
+use crate::kernels::spec::Product;
 use crate::kernels::{MAX_EXTENT, Placement};
 use crate::problem::{Addend, Operand};
 use crate::{DType, Error, Layout, Problem, Result, text};
-
-/// A problem that is known to be valid.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Product {
-    pub a: Placement,
-    pub b: Placement,
-    pub c: Option<Placement>,
-    pub d: Placement,
-    pub scaled: bool,
-}
-
-impl Product {
-    /// M, N and K.
-    pub fn sizes(&self) -> [usize; 3] {
-        [self.d.shape[2], self.d.shape[3], self.a.shape[3]]
-    }
-
-    pub fn batch(&self) -> usize {
-        self.d.shape[0] * self.d.shape[1]
-    }
-
-    /// Whether D has no element, so that there is nothing to do.
-    pub fn is_empty(&self) -> bool {
-        self.d.shape.contains(&0)
-    }
-}
 
 impl Problem {
     /// The dense row-major layout of A·B, or why the two cannot be multiplied.

@@ -1,0 +1,116 @@
+//! What a kernel can ask the host for. Sizes and strides are arguments, so one kernel serves many shapes.
+
+use super::ir::Type;
+
+/// The bytes of a tensor map.
+pub const TENSOR_MAP_BYTES: u32 = 128;
+
+/// A region of device memory: an operand, or a part of the workspace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Slot {
+    A,
+    B,
+    C,
+    D,
+    /// The aligned copies of A and B.
+    PackedA,
+    PackedB,
+    /// The partial sums of a K split.
+    Partials,
+    /// For each tile, how many of its partial sums are written. Zero between kernels.
+    Counters,
+}
+
+/// A 32-bit number that follows from the product and the plan.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Count {
+    /// A slot's size along one of its four axes.
+    Extent(Slot, usize),
+    /// The highest index at which a slot has a matrix of its own along a batch axis.
+    LastMatrix(Slot, usize),
+    /// The 16-byte vectors in one line of a slot that we lay out.
+    Vectors(Slot),
+    /// The pieces of work of all clusters.
+    Pieces,
+    /// The cluster-sized tiles of one matrix.
+    Tiles,
+    /// The height of a band, in such tiles, and the tiles in it.
+    BandHeight,
+    BandTiles,
+    /// How many bands have that height, and the height of the one after them.
+    FullBands,
+    LastBandHeight,
+    Splits,
+    /// The K steps of a split, and how many splits take one more.
+    Steps,
+    LongSplits,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Argument {
+    /// The allocation that holds a slot, and the slot's byte offset in it.
+    Allocation(Slot),
+    Offset(Slot),
+    /// In bytes, along one of a slot's four axes.
+    Stride(Slot, usize),
+    Count(Count),
+    /// The two numbers that turn a division by a count into a multiplication: see [`reciprocal`].
+    Multiplier(Count),
+    Shift(Count),
+    Alpha,
+    Beta,
+    TensorMap(TensorMap),
+}
+
+/// The descriptor through which a copy engine reaches a slot. Its axes are the elements of a line, the lines, and
+/// in a batch the inner and the outer batch axis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TensorMap {
+    pub slot: Slot,
+    /// What one copy moves: this many lines of `span` bytes, swizzled across them.
+    pub lines: u32,
+    pub span: u32,
+    pub batched: bool,
+}
+
+impl Argument {
+    /// Whether it is a 64-bit number.
+    pub fn is_wide(self) -> bool {
+        self.ty() == Type::U64
+    }
+
+    pub fn ty(self) -> Type {
+        match self {
+            Self::Allocation(_) => Type::Global,
+            Self::Offset(_) | Self::Stride(..) => Type::U64,
+            Self::Count(_) | Self::Multiplier(_) | Self::Shift(_) => Type::U32,
+            Self::Alpha | Self::Beta => Type::F32,
+            Self::TensorMap(_) => Type::Blob(TENSOR_MAP_BYTES),
+        }
+    }
+}
+
+/// A multiplier and a shift with `n / divisor == (mul_high(n, multiplier) + n) >> shift` for both below 2³¹.
+pub fn reciprocal(divisor: u32) -> [u32; 2] {
+    let divisor = u64::from(divisor.max(1));
+    let power = divisor.next_power_of_two();
+    [(((power - divisor) << 32) / divisor + 1) as u32, power.ilog2()]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::reciprocal;
+
+    #[test]
+    fn the_reciprocal_divides_exactly_at_every_boundary() {
+        let most = i32::MAX as u32;
+        for divisor in (1..3000).chain([65_535, 65_537, 1 << 30, (1 << 30) + 1, most]) {
+            let [multiplier, shift] = reciprocal(divisor);
+            let top = most / divisor * divisor;
+            for n in [0, divisor - 1, divisor, top - 1, top, most] {
+                let high = ((u64::from(n) * u64::from(multiplier)) >> 32) as u32;
+                assert_eq!((high + n) >> shift, n / divisor, "{n} / {divisor}");
+            }
+        }
+    }
+}

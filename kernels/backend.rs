@@ -1,0 +1,100 @@
+//! The three primitives that a chip supplies, and their contracts. The schedule and the epilogue use nothing else.
+//!
+//! All of these run while a kernel is being recorded: a method's effect is the code that it leaves behind.
+
+use super::fragment::Fragment;
+use super::ir::{self, Value};
+use super::schedule::{Tiles, Work};
+use super::tensor::Tensor;
+
+/// The threads that a plan calls a warp. Only a backend's primitives may assume that they run in step.
+pub const WARP: u32 = 32;
+
+/// One vendor's primitives for one plan.
+pub trait Backend {
+    /// One step's operands, wherever the copy puts them and the MMA reads them. The schedule never looks inside.
+    type Stage;
+
+    fn mma(&self) -> Box<dyn Mma<Self::Stage> + '_>;
+    fn copy(&self) -> Box<dyn Copier<Self::Stage> + '_>;
+    fn reduce(&self) -> Box<dyn Reduce + '_>;
+}
+
+/// Multiplies stages, `[tile_m, tile_k]` by `[tile_n, tile_k]`, into an f32 sum that a team holds in registers.
+pub trait Mma<Stage> {
+    /// A sum of zeros.
+    fn begin(&self, team: &Team) -> Box<dyn Sum<Stage> + '_>;
+
+    /// How many stages may still be in use when [`Sum::multiply`] returns.
+    fn lag(&self) -> u32 {
+        0
+    }
+}
+
+/// A tile's sum while it is being formed. Every member of the team makes every call.
+pub trait Sum<Stage> {
+    /// Adds one stage's product. It is recorded once, inside the K loop.
+    fn multiply(&self, stage: &Stage);
+
+    /// Finishes all multiplies. The members' fragments cover the tile, `[tile_m, tile_n]`, exactly once.
+    fn drain(&self) -> Fragment;
+}
+
+/// What a team does with one piece of work.
+pub type Consumer<'a, Stage> = &'a dyn Fn(&Team, &Work, &dyn Stages<Stage>);
+
+/// Moves operands in and results out, and so decides what each warp does.
+pub trait Copier<Stage> {
+    /// Has a team `consume` each piece of work in `tiles`, while its `operands`, `[M, K]` and `[N, K]`, stream
+    /// through the stages. What lies outside an operand arrives as zeros.
+    fn pipeline(&self, operands: [Tensor<'_>; 2], tiles: &Tiles<'_>, consume: Consumer<'_, Stage>);
+
+    /// Rounds a drained fragment, whose positions are now those in `to`, and writes the part that lies inside.
+    fn store(&self, _team: &Team, fragment: &Fragment, to: Tensor<'_>) {
+        fragment.store(to);
+    }
+}
+
+/// The stages of one piece of work, in K order. Each is acquired once and released once, by the whole team.
+pub trait Stages<Stage> {
+    /// Waits for the next stage.
+    fn acquire(&self) -> Stage;
+
+    /// Gives back the oldest stage that the team holds.
+    fn release(&self);
+}
+
+/// Combines 32-bit values in a fixed order: across lanes first, then across warps.
+pub trait Reduce {
+    /// Every member calls this and gets the combination of all members' values. It is also a barrier for the team.
+    /// `combine` must be commutative.
+    fn team(&self, team: &Team, value: Value, combine: &dyn Fn(Value, Value) -> Value) -> Value;
+}
+
+/// The threads that share one sum. Barriers and reductions span a team, never the block.
+pub struct Team {
+    pub size: u32,
+    /// This thread's index in the team.
+    pub member: Value,
+    pub warp: Value,
+    pub lane: Value,
+    /// Records a barrier for a team of the given size.
+    pub barrier: fn(u32),
+}
+
+impl Team {
+    /// The team that is a whole block.
+    pub fn block(size: u32, thread: Value) -> Self {
+        Self { size, member: thread, warp: thread / WARP, lane: thread % WARP, barrier: |_| ir::barrier() }
+    }
+
+    /// Waits for all members, and orders their memory accesses.
+    pub fn sync(&self) {
+        (self.barrier)(self.size);
+    }
+
+    /// Where this warp's part of a tile starts, when `warps` parts of `extents` cover it, M first.
+    pub fn warp_origin(&self, warps: [u32; 2], extents: [u32; 2]) -> [Value; 2] {
+        [self.warp % warps[0] * extents[0], self.warp / warps[0] * extents[1]]
+    }
+}

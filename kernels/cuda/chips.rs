@@ -1,0 +1,81 @@
+//! NVIDIA's hardware numbers, from the CUDA programming guide and the cards' data sheets.
+
+use crate::kernels::Target;
+
+pub const REGISTERS_PER_UNIT: u32 = 64 << 10;
+pub const MAX_REGISTERS: u32 = 255;
+/// A thread's registers come in multiples of this.
+pub const REGISTER_STEP: u32 = 8;
+pub const MAX_THREADS: u32 = 1024;
+/// The shared memory that the system keeps for each block.
+pub const RESERVED_SHARED: u32 = 1 << 10;
+
+pub struct Architecture {
+    pub target: Target,
+    /// The compute capability, major and minor.
+    pub capability: [u32; 2],
+    /// The oldest PTX that knows the target and our instructions, so that old drivers load it.
+    pub ptx_version: &'static str,
+    pub shared_per_block: u32,
+    pub threads_per_unit: u32,
+    /// Multiply-adds a cycle in one multiprocessor: 16-bit with f32 sums on tensor cores, and f32.
+    pub tensor_rate: f64,
+    pub fma_rate: f64,
+    /// The multiprocessors, hertz and bytes a second of a typical card, to plan for when there is no device.
+    pub typical: (u32, f64, f64),
+}
+
+macro_rules! architectures {
+    ($($target:ident $capability:tt $ptx:literal $kib:literal $threads:literal $tensor:literal $fma:literal $typical:tt)*) => {
+        &[$(Architecture {
+            target: Target::$target,
+            capability: $capability,
+            ptx_version: $ptx,
+            shared_per_block: $kib << 10,
+            threads_per_unit: $threads,
+            tensor_rate: $tensor,
+            fma_rate: $fma,
+            typical: $typical,
+        }),*]
+    };
+}
+
+const ARCHITECTURES: &[Architecture] = architectures! {
+    //             PTX   KiB threads tensor fma
+    Sm80  [8, 0]   "7.5" 163 2048    1024.0 64.0  (108, 1.41e9, 2.04e12)
+    Sm86  [8, 6]   "7.5" 99  1536    256.0  128.0 (82, 1.70e9, 0.94e12)
+    Sm89  [8, 9]   "7.8" 99  1536    256.0  128.0 (128, 2.52e9, 1.01e12)
+    Sm90a [9, 0]   "8.0" 227 2048    2048.0 128.0 (132, 1.98e9, 3.35e12)
+    Sm120 [12, 0]  "8.7" 99  1536    256.0  128.0 (170, 2.41e9, 1.79e12)
+};
+
+impl Architecture {
+    pub fn of(target: Target) -> Option<&'static Self> {
+        ARCHITECTURES.iter().find(|architecture| architecture.target == target)
+    }
+
+    /// The architecture to generate for on a device. An unknown newer one takes the oldest's kernels.
+    pub fn native(capability: [u32; 2]) -> Option<&'static Self> {
+        let exact = ARCHITECTURES.iter().find(|architecture| architecture.capability == capability);
+        exact.or(ARCHITECTURES.first().filter(|oldest| oldest.runs_on(capability)))
+    }
+
+    pub fn runs_on(&self, capability: [u32; 2]) -> bool {
+        if self.has_wgmma() { capability == self.capability } else { capability >= self.capability }
+    }
+
+    /// Whether it has wgmma, and with it the use that we make of TMA and clusters.
+    pub fn has_wgmma(&self) -> bool {
+        self.target == Target::Sm90a
+    }
+
+    pub fn has_dependent_launch(&self) -> bool {
+        self.capability[0] >= 9
+    }
+}
+
+/// The most registers that each thread of a block of `threads` can have. Each of a multiprocessor's four quarters
+/// holds whole warps.
+pub fn register_limit(threads: u32) -> u32 {
+    (REGISTERS_PER_UNIT / threads.next_multiple_of(128) / REGISTER_STEP * REGISTER_STEP).min(MAX_REGISTERS)
+}

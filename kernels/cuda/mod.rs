@@ -1,0 +1,121 @@
+//! The NVIDIA backend: which primitive each plan field stands for, and which of them go together.
+
+mod accumulator;
+pub mod chips;
+mod cp_async;
+mod instructions;
+mod mma_sync;
+mod printer;
+mod shuffle;
+mod tensor_map;
+mod tma;
+mod tma_store;
+mod wgmma;
+
+pub use printer::print;
+
+use self::chips::{Architecture, MAX_THREADS, register_limit};
+use self::cp_async::CpAsync;
+use self::mma_sync::MmaSync;
+use self::shuffle::Shuffle;
+use self::tma::Tma;
+use self::wgmma::Wgmma;
+use super::backend::{Backend, Copier, Mma, Reduce};
+use super::frame::Frame;
+use super::needs::{Needs, Rejection, need};
+use super::plan::{CopyKind, Fixup, MmaKind, StoreKind};
+use super::portable::fma::Fma;
+use super::portable::load::Load;
+use super::portable::reduce::warps_bytes;
+use super::portable::stage::SharedStage;
+use super::spec::{Pass, Spec};
+
+/// The registers that a thread needs beside its primitives': loop counters, the work and the epilogue's addresses.
+const SPARE_REGISTERS: u32 = 32;
+
+pub struct Cuda<'f>(&'f Frame<'f>);
+
+impl<'f> Cuda<'f> {
+    /// Records the start of a kernel.
+    pub fn enter(frame: &'f Frame<'f>, pass: Pass) -> Self {
+        let config = frame.spec.config;
+        // The TMA pipeline has a set-up worth overlapping, and waits after that.
+        if config.overlap && (pass != Pass::Gemm || config.copy != CopyKind::Tma) {
+            instructions::await_previous_kernel();
+        }
+        Self(frame)
+    }
+}
+
+impl Backend for Cuda<'_> {
+    type Stage = SharedStage;
+
+    fn mma(&self) -> Box<dyn Mma<SharedStage> + '_> {
+        let spec = self.0.spec;
+        match spec.config.mma {
+            MmaKind::Wgmma => Box::new(Wgmma(spec)),
+            MmaKind::MmaSync => Box::new(MmaSync(spec)),
+            MmaKind::Fma => Box::new(Fma(spec)),
+        }
+    }
+
+    fn copy(&self) -> Box<dyn Copier<SharedStage> + '_> {
+        match self.0.spec.config.copy {
+            CopyKind::Tma => Box::new(Tma::new(self.0)),
+            CopyKind::Async => Box::new(CpAsync(self.0)),
+            CopyKind::Load => Box::new(Load(self.0)),
+        }
+    }
+
+    fn reduce(&self) -> Box<dyn Reduce + '_> {
+        Box::new(Shuffle(self.0))
+    }
+}
+
+pub fn needs(spec: &Spec, architecture: &Architecture) -> Result<Needs, Rejection> {
+    let (config, target) = (spec.config, spec.target);
+    let (wgmma, tma) = (config.mma == MmaKind::Wgmma, config.copy == CopyKind::Tma);
+    need!(Mechanism, architecture.has_wgmma() || !(wgmma || tma), "mma=wgmma and copy=tma need sm_90a, not {target}");
+    need!(
+        Mechanism,
+        wgmma == tma,
+        "mma=wgmma and copy=tma go together, not mma={} and copy={}",
+        config.mma,
+        config.copy
+    );
+    need!(Mechanism, tma || config.store == StoreKind::Direct, "store=tma needs copy=tma, on sm_90a");
+    need!(Mechanism, tma || config.cluster == [1, 1], "a cluster needs copy=tma, on sm_90a");
+    need!(
+        Mechanism,
+        architecture.has_dependent_launch() || !config.overlap,
+        "overlap=1 needs sm_90a or later, not {target}"
+    );
+
+    let kept = match config.mma {
+        MmaKind::Wgmma => Wgmma::needs(spec),
+        MmaKind::MmaSync => MmaSync::needs(spec),
+        MmaKind::Fma => Fma::needs(spec),
+    }?;
+    let copy = match config.copy {
+        CopyKind::Tma => Tma::needs(spec),
+        CopyKind::Async => CpAsync::needs(spec),
+        CopyKind::Load => Load::needs(spec),
+    }?;
+    let threads = copy.threads;
+    need!(Resources, threads <= MAX_THREADS, "the block has {threads} threads, above {MAX_THREADS}: use fewer warps");
+    let registers = kept + copy.registers + SPARE_REGISTERS;
+    let limit = if tma { tma::consumer_registers(spec) } else { register_limit(threads) };
+    let ([m, n, k], [down, across]) = (config.tile, config.warps);
+    need!(
+        Resources,
+        registers <= limit,
+        "tile={m}x{n}x{k} on warps={down}x{across} needs about {registers} registers a thread, but there are {limit}: \
+         use a smaller tile"
+    );
+    let reduce = if spec.splits(Fixup::Last) { warps_bytes(spec.team_size()) } else { 0 };
+    Ok(Needs {
+        shared_bytes: copy.shared_bytes.saturating_add(reduce),
+        registers: if limit > register_limit(threads) { register_limit(threads) } else { registers },
+        ..copy
+    })
+}

@@ -1,0 +1,88 @@
+//! What a kernel's body is given: its place in the grid, its shared memory and its arguments, all as values.
+
+use std::cell::{Cell, RefCell};
+
+use super::arguments::{Argument, Count, Slot};
+use super::ir::{self, Op, Type, Value};
+use super::spec::{Pass, Spec};
+use super::tensor::Tensor;
+
+/// A kernel's entry point, and all that a runtime needs to launch it.
+#[derive(Clone, Debug)]
+pub struct Kernel {
+    pub pass: Pass,
+    pub threads: u32,
+    pub shared_bytes: u32,
+    pub arguments: Vec<Argument>,
+}
+
+pub struct Frame<'s> {
+    pub spec: &'s Spec,
+    pub thread: Value,
+    pub block: Value,
+    pub blocks: Value,
+    shared_base: Value,
+    shared_bytes: Cell<u32>,
+    arguments: RefCell<Vec<(Argument, Value)>>,
+}
+
+impl Frame<'_> {
+    /// Records `body` as the kernel for `pass`.
+    pub fn record(spec: &Spec, pass: Pass, threads: u32, body: impl FnOnce(&Frame<'_>)) -> (Kernel, ir::Function) {
+        let mut kernel = Kernel { pass, threads, shared_bytes: 0, arguments: Vec::new() };
+        let function = ir::record(|| {
+            let [thread, block, blocks] =
+                [Op::ThreadIndex, Op::BlockIndex, Op::BlockCount].map(|op| ir::apply(Type::U32, op, &[]));
+            let shared_base = ir::apply(Type::Shared, Op::SharedBase, &[]);
+            let frame =
+                Frame { spec, thread, block, blocks, shared_base, shared_bytes: 0.into(), arguments: vec![].into() };
+            body(&frame);
+            kernel.shared_bytes = frame.shared_bytes.get();
+            kernel.arguments = frame.arguments.take().into_iter().map(|(argument, _)| argument).collect();
+        });
+        (kernel, function)
+    }
+
+    /// Claims shared memory. Claims follow each other, so the most strictly aligned go first.
+    pub fn shared(&self, bytes: u32, alignment: u32) -> Value {
+        let start = self.shared_bytes.get().next_multiple_of(alignment);
+        self.shared_bytes.set(start + bytes);
+        self.shared_base + start
+    }
+
+    /// Asking for an argument is what makes it a parameter.
+    pub fn argument(&self, argument: Argument) -> Value {
+        let mut known = self.arguments.borrow_mut();
+        if let Some(&(_, value)) = known.iter().find(|(other, _)| *other == argument) {
+            return value;
+        }
+        let value = ir::parameter(argument.ty());
+        known.push((argument, value));
+        value
+    }
+
+    pub fn count(&self, count: Count) -> Value {
+        self.argument(Argument::Count(count))
+    }
+
+    /// The quotient and remainder of `number`, which is below 2³¹, by a count.
+    pub fn divide(&self, number: Value, by: Count) -> [Value; 2] {
+        let high = number.mul_high(self.argument(Argument::Multiplier(by)));
+        let quotient = (high + number) >> self.argument(Argument::Shift(by));
+        [quotient, number - quotient * self.count(by)]
+    }
+
+    /// The two batch indices of the `matrix`th matrix of `slot`.
+    pub fn batch(&self, slot: Slot, matrix: Value) -> [Value; 2] {
+        if self.spec.batched { self.divide(matrix, Count::Extent(slot, 1)) } else { [0.into(); 2] }
+    }
+
+    /// The first byte of a slot.
+    pub fn memory(&self, slot: Slot) -> Value {
+        self.argument(Argument::Allocation(slot)) + self.argument(Argument::Offset(slot))
+    }
+
+    pub fn tensor(&self, slot: Slot) -> Tensor<'_> {
+        Tensor::new(self, slot)
+    }
+}

@@ -1,0 +1,229 @@
+//! The kernel builder. Rust code that runs inside [`record`] leaves a [`Function`] behind, which a printer turns into
+//! text. It checks types and folds constants, and optimises nothing else: unrolling is a Rust `for`.
+//!
+//! Every printer must mean the same by it: a value is visible in its block only, integers are unsigned and wrap, and
+//! a multiply and an add fuse only when written as [`Value::fma`].
+
+mod memory;
+mod value;
+
+use std::cell::RefCell;
+
+pub use memory::{fence, fetch_add, load, pack, store, unpack};
+pub use value::{Type, Value, Variable};
+
+use super::DType;
+
+/// A recorded kernel body.
+#[derive(Default)]
+pub struct Function {
+    pub parameters: Vec<Value>,
+    pub body: Vec<Statement>,
+}
+
+pub enum Statement {
+    /// Gives a name its type. Whatever follows sets it.
+    Declare(Value),
+    Set {
+        result: Value,
+        op: Op,
+        operands: Vec<Value>,
+    },
+    /// Where `guard` fails, nothing is read and the words stay as they are.
+    Load {
+        words: Vec<Value>,
+        from: Value,
+        bytes: u32,
+        guard: Value,
+    },
+    Store {
+        words: Vec<Value>,
+        to: Value,
+        bytes: u32,
+        guard: Value,
+    },
+    If {
+        condition: Value,
+        then: Vec<Statement>,
+        otherwise: Vec<Statement>,
+    },
+    /// Runs `body`, and again for as long as `again`, which it computes, holds.
+    Loop {
+        body: Vec<Statement>,
+        again: Value,
+    },
+    /// Waits for the whole block, and orders its memory accesses.
+    Barrier,
+    /// Orders a thread's global accesses as the whole device sees them.
+    Fence,
+    /// A statement in the printer's own language. Only a backend's primitives write these.
+    Intrinsic(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Op {
+    Copy,
+    Add,
+    Sub,
+    Mul,
+    /// The upper half of a 32-bit product.
+    MulHigh,
+    Div,
+    Rem,
+    Min,
+    Max,
+    And,
+    Or,
+    Xor,
+    /// By less than the width.
+    ShiftLeft,
+    ShiftRight,
+    Less,
+    Equal,
+    Not,
+    /// Condition, then, otherwise.
+    Select,
+    Fma,
+    /// From 32 to 64 bits.
+    Widen,
+    /// The same 32 bits as another type.
+    Bitcast,
+    /// The f16 in a word's lower half, as f32.
+    FromF16,
+    /// Two f32 rounded to nearest even, the first in the lower half.
+    Pack(DType),
+    /// Adds to a global word atomically and gives what it held.
+    FetchAdd,
+    ThreadIndex,
+    BlockIndex,
+    BlockCount,
+    SharedBase,
+}
+
+#[derive(Default)]
+struct Recorder {
+    function: Function,
+    names: u32,
+}
+
+thread_local! {
+    /// Being implicit lets values be plain `Copy` data with operators, so that a kernel reads as arithmetic.
+    static RECORDER: RefCell<Recorder> = RefCell::default();
+}
+
+/// Records what `body` does to values.
+pub fn record(body: impl FnOnce()) -> Function {
+    RECORDER.take();
+    body();
+    RECORDER.take().function
+}
+
+fn push(statement: Statement) {
+    RECORDER.with_borrow_mut(|recorder| recorder.function.body.push(statement));
+}
+
+fn fresh(ty: Type) -> Value {
+    RECORDER.with_borrow_mut(|recorder| {
+        recorder.names += 1;
+        Value::named(ty, recorder.names)
+    })
+}
+
+fn block<T>(body: impl FnOnce() -> T) -> (Vec<Statement>, T) {
+    let exchange = |with| RECORDER.with_borrow_mut(|recorder| std::mem::replace(&mut recorder.function.body, with));
+    let outer = exchange(Vec::new());
+    let result = body();
+    (exchange(outer), result)
+}
+
+/// Adds a parameter, which is visible in the whole function.
+pub fn parameter(ty: Type) -> Value {
+    let value = fresh(ty);
+    RECORDER.with_borrow_mut(|recorder| recorder.function.parameters.push(value));
+    value
+}
+
+/// A name for an intrinsic to set.
+pub fn declare(ty: Type) -> Value {
+    let value = fresh(ty);
+    push(Statement::Declare(value));
+    value
+}
+
+/// Applies `op` without checking or folding it.
+pub fn apply(ty: Type, op: Op, operands: &[Value]) -> Value {
+    let result = declare(ty);
+    push(Statement::Set { result, op, operands: operands.to_vec() });
+    result
+}
+
+pub fn intrinsic(text: impl Into<String>) {
+    push(Statement::Intrinsic(text.into()));
+}
+
+pub fn barrier() {
+    push(Statement::Barrier);
+}
+
+pub fn branch(condition: Value, then: impl FnOnce(), otherwise: impl FnOnce()) {
+    match condition.expect(Type::Bool).constant() {
+        Some(0) => otherwise(),
+        Some(_) => then(),
+        None => push(Statement::If { condition, then: block(then).0, otherwise: block(otherwise).0 }),
+    }
+}
+
+pub fn when(condition: Value, then: impl FnOnce()) {
+    branch(condition, then, || ());
+}
+
+/// Runs `body` until the condition that it returns fails.
+pub fn repeat(body: impl FnOnce() -> Value) {
+    let (body, again) = block(body);
+    push(Statement::Loop { body, again: again.expect(Type::Bool) });
+}
+
+/// A loop over `from`, `from + step`, … below `to`.
+pub fn count(from: impl Into<Value>, to: Value, step: impl Into<Value>, body: impl FnOnce(Value)) {
+    let from = from.into();
+    when(from.lt(to), || {
+        let counter = Variable::new(from);
+        repeat(|| {
+            let index = counter.get();
+            body(index);
+            let next = index + step;
+            counter.set(next);
+            next.lt(to)
+        });
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn constants_fold_and_wrap_without_a_statement() {
+        let function = record(|| {
+            let x = parameter(Type::U32);
+            assert_eq!((Value::from(u32::MAX) + 3).constant(), Some(2));
+            assert_eq!((Value::from(u32::MAX).widen() + 3).constant(), Some((1 << 32) + 2));
+            assert_eq!((x * 1 + 0) / 1, x);
+            assert_eq!((x % 1).constant(), Some(0));
+            when(Value::from(3).lt(2), barrier);
+        });
+        assert!(function.body.is_empty());
+    }
+
+    #[test]
+    fn a_float_plus_zero_is_kept_because_it_changes_negative_zero() {
+        let function = record(|| _ = parameter(Type::F32) + 0.0);
+        assert!(matches!(function.body[..], [_, Statement::Set { op: Op::Add, .. }]));
+    }
+
+    #[test]
+    #[should_panic(expected = "expected F32, found U32")]
+    fn mixing_types_is_refused() {
+        record(|| _ = parameter(Type::F32) + parameter(Type::U32));
+    }
+}

@@ -1,0 +1,269 @@
+//! Values, variables and the arithmetic on them.
+
+use std::fmt;
+
+use super::{Op, Statement, apply, push};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Type {
+    Bool,
+    /// Only intrinsics compute on it.
+    U16,
+    U32,
+    U64,
+    F32,
+    /// A byte address in device memory.
+    Global,
+    /// A byte address in the block's shared memory.
+    Shared,
+    /// The address of a parameter of this many bytes, which only intrinsics read.
+    Blob(u32),
+}
+
+/// A constant, or a name that is set once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Value {
+    pub ty: Type,
+    origin: Origin,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Origin {
+    Bits(u64),
+    Name(u32),
+}
+
+impl Value {
+    pub(super) fn named(ty: Type, name: u32) -> Self {
+        Self { ty, origin: Origin::Name(name) }
+    }
+
+    fn bits(ty: Type, bits: u64) -> Self {
+        Self { ty, origin: Origin::Bits(if ty == Type::U64 { bits } else { bits & u64::from(u32::MAX) }) }
+    }
+
+    /// The bits of a constant.
+    pub fn constant(self) -> Option<u64> {
+        match self.origin {
+            Origin::Bits(bits) => Some(bits),
+            Origin::Name(_) => None,
+        }
+    }
+
+    #[track_caller]
+    pub(super) fn expect(self, ty: Type) -> Self {
+        assert!(self.ty == ty, "expected {ty:?}, found {:?}", self.ty);
+        self
+    }
+
+    /// A 32-bit right operand widens to meet a 64-bit left one or a global address.
+    #[track_caller]
+    fn binary(self, op: Op, other: impl Into<Self>) -> Self {
+        let other = match (self.ty, op) {
+            (Type::U64, _) | (Type::Global, Op::Add) => other.into().widen(),
+            (Type::Shared, Op::Add) => other.into().expect(Type::U32),
+            (Type::Global | Type::Shared | Type::Blob(_), _) => panic!("{op:?} is not defined on {:?}", self.ty),
+            (ty, _) => other.into().expect(ty),
+        };
+        let ty = if matches!(op, Op::Less | Op::Equal) { Type::Bool } else { self.ty };
+        let folded = if self.ty == Type::F32 { None } else { self.fold(op, other, ty) };
+        folded.unwrap_or_else(|| apply(ty, op, &[self, other]))
+    }
+
+    fn fold(self, op: Op, other: Self, ty: Type) -> Option<Self> {
+        let bits = match (op, self.constant(), other.constant()) {
+            (Op::Add, Some(x), Some(y)) => x.wrapping_add(y),
+            (Op::Sub, Some(x), Some(y)) => x.wrapping_sub(y),
+            (Op::Mul, Some(x), Some(y)) => x.wrapping_mul(y),
+            (Op::Div, Some(x), Some(y)) => x / y,
+            (Op::Rem, Some(x), Some(y)) => x % y,
+            (Op::And, Some(x), Some(y)) => x & y,
+            (Op::Less, Some(x), Some(y)) => (x < y).into(),
+            (Op::Equal, Some(x), Some(y)) => (x == y).into(),
+            (Op::Mul | Op::And, Some(0), _) | (Op::Mul | Op::And | Op::Less, _, Some(0)) | (Op::Rem, _, Some(1)) => 0,
+            (Op::Add | Op::Sub | Op::Or | Op::Xor | Op::ShiftLeft | Op::ShiftRight, _, Some(0))
+            | (Op::Mul | Op::Div, _, Some(1)) => return Some(self),
+            (Op::Add | Op::Or | Op::Xor, Some(0), _) | (Op::Mul, Some(1), _) => return Some(other),
+            (Op::And, _, Some(1)) if ty == Type::Bool => return Some(self),
+            (Op::And, Some(1), _) if ty == Type::Bool => return Some(other),
+            // The PTX assembler would run a whole division for these.
+            (Op::Div, _, Some(y)) if ty == Type::U32 && y.is_power_of_two() => return Some(self >> y.ilog2()),
+            (Op::Rem, _, Some(y)) if ty == Type::U32 && y.is_power_of_two() => return Some(self & (y as u32 - 1)),
+            _ => return None,
+        };
+        Some(Self::bits(ty, bits))
+    }
+
+    pub fn lt(self, other: impl Into<Self>) -> Self {
+        self.binary(Op::Less, other)
+    }
+
+    pub fn gt(self, other: impl Into<Self>) -> Self {
+        other.into().lt(self)
+    }
+
+    pub fn ge(self, other: impl Into<Self>) -> Self {
+        !self.lt(other)
+    }
+
+    pub fn is(self, other: impl Into<Self>) -> Self {
+        self.binary(Op::Equal, other)
+    }
+
+    pub fn min(self, other: impl Into<Self>) -> Self {
+        self.binary(Op::Min, other)
+    }
+
+    pub fn max(self, other: impl Into<Self>) -> Self {
+        self.binary(Op::Max, other)
+    }
+
+    pub fn mul_high(self, other: Self) -> Self {
+        self.expect(Type::U32).binary(Op::MulHigh, other)
+    }
+
+    /// The difference, or 0 where it would wrap.
+    pub fn saturating_sub(self, other: Self) -> Self {
+        self - self.min(other)
+    }
+
+    /// `then` where this condition holds, else `otherwise`.
+    pub fn select(self, then: impl Into<Self>, otherwise: impl Into<Self>) -> Self {
+        let then = then.into();
+        let otherwise = otherwise.into().expect(then.ty);
+        match self.expect(Type::Bool).constant() {
+            Some(0) => otherwise,
+            Some(_) => then,
+            None => apply(then.ty, Op::Select, &[self, then, otherwise]),
+        }
+    }
+
+    /// `self · factor + addend`, rounded once.
+    pub fn fma(self, factor: Self, addend: Self) -> Self {
+        apply(Type::F32, Op::Fma, &[self, factor, addend].map(|value| value.expect(Type::F32)))
+    }
+
+    pub fn widen(self) -> Self {
+        if self.ty == Type::U64 {
+            return self;
+        }
+        match self.expect(Type::U32).constant() {
+            Some(bits) => Self::bits(Type::U64, bits),
+            None => apply(Type::U64, Op::Widen, &[self]),
+        }
+    }
+
+    /// The same 32 bits as another type.
+    pub fn bitcast(self, ty: Type) -> Self {
+        assert!(matches!((self.ty, ty), (Type::U32 | Type::F32 | Type::Shared, Type::U32 | Type::F32)));
+        match self.constant() {
+            _ if self.ty == ty => self,
+            Some(bits) => Self::bits(ty, bits),
+            None => apply(ty, Op::Bitcast, &[self]),
+        }
+    }
+}
+
+/// A name, or an integer, as both PTX and OpenCL C write it.
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.origin {
+            Origin::Name(name) => write!(f, "v{name}"),
+            Origin::Bits(bits) => {
+                assert!(self.ty != Type::F32, "each printer spells float constants in its own way");
+                write!(f, "{bits}")
+            }
+        }
+    }
+}
+
+impl From<u32> for Value {
+    fn from(number: u32) -> Self {
+        Self::bits(Type::U32, number.into())
+    }
+}
+
+impl From<f32> for Value {
+    fn from(number: f32) -> Self {
+        Self::bits(Type::F32, number.to_bits().into())
+    }
+}
+
+impl From<bool> for Value {
+    fn from(truth: bool) -> Self {
+        Self::bits(Type::Bool, truth.into())
+    }
+}
+
+impl std::ops::Not for Value {
+    type Output = Self;
+
+    fn not(self) -> Self {
+        match self.expect(Type::Bool).constant() {
+            Some(truth) => (truth == 0).into(),
+            None => apply(Type::Bool, Op::Not, &[self]),
+        }
+    }
+}
+
+macro_rules! operators {
+    ($($trait:ident $method:ident $op:ident,)*) => {$(
+        impl<T: Into<Value>> std::ops::$trait<T> for Value {
+            type Output = Self;
+
+            #[track_caller]
+            fn $method(self, other: T) -> Self {
+                self.binary(Op::$op, other)
+            }
+        }
+    )*};
+}
+
+operators! {
+    Add add Add,
+    Sub sub Sub,
+    Mul mul Mul,
+    Div div Div,
+    Rem rem Rem,
+    BitAnd bitand And,
+    BitOr bitor Or,
+    BitXor bitxor Xor,
+    Shl shl ShiftLeft,
+    Shr shr ShiftRight,
+}
+
+/// A register that can be set again, to carry a value around a loop or out of a branch. An intrinsic that names it
+/// works on it in place.
+#[derive(Clone, Copy)]
+pub struct Variable(Value);
+
+impl Variable {
+    pub fn new(initial: impl Into<Value>) -> Self {
+        let initial = initial.into();
+        Self(apply(initial.ty, Op::Copy, &[initial]))
+    }
+
+    /// What it holds now.
+    pub fn get(self) -> Value {
+        apply(self.0.ty, Op::Copy, &[self.0])
+    }
+
+    #[track_caller]
+    pub fn set(self, value: impl Into<Value>) {
+        push(Statement::Set { result: self.0, op: Op::Copy, operands: vec![value.into().expect(self.0.ty)] });
+    }
+
+    /// Steps a counter that wraps to 0 at `period`, and says whether it wrapped.
+    pub fn cycle(self, period: u32) -> Value {
+        let next = self.get() + 1;
+        let wrapped = next.is(period);
+        self.set(wrapped.select(0, next));
+        wrapped
+    }
+}
+
+impl fmt::Display for Variable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}

@@ -1,0 +1,144 @@
+//! A stage in shared memory, and the layout of each operand's tile in it.
+//!
+//! A tile keeps the orientation that its operand has in global memory. Its lines are cut into *panels* that are one
+//! span wide, and within a panel the 16-byte chunks of a line are XORed with the line's number, so that a column of
+//! chunks covers all banks. This is also the layout that NVIDIA's copy engine writes and its tensor cores read.
+//!
+//! ```text
+//!          panel 0 (span 128)      panel 1
+//! line 0   0 1 2 3 4 5 6 7         8 9 …
+//! line 1   1 0 3 2 5 4 7 6         9 8 …
+//! line 2   2 3 0 1 6 7 4 5
+//! ```
+
+use crate::kernels::DType;
+use crate::kernels::frame::Frame;
+use crate::kernels::ir::Value;
+use crate::kernels::needs::{Rejection, need};
+use crate::kernels::spec::Spec;
+
+/// The bytes that a swizzle keeps together.
+const CHUNK: u32 = 16;
+/// The bytes of all banks.
+const BANK_ROW: u32 = 128;
+/// A swizzle repeats after this many lines.
+pub const SWIZZLE_LINES: u32 = 8;
+
+#[derive(Clone, Copy)]
+pub struct TileLayout {
+    pub dtype: DType,
+    /// The axis along which lines run.
+    pub inner: usize,
+    pub lines: u32,
+    pub line_bytes: u32,
+    /// The bytes of a line within one panel.
+    pub span: u32,
+    pub swizzled: bool,
+}
+
+impl TileLayout {
+    /// A tile of `extents`, swizzled across the most bytes, up to `swizzle`, that divide its lines.
+    pub fn new(dtype: DType, inner: usize, extents: [u32; 2], swizzle: u32) -> Self {
+        let line_bytes = extents[inner] * dtype.bytes();
+        let widest = swizzle.min(1 << line_bytes.trailing_zeros());
+        let swizzled = widest > CHUNK;
+        let span = if swizzled { widest } else { line_bytes };
+        Self { dtype, inner, lines: extents[1 - inner], line_bytes, span, swizzled }
+    }
+
+    pub fn panel_bytes(self) -> u32 {
+        self.lines * self.span
+    }
+
+    pub fn bytes(self) -> u32 {
+        self.lines * self.line_bytes
+    }
+
+    /// What the tile's address must be a multiple of, for the swizzle to be a function of the address.
+    pub fn alignment(self) -> u32 {
+        if self.swizzled { self.span * SWIZZLE_LINES } else { CHUNK }
+    }
+
+    /// The byte offset of a position, before the swizzle.
+    pub fn plain_offset(self, position: [Value; 2]) -> Value {
+        let (line, byte) = (position[1 - self.inner], position[self.inner] * self.dtype.bytes());
+        let within =
+            if self.span == self.line_bytes { byte } else { byte / self.span * self.panel_bytes() + byte % self.span };
+        line * self.span + within
+    }
+
+    /// The byte offset of `origin + step`. Whole periods of `step` become a constant, so that an unrolled loop
+    /// needs few address registers.
+    pub fn offset(self, origin: [Value; 2], step: [u32; 2]) -> Value {
+        if !self.swizzled {
+            return self.plain_offset(origin) + self.plain_offset(step.map(Value::from));
+        }
+        let period = |axis| if axis == self.inner { self.span / self.dtype.bytes() } else { SWIZZLE_LINES };
+        let near = self.plain_offset([0, 1].map(|axis| origin[axis] + step[axis] % period(axis)));
+        let far = self.plain_offset([0, 1].map(|axis| (step[axis] / period(axis) * period(axis)).into()));
+        (near ^ ((near / BANK_ROW) % (self.span / CHUNK) * CHUNK)) + far
+    }
+}
+
+/// One operand's tile in one stage.
+#[derive(Clone, Copy)]
+pub struct SharedTile {
+    pub base: Value,
+    pub layout: TileLayout,
+}
+
+impl SharedTile {
+    pub fn address(self, origin: [Value; 2], step: [u32; 2]) -> Value {
+        self.base + self.layout.offset(origin, step)
+    }
+}
+
+/// The tiles `[tile_m, tile_k]` and `[tile_n, tile_k]`.
+pub type SharedStage = [SharedTile; 2];
+
+/// All of a plan's stages.
+#[derive(Clone, Copy)]
+pub struct StageRing {
+    base: Value,
+    pub layouts: [TileLayout; 2],
+}
+
+impl StageRing {
+    pub fn layouts(spec: &Spec) -> [TileLayout; 2] {
+        let (config, forms) = (spec.config, spec.operands());
+        [0, 1].map(|side| {
+            TileLayout::new(spec.dtype(), forms[side].inner, [config.tile[side], config.tile[2]], config.swizzle)
+        })
+    }
+
+    /// Where the second tile starts in a stage, the bytes of a stage, and its alignment.
+    fn packing([first, second]: [TileLayout; 2]) -> [u32; 3] {
+        let alignment = first.alignment().max(second.alignment());
+        let [start, rest] = [first, second].map(|layout| layout.bytes().next_multiple_of(alignment));
+        [start, start + rest, alignment]
+    }
+
+    /// The shared memory of one stage, if the plan's tiles can be laid out.
+    pub fn stage_bytes(spec: &Spec) -> Result<u32, Rejection> {
+        let (swizzle, [m, n, k]) = (spec.config.swizzle, spec.config.tile);
+        need!(Mechanism, [0, 32, 64, 128].contains(&swizzle), "swizzle={swizzle} must be 0, 32, 64 or 128");
+        need!(
+            Shape,
+            [m, n, k].iter().all(|side| side % 8 == 0),
+            "each side of tile={m}x{n}x{k} must be a multiple of 8"
+        );
+        Ok(Self::packing(Self::layouts(spec))[1])
+    }
+
+    pub fn new(frame: &Frame<'_>) -> Self {
+        let layouts = Self::layouts(frame.spec);
+        let [_, bytes, alignment] = Self::packing(layouts);
+        Self { base: frame.shared(frame.spec.config.stages * bytes, alignment), layouts }
+    }
+
+    pub fn stage(self, index: impl Into<Value>) -> SharedStage {
+        let [second, bytes, _] = Self::packing(self.layouts);
+        let base = self.base + index.into() * bytes;
+        [SharedTile { base, layout: self.layouts[0] }, SharedTile { base: base + second, layout: self.layouts[1] }]
+    }
+}

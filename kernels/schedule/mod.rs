@@ -1,0 +1,48 @@
+//! The one tiled GEMM. It is written against the [`Backend`] trait and names no vendor: read this file first.
+//!
+//! [`tiles`] says who works on what, [`split`] joins the parts of a K split, and [`passes`] holds the small kernels
+//! that may run before and after. [`geometry`] is the same arithmetic on the host.
+
+pub mod geometry;
+pub mod passes;
+mod split;
+mod tiles;
+
+pub use tiles::{Tiles, Work};
+
+use super::arguments::Slot;
+use super::backend::{Backend, Mma, Stages, Team};
+use super::epilogue;
+use super::fragment::Fragment;
+use super::frame::Frame;
+use super::ir;
+
+/// Records the body of the GEMM kernel.
+pub fn gemm(frame: &Frame<'_>, backend: &impl Backend) {
+    let (mma, copy, reduce) = (backend.mma(), backend.copy(), backend.reduce());
+    let [a, b] = frame.spec.sources().map(|slot| frame.tensor(slot));
+    let operands = frame.spec.ordered([a, b.t()]); // [M, K] and [N, K]
+
+    copy.pipeline(operands, &Tiles::new(frame), &|team, work, stages| {
+        let sum = accumulate(&*mma, team, work, stages).moved(work.origin);
+        let sum = if frame.spec.config.swap { sum.t() } else { sum }; // the user's rows and columns from here on
+        split::finish(frame, &*reduce, team, work, sum, |sum| {
+            let result = epilogue::apply(frame, work.batch, sum);
+            copy.store(team, &result, frame.tensor(Slot::D).at(work.batch));
+        });
+    });
+}
+
+/// The K loop. Stages are released as late as the MMA needs them, and no later.
+fn accumulate<Stage>(mma: &dyn Mma<Stage>, team: &Team, work: &Work, stages: &dyn Stages<Stage>) -> Fragment {
+    let sum = mma.begin(team);
+    ir::count(0, work.steps, 1, |step| {
+        sum.multiply(&stages.acquire());
+        ir::when(step.ge(mma.lag()), || stages.release());
+    });
+    let fragment = sum.drain();
+    for held in 0..mma.lag() {
+        ir::when(work.steps.gt(held), || stages.release());
+    }
+    fragment
+}

@@ -1,0 +1,19 @@
+// A multiply and an add fuse only where the kernel says fma.
+#pragma OPENCL FP_CONTRACT OFF
+
+static float from_f16(uint word) {
+  ushort bits = (ushort)word;
+  return vload_half(0, (const __private half*)&bits);
+}
+
+static uint to_f16(float value) {
+  ushort bits;
+  vstore_half_rte(value, 0, (__private half*)&bits);
+  return bits;
+}
+
+// Rounds to nearest even; the sum would turn some NaNs into infinities or zeros.
+static uint to_bf16(float value) {
+  uint bits = as_uint(value);
+  return isnan(value) ? 0x7fffu : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16;
+}

@@ -1,0 +1,139 @@
+//! Prints recorded kernels as one self-contained OpenCL C program. It is OpenCL C 1.2, except that a fence or an
+//! atomic needs 3.0.
+
+use crate::kernels::frame::Kernel;
+use crate::kernels::ir::{Function, Op, Statement, Type, Value};
+use crate::kernels::text::{Text, list};
+
+pub fn print(kernels: &[(Kernel, Function)]) -> String {
+    let mut text = Text::default();
+    text.line(include_str!("prelude.cl"));
+    for (kernel, function) in kernels {
+        let parameters = list(function.parameters.iter().map(|value| format!("{} {value}", name(value.ty))));
+        text.line(format_args!("__kernel __attribute__((reqd_work_group_size({}, 1, 1)))", kernel.threads));
+        text.block(format_args!("void {}({parameters}) ", kernel.pass.name()), |text| {
+            text.line(format_args!("__local uint4 scratch[{}];", kernel.shared_bytes.div_ceil(16).max(1)));
+            statements(text, &function.body);
+        });
+    }
+    text.finish()
+}
+
+fn name(ty: Type) -> &'static str {
+    match ty {
+        Type::Bool => "bool",
+        Type::U16 => "ushort",
+        Type::U32 => "uint",
+        Type::U64 => "ulong",
+        Type::F32 => "float",
+        Type::Global => "__global uchar*",
+        Type::Shared => "__local uchar*",
+        Type::Blob(_) => unreachable!("no OpenCL primitive takes an opaque parameter"),
+    }
+}
+
+fn operand(value: Value) -> String {
+    match (value.constant(), value.ty) {
+        (Some(bits), Type::F32) => format!("as_float({bits:#x}u)"),
+        (Some(bits), Type::U32) => format!("{bits}u"),
+        (Some(bits), Type::U64) => format!("{bits}ul"),
+        _ => value.to_string(),
+    }
+}
+
+/// The memory at `address` as one variable of `bytes`, and that variable's type.
+fn place(address: Value, bytes: u32) -> (String, &'static str) {
+    let ty = ["ushort", "uint", "uint2", "uint4"][bytes.ilog2() as usize - 1];
+    let space = if address.ty == Type::Global { "__global" } else { "__local" };
+    (format!("*({space} {ty}*){address}"), ty)
+}
+
+fn guarded(guard: Value) -> String {
+    if guard.constant().is_some() { String::new() } else { format!("if ({guard}) ") }
+}
+
+fn statements(text: &mut Text, mut body: &[Statement]) {
+    while let [statement, rest @ ..] = body {
+        body = rest;
+        match statement {
+            Statement::Declare(value) => match rest {
+                [Statement::Set { result, op, operands }, rest @ ..] if result == value => {
+                    text.line(format_args!("{} {value} = {};", name(value.ty), expression(value.ty, *op, operands)));
+                    body = rest;
+                }
+                _ => text.line(format_args!("{} {value};", name(value.ty))),
+            },
+            Statement::Set { result, op, operands } => {
+                text.line(format_args!("{result} = {};", expression(result.ty, *op, operands)));
+            }
+            Statement::Load { words, from, bytes, guard } => {
+                let ((place, ty), guard) = (place(*from, *bytes), guarded(*guard));
+                if let [word] = words[..] {
+                    text.line(format_args!("{guard}{word} = {place};"));
+                } else {
+                    let parts: String =
+                        words.iter().zip(0..).map(|(word, lane)| format!(" {word} = t.s{lane};")).collect();
+                    text.line(format_args!("{guard}{{ {ty} t = {place};{parts} }}"));
+                }
+            }
+            Statement::Store { words, to, bytes, guard } => {
+                let ((place, ty), words) = (place(*to, *bytes), list(words.iter().copied().map(operand)));
+                text.line(format_args!("{}{place} = ({ty})({words});", guarded(*guard)));
+            }
+            Statement::If { condition, then, otherwise } => {
+                text.block(format_args!("if ({condition}) "), |text| statements(text, then));
+                if !otherwise.is_empty() {
+                    text.block("else ", |text| statements(text, otherwise));
+                }
+            }
+            Statement::Loop { body, again } => text.block("for (;;) ", |text| {
+                statements(text, body);
+                text.line(format_args!("if (!{again}) break;"));
+            }),
+            Statement::Barrier => text.line("barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);"),
+            Statement::Fence => {
+                text.line("atomic_work_item_fence(CLK_GLOBAL_MEM_FENCE, memory_order_acq_rel, memory_scope_device);");
+            }
+            Statement::Intrinsic(code) => text.line(format_args!("{code};")),
+        }
+    }
+}
+
+fn expression(ty: Type, op: Op, operands: &[Value]) -> String {
+    let x: Vec<_> = operands.iter().copied().map(operand).collect();
+    let infix = |symbol: &str| format!("{} {symbol} {}", x[0], x[1]);
+    let call = |function: &str| format!("{function}({})", x.join(", "));
+    match op {
+        Op::Copy => x[0].clone(),
+        Op::Add => infix("+"),
+        Op::Sub => infix("-"),
+        Op::Mul => infix("*"),
+        Op::Div => infix("/"),
+        Op::Rem => infix("%"),
+        Op::And => infix("&"),
+        Op::Or => infix("|"),
+        Op::Xor => infix("^"),
+        Op::ShiftLeft => infix("<<"),
+        Op::ShiftRight => infix(">>"),
+        Op::Less => infix("<"),
+        Op::Equal => infix("=="),
+        Op::Not => format!("!{}", x[0]),
+        Op::Select => format!("{} ? {} : {}", x[0], x[1], x[2]),
+        Op::MulHigh => call("mul_hi"),
+        Op::Min => call(if ty == Type::F32 { "fmin" } else { "min" }),
+        Op::Max => call(if ty == Type::F32 { "fmax" } else { "max" }),
+        Op::Fma => call("fma"),
+        Op::Widen => call("(ulong)"),
+        Op::Bitcast => call(&format!("as_{}", name(ty))),
+        Op::FromF16 => call("from_f16"),
+        Op::Pack(dtype) => format!("to_{dtype}({}) | to_{dtype}({}) << 16", x[0], x[1]),
+        Op::FetchAdd => format!(
+            "atomic_fetch_add_explicit((volatile __global atomic_uint*){}, {}, memory_order_relaxed, memory_scope_device)",
+            x[0], x[1]
+        ),
+        Op::ThreadIndex => "(uint)get_local_id(0)".into(),
+        Op::BlockIndex => "(uint)get_group_id(0)".into(),
+        Op::BlockCount => "(uint)get_num_groups(0)".into(),
+        Op::SharedBase => "(__local uchar*)scratch".into(),
+    }
+}

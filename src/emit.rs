@@ -1,0 +1,61 @@
+//! Prints a problem's kernels for a chip that need not be present.
+
+use crate::error::require;
+use crate::planner::{self, Chip};
+use crate::{Plan, Problem, Result, Target, kernels};
+
+/// The text of a plan's kernels.
+#[derive(Clone, Debug)]
+pub struct Source {
+    plan: Plan,
+    text: String,
+}
+
+impl Source {
+    /// The complete plan.
+    pub fn plan(&self) -> Plan {
+        self.plan
+    }
+
+    /// One self-contained PTX module or OpenCL C program. A comment at its top says how to launch each kernel.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+}
+
+/// Plans `problem` for a typical card with the chip `target`, and prints its kernels. No device or driver is needed.
+///
+/// ```
+/// use anygemm::{DType, Problem, Target};
+///
+/// let problem = Problem::new(DType::Bf16, [4096, 4096], [4096, 4096]);
+/// let source = anygemm::emit(&problem, Target::Sm90a, "stages=3".parse()?)?;
+/// assert!(source.text().contains("wgmma.mma_async"));
+/// assert!(source.plan().to_string().contains("stages=3"));
+/// # Ok::<(), anygemm::Error>(())
+/// ```
+pub fn emit(problem: &Problem, target: Target, plan: Plan) -> Result<Source> {
+    let product = problem.validate()?;
+    require!(!product.is_empty(), "D is {}, which is empty, so there is no kernel to print", problem.output_layout()?);
+    let blueprint = planner::choose(&product, &Chip::typical(target), plan)?;
+    let (program, geometry, plan) = (kernels::generate(&blueprint.spec), blueprint.geometry(), blueprint.plan());
+
+    let [m, n, k] = product.sizes();
+    let mut header =
+        vec![format!("anygemm {m}x{n}x{k}, batch {}, for {target}", product.batch()), format!("plan {plan}")];
+    if geometry.workspace() > 0 {
+        header.push(format!("workspace: {} bytes, the first {} zero", geometry.workspace(), kernels::COUNTER_BYTES));
+    }
+    for kernel in &program.kernels {
+        let (name, blocks) = (kernel.pass.name(), geometry.blocks(kernel.pass, blueprint.resident));
+        let (threads, shared) = (kernel.threads, kernel.shared_bytes);
+        header
+            .push(format!("{name}: {blocks} blocks of {threads} threads, {shared} bytes of shared memory; arguments:"));
+        header.extend(kernel.arguments.iter().map(|&argument| match geometry.number(argument) {
+            Some(number) => format!("  {argument:?} = {number}"),
+            None => format!("  {argument:?}"),
+        }));
+    }
+    let header: String = header.iter().map(|line| format!("// {line}\n")).collect();
+    Ok(Source { plan, text: format!("{header}\n{}", program.text) })
+}

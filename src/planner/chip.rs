@@ -1,0 +1,75 @@
+//! What the planner knows of a device.
+
+use crate::Target;
+use crate::kernels::cuda::chips::{self, Architecture};
+use crate::kernels::needs::Needs;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Chip {
+    pub target: Target,
+    /// Multiprocessors, or compute units.
+    pub units: u32,
+    pub hertz: f64,
+    /// Of device memory, in bytes a second.
+    pub bandwidth: f64,
+    /// Multiply-adds a cycle in one unit: on tensor cores, and in f32.
+    pub tensor_rate: f64,
+    pub fma_rate: f64,
+    pub threads_per_block: u32,
+    pub threads_per_unit: u32,
+    pub shared_per_block: u32,
+    pub shared_per_unit: u32,
+    pub registers_per_unit: u32,
+    /// The largest sum that a thread should hold unasked.
+    pub accumulators: u32,
+    /// Whether one block can see another's stores within a kernel.
+    pub device_atomics: bool,
+}
+
+impl Chip {
+    /// A common card with that chip. For OpenCL it is a small GPU with no more than version 1.2 promises.
+    pub fn typical(target: Target) -> Self {
+        let Some(architecture) = Architecture::of(target) else {
+            return Self {
+                target,
+                units: 32,
+                hertz: 1.5e9,
+                bandwidth: 2e11,
+                tensor_rate: 0.0,
+                fma_rate: 64.0,
+                threads_per_block: 256,
+                threads_per_unit: 1024,
+                shared_per_block: 32 << 10,
+                shared_per_unit: 64 << 10,
+                registers_per_unit: 64 << 10,
+                accumulators: 64,
+                device_atomics: false,
+            };
+        };
+        let (units, hertz, bandwidth) = architecture.typical;
+        Self {
+            target,
+            units,
+            hertz,
+            bandwidth,
+            tensor_rate: architecture.tensor_rate,
+            fma_rate: architecture.fma_rate,
+            threads_per_block: chips::MAX_THREADS,
+            threads_per_unit: architecture.threads_per_unit,
+            shared_per_block: architecture.shared_per_block,
+            shared_per_unit: architecture.shared_per_block + chips::RESERVED_SHARED,
+            registers_per_unit: chips::REGISTERS_PER_UNIT,
+            accumulators: chips::MAX_REGISTERS,
+            device_atomics: true,
+        }
+    }
+
+    /// How many such blocks one unit holds at once.
+    pub fn blocks_per_unit(&self, needs: Needs) -> u32 {
+        let reserved = if Architecture::of(self.target).is_some() { chips::RESERVED_SHARED } else { 0 };
+        let by_shared = self.shared_per_unit / (needs.shared_bytes + reserved);
+        let by_registers =
+            self.registers_per_unit / (needs.threads * needs.registers.next_multiple_of(chips::REGISTER_STEP));
+        by_shared.min(by_registers).min(self.threads_per_unit / needs.threads).max(1)
+    }
+}

@@ -1,0 +1,113 @@
+//! Finds NVIDIA's driver, and declares the calls that cudarc's bindings have only for some CUDA versions.
+//! cudarc panics on a missing library or symbol, so nothing calls it before [`driver`] has succeeded.
+
+use std::ffi::{c_int, c_uint, c_void};
+use std::sync::OnceLock;
+
+use cudarc::driver::DriverError;
+use cudarc::driver::sys::{CUfunction, CUgraph, CUresult, CUstream};
+use libloading::Library;
+
+use crate::{Error, Result};
+
+const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
+/// CUDA 11.5, the first whose PTX has all that our oldest kernels use.
+const OLDEST_VERSION: c_int = 11_050;
+
+/// `CUlaunchAttribute` with an integer value.
+#[repr(C, align(8))]
+pub struct LaunchAttribute {
+    id: c_uint,
+    padding: [u8; 4],
+    value: [c_int; 16],
+}
+
+impl LaunchAttribute {
+    /// `CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION`, on.
+    pub const OVERLAP: Self = {
+        let mut value = [0; 16];
+        value[0] = 1;
+        Self { id: 6, padding: [0; 4], value }
+    };
+}
+
+/// `CUlaunchConfig`.
+#[repr(C)]
+pub struct LaunchConfig {
+    pub grid: [c_uint; 3],
+    pub block: [c_uint; 3],
+    pub shared_bytes: c_uint,
+    pub stream: CUstream,
+    pub attributes: *const LaunchAttribute,
+    pub attribute_count: c_uint,
+}
+
+type CaptureInfo =
+    unsafe extern "C" fn(CUstream, *mut c_uint, *mut u64, *mut CUgraph, *mut c_void, *mut usize) -> CUresult;
+type LaunchKernel =
+    unsafe extern "C" fn(*const LaunchConfig, CUfunction, *mut *mut c_void, *mut *mut c_void) -> CUresult;
+/// The map, the element type, the rank, the address, sizes, strides, the box, element strides, and the interleave,
+/// swizzle, L2 promotion and fill modes.
+#[rustfmt::skip]
+type EncodeTiled = unsafe extern "C" fn(
+    *mut c_void, c_uint, u32, u64, *const u64, *const u64, *const u32, *const u32, c_uint, c_uint, c_uint, c_uint,
+) -> CUresult;
+
+/// What CUDA 12 added.
+#[derive(Clone, Copy)]
+pub struct Cuda12 {
+    pub launch: LaunchKernel,
+    pub encode_tiled: EncodeTiled,
+}
+
+pub struct Driver {
+    pub capture_info: CaptureInfo,
+    pub cuda12: Option<Cuda12>,
+    /// Keeps the functions loaded.
+    _library: Library,
+}
+
+/// The initialised driver, or why there is none.
+pub fn driver() -> Result<&'static Driver> {
+    static DRIVER: OnceLock<Result<Driver>> = OnceLock::new();
+    DRIVER.get_or_init(load).as_ref().map_err(Error::clone)
+}
+
+fn load() -> Result<Driver> {
+    let missing = |problem: String| {
+        Error::NoDriver(format!("{problem}: install NVIDIA's driver 495 or later, or choose another device"))
+    };
+    // SAFETY: this is NVIDIA's driver, whose initialisers are safe to run, and each symbol has the type in cuda.h.
+    unsafe {
+        let library =
+            Library::new(LIBRARY).map_err(|_| missing(format!("the NVIDIA driver ({LIBRARY}) is not installed")))?;
+        let mut version = 0;
+        if let Ok(get_version) = library.get::<unsafe extern "C" fn(*mut c_int) -> c_int>("cuDriverGetVersion") {
+            get_version(&mut version);
+        }
+        let capture_info = library.get("cuStreamGetCaptureInfo_v2").ok().filter(|_| version >= OLDEST_VERSION);
+        let too_old = || missing(format!("{LIBRARY} supports CUDA {}.{} only", version / 1000, version % 1000 / 10));
+        let capture_info = *capture_info.ok_or_else(too_old)?;
+        cudarc::driver::result::init()
+            .map_err(|error| missing(format!("the NVIDIA driver finds no usable GPU ({})", name(error))))?;
+        let cuda12 = library.get("cuLaunchKernelEx").ok().zip(library.get("cuTensorMapEncodeTiled").ok());
+        let cuda12 = cuda12.map(|(launch, encode_tiled)| Cuda12 { launch: *launch, encode_tiled: *encode_tiled });
+        Ok(Driver { capture_info, cuda12, _library: library })
+    }
+}
+
+/// The error's name in cuda.h.
+pub fn name(error: DriverError) -> String {
+    format!("{:?}", error.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn our_declarations_have_the_sizes_in_cuda_h() {
+        assert_eq!([size_of::<LaunchAttribute>(), std::mem::offset_of!(LaunchAttribute, value)], [72, 8]);
+        assert_eq!([size_of::<LaunchConfig>(), std::mem::offset_of!(LaunchConfig, stream)], [56, 32]);
+    }
+}

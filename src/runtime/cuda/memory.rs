@@ -1,0 +1,84 @@
+//! Device memory as a call uses it: our own allocations, and the slices that a caller lends from cudarc.
+
+use std::sync::Arc;
+
+use cudarc::driver::{CudaSlice, CudaStream, CudaView, CudaViewMut, DevicePtr, DevicePtrMut, DeviceSlice, SyncOnDrop};
+
+use super::queue::Resource;
+
+/// A matrix's own memory.
+pub struct Allocation {
+    pub(super) resource: Arc<Resource>,
+    pub(super) bytes: usize,
+}
+
+/// Memory for as long as work on it is being queued.
+pub struct Lease<'a> {
+    pub(super) address: u64,
+    /// Ours, for a graph to keep.
+    pub(super) resource: Option<&'a Arc<Resource>>,
+    /// cudarc's, which records the use when it is dropped.
+    _guard: Option<SyncOnDrop<'a>>,
+}
+
+pub trait Readable: Sync {
+    fn address(&self) -> u64;
+    fn read<'a>(&'a self, stream: &'a CudaStream) -> Lease<'a>;
+}
+
+pub trait Writable: Readable + Send {
+    fn write<'a>(&'a mut self, stream: &'a CudaStream) -> Lease<'a>;
+}
+
+impl Readable for Allocation {
+    fn address(&self) -> u64 {
+        self.resource.address()
+    }
+
+    fn read<'a>(&'a self, _: &'a CudaStream) -> Lease<'a> {
+        Lease { address: self.address(), resource: Some(&self.resource), _guard: None }
+    }
+}
+
+impl Writable for Allocation {
+    fn write<'a>(&'a mut self, stream: &'a CudaStream) -> Lease<'a> {
+        self.read(stream)
+    }
+}
+
+/// cudarc memory that [`View::from_cuda`](crate::View::from_cuda) borrows: a `CudaSlice`, `CudaView` or `CudaViewMut`.
+///
+/// It is sealed, because kernels trust its address and length.
+pub trait CudaMemory<T>: DeviceSlice<T> + Readable {}
+
+/// cudarc memory that [`ViewMut::from_cuda`](crate::ViewMut::from_cuda) borrows: a `CudaSlice` or `CudaViewMut`.
+pub trait CudaMemoryMut<T>: CudaMemory<T> + Writable {}
+
+fn lent((address, guard): (u64, SyncOnDrop<'_>)) -> Lease<'_> {
+    Lease { address, resource: None, _guard: Some(guard) }
+}
+
+macro_rules! lendable {
+    ($($type:ty),*; $($mutable:ty),*) => {
+        $(impl<T: Sync> Readable for $type {
+            fn address(&self) -> u64 {
+                self.device_ptr(DeviceSlice::stream(self)).0
+            }
+
+            fn read<'a>(&'a self, stream: &'a CudaStream) -> Lease<'a> {
+                lent(self.device_ptr(stream))
+            }
+        }
+
+        impl<T: Sync> CudaMemory<T> for $type {})*
+
+        $(impl<T: Send + Sync> Writable for $mutable {
+            fn write<'a>(&'a mut self, stream: &'a CudaStream) -> Lease<'a> {
+                lent(self.device_ptr_mut(stream))
+            }
+        }
+
+        impl<T: Send + Sync> CudaMemoryMut<T> for $mutable {})*
+    };
+}
+lendable!(CudaSlice<T>, CudaView<'_, T>, CudaViewMut<'_, T>; CudaSlice<T>, CudaViewMut<'_, T>);

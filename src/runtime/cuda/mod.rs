@@ -1,0 +1,175 @@
+//! The CUDA runtime: one stream on one NVIDIA GPU, through the driver alone.
+
+mod driver;
+mod executable;
+mod interop;
+mod memory;
+mod module;
+mod queue;
+mod tensor_map;
+mod workspace;
+
+use std::sync::Arc;
+
+use cudarc::driver::sys::CUdevice_attribute::*;
+use cudarc::driver::sys::CUresult;
+use cudarc::driver::{CudaContext, DriverError, result};
+
+use self::executable::Launches;
+pub(crate) use self::memory::{Allocation, Readable, Writable};
+pub use self::memory::{CudaMemory, CudaMemoryMut};
+use self::module::Module;
+use self::queue::Queue;
+use self::workspace::Workspaces;
+use super::{Buffer, Description, Executable, Request, Runtime, Source};
+use crate::cache::Cache;
+use crate::kernels::cuda::chips::Architecture;
+use crate::kernels::spec::Spec;
+use crate::planner::{self, Chip};
+use crate::{Device, DeviceId, Error, Result, Target};
+
+/// How many loaded modules a device keeps at least.
+const MODULES: usize = 1024;
+
+/// The part of the runtime that its executables need too.
+struct Session {
+    queue: Queue,
+    workspaces: Workspaces,
+}
+
+struct Cuda {
+    description: Description,
+    capability: [u32; 2],
+    chip: Chip,
+    session: Arc<Session>,
+    modules: Cache<Spec, Arc<Module>>,
+}
+
+/// Words a failure of the driver.
+fn failed(id: DeviceId, action: &str) -> impl Fn(DriverError) -> Error {
+    move |error| match error.0 {
+        CUresult::CUDA_ERROR_OUT_OF_MEMORY => Error::OutOfMemory(format!(
+            "{id} has too little free memory to {action}: drop matrices, or stop other programs on it"
+        )),
+        _ => Error::Driver(format!("{id} failed to {action}: {}", driver::name(error))),
+    }
+}
+
+pub(crate) fn count() -> usize {
+    driver::driver().ok().and_then(|_| result::device::get_count().ok()).map_or(0, |count| count as usize)
+}
+
+pub(crate) fn open(ordinal: usize) -> Result<Device> {
+    driver::driver()?;
+    let id = DeviceId::Cuda(ordinal);
+    match count() {
+        0 => Err(Error::NoDriver("the NVIDIA driver finds no GPU: check nvidia-smi and CUDA_VISIBLE_DEVICES".into())),
+        count if ordinal >= count => {
+            Err(Error::NoDriver(format!("there is no {id}: choose cuda:0 to cuda:{}", count - 1)))
+        }
+        _ => Device::from_cuda_stream(
+            CudaContext::new(ordinal).and_then(|context| context.new_stream()).map_err(failed(id, "start"))?,
+        ),
+    }
+}
+
+impl Cuda {
+    fn new(queue: Queue) -> Result<Self> {
+        let (context, id, failed) = (queue.stream.context(), queue.id(), queue.failed("describe itself"));
+        let get = |attribute| context.attribute(attribute).map(|value| value as u32).map_err(&failed);
+        let name = context.name().map_err(&failed)?;
+        let capability =
+            [get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?, get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?];
+        let native = Architecture::native(capability).ok_or_else(|| {
+            let [major, minor] = capability;
+            Error::Unsupported(format!(
+                "{id} ({name}) is sm_{major}{minor}, but sm_80 or later is needed: choose another device"
+            ))
+        })?;
+        let target =
+            if native.has_dependent_launch() && queue.driver.cuda12.is_none() { Target::Sm80 } else { native.target };
+        // Clocks are in kilohertz, and memory moves a bus of bits twice in each cycle.
+        let bus = f64::from(get(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)?) / 8.0;
+        let chip = Chip {
+            units: get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+            hertz: 1e3 * f64::from(get(CU_DEVICE_ATTRIBUTE_CLOCK_RATE)?.max(1)),
+            bandwidth: 2e3 * bus.max(1.0) * f64::from(get(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)?.max(1)),
+            threads_per_unit: get(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)?,
+            shared_per_block: get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
+            shared_per_unit: get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR)?,
+            ..Chip::typical(target)
+        };
+        let memory = Some(context.total_mem().map_err(&failed)? as u64);
+        let description =
+            Description { id, name, target: Some(target), units: chip.units as usize, memory, only_by_name: None };
+        let session = Arc::new(Session { queue, workspaces: Workspaces::default() });
+        Ok(Self { description, capability, chip, session, modules: Cache::new(MODULES) })
+    }
+
+    /// This device, held to what `target` has.
+    fn chip_as(&self, target: Target) -> Result<Chip> {
+        let modern = self.session.queue.driver.cuda12.is_some();
+        let runs = |architecture: &Architecture| {
+            architecture.runs_on(self.capability) && (modern || !architecture.has_dependent_launch())
+        };
+        if !Architecture::of(target).is_some_and(runs) {
+            let (Description { id, name, .. }, native) = (&self.description, self.chip.target);
+            return Err(Error::Unsupported(format!(
+                "{id} ({name}) cannot run kernels for {target}: use {native} or an older NVIDIA target, or only emit them"
+            )));
+        }
+        let shared_per_block = self.chip.shared_per_block.min(Chip::typical(target).shared_per_block);
+        Ok(Chip { target, shared_per_block, ..self.chip })
+    }
+}
+
+impl Runtime for Cuda {
+    fn description(&self) -> &Description {
+        &self.description
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Buffer> {
+        Ok(Buffer::Cuda(Allocation { resource: self.session.queue.allocate(bytes)?, bytes }))
+    }
+
+    fn write(&self, buffer: &mut Buffer, data: Option<&[u8]>) -> Result<()> {
+        let Buffer::Cuda(Allocation { resource, bytes }) = buffer else {
+            unreachable!("a runtime is handed only its own memory")
+        };
+        let queue = &self.session.queue;
+        match data {
+            _ if *bytes == 0 => Ok(()),
+            None => queue.zero(resource, *bytes),
+            Some(data) => {
+                queue.enter_uncaptured("upload")?;
+                // SAFETY: `data` is as long as the allocation, and stays borrowed until the copy is over.
+                unsafe { result::memcpy_htod_async(resource.address(), data, queue.stream.cu_stream()) }
+                    .map_err(queue.failed("upload"))?;
+                queue.synchronize()
+            }
+        }
+    }
+
+    fn read(&self, from: Source<'_>, offset: usize, to: &mut [u8]) -> Result<()> {
+        let queue = &self.session.queue;
+        queue.enter_uncaptured("download")?;
+        let from = from.cuda().read(&queue.stream);
+        // SAFETY: the range lies within a checked view, and `to` stays borrowed until the copy is over.
+        unsafe { result::memcpy_dtoh_async(to, from.address + offset as u64, queue.stream.cu_stream()) }
+            .map_err(queue.failed("download"))?;
+        queue.synchronize()
+    }
+
+    fn prepare(&self, request: &Request) -> Result<Arc<dyn Executable>> {
+        let chip = request.target.map_or(Ok(self.chip), |target| self.chip_as(target))?;
+        let blueprint = planner::choose(&request.product, &chip, request.plan)?;
+        let key = blueprint.spec.key();
+        let load = || Module::load(&self.session.queue, crate::kernels::generate(&key)).map(Arc::new);
+        Ok(Arc::new(Launches::new(self.session.clone(), self.modules.get(&key, load)?, &blueprint)))
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        self.session.queue.enter_uncaptured("wait")?;
+        self.session.queue.synchronize()
+    }
+}

@@ -1,0 +1,70 @@
+//! Has the driver compile PTX. It keeps its own cache on disk, from which a later process reloads in milliseconds.
+
+use std::ffi::{CStr, CString, c_void};
+use std::ptr;
+use std::sync::Arc;
+
+use cudarc::driver::result;
+use cudarc::driver::sys::{self, CUfunction, CUfunction_attribute, CUjit_option};
+
+use super::driver;
+use super::queue::{Handle, Queue, Resource, outside_capture};
+use crate::kernels::{Kernel, Program};
+use crate::{Error, Result};
+
+/// The bytes kept of the assembler's complaints.
+const LOG_BYTES: usize = 4096;
+
+pub struct Module {
+    pub resource: Arc<Resource>,
+    pub kernels: Vec<(Kernel, CUfunction)>,
+}
+
+// SAFETY: the driver's handles may be used from any thread, and the functions live as long as `resource`.
+unsafe impl Send for Module {}
+// SAFETY: as above.
+unsafe impl Sync for Module {}
+
+impl Module {
+    pub fn load(queue: &Queue, program: Program) -> Result<Self> {
+        queue.enter()?;
+        outside_capture(|| {
+            let module = assemble(queue, program.text)?;
+            let resource = queue.own(Handle::Module(module));
+            let entry = |kernel: Kernel| {
+                let name = CString::new(kernel.pass.name()).expect("a name has no NUL");
+                let shared = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+                // SAFETY: the module is loaded.
+                unsafe {
+                    let function = result::module::get_function(module, name)?;
+                    sys::cuFuncSetAttribute(function, shared, kernel.shared_bytes as i32).result()?;
+                    Ok((kernel, function))
+                }
+            };
+            let kernels = program.kernels.into_iter().map(entry).collect::<Result<_, _>>();
+            Ok(Self { resource, kernels: kernels.map_err(queue.failed("load a kernel"))? })
+        })
+    }
+}
+
+fn assemble(queue: &Queue, text: String) -> Result<sys::CUmodule> {
+    let (text, mut module) = (CString::new(text).expect("PTX has no NUL"), ptr::null_mut());
+    let mut log = vec![0_u8; LOG_BYTES];
+    let mut options = [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
+    let mut values: [*mut c_void; 2] = [log.as_mut_ptr().cast(), ptr::without_provenance_mut(LOG_BYTES)];
+    // SAFETY: the text ends in NUL, and each option has a value of its type.
+    let loaded = unsafe {
+        sys::cuModuleLoadDataEx(&mut module, text.as_ptr().cast(), 2, options.as_mut_ptr(), values.as_mut_ptr())
+    };
+    loaded.result().map(|()| module).map_err(|error| {
+        match CStr::from_bytes_until_nul(&log).map(CStr::to_string_lossy) {
+            Ok(log) if !log.is_empty() => Error::Driver(format!(
+                "{} failed to compile a kernel: {}: {}",
+                queue.id(),
+                driver::name(error),
+                log.trim()
+            )),
+            _ => queue.failed("compile a kernel")(error),
+        }
+    })
+}

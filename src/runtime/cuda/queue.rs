@@ -1,0 +1,215 @@
+//! A stream, and the lifetime of what is queued on it. Memory and modules are released only after the work that uses
+//! them: in stream order, or when the last graph that captured them is destroyed.
+
+use std::ffi::c_void;
+use std::ptr;
+use std::sync::{Arc, Mutex};
+
+use cudarc::driver::sys::{self, CUgraph, CUmodule, CUresult, CUstreamCaptureMode};
+use cudarc::driver::{CudaStream, DriverError, result};
+
+use super::driver::{self, Driver};
+use crate::cache::lock;
+use crate::{DeviceId, Error, Result};
+
+/// The handle that means another stream in each thread.
+const PER_THREAD_STREAM: usize = 0x2;
+/// `CU_STREAM_CAPTURE_STATUS_ACTIVE`.
+const CAPTURING: u32 = 1;
+/// `CU_USER_OBJECT_NO_DESTRUCTOR_SYNC` and `CU_GRAPH_USER_OBJECT_MOVE`.
+const NO_DESTRUCTOR_SYNC: u32 = 1;
+const MOVE_TO_GRAPH: u32 = 1;
+
+/// What destroyed graphs have let go of. The driver reports that on a thread that must not call it, so the next
+/// allocation or wait drops them.
+static RELEASED: Mutex<Vec<Arc<Resource>>> = Mutex::new(Vec::new());
+
+#[derive(Clone)]
+pub struct Queue {
+    pub stream: Arc<CudaStream>,
+    pub driver: &'static Driver,
+}
+
+impl Queue {
+    pub fn id(&self) -> DeviceId {
+        DeviceId::Cuda(self.stream.context().ordinal())
+    }
+
+    pub fn is_per_thread(&self) -> bool {
+        self.stream.cu_stream() as usize == PER_THREAD_STREAM
+    }
+
+    /// Words a failure of the driver.
+    pub fn failed<'a>(&self, action: &'a str) -> impl Fn(DriverError) -> Error + use<'a> {
+        super::failed(self.id(), action)
+    }
+
+    /// Makes the context current, and tells whether the stream is being captured. Every use of the stream starts here.
+    pub fn enter(&self) -> Result<Option<Capture>> {
+        self.stream.context().bind_to_thread().map_err(self.failed("use its context"))?;
+        let (mut status, mut capture) = (0, Capture { id: 0, graph: ptr::null_mut() });
+        // SAFETY: the outputs are valid, and the last two are optional.
+        let found = unsafe {
+            let (id, graph) = (&raw mut capture.id, &raw mut capture.graph);
+            (self.driver.capture_info)(
+                self.stream.cu_stream(),
+                &mut status,
+                id,
+                graph,
+                ptr::null_mut(),
+                ptr::null_mut(),
+            )
+        };
+        found.result().map_err(self.failed("query its stream"))?;
+        Ok((status == CAPTURING).then_some(capture))
+    }
+
+    /// Like [`Self::enter`], for what a graph cannot hold.
+    pub fn enter_uncaptured(&self, action: &str) -> Result<()> {
+        match self.enter()? {
+            Some(_) => Err(Error::Invalid(format!(
+                "{} cannot {action} during graph capture: end the capture first",
+                self.id()
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    pub fn synchronize(&self) -> Result<()> {
+        self.stream.synchronize().map_err(self.failed("finish its work"))?;
+        drop_released();
+        Ok(())
+    }
+
+    pub fn allocate(&self, bytes: usize) -> Result<Arc<Resource>> {
+        drop_released();
+        // In a capture, a pooled allocation would belong to the graph; a per-thread stream orders nothing across threads.
+        let pooled = self.enter()?.is_none() && self.stream.context().has_async_alloc() && !self.is_per_thread();
+        // SAFETY: the context is current. The driver has no empty allocations, so an empty one gets a byte.
+        let address = outside_capture(|| unsafe {
+            match bytes.max(1) {
+                bytes if isize::try_from(bytes).is_err() => Err(DriverError(CUresult::CUDA_ERROR_OUT_OF_MEMORY)),
+                bytes if pooled => result::malloc_async(self.stream.cu_stream(), bytes),
+                bytes => result::malloc_sync(bytes),
+            }
+        });
+        let address = address.map_err(|error| match (error.0, result::mem_get_info()) {
+            (CUresult::CUDA_ERROR_OUT_OF_MEMORY | CUresult::CUDA_ERROR_INVALID_VALUE, Ok((free, total))) => {
+                Error::out_of_memory(self.id(), bytes, &format!(", as {free} of its {total} are free"))
+            }
+            _ => self.failed("allocate memory")(error),
+        })?;
+        Ok(self.own(Handle::Memory { address, pooled }))
+    }
+
+    pub fn own(&self, handle: Handle) -> Arc<Resource> {
+        Arc::new(Resource { queue: self.clone(), handle })
+    }
+
+    /// Queues zeros into the first `bytes` of `memory`, which has that many.
+    pub fn zero(&self, memory: &Arc<Resource>, bytes: usize) -> Result<()> {
+        if let Some(capture) = self.enter()? {
+            capture.keep(vec![memory.clone()]).map_err(self.failed("capture a call"))?;
+        }
+        // SAFETY: the range lies within the allocation, which outlives the work.
+        unsafe { result::memset_d8_async(memory.address(), 0, bytes, self.stream.cu_stream()) }
+            .map_err(self.failed("clear memory"))
+    }
+}
+
+fn drop_released() {
+    let released = std::mem::take(&mut *lock(&RELEASED));
+    drop(released);
+}
+
+/// Runs calls that a capture would otherwise forbid, because they take effect at once and are not replayed.
+pub fn outside_capture<T>(calls: impl FnOnce() -> T) -> T {
+    let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+    // SAFETY: this only swaps a setting of the calling thread with `mode`.
+    let mut exchange = || _ = unsafe { sys::cuThreadExchangeStreamCaptureMode(&mut mode) };
+    exchange();
+    let result = calls();
+    exchange();
+    result
+}
+
+/// A capture in progress.
+pub struct Capture {
+    pub id: u64,
+    graph: CUgraph,
+}
+
+impl Capture {
+    /// Keeps `resources` until the graph, its instances and their launches are all gone.
+    pub fn keep(&self, resources: Vec<Arc<Resource>>) -> Result<(), DriverError> {
+        unsafe extern "C" fn release(resources: *mut c_void) {
+            // SAFETY: the driver passes back the box made below, once.
+            lock(&RELEASED).extend(*unsafe { Box::<Vec<Arc<Resource>>>::from_raw(resources.cast()) });
+        }
+        let (mut object, resources) = (ptr::null_mut(), Box::into_raw(Box::new(resources)));
+        // SAFETY: the graph is the one being captured, and takes over the object's only reference.
+        unsafe {
+            sys::cuUserObjectCreate(&mut object, resources.cast(), Some(release), 1, NO_DESTRUCTOR_SYNC).result()?;
+            sys::cuGraphRetainUserObject(self.graph, object, 1, MOVE_TO_GRAPH).result()
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Handle {
+    Memory { address: u64, pooled: bool },
+    Module(CUmodule),
+}
+
+/// Something of the driver's that queued work may use.
+pub struct Resource {
+    queue: Queue,
+    handle: Handle,
+}
+
+// SAFETY: the driver's handles may be used from any thread.
+unsafe impl Send for Resource {}
+// SAFETY: as above.
+unsafe impl Sync for Resource {}
+
+impl Resource {
+    pub fn address(&self) -> u64 {
+        match self.handle {
+            Handle::Memory { address, .. } => address,
+            Handle::Module(_) => unreachable!("a module has no address"),
+        }
+    }
+
+    fn release(&self) -> Result<(), DriverError> {
+        let Queue { stream, .. } = &self.queue;
+        let wait = || if self.queue.is_per_thread() { stream.context().synchronize() } else { stream.synchronize() };
+        // SAFETY: no graph holds the resource, and the release follows all the work that was queued with it.
+        outside_capture(|| unsafe {
+            match self.handle {
+                Handle::Memory { address, pooled: true } => result::free_async(address, stream.cu_stream()),
+                Handle::Memory { address, .. } => wait().and_then(|()| result::free_sync(address)),
+                Handle::Module(module) => wait().and_then(|()| result::module::unload(module)),
+            }
+        })
+    }
+}
+
+/// A failure here leaks the resource, which is safe; a broken context shows in the next call.
+impl Drop for Resource {
+    fn drop(&mut self) {
+        _ = match self.queue.enter() {
+            // A stream in capture can neither wait nor free, so its graph inherits the job.
+            Ok(Some(capture)) => capture.keep(vec![self.queue.own(self.handle)]),
+            Ok(None) => self.release(),
+            Err(_) => Ok(()),
+        };
+    }
+}
+
+impl TryFrom<Arc<CudaStream>> for Queue {
+    type Error = Error;
+
+    fn try_from(stream: Arc<CudaStream>) -> Result<Self> {
+        Ok(Self { stream, driver: driver::driver()? })
+    }
+}
