@@ -1,0 +1,164 @@
+//! Capture in CUDA graphs, and what a graph keeps alive. Each test runs in a child, because a capture fails when any
+//! thread synchronises the context.
+
+use std::sync::Arc;
+
+use anygemm::cudarc::driver::sys::{CUgraphInstantiate_flags, CUstreamCaptureMode};
+use anygemm::cudarc::driver::{CudaContext, CudaGraph, CudaStream};
+use anygemm::{Device, Gemm, Layout, Matrix, View, ViewMut, bf16};
+
+use super::new_stream;
+use crate::support::case::{Case, assert_same, split_plans};
+use crate::support::child::isolated;
+use crate::support::host::Host;
+use crate::support::needs;
+
+const SIZES: [usize; 3] = [136, 72, 2048];
+
+fn on_a_stream_of_its_own(body: impl FnOnce(Arc<CudaStream>, Device)) {
+    if needs::cuda().is_some() {
+        isolated(
+            |child| child,
+            || {
+                let context = CudaContext::new(0).unwrap();
+                // SAFETY: all memory is used on the one stream, which orders its uses.
+                unsafe { context.disable_event_tracking() };
+                let (stream, device) = new_stream(&context);
+                body(stream, device);
+                assert_eq!(context.synchronize().and(context.check_err()), Ok(()));
+            },
+        );
+    }
+}
+
+/// Captures in the strictest mode, in which allocating outside the graph or waiting is an error.
+fn capture(stream: &Arc<CudaStream>, work: impl FnOnce()) -> CudaGraph {
+    stream.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL).unwrap();
+    work();
+    stream.end_capture(CUgraphInstantiate_flags(0)).unwrap().expect("the capture gave a graph")
+}
+
+/// Matrices of NaN, which take the place of any memory of about their sizes that has been freed.
+fn successors(device: &Device) -> Vec<Matrix<f32>> {
+    device.synchronize().unwrap();
+    let sizes = (8..=20).flat_map(|power| [1_usize << power; 4]);
+    sizes.map(|size| device.upload(&vec![f32::NAN; size], [size]).unwrap()).collect()
+}
+
+#[track_caller]
+fn assert_untouched(successors: &[Matrix<f32>]) {
+    for matrix in successors {
+        let touched = matrix.to_vec().unwrap().iter().any(|value| value.to_bits() != f32::NAN.to_bits());
+        assert!(!touched, "the graph wrote to the memory of a new {matrix:?}");
+    }
+}
+
+#[test]
+fn a_graph_replays_a_k_split_on_new_contents() {
+    on_a_stream_of_its_own(|stream, device| {
+        for plan in ["split=1"].iter().chain(split_plans(&device)) {
+            let case = Case::dense(SIZES, 0).plan(plan);
+            let [mut a, b, mut d] = [&case.a, &case.b, &case.d].map(|host| host.upload::<bf16>(&device));
+            let prepared = Gemm::new(&a, &b).plan(case.plan).prepare().unwrap();
+            let graph = capture(&stream, || prepared.run(&mut d).unwrap());
+            assert_same(&d.to_vec().unwrap(), &case.d.elements(), format!("{plan}, before any replay"));
+
+            for replay in 0..5 {
+                let case = Case { a: Host::integers(case.a.layout, 10 + replay), ..case.clone() };
+                a.write(&case.a.elements()).unwrap();
+                graph.launch().unwrap();
+                assert_same(&d.to_vec().unwrap(), &case.expected().elements(), format!("{plan}, replay {replay}"));
+            }
+        }
+    });
+}
+
+#[test]
+fn replays_and_direct_calls_follow_each_other_without_a_wait() {
+    on_a_stream_of_its_own(|stream, device| {
+        for plan in split_plans(&device) {
+            let case = Case::dense(SIZES, 0).accumulate(1.0).plan(plan);
+            let ([a, b], mut d) = ([&case.a, &case.b].map(|host| host.upload::<bf16>(&device)), case.d.upload(&device));
+            let gemm = Gemm::new(&a, &b).accumulate(1.0).plan(case.plan);
+            let prepared = gemm.prepare_for::<f32>(&mut d).unwrap();
+            let graph = capture(&stream, || {
+                prepared.run(&mut d).unwrap();
+                gemm.run(&mut d).unwrap();
+            });
+            for _ in 0..10 {
+                graph.launch().unwrap();
+                prepared.run(&mut d).unwrap();
+            }
+            assert_same(&d.to_vec().unwrap(), &case.alpha(30.0).expected().elements(), plan);
+        }
+    });
+}
+
+#[test]
+fn a_graph_keeps_its_inputs_workspace_and_kernels_alive() {
+    on_a_stream_of_its_own(|stream, device| {
+        let case = Case::dense(SIZES, 0).plan("split=4,repack=ab");
+        let mut d = case.d.upload::<bf16>(&device);
+        let graph = {
+            let [a, b] = [&case.a, &case.b].map(|host| host.upload::<bf16>(&device));
+            let prepared = Gemm::new(&a, &b).plan(case.plan).prepare().unwrap();
+            capture(&stream, || prepared.run(&mut d).unwrap())
+        };
+        // A call that needs a larger workspace makes the device let go of the captured one.
+        let large = device.zeros::<bf16>([1024, 2048]).unwrap();
+        Gemm::new(&large, large.t()).plan(case.plan).compute::<bf16>().unwrap();
+
+        let successors = successors(&device);
+        for replay in 0..3 {
+            graph.launch().unwrap();
+            assert_same(&d.to_vec().unwrap(), &case.expected().elements(), format!("replay {replay}"));
+        }
+        assert_untouched(&successors);
+    });
+}
+
+#[test]
+fn a_graph_outlives_matrices_dropped_during_its_capture_and_their_device() {
+    on_a_stream_of_its_own(|stream, device| {
+        let case = Case::dense(SIZES, 0).plan("split=4");
+        let identity = Host::new([72, 72], 0.0, |[.., row, column]| f32::from(row == column));
+        let [a, b, mut between, identity] =
+            [&case.a, &case.b, &case.d, &identity].map(|host| host.upload::<bf16>(&device));
+        let mut d = stream.alloc_zeros::<bf16>(136 * 72).unwrap();
+        Gemm::new(&a, &b).plan(case.plan).prepare().unwrap();
+        Gemm::new(&between, &identity).prepare().unwrap();
+
+        let graph = capture(&stream, || {
+            Gemm::new(&a, &b).plan(case.plan).run(&mut between).unwrap();
+            Gemm::new(&between, &identity).run(ViewMut::from_cuda(&device, &mut d, [136, 72]).unwrap()).unwrap();
+            drop((a, b, between, identity));
+        });
+        drop(device);
+
+        let successors = successors(&Device::from_cuda_stream(stream.clone()).unwrap());
+        for replay in 0..3 {
+            stream.memset_zeros(&mut d).unwrap();
+            graph.launch().unwrap();
+            assert_same(&stream.clone_dtoh(&d).unwrap(), &case.expected().elements(), format!("replay {replay}"));
+        }
+        assert_untouched(&successors);
+    });
+}
+
+#[test]
+fn lent_slices_are_captured_when_event_tracking_is_off() {
+    on_a_stream_of_its_own(|stream, device| {
+        let case = Case::dense(SIZES, 0);
+        let [mut a, b, mut d] =
+            [&case.a, &case.b, &case.d].map(|host| stream.clone_htod(&host.elements::<bf16>()).unwrap());
+        let graph = {
+            let lend = |slice, layout: Layout| View::from_cuda(&device, slice, layout).unwrap();
+            let prepared = Gemm::new(lend(&a, case.a.layout), lend(&b, case.b.layout)).prepare().unwrap();
+            capture(&stream, || prepared.run(ViewMut::from_cuda(&device, &mut d, case.d.layout).unwrap()).unwrap())
+        };
+        let case = Case { a: Host::integers(case.a.layout, 10), ..case };
+        stream.memcpy_htod(&case.a.elements::<bf16>(), &mut a).unwrap();
+        graph.launch().unwrap();
+        assert_same(&stream.clone_dtoh(&d).unwrap(), &case.expected().elements(), device);
+    });
+}

@@ -1,0 +1,106 @@
+//! The caller's cudarc slices and views as operands, without a copy and under cudarc's rules for events.
+
+use anygemm::cudarc::driver::{DevicePtr, DevicePtrMut};
+use anygemm::{Device, Gemm, Layout, View, ViewMut, bf16, f16};
+
+use super::slow_fill::SlowFill;
+use super::{context, new_stream};
+use crate::assert_error;
+use crate::support::case::{Case, assert_same};
+use crate::support::host::{Host, rounded, strided};
+
+#[test]
+fn slices_are_multiplied_where_they_lie() {
+    let Some(context) = context() else { return };
+    let (stream, device) = new_stream(&context);
+    let case =
+        Case::new(strided([136, 72], [80, 1], 16), Layout::from([264, 72]).t(), strided([136, 264], [272, 1], 8));
+    let [a, b, mut d] =
+        [&case.a, &case.b, &case.d].map(|host| stream.clone_htod(&rounded::<f16>(&host.memory)).unwrap());
+
+    let lent = View::from_cuda(&device, &b, case.b.layout).unwrap();
+    assert_eq!(lent.cuda_address(), Some(b.device_ptr(&stream).0));
+    Gemm::new(View::from_cuda(&device, &a, case.a.layout).unwrap(), lent)
+        .run(ViewMut::from_cuda(&device, &mut d, case.d.layout).unwrap())
+        .unwrap();
+    assert_same(&stream.clone_dtoh(&d).unwrap(), &rounded(&case.expected().memory), device);
+}
+
+#[test]
+fn views_of_slices_bring_their_own_alignment() {
+    let Some(context) = context() else { return };
+    let (stream, device) = new_stream(&context);
+    // The layouts that the library sees are the same each time: only the addresses tell the calls apart.
+    for start in [0, 1, 8, 4] {
+        let square = Layout::from([128, 128]);
+        let case = Case::new(square.at(start), square.at(start), square.at(start));
+        let [a, mut b, mut d] =
+            [&case.a, &case.b, &case.d].map(|host| stream.clone_htod(&rounded::<bf16>(&host.memory)).unwrap());
+        {
+            let (a, b, mut d) = (a.slice(start..), b.slice_mut(start..), d.slice_mut(start..));
+            Gemm::new(View::from_cuda(&device, &a, square).unwrap(), View::from_cuda(&device, &b, square).unwrap())
+                .run(ViewMut::from_cuda(&device, &mut d, square).unwrap())
+                .unwrap();
+        }
+        assert_same(&stream.clone_dtoh(&d).unwrap(), &rounded(&case.expected().memory), format!("start {start}"));
+    }
+}
+
+#[test]
+fn lent_slices_mix_with_matrices_and_download_like_them() {
+    let Some(context) = context() else { return };
+    let (stream, device) = new_stream(&context);
+    let case = Case::dense([72, 40, 64], 0);
+    let slice = stream.clone_htod(&case.a.elements::<f32>()).unwrap();
+    let a = View::from_cuda(&device, &slice, [72, 64]).unwrap();
+    let d = anygemm::matmul(a, &case.b.upload::<f32>(&device)).unwrap();
+    assert_same(&d.to_vec().unwrap(), &case.expected().elements(), "the product");
+    assert_same(&a.rows(70..).unwrap().to_vec().unwrap(), &case.a.elements()[70 * 64..], "the last rows");
+}
+
+#[test]
+fn a_lent_slice_is_checked_like_any_other_memory() {
+    let Some(context) = context() else { return };
+    let (stream, device) = new_stream(&context);
+    let mut slice = stream.alloc_zeros::<f32>(30).unwrap();
+    assert_error!(View::from_cuda(&device, &slice, [4, 8]), Invalid, "needs 32", "has 30");
+    assert_error!(View::from_cuda(&device, &slice.slice(10..), [5, 6]), Invalid, "needs 30", "has 20");
+    assert_error!(ViewMut::from_cuda(&device, &mut slice, [4, 8]), Invalid, "needs 32", "has 30");
+    assert_error!(ViewMut::from_cuda(&device, &mut slice, strided([4, 8], [0, 1], 0)), Invalid, "overlaps itself");
+    assert_error!(View::from_cuda(&Device::cpu(), &slice, [5, 6]), Invalid, "cpu");
+}
+
+#[test]
+fn host_memory_has_no_cuda_address() {
+    assert_eq!(View::from_slice(&[1.0f32], [1]).unwrap().cuda_address(), None);
+}
+
+#[test]
+fn lent_slices_are_ordered_against_other_streams() {
+    let Some(context) = context() else { return };
+    let fill = SlowFill::load(&context);
+    let ((_, device), writer, reader) = (new_stream(&context), context.new_stream(), context.new_stream());
+    let (writer, reader) = (writer.unwrap(), reader.unwrap());
+    let case = Case::of(Host::filled([128, 128], 2.0), Host::integers([128, 128], 1), [128, 128]);
+    let b = case.b.upload::<bf16>(&device);
+    let [mut a, mut d] = [(); 2].map(|()| writer.alloc_zeros::<bf16>(128 * 128).unwrap());
+    // Compiling takes longer than the writer does, so it is done first.
+    Gemm::new(&b, &b).compute::<bf16>().unwrap();
+
+    let (address, recorded) = a.device_ptr_mut(&writer);
+    // SAFETY: A has these elements, and the guard records the write for every later use of it.
+    unsafe { fill.queue(&writer, address, 128 * 128, bf16::from_f32(2.0)) };
+    drop(recorded);
+    Gemm::new(View::from_cuda(&device, &a, [128, 128]).unwrap(), &b)
+        .run(ViewMut::from_cuda(&device, &mut d, [128, 128]).unwrap())
+        .unwrap();
+    assert_same(&reader.clone_dtoh(&d).unwrap(), &case.expected().elements(), "write, multiply, read");
+
+    // Now the product is the late one: another stream must not clear A before it has been read.
+    fill.stall(device.cuda_stream().unwrap());
+    Gemm::new(View::from_cuda(&device, &a, [128, 128]).unwrap(), &b)
+        .run(ViewMut::from_cuda(&device, &mut d, [128, 128]).unwrap())
+        .unwrap();
+    writer.memset_zeros(&mut a).unwrap();
+    assert_same(&reader.clone_dtoh(&d).unwrap(), &case.expected().elements(), "multiply, overwrite, read");
+}

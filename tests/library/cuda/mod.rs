@@ -1,0 +1,25 @@
+//! Living inside a CUDA application: its streams, its memory, its kernels and its graphs.
+
+mod graphs;
+mod lending;
+mod slow_fill;
+mod streams;
+
+use std::sync::{Arc, LazyLock};
+
+use anygemm::Device;
+use anygemm::cudarc::driver::{CudaContext, CudaStream};
+
+use crate::support::needs;
+
+/// The application's context, if there is a GPU.
+fn context() -> Option<Arc<CudaContext>> {
+    static CONTEXT: LazyLock<Arc<CudaContext>> = LazyLock::new(|| CudaContext::new(0).unwrap());
+    needs::cuda().map(|_| CONTEXT.clone())
+}
+
+/// A new stream, and the device that queues its work there.
+fn new_stream(context: &Arc<CudaContext>) -> (Arc<CudaStream>, Device) {
+    let stream = context.new_stream().unwrap();
+    (stream.clone(), Device::from_cuda_stream(stream).unwrap())
+}

@@ -1,0 +1,148 @@
+//! Shapes, strides and contents at which GEMM libraries break: empty sizes, NaN where it must not be read, poor
+//! alignment and unusual batches.
+
+use anygemm::{Device, Gemm, Layout, Plan, bf16, f16, matmul};
+
+use crate::support::case::{CANARY, Case, assert_same};
+use crate::support::host::{Host, strided};
+use crate::support::needs::devices;
+
+#[test]
+fn k_of_zero_gives_zeros() {
+    let case = Case::dense([40, 24, 0], 0);
+    assert_eq!(case.expected().elements::<f32>(), [0.0; 40 * 24]);
+    case.check::<bf16, bf16>(&devices());
+    case.check::<f32, f32>(&devices());
+}
+
+#[test]
+fn k_of_zero_with_beta_of_one_leaves_c_unchanged() {
+    Case::dense([40, 24, 0], 0).accumulate(1.0).check::<bf16, bf16>(&devices());
+    Case::dense([40, 24, 0], 0).plus(1.0, Host::fractions::<f32>([40, 24], 4)).check::<f32, f32>(&devices());
+}
+
+#[test]
+fn an_empty_d_launches_nothing() {
+    for sizes in [[0, 8, 8], [8, 0, 8], [0, 0, 0]] {
+        Case::dense(sizes, 0).check::<f16, f16>(&devices());
+    }
+    Case::new([0, 8, 8], [8, 8], [0, 8, 8]).check::<f32, f32>(&devices());
+    for device in devices() {
+        let (a, b) = (device.zeros::<bf16>([0, 8]).unwrap(), device.zeros::<bf16>([8, 5]).unwrap());
+        let prepared = Gemm::new(&a, &b).prepare().unwrap();
+        assert_eq!((prepared.plan(), prepared.workspace()), (Plan::default(), 0), "{device}");
+        let d = matmul(&a, &b).unwrap();
+        assert_eq!((d.shape(), d.to_vec().unwrap()), (&[0, 5][..], vec![]), "{device}");
+    }
+}
+
+#[test]
+fn nan_in_c_is_ignored_when_beta_is_zero() {
+    let case = Case::dense([72, 40, 64], 0).plus(0.0, Host::filled([72, 40], f32::NAN));
+    assert!(case.expected().memory.iter().all(|value| value.is_finite()));
+    case.check::<bf16, bf16>(&devices());
+    case.check::<f32, f32>(&devices());
+}
+
+#[test]
+fn nan_or_infinity_in_one_row_of_a_affects_only_that_row() {
+    // K is no multiple of any tile's, so a kernel that reads on into the next row multiplies these by its zero padding.
+    for (k, special) in [(72, f32::NAN), (72, f32::INFINITY), (67, f32::NAN), (67, f32::NEG_INFINITY)] {
+        let mut case = Case::dense([72, 40, k], 0);
+        case.a[[0, 0, 17, 0]] = special;
+        case.a[[0, 0, 17, k - 1]] = special;
+        let expected = case.expected().elements::<f32>();
+        assert!(expected.iter().enumerate().all(|(index, value)| value.is_finite() == (index / 40 != 17)));
+        case.check::<bf16, bf16>(&devices());
+        case.check::<f32, f32>(&devices());
+    }
+}
+
+#[test]
+fn nan_in_the_padding_stays_out_and_the_bytes_around_d_are_untouched() {
+    // Aligned rows that end within a vector, in each order: wide loads and stores reach the padding.
+    let (m, n, k) = (131, 77, 69);
+    let by_rows = |rows, columns| strided([rows, columns], [144, 1], 288);
+    let by_columns = |rows, columns| by_rows(columns, rows).t();
+    Case::new(by_rows(m, k), by_rows(k, n), by_rows(m, n)).check::<bf16, bf16>(&devices());
+    Case::new(by_rows(m, k), by_columns(k, n), by_rows(m, n)).check::<f16, f32>(&devices());
+    Case::new(by_columns(m, k), by_rows(k, n), by_columns(m, n)).check::<f16, f16>(&devices());
+    Case::new(by_columns(m, k), by_columns(k, n), by_rows(m, n)).check::<f32, f32>(&devices());
+}
+
+#[test]
+#[should_panic(expected = "1 wrong elements; the first, at 64")]
+fn the_checker_notices_one_overwritten_canary() {
+    let case = Case::dense([8, 8, 8], 0);
+    let mut found = case.run::<f32, f32>(&Device::cpu());
+    assert_eq!(std::mem::replace(&mut found[64], 0.0), CANARY);
+    assert_same(&found, &case.expected().memory, "8×8×8");
+}
+
+#[test]
+fn f16_8x12288x8192_is_exact() {
+    Case::new([8, 8192], Layout::from([12288, 8192]).t(), [8, 12288]).check::<f16, f16>(&devices());
+}
+
+#[test]
+fn f32_4x1x3_takes_a_broadcast_addend() {
+    for c in [Layout::from([1]), Layout::from([4, 1])] {
+        Case::dense([4, 1, 3], 0).plus(1.0, Host::integers(c, 5)).check::<f32, f32>(&devices());
+    }
+}
+
+#[test]
+fn two_byte_alignment_works_right_after_an_aligned_call_of_the_same_shape() {
+    let (m, n, k) = (128, 192, 128);
+    // Only the addresses differ, so a cache that ignores alignment hands out the first call's kernel.
+    for [a, b, bias, d] in [[0, 0, 0, 0], [1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1], [0, 0, 0, 0]] {
+        Case::new(Layout::from([m, k]).at(a), Layout::from([k, n]).at(b), Layout::from([m, n]).at(d))
+            .plus(1.0, Host::integers(Layout::from([n]).at(bias), 5))
+            .check::<bf16, bf16>(&devices());
+    }
+}
+
+#[test]
+fn odd_leading_dimensions_work_right_after_even_ones() {
+    let (m, n, k) = (128, 192, 128);
+    for extra in [0, 1] {
+        let rows = |rows, columns| strided([rows, columns], [columns + extra, 1], 0);
+        Case::new(rows(m, k), rows(n, k).t(), rows(m, n)).check::<f16, f16>(&devices());
+    }
+}
+
+#[test]
+fn no_axis_needs_a_stride_of_one() {
+    let (a, b, d) = (strided([33, 50], [101, 2], 3), strided([50, 21], [3, 160], 1), strided([33, 21], [70, 3], 2));
+    Case::new(a, b, d).alpha(-0.5).accumulate(2.0).check::<bf16, f32>(&devices());
+}
+
+#[test]
+fn a_batch_stride_of_zero_repeats_an_input() {
+    for (a, b) in [(0, 32 * 24), (16 * 32, 0), (0, 0)] {
+        let (a, b) = (strided([5, 16, 32], [a, 32, 1], 0), strided([5, 32, 24], [b, 24, 1], 0));
+        let ones = Case::of(Host::filled(a, 1.0), Host::filled(b, 1.0), [5, 16, 24]);
+        assert_eq!(ones.expected().elements::<f32>(), [32.0; 5 * 16 * 24]);
+        ones.check::<bf16, bf16>(&devices());
+        Case::new(a, b, [5, 16, 24]).check::<bf16, bf16>(&devices());
+    }
+}
+
+#[test]
+fn two_batch_axes_broadcast_against_each_other() {
+    Case::new([3, 1, 16, 32], [4, 32, 24], [3, 4, 16, 24])
+        .plus(-1.0, Host::integers([4, 1, 24], 5))
+        .check::<bf16, bf16>(&devices());
+}
+
+#[test]
+fn heads_split_off_rows_multiply_in_place() {
+    // [sequence, head, token, feature], over memory that is ordered [sequence, token, head, feature].
+    let heads = strided([2, 3, 40, 32], [40 * 96, 32, 96, 1], 0);
+    Case::new(heads, heads.t(), [2, 3, 40, 40]).check::<f16, f32>(&devices());
+}
+
+#[test]
+fn a_batch_of_65536_passes_the_limit_of_a_grid_axis() {
+    Case::new([65_536, 8, 64], [65_536, 64, 8], [65_536, 8, 8]).check::<bf16, bf16>(&devices());
+}

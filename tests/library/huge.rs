@@ -1,0 +1,115 @@
+//! Operands whose offsets do not fit in 32 bits. Most are a few short rows that lie far apart, which costs memory but
+//! no time. A device without that memory is skipped.
+
+use std::sync::{Mutex, PoisonError};
+
+use anygemm::{Device, DeviceId, Element, Error, Gemm, Layout, Matrix, View, bf16};
+
+use crate::support::case::{Case, assert_same};
+use crate::support::host::{Float, Host, strided};
+use crate::support::needs::{self, skip};
+
+/// One huge matrix exists at a time.
+static TURN: Mutex<()> = Mutex::new(());
+
+/// The bytes that the host can spare, where it tells.
+fn host_memory() -> Option<u64> {
+    let text = std::fs::read_to_string("/proc/meminfo").ok()?;
+    let line = text.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?;
+    let available = line.split_whitespace().next()?.parse::<u64>().ok()? << 10;
+    let container = std::fs::read_to_string("/sys/fs/cgroup/memory.max").ok().and_then(|max| max.trim().parse().ok());
+    Some(available.min(container.unwrap_or(u64::MAX)))
+}
+
+/// A matrix of zeros, if it takes at most half of the memory. The host may grant more than it has, so ask first.
+fn zeros<T: Element>(device: &Device, layout: Layout) -> Option<Matrix<T>> {
+    let bytes = (layout.span() * size_of::<T>()) as u64;
+    let memory = if matches!(device.id(), DeviceId::Cuda(_)) { device.memory() } else { host_memory() };
+    match memory.is_some_and(|memory| bytes <= memory / 2).then(|| device.zeros(layout)) {
+        Some(Err(Error::OutOfMemory(_))) | None => {
+            skip(format!("{} cannot spare {} GiB", device.id(), bytes.div_ceil(1 << 30)));
+            None
+        }
+        Some(matrix) => Some(matrix.unwrap()),
+    }
+}
+
+#[track_caller]
+fn assert_gives<T: Float>(gemm: Gemm<'_>, case: Case, context: String) {
+    assert_same(&gemm.compute::<T>().unwrap().to_vec().unwrap(), &case.expected().elements(), context);
+}
+
+/// Writes a matrix whose last rows lie past `limit` elements, then reads it in each role.
+fn rows_reach_past<T: Float>(limit: usize, devices: &[Device]) {
+    const SIZE: usize = 72;
+    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    let square = Layout::from([SIZE, SIZE]);
+    let rows = strided([SIZE, SIZE], [limit / (SIZE - 8), 1], 0);
+    let batch = strided([2, SIZE / 2, SIZE], [limit, SIZE, 1], SIZE);
+    let (x, y) = (Host::integers(square, 1), Host::integers(square, 2));
+    let transpose = Host::new(square, 0.0, |[.., row, column]| x[[0, 0, column, row]]);
+    let halves = Host::integers([2, SIZE / 2, SIZE], 3);
+    let identity = Host::new(square, 0.0, |[.., row, column]| f32::from(row == column));
+    let product = |a: &Host, b: &Host| Case::of(a.clone(), b.clone(), a.layout);
+
+    for device in devices {
+        let Some(mut memory) = zeros::<T>(device, [rows.span()].into()) else { continue };
+        let (identity, near) = (identity.upload::<T>(device), y.upload::<T>(device));
+        let role = |role: &str| format!("{} on {device}, with the huge matrix as {role}", T::DTYPE);
+
+        // Downloads find their place by other code than kernels do, so a kernel that wraps cannot hide it.
+        Gemm::new(&x.upload::<T>(device), &identity).run(memory.view_as_mut(rows).unwrap()).unwrap();
+        let far: View<'_, T> = memory.view_as(rows).unwrap();
+        let found: Vec<T> = (0..SIZE).flat_map(|row| far.rows(row..=row).unwrap().to_vec().unwrap()).collect();
+        assert_same(&found, &x.elements(), role("D"));
+
+        assert_gives::<T>(Gemm::new(far, &near), product(&x, &y), role("A"));
+        assert_gives::<T>(Gemm::new(far.t(), &near), product(&transpose, &y), role("Aᵀ"));
+        assert_gives::<T>(Gemm::new(&near, far), product(&y, &x), role("B"));
+        assert_gives::<T>(Gemm::new(&near, far.t()), product(&y, &transpose), role("Bᵀ"));
+        assert_gives::<T>(Gemm::new(&near, &near).plus(1.0, far), product(&y, &y).plus(1.0, x.clone()), role("C"));
+
+        Gemm::new(&halves.upload::<T>(device), &identity).run(memory.view_as_mut(batch).unwrap()).unwrap();
+        let far = memory.view_as(batch).unwrap();
+        let found: Vec<T> = (0..2).flat_map(|index| far.batch(index).unwrap().to_vec().unwrap()).collect();
+        assert_same(&found, &halves.elements(), role("a batch of D"));
+        assert_gives::<T>(Gemm::new(far, &near), product(&halves, &y), role("a batch of A"));
+    }
+}
+
+#[test]
+fn an_operand_may_span_more_than_4_gb() {
+    rows_reach_past::<f32>(1 << 30, &needs::devices());
+}
+
+#[test]
+fn an_operand_may_span_more_than_2_to_the_31_elements() {
+    rows_reach_past::<bf16>(1 << 31, &needs::devices());
+}
+
+#[test]
+fn a_cuda_operand_may_span_more_than_2_to_the_32_elements() {
+    rows_reach_past::<bf16>(1 << 32, needs::cuda().as_slice());
+}
+
+#[test]
+fn a_dense_cuda_matrix_may_have_more_than_2_to_the_31_elements() {
+    let Some(device) = needs::cuda() else { return };
+    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    let (m, n, k) = (65_600, 32_768, 16);
+    let Some(mut huge) = zeros::<bf16>(&device, [m, n].into()) else { return };
+    let (a, b, next) = (Host::integers([m, k], 1), Host::integers([k, n], 2), Host::integers([n, 8], 3));
+    Gemm::new(&a.upload::<bf16>(&device), &b.upload::<bf16>(&device)).run(&mut huge).unwrap();
+    // No sum passes 64 · 2 · 32,768, so f32 holds this product exactly too.
+    let thin = Gemm::new(&huge, &next.upload::<bf16>(&device)).compute::<f32>().unwrap();
+
+    for row in [0, 32_767, 32_768, 65_535, 65_536, m - 1] {
+        let row_of_a = Host::new([1, k], 0.0, |[.., column]| a[[0, 0, row, column]]);
+        let expected = Case::of(row_of_a, b.clone(), [1, n]).expected();
+        let found = huge.view().rows(row..=row).unwrap().to_vec().unwrap();
+        assert_same(&found, &expected.elements(), format!("row {row} as D"));
+        let expected = Case::of(expected, next.clone(), [1, 8]).expected();
+        let found = thin.view().rows(row..=row).unwrap().to_vec().unwrap();
+        assert_same(&found, &expected.elements(), format!("row {row} as A"));
+    }
+}

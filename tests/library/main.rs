@@ -1,0 +1,15 @@
+//! The library through its public API, on the CPU and on the first OpenCL and CUDA devices where they exist.
+//! One program holds all the modules, which keeps linking short and the bundle small.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+#[cfg(feature = "cuda")]
+mod cuda;
+mod edges;
+mod errors;
+mod huge;
+mod numerics;
+mod prepared;
+mod sharing;
+mod views;

@@ -1,0 +1,31 @@
+//! What the test programs share: finding devices and tools, products with known answers, and child processes.
+//! Each program uses a part of it.
+#![allow(dead_code)]
+
+pub mod case;
+pub mod child;
+pub mod host;
+pub mod needs;
+
+/// The name of the running test, which the harness gives to its thread.
+pub fn test_name() -> String {
+    std::thread::current().name().expect("a test's thread has its name").into()
+}
+
+/// Prints a line past the harness's capture, so that it shows under a bare `cargo test`.
+pub fn say(line: &str) {
+    std::io::Write::write_all(&mut std::io::stderr(), format!("{line}\n").as_bytes()).unwrap();
+}
+
+/// Asserts that a result is the given variant of `Error`, and that its message holds each of the parts.
+#[macro_export]
+macro_rules! assert_error {
+    ($result:expr, $variant:ident, $($part:expr),+ $(,)?) => {
+        match $result.map(drop) {
+            Err(anygemm::Error::$variant(message)) => {
+                $(assert!(message.contains(&$part.to_string()), "{message:?} does not mention {:?}", $part);)+
+            }
+            other => panic!("expected Error::{}, but got {other:?}", stringify!($variant)),
+        }
+    };
+}
