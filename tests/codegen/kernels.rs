@@ -1,0 +1,80 @@
+//! The kernels that are assembled for each chip: the planner's choices for a spread of problems, and forced plans
+//! that reach the rest of the generator.
+
+use anygemm::DType::{Bf16, F16, F32};
+use anygemm::{DType, Layout, Problem, Target};
+
+use crate::support::host::strided;
+
+pub struct Kernel {
+    pub name: &'static str,
+    pub problem: Problem,
+    /// The fields that are forced.
+    pub plan: &'static str,
+    /// The fields that the planner must choose.
+    pub expected: &'static str,
+}
+
+/// A·Bᵀ, as in a linear layer.
+fn linear(dtype: DType, [m, n, k]: [usize; 3]) -> Problem {
+    Problem::new(dtype, [m, k], Layout::from([n, k]).t())
+}
+
+pub fn planned(target: Target) -> Vec<Kernel> {
+    let fastest = if target == Target::Sm90a { "mma=wgmma,copy=tma" } else { "mma=mma.sync,copy=async" };
+    let (rows, columns) = (Layout::from([4096, 4096]), Layout::from([4096, 4096]).t());
+    let heads = strided([8, 16, 1024, 64], [1024 * 1024, 64, 1024, 1], 0);
+    let scattered = strided([300, 300], [1000, 3], 1);
+    let problems = [
+        ("bf16 A·B", Problem::new(Bf16, rows, rows), fastest),
+        ("bf16 A·Bᵀ", linear(Bf16, [8192, 8192, 8192]), fastest),
+        ("f16 Aᵀ·B", Problem::new(F16, columns, rows), fastest),
+        ("f16 Aᵀ·Bᵀ to f32", Problem::new(F16, columns, columns).output(F32, rows), fastest),
+        ("bf16 to column-major", Problem::new(Bf16, rows, columns).output(Bf16, columns), fastest),
+        ("bf16 with alpha and C", linear(Bf16, [4096; 3]).scaled().plus(Bf16, rows), fastest),
+        ("f16 with an f32 bias", linear(F16, [2048, 28672, 4096]).plus(F32, [28672]), fastest),
+        ("bf16 mid-size", linear(Bf16, [1000, 1512, 776]), fastest),
+        ("f16 small", linear(F16, [48, 40, 32]), ""),
+        ("bf16 one row", linear(Bf16, [1, 4096, 4096]), ""),
+        ("f16 skinny", linear(F16, [16, 12288, 8192]), ""),
+        ("bf16 long K", linear(Bf16, [128, 128, 65536]), ""),
+        ("bf16 K of 0", linear(Bf16, [64, 64, 0]).plus(Bf16, [64, 64]), ""),
+        ("bf16 large and odd", linear(Bf16, [4095, 4097, 4099]), ""),
+        ("f16 small and odd", Problem::new(F16, [33, 67], [67, 51]).scaled().plus(F16, [33, 51]), ""),
+        ("bf16 with no stride of 1", Problem::new(Bf16, scattered, scattered.t()).output(Bf16, scattered), ""),
+        ("bf16 heads", Problem::new(Bf16, heads, heads.t()).scaled(), ""),
+        ("f16 tiny batch", Problem::new(F16, [65536, 8, 64], [65536, 64, 8]), ""),
+        ("f32 A·B", Problem::new(F32, rows, rows), "mma=fma"),
+        ("f32 A·Bᵀ with alpha and C", linear(F32, [4096; 3]).scaled().plus(F32, rows), "mma=fma"),
+        ("f32 Aᵀ·B, odd", Problem::new(F32, Layout::from([1001, 515]).t(), [1001, 259]), "mma=fma"),
+        ("f32 skinny batch", Problem::new(F32, [4, 3, 8192], [8192, 512]), "mma=fma"),
+    ];
+    problems.into_iter().map(|(name, problem, expected)| Kernel { name, problem, plan: "", expected }).collect()
+}
+
+const EVERYWHERE: &[&str] = &[
+    "mma=mma.sync,copy=async,tile=128x128x32,warps=2x2,stages=4,persistent=0,split=1,swap=0,repack=none",
+    "mma=mma.sync,copy=async,tile=128x128x64,warps=2x4,stages=2,persistent=1,raster=4,swizzle=128",
+    "mma=mma.sync,copy=async,tile=64x64x64,split=4,fixup=last,swap=1,swizzle=0,raster=1",
+    "mma=mma.sync,copy=load,split=3,fixup=pass,store=direct",
+    "mma=mma.sync,copy=load,vector=2",
+    "mma=mma.sync,repack=ab,vector=16",
+    "mma=fma,split=2,fixup=last",
+];
+
+const HOPPER: &[&str] = &[
+    "mma=wgmma,copy=tma,tile=128x256x64,cluster=2x1,store=tma,persistent=1,overlap=1",
+    "mma=wgmma,tile=128x256x64,cluster=1x2,store=direct,overlap=0",
+    "mma=wgmma,tile=256x128x64,cluster=1x1,persistent=0,repack=a",
+    "mma=wgmma,tile=192x192x64,stages=3,repack=b",
+    "mma=wgmma,tile=128x208x64",
+    "mma=wgmma,tile=64x16x64,swap=1,split=8,fixup=last",
+    "mma=wgmma,tile=128x256x64,split=2,fixup=last",
+    "mma=wgmma,tile=64x256x64,split=2,fixup=pass",
+];
+
+pub fn forced(target: Target) -> Vec<Kernel> {
+    let plans = EVERYWHERE.iter().chain(if target == Target::Sm90a { HOPPER } else { &[] });
+    let problem = linear(Bf16, [2048, 3072, 4096]);
+    plans.map(|plan| Kernel { name: "bf16 A·Bᵀ", problem, plan, expected: "" }).collect()
+}

@@ -1,0 +1,154 @@
+//! The PTX that the library prints, as NVIDIA's assembler sees it: accepted for every chip, free of spills and of
+//! serialised wgmma, and made of the instructions that its plan promises. No GPU is needed.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod assembler;
+mod kernels;
+
+use anygemm::{Plan, Problem, Target, emit};
+use assembler::{Assembly, assemble, complaints};
+use kernels::Kernel;
+use rayon::prelude::*;
+use support::needs;
+
+/// The SASS instructions that a field of a complete plan calls for, and those that it rules out.
+const INSTRUCTIONS: &[(&str, &[&str], &[&str])] = &[
+    ("mma=wgmma", &["HGMMA"], &["HMMA"]),
+    ("mma=mma.sync", &["HMMA", "LDSM"], &["HGMMA"]),
+    ("mma=fma", &["FFMA"], &["HMMA", "HGMMA"]),
+    ("copy=tma", &["UTMALDG"], &["LDGSTS"]),
+    ("copy=async", &["LDGSTS"], &["UTMALDG"]),
+    ("copy=load", &["LDG"], &["LDGSTS", "UTMALDG"]),
+    ("store=tma", &["UTMASTG"], &[]),
+    ("store=direct", &["STG"], &["UTMASTG"]),
+];
+
+fn has(plan: Plan, field: &str) -> bool {
+    plan.to_string().split(',').any(|given| given == field)
+}
+
+fn wrong_instructions(plan: Plan, assembly: &Assembly) -> Vec<String> {
+    let mut faults = Vec::new();
+    for (field, wanted, banned) in INSTRUCTIONS.iter().filter(|(field, ..)| has(plan, field)) {
+        let absent = wanted.iter().filter(|name| !assembly.uses(name));
+        faults.extend(absent.map(|name| format!("{field}, but the SASS has no {name}")));
+        let present = banned.iter().filter(|name| assembly.uses(name));
+        faults.extend(present.map(|name| format!("{field}, but the SASS has {name}")));
+    }
+    faults
+}
+
+/// All that is wrong with one kernel.
+fn inspect(Kernel { name, problem, plan, expected }: &Kernel, target: Target) -> Result<(), String> {
+    let source = emit(problem, target, plan.parse().unwrap()).map_err(|error| format!("{name} [{plan}]: {error}"))?;
+    let complete = source.plan();
+    let mut faults = match assemble(source.text(), target, &[]) {
+        Ok(assembly) => [complaints(&assembly.log), wrong_instructions(complete, &assembly)].concat(),
+        Err(log) => vec![log],
+    };
+    let fields = plan.split(',').chain(expected.split(',')).filter(|field| !field.is_empty());
+    faults.extend(fields.filter(|field| !has(complete, field)).map(|field| format!("the plan lacks {field}")));
+    if faults.is_empty() {
+        Ok(())
+    } else {
+        Err(format!("{name} [{plan}] as {complete}:\n    {}", faults.join("\n    ")))
+    }
+}
+
+fn assert_sound(target: Target, kernels: fn(Target) -> Vec<Kernel>) {
+    if needs::ptxas() {
+        let kernels = kernels(target);
+        let faults: Vec<_> = kernels.par_iter().filter_map(|kernel| inspect(kernel, target).err()).collect();
+        assert!(
+            faults.is_empty(),
+            "{} of {} kernels for {target}:\n{}",
+            faults.len(),
+            kernels.len(),
+            faults.join("\n")
+        );
+    }
+}
+
+macro_rules! for_targets {
+    ($($module:ident: $target:ident,)*) => {$(
+        mod $module {
+            use super::*;
+
+            #[test]
+            fn the_planners_kernels_assemble_cleanly() {
+                assert_sound(Target::$target, kernels::planned);
+            }
+
+            #[test]
+            fn forced_plans_assemble_cleanly() {
+                assert_sound(Target::$target, kernels::forced);
+            }
+        }
+    )*};
+}
+
+for_targets! {
+    sm_80: Sm80,
+    sm_86: Sm86,
+    sm_89: Sm89,
+    sm_90a: Sm90a,
+    sm_120: Sm120,
+}
+
+fn square() -> Problem {
+    Problem::new(anygemm::DType::Bf16, [4096, 4096], [4096, 4096])
+}
+
+#[test]
+fn the_forced_plans_vary_every_field() {
+    let forced: Vec<_> = [Target::Sm80, Target::Sm90a].into_iter().flat_map(kernels::forced).collect();
+    let complete = emit(&square(), Target::Sm90a, Plan::default()).unwrap().plan().to_string();
+    for field in complete.split(',').map(|field| field.split_inclusive('=').next().unwrap()) {
+        let settings = forced.iter().flat_map(|kernel| kernel.plan.split(','));
+        let values: std::collections::HashSet<_> = settings.filter(|setting| setting.starts_with(field)).collect();
+        assert!(values.len() > 1, "the forced plans set {field} to {values:?} alone");
+    }
+}
+
+#[test]
+fn a_complete_plan_prints_the_same_text_again() {
+    for &target in Target::ALL {
+        let first = emit(&square(), target, Plan::default()).unwrap();
+        assert!(emit(&square(), target, first.plan()).unwrap().text() == first.text(), "{target}: {}", first.plan());
+    }
+}
+
+#[test]
+fn the_check_notices_a_spill() {
+    if needs::ptxas() {
+        // The kernel's own launch bounds would override the limit on registers.
+        let source = emit(&square(), Target::Sm80, Plan::default()).unwrap();
+        let starved = assemble(source.text(), Target::Sm80, &["--maxrregcount=32", "--override-directive-values"]);
+        let found = complaints(&starved.unwrap().log);
+        assert!(found.iter().any(|complaint| complaint.contains("spill stores")), "{found:?}");
+    }
+}
+
+#[test]
+fn the_check_notices_serialised_wgmma() {
+    if needs::ptxas() {
+        // Code that may be linked with other code cannot keep wgmma in flight across a call.
+        let source = emit(&square(), Target::Sm90a, Plan::default()).unwrap();
+        let text = source.text().replacen(".visible .entry", ".extern .func elsewhere();\n.visible .entry", 1);
+        let text = text.replace("wgmma.commit_group", "call.uni elsewhere, ();\nwgmma.commit_group");
+        let found = complaints(&assemble(&text, Target::Sm90a, &["--compile-only"]).unwrap().log);
+        assert!(found.iter().any(|complaint| complaint.contains("serialized")), "{found:?}");
+    }
+}
+
+#[test]
+fn the_check_notices_missing_tensor_instructions() {
+    if needs::ptxas() {
+        let plain = emit(&square(), Target::Sm80, "mma=fma".parse().unwrap()).unwrap();
+        let assembly = assemble(plain.text(), Target::Sm80, &[]).unwrap();
+        let found = wrong_instructions("mma=mma.sync".parse().unwrap(), &assembly);
+        assert!(found.iter().any(|fault| fault.ends_with("no HMMA")), "{found:?}");
+    }
+}
