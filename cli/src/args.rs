@@ -1,0 +1,259 @@
+//! The command line. Its doc comments are the text of `--help`.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use anygemm::{DType, DeviceId, Plan, Target};
+use clap::{Args, Parser, ValueEnum};
+
+use crate::error::{Result, bad_input};
+use crate::output::Format;
+use crate::workload::{self, Workload};
+
+/// Matrix multiplication on GPUs and the CPU, with nothing installed but the driver
+#[derive(Parser)]
+#[command(name = "anygemm", version)]
+#[command(after_help = "Exit status: 0, 1 for a wrong result or a failure, 2 for bad input.")]
+pub enum Command {
+    /// List this machine's devices, and say which is the default and why
+    Devices(Devices),
+    /// Multiply two arrays from .npy or .safetensors files
+    Multiply(Multiply),
+    /// Check results against a reference: the conformance suite, or the given problems
+    Verify(Verify),
+    /// Check and time problems: a few that suit the device, or the given ones
+    Bench(Bench),
+    /// Print the kernel for a problem; needs no device
+    Emit(Emit),
+}
+
+#[derive(Args)]
+pub struct Devices {
+    /// How to print the list
+    #[arg(long, value_enum, default_value_t)]
+    pub format: Format,
+}
+
+#[derive(Args)]
+pub struct Multiply {
+    /// FILE.npy or FILE.safetensors:TENSOR; shapes follow numpy.matmul
+    pub a: PathBuf,
+    /// The right factor, given like A
+    pub b: PathBuf,
+    /// The .npy file to write; bf16 is written widened to f32
+    #[arg(short, long, value_name = "D")]
+    pub output: PathBuf,
+    /// Convert both inputs to bf16, f16 or f32
+    #[arg(long = "as", value_name = "TYPE")]
+    pub convert: Option<DType>,
+    /// The inputs' type, which is the default, or f32
+    #[arg(long, value_name = "TYPE")]
+    pub output_type: Option<DType>,
+    /// Exchange the last two axes of A
+    #[arg(long)]
+    pub transpose_a: bool,
+    /// Exchange the last two axes of B, as the weight of a linear layer needs
+    #[arg(long)]
+    pub transpose_b: bool,
+    #[command(flatten)]
+    pub on: On,
+    /// Fix these fields of the plan; the planner chooses the rest
+    #[arg(long, value_name = "FIELD=VALUE,...")]
+    pub plan: Option<Plan>,
+}
+
+#[derive(Args)]
+pub struct Verify {
+    #[command(flatten)]
+    pub on: On,
+    /// Force these fields of the plan on every case
+    #[arg(long, value_name = "FIELD=VALUE,...")]
+    pub plan: Option<Plan>,
+    /// Run only every Nth case, for slow tools such as a sanitizer
+    #[arg(long, value_name = "N", default_value = "1")]
+    pub every: NonZeroUsize,
+    /// The table shows what did not pass; csv and json list every case
+    #[arg(long, value_enum, default_value_t)]
+    pub format: Format,
+    #[command(flatten)]
+    pub problems: Problems,
+}
+
+#[derive(Args)]
+pub struct Bench {
+    #[command(flatten)]
+    pub on: On,
+    /// Fix these fields of the plan; repeat it to time each problem with several plans
+    #[arg(long, value_name = "FIELD=VALUE,...")]
+    pub plan: Vec<Plan>,
+    /// Also time this library, on the same buffers
+    #[arg(long, value_enum, value_name = "PEER")]
+    pub against: Option<Peer>,
+    /// What the timed matrices hold
+    #[arg(long, value_enum, default_value_t)]
+    pub data: TimedData,
+    /// How to print the results
+    #[arg(long, value_enum, default_value_t)]
+    pub format: Format,
+    #[command(flatten)]
+    pub problems: Problems,
+}
+
+#[derive(Args)]
+#[command(mut_arg("problem", |problem| problem.required(true)))]
+pub struct Emit {
+    /// The chip to generate for: sm_80, sm_86, sm_89, sm_90a, sm_120 or opencl
+    #[arg(long, value_name = "CHIP")]
+    pub target: Target,
+    /// What to print
+    #[arg(long, value_enum, default_value_t)]
+    pub form: Form,
+    /// Write to this file in place of standard output
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// Fix these fields of the plan; the planner chooses the rest
+    #[arg(long, value_name = "FIELD=VALUE,...")]
+    pub plan: Option<Plan>,
+    #[command(flatten)]
+    pub problem: Problem,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Peer {
+    /// NVIDIA's cuBLASLt, loaded at run time
+    Cublaslt,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+pub enum TimedData {
+    /// Standard normal values
+    #[default]
+    Normal,
+    /// Integers from -3 to 3, which draw less power
+    SmallInt,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+pub enum Form {
+    /// Self-contained PTX or OpenCL C
+    #[default]
+    Kernel,
+}
+
+/// Where a command runs.
+#[derive(Args)]
+pub struct On {
+    /// cpu, cuda[:N] or opencl[:N] [default: the best one]
+    #[arg(long)]
+    pub device: Option<DeviceId>,
+    /// Plan and generate for this chip, and run the result on the device
+    #[arg(long, value_name = "CHIP")]
+    pub target: Option<Target>,
+}
+
+/// One problem, a file of them, or neither.
+#[derive(Args)]
+pub struct Problems {
+    /// A problem file: CSV with the columns m, n and k, and any that PROBLEM has flags for
+    #[arg(long, value_name = "FILE", conflicts_with = "Problem")]
+    suite: Option<PathBuf>,
+    /// Keep only these groups of the problem file
+    #[arg(long, value_name = "G,...", value_delimiter = ',', requires = "suite", conflicts_with = "Problem")]
+    group: Vec<String>,
+    #[command(flatten)]
+    problem: Problem,
+}
+
+impl Problems {
+    /// `None` leaves the choice to the command.
+    pub fn read(&self) -> Result<Option<Vec<Workload>>> {
+        match &self.suite {
+            Some(path) => workload::select(workload::read(path)?, &self.group).map(Some),
+            None if self.problem.problem.is_some() => Ok(Some(vec![self.problem.read()?])),
+            None => Ok(None),
+        }
+    }
+}
+
+/// One row of a problem file, with its columns as flags.
+#[derive(Args)]
+#[command(next_help_heading = "Problem")]
+#[group(requires = "problem")]
+pub struct Problem {
+    /// MxNxK: A is M×K, B is K×N and D is M×N
+    problem: Option<String>,
+    /// The operation [default: plain]
+    #[arg(long)]
+    op: Option<String>,
+    /// The type of A and B [default: bf16]
+    #[arg(long, value_name = "TYPE")]
+    input_type: Option<String>,
+    /// The type of C and D [default: the inputs']
+    #[arg(long, value_name = "TYPE")]
+    output_type: Option<String>,
+    /// How many products [default: 1]
+    #[arg(long, value_name = "COUNT")]
+    batch: Option<String>,
+    /// Whether A, then B, is row- or column-major: rr, rc, cr or cc [default: rc]
+    #[arg(long)]
+    layout: Option<String>,
+    /// Elements added to A's leading dimension
+    #[arg(long, value_name = "COUNT")]
+    pad_a: Option<String>,
+    /// Elements added to B's leading dimension
+    #[arg(long, value_name = "COUNT")]
+    pad_b: Option<String>,
+    /// Elements added to D's leading dimension
+    #[arg(long, value_name = "COUNT")]
+    pad_d: Option<String>,
+    /// Elements between an aligned address and A
+    #[arg(long, value_name = "COUNT")]
+    offset_a: Option<String>,
+    /// Elements between an aligned address and B
+    #[arg(long, value_name = "COUNT")]
+    offset_b: Option<String>,
+    /// Elements between an aligned address and D
+    #[arg(long, value_name = "COUNT")]
+    offset_d: Option<String>,
+    /// D = alpha·A·B + beta·C [default: 1]
+    #[arg(long, allow_negative_numbers = true)]
+    alpha: Option<String>,
+    /// D = alpha·A·B + beta·C [default: 0]
+    #[arg(long, allow_negative_numbers = true)]
+    beta: Option<String>,
+}
+
+impl Problem {
+    pub fn read(&self) -> Result<Workload> {
+        let mut workload = Workload::default();
+        let text = self.problem.as_deref().unwrap_or_default();
+        let sizes: Vec<_> = text.split(['x', 'X', '×']).collect();
+        if sizes.len() != 3 {
+            return Err(bad_input!("the problem {text:?} is not MxNxK: write three sizes, as in 512x1024x256"));
+        }
+        for (column, size) in ["m", "n", "k"].into_iter().zip(sizes) {
+            workload.set(column, size).map_err(|why| bad_input!("{column} of the problem {text:?}: {why}"))?;
+        }
+        let flags = [
+            ("op", &self.op),
+            ("input-type", &self.input_type),
+            ("output-type", &self.output_type),
+            ("batch", &self.batch),
+            ("layout", &self.layout),
+            ("pad-a", &self.pad_a),
+            ("pad-b", &self.pad_b),
+            ("pad-d", &self.pad_d),
+            ("offset-a", &self.offset_a),
+            ("offset-b", &self.offset_b),
+            ("offset-d", &self.offset_d),
+            ("alpha", &self.alpha),
+            ("beta", &self.beta),
+        ];
+        for (flag, text) in flags {
+            if let Some(text) = text {
+                workload.set(&workload::column(flag), text).map_err(|why| bad_input!("--{flag}: {why}"))?;
+            }
+        }
+        Ok(workload)
+    }
+}

@@ -1,0 +1,56 @@
+//! The memory of one benchmark problem: the operand sets that timed calls rotate through, and one more set of exact
+//! data on which every result is checked. The references are computed once, however many plans follow.
+
+use anygemm::Device;
+
+use super::Call;
+use crate::case::Case;
+use crate::check::{Data, Inputs, Operands, Trial};
+use crate::error::{Error, Result};
+use crate::memory;
+
+/// The sets total at least this much, so that no cache holds them.
+const ROTATED_BYTES: usize = 200_000_000;
+/// Each set costs a call in every timing, so the tiniest problems rotate through less.
+const MAX_SETS: usize = 2048;
+
+pub struct Arena {
+    pub case: Case,
+    pub sets: Vec<Operands>,
+    /// The data of `sets`, until a result on it has passed.
+    timed: Option<Trial>,
+    exact: Trial,
+    exact_operands: Operands,
+}
+
+impl Arena {
+    pub fn new(device: &Device, case: Case, data: Data) -> Result<Self> {
+        if case.d.span() == 0 {
+            return Err(Error::Unsupported("D is empty, so there is nothing to time: choose sizes above 0".into()));
+        }
+        let (sets, bytes) = (ROTATED_BYTES.div_ceil(case.traffic() as usize).min(MAX_SETS), Inputs::bytes(&case));
+        memory::require(device, bytes.saturating_mul(sets + 2), bytes.saturating_mul(3))?;
+        let (timed, exact) = (Trial::new(case, data)?, Trial::new(case, Data::unrounded(&case))?);
+        let sets = (0..sets).map(|_| timed.upload(device)).collect::<Result<_>>()?;
+        Ok(Self { case, sets, timed: Some(timed), exact_operands: exact.upload(device)?, exact })
+    }
+
+    /// Operands that are aligned like every set.
+    pub fn operands(&self) -> &Operands {
+        &self.exact_operands
+    }
+
+    /// Finds any wrong element.
+    pub fn check_exactly(&mut self, call: &Call<'_>) -> Result<()> {
+        self.exact.check(&mut self.exact_operands, call)
+    }
+
+    /// Checks the error on the timed data, unless an earlier plan has passed that.
+    pub fn check_precision_once(&mut self, call: &Call<'_>) -> Result<()> {
+        if let Some(timed) = &mut self.timed {
+            timed.check(&mut self.sets[0], call)?;
+        }
+        self.timed = None;
+        Ok(())
+    }
+}

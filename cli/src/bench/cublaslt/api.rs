@@ -1,0 +1,150 @@
+//! The part of cuBLASLt's C interface that the benchmark calls, found at run time so that nothing links to it.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+
+use libloading::Library;
+
+use crate::error::{Error, Result};
+
+const NAMES: &[&str] = if cfg!(windows) {
+    &["cublasLt64_13.dll", "cublasLt64_12.dll"]
+} else {
+    &[
+        "libcublasLt.so.13",
+        "libcublasLt.so.12",
+        "libcublasLt.so",
+        "/usr/local/cuda/lib64/libcublasLt.so.13",
+        "/usr/local/cuda/lib64/libcublasLt.so.12",
+        "/usr/local/cuda/lib64/libcublasLt.so",
+    ]
+};
+
+pub const STATUS_NOT_SUPPORTED: c_int = 15;
+pub const R_32F: c_int = 0;
+pub const R_16F: c_int = 2;
+pub const R_16BF: c_int = 14;
+pub const COMPUTE_32F: c_int = 68;
+/// `int32_t`: 1 to transpose.
+pub const DESC_TRANSPOSE: [c_int; 2] = [3, 4];
+/// `int32_t`.
+pub const LAYOUT_BATCH_COUNT: c_int = 5;
+/// `int64_t`, in elements.
+pub const LAYOUT_BATCH_STRIDE: c_int = 6;
+/// `uint64_t`.
+pub const PREFERENCE_MAX_WORKSPACE: c_int = 1;
+/// `uint32_t`, in bytes, for A, B, C and D.
+pub const PREFERENCE_ALIGNMENT: [c_int; 4] = [5, 6, 7, 8];
+
+/// A handle or a descriptor.
+pub type Raw = *mut c_void;
+pub type Destroy = unsafe extern "C" fn(Raw) -> c_int;
+pub type SetAttribute = unsafe extern "C" fn(Raw, c_int, *const c_void, usize) -> c_int;
+
+/// `cublasLtMatmulHeuristicResult_t`.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Heuristic {
+    pub algorithm: [u64; 8],
+    workspace: usize,
+    pub status: c_int,
+    waves: f32,
+    reserved: [c_int; 4],
+}
+
+macro_rules! functions {
+    ($($field:ident = $symbol:literal: $type:ty,)*) => {
+        pub struct Api {
+            $(pub $field: $type,)*
+        }
+
+        impl Api {
+            fn find(library: &'static Library) -> Result<Self, libloading::Error> {
+                // SAFETY: each type is that of cublasLt.h, and the library is never unloaded.
+                unsafe { Ok(Self { $($field: *library.get($symbol)?,)* }) }
+            }
+        }
+    };
+}
+
+functions! {
+    version = "cublasLtGetVersion": unsafe extern "C" fn() -> usize,
+    status_text = "cublasLtGetStatusString": unsafe extern "C" fn(c_int) -> *const c_char,
+    create = "cublasLtCreate": unsafe extern "C" fn(*mut Raw) -> c_int,
+    destroy = "cublasLtDestroy": Destroy,
+    create_operation = "cublasLtMatmulDescCreate": unsafe extern "C" fn(*mut Raw, c_int, c_int) -> c_int,
+    set_operation = "cublasLtMatmulDescSetAttribute": SetAttribute,
+    destroy_operation = "cublasLtMatmulDescDestroy": Destroy,
+    create_layout = "cublasLtMatrixLayoutCreate": unsafe extern "C" fn(*mut Raw, c_int, u64, u64, i64) -> c_int,
+    set_layout = "cublasLtMatrixLayoutSetAttribute": SetAttribute,
+    destroy_layout = "cublasLtMatrixLayoutDestroy": Destroy,
+    create_preference = "cublasLtMatmulPreferenceCreate": unsafe extern "C" fn(*mut Raw) -> c_int,
+    set_preference = "cublasLtMatmulPreferenceSetAttribute": SetAttribute,
+    destroy_preference = "cublasLtMatmulPreferenceDestroy": Destroy,
+    heuristics = "cublasLtMatmulAlgoGetHeuristic": unsafe extern "C" fn(
+        handle: Raw, operation: Raw,
+        a_layout: Raw, b_layout: Raw, c_layout: Raw, d_layout: Raw,
+        preference: Raw, wanted: c_int, results: *mut Heuristic, found: *mut c_int,
+    ) -> c_int,
+    matmul = "cublasLtMatmul": unsafe extern "C" fn(
+        handle: Raw, operation: Raw,
+        alpha: *const f32, a: Raw, a_layout: Raw, b: Raw, b_layout: Raw,
+        beta: *const f32, c: Raw, c_layout: Raw, d: Raw, d_layout: Raw,
+        algorithm: *const [u64; 8], workspace: Raw, workspace_bytes: usize, stream: Raw,
+    ) -> c_int,
+}
+
+impl Api {
+    pub fn load() -> Result<Self> {
+        // SAFETY: these names are NVIDIA's library, whose initialisers have no preconditions.
+        let library = NAMES.iter().find_map(|&name| unsafe { Library::new(name) }.ok()).ok_or_else(|| {
+            Error::Failed(format!(
+                "cannot load cuBLASLt as any of {}: add its folder to the library path, or leave out --against",
+                NAMES.join(", ")
+            ))
+        })?;
+        // It registers handlers that run when the process exits, so it stays loaded.
+        Self::find(Box::leak(Box::new(library))).map_err(|error| {
+            Error::Failed(format!("this cuBLASLt lacks a function ({error}): use version 12 or later"))
+        })
+    }
+
+    pub fn check(&self, doing: &str, status: c_int) -> Result<()> {
+        if status == 0 {
+            return Ok(());
+        }
+        // SAFETY: the function returns a static string for any value.
+        let text = unsafe { CStr::from_ptr((self.status_text)(status)) }.to_string_lossy();
+        let message = format!("cuBLASLt cannot {doing}: {text}");
+        Err(if status == STATUS_NOT_SUPPORTED { Error::Unsupported(message) } else { Error::Failed(message) })
+    }
+
+    /// Takes ownership of what `create` makes.
+    ///
+    /// # Safety
+    /// `create` must store an object that `destroy` frees, or return a status other than 0.
+    pub unsafe fn own(&self, create: impl FnOnce(*mut Raw) -> c_int, destroy: Destroy) -> Result<Owned> {
+        let mut raw = std::ptr::null_mut();
+        self.check("create an object", create(&raw mut raw))?;
+        Ok(Owned { raw, destroy })
+    }
+
+    /// # Safety
+    /// `set` must be the function for this kind of object, and `T` the type of the attribute.
+    pub unsafe fn set<T>(&self, set: SetAttribute, object: &Owned, attribute: c_int, value: T) -> Result<()> {
+        // SAFETY: the value outlives the call, which copies it; the caller vouches for the rest.
+        self.check("set an attribute", unsafe { set(object.raw, attribute, (&raw const value).cast(), size_of::<T>()) })
+    }
+}
+
+/// A handle or a descriptor that is destroyed when it is dropped.
+pub struct Owned {
+    pub raw: Raw,
+    destroy: Destroy,
+}
+
+impl Drop for Owned {
+    fn drop(&mut self) {
+        // SAFETY: `Api::own` paired the object with its destructor, which runs once.
+        unsafe { (self.destroy)(self.raw) };
+    }
+}

@@ -1,0 +1,116 @@
+//! The checker. A [`Trial`] is a case with data and a reference; it puts its operands on a device, and judges what a
+//! call leaves there. The reference is plain f64 loops and shares no code with the library.
+
+mod data;
+mod guarded;
+mod operands;
+mod reference;
+#[cfg(test)]
+mod tests;
+
+use anygemm::Device;
+
+pub use self::data::Data;
+use self::guarded::Guarded;
+pub use self::operands::Operands;
+use self::reference::Reference;
+use crate::case::{Addend, Case};
+use crate::error::{Error, Result};
+use crate::memory::Host;
+
+/// The operands of a case as they are before a call.
+pub struct Inputs {
+    case: Case,
+    a: Guarded,
+    b: Guarded,
+    c: Option<Guarded>,
+    /// All canaries, unless the case adds to it.
+    d: Guarded,
+}
+
+impl Inputs {
+    pub fn new(case: Case, data: Data) -> Result<Self> {
+        // What must not be read is left full of NaN.
+        let addend = (case.beta != 0.0).then_some(data);
+        let c = match case.c {
+            Addend::Matrix(dtype, layout) => Some(Guarded::new(dtype, layout, addend, 3)?),
+            Addend::None | Addend::Output => None,
+        };
+        Ok(Self {
+            case,
+            a: Guarded::new(case.input, case.a, Some(data), 1)?,
+            b: Guarded::new(case.input, case.b, Some(data), 2)?,
+            c,
+            d: Guarded::new(case.output, case.d, addend.filter(|_| case.c == Addend::Output), 4)?,
+        })
+    }
+
+    /// The bytes of one copy of a case's operands, canaries included.
+    pub fn bytes(case: &Case) -> usize {
+        let bytes = case.matrices().map(|(dtype, layout)| guarded::length(layout).saturating_mul(dtype.size()));
+        bytes.fold(0, usize::saturating_add)
+    }
+
+    /// The matrix that beta multiplies, if one is read.
+    fn addend(&self) -> Option<&Guarded> {
+        let addend = if self.case.c == Addend::Output { Some(&self.d) } else { self.c.as_ref() };
+        addend.filter(|_| self.case.beta != 0.0)
+    }
+}
+
+pub struct Trial {
+    inputs: Inputs,
+    data: Data,
+    reference: Reference,
+    /// D's memory after the latest call.
+    result: Guarded,
+}
+
+impl Trial {
+    pub fn new(case: Case, data: Data) -> Result<Self> {
+        let inputs = Inputs::new(case, data)?;
+        let result = Guarded { memory: Host::zeros(case.output, inputs.d.memory.len())?, layout: inputs.d.layout };
+        Ok(Self { reference: Reference::new(&inputs, data), inputs, data, result })
+    }
+
+    pub fn upload(&self, device: &Device) -> Result<Operands> {
+        Operands::upload(&self.inputs, device)
+    }
+
+    /// Resets D, lets `call` multiply, and judges the result and the memory around it.
+    pub fn check(&mut self, operands: &mut Operands, call: impl FnOnce(&mut Operands) -> Result<()>) -> Result<()> {
+        self.run(operands, call)?;
+        self.judge().map_err(|fault| Error::Wrong(format!("on {}, {fault}", self.data)))
+    }
+
+    /// After [`check`](Self::check): a second call must give the same bits, and neither may have changed an input.
+    pub fn repeat(&mut self, operands: &mut Operands, call: impl FnOnce(&mut Operands) -> Result<()>) -> Result<()> {
+        let first = self.result.memory.clone();
+        self.run(operands, call)?;
+        if let Some(position) = first.first_difference(&self.result.memory) {
+            let (before, now, place) =
+                (first.get(position), self.result.memory.get(position), self.result.name("D", position));
+            return Err(Error::Wrong(format!(
+                "on {}, {place} was {before} after one run and {now} after another",
+                self.data
+            )));
+        }
+        operands.inputs_equal(&self.inputs)
+    }
+
+    fn run(&mut self, operands: &mut Operands, call: impl FnOnce(&mut Operands) -> Result<()>) -> Result<()> {
+        operands.d.write(&self.inputs.d.memory)?;
+        call(operands)?;
+        operands.d.read(&mut self.result.memory)
+    }
+
+    fn judge(&self) -> Result<(), String> {
+        self.reference.judge(&self.inputs, &self.result)?;
+        match self.result.touched_canary() {
+            Some(at) => {
+                Err(format!("{} was overwritten with {}", self.result.name("D", at), self.result.memory.get(at)))
+            }
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! `anygemm devices`, and the choice of a device for the other commands.
+
+use anygemm::{Candidate, Device, DeviceId, Gemm, Plan, Target};
+
+use crate::args::{Devices, On};
+use crate::error::Result;
+use crate::output::{Cell, Table, note};
+
+pub fn run(args: &Devices) -> Result<()> {
+    let rows: Vec<_> = anygemm::survey().iter().map(row).collect();
+    Table::print(args.format, ["device", "status", "name", "target", "units", "memory_mib", "passed_over"], &rows)
+}
+
+fn row(candidate: &Candidate) -> [Cell; 7] {
+    let device = candidate.device.as_ref().ok();
+    let status = match (device, &candidate.passed_over) {
+        (None, _) => "unavailable",
+        (_, None) => "default",
+        _ => "available",
+    };
+    [
+        Cell::text(candidate.id),
+        Cell::text(status),
+        device.map_or(Cell::Empty, |device| Cell::text(device.name())),
+        device.and_then(Device::target).map_or(Cell::Empty, Cell::text),
+        device.map_or(Cell::Empty, |device| Cell::count(device.units())),
+        device.and_then(Device::memory).map_or(Cell::Empty, |bytes| Cell::Count(bytes >> 20)),
+        candidate.passed_over.as_ref().map_or(Cell::Empty, Cell::text),
+    ]
+}
+
+/// A device, and the chip to generate for if that is not the device's own.
+pub struct Machine {
+    pub device: Device,
+    pub target: Option<Target>,
+}
+
+impl Machine {
+    /// Opens the device that the user names, or else the best, and says which it is.
+    pub fn open(on: &On) -> Result<Self> {
+        let device = on.device.map_or_else(Device::best, Device::open)?;
+        note!("device: {device}{}", on.target.map(|target| format!(", with kernels for {target}")).unwrap_or_default());
+        if on.device.is_none() && device.id() == DeviceId::Cpu {
+            for Candidate { id, passed_over, .. } in anygemm::survey() {
+                passed_over.inspect(|why| note!("  not {id}: {why}"));
+            }
+        }
+        let machine = Self { device, target: on.target };
+        if on.target.is_some() {
+            // A target that the device cannot run is one mistake, not a reason to skip each problem.
+            let one = machine.device.zeros::<f32>([1, 1])?;
+            machine.direct(Gemm::new(&one, &one), Plan::default()).prepare()?;
+        }
+        Ok(machine)
+    }
+
+    /// The chip that kernels are generated for; the CPU runs none.
+    pub fn chip(&self) -> Option<Target> {
+        self.target.or(self.device.target())
+    }
+
+    /// Gives a request the user's target and plan.
+    pub fn direct<'a>(&self, gemm: Gemm<'a>, plan: Plan) -> Gemm<'a> {
+        self.target.map_or(gemm, |target| gemm.target(target)).plan(plan)
+    }
+}

@@ -1,0 +1,93 @@
+//! NumPy's `.npy` files. npyz reads and writes the header; nothing in it is trusted until the file's length agrees.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use anygemm::{DType, f16};
+use npyz::{Endianness, NpyHeader, Order, TypeChar, WriterBuilder};
+
+use super::array::{Array, Scalar};
+use crate::memory::Host;
+
+const MAGIC: &[u8] = b"\x93NUMPY";
+/// The limit of `numpy.load`.
+const MAX_HEADER: usize = 10_000;
+const DAMAGED: &str = "the file is damaged, so save or copy it again";
+
+pub fn read(path: &Path) -> Result<Array, String> {
+    let mut bytes = std::fs::read(path).map_err(|error| format!("{error}; check the path"))?;
+    let start = screen_header(&bytes)?;
+    let header =
+        NpyHeader::from_reader(&bytes[..start]).map_err(|_| format!("its header cannot be read: {DAMAGED}"))?;
+    let (scalar, big_endian) = scalar(&header.dtype()).ok_or_else(|| {
+        format!("it holds {}, but only real floats and integers can be multiplied: convert it", header.dtype().descr())
+    })?;
+    let shape: Vec<_> = header.shape().iter().map(|&size| size as usize).collect();
+    let (needed, present) = (header.len().saturating_mul(scalar.size() as u64), bytes.len() - start);
+    if needed != present as u64 {
+        return Err(format!(
+            "its shape {shape:?} of {scalar} takes {needed} bytes, but {present} are there: {DAMAGED}"
+        ));
+    }
+    bytes.drain(..start);
+    Ok(Array { scalar, shape, fortran: header.order() == Order::Fortran, big_endian, bytes })
+}
+
+/// Finds where the header ends. npyz allocates the length that it states, recurses into its brackets and multiplies its
+/// sizes, all unchecked, so headers that would abuse that are refused here.
+fn screen_header(bytes: &[u8]) -> Result<usize, String> {
+    let (text, length) = match bytes.strip_prefix(MAGIC) {
+        Some([1, _, low, high, text @ ..]) => (text, usize::from(u16::from_le_bytes([*low, *high]))),
+        Some([2 | 3, _, a, b, c, d, text @ ..]) => (text, u32::from_le_bytes([*a, *b, *c, *d]) as usize),
+        Some(_) => return Err(format!("it has no header of version 1, 2 or 3: {DAMAGED}")),
+        None if bytes.starts_with(b"PK") => {
+            return Err("it is a zip archive such as .npz: unpack its .npy files".into());
+        }
+        None => return Err("it is not a .npy file: give one from numpy.save, or FILE.safetensors:TENSOR".into()),
+    };
+    let start = bytes.len() - text.len();
+    let header = text
+        .get(..length)
+        .filter(|_| length <= MAX_HEADER)
+        .map(String::from_utf8_lossy)
+        .ok_or_else(|| format!("its header claims {length} bytes, in a file of {}: {DAMAGED}", bytes.len()))?;
+    if header.matches(['{', '(', '[']).count() > 2 {
+        return Err("it holds records, not numbers: save one field as an array of its own".into());
+    }
+    let mut numbers = header.split(|c: char| !c.is_ascii_digit()).filter(|digits| !digits.is_empty());
+    match numbers.try_fold(1_isize, |all, digits| all.checked_mul(digits.parse::<isize>().ok()?.max(1))) {
+        Some(_) => Ok(start + length),
+        None => Err(format!("its header {:?} describes more than any file holds: {DAMAGED}", header.trim())),
+    }
+}
+
+/// The element type, and whether it is big-endian.
+fn scalar(dtype: &npyz::DType) -> Option<(Scalar, bool)> {
+    let npyz::DType::Plain(plain) = dtype else { return None };
+    let scalar = match (plain.type_char(), plain.num_bytes()?) {
+        (TypeChar::Float, 2) => Scalar::F16,
+        (TypeChar::Float, 4) => Scalar::F32,
+        (TypeChar::Float, 8) => Scalar::F64,
+        (TypeChar::Int, bytes @ (1 | 2 | 4 | 8)) => Scalar::Signed(bytes),
+        (TypeChar::Uint | TypeChar::Bool, bytes @ (1 | 2 | 4 | 8)) => Scalar::Unsigned(bytes),
+        _ => return None,
+    };
+    Some((scalar, plain.endianness() == Endianness::Big))
+}
+
+/// A type that NumPy lacks is widened.
+pub fn stored_type(dtype: DType) -> DType {
+    if dtype == DType::F16 { dtype } else { DType::F32 }
+}
+
+/// Writes `elements` in C order.
+pub fn write(file: &mut dyn Write, shape: &[usize], elements: &Host) -> io::Result<()> {
+    let stored = stored_type(elements.dtype());
+    let dtype = npyz::DType::Plain(format!("<f{}", stored.size()).parse().map_err(io::Error::other)?);
+    let shape: Vec<_> = shape.iter().map(|&size| size as u64).collect();
+    npyz::WriteOptions::new_header_only().dtype(dtype).shape(&shape).writer(&mut *file).write_header_only()?;
+    match stored {
+        DType::F16 => elements.elements::<f16>().iter().try_for_each(|value| file.write_all(&value.to_le_bytes())),
+        _ => (0..elements.len()).try_for_each(|index| file.write_all(&elements.get(index).to_le_bytes())),
+    }
+}

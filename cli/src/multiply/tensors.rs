@@ -1,0 +1,88 @@
+//! One tensor of a `.safetensors` file. Only the header and that tensor are read, however large the model is.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::Path;
+
+use safetensors::Dtype;
+use safetensors::tensor::Metadata;
+
+use super::array::{Array, Scalar};
+
+const EXTENSION: &str = ".safetensors";
+/// The format's own limit.
+const MAX_HEADER: u64 = 100_000_000;
+const SUGGESTIONS: usize = 5;
+const DAMAGED: &str = "the file is damaged or not safetensors, so download or save it again";
+
+pub fn is_named_like_one(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(&EXTENSION[1..]))
+}
+
+/// The file and the tensor of `FILE.safetensors:TENSOR`. A tensor's name may hold colons, and may be missing.
+pub fn split(name: &Path) -> Option<(&Path, &str)> {
+    let text = name.to_str()?;
+    match text.to_ascii_lowercase().find(&format!("{EXTENSION}:")) {
+        Some(at) => Some((Path::new(&text[..at + EXTENSION.len()]), &text[at + EXTENSION.len() + 1..])),
+        None => is_named_like_one(name).then_some((name, "")),
+    }
+}
+
+pub fn read(path: &Path, tensor: &str) -> Result<Array, String> {
+    let mut file = File::open(path).map_err(|error| format!("{error}; check the path"))?;
+    let (start, metadata) = read_header(&mut file)?;
+    let info = metadata.info(tensor).ok_or_else(|| missing(tensor, &metadata))?;
+    let scalar = match info.dtype {
+        Dtype::BF16 => Scalar::Bf16,
+        Dtype::F16 => Scalar::F16,
+        Dtype::F32 => Scalar::F32,
+        Dtype::F64 => Scalar::F64,
+        Dtype::I8 | Dtype::I16 | Dtype::I32 | Dtype::I64 => Scalar::Signed(info.dtype.bitsize() / 8),
+        Dtype::BOOL | Dtype::U8 | Dtype::U16 | Dtype::U32 | Dtype::U64 => Scalar::Unsigned(info.dtype.bitsize() / 8),
+        other => {
+            return Err(format!("{tensor:?} holds {other}, which is not supported: convert it to bf16, f16 or f32"));
+        }
+    };
+    let (first, end) = info.data_offsets;
+    let bytes = read_at(&mut file, start + first as u64, (end - first) as u64).map_err(|error| error.to_string())?;
+    Ok(Array { scalar, shape: info.shape.clone(), fortran: false, big_endian: false, bytes })
+}
+
+/// Where the data starts, and tensors whose shapes and offsets agree with each other and with the file's length.
+fn read_header(file: &mut File) -> Result<(u64, Metadata), String> {
+    let mut prefix = [0; 8];
+    let length = file.metadata().map_err(|error| error.to_string())?.len();
+    file.read_exact(&mut prefix).map_err(|_| format!("it has no header: {DAMAGED}"))?;
+    let header = u64::from_le_bytes(prefix);
+    if header > MAX_HEADER.min(length.saturating_sub(8)) {
+        return Err(format!("its header claims {header} bytes, in a file of {length}: {DAMAGED}"));
+    }
+    let text = read_at(file, 8, header).map_err(|error| error.to_string())?;
+    let metadata: Metadata =
+        serde_json::from_slice(&text).map_err(|error| format!("its header cannot be read ({error}): {DAMAGED}"))?;
+    let (needed, present) = (metadata.data_len() as u64, length - 8 - header);
+    if needed != present {
+        return Err(format!("its tensors take {needed} bytes, but {present} are there: {DAMAGED}"));
+    }
+    Ok((8 + header, metadata))
+}
+
+fn read_at(file: &mut File, start: u64, length: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = bytemuck::try_zeroed_vec(length as usize).map_err(|()| io::ErrorKind::OutOfMemory)?;
+    file.seek(SeekFrom::Start(start))?;
+    file.read_exact(&mut bytes)?;
+    Ok(bytes)
+}
+
+fn missing(tensor: &str, metadata: &Metadata) -> String {
+    let mut names = metadata.offset_keys();
+    let count = names.len();
+    if !tensor.is_empty() {
+        names.sort_by_cached_key(|name| (!name.contains(tensor), strsim::levenshtein(name, tensor)));
+    }
+    names.truncate(SUGGESTIONS);
+    match tensor {
+        "" => format!("name one of its {count} tensors, as in FILE{EXTENSION}:TENSOR; the first are {names:?}"),
+        _ => format!("it has no tensor {tensor:?}; the nearest of its {count} names are {names:?}"),
+    }
+}

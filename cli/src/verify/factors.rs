@@ -1,0 +1,204 @@
+//! The ways in which problems differ, and the case that one level of each stands for.
+
+use anygemm::{DType, Layout};
+
+use super::plans::Kernel;
+use crate::case::{Addend, Case};
+use crate::error::Result;
+
+/// Pitches that are multiples of this many elements are aligned for every access.
+pub const ALIGNED: usize = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Level {
+    /// Of the inputs and of D.
+    Types(DType, DType),
+    /// Of A (0), B (1), or C and D (2).
+    Order(usize, Order),
+    Edge(Edge),
+    /// Of A, B, and C and D.
+    Fits([Fit; 3]),
+    Batch(Batch),
+    Epilogue(Epilogue),
+    Kernel(Kernel),
+    /// Further fields of the plan, as text.
+    Fields(&'static str),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Order {
+    Rows,
+    Columns,
+    /// Neither stride is 1.
+    Strided,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Edge {
+    /// M, N and K.
+    Sizes([usize; 3]),
+    /// More tiles than the device holds blocks, so that each block takes several.
+    ManyTiles,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fit {
+    /// No gaps, whatever alignment that gives.
+    Dense,
+    /// A gap after each line, which keeps the next one aligned.
+    Padded,
+    OddPitch,
+    /// Padded, and starting this many elements past an aligned address.
+    Shifted(usize),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Batch {
+    None,
+    Strided,
+    /// One A for all, by a stride of 0.
+    SharedA,
+    /// One B for all, by having no batch axis.
+    SharedB,
+    /// Sequences and heads, with B shared among the heads.
+    TwoAxes,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Epilogue {
+    None,
+    Alpha,
+    /// A C of D's type and layout.
+    Matrix,
+    /// One f32 row, added to every row.
+    Row,
+    /// One column in the inputs' type, added to every column.
+    Column,
+    InPlace,
+}
+
+pub fn of_problems() -> Vec<Vec<Level>> {
+    use Fit::{Dense, OddPitch, Padded, Shifted};
+    let same = DType::ALL.iter().map(|&dtype| Level::Types(dtype, dtype));
+    let widened = DType::ALL.iter().filter(|&&dtype| dtype != DType::F32).map(|&dtype| Level::Types(dtype, DType::F32));
+    let orders =
+        |operand| [Order::Rows, Order::Columns, Order::Strided].map(|order| Level::Order(operand, order)).into();
+    let sizes = [
+        [40, 24, 0],
+        [33, 65, 1],
+        [1, 200, 264],
+        [137, 1, 72],
+        [256, 256, 256],
+        [264, 520, 200],
+        [259, 135, 333],
+        [24, 40, 2056],
+    ];
+    let fits = [
+        [Dense; 3],
+        [Padded; 3],
+        [OddPitch; 3],
+        [Padded, Shifted(1), Padded],
+        [Shifted(1), Padded, Shifted(1)],
+        [Shifted(4), Shifted(2), Shifted(2)],
+    ];
+    let epilogues =
+        [Epilogue::None, Epilogue::Alpha, Epilogue::Matrix, Epilogue::Row, Epilogue::Column, Epilogue::InPlace];
+    vec![
+        same.chain(widened).collect(),
+        orders(0),
+        orders(1),
+        orders(2),
+        sizes.map(Edge::Sizes).into_iter().chain([Edge::ManyTiles]).map(Level::Edge).collect(),
+        fits.map(Level::Fits).into(),
+        [Batch::None, Batch::Strided, Batch::SharedA, Batch::SharedB, Batch::TwoAxes].map(Level::Batch).into(),
+        epilogues.map(Level::Epilogue).into(),
+    ]
+}
+
+impl Edge {
+    pub fn k(self) -> usize {
+        match self {
+            Self::Sizes([.., k]) => k,
+            Self::ManyTiles => 136,
+        }
+    }
+
+    /// Whether every line of every operand is a whole number of the widest accesses.
+    pub fn is_aligned(self) -> bool {
+        match self {
+            Self::Sizes(sizes) => sizes.iter().all(|&size| size > 0 && size % ALIGNED == 0),
+            Self::ManyTiles => true,
+        }
+    }
+
+    fn sizes(self, units: usize, matrices: usize) -> [usize; 3] {
+        /// Two and a half of the largest tiles.
+        const ELEMENTS_PER_UNIT: usize = 128 * 256 * 5 / 2;
+        let side = (units.clamp(4, 160) * ELEMENTS_PER_UNIT / matrices).isqrt().next_multiple_of(64) + ALIGNED;
+        match self {
+            Self::Sizes(sizes) => sizes,
+            Self::ManyTiles => [side, side + 2 * ALIGNED, self.k()],
+        }
+    }
+}
+
+/// The case for `levels` on a device with `units` multiprocessors. Factors that are left out take their plainest level.
+pub fn case(levels: &[Level], units: usize) -> Result<Case> {
+    let (mut input, mut output, mut edge) = (DType::Bf16, DType::Bf16, Edge::Sizes([1; 3]));
+    let (mut orders, mut fits) = ([Order::Rows, Order::Columns, Order::Rows], [Fit::Dense; 3]);
+    let (mut batch, mut epilogue) = (Batch::None, Epilogue::None);
+    for &level in levels {
+        match level {
+            Level::Types(of_inputs, of_d) => (input, output) = (of_inputs, of_d),
+            Level::Order(operand, order) => orders[operand] = order,
+            Level::Edge(level) => edge = level,
+            Level::Fits(level) => fits = level,
+            Level::Batch(level) => batch = level,
+            Level::Epilogue(level) => epilogue = level,
+            Level::Kernel(_) | Level::Fields(_) => {}
+        }
+    }
+    let axes: [&[usize]; 3] = match batch {
+        Batch::None => [&[]; 3],
+        Batch::Strided | Batch::SharedA => [&[3]; 3],
+        Batch::SharedB => [&[2], &[], &[2]],
+        Batch::TwoAxes => [&[2, 3], &[2, 1], &[2, 3]],
+    };
+    let [m, n, k] = edge.sizes(units, axes[2].iter().product());
+    let lay = |operand: usize, sizes| {
+        place(axes[operand], operand == 0 && batch == Batch::SharedA, sizes, orders[operand], fits[operand])
+    };
+    let (a, b, d) = (lay(0, [m, k])?, lay(1, [k, n])?, lay(2, [m, n])?);
+    let (alpha, beta, c) = match epilogue {
+        Epilogue::None => (1.0, 0.0, Addend::None),
+        Epilogue::Alpha => (-0.5, 0.0, Addend::None),
+        Epilogue::Matrix => (2.0, -3.0, Addend::Matrix(output, d)),
+        Epilogue::Row => (1.0, 1.0, Addend::Matrix(DType::F32, place(&[], false, [1, n], Order::Rows, fits[2])?)),
+        Epilogue::Column => (-1.0, 2.0, Addend::Matrix(input, lay(2, [m, 1])?)),
+        Epilogue::InPlace => (1.0, 0.5, Addend::Output),
+    };
+    Ok(Case { input, output, a, b, c, d, alpha, beta })
+}
+
+/// Lays out a batch of matrices, which are all the same one if they are `shared`.
+fn place(batch: &[usize], shared: bool, [rows, columns]: [usize; 2], order: Order, fit: Fit) -> Result<Layout> {
+    let (lines, length, step) = match order {
+        Order::Rows => (rows, columns, 1),
+        Order::Columns => (columns, rows, 1),
+        Order::Strided => (rows, columns, 2),
+    };
+    let padded = (length * step).next_multiple_of(ALIGNED) + ALIGNED;
+    let (pitch, gap, offset) = match fit {
+        Fit::Dense => (length * step, 0, 0),
+        Fit::Padded => (padded, ALIGNED, 0),
+        Fit::OddPitch => (padded + 1, 3, 0),
+        Fit::Shifted(offset) => (padded, ALIGNED, offset),
+    };
+    let (mut strides, mut reach) = (vec![pitch as isize, step as isize], lines * pitch);
+    for size in batch.iter().rev() {
+        strides.insert(0, if shared { 0 } else { (reach + gap) as isize });
+        reach = (reach + gap) * size;
+    }
+    let layout = Layout::new(&[batch, &[lines, length]].concat(), &strides)?.at(offset);
+    Ok(if order == Order::Columns { layout.t() } else { layout })
+}

@@ -1,0 +1,183 @@
+//! `anygemm verify`: runs cases on exact and on random data, several at a time so that their kernels compile in
+//! parallel, and fails unless every case that can run is right.
+
+mod factors;
+mod pairs;
+mod plans;
+mod suite;
+
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Mutex, PoisonError, mpsc};
+
+use anygemm::{Plan, Target};
+
+use self::suite::Test;
+use crate::args::Verify;
+use crate::check::{Data, Inputs, Operands, Trial};
+use crate::devices::Machine;
+use crate::error::{Error, Result};
+use crate::memory;
+use crate::output::{self, Cell, Format, Table, note};
+
+/// How many bytes of operands the cases that run at once may have in all. Each keeps a few copies.
+const CONCURRENT_BYTES: usize = 2 << 30;
+
+pub fn run(args: &Verify) -> Result<()> {
+    let workloads = args.problems.read()?;
+    let machine = Machine::open(&args.on)?;
+    let (forced, units) = (args.plan.unwrap_or_default(), machine.device.units());
+    // The suite varies the plan only if the user leaves that to it.
+    let varied = machine.chip().filter(|_| workloads.is_none() && args.plan.is_none());
+    let tests = match workloads {
+        Some(workloads) => workloads.iter().map(|workload| Test::stated(workload, forced)).collect(),
+        None => suite::conformance(units, forced, varied)?,
+    };
+    let tests: Vec<_> = (1..).zip(tests).step_by(args.every.get()).collect();
+
+    let outcomes = run_all(&machine, &tests, args.format)?;
+    let count = |verdict| outcomes.iter().filter(|outcome| outcome.verdict == verdict).count();
+    let [passed, failed, skipped] = [Verdict::Passed, Verdict::Failed, Verdict::Skipped].map(count);
+    let summary = format!("{passed} passed, {failed} failed, {skipped} skipped, of {} cases", tests.len());
+    if args.format == Format::Table {
+        output::print(summary + "\n")?;
+    } else {
+        let rows: Vec<_> = outcomes.iter().map(Outcome::cells).collect();
+        Table::print(args.format, ["case", "result", "problem", "plan", "detail"], &rows)?;
+        note!("{summary}");
+    }
+    match (passed, failed, outcomes.first()) {
+        (_, 1.., _) => Err(Error::Wrong(format!("{failed} of {} cases failed on {}", tests.len(), machine.device))),
+        (0, _, Some(first)) => Err(Error::Unsupported(format!("no case could run: {}", first.detail))),
+        _ => varied.filter(|_| args.every.get() == 1).map_or(Ok(()), |target| require_coverage(target, &outcomes)),
+    }
+}
+
+/// The outcomes in the order of the tests. A table shows those that do not pass as soon as they are known.
+fn run_all(machine: &Machine, tests: &[(usize, Test)], format: Format) -> Result<Vec<Outcome>> {
+    let largest = tests.iter().filter_map(|(_, test)| test.case.as_ref().ok()).map(Inputs::bytes).max();
+    let workers = rayon::current_num_threads().min(CONCURRENT_BYTES / largest.unwrap_or(1)).max(1);
+    let runner = Runner { machine, turn: Mutex::new(()), device_lost: AtomicBool::new(false) };
+    let (next, bar, (sender, receiver)) = (AtomicUsize::new(0), output::progress(tests.len()), mpsc::channel());
+    // Threads of our own, since a rayon worker that waits while it has the turn may start a case that needs it too.
+    std::thread::scope(|scope| {
+        for sender in std::iter::repeat_n(sender, workers) {
+            let claimed = std::iter::from_fn(|| tests.get(next.fetch_add(1, Ordering::Relaxed)));
+            let mut claimed = claimed.take_while(|_| !runner.device_lost.load(Ordering::Relaxed));
+            let runner = &runner;
+            scope.spawn(move || claimed.try_for_each(|(number, test)| sender.send(runner.outcome(*number, test)).ok()));
+        }
+        let mut outcomes = Vec::new();
+        for outcome in receiver {
+            bar.inc(1);
+            if format == Format::Table && outcome.verdict != Verdict::Passed {
+                output::print(outcome.paragraph())?;
+            }
+            outcomes.push(outcome);
+        }
+        outcomes.sort_by_key(|outcome| outcome.number);
+        Ok(outcomes)
+    })
+}
+
+/// Skipped cases must not hide that part of the kernel generator never ran.
+fn require_coverage(target: Target, outcomes: &[Outcome]) -> Result<()> {
+    let passed = outcomes.iter().filter(|outcome| outcome.verdict == Verdict::Passed);
+    let plans: Vec<_> = passed.map(|outcome| outcome.plan.to_string()).collect();
+    let ran: BTreeSet<_> = plans.iter().flat_map(|plan| plan.split(',')).collect();
+    let missing: Vec<_> = plans::required(target).difference(&ran).copied().collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    Err(Error::Failed(format!(
+        "{target} has {}, but no case ran with that: see the skipped ones",
+        missing.join(" and ")
+    )))
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Verdict {
+    Passed,
+    Failed,
+    Skipped,
+}
+
+struct Outcome {
+    number: usize,
+    verdict: Verdict,
+    problem: String,
+    /// Complete, if the planner got that far.
+    plan: Plan,
+    detail: String,
+}
+
+impl Outcome {
+    fn word(&self) -> &'static str {
+        match self.verdict {
+            Verdict::Passed => "passed",
+            Verdict::Failed => "failed",
+            Verdict::Skipped => "skipped",
+        }
+    }
+
+    fn cells(&self) -> [Cell; 5] {
+        let [verdict, problem, detail] = [self.word(), &self.problem, &self.detail].map(Cell::text);
+        [Cell::count(self.number), verdict, problem, Cell::text(self.plan), detail]
+    }
+
+    fn paragraph(&self) -> String {
+        let Self { number, problem, plan, detail, .. } = self;
+        let plan = if *plan == Plan::default() { String::new() } else { format!("  plan     {plan}\n") };
+        format!("case {number} {}: {detail}\n  problem  {problem}\n{plan}", self.word())
+    }
+}
+
+struct Runner<'a> {
+    machine: &'a Machine,
+    /// Kernels run one at a time, so that a fault is laid to the case that caused it.
+    turn: Mutex<()>,
+    device_lost: AtomicBool,
+}
+
+impl Runner<'_> {
+    fn outcome(&self, number: usize, test: &Test) -> Outcome {
+        let mut plan = test.plan;
+        let result = self.check(test, &mut plan);
+        // The planner must find a plan for any case by itself; only a forced one may not exist.
+        let excused = test.case.is_err() || test.plan != Plan::default();
+        let (verdict, detail) = match result {
+            Ok(()) => (Verdict::Passed, String::new()),
+            Err(Error::Unsupported(why) | Error::BadInput(why)) if excused => (Verdict::Skipped, why),
+            Err(error) => (Verdict::Failed, error.to_string()),
+        };
+        if verdict == Verdict::Failed && self.machine.device.synchronize().is_err() {
+            self.device_lost.store(true, Ordering::Relaxed);
+        }
+        Outcome { number, verdict, problem: test.name.clone(), plan, detail }
+    }
+
+    /// Completes `plan` on the way.
+    fn check(&self, test: &Test, plan: &mut Plan) -> Result<()> {
+        let (case, device) = (test.case.clone()?, &self.machine.device);
+        let bytes = Inputs::bytes(&case);
+        memory::require(device, bytes.saturating_mul(2), bytes.saturating_mul(3))?;
+        for data in test.data(&case) {
+            let mut trial = Trial::new(case, data)?;
+            let mut operands = trial.upload(device)?;
+            let kernel = operands.prepare(self.machine, test.plan)?;
+            *plan = operands.plan(&kernel)?;
+            let call = |operands: &mut Operands| {
+                let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+                device.synchronize().map_err(|error| Error::Failed(format!("after another case: {error}")))?;
+                let ran = operands.multiply(&kernel).and_then(|()| Ok(device.synchronize()?));
+                ran.map_err(|error| Error::Failed(format!("while its kernel ran: {error}")))
+            };
+            trial.check(&mut operands, call)?;
+            // Exact sums are the same in any order, so only random data can show an order that varies.
+            if data == Data::Normal {
+                trial.repeat(&mut operands, call)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,112 @@
+//! The conformance suite: cases that have broken other libraries, every pair of problem factors with the planner's own
+//! plan, and every pair of problem and plan factors with that plan forced.
+
+use anygemm::{DType, Layout, Plan, Target};
+
+use super::factors::{self, Batch, Edge, Epilogue, Fit, Level};
+use super::{pairs, plans};
+use crate::case::{Addend, Case};
+use crate::check::Data;
+use crate::error::Result;
+use crate::workload::Workload;
+
+pub struct Test {
+    pub name: String,
+    /// Or why the library cannot run what the user stated.
+    pub case: Result<Case>,
+    pub plan: Plan,
+    /// Data that this case is about, beside the usual.
+    special: Option<Data>,
+}
+
+impl Test {
+    fn new(case: Case, plan: Plan) -> Self {
+        Self { name: case.to_string(), case: Ok(case), plan, special: None }
+    }
+
+    pub fn stated(workload: &Workload, plan: Plan) -> Self {
+        match workload.case() {
+            Ok(case) => Self::new(case, plan),
+            refused => Self { name: workload.to_string(), case: refused, plan, special: None },
+        }
+    }
+
+    pub fn data(&self, case: &Case) -> impl Iterator<Item = Data> {
+        let unrounded = Some(Data::unrounded(case)).filter(|&data| data != Data::EXACT);
+        [self.special, Some(Data::EXACT), unrounded, Some(Data::Normal)].into_iter().flatten()
+    }
+}
+
+/// The suite for a device with `units` multiprocessors. Plans are `varied` over those of a target, if one is given.
+pub fn conformance(units: usize, forced: Plan, varied: Option<Target>) -> Result<Vec<Test>> {
+    let mut tests = known_faults(forced)?;
+    for levels in pairs::cover(&factors::of_problems(), |_| true, 0) {
+        tests.push(Test::new(factors::case(&levels, units)?, forced));
+    }
+    if let Some(target) = varied {
+        let factors = [factors::of_problems(), plans::factors(target)].concat();
+        // PTX compiles fast enough to cover each pair a second time, in other company.
+        let seeds = if target == Target::OpenCl { 0..1 } else { 0..2 };
+        for levels in seeds.flat_map(|seed| pairs::cover(&factors, plans::allowed, seed)) {
+            tests.push(Test::new(factors::case(&levels, units)?, plans::plan(&levels)?));
+        }
+    }
+    Ok(tests)
+}
+
+fn known_faults(plan: Plan) -> Result<Vec<Test>> {
+    let case = |dtype, sizes, more: &[Level]| {
+        factors::case(&[&[Level::Types(dtype, dtype), Level::Edge(Edge::Sizes(sizes))], more].concat(), 1)
+    };
+    let (in_place, biased) = (Level::Epilogue(Epilogue::InPlace), Level::Epilogue(Epilogue::Row));
+    let aligned = case(DType::Bf16, [128, 128, 64], &[])?;
+    let shifted = case(DType::Bf16, [128, 128, 64], &[Level::Fits([Fit::Shifted(1); 3])])?;
+    let cases = [
+        case(DType::F32, [1, 1, 1], &[])?,
+        case(DType::Bf16, [0, 8, 8], &[])?,
+        case(DType::F16, [8, 0, 8], &[in_place])?,
+        Workload::plain("", "bf16", [8, 8, 8], 0).case()?,
+        Case { beta: 1.0, ..case(DType::Bf16, [40, 24, 0], &[in_place])? },
+        // With beta = 0, C and D are full of NaN and must not be read.
+        Case { c: Addend::Matrix(DType::Bf16, aligned.d), ..aligned },
+        Case { c: Addend::Output, ..aligned },
+        Case { c: Addend::Matrix(DType::Bf16, Layout::from([1, 128]).at(1)), beta: 1.0, ..shifted },
+        case(DType::F32, [4, 1, 3], &[biased])?,
+        Workload::plain("", "f16", [8, 12288, 8192], 1).case()?,
+        Workload::plain("", "f16", [8, 8, 64], 65_536).case()?,
+    ];
+    let mut tests: Vec<_> = cases.into_iter().map(|case| Test::new(case, plan)).collect();
+    for shared in [Batch::SharedA, Batch::SharedB] {
+        let case = case(DType::F16, [16, 16, 32], &[Level::Batch(shared)])?;
+        tests.push(Test { special: Some(Data::Ones), ..Test::new(case, plan) });
+    }
+    Ok(tests)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use rayon::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn every_case_has_a_kernel_on_every_target_and_every_plan_value_has_a_case() {
+        for &target in Target::ALL {
+            let tests = conformance(132, Plan::default(), Some(target)).unwrap();
+            let cases = tests.par_iter().map(|test| (test, test.case.clone().unwrap()));
+            // Without a device, OpenCL is not known to have the atomics for `fixup=last`.
+            let emittable = |plan: Plan| target != Target::OpenCl || !plan.to_string().contains("fixup=last");
+            let emitted = cases.filter(|(test, case)| case.d.span() > 0 && emittable(test.plan)).map(|(test, case)| {
+                let source = anygemm::emit(&case.problem(), target, test.plan);
+                source.map(|source| source.plan().to_string()).map_err(|error| format!("{case}: {error}"))
+            });
+            let (plans, refusals): (Vec<_>, Vec<_>) = emitted.partition(Result::is_ok);
+            let refusals: Vec<_> = refusals.into_iter().filter_map(Result::err).collect();
+            assert!(refusals.is_empty(), "{}", refusals.join("\n"));
+            let present: BTreeSet<_> = plans.iter().flatten().flat_map(|plan| plan.split(',')).collect();
+            assert!(plans::required(target).is_subset(&present), "{target} has only {present:?}");
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! `anygemm bench` and `anygemm devices`: their rows, in each format.
+
+use crate::harness::{Folder, devices, has, run};
+
+const HEADER: &str = "group,op,input,output,m,n,k,batch,layout,us,tflops,gbps,peer,peer_us,speedup,plan";
+
+#[test]
+fn exactly_one_device_is_the_default_and_each_other_says_why_not() {
+    let rows = run("devices --format json").succeeds().rows();
+    assert_eq!(rows.iter().filter(|row| row["status"] == "default").count(), 1);
+    assert!(rows.iter().all(|row| (row["status"] == "default") == row["passed_over"].is_null()));
+    assert_eq!(rows.last().unwrap()["device"], "cpu");
+}
+
+#[test]
+fn without_a_problem_a_short_benchmark_runs_on_the_best_device() {
+    let rows = run("bench --format json").exits(0, &["device: ", "standard normal"]).rows();
+    assert!(rows.len() >= 5 && rows.iter().all(|row| row["us"].as_f64().unwrap() > 0.0), "{rows:?}");
+}
+
+#[test]
+fn rates_follow_from_the_time_on_every_device() {
+    for device in devices() {
+        let run = run(&format!("bench 96x128x256 --batch 2 --data small-int --format json --device {device}"));
+        let row = &run.exits(0, &["integers from -3 to 3"]).rows()[0];
+        let [us, tflops, gbps] = ["us", "tflops", "gbps"].map(|column| row[column].as_f64().unwrap());
+        let (flops, bytes) =
+            (2.0 * 2.0 * 96.0 * 128.0 * 256.0, 2.0 * 2.0 * (96.0 * 256.0 + 256.0 * 128.0 + 96.0 * 128.0));
+        // Both are printed with at most six decimals.
+        assert!((tflops - flops / us / 1e6).abs() < 1e-6 + tflops * 2e-4, "{row}");
+        assert!((gbps - bytes / us / 1e3).abs() < 1e-6 + gbps * 2e-4, "{row}");
+    }
+}
+
+#[test]
+fn an_unsupported_row_has_no_times_and_the_run_goes_on() {
+    let folder = Folder::new();
+    folder.write("s.csv", "group,input,m,n,k\ntypes,i8,8,8,8\nother,f16,8,8,8\nsmall,f32,8,9,10\n");
+    let run = folder
+        .run("bench --suite s.csv --group types,SMALL --format csv --device cpu")
+        .exits(0, &["i8 is not supported"]);
+    let [header, unsupported, timed] = run.stdout.lines().collect::<Vec<_>>()[..] else { panic!("{}", run.stdout) };
+    assert_eq!([header, unsupported], [HEADER, "types,plain,i8,i32,8,8,8,1,rc,,,,,,,unsupported"]);
+    let us = timed.strip_prefix("small,plain,f32,f32,8,9,10,1,rc,").unwrap().split(',').next().unwrap();
+    assert!(us.parse::<f64>().unwrap() > 0.0);
+}
+
+#[test]
+fn each_plan_gets_a_row_and_one_that_cannot_exist_is_skipped() {
+    if has("opencl") {
+        let line = "bench 128x128x128 --device opencl --format json --plan split=2 --plan mma=wgmma --plan swap=1";
+        let rows = run(line).exits(0, &["unsupported with mma=wgmma"]).rows();
+        assert_eq!(rows.iter().map(|row| row["us"].is_number()).collect::<Vec<_>>(), [true, false, true]);
+        assert!(rows[0]["plan"].as_str().unwrap().contains("split=2"));
+        assert!(rows[2]["plan"].as_str().unwrap().contains("swap=1"));
+    }
+}
+
+#[test]
+fn a_label_stays_text_in_a_spreadsheet_and_in_json() {
+    let folder = Folder::new();
+    folder.write("s.csv", "group,m,n,k\n\"=SUM(1,\"\"2\"\")\",2,2,2\n");
+    let bench = |format| folder.run(&format!("bench --suite s.csv --device cpu --format {format}")).succeeds();
+    assert!(bench("csv").stdout.contains("\n\"'=SUM(1,\"\"2\"\")\",plain,"));
+    assert_eq!(bench("json").rows()[0]["group"], "=SUM(1,\"2\")");
+}
+
+#[test]
+fn cublaslt_needs_a_cuda_device() {
+    run("bench 8x8x8 --device cpu --against cublaslt").exits(2, &["--device cuda"]);
+}

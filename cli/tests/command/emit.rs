@@ -1,0 +1,29 @@
+//! `anygemm emit`, which needs no device.
+
+use crate::harness::{Folder, run};
+
+#[test]
+fn each_target_gets_its_own_language_and_instruction() {
+    let kernels = [
+        ("sm_80", [".target sm_80", "mma.sync"]),
+        ("sm_90a", [".target sm_90a", "wgmma.mma_async"]),
+        ("opencl", ["kernel ", "fma("]),
+    ];
+    for (target, texts) in kernels {
+        let kernel = run(&format!("emit 4096x4096x4096 --target {target} --form kernel")).succeeds().stdout;
+        assert!(texts.iter().all(|text| kernel.contains(text)), "{target} lacks one of {texts:?}");
+    }
+}
+
+#[test]
+fn a_plan_changes_the_kernel_and_is_shown_complete() {
+    let kernel = run("emit 512x512x512 --target sm_90a --plan mma=fma").exits(0, &["plan: mma=fma,tile="]).stdout;
+    assert!(kernel.contains("fma.rn.f32") && !kernel.contains("wgmma.mma_async"));
+}
+
+#[test]
+fn a_file_gets_what_standard_output_would() {
+    let (folder, line) = (Folder::new(), "emit 100x200x300 --input-type f16 --layout cc --beta 1 --target sm_89");
+    assert_eq!(folder.write("k.ptx", "old").run(&format!("{line} -o k.ptx")).succeeds().stdout, "");
+    assert_eq!(folder.read("k.ptx"), folder.run(line).succeeds().stdout.as_bytes());
+}

@@ -1,0 +1,52 @@
+//! Writes and reads array files from the formats' specifications, with none of the command's code.
+
+use anygemm::f16;
+use serde_json::{Value, json};
+
+/// `shape` is the inside of a Python tuple, such as `2, 3`.
+pub fn npy_of(descr: &str, fortran: bool, shape: &str, data: &[u8]) -> Vec<u8> {
+    let order = if fortran { "True" } else { "False" };
+    let header = format!("{{'descr': '{descr}', 'fortran_order': {order}, 'shape': ({shape}), }}\n");
+    [b"\x93NUMPY\x01\x00", &(header.len() as u16).to_le_bytes()[..], header.as_bytes(), data].concat()
+}
+
+/// An f32 array in C order.
+pub fn npy(shape: &[usize], values: &[f32]) -> Vec<u8> {
+    let shape: String = shape.iter().map(|size| format!("{size}, ")).collect();
+    npy_of("<f4", false, &shape, &bytes(values, f32::to_le_bytes))
+}
+
+pub fn bytes<const N: usize>(values: &[f32], encode: impl Fn(f32) -> [u8; N]) -> Vec<u8> {
+    values.iter().copied().flat_map(encode).collect()
+}
+
+/// Each tensor is a name, a type, a shape and its bytes.
+pub fn safetensors(tensors: &[(&str, &str, &[usize], &[u8])]) -> Vec<u8> {
+    let (mut header, mut data) = (json!({"__metadata__": {"format": "pt"}}), Vec::new());
+    for &(name, dtype, shape, bytes) in tensors {
+        header[name] = json!({"dtype": dtype, "shape": shape, "data_offsets": [data.len(), data.len() + bytes.len()]});
+        data.extend(bytes);
+    }
+    let header = Value::to_string(&header);
+    [&(header.len() as u64).to_le_bytes(), header.as_bytes(), &data].concat()
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Loaded {
+    F16(Vec<usize>, Vec<f32>),
+    F32(Vec<usize>, Vec<f32>),
+}
+
+pub fn load(file: &[u8]) -> Loaded {
+    let (header, data) = file[10..].split_at(u16::from_le_bytes([file[8], file[9]]).into());
+    let header = str::from_utf8(header).unwrap();
+    assert!(file.starts_with(b"\x93NUMPY\x01\x00") && header.contains("False"), "{header}");
+    let sizes = header.split(['(', ')']).nth(1).unwrap().split(',').map(str::trim).filter(|size| !size.is_empty());
+    let shape = sizes.map(|size| size.parse().unwrap()).collect();
+    if header.contains("<f2") {
+        Loaded::F16(shape, data.as_chunks().0.iter().map(|&bytes| f16::from_le_bytes(bytes).into()).collect())
+    } else {
+        assert!(header.contains("<f4"), "{header}");
+        Loaded::F32(shape, data.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect())
+    }
+}

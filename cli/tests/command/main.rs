@@ -1,0 +1,11 @@
+//! Runs the real binary as a user does. The tests make their own data, and take the binary from `ANYGEMM_BIN` if that
+//! is set, so that they also run on a machine without the checkout.
+
+mod bench;
+mod emit;
+mod files;
+mod harness;
+mod multiply;
+mod problem_files;
+mod refusals;
+mod verify;

@@ -1,0 +1,119 @@
+//! `anygemm multiply` on the files that NumPy and safetensors write.
+
+use anygemm::{bf16, f16};
+
+use crate::files::{Loaded, bytes, load, npy, npy_of, safetensors};
+use crate::harness::{Folder, devices};
+
+/// 2×3, 3×2 and their product.
+const A: [f32; 6] = [1.0, 2.0, 3.0, 4.0, 5.0, -6.0];
+const B: [f32; 6] = [1.0, 0.0, 2.0, 1.0, 0.0, -3.0];
+const AB: [f32; 4] = [5.0, -7.0, 14.0, 23.0];
+const A_TRANSPOSED: [f32; 6] = [1.0, 4.0, 2.0, 5.0, 3.0, -6.0];
+const B_TRANSPOSED: [f32; 6] = [1.0, 2.0, 0.0, 0.0, 1.0, -3.0];
+
+#[track_caller]
+fn product(a: &[u8], b: &[u8], flags: &str) -> Loaded {
+    let folder = Folder::new();
+    let device = if flags.contains("--device") { "" } else { "--device cpu" };
+    folder
+        .write("a.npy", a)
+        .write("b.npy", b)
+        .run(&format!("multiply a.npy b.npy -o d.npy {device} {flags}"))
+        .succeeds();
+    load(&folder.read("d.npy"))
+}
+
+fn f32s(shape: &[usize], values: &[f32]) -> Loaded {
+    Loaded::F32(shape.into(), values.into())
+}
+
+#[test]
+fn activations_times_a_stored_weight_are_right_on_every_device() {
+    let (m, n, k) = (37, 96, 50);
+    let x: Vec<_> = (0..m * k).map(|index| (index * 7 % 11) as f32 - 5.0).collect();
+    let w: Vec<_> = (0..n * k).map(|index| (index * 5 % 13) as f32 / 4.0).collect();
+    let y: Vec<f32> =
+        (0..m * n).map(|at| (0..k).map(|step| x[at / n * k + step] * w[at % n * k + step]).sum()).collect();
+    let weight = bytes(&w, f32::to_le_bytes);
+    let model = safetensors(&[("dense.bias", "F32", &[1], &[0; 4]), ("dense.weight", "F32", &[n, k], &weight)]);
+    let folder = Folder::new();
+    folder.write("x.npy", npy(&[m, k], &x)).write("model.safetensors", model);
+    for device in devices() {
+        let line =
+            format!("multiply x.npy model.safetensors:dense.weight --transpose-b -o {device}.npy --device {device}");
+        folder.run(&line).succeeds();
+        assert_eq!(load(&folder.read(&format!("{device}.npy"))), f32s(&[m, n], &y), "on {device}");
+    }
+}
+
+#[test]
+fn fortran_order_big_endian_and_transposed_files_give_the_same_product() {
+    let (a, b, expected) = (npy(&[2, 3], &A), npy(&[3, 2], &B), f32s(&[2, 2], &AB));
+    assert_eq!(product(&a, &b, ""), expected);
+    assert_eq!(product(&npy_of("<f4", true, "2, 3", &bytes(&A_TRANSPOSED, f32::to_le_bytes)), &b, ""), expected);
+    assert_eq!(product(&a, &npy_of(">f4", false, "3, 2", &bytes(&B, f32::to_be_bytes)), ""), expected);
+    let flags = "--transpose-a --transpose-b";
+    assert_eq!(product(&npy(&[3, 2], &A_TRANSPOSED), &npy(&[2, 3], &B_TRANSPOSED), flags), expected);
+}
+
+#[test]
+fn vectors_lose_their_axis_as_in_numpy() {
+    let vector = npy(&[3], &[1.0, 1.0, 2.0]);
+    assert_eq!(product(&vector, &npy(&[3, 2], &B), ""), f32s(&[2], &[3.0, -5.0]));
+    assert_eq!(product(&npy(&[2, 3], &A), &vector, ""), f32s(&[2], &[9.0, -3.0]));
+    assert_eq!(product(&npy(&[2, 1, 3], &A), &vector, ""), f32s(&[2, 1], &[9.0, -3.0]));
+    assert_eq!(product(&vector, &vector, "--transpose-a --transpose-b"), f32s(&[], &[6.0]));
+}
+
+#[test]
+fn batch_axes_broadcast_as_in_numpy() {
+    let expected = f32s(&[2, 2, 1, 1], &[5.0, -7.0, 14.0, 23.0]);
+    assert_eq!(product(&npy(&[2, 1, 1, 3], &A), &npy(&[2, 3, 1], &B_TRANSPOSED), ""), expected);
+    let fortran = npy_of("<f4", true, "2, 1, 3", &bytes(&A_TRANSPOSED, f32::to_le_bytes));
+    assert_eq!(product(&fortran, &npy(&[3, 2], &B), ""), f32s(&[2, 1, 2], &AB));
+}
+
+#[test]
+fn empty_axes_give_zeros_or_nothing_on_every_device() {
+    for device in devices() {
+        let flags = format!("--device {device}");
+        assert_eq!(product(&npy(&[2, 0], &[]), &npy(&[0, 3], &[]), &flags), f32s(&[2, 3], &[0.0; 6]));
+        assert_eq!(product(&npy(&[0, 3], &[]), &npy(&[3, 2], &B), &flags), f32s(&[0, 2], &[]));
+    }
+}
+
+#[test]
+fn doubles_and_integers_are_converted_on_request() {
+    let a = npy_of("<f8", false, "2, 3", &bytes(&A, |value| f64::from(value).to_le_bytes()));
+    let b = npy_of(">i2", false, "3, 2", &bytes(&B, |value| (value as i16).to_be_bytes()));
+    assert_eq!(product(&a, &b, "--as f16"), Loaded::F16(vec![2, 2], AB.into()));
+}
+
+#[test]
+fn the_output_has_the_inputs_type_unless_f32_is_asked_for() {
+    let half = |shape, values| npy_of("<f2", false, shape, &bytes(values, |value| f16::from_f32(value).to_le_bytes()));
+    let (a, b) = (half("1, 2", &[2048.0, 1.0]), half("2, 1", &[1.0, 1.0]));
+    assert_eq!(product(&a, &b, ""), Loaded::F16(vec![1, 1], vec![2048.0]));
+    assert_eq!(product(&a, &b, "--output-type f32"), f32s(&[1, 1], &[2049.0]));
+}
+
+#[test]
+fn bf16_is_rounded_as_bf16_and_written_as_f32() {
+    let stored = |values| bytes(values, |value| bf16::from_f32(value).to_le_bytes());
+    let model =
+        safetensors(&[("a:0", "BF16", &[1, 2], &stored(&[256.0, 1.0])), ("b", "BF16", &[2], &stored(&[1.0; 2]))]);
+    let folder = Folder::new();
+    folder
+        .write("m.safetensors", model)
+        .run("multiply m.safetensors:a:0 m.safetensors:b -o d.npy")
+        .exits(0, &["widened"]);
+    assert_eq!(load(&folder.read("d.npy")), f32s(&[1], &[256.0]));
+}
+
+#[test]
+fn a_conversion_that_overflows_is_announced() {
+    let folder = Folder::new();
+    let run = folder.write("a.npy", npy(&[2], &[1e6, 1.0])).run("multiply a.npy a.npy --as f16 -o d.npy --device cpu");
+    run.exits(0, &["1 values of A are too large for f16"]);
+}

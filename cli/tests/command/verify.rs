@@ -1,0 +1,73 @@
+//! `anygemm verify`: the conformance suite on each device, and what it makes of cases that cannot run.
+
+use crate::harness::{Folder, has, run};
+
+#[track_caller]
+fn passes_at_least(cases: usize, flags: &str) {
+    let rows = run(&format!("verify --format json {flags}")).succeeds().rows();
+    let passed = rows.iter().filter(|row| row["result"] == "passed").count();
+    assert!(passed >= cases, "{passed} of {} cases passed", rows.len());
+}
+
+#[test]
+fn the_cpu_passes_the_conformance_suite() {
+    passes_at_least(70, "--device cpu");
+}
+
+#[test]
+fn opencl_passes_the_conformance_suite() {
+    if has("opencl") {
+        passes_at_least(120, "--device opencl");
+    }
+}
+
+#[test]
+fn cuda_passes_a_sample_of_the_conformance_suite() {
+    if has("cuda") {
+        passes_at_least(20, "--device cuda --every 7");
+    }
+}
+
+#[test]
+fn every_nth_case_is_the_same_case_in_each_run() {
+    let [coarse, fine] =
+        [24, 12].map(|n| run(&format!("verify --device cpu --format json --every {n}")).succeeds().rows());
+    assert_eq!(coarse[1]["case"], 25);
+    assert_eq!(coarse, fine.into_iter().step_by(2).collect::<Vec<_>>());
+}
+
+#[test]
+fn a_problem_is_laid_out_as_its_flags_say() {
+    let flags = "--input-type f16 --output-type f32 --batch 2 --layout cr --pad-a 1 --offset-b 3 --pad-d 2 --beta -0.3";
+    let rows = run(&format!("verify 5x6x7 --device cpu --format json {flags}")).succeeds().rows();
+    let problem = rows[0]["problem"].as_str().unwrap();
+    for part in
+        ["f16→f32", "A 2×5×7 strides [42, 1, 6]", "[42, 6, 1] offset 3", "D 2×5×6 strides [40, 8, 1]", "beta -0.3"]
+    {
+        assert!(problem.contains(part), "no {part} in {problem}");
+    }
+}
+
+#[test]
+fn an_unsupported_row_is_skipped_and_not_passed() {
+    let folder = Folder::new();
+    let run = folder.write("s.csv", "op,m,n,k\nsoftmax,4,4,4\nplain,4,4,4\n").run("verify --suite s.csv --device cpu");
+    let stdout = run.succeeds().stdout;
+    assert!(stdout.contains("case 1 skipped: the operation softmax"), "{stdout}");
+    assert!(stdout.ends_with("1 passed, 0 failed, 1 skipped, of 2 cases\n"), "{stdout}");
+}
+
+#[test]
+fn a_run_in_which_nothing_could_run_is_no_success() {
+    run("verify 8x8x8 --device cpu --plan split=2").exits(2, &["no case could run", "split=2"]);
+    run("verify --device cpu --target sm_80").exits(2, &["sm_80"]);
+}
+
+#[test]
+fn a_forced_plan_is_completed_and_shown() {
+    if has("opencl") {
+        let rows = run("verify 40x40x200 --device opencl --plan split=3 --format json").succeeds().rows();
+        let plan = rows[0]["plan"].as_str().unwrap();
+        assert!(plan.contains("mma=fma") && plan.contains("split=3"), "{plan}");
+    }
+}
