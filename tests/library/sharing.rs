@@ -16,7 +16,9 @@ pub fn eight_threads_multiply(device: &Device, plan: &str) {
             scope.spawn(move || {
                 let (a, b) = (case.a.upload::<bf16>(device), case.b.upload::<bf16>(device));
                 let gemm = Gemm::new(&a, &b).plan(case.plan);
-                let outputs: Vec<Matrix<f32>> = (0..rounds).map(|_| gemm.compute().unwrap()).collect();
+                // Allocating between the calls would space them out.
+                let mut outputs: Vec<Matrix<f32>> = (0..rounds).map(|_| case.d.upload(device)).collect();
+                outputs.iter_mut().for_each(|d| gemm.run(d).unwrap());
                 for (round, d) in outputs.iter().enumerate() {
                     let context = format!("{device}, plan {plan:?}, thread {thread}, round {round}");
                     assert_same(&d.to_vec().unwrap(), expected, context);
