@@ -3,11 +3,12 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use anygemm::{Device, DeviceId, Element, Error, Gemm, Layout, Matrix, View, bf16};
+use anygemm::{Device, DeviceId, Element, Error, Gemm, Layout, Matrix, Plan, View, bf16};
 
 use crate::support::case::{Case, assert_same};
 use crate::support::host::{Float, Host, strided};
 use crate::support::needs::{self, skip};
+use crate::support::plans::kernel_plans;
 
 /// One huge matrix exists at a time.
 static TURN: Mutex<()> = Mutex::new(());
@@ -55,25 +56,40 @@ fn rows_reach_past<T: Float>(limit: usize, devices: &[Device]) {
     for device in devices {
         let Some(mut memory) = zeros::<T>(device, [rows.span()].into()) else { continue };
         let (identity, near) = (identity.upload::<T>(device), y.upload::<T>(device));
-        let role = |role: &str| format!("{} on {device}, with the huge matrix as {role}", T::DTYPE);
+        for plan in kernel_plans(device, T::DTYPE).iter().map(|plan| plan.parse::<Plan>().unwrap()) {
+            let role = |role: &str| format!("{} on {device}, {plan:?}, with the huge matrix as {role}", T::DTYPE);
 
-        // Downloads find their place by other code than kernels do, so a kernel that wraps cannot hide it.
-        Gemm::new(&x.upload::<T>(device), &identity).run(memory.view_as_mut(rows).unwrap()).unwrap();
-        let far: View<'_, T> = memory.view_as(rows).unwrap();
-        let found: Vec<T> = (0..SIZE).flat_map(|row| far.rows(row..=row).unwrap().to_vec().unwrap()).collect();
-        assert_same(&found, &x.elements(), role("D"));
+            // Other values first, so that no plan passes on what the one before it wrote.
+            Gemm::new(&near, &identity).run(memory.view_as_mut(rows).unwrap()).unwrap();
+            Gemm::new(near.view().rows(..SIZE / 2).unwrap().broadcast(&[2, SIZE / 2, SIZE]).unwrap(), &identity)
+                .run(memory.view_as_mut(batch).unwrap())
+                .unwrap();
 
-        assert_gives::<T>(Gemm::new(far, &near), product(&x, &y), role("A"));
-        assert_gives::<T>(Gemm::new(far.t(), &near), product(&transpose, &y), role("Aᵀ"));
-        assert_gives::<T>(Gemm::new(&near, far), product(&y, &x), role("B"));
-        assert_gives::<T>(Gemm::new(&near, far.t()), product(&y, &transpose), role("Bᵀ"));
-        assert_gives::<T>(Gemm::new(&near, &near).plus(1.0, far), product(&y, &y).plus(1.0, x.clone()), role("C"));
+            // Downloads find their place by other code than kernels do, so a kernel that wraps cannot hide it.
+            Gemm::new(&x.upload::<T>(device), &identity).plan(plan).run(memory.view_as_mut(rows).unwrap()).unwrap();
+            let far: View<'_, T> = memory.view_as(rows).unwrap();
+            let found: Vec<T> = (0..SIZE).flat_map(|row| far.rows(row..=row).unwrap().to_vec().unwrap()).collect();
+            assert_same(&found, &x.elements(), role("D"));
 
-        Gemm::new(&halves.upload::<T>(device), &identity).run(memory.view_as_mut(batch).unwrap()).unwrap();
-        let far = memory.view_as(batch).unwrap();
-        let found: Vec<T> = (0..2).flat_map(|index| far.batch(index).unwrap().to_vec().unwrap()).collect();
-        assert_same(&found, &halves.elements(), role("a batch of D"));
-        assert_gives::<T>(Gemm::new(far, &near), product(&halves, &y), role("a batch of A"));
+            assert_gives::<T>(Gemm::new(far, &near).plan(plan), product(&x, &y), role("A"));
+            assert_gives::<T>(Gemm::new(far.t(), &near).plan(plan), product(&transpose, &y), role("Aᵀ"));
+            assert_gives::<T>(Gemm::new(&near, far).plan(plan), product(&y, &x), role("B"));
+            assert_gives::<T>(Gemm::new(&near, far.t()).plan(plan), product(&y, &transpose), role("Bᵀ"));
+            assert_gives::<T>(
+                Gemm::new(&near, &near).plan(plan).plus(1.0, far),
+                product(&y, &y).plus(1.0, x.clone()),
+                role("C"),
+            );
+
+            Gemm::new(&halves.upload::<T>(device), &identity)
+                .plan(plan)
+                .run(memory.view_as_mut(batch).unwrap())
+                .unwrap();
+            let far = memory.view_as(batch).unwrap();
+            let found: Vec<T> = (0..2).flat_map(|index| far.batch(index).unwrap().to_vec().unwrap()).collect();
+            assert_same(&found, &halves.elements(), role("a batch of D"));
+            assert_gives::<T>(Gemm::new(far, &near).plan(plan), product(&halves, &y), role("a batch of A"));
+        }
     }
 }
 

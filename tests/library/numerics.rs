@@ -2,9 +2,10 @@
 
 use anygemm::{Gemm, bf16, f16};
 
-use crate::support::case::{Case, split_plans};
+use crate::support::case::Case;
 use crate::support::host::{Float, Host, indices, rounded};
 use crate::support::needs::devices;
+use crate::support::plans::split_plans;
 
 fn bits<T: Float>(values: &[T]) -> &[u8] {
     bytemuck::cast_slice(values)

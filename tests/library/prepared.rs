@@ -3,9 +3,10 @@
 use anygemm::{Gemm, Layout, Plan, bf16, f16};
 
 use crate::assert_error;
-use crate::support::case::{Case, assert_same, split_plans};
+use crate::support::case::{Case, assert_same};
 use crate::support::host::{Host, strided};
 use crate::support::needs::{accelerators, devices};
+use crate::support::plans::split_plans;
 
 const SIZES: [usize; 3] = [72, 40, 64];
 

@@ -6,6 +6,7 @@ use std::fmt::Display;
 use anygemm::{Device, Gemm, Layout, Plan};
 
 use super::host::{Float, Host, Index, indices, rounded};
+use super::plans::kernel_plans;
 
 /// Every type holds it exactly, and no product of the tests gives it.
 pub const CANARY: f32 = -0.013_671_875;
@@ -77,6 +78,10 @@ impl Case {
 
     /// Multiplies inputs of type `T` into a C and D of type `D`, and returns all of D's memory.
     pub fn run<T: Float, D: Float>(&self, device: &Device) -> Vec<D> {
+        self.run_with::<T, D>(device, self.plan)
+    }
+
+    fn run_with<T: Float, D: Float>(&self, device: &Device, plan: Plan) -> Vec<D> {
         let (a, b) = (self.a.upload_memory::<T>(device), self.b.upload_memory::<T>(device));
         let c = self.c.as_ref().map(|c| (c.upload_memory::<D>(device), c.layout));
         let mut d = self.d.upload_memory::<D>(device);
@@ -85,22 +90,34 @@ impl Case {
             Some((c, layout)) => gemm.plus(self.beta, c.view_as(*layout).unwrap()),
             None => gemm.accumulate(self.beta),
         };
-        let result = gemm.alpha(self.alpha).plan(self.plan).run(d.view_as_mut(self.d.layout).unwrap());
-        result.and_then(|()| d.to_vec()).unwrap_or_else(|error| panic!("{}: {error}", self.describe::<T, D>(device)))
+        let result = gemm.alpha(self.alpha).plan(plan).run(d.view_as_mut(self.d.layout).unwrap());
+        result
+            .and_then(|()| d.to_vec())
+            .unwrap_or_else(|error| panic!("{}: {error}", self.describe::<T, D>(device, plan)))
     }
 
+    /// Runs on each device, with each of its kernels unless the case has a plan of its own.
     #[track_caller]
     pub fn check<T: Float, D: Float>(&self, devices: &[Device]) {
         let expected = rounded(&self.expected().memory);
+        // TMA cannot describe an empty matrix, so there is no wgmma kernel for a K of 0.
+        let exists = |plan: &&&str| self.a.shape[3] > 0 || !plan.contains("wgmma");
         for device in devices {
-            assert_same(&self.run::<T, D>(device), &expected, self.describe::<T, D>(device));
+            let plans = if self.plan == Plan::default() {
+                kernel_plans(device, T::DTYPE).iter().filter(exists).map(|plan| plan.parse().unwrap()).collect()
+            } else {
+                vec![self.plan]
+            };
+            for plan in plans {
+                assert_same(&self.run_with::<T, D>(device, plan), &expected, self.describe::<T, D>(device, plan));
+            }
         }
     }
 
-    fn describe<T: Float, D: Float>(&self, device: &Device) -> String {
+    fn describe<T: Float, D: Float>(&self, device: &Device, plan: Plan) -> String {
         let [a, b, d] = [&self.a, &self.b, &self.d]
             .map(|Host { layout, .. }| format!("{layout} with strides {:?} at {}", layout.strides(), layout.offset()));
-        format!("{} → {} on {device}, {:?}; A is {a}, B is {b}, D is {d}", T::DTYPE, D::DTYPE, self.plan)
+        format!("{} → {} on {device}, {plan:?}; A is {a}, B is {b}, D is {d}", T::DTYPE, D::DTYPE)
     }
 }
 
@@ -113,14 +130,5 @@ pub fn assert_same<T: Float>(found: &[T], expected: &[T], context: impl Display)
     if let Some(first) = wrong.next() {
         let (count, found, expected) = (wrong.count() + 1, found[first], expected[first]);
         panic!("{context}: {count} wrong elements; the first, at {first}, is {found:?} but should be {expected:?}");
-    }
-}
-
-/// The plans that split K on a device: one for each way in which it can add up the parts. The CPU has only its own.
-pub fn split_plans(device: &Device) -> &'static [&'static str] {
-    match device.id() {
-        anygemm::DeviceId::Cpu => &[""],
-        anygemm::DeviceId::Cuda(_) => &["split=4,fixup=last", "split=4,fixup=pass"],
-        _ => &["split=4"],
     }
 }

@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use anygemm::cudarc::driver::sys::{CUgraphInstantiate_flags, CUstreamCaptureMode};
 use anygemm::cudarc::driver::{CudaContext, CudaGraph, CudaStream};
-use anygemm::{Device, Gemm, Layout, Matrix, View, ViewMut, bf16};
+use anygemm::{DType, Device, Gemm, Layout, Matrix, View, ViewMut, bf16};
 
 use super::new_stream;
-use crate::support::case::{Case, assert_same, split_plans};
+use crate::support::case::{Case, assert_same};
 use crate::support::child::isolated;
 use crate::support::host::Host;
 use crate::support::needs;
+use crate::support::plans::{kernel_plans, split_plans};
 
 const SIZES: [usize; 3] = [136, 72, 2048];
 
@@ -56,18 +57,22 @@ fn assert_untouched(successors: &[Matrix<f32>]) {
 #[test]
 fn a_graph_replays_a_k_split_on_new_contents() {
     on_a_stream_of_its_own(|stream, device| {
-        for plan in ["split=1"].iter().chain(split_plans(&device)) {
+        for plan in [kernel_plans(&device, DType::Bf16), split_plans(&device)].concat() {
             let case = Case::dense(SIZES, 0).plan(plan);
             let [mut a, b, mut d] = [&case.a, &case.b, &case.d].map(|host| host.upload::<bf16>(&device));
             let prepared = Gemm::new(&a, &b).plan(case.plan).prepare().unwrap();
             let graph = capture(&stream, || prepared.run(&mut d).unwrap());
-            assert_same(&d.to_vec().unwrap(), &case.d.elements(), format!("{plan}, before any replay"));
+            assert_same(&d.to_vec().unwrap(), &case.d.elements(), format!("plan {plan:?}, before any replay"));
 
             for replay in 0..5 {
                 let case = Case { a: Host::integers(case.a.layout, 10 + replay), ..case.clone() };
                 a.write(&case.a.elements()).unwrap();
                 graph.launch().unwrap();
-                assert_same(&d.to_vec().unwrap(), &case.expected().elements(), format!("{plan}, replay {replay}"));
+                assert_same(
+                    &d.to_vec().unwrap(),
+                    &case.expected().elements(),
+                    format!("plan {plan:?}, replay {replay}"),
+                );
             }
         }
     });

@@ -1,13 +1,14 @@
 //! The caller's cudarc slices and views as operands, without a copy and under cudarc's rules for events.
 
 use anygemm::cudarc::driver::{DevicePtr, DevicePtrMut};
-use anygemm::{Device, Gemm, Layout, View, ViewMut, bf16, f16};
+use anygemm::{DType, Device, Gemm, Layout, Plan, View, ViewMut, bf16, f16};
 
 use super::slow_fill::SlowFill;
 use super::{context, new_stream};
 use crate::assert_error;
 use crate::support::case::{Case, assert_same};
 use crate::support::host::{Host, rounded, strided};
+use crate::support::plans::kernel_plans;
 
 #[test]
 fn slices_are_multiplied_where_they_lie() {
@@ -31,7 +32,8 @@ fn views_of_slices_bring_their_own_alignment() {
     let Some(context) = context() else { return };
     let (stream, device) = new_stream(&context);
     // The layouts that the library sees are the same each time: only the addresses tell the calls apart.
-    for start in [0, 1, 8, 4] {
+    let plans = kernel_plans(&device, DType::Bf16).iter().map(|plan| plan.parse::<Plan>().unwrap());
+    for (plan, start) in plans.flat_map(|plan| [0, 1, 8, 4].map(|start| (plan, start))) {
         let square = Layout::from([128, 128]);
         let case = Case::new(square.at(start), square.at(start), square.at(start));
         let [a, mut b, mut d] =
@@ -39,10 +41,15 @@ fn views_of_slices_bring_their_own_alignment() {
         {
             let (a, b, mut d) = (a.slice(start..), b.slice_mut(start..), d.slice_mut(start..));
             Gemm::new(View::from_cuda(&device, &a, square).unwrap(), View::from_cuda(&device, &b, square).unwrap())
+                .plan(plan)
                 .run(ViewMut::from_cuda(&device, &mut d, square).unwrap())
                 .unwrap();
         }
-        assert_same(&stream.clone_dtoh(&d).unwrap(), &rounded(&case.expected().memory), format!("start {start}"));
+        assert_same(
+            &stream.clone_dtoh(&d).unwrap(),
+            &rounded(&case.expected().memory),
+            format!("{plan:?}, start {start}"),
+        );
     }
 }
 

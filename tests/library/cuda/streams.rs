@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use anygemm::cudarc::driver::{CudaContext, CudaStream, result, sys};
-use anygemm::{Device, DeviceId, Gemm, bf16, matmul};
+use anygemm::{DType, Device, DeviceId, Gemm, bf16, matmul};
 
 use super::slow_fill::SlowFill;
 use super::{context, new_stream};
 use crate::assert_error;
 use crate::sharing::{eight_threads_multiply, one_thread_alternates};
-use crate::support::case::{Case, assert_same, split_plans};
+use crate::support::case::{Case, assert_same};
 use crate::support::child::isolated;
 use crate::support::host::Host;
+use crate::support::plans::{kernel_plans, split_plans};
 
 fn each_kind_of_stream(context: &Arc<CudaContext>) -> [(&'static str, Arc<CudaStream>); 3] {
     let created = context.new_stream().unwrap();
@@ -82,7 +83,7 @@ fn a_is_read_after_the_callers_kernel_has_written_it() {
     let expected = case.expected().elements::<bf16>();
     for (kind, stream) in each_kind_of_stream(&context) {
         let device = Device::from_cuda_stream(stream.clone()).unwrap();
-        for plan in ["", "mma=mma.sync", "repack=a", "split=2"] {
+        for plan in [kernel_plans(&device, DType::Bf16), split_plans(&device), &["repack=a"]].concat() {
             let a = device.zeros::<bf16>([256, 512]).unwrap();
             let [b, mut d] = [&case.b, &case.d].map(|host| host.upload::<bf16>(&device));
             let prepared = Gemm::new(&a, &b).plan(plan.parse().unwrap()).prepare().unwrap();
