@@ -74,7 +74,7 @@ macro_rules! with_type {
                 type $T = f32;
                 $body
             }
-            other => unreachable!("a test holds this list against DType::ALL, and {other} is in neither"),
+            other => unreachable!("with_type! lacks {other}, although a test holds it against DType::ALL"),
         }
     };
 }

@@ -109,7 +109,7 @@ impl Array {
             converted.sum()
         });
         if overflows > 0 {
-            note!("warning: {overflows} values of {name} are too large for {dtype} and became infinite");
+            note!("warning: {dtype} is too narrow for {overflows} of {name}'s values, which became infinite");
         }
         Ok(host)
     }

@@ -143,11 +143,11 @@ impl Runner<'_> {
     fn outcome(&self, number: usize, test: &Test) -> Outcome {
         let mut plan = test.plan;
         let result = self.check(test, &mut plan);
-        // The planner must find a plan for any case by itself; only a forced one may not exist.
-        let excused = test.case.is_err() || test.plan != Plan::default();
         let (verdict, detail) = match result {
             Ok(()) => (Verdict::Passed, String::new()),
-            Err(Error::Unsupported(why) | Error::BadInput(why)) if excused => (Verdict::Skipped, why),
+            Err(error) if test.case.is_err() => (Verdict::Skipped, error.to_string()),
+            // The planner must find a plan for any case by itself; only a forced one may not exist.
+            Err(Error::Unsupported(why)) if test.plan != Plan::default() => (Verdict::Skipped, why),
             Err(error) => (Verdict::Failed, error.to_string()),
         };
         if verdict == Verdict::Failed && self.machine.device.synchronize().is_err() {

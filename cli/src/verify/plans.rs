@@ -37,11 +37,17 @@ const FMA: &[Kernel] = &[
     Kernel("mma=fma,copy=load,tile=64x64x16,stages=2"),
     Kernel("mma=fma,copy=load,tile=32x32x8,stages=2"),
 ];
+/// An OpenCL compiler takes seconds over a large tile, so small ones carry the pairs there.
+const FMA_SMALL: &[Kernel] = &[
+    Kernel("mma=fma,copy=load,tile=32x32x8,stages=2"),
+    Kernel("mma=fma,copy=load,tile=32x16x16,stages=1"),
+    Kernel("mma=fma,copy=load,tile=16x16x16,stages=2"),
+];
 
 /// The factors of `target`'s plans. An empty level leaves its field to the planner.
 pub fn factors(target: Target) -> Vec<Vec<Level>> {
     let (hopper, nvidia) = (target == Target::Sm90a, target != Target::OpenCl);
-    let kernels = [(hopper, WGMMA), (nvidia, MMA_SYNC), (nvidia, FMA_ASYNC), (true, FMA)];
+    let kernels = [(hopper, WGMMA), (nvidia, MMA_SYNC), (nvidia, FMA_ASYNC), (nvidia, FMA), (!nvidia, FMA_SMALL)];
     let kernels = kernels.into_iter().filter(|&(present, _)| present).flat_map(|(_, kernels)| kernels);
     let fields: [(bool, &[&str]); 10] = [
         (true, &["swap=0", "swap=1"]),
@@ -60,9 +66,14 @@ pub fn factors(target: Target) -> Vec<Vec<Level>> {
     [kernels.copied().map(Level::Kernel).collect()].into_iter().chain(fields).collect()
 }
 
+/// The kernels that `target` has but [`factors`] leaves out.
+pub fn unpaired(target: Target) -> impl Iterator<Item = Level> {
+    FMA.iter().filter(move |kernel| target == Target::OpenCl && !FMA_SMALL.contains(kernel)).copied().map(Level::Kernel)
+}
+
 /// Each `field=value` that must run on `target`. Not every OpenCL device has the atomics for `fixup=last`.
 pub fn required(target: Target) -> BTreeSet<&'static str> {
-    let levels = factors(target).concat();
+    let levels: Vec<_> = factors(target).into_iter().flatten().chain(unpaired(target)).collect();
     settings(&levels).filter(|&setting| target != Target::OpenCl || setting != "fixup=last").collect()
 }
 
@@ -161,6 +172,7 @@ pub fn allowed(levels: &[Level]) -> bool {
         facts.is("store", "tma") && swapped && facts.order_is_not(2, Order::Columns),
         narrow && facts.number("cluster", 0) > Some(1),
         // An N of 8 times an odd number needs its operand's lines to run along K.
+        narrow && k == Some(1),
         narrow && straight && facts.order_is_not(1, Order::Columns),
         narrow && swapped && facts.order_is_not(0, Order::Rows),
     ];

@@ -40,16 +40,18 @@ impl Test {
 /// The suite for a device with `units` multiprocessors. Plans are `varied` over those of a target, if one is given.
 pub fn conformance(units: usize, forced: Plan, varied: Option<Target>) -> Result<Vec<Test>> {
     let mut tests = known_faults(forced)?;
-    for levels in pairs::cover(&factors::of_problems(), |_| true, 0) {
-        tests.push(Test::new(factors::case(&levels, units)?, forced));
-    }
+    // PTX compiles fast enough to cover each pair twice, in different company. OpenCL C is so slow that the forced
+    // plans, which cover the pairs of problem factors too, take the place of most of the planner's own.
+    let (stride, covers) = if varied == Some(Target::OpenCl) { (5, 1) } else { (1, 2) };
+    let mut rows: Vec<_> = pairs::cover(&factors::of_problems(), |_| true, 0).into_iter().step_by(stride).collect();
     if let Some(target) = varied {
         let factors = [factors::of_problems(), plans::factors(target)].concat();
-        // PTX compiles fast enough to cover each pair a second time, in other company.
-        let seeds = if target == Target::OpenCl { 0..1 } else { 0..2 };
-        for levels in seeds.flat_map(|seed| pairs::cover(&factors, plans::allowed, seed)) {
-            tests.push(Test::new(factors::case(&levels, units)?, plans::plan(&levels)?));
-        }
+        rows.extend(plans::unpaired(target).map(|kernel| vec![kernel, Level::Edge(Edge::Sizes([259, 135, 333]))]));
+        rows.extend((0..covers).flat_map(|seed| pairs::cover(&factors, plans::allowed, seed)));
+    }
+    for levels in rows {
+        let plan = if varied.is_some() { plans::plan(&levels)? } else { forced };
+        tests.push(Test::new(factors::case(&levels, units)?, plan));
     }
     Ok(tests)
 }

@@ -115,5 +115,5 @@ fn bf16_is_rounded_as_bf16_and_written_as_f32() {
 fn a_conversion_that_overflows_is_announced() {
     let folder = Folder::new();
     let run = folder.write("a.npy", npy(&[2], &[1e6, 1.0])).run("multiply a.npy a.npy --as f16 -o d.npy --device cpu");
-    run.exits(0, &["1 values of A are too large for f16"]);
+    run.exits(0, &["f16 is too narrow for 1 of A's values"]);
 }

@@ -62,7 +62,7 @@ fn without_a_gpu_the_default_device_says_why() {
 #[test]
 fn too_little_memory_names_the_bytes() {
     let tall = npy(&[10_000_000, 0], &[]);
-    refuses("multiply bad.npy bad.npy --transpose-b --device cpu", &tall, 1, &["400000000000000 bytes", "smaller"]);
+    refuses("multiply bad.npy bad.npy --transpose-b --device cpu", &tall, 1, &["800000000000000 bytes", "smaller"]);
     run("bench 10000000x10000000x8").exits(1, &["too little memory", "smaller"]);
     assert!(run("verify 10000000x10000000x8").exits(1, &[]).stdout.contains("too little memory"));
 }

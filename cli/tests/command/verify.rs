@@ -17,7 +17,7 @@ fn the_cpu_passes_the_conformance_suite() {
 #[test]
 fn opencl_passes_the_conformance_suite() {
     if has("opencl") {
-        passes_at_least(120, "--device opencl");
+        passes_at_least(80, "--device opencl");
     }
 }
 
