@@ -17,14 +17,14 @@ pub mod plan;
 mod portable;
 mod schedule;
 pub mod spec;
-mod spirv;
+pub mod spirv;
 mod target;
 mod tensor;
 mod text;
 
 pub use dtype::DType;
 pub use frame::Kernel;
-pub use placement::{Form, MAX_EXTENT, MAX_VECTOR, Placement};
+pub use placement::{BLOCK_ALIGNMENT, Form, MAX_EXTENT, MAX_VECTOR, Placement};
 pub use plan::Plan;
 pub use schedule::geometry::{COUNTER_BYTES, Geometry};
 pub use target::Target;
@@ -43,6 +43,8 @@ const MAX_WARPS: u32 = 32;
 pub struct Program {
     pub kernels: Vec<Kernel>,
     pub text: String,
+    /// What Intel's GPU compiler should be told.
+    pub options: &'static str,
 }
 
 /// What the GEMM kernel of `spec` needs, or why there is none.
@@ -83,7 +85,7 @@ pub fn generate(spec: &Spec) -> Program {
         kernels.iter().all(|kernel| kernel.shared_bytes <= needs.shared_bytes),
         "a primitive understates its needs"
     );
-    Program { kernels, text }
+    Program { kernels, text, options: "" }
 }
 
 fn body(frame: &Frame<'_>, pass: Pass, backend: &impl Backend) {

@@ -8,6 +8,8 @@ use super::DType;
 pub const MAX_EXTENT: usize = 2_000_000_000;
 /// The bytes of the widest load or store of one thread.
 pub const MAX_VECTOR: u32 = 16;
+/// The strictest alignment that any kernel depends on: that of a matrix for Intel's 2D block I/O.
+pub const BLOCK_ALIGNMENT: u32 = 64;
 /// Lines that we lay out ourselves start on cache lines.
 const LINE_ALIGNMENT: usize = 128;
 /// A copy engine takes byte strides below this.
@@ -19,7 +21,7 @@ pub struct Placement {
     pub dtype: DType,
     pub shape: [usize; 4],
     pub strides: [usize; 4],
-    /// Of the first element, in bytes, up to [`MAX_VECTOR`].
+    /// Of the first element, in bytes, up to [`BLOCK_ALIGNMENT`].
     pub alignment: u32,
 }
 
@@ -54,7 +56,7 @@ impl Placement {
         for axis in (0..2).filter(|&axis| shape[axis] == 1 || shape.contains(&0)) {
             strides[axis] = 0;
         }
-        Self { dtype, shape, strides, alignment: 1 << (address | u64::from(MAX_VECTOR)).trailing_zeros() }
+        Self { dtype, shape, strides, alignment: 1 << (address | u64::from(BLOCK_ALIGNMENT)).trailing_zeros() }
     }
 
     /// A layout of our own for `shape`: dense along `inner`, with each line padded to whole vectors.
@@ -68,7 +70,7 @@ impl Placement {
         for axis in (0..2).filter(|&axis| shape[axis] == 1) {
             strides[axis] = 0;
         }
-        Self { dtype, shape, strides, alignment: MAX_VECTOR }
+        Self { dtype, shape, strides, alignment: BLOCK_ALIGNMENT }
     }
 
     /// The shape without the batch axes that only repeat one matrix.
@@ -91,7 +93,7 @@ impl Placement {
         let bytes =
             [outer_batch, inner_batch, pitch].map(|stride| (stride as u64).saturating_mul(self.dtype.size() as u64));
         let starts = bytes.into_iter().fold(u64::from(self.alignment), |all, stride| all | stride);
-        let ends = starts | (length * self.dtype.size()) as u64;
+        let ends = starts | (length * self.dtype.size()) as u64 | u64::from(MAX_VECTOR);
         Form {
             dtype: self.dtype,
             inner,

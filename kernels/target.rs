@@ -22,13 +22,41 @@ pub enum Target {
     Sm90a,
     /// NVIDIA Blackwell for desktops: GeForce 50.
     Sm120,
+    /// Intel Arc A and Flex.
+    Dg2,
+    /// Intel Meteor Lake, and every other Intel GPU without matrix engines, such as Iris Xe.
+    Mtl,
+    /// Intel Arrow Lake H.
+    ArlH,
+    /// Intel Data Center GPU Max.
+    Pvc,
+    /// Intel Lunar Lake.
+    Lnl,
+    /// Intel Arc B.
+    Bmg,
+    /// Intel Panther Lake.
+    Ptl,
     /// Any OpenCL 1.2 device.
     OpenCl,
 }
 
 impl Target {
     /// Every target.
-    pub const ALL: &[Self] = &[Self::Sm80, Self::Sm86, Self::Sm89, Self::Sm90a, Self::Sm120, Self::OpenCl];
+    pub const ALL: &[Self] = &[
+        Self::Sm80,
+        Self::Sm86,
+        Self::Sm89,
+        Self::Sm90a,
+        Self::Sm120,
+        Self::Dg2,
+        Self::Mtl,
+        Self::ArlH,
+        Self::Pvc,
+        Self::Lnl,
+        Self::Bmg,
+        Self::Ptl,
+        Self::OpenCl,
+    ];
 }
 
 impl fmt::Display for Target {
@@ -39,6 +67,13 @@ impl fmt::Display for Target {
             Self::Sm89 => "sm_89",
             Self::Sm90a => "sm_90a",
             Self::Sm120 => "sm_120",
+            Self::Dg2 => "dg2",
+            Self::Mtl => "mtl",
+            Self::ArlH => "arl-h",
+            Self::Pvc => "pvc",
+            Self::Lnl => "lnl",
+            Self::Bmg => "bmg",
+            Self::Ptl => "ptl",
             Self::OpenCl => "opencl",
         })
     }

@@ -35,7 +35,7 @@ impl Source {
 /// # Ok::<(), anygemm::Error>(())
 /// ```
 pub fn emit(problem: &Problem, target: Target, plan: Plan) -> Result<Source> {
-    let product = problem.validate()?;
+    let product = problem.validate(kernels::BLOCK_ALIGNMENT)?;
     require!(!product.is_empty(), "D is {}, which is empty, so there is no kernel to print", problem.output_layout()?);
     let blueprint = planner::choose(&product, &Chip::typical(target), plan)?;
     let (program, geometry, plan) = (kernels::generate(&blueprint.spec), blueprint.geometry(), blueprint.plan());

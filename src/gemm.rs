@@ -169,7 +169,11 @@ impl<'a> Gemm<'a> {
         if let Addend::Matrix(c) = self.addend() {
             self.on_one_device("C", c.device)?;
         }
-        Ok(Request { product: self.problem(d).validate()?, plan: self.plan, target: self.target })
+        Ok(Request {
+            product: self.problem(d).validate(self.device().description().alignment)?,
+            plan: self.plan,
+            target: self.target,
+        })
     }
 
     pub(crate) fn on_one_device(&self, name: &str, device: &Device) -> Result<()> {

@@ -36,7 +36,8 @@ impl Problem {
         Ok(Layout::dense(&shape[shape.len() - rank..]))
     }
 
-    pub(crate) fn validate(&self) -> Result<Product> {
+    /// Alignment beyond `alignment` bytes makes no difference to the device, and so is left out of the product.
+    pub(crate) fn validate(&self, alignment: u32) -> Result<Product> {
         let Self { a, b, scaled, .. } = *self;
         let natural = self.output_layout()?;
         let d = self.d.unwrap_or(Operand::new(a.dtype, natural));
@@ -63,13 +64,14 @@ impl Problem {
                 Some(Operand { layout, ..c })
             }
         };
+        let place = |operand| place(operand, alignment);
         let (a, b, c, d_placed) = (place(a)?, place(b)?, c.map(place).transpose()?, place(d)?);
         d.layout.distinct()?;
         Ok(Product { a, b, c, d: d_placed, scaled })
     }
 }
 
-fn place(Operand { dtype, layout, address }: Operand) -> Result<Placement> {
+fn place(Operand { dtype, layout, address }: Operand, alignment: u32) -> Result<Placement> {
     require!(
         layout.span().checked_mul(dtype.size()).is_some_and(|bytes| isize::try_from(bytes).is_ok()),
         "a {} {dtype} matrix with strides {:?} is larger than any memory: multiply in blocks",
@@ -77,5 +79,5 @@ fn place(Operand { dtype, layout, address }: Operand) -> Result<Placement> {
         layout.strides()
     );
     let first = address.wrapping_add((layout.offset() as u64).wrapping_mul(dtype.size() as u64));
-    Ok(Placement::new(dtype, layout.shape, layout.strides, first))
+    Ok(Placement::new(dtype, layout.shape, layout.strides, first | u64::from(alignment)))
 }

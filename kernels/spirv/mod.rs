@@ -1,5 +1,6 @@
 //! The OpenCL backend. It prints OpenCL C, which a driver compiles or lowers to SPIR-V.
 
+pub mod chips;
 mod printer;
 
 pub use printer::print;

@@ -3,6 +3,7 @@
 use crate::Target;
 use crate::kernels::cuda::chips::{self, Architecture};
 use crate::kernels::needs::Needs;
+use crate::kernels::spirv::chips::{THREADS_PER_ENGINE, Xe};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Chip {
@@ -27,40 +28,53 @@ pub(crate) struct Chip {
 }
 
 impl Chip {
-    /// A common card with that chip. For OpenCL it is a small GPU with no more than version 1.2 promises.
+    /// A common card with that chip. For plain OpenCL it is a small GPU with no more than version 1.2 promises.
     pub fn typical(target: Target) -> Self {
-        let Some(architecture) = Architecture::of(target) else {
-            return Self {
-                target,
-                units: 32,
-                hertz: 1.5e9,
-                bandwidth: 2e11,
-                tensor_rate: 0.0,
-                fma_rate: 64.0,
-                threads_per_block: 256,
-                threads_per_unit: 1024,
-                shared_per_block: 32 << 10,
-                shared_per_unit: 64 << 10,
-                registers_per_unit: 64 << 10,
-                accumulators: 64,
-                device_atomics: false,
-            };
-        };
-        let (units, hertz, bandwidth) = architecture.typical;
-        Self {
+        let plain = Self {
             target,
-            units,
-            hertz,
-            bandwidth,
-            tensor_rate: architecture.tensor_rate,
-            fma_rate: architecture.fma_rate,
-            threads_per_block: chips::MAX_THREADS,
-            threads_per_unit: architecture.threads_per_unit,
-            shared_per_block: architecture.shared_per_block,
-            shared_per_unit: architecture.shared_per_block + chips::RESERVED_SHARED,
-            registers_per_unit: chips::REGISTERS_PER_UNIT,
-            accumulators: chips::MAX_REGISTERS,
-            device_atomics: true,
+            units: 32,
+            hertz: 1.5e9,
+            bandwidth: 2e11,
+            tensor_rate: 0.0,
+            fma_rate: 128.0,
+            threads_per_block: 256,
+            threads_per_unit: 1024,
+            shared_per_block: 32 << 10,
+            shared_per_unit: 64 << 10,
+            registers_per_unit: 64 << 10,
+            accumulators: 64,
+            device_atomics: false,
+        };
+        match (Architecture::of(target), Xe::of(target)) {
+            (Some(architecture), _) => Self {
+                units: architecture.typical.0,
+                hertz: architecture.typical.1,
+                bandwidth: architecture.typical.2,
+                tensor_rate: architecture.tensor_rate,
+                fma_rate: architecture.fma_rate,
+                threads_per_block: chips::MAX_THREADS,
+                threads_per_unit: architecture.threads_per_unit,
+                shared_per_block: architecture.shared_per_block,
+                shared_per_unit: architecture.shared_per_block + chips::RESERVED_SHARED,
+                registers_per_unit: chips::REGISTERS_PER_UNIT,
+                accumulators: chips::MAX_REGISTERS,
+                device_atomics: true,
+                ..plain
+            },
+            (_, Some(xe)) => Self {
+                units: xe.typical.0,
+                hertz: xe.typical.1,
+                bandwidth: xe.typical.2,
+                tensor_rate: xe.tensor_rate,
+                threads_per_block: 512,
+                threads_per_unit: xe.engines * THREADS_PER_ENGINE * xe.matrix_lanes.unwrap_or(8),
+                shared_per_block: xe.shared_per_block,
+                shared_per_unit: 128 << 10,
+                registers_per_unit: 128 << 10,
+                device_atomics: true,
+                ..plain
+            },
+            _ => plain,
         }
     }
 

@@ -65,6 +65,8 @@ pub(crate) struct Description {
     pub target: Option<Target>,
     pub units: usize,
     pub memory: Option<u64>,
+    /// The most alignment, in bytes, that its kernels depend on.
+    pub alignment: u32,
     /// Why the device is used only when it is asked for.
     pub only_by_name: Option<&'static str>,
 }

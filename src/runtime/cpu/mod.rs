@@ -39,6 +39,7 @@ impl Cpu {
             target: None,
             units: std::thread::available_parallelism().map_or(1, usize::from),
             memory: None,
+            alignment: 1,
             only_by_name: None,
         })
     }

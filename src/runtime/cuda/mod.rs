@@ -23,6 +23,7 @@ use self::queue::Queue;
 use self::workspace::Workspaces;
 use super::{Buffer, Description, Executable, Request, Runtime, Source};
 use crate::cache::Cache;
+use crate::kernels::MAX_VECTOR;
 use crate::kernels::cuda::chips::Architecture;
 use crate::kernels::spec::Spec;
 use crate::planner::{self, Chip};
@@ -100,8 +101,15 @@ impl Cuda {
             ..Chip::typical(target)
         };
         let memory = Some(context.total_mem().map_err(&failed)? as u64);
-        let description =
-            Description { id, name, target: Some(target), units: chip.units as usize, memory, only_by_name: None };
+        let description = Description {
+            id,
+            name,
+            target: Some(target),
+            units: chip.units as usize,
+            memory,
+            alignment: MAX_VECTOR,
+            only_by_name: None,
+        };
         let session = Arc::new(Session { queue, workspaces: Workspaces::default() });
         Ok(Self { description, capability, chip, session, modules: Cache::new(MODULES) })
     }

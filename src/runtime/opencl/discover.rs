@@ -9,6 +9,7 @@ use opencl3::error_codes::{ClError, DLOPEN_RUNTIME_LOAD_FAILED};
 
 use super::{OpenCl, PROGRAMS, Queue, failed};
 use crate::cache::Cache;
+use crate::kernels::BLOCK_ALIGNMENT;
 use crate::planner::Chip;
 use crate::runtime::Description;
 use crate::{Device, DeviceId, Error, Result, Target};
@@ -68,6 +69,7 @@ fn start(id: DeviceId, device: &ClDevice) -> opencl3::Result<OpenCl> {
         target: Some(chip.target),
         units: chip.units as usize,
         memory: Some(device.global_mem_size()?),
+        alignment: BLOCK_ALIGNMENT,
         only_by_name: match (is_gpu(device), device.vendor_id()?) {
             (true, INTEL) => None,
             (true, _) => Some("of the OpenCL GPUs, only Intel's are chosen unasked"),

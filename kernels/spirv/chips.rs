@@ -1,0 +1,84 @@
+//! Intel's hardware numbers, from its GPU optimisation guide and the cards' data sheets.
+
+use crate::kernels::Target;
+
+/// The registers of a hardware thread, which runs one sub-group: as a rule, and in large-GRF mode, which halves the
+/// threads.
+pub const REGISTERS: [u32; 2] = [128, 256];
+/// The hardware threads of a vector engine, outside large-GRF mode.
+pub const THREADS_PER_ENGINE: u32 = 8;
+
+pub struct Xe {
+    pub target: Target,
+    /// The sub-group size at which DPAS works, if the chip has it.
+    pub matrix_lanes: Option<u32>,
+    /// Whether it has 2D block loads, stores and prefetches.
+    pub block_io: bool,
+    /// The major and first minor number of its IP version.
+    pub version: [u32; 2],
+    /// The vector engines of one Xe core.
+    pub engines: u32,
+    pub shared_per_block: u32,
+    /// 16-bit multiply-adds a cycle in one Xe core's matrix engines.
+    pub tensor_rate: f64,
+    /// The Xe cores, hertz and bytes a second of a typical chip, to plan for when there is no device.
+    pub typical: (u32, f64, f64),
+}
+
+macro_rules! chips {
+    ($($target:ident $lanes:expr, $block:literal $version:tt $engines:literal $kib:literal $tensor:literal $typical:tt)*) => {
+        &[$(Xe {
+            target: Target::$target,
+            matrix_lanes: $lanes,
+            block_io: $block,
+            version: $version,
+            engines: $engines,
+            shared_per_block: $kib << 10,
+            tensor_rate: $tensor,
+            typical: $typical,
+        }),*]
+    };
+}
+
+/// In order of version.
+const CHIPS: &[Xe] = chips! {
+    //   lanes     blocks version  engines KiB tensor
+    Dg2  Some(8),  false  [12, 55] 16      64  1024.0 (32, 2.1e9, 5.6e11)
+    Pvc  Some(16), true   [12, 60] 8       128 2048.0 (56, 1.55e9, 1.2e12)
+    Mtl  None,     false  [12, 70] 16      64  0.0    (8, 2.25e9, 1.2e11)
+    ArlH Some(8),  false  [12, 74] 16      64  1024.0 (8, 2.25e9, 1.3e11)
+    Bmg  Some(16), true   [20, 1]  8       128 1024.0 (20, 2.67e9, 4.56e11)
+    Lnl  Some(16), true   [20, 4]  8       128 1024.0 (8, 1.95e9, 1.36e11)
+    Ptl  Some(16), true   [30, 0]  8       128 1024.0 (12, 2.5e9, 1.5e11)
+};
+
+impl Xe {
+    pub fn of(target: Target) -> Option<&'static Self> {
+        CHIPS.iter().find(|chip| chip.target == target)
+    }
+
+    /// The target for an Intel GPU with these abilities. The version only chooses among the chips that have them, so
+    /// an unknown GPU still gets kernels that it can run.
+    pub fn native(matrix_lanes: Option<u32>, block_io: bool, ip_version: Option<u32>) -> Target {
+        let version = ip_version.map_or([u32::MAX; 2], |version| [version >> 22, (version >> 14) & 0xff]);
+        let able = || CHIPS.iter().filter(|chip| (chip.matrix_lanes, chip.block_io) == (matrix_lanes, block_io));
+        let nearest = able().rfind(|chip| chip.version <= version).or_else(|| able().next());
+        nearest.map_or(Target::Mtl, |chip| chip.target)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn abilities_choose_the_target_and_the_version_only_breaks_ties() {
+        let version = |major: u32, minor: u32| Some(major << 22 | minor << 14);
+        assert_eq!(Xe::native(Some(8), false, version(12, 56)), Target::Dg2);
+        assert_eq!(Xe::native(Some(8), false, version(12, 74)), Target::ArlH);
+        assert_eq!(Xe::native(Some(16), true, version(20, 2)), Target::Bmg);
+        assert_eq!(Xe::native(Some(16), true, version(40, 0)), Target::Ptl);
+        assert_eq!(Xe::native(None, false, version(20, 1)), Target::Mtl);
+        assert_eq!(Xe::native(Some(32), true, None), Target::Mtl);
+    }
+}
