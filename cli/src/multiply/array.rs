@@ -138,7 +138,7 @@ mod tests {
     #[test]
     fn a_double_just_past_a_tie_rounds_away_from_it() {
         assert_eq!(round_once::<f16>(2049.0).to_f32(), 2048.0);
-        assert_eq!(round_once::<f16>(2049.000_000_001).to_f32(), 2050.0);
+        assert_eq!(round_once::<f16>(2_049.000_000_001).to_f32(), 2050.0);
         assert_eq!(round_once::<bf16>(-258.999_999_999).to_f32(), -258.0);
     }
 }

@@ -68,7 +68,7 @@ fn read(name: &Path) -> Result<Array> {
 fn common_type(a: &Array, b: &Array) -> Result<DType> {
     a.scalar.dtype().filter(|_| a.scalar == b.scalar).ok_or_else(|| {
         bad_input!(
-            "A holds {} and B holds {}, but they must both be bf16, both f16 or both f32: convert them, as with --as f32",
+            "A holds {} and B holds {}, but both must be bf16, f16 or f32 alike: convert them, as with --as f32",
             a.scalar,
             b.scalar
         )
