@@ -1,6 +1,8 @@
 //! The OpenCL backend. It prints OpenCL C, which a driver compiles or lowers to SPIR-V.
 
 pub mod chips;
+#[allow(dead_code)]
+pub mod emulation;
 mod printer;
 
 pub use printer::print;

@@ -4,6 +4,8 @@
 pub(crate) mod cpu;
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
+#[cfg(all(test, feature = "opencl"))]
+mod emulation_tests;
 mod launch;
 mod memory;
 #[cfg(feature = "opencl")]
