@@ -33,7 +33,8 @@ fn cpu() -> Option<&'static Context> {
         let required =
             std::env::var("ANYGEMM_REQUIRE").is_ok_and(|list| list.split(',').any(|name| name.trim() == "opencl"));
         assert!(!required, "ANYGEMM_REQUIRE names opencl, but Intel's CPU OpenCL runtime is not installed");
-        writeln!(std::io::stderr(), "skipped an emulation test: Intel's CPU OpenCL runtime is not installed").unwrap();
+        // The test harness would swallow `eprintln!`.
+        let _ = writeln!(std::io::stderr(), "skipped an emulation test: Intel's CPU OpenCL runtime is not installed");
     }
     context.as_ref()
 }
