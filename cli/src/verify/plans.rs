@@ -44,9 +44,14 @@ const FMA_SMALL: &[Kernel] = &[
     Kernel("mma=fma,copy=load,tile=16x16x16,stages=2"),
 ];
 
+/// Every other target runs OpenCL C.
+pub fn is_nvidia(target: Target) -> bool {
+    target.to_string().starts_with("sm_")
+}
+
 /// The factors of `target`'s plans. An empty level leaves its field to the planner.
 pub fn factors(target: Target) -> Vec<Vec<Level>> {
-    let (hopper, nvidia) = (target == Target::Sm90a, target != Target::OpenCl);
+    let (hopper, nvidia) = (target == Target::Sm90a, is_nvidia(target));
     let kernels = [(hopper, WGMMA), (nvidia, MMA_SYNC), (nvidia, FMA_ASYNC), (nvidia, FMA), (!nvidia, FMA_SMALL)];
     let kernels = kernels.into_iter().filter(|&(present, _)| present).flat_map(|(_, kernels)| kernels);
     let fields: [(bool, &[&str]); 10] = [
@@ -68,13 +73,15 @@ pub fn factors(target: Target) -> Vec<Vec<Level>> {
 
 /// The kernels that `target` has but [`factors`] leaves out.
 pub fn unpaired(target: Target) -> impl Iterator<Item = Level> {
-    FMA.iter().filter(move |kernel| target == Target::OpenCl && !FMA_SMALL.contains(kernel)).copied().map(Level::Kernel)
+    FMA.iter().filter(move |kernel| !is_nvidia(target) && !FMA_SMALL.contains(kernel)).copied().map(Level::Kernel)
 }
 
 /// Each `field=value` that must run on `target`. Not every OpenCL device has the atomics for `fixup=last`.
 pub fn required(target: Target) -> BTreeSet<&'static str> {
-    let levels: Vec<_> = factors(target).into_iter().flatten().chain(unpaired(target)).collect();
-    settings(&levels).filter(|&setting| target != Target::OpenCl || setting != "fixup=last").collect()
+    let optional =
+        |level: &Level| !is_nvidia(target) && matches!(level, Level::Fields(text) if text.contains("fixup=last"));
+    let levels = factors(target).into_iter().flatten().chain(unpaired(target));
+    settings(&levels.filter(|level| !optional(level)).collect::<Vec<_>>()).collect()
 }
 
 pub fn plan(levels: &[Level]) -> Result<Plan> {

@@ -42,7 +42,7 @@ pub fn conformance(units: usize, forced: Plan, varied: Option<Target>) -> Result
     let mut tests = known_faults(forced)?;
     // PTX compiles fast enough to cover each pair twice, in different company. OpenCL C is so slow that the forced
     // plans, which cover the pairs of problem factors too, take the place of most of the planner's own.
-    let (stride, covers) = if varied == Some(Target::OpenCl) { (5, 1) } else { (1, 2) };
+    let (stride, covers) = if varied.is_some_and(|target| !plans::is_nvidia(target)) { (5, 1) } else { (1, 2) };
     let mut rows: Vec<_> = pairs::cover(&factors::of_problems(), |_| true, 0).into_iter().step_by(stride).collect();
     if let Some(target) = varied {
         let factors = [factors::of_problems(), plans::factors(target)].concat();
@@ -99,7 +99,7 @@ mod tests {
             let tests = conformance(132, Plan::default(), Some(target)).unwrap();
             let cases = tests.par_iter().map(|test| (test, test.case.clone().unwrap()));
             // Without a device, OpenCL is not known to have the atomics for `fixup=last`.
-            let emittable = |plan: Plan| target != Target::OpenCl || !plan.to_string().contains("fixup=last");
+            let emittable = |plan: Plan| plans::is_nvidia(target) || !plan.to_string().contains("fixup=last");
             let emitted = cases.filter(|(test, case)| case.d.span() > 0 && emittable(test.plan)).map(|(test, case)| {
                 let source = anygemm::emit(&case.problem(), target, test.plan);
                 source.map(|source| source.plan().to_string()).map_err(|error| format!("{case}: {error}"))
