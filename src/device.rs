@@ -10,7 +10,7 @@ use crate::{Element, Layout, Matrix, Result, Target, matrix, survey};
 /// How many prepared shapes a device remembers at least.
 const REMEMBERED_SHAPES: usize = 4096;
 
-/// Names a device. It prints and parses as `cpu`, `cuda:N` or `opencl:N`.
+/// Names a device. It prints and parses as `cpu`, `cuda:N`, `opencl:N` or `level-zero:N`.
 ///
 /// ```
 /// use anygemm::DeviceId;
@@ -27,6 +27,8 @@ pub enum DeviceId {
     Cuda(usize),
     /// An OpenCL device, counted across all platforms with GPUs first.
     OpenCl(usize),
+    /// An Intel GPU, counted across all Level Zero drivers.
+    LevelZero(usize),
 }
 
 impl fmt::Display for DeviceId {
@@ -35,6 +37,7 @@ impl fmt::Display for DeviceId {
             Self::Cpu => f.pad("cpu"),
             Self::Cuda(index) => f.pad(&format!("cuda:{index}")),
             Self::OpenCl(index) => f.pad(&format!("opencl:{index}")),
+            Self::LevelZero(index) => f.pad(&format!("level-zero:{index}")),
         }
     }
 }
@@ -72,12 +75,16 @@ impl Device {
     }
 
     /// The device that `id` names, or why it cannot be used. Opening it again gives an equal device.
+    ///
+    /// A Level Zero device closes, and unloads its kernels, when its last clone and matrix are dropped. The others stay
+    /// open.
     pub fn open(id: DeviceId) -> Result<Self> {
         static OPENED: LazyLock<Cache<DeviceId, Device>> = LazyLock::new(|| Cache::new(usize::MAX));
         match id {
             DeviceId::Cpu => Ok(Self::cpu()),
             DeviceId::Cuda(ordinal) => OPENED.get(&id, || runtime::cuda::open(ordinal)),
             DeviceId::OpenCl(index) => OPENED.get(&id, || runtime::opencl::open(index)),
+            DeviceId::LevelZero(index) => runtime::level_zero::open(index),
         }
     }
 

@@ -1,13 +1,17 @@
 //! Prints a problem's kernels for a chip that need not be present.
 
 use crate::error::require;
+use crate::kernels::cuda::chips::Architecture;
+use crate::kernels::spirv::chips::Xe;
 use crate::planner::{self, Chip};
+use crate::runtime::ocloc::Ocloc;
 use crate::{Plan, Problem, Result, Target, kernels};
 
 /// The text of a plan's kernels.
 #[derive(Clone, Debug)]
 pub struct Source {
     plan: Plan,
+    target: Target,
     text: String,
 }
 
@@ -20,6 +24,29 @@ impl Source {
     /// One self-contained PTX module or OpenCL C program. A comment at its top says how to launch each kernel.
     pub fn text(&self) -> &str {
         &self.text
+    }
+
+    /// The same OpenCL C program as a SPIR-V module, for `zeModuleCreate` or `clCreateProgramWithIL`. This needs no
+    /// device, but it does need the library of Intel's offline compiler, `libocloc`.
+    ///
+    /// ```
+    /// use anygemm::{DType, Error, Plan, Problem, Target};
+    ///
+    /// let problem = Problem::new(DType::Bf16, [512, 512], [512, 512]);
+    /// match anygemm::emit(&problem, Target::Bmg, Plan::default())?.spirv() {
+    ///     Err(Error::NoDriver(message)) => assert!(message.contains("install intel-ocloc")),
+    ///     module => assert!(module?.starts_with(&0x0723_0203_u32.to_le_bytes())),
+    /// }
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn spirv(&self) -> Result<Vec<u8>> {
+        let target = self.target;
+        require!(
+            Architecture::of(target).is_none(),
+            "the kernels for {target} are PTX, which has no SPIR-V form: choose an Intel target, or opencl"
+        );
+        let chip = Xe::of(target).map(|_| target.to_string());
+        Ocloc::get()?.spirv(&self.text, chip.as_deref(), "-cl-std=CL3.0")
     }
 }
 
@@ -57,5 +84,5 @@ pub fn emit(problem: &Problem, target: Target, plan: Plan) -> Result<Source> {
         }));
     }
     let header: String = header.iter().map(|line| format!("// {line}\n")).collect();
-    Ok(Source { plan, text: format!("{header}\n{}", program.text) })
+    Ok(Source { plan, target, text: format!("{header}\n{}", program.text) })
 }

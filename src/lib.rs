@@ -19,8 +19,8 @@
 //! A [`Device`] owns [`Matrix`] values. A [`View`] or [`ViewMut`] borrows one, or the caller's own memory, through a
 //! [`Layout`]. [`matmul`] is the one-line call, and [`Gemm`] the full one. [`emit`] prints kernels without a device.
 
-// Without both GPU runtimes, part of what describes a launch has no reader.
-#![cfg_attr(not(all(feature = "cuda", feature = "opencl")), allow(dead_code))]
+// Without every GPU runtime, part of what describes a launch has no reader.
+#![cfg_attr(not(all(feature = "cuda", feature = "opencl", feature = "level-zero")), allow(dead_code))]
 #![deny(unsafe_code)]
 
 #[path = "../kernels/mod.rs"]
@@ -61,5 +61,9 @@ pub use crate::prepared::{Prepared, Unbound};
 pub use crate::problem::Problem;
 #[cfg(feature = "cuda")]
 pub use crate::runtime::cuda::{CudaMemory, CudaMemoryMut};
+#[cfg(feature = "level-zero")]
+pub use crate::runtime::level_zero::LevelZeroQueue;
+#[cfg(any(feature = "opencl", feature = "level-zero"))]
+pub use crate::runtime::spirv::Event;
 pub use crate::survey::{Candidate, survey};
 pub use crate::view::{View, ViewMut};

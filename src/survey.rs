@@ -15,7 +15,7 @@ pub struct Candidate {
 }
 
 /// Opens every device, in the order in which [`Device::best`] tries them. An API without a driver or a device gives
-/// one entry, which holds the error.
+/// one entry, which holds the error. An Intel GPU is listed once for OpenCL and once for Level Zero.
 ///
 /// ```
 /// let candidates = anygemm::survey();
@@ -46,6 +46,7 @@ fn ids() -> impl Iterator<Item = DeviceId> {
     };
     api(runtime::cuda::count, DeviceId::Cuda)
         .chain(api(runtime::opencl::count, DeviceId::OpenCl))
+        .chain(api(runtime::level_zero::count, DeviceId::LevelZero))
         .chain([DeviceId::Cpu])
 }
 

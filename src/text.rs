@@ -52,7 +52,10 @@ impl FromStr for DeviceId {
             ("cpu", Ok(0)) => Ok(Self::Cpu),
             ("cuda", Ok(index)) => Ok(Self::Cuda(index)),
             ("opencl", Ok(index)) => Ok(Self::OpenCl(index)),
-            _ => Err(Error::Invalid(format!("there is no device {text:?}: write cpu, cuda[:N] or opencl[:N]"))),
+            ("level-zero", Ok(index)) => Ok(Self::LevelZero(index)),
+            _ => Err(Error::Invalid(format!(
+                "there is no device {text:?}: write cpu, cuda[:N], opencl[:N] or level-zero[:N]"
+            ))),
         }
     }
 }

@@ -3,16 +3,16 @@
 use super::cpu;
 #[cfg(feature = "cuda")]
 use super::cuda;
-#[cfg(feature = "opencl")]
-use super::opencl;
+#[cfg(any(feature = "opencl", feature = "level-zero"))]
+use super::spirv;
 
 /// Memory that a matrix owns.
 pub(crate) enum Buffer {
     Host(cpu::Buffer),
     #[cfg(feature = "cuda")]
     Cuda(cuda::Allocation),
-    #[cfg(feature = "opencl")]
-    OpenCl(opencl::Buffer),
+    #[cfg(any(feature = "opencl", feature = "level-zero"))]
+    Spirv(spirv::Allocation),
 }
 
 /// Memory to read.
@@ -21,8 +21,8 @@ pub(crate) enum Source<'a> {
     Host(&'a [u8]),
     #[cfg(feature = "cuda")]
     Cuda(&'a dyn cuda::Readable),
-    #[cfg(feature = "opencl")]
-    OpenCl(&'a opencl::Buffer),
+    #[cfg(any(feature = "opencl", feature = "level-zero"))]
+    Spirv(spirv::Memory),
 }
 
 /// Memory to write.
@@ -30,8 +30,8 @@ pub(crate) enum Sink<'a> {
     Host(&'a mut [u8]),
     #[cfg(feature = "cuda")]
     Cuda(&'a mut dyn cuda::Writable),
-    #[cfg(feature = "opencl")]
-    OpenCl(&'a mut opencl::Buffer),
+    #[cfg(any(feature = "opencl", feature = "level-zero"))]
+    Spirv(spirv::Memory),
 }
 
 /// Maps each kind of memory to the same kind of another enum.
@@ -41,8 +41,8 @@ macro_rules! convert {
             Self::Host($host) => $to::Host($bytes),
             #[cfg(feature = "cuda")]
             Self::Cuda(memory) => $to::Cuda(memory),
-            #[cfg(feature = "opencl")]
-            Self::OpenCl(memory) => $to::OpenCl(memory),
+            #[cfg(any(feature = "opencl", feature = "level-zero"))]
+            Self::Spirv(allocation) => $to::Spirv(allocation.memory),
         }
     };
 }
@@ -63,8 +63,8 @@ impl Sink<'_> {
             Self::Host(bytes) => Sink::Host(bytes),
             #[cfg(feature = "cuda")]
             Self::Cuda(memory) => Sink::Cuda(&mut **memory),
-            #[cfg(feature = "opencl")]
-            Self::OpenCl(memory) => Sink::OpenCl(memory),
+            #[cfg(any(feature = "opencl", feature = "level-zero"))]
+            Self::Spirv(memory) => Sink::Spirv(*memory),
         }
     }
 }
@@ -80,6 +80,8 @@ macro_rules! accessors {
                 match self {
                     #[cfg(feature = "cuda")]
                     Self::Cuda(memory) => memory.address(),
+                    #[cfg(any(feature = "opencl", feature = "level-zero"))]
+                    Self::Spirv(memory) => memory.address,
                     _ => 0,
                 }
             }
@@ -97,11 +99,11 @@ macro_rules! accessors {
 accessors!(Source {
     host: Host -> &'a [u8],
     #[cfg(feature = "cuda")] cuda: Cuda -> &'a dyn cuda::Readable,
-    #[cfg(feature = "opencl")] opencl: OpenCl -> &'a opencl::Buffer,
+    #[cfg(any(feature = "opencl", feature = "level-zero"))] spirv: Spirv -> spirv::Memory,
 });
 
 accessors!(Sink {
     host: Host -> &'a mut [u8],
     #[cfg(feature = "cuda")] cuda: Cuda -> &'a mut dyn cuda::Writable,
-    #[cfg(feature = "opencl")] opencl: OpenCl -> &'a mut opencl::Buffer,
+    #[cfg(any(feature = "opencl", feature = "level-zero"))] spirv: Spirv -> spirv::Memory,
 });

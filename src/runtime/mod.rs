@@ -1,5 +1,5 @@
-//! What a device must be able to do, and the memory that passes through it. Each folder implements it for one API;
-//! all of the crate's `unsafe` code is in them.
+//! What a device must be able to do, and the memory that passes through it. Each folder implements it for one API,
+//! or holds what two share; all of the crate's `unsafe` code is in them.
 
 pub(crate) mod cpu;
 #[cfg(feature = "cuda")]
@@ -7,9 +7,14 @@ pub(crate) mod cuda;
 #[cfg(all(test, feature = "opencl"))]
 mod emulation_tests;
 mod launch;
+#[cfg(feature = "level-zero")]
+pub(crate) mod level_zero;
 mod memory;
+pub(crate) mod ocloc;
 #[cfg(feature = "opencl")]
 pub(crate) mod opencl;
+#[cfg(any(feature = "opencl", feature = "level-zero"))]
+pub(crate) mod spirv;
 
 use std::any::Any;
 use std::sync::Arc;
@@ -113,3 +118,4 @@ macro_rules! left_out {
 }
 left_out!(cuda, "cuda");
 left_out!(opencl, "opencl");
+left_out!(level_zero, "level-zero");

@@ -1,130 +1,42 @@
-//! The OpenCL runtime: one context and one in-order queue on one device. The loader is opened at run time.
+//! The OpenCL runtime: one queue on one device, ours or the caller's. The loader is opened at run time.
 
-mod discover;
-mod executable;
+mod interop;
+mod queue;
+mod usm;
 
-use std::sync::{Arc, Mutex};
+use opencl3::command_queue::{create_command_queue, release_command_queue};
 
-use opencl3::command_queue::CommandQueue;
-use opencl3::context::Context;
-use opencl3::error_codes::{self, ClError};
-use opencl3::memory::CL_MEM_READ_WRITE;
-use opencl3::types::CL_BLOCKING;
+use self::queue::ClQueue;
+use super::spirv::cl::{self, Context, Counted, failed};
+use crate::{Device, DeviceId, Error, Result};
 
-pub(crate) use self::discover::{count, open};
-use self::executable::{Compiled, Launches};
-use super::{Description, Executable, Request, Runtime, Source};
-use crate::cache::Cache;
-use crate::kernels::spec::Spec;
-use crate::planner::{self, Chip};
-use crate::{DeviceId, Error, Result, Target};
-
-/// How many compiled programs a device keeps at least.
-const PROGRAMS: usize = 256;
-
-/// OpenCL itself keeps a buffer alive while queued work uses it.
-pub(crate) struct Buffer {
-    memory: opencl3::memory::Buffer<u8>,
-    bytes: usize,
+pub(crate) fn count() -> usize {
+    cl::devices().map_or(0, <[_]>::len)
 }
 
-/// The part of the runtime that its executables need too.
-struct Queue {
-    id: DeviceId,
-    context: Context,
-    queue: CommandQueue,
-    /// The bytes of the largest buffer.
-    max_allocation: u64,
-    /// Also held while a call's kernels are queued, so that two threads' passes do not interleave.
-    workspace: Mutex<Option<Buffer>>,
+pub(crate) fn open(index: usize) -> Result<Device> {
+    let (id, devices) = (DeviceId::OpenCl(index), cl::devices()?);
+    let device = devices.get(index).ok_or_else(|| {
+        Error::NoDriver(match devices.len() {
+            0 => "no OpenCL platform has a device: install your GPU's OpenCL driver, such as intel-opencl-icd".into(),
+            count => format!("there is no {id}: choose opencl:0 to opencl:{}", count - 1),
+        })
+    })?;
+    let context = Context::new(id, *device)?;
+    // SAFETY: the device is the context's, and a new queue has one reference.
+    let queue = unsafe {
+        let queue = create_command_queue(context.context.get(), device.id(), 0).map_err(failed(id, "start"))?;
+        Counted::new(queue, release_command_queue)
+    };
+    start(context, queue)
 }
 
-struct OpenCl {
-    description: Description,
-    chip: Chip,
-    build_options: &'static str,
-    queue: Arc<Queue>,
-    programs: Cache<Spec, Arc<Compiled>>,
-}
-
-/// Words a failure of the driver.
-fn failed(id: DeviceId, action: &str) -> impl Fn(ClError) -> Error {
-    move |error| match error.0 {
-        error_codes::CL_MEM_OBJECT_ALLOCATION_FAILURE | error_codes::CL_OUT_OF_HOST_MEMORY => {
-            Error::OutOfMemory(format!(
-                "{id} has too little memory to {action} ({error}): drop other matrices, or multiply in smaller blocks"
-            ))
-        }
-        _ => Error::Driver(format!("{id} failed to {action}: {error}")),
-    }
-}
-
-impl Queue {
-    fn allocate(&self, bytes: usize) -> Result<Buffer> {
-        if bytes as u64 > self.max_allocation {
-            return Err(Error::out_of_memory(
-                self.id,
-                bytes,
-                &format!(", as a buffer has at most {}", self.max_allocation),
-            ));
-        }
-        // SAFETY: no host pointer is given. OpenCL has no empty buffers, so an empty one gets a byte.
-        let memory = unsafe {
-            opencl3::memory::Buffer::create(&self.context, CL_MEM_READ_WRITE, bytes.max(1), std::ptr::null_mut())
-        };
-        Ok(Buffer { memory: memory.map_err(failed(self.id, &format!("allocate {bytes} bytes")))?, bytes })
-    }
-
-    fn zero(&self, buffer: &mut Buffer, bytes: usize) -> Result<()> {
-        // SAFETY: the driver checks the range, and copies the pattern before it returns.
-        let queued = unsafe { self.queue.enqueue_fill_buffer(&mut buffer.memory, &[0], 0, bytes, &[]) };
-        queued.map(drop).map_err(failed(self.id, &format!("clear {bytes} bytes")))
-    }
-}
-
-impl Runtime for OpenCl {
-    fn description(&self) -> &Description {
-        &self.description
-    }
-
-    fn allocate(&self, bytes: usize) -> Result<super::Buffer> {
-        self.queue.allocate(bytes).map(super::Buffer::OpenCl)
-    }
-
-    fn write(&self, buffer: &mut super::Buffer, data: Option<&[u8]>) -> Result<()> {
-        let buffer = buffer.sink().opencl();
-        match data {
-            _ if buffer.bytes == 0 => Ok(()),
-            None => self.queue.zero(buffer, buffer.bytes),
-            Some(data) => {
-                // SAFETY: the call blocks until `data` has been read.
-                let written =
-                    unsafe { self.queue.queue.enqueue_write_buffer(&mut buffer.memory, CL_BLOCKING, 0, data, &[]) };
-                written.map(drop).map_err(failed(self.queue.id, &format!("upload {} bytes", data.len())))
-            }
-        }
-    }
-
-    fn read(&self, from: Source<'_>, offset: usize, to: &mut [u8]) -> Result<()> {
-        // SAFETY: the call blocks until `to` has been written.
-        let read = unsafe { self.queue.queue.enqueue_read_buffer(&from.opencl().memory, CL_BLOCKING, offset, to, &[]) };
-        read.map(drop).map_err(failed(self.queue.id, &format!("download {} bytes", to.len())))
-    }
-
-    fn prepare(&self, request: &Request) -> Result<Arc<dyn Executable>> {
-        if let Some(target) = request.target.filter(|&target| target != Target::OpenCl) {
-            return Err(Error::Unsupported(format!(
-                "{} runs OpenCL C, not kernels for {target}: choose a CUDA device, or leave out the target",
-                self.queue.id
-            )));
-        }
-        let blueprint = planner::choose(&request.product, &self.chip, request.plan)?;
-        let key = blueprint.spec.key();
-        let build = || Compiled::new(&self.queue, crate::kernels::generate(&key), self.build_options).map(Arc::new);
-        Ok(Arc::new(Launches::new(self.queue.clone(), self.programs.get(&key, build)?, &blueprint)))
-    }
-
-    fn synchronize(&self) -> Result<()> {
-        self.queue.queue.finish().map_err(failed(self.queue.id, "finish its work"))
-    }
+fn start(context: Context, queue: Counted) -> Result<Device> {
+    let id = context.id;
+    let describe = || {
+        let properties = cl::properties(&context.device)?;
+        Ok((ClQueue::new(context, queue, &properties)?, properties))
+    };
+    let (queue, properties) = describe().map_err(failed::<opencl3::error_codes::ClError>(id, "describe itself"))?;
+    Ok(super::spirv::device(id, properties, queue))
 }

@@ -1,0 +1,97 @@
+//! A context and its events. Events come from pools, so they are made in bulk and used again.
+
+use std::sync::{Arc, Mutex};
+
+use super::Handle;
+use super::driver::{FOREVER, Owned, check, failed};
+use super::sys::*;
+use crate::cache::lock;
+use crate::runtime::spirv::Signal;
+use crate::{DeviceId, Result};
+
+const EVENTS_PER_POOL: u32 = 64;
+
+#[derive(Default)]
+struct Events {
+    idle: Vec<Handle>,
+    /// Before the pools, so that they are destroyed first.
+    all: Vec<Owned>,
+    pools: Vec<Owned>,
+}
+
+pub struct Context {
+    pub id: DeviceId,
+    pub api: &'static Api,
+    pub device: Handle,
+    events: Mutex<Events>,
+    /// Last, so that it outlives the events.
+    context: Owned,
+}
+
+impl Context {
+    /// # Safety
+    /// `device` is a live device of `context`, which stays live for as long as this value.
+    pub unsafe fn new(id: DeviceId, api: &'static Api, context: Owned, device: Handle) -> Arc<Self> {
+        Arc::new(Self { id, api, device, events: Mutex::default(), context })
+    }
+
+    pub fn handle(&self) -> Handle {
+        self.context.handle
+    }
+
+    /// An event that has not happened. When it does, the host and every device see the stores before it.
+    pub fn event(self: &Arc<Self>) -> Result<Event, Status> {
+        let (api, Events { idle, all, pools }) = (self.api, &mut *lock(&self.events));
+        if let Some(handle) = idle.pop() {
+            return Ok(Event { context: self.clone(), handle });
+        }
+        let (pool, index) = (all.len() / EVENTS_PER_POOL as usize, all.len() as u32 % EVENTS_PER_POOL);
+        // SAFETY: each index of a pool is used once. Events and pools live until the last `Event` is gone.
+        let event = unsafe {
+            if pool == pools.len() {
+                let (flags, count) = (ZE_EVENT_POOL_FLAG_HOST_VISIBLE, EVENTS_PER_POOL);
+                let shape = ze_event_pool_desc_t { flags, count, ..Default::default() };
+                let create = |pool| (api.zeEventPoolCreate)(self.handle(), &shape, 0, std::ptr::null(), pool);
+                pools.push(Owned::new(create, api.zeEventPoolDestroy)?);
+            }
+            let scope = ZE_EVENT_SCOPE_FLAG_HOST;
+            let place = ze_event_desc_t { index, signal: scope, wait: scope, ..Default::default() };
+            Owned::new(|event| (api.zeEventCreate)(pools[pool].handle, &place, event), api.zeEventDestroy)?
+        };
+        let handle = event.handle;
+        all.push(event);
+        Ok(Event { context: self.clone(), handle })
+    }
+}
+
+/// One use of an event. The work that signals it keeps it until then.
+pub struct Event {
+    context: Arc<Context>,
+    handle: Handle,
+}
+
+impl Event {
+    pub fn wait_up_to(&self, nanoseconds: u64) -> Result<(), Status> {
+        // SAFETY: the context keeps the event alive.
+        check(unsafe { (self.context.api.zeEventHostSynchronize)(self.handle, nanoseconds) })
+    }
+}
+
+impl Signal for Event {
+    fn handle(&self) -> Handle {
+        self.handle
+    }
+
+    fn wait(&self) -> Result<()> {
+        self.wait_up_to(FOREVER).map_err(failed(self.context.id, "finish its work"))
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        // SAFETY: the context keeps the event alive, and no queued work refers to it any more.
+        if check(unsafe { (self.context.api.zeEventHostReset)(self.handle) }).is_ok() {
+            lock(&self.context.events).idle.push(self.handle);
+        }
+    }
+}

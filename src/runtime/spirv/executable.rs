@@ -1,0 +1,114 @@
+//! Queues a plan's kernels. A run sets their arguments and launches them, while it holds the workspace.
+
+use std::sync::{Arc, MutexGuard};
+
+use super::memory::is_large;
+use super::module::{Module, Recipe};
+use super::{Allocation, Dispatch, Memory, Session, Value};
+use crate::cache::lock;
+use crate::kernels::COUNTER_BYTES;
+use crate::planner::Blueprint;
+use crate::problem::Addend;
+use crate::runtime::launch::{ALLOCATIONS, Bound, Launch, Scalars};
+use crate::runtime::{Call, Executable};
+use crate::{Plan, Result};
+
+pub struct Launches {
+    session: Arc<Session>,
+    recipe: Recipe,
+    module: Arc<Module>,
+    launches: Vec<Launch>,
+    plan: Plan,
+    workspace: usize,
+}
+
+impl Launches {
+    pub fn new(session: Arc<Session>, blueprint: &Blueprint, emulated: bool) -> Result<Self> {
+        let (product, workspace) = (blueprint.product, blueprint.geometry().workspace());
+        let sizes = [product.a, product.b, product.d].into_iter().chain(product.c).map(|operand| operand.bytes());
+        let recipe =
+            Recipe { spec: blueprint.spec.key(), emulated, large: session.needs_large(sizes.chain([workspace])) };
+        let module = session.module(recipe)?;
+        let launches = module.kernels.iter().map(|(kernel, _)| Launch::new(blueprint, kernel)).collect();
+        Ok(Self { session, recipe, module, launches, plan: blueprint.plan(), workspace })
+    }
+
+    /// Locks the session's workspace, after growing it if it is too small.
+    fn claim(&self) -> Result<MutexGuard<'_, Option<Allocation>>> {
+        let (queue, mut workspace) = (&self.session.queue, lock(&self.session.workspace));
+        if workspace.as_ref().map_or(0, |workspace| workspace.memory.bytes) < self.workspace {
+            // The smaller one goes first, so that both need not fit.
+            *workspace = None;
+            let larger = Allocation::new(queue, self.workspace)?;
+            queue.zero(&larger.object, COUNTER_BYTES.min(self.workspace))?;
+            *workspace = Some(larger);
+        }
+        Ok(workspace)
+    }
+
+    /// A small view may lie in a large allocation, which only the run can tell.
+    fn module_for(&self, operands: [Memory; 4]) -> Result<Arc<Module>> {
+        match !self.recipe.large && self.session.needs_large(operands.map(|memory| memory.bytes)) {
+            true => self.session.module(Recipe { large: true, ..self.recipe }),
+            false => Ok(self.module.clone()),
+        }
+    }
+}
+
+impl Session {
+    fn needs_large(&self, allocations: impl IntoIterator<Item = usize>) -> bool {
+        self.properties.is_intel_gpu() && allocations.into_iter().any(is_large)
+    }
+
+    fn module(&self, recipe: Recipe) -> Result<Arc<Module>> {
+        self.modules.get(&recipe, || Module::new(self, recipe).map(Arc::new))
+    }
+}
+
+impl Executable for Launches {
+    fn run(&self, call: Call<'_, '_>) -> Result<()> {
+        let (scalars, queue) = (Scalars::of(&call), &self.session.queue);
+        let [a, b, d] = [call.a.memory.spirv(), call.b.memory.spirv(), call.d.memory.spirv()];
+        let c = if let Addend::Matrix(c) = call.c { c.memory.spirv() } else { d };
+        let module = self.module_for([a, b, c, d])?;
+
+        let workspace = self.claim()?;
+        let memories: [_; ALLOCATIONS] = [a, b, c, d, workspace.as_ref().map_or(d, |workspace| workspace.memory)];
+        let passes = || module.kernels.iter().map(|(_, kernel)| kernel).zip(&self.launches);
+        for (kernel, launch) in passes() {
+            for (index, &argument) in (0..).zip(&launch.arguments) {
+                let value = match argument {
+                    Bound::Word(word) => Value::Word(word),
+                    Bound::Long(long) => Value::Long(long),
+                    Bound::Alpha => Value::Word(scalars.alpha.to_bits()),
+                    Bound::Beta => Value::Word(scalars.beta.to_bits()),
+                    Bound::Allocation(allocation) => Value::Memory(memories[allocation]),
+                    Bound::Offset(at) => Value::Long(memories[at.allocation].start as u64 + scalars.offset(at)),
+                    Bound::TensorMap(..) => unreachable!("OpenCL C kernels take no tensor map"),
+                };
+                // SAFETY: each argument has the type that the kernel declared, and the claim keeps other threads out.
+                unsafe { queue.set_argument(kernel, index, value) }?;
+            }
+        }
+        let mut dispatches =
+            passes().map(|(kernel, &Launch { blocks, threads, .. })| Dispatch { kernel, blocks, threads });
+        // SAFETY: the kernels stay within the views, which were checked against their memory, and the workspace. The
+        // claim keeps other threads out.
+        unsafe {
+            queue.launch(&mut dispatches)?;
+            module.check(&self.session)
+        }
+    }
+
+    fn plan(&self) -> Plan {
+        self.plan
+    }
+
+    fn workspace(&self) -> usize {
+        self.workspace
+    }
+
+    fn reserve(&self) -> Result<()> {
+        self.claim().map(drop)
+    }
+}

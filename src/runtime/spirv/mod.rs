@@ -1,0 +1,91 @@
+//! The runtime of the devices that run OpenCL C, written once against [`Queue`]. OpenCL and Level Zero each supply
+//! that trait and a device's [`Properties`].
+
+mod binaries;
+pub(super) mod cl;
+mod executable;
+mod interop;
+mod memory;
+mod module;
+mod properties;
+mod queue;
+
+use std::sync::{Arc, Mutex};
+
+use self::binaries::Binaries;
+use self::executable::Launches;
+pub use self::interop::Event;
+pub(crate) use self::memory::{Allocation, Memory};
+#[cfg(feature = "level-zero")]
+pub(super) use self::module::LARGE_BUFFERS;
+use self::module::{Module, Recipe};
+pub(super) use self::properties::{INTEL, Properties};
+pub(super) use self::queue::{Dispatch, Handle, Kind, Object, Queue, Signal, Value};
+use super::{Buffer, Description, Executable, Request, Runtime, Source};
+use crate::cache::Cache;
+use crate::{Device, DeviceId, Result, planner};
+
+/// How many compiled programs a device keeps at least.
+const MODULES: usize = 256;
+
+/// The part of the runtime that its executables need too.
+struct Session {
+    id: DeviceId,
+    properties: Properties,
+    queue: Arc<dyn Queue>,
+    binaries: Option<Binaries>,
+    modules: Cache<Recipe, Arc<Module>>,
+    /// Also held while a call's kernels are queued: a kernel keeps its arguments, and two threads' passes must not
+    /// interleave.
+    workspace: Mutex<Option<Allocation>>,
+}
+
+struct Spirv {
+    description: Description,
+    session: Arc<Session>,
+}
+
+pub(super) fn device(id: DeviceId, properties: Properties, queue: impl Queue) -> Device {
+    let description = properties.description(id);
+    let (queue, binaries, modules) = (Arc::new(queue), Binaries::locate(), Cache::new(MODULES));
+    let session = Arc::new(Session { id, properties, queue, binaries, modules, workspace: None.into() });
+    Device::new(Spirv { description, session })
+}
+
+impl Runtime for Spirv {
+    fn description(&self) -> &Description {
+        &self.description
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Buffer> {
+        Allocation::new(&self.session.queue, bytes).map(Buffer::Spirv)
+    }
+
+    fn write(&self, buffer: &mut Buffer, data: Option<&[u8]>) -> Result<()> {
+        let Buffer::Spirv(Allocation { object, memory }) = buffer else {
+            unreachable!("a runtime is handed only its own memory")
+        };
+        match data {
+            _ if memory.bytes == 0 => Ok(()),
+            None => self.session.queue.zero(object, memory.bytes),
+            Some(data) => self.session.queue.write(object, data),
+        }
+    }
+
+    fn read(&self, from: Source<'_>, offset: usize, to: &mut [u8]) -> Result<()> {
+        let from = from.spirv();
+        self.session.queue.read(from, from.start + offset, to)
+    }
+
+    fn prepare(&self, request: &Request) -> Result<Arc<dyn Executable>> {
+        let Session { id, properties, .. } = &*self.session;
+        let target = request.target.unwrap_or_else(|| properties.target());
+        let emulated = properties.emulates(*id, target)?;
+        let blueprint = planner::choose(&request.product, &properties.chip(target), request.plan)?;
+        Ok(Arc::new(Launches::new(self.session.clone(), &blueprint, emulated)?))
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        self.session.queue.synchronize()
+    }
+}

@@ -1,0 +1,172 @@
+//! What either API tells of a device, and what follows from it: the chip to plan for, and how each target can run.
+
+use crate::kernels::BLOCK_ALIGNMENT;
+use crate::kernels::cuda::chips::Architecture;
+use crate::kernels::spirv::chips::Xe;
+use crate::planner::Chip;
+use crate::runtime::Description;
+use crate::{DeviceId, Error, Result, Target};
+
+/// Intel's PCI vendor number.
+pub const INTEL: u32 = 0x8086;
+/// A processor offers blocks and shared memory of almost any size; no plan gains from more than this.
+const MAX_SHARED: u64 = 1 << 20;
+
+#[derive(Clone)]
+pub struct Properties {
+    pub name: String,
+    /// Names the driver and the device so closely that their binaries fit no other.
+    pub identity: String,
+    pub is_gpu: bool,
+    pub vendor: u32,
+    pub memory: u64,
+    /// Compute units; on an Intel GPU they are vector engines, of which an Xe core has several.
+    pub engines: u32,
+    pub engines_per_core: Option<u32>,
+    /// 0 if the driver does not know.
+    pub megahertz: u32,
+    pub threads_per_block: u32,
+    pub shared_per_block: u64,
+    pub device_atomics: bool,
+    pub sub_group_sizes: Vec<u32>,
+    pub matrix_instructions: bool,
+    pub block_io: bool,
+    pub ip_version: Option<u32>,
+}
+
+impl Properties {
+    pub fn is_intel_gpu(&self) -> bool {
+        self.is_gpu && self.vendor == INTEL
+    }
+
+    /// The matrix instructions work at the smallest sub-group size alone.
+    fn matrix_lanes(&self) -> Option<u32> {
+        self.sub_group_sizes.iter().copied().min().filter(|_| self.matrix_instructions)
+    }
+
+    pub fn target(&self) -> Target {
+        match self.is_intel_gpu() {
+            true => Xe::native(self.matrix_lanes(), self.block_io, self.ip_version),
+            false => Target::OpenCl,
+        }
+    }
+
+    fn units(&self) -> u32 {
+        let per_core = Xe::of(self.target()).map_or(1, |xe| self.engines_per_core.unwrap_or(xe.engines));
+        self.engines.div_ceil(per_core.max(1)).max(1)
+    }
+
+    pub fn description(&self, id: DeviceId) -> Description {
+        Description {
+            id,
+            name: self.name.clone(),
+            target: Some(self.target()),
+            units: self.units() as usize,
+            memory: Some(self.memory),
+            alignment: BLOCK_ALIGNMENT,
+            only_by_name: match (self.is_gpu, self.vendor) {
+                (true, INTEL) => None,
+                (true, _) => Some("of the OpenCL GPUs, only Intel's are chosen unasked"),
+                (false, _) => Some("it is not a GPU"),
+            },
+        }
+    }
+
+    /// This device, held to what `target` has if that is not its own.
+    pub fn chip(&self, target: Target) -> Chip {
+        let (typical, own) = (Chip::typical(target), target == self.target());
+        let shared = self.shared_per_block.min(if own { MAX_SHARED } else { typical.shared_per_block.into() }) as u32;
+        let threads = if own { typical.threads_per_unit } else { typical.threads_per_block };
+        Chip {
+            units: self.units(),
+            hertz: if self.is_intel_gpu() && self.megahertz > 0 {
+                1e6 * f64::from(self.megahertz)
+            } else {
+                typical.hertz
+            },
+            threads_per_block: self.threads_per_block.min(threads),
+            shared_per_block: shared,
+            shared_per_unit: shared.max(typical.shared_per_unit),
+            // A processor vectorises across threads, so it has few registers for each and compiles large tiles slowly.
+            accumulators: if own && !self.is_gpu { 8 } else { typical.accumulators },
+            device_atomics: self.device_atomics && (own || typical.device_atomics),
+            ..typical
+        }
+    }
+
+    /// Whether kernels for `target` need their matrix and block instructions emulated here, if they can run at all.
+    pub fn emulates(&self, id: DeviceId, target: Target) -> Result<bool> {
+        if Architecture::of(target).is_some() {
+            return Err(Error::Unsupported(format!(
+                "{id} runs OpenCL C, not kernels for {target}: choose a CUDA device, or leave out the target"
+            )));
+        }
+        let Some(&Xe { matrix_lanes: Some(lanes), block_io, .. }) = Xe::of(target) else { return Ok(false) };
+        if self.matrix_lanes() == Some(lanes) && (self.block_io || !block_io) {
+            return Ok(false);
+        }
+        if self.sub_group_sizes.contains(&lanes) {
+            return Ok(true);
+        }
+        Err(Error::Unsupported(format!(
+            "{id} ({}) can neither run nor emulate kernels for {target}, as it has no sub-groups of {lanes}: use the \
+             target {}, or Intel's CPU runtime for OpenCL",
+            self.name,
+            self.target()
+        )))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn device(vendor: u32, sub_group_sizes: &[u32], matrix_instructions: bool, block_io: bool) -> Properties {
+        Properties {
+            name: "a GPU".into(),
+            identity: String::new(),
+            is_gpu: true,
+            vendor,
+            memory: 1 << 30,
+            engines: 160,
+            engines_per_core: Some(8),
+            megahertz: 2000,
+            threads_per_block: 1024,
+            shared_per_block: 48 << 10,
+            device_atomics: vendor == INTEL,
+            sub_group_sizes: sub_group_sizes.into(),
+            matrix_instructions,
+            block_io,
+            ip_version: None,
+        }
+    }
+
+    #[test]
+    fn a_target_runs_natively_or_emulated_or_is_refused() {
+        let how = |device: &Properties, target| device.emulates(DeviceId::OpenCl(0), target).ok();
+        let targets = [Target::Bmg, Target::Dg2, Target::Mtl, Target::OpenCl, Target::Sm80];
+        let (native, emulated) = (Some(false), Some(true));
+        for (device, expected) in [
+            (device(INTEL, &[16, 32], true, true), [native, None, native, native, None]),
+            (device(INTEL, &[16, 32], true, false), [emulated, None, native, native, None]),
+            (device(INTEL, &[8, 16, 32], true, false), [emulated, native, native, native, None]),
+            (device(INTEL, &[8, 16, 32], false, false), [emulated, emulated, native, native, None]),
+            (device(0x10de, &[], false, false), [None, None, native, native, None]),
+        ] {
+            assert_eq!(targets.map(|target| how(&device, target)), expected, "{:?}", device.sub_group_sizes);
+        }
+    }
+
+    #[test]
+    fn a_plan_for_another_chip_keeps_to_the_limits_of_this_one() {
+        let chip = device(0x10de, &[], false, false).chip(Target::Mtl);
+        assert_eq!((chip.units, chip.shared_per_block, chip.device_atomics), (160, 48 << 10, false));
+    }
+
+    #[test]
+    fn the_units_of_an_intel_gpu_are_its_xe_cores() {
+        let device = device(INTEL, &[16, 32], true, true);
+        let chip = device.chip(device.target());
+        assert_eq!((chip.units, chip.hertz), (20, 2e9));
+    }
+}
