@@ -20,7 +20,7 @@ use crate::kernels::spirv::emulation::{OPTIONS, REPORT, REPORT_WORDS, describe, 
 const NAN: u32 = u32::MAX;
 
 /// A context on a CPU device with Intel's sub-groups. Without one the test is skipped, unless it is required.
-fn cpu() -> Option<&'static Context> {
+pub(super) fn cpu() -> Option<&'static Context> {
     static CONTEXT: OnceLock<Option<Context>> = OnceLock::new();
     let context = CONTEXT.get_or_init(|| {
         // The loader must not be initialised from two threads, so the runtime's own discovery goes first.

@@ -64,6 +64,13 @@ impl Context {
     }
 }
 
+/// What to do about work that has not ended: fail with `ZE_RESULT_NOT_READY`, or block.
+#[derive(Clone, Copy)]
+pub enum Patience {
+    Ask,
+    Wait,
+}
+
 /// One use of an event. The work that signals it keeps it until then.
 pub struct Event {
     context: Arc<Context>,
@@ -71,9 +78,16 @@ pub struct Event {
 }
 
 impl Event {
-    pub fn wait_up_to(&self, nanoseconds: u64) -> Result<(), Status> {
+    /// Succeeds once the event has happened.
+    pub fn reached(&self, patience: Patience) -> Result<(), Status> {
+        let api = self.context.api;
         // SAFETY: the context keeps the event alive.
-        check(unsafe { (self.context.api.zeEventHostSynchronize)(self.handle, nanoseconds) })
+        check(unsafe {
+            match patience {
+                Patience::Ask => (api.zeEventQueryStatus)(self.handle),
+                Patience::Wait => (api.zeEventHostSynchronize)(self.handle, FOREVER),
+            }
+        })
     }
 }
 
@@ -83,7 +97,7 @@ impl Signal for Event {
     }
 
     fn wait(&self) -> Result<()> {
-        self.wait_up_to(FOREVER).map_err(failed(self.context.id, "finish its work"))
+        self.reached(Patience::Wait).map_err(failed(self.context.id, "finish its work"))
     }
 }
 

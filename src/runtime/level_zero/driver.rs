@@ -12,8 +12,7 @@ use crate::runtime::spirv::INTEL;
 use crate::{DeviceId, Error, Result};
 
 const LIBRARY: &str = if cfg!(windows) { "ze_loader.dll" } else { "libze_loader.so.1" };
-/// The time-outs with which a wait only asks, and with which it never gives up.
-pub const NOW: u64 = 0;
+/// The time-out of a wait that never gives up.
 pub const FOREVER: u64 = u64::MAX;
 
 #[derive(Clone, Copy)]

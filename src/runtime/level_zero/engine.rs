@@ -6,8 +6,8 @@ use std::ptr;
 use std::sync::{Arc, Mutex};
 
 use super::Handle;
-use super::context::{Context, Event};
-use super::driver::{FOREVER, NOW, Owned, check};
+use super::context::{Context, Event, Patience};
+use super::driver::{FOREVER, Owned, check};
 use super::sys::*;
 use crate::cache::lock;
 use crate::runtime::spirv::{Kind, Signal};
@@ -55,7 +55,7 @@ impl Engine {
         Self { state: Mutex::default(), port, context }
     }
 
-    /// Makes the later commands of `list` wait for all earlier ones on its queue, and signals `event` unless it is null.
+    /// Makes the later commands of `list` wait for all earlier ones on its queue, and signals `event` if not null.
     ///
     /// # Safety
     /// Both are live.
@@ -67,7 +67,7 @@ impl Engine {
     /// Runs what `append` adds to the list that it is given, and returns the event of its end.
     pub fn submit(&self, append: impl FnOnce(Handle) -> Result<(), Status>) -> Result<Arc<Event>, Status> {
         let (api, mut state) = (self.context.api, lock(&self.state));
-        self.retire(&mut state, NOW);
+        self.retire(&mut state, Patience::Ask);
         let end = Arc::new(self.context.event()?);
         let signal = end.handle();
         // SAFETY: the lists, the fence and the event are live, and the submission keeps them until it has ended.
@@ -98,10 +98,10 @@ impl Engine {
     /// Submits, and waits for the end. Other threads can submit meanwhile.
     pub fn complete(&self, append: impl FnOnce(Handle) -> Result<(), Status>) -> Result<(), Status> {
         let end = self.submit(append)?;
-        end.wait_up_to(FOREVER)?;
+        end.reached(Patience::Wait)?;
         let mut state = lock(&self.state);
         while state.running.iter().any(|submission| Arc::ptr_eq(&submission.end, &end)) {
-            self.retire_oldest(&mut state, FOREVER)?;
+            self.retire_oldest(&mut state, Patience::Wait)?;
         }
         Ok(())
     }
@@ -112,7 +112,7 @@ impl Engine {
     /// It is a `kind` of this context, and is not used again.
     pub unsafe fn release(&self, kind: Kind, handle: Handle) {
         let mut state = lock(&self.state);
-        self.retire(&mut state, NOW);
+        self.retire(&mut state, Patience::Ask);
         match state.running.back_mut() {
             Some(last) => last.dropped.push((kind, handle)),
             // SAFETY: nothing is running.
@@ -137,19 +137,22 @@ impl Engine {
         }
     }
 
-    /// Clears away the submissions that end within the time-out. A failure is left for the next wait to report.
-    fn retire(&self, state: &mut State, nanoseconds: u64) {
-        while !state.running.is_empty() && self.retire_oldest(state, nanoseconds).is_ok() {}
+    /// Clears away the submissions that have ended. A failure is left for the next wait to report.
+    fn retire(&self, state: &mut State, patience: Patience) {
+        while !state.running.is_empty() && self.retire_oldest(state, patience).is_ok() {}
     }
 
-    fn retire_oldest(&self, state: &mut State, nanoseconds: u64) -> Result<(), Status> {
+    fn retire_oldest(&self, state: &mut State, patience: Patience) -> Result<(), Status> {
         let api = self.context.api;
         let Some(oldest) = state.running.front() else { return Ok(()) };
-        match &oldest.recording {
-            // SAFETY: the fence is live.
-            Some(Recording { fence, .. }) => check(unsafe { (api.zeFenceHostSynchronize)(fence.handle, nanoseconds) })?,
-            None => oldest.end.wait_up_to(nanoseconds)?,
-        }
+        // SAFETY: the fence is live.
+        unsafe {
+            match (oldest.recording.as_ref().map(|recording| recording.fence.handle), patience) {
+                (Some(fence), Patience::Ask) => check((api.zeFenceQueryStatus)(fence)),
+                (Some(fence), Patience::Wait) => check((api.zeFenceHostSynchronize)(fence, FOREVER)),
+                (None, _) => oldest.end.reached(patience),
+            }
+        }?;
         let Submission { recording, dropped, .. } = state.running.pop_front().expect("there is an oldest");
         // SAFETY: this submission and all before it have ended, and no later one knows these objects.
         unsafe {
@@ -180,7 +183,7 @@ impl Engine {
 impl Drop for Engine {
     fn drop(&mut self) {
         let mut state = lock(&self.state);
-        self.retire(&mut state, FOREVER);
+        self.retire(&mut state, Patience::Wait);
         // Where even waiting fails, nothing says that the device has let go of these.
         state.running.drain(..).for_each(std::mem::forget);
     }

@@ -200,6 +200,7 @@ functions! {
     zeFenceCreate(Handle, *const ze_fence_desc_t, *mut Handle);
     zeFenceDestroy(Handle);
     zeFenceHostSynchronize(Handle, u64);
+    zeFenceQueryStatus(Handle);
     zeFenceReset(Handle);
 
     zeEventPoolCreate(Handle, *const ze_event_pool_desc_t, u32, *const Handle, *mut Handle);
@@ -207,6 +208,7 @@ functions! {
     zeEventCreate(Handle, *const ze_event_desc_t, *mut Handle);
     zeEventDestroy(Handle);
     zeEventHostSynchronize(Handle, u64);
+    zeEventQueryStatus(Handle);
     zeEventHostReset(Handle);
 
     [later]

@@ -32,7 +32,8 @@ impl Device {
     /// use opencl3::command_queue::CommandQueue;
     /// use opencl3::memory::{Buffer, CL_MEM_COPY_HOST_PTR, ClMem};
     ///
-    /// # let Some(&id) = opencl3::device::get_all_devices(!0u32 as u64).unwrap_or_default().first() else { return Ok(()) };
+    /// # let all = opencl3::device::get_all_devices(opencl3::device::CL_DEVICE_TYPE_ALL).unwrap_or_default();
+    /// # let Some(&id) = all.first() else { return Ok(()) };
     /// let context = opencl3::context::Context::from_device(&id.into())?;
     /// let queue = CommandQueue::create_default(&context, 0)?;
     /// let mut data = [1.0f32, 2.0, 3.0, 4.0];

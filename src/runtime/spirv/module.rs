@@ -8,8 +8,8 @@ use super::binaries::Key;
 use super::{Allocation, Dispatch, Object, Session, Value};
 use crate::kernels::spec::Spec;
 use crate::kernels::spirv::emulation;
-use crate::kernels::{self, Kernel};
-use crate::{Error, Result};
+use crate::kernels::{self, Kernel, Program};
+use crate::{Error, Result, Target};
 
 /// Makes Intel's GPU compiler use 64-bit addresses throughout.
 pub const LARGE_BUFFERS: &str = "-cl-intel-greater-than-4GB-buffer-required";
@@ -33,7 +33,11 @@ pub struct Module {
 
 impl Module {
     pub fn new(session: &Session, Recipe { spec, emulated, large }: Recipe) -> Result<Self> {
-        let (program, Session { queue, properties, .. }) = (kernels::generate(&spec), session);
+        Self::of(session, kernels::generate(&spec), spec.target, emulated, large)
+    }
+
+    fn of(session: &Session, program: Program, target: Target, emulated: bool, large: bool) -> Result<Self> {
+        let Session { queue, properties, .. } = session;
         let standard = if properties.device_atomics { "-cl-std=CL3.0" } else { "-cl-std=CL1.2" };
         let options = [
             if emulated { emulation::OPTIONS } else { standard },
@@ -41,7 +45,7 @@ impl Module {
             if large { LARGE_BUFFERS } else { "" },
         ];
         let options = options.into_iter().filter(|option| !option.is_empty()).collect::<Vec<_>>().join(" ");
-        let text = if emulated { emulation::wrap(spec.target, &program.text) } else { program.text };
+        let text = if emulated { emulation::wrap(target, &program.text) } else { program.text };
         let built = build(session, &text, &options)?;
 
         let entry = |name: &str, threads| {
@@ -93,4 +97,47 @@ fn build(Session { queue, properties, binaries, .. }: &Session, text: &str, opti
         _ = binaries.put(key, &binary);
     }
     Ok(program)
+}
+
+#[cfg(all(test, feature = "opencl"))]
+mod tests {
+    use std::any::Any;
+
+    use super::*;
+    use crate::kernels::spec::Pass;
+    use crate::runtime::spirv::Spirv;
+    use crate::runtime::{emulation_tests, opencl};
+    use crate::{Device, DeviceId};
+
+    #[test]
+    fn a_rule_that_an_emulated_kernel_breaks_fails_that_call_and_not_the_next() {
+        if emulation_tests::cpu().is_none() {
+            return;
+        }
+        // GPUs are counted first.
+        let device = Device::open(DeviceId::OpenCl(opencl::count() - 1)).unwrap();
+        let session = &(device.runtime() as &dyn Any).downcast_ref::<Spirv>().unwrap().session;
+        let text =
+            "__kernel __attribute__((intel_reqd_sub_group_size(16))) void NAME(__global uint* base, uint pitch) {
+            uint value;
+            intel_sub_group_2d_block_read_32b_1r16x1c(base, 64, 1, pitch, (int2)(0, 0), &value);
+        }";
+        let (queue, memory) = (&session.queue, Allocation::new(&session.queue, 128).unwrap());
+        // The second module comes from the binary cache, if there is one.
+        for _ in 0..2 {
+            let kernels = vec![Kernel { pass: Pass::Gemm, threads: 16, shared_bytes: 0, arguments: Vec::new() }];
+            let program = Program { kernels, text: text.replace("NAME", Pass::Gemm.name()), options: "" };
+            let module = Module::of(session, program, Target::Bmg, true, false).unwrap();
+            let kernel = &module.kernels[0].1;
+            // SAFETY: the kernel takes these two arguments and reads 64 bytes, and only this thread knows it.
+            let run = |pitch| unsafe {
+                queue.set_argument(kernel, 0, Value::Memory(memory.memory))?;
+                queue.set_argument(kernel, 1, Value::Word(pitch))?;
+                queue.launch(&mut iter::once(Dispatch { kernel, blocks: 1, threads: 16 }))?;
+                module.check(session)
+            };
+            assert!(matches!(run(72), Err(Error::Driver(text)) if text.contains("pitch") && text.contains("72")));
+            assert_eq!(run(80), Ok(()));
+        }
+    }
 }
