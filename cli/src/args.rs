@@ -102,7 +102,7 @@ pub struct Bench {
 #[derive(Args)]
 #[command(mut_arg("problem", |problem| problem.required(true)))]
 pub struct Emit {
-    /// The chip to generate for: sm_80, sm_86, sm_89, sm_90a, sm_120 or opencl
+    /// The chip to generate for: sm_80, sm_86, sm_89, sm_90a, sm_120, dg2, mtl, arl-h, pvc, lnl, bmg, ptl or opencl
     #[arg(long, value_name = "CHIP")]
     pub target: Target,
     /// What to print
@@ -138,12 +138,14 @@ pub enum Form {
     /// Self-contained PTX or OpenCL C
     #[default]
     Kernel,
+    /// The OpenCL C as a binary SPIR-V module; needs Intel's libocloc
+    Spirv,
 }
 
 /// Where a command runs.
 #[derive(Args)]
 pub struct On {
-    /// cpu, cuda[:N] or opencl[:N] [default: the best one]
+    /// cpu, cuda[:N], opencl[:N] or level-zero[:N] [default: the best one]
     #[arg(long)]
     pub device: Option<DeviceId>,
     /// Plan and generate for this chip, and run the result on the device

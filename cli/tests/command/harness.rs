@@ -40,6 +40,18 @@ impl Folder {
         command
     }
 
+    /// The same on Intel's drivers for `chip`, without hardware, if `no-gpu` is on PATH.
+    pub fn without_hardware(&self, chip: &str, line: &str) -> Option<Command> {
+        if let Err(error) = Command::new("no-gpu").args([chip, "/bin/true"]).output() {
+            lacks("no-gpu", error);
+            return None;
+        }
+        let (plain, mut command) = (self.command(line), Command::new("timeout"));
+        command.args(["300", "no-gpu", chip]).arg(plain.get_program()).args(plain.get_args());
+        command.current_dir(self.0.path()).env("CUDA_VISIBLE_DEVICES", "");
+        Some(command)
+    }
+
     pub fn run(&self, line: &str) -> Run {
         Run::of(&mut self.command(line))
     }
@@ -89,12 +101,14 @@ impl Run {
 pub fn has(api: &str) -> bool {
     static DEVICES: LazyLock<Vec<Value>> = LazyLock::new(|| run("devices --format json").succeeds().rows());
     let device = DEVICES.iter().find(|device| device["device"] == format!("{api}:0")).unwrap();
-    if device["status"] != "unavailable" {
-        return true;
-    }
-    let (required, why) = (std::env::var("ANYGEMM_REQUIRE").unwrap_or_default(), &device["passed_over"]);
-    assert!(!required.split(',').any(|name| name.trim() == api), "ANYGEMM_REQUIRE lists {api}, but {why}");
-    let line = format!("skipped {} on {api}: {why}\n", std::thread::current().name().unwrap_or("a test"));
+    device["status"] != "unavailable" || lacks(api, &device["passed_over"])
+}
+
+/// Says that the running test skips, or fails it if ANYGEMM_REQUIRE names what is missing.
+fn lacks(need: &str, why: impl std::fmt::Display) -> bool {
+    let required = std::env::var("ANYGEMM_REQUIRE").unwrap_or_default();
+    assert!(!required.split(',').any(|name| name.trim() == need), "ANYGEMM_REQUIRE lists {need}, but {why}");
+    let line = format!("skipped {} on {need}: {why}\n", std::thread::current().name().unwrap_or("a test"));
     std::io::stderr().write_all(line.as_bytes()).unwrap();
     false
 }

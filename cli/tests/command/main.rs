@@ -5,6 +5,7 @@ mod bench;
 mod emit;
 mod files;
 mod harness;
+mod intel;
 mod multiply;
 mod problem_files;
 mod refusals;
