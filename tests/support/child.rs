@@ -8,9 +8,14 @@ use super::test_name;
 const VARIABLE: &str = "ANYGEMM_TEST_CHILD";
 const MARK: &str = "the child reports: ";
 
+/// Whether this process is a child.
+pub fn in_child() -> bool {
+    std::env::var_os(VARIABLE).is_some()
+}
+
 /// In a child, runs `body`, reports its answer and returns true. In the parent, returns false.
 pub fn is_child(body: impl FnOnce() -> String) -> bool {
-    let child = std::env::var_os(VARIABLE).is_some();
+    let child = in_child();
     if child {
         println!("\n{MARK}{}", body());
     }
@@ -19,7 +24,11 @@ pub fn is_child(body: impl FnOnce() -> String) -> bool {
 
 /// The command that starts the running test again as a child.
 pub fn command() -> Command {
-    let mut command = Command::new(std::env::current_exe().unwrap());
+    as_child(Command::new(std::env::current_exe().unwrap()))
+}
+
+/// Completes a command that ends in the path of this program.
+pub fn as_child(mut command: Command) -> Command {
     command.args([&test_name(), "--exact", "--nocapture"]).env(VARIABLE, "1");
     command.stdout(Stdio::piped()).stderr(Stdio::piped());
     command

@@ -6,6 +6,7 @@ pub mod case;
 pub mod child;
 pub mod host;
 pub mod needs;
+pub mod no_gpu;
 pub mod plans;
 
 /// The name of the running test, which the harness gives to its thread.

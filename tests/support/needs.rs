@@ -2,6 +2,7 @@
 //! names what is missing.
 
 use std::fmt::Display;
+use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Mutex;
 
@@ -9,7 +10,7 @@ use anygemm::{Device, DeviceId};
 
 use super::{say, test_name};
 
-const NEEDS: [&str; 3] = ["opencl", "ptxas", "cuda"];
+const NEEDS: [&str; 8] = ["opencl", "ptxas", "cuda", "ocloc", "no-gpu", "cc", "ze-api", "sycl"];
 
 /// Fails if `need` is required. Otherwise gives the reason, once in a process.
 fn lack(need: &'static str, reason: impl Display) {
@@ -45,22 +46,71 @@ pub fn devices() -> Vec<Device> {
     [Device::cpu()].into_iter().chain(accelerators()).collect()
 }
 
-/// The first NVIDIA GPU, for a test that has nothing to do without one.
-pub fn cuda() -> Option<Device> {
-    let device = open("cuda", DeviceId::Cuda(0));
+/// A device, for a test that has nothing to do without it.
+fn only(need: &'static str, id: DeviceId) -> Option<Device> {
+    let device = open(need, id);
     if device.is_none() {
-        skip("no cuda");
+        skip(format!("no {need}"));
     }
     device
 }
 
+pub fn cuda() -> Option<Device> {
+    only("cuda", DeviceId::Cuda(0))
+}
+
+pub fn opencl() -> Option<Device> {
+    only("opencl", DeviceId::OpenCl(0))
+}
+
+/// Passes `present` on, and says that the running test skips if it is false.
+pub fn has(need: &'static str, present: bool, reason: impl Display) -> bool {
+    if !present {
+        lack(need, reason);
+        skip(format!("no {need}"));
+    }
+    present
+}
+
+/// Whether a command, given as words, runs and succeeds.
+fn succeeds(line: &str) -> bool {
+    let mut words = line.split_whitespace();
+    Command::new(words.next().unwrap()).args(words).output().is_ok_and(|run| run.status.success())
+}
+
+fn tools(need: &'static str, tools: &[&str], way_out: &str) -> bool {
+    let missing = tools.iter().find(|tool| !succeeds(&format!("{tool} --version")));
+    has(need, missing.is_none(), format_args!("{} is not on PATH; {way_out}", missing.unwrap_or(&"")))
+}
+
 /// Whether NVIDIA's assembler and disassemblers are on PATH.
 pub fn ptxas() -> bool {
-    let absent = |tool: &&str| !Command::new(tool).arg("--version").output().is_ok_and(|run| run.status.success());
-    let missing = ["ptxas", "cuobjdump", "nvdisasm"].into_iter().find(absent);
-    if let Some(tool) = missing {
-        lack("ptxas", format!("{tool} is not on PATH; scripts/test installs it"));
-        skip("no ptxas");
-    }
-    missing.is_none()
+    tools("ptxas", &["ptxas", "cuobjdump", "nvdisasm"], "scripts/test installs it")
+}
+
+/// Whether Intel's offline compiler is on PATH.
+pub fn ocloc() -> bool {
+    tools("ocloc", &["ocloc"], "scripts/test installs it")
+}
+
+/// Whether compilers for C and C++ are on PATH, on Linux.
+pub fn cc() -> bool {
+    has("cc", cfg!(target_os = "linux"), "this is not Linux") && tools("cc", &["cc", "c++"], "install gcc and g++")
+}
+
+/// Whether `no-gpu` is on PATH, which runs a program on Intel's GPU drivers without hardware.
+pub fn no_gpu() -> bool {
+    has("no-gpu", succeeds("no-gpu bmg /bin/true"), "no-gpu is not on PATH; scripts/test installs it")
+}
+
+/// Whether the C++ compiler finds Level Zero's header.
+pub fn ze_api() -> bool {
+    let found = || succeeds("c++ -fsyntax-only -x c++ -include level_zero/ze_api.h /dev/null");
+    cc() && has("ze-api", found(), "the compiler finds no level_zero/ze_api.h; scripts/test installs it")
+}
+
+/// The folder of a SYCL runtime's headers and libraries.
+pub fn sycl() -> Option<PathBuf> {
+    let root = std::env::var_os("SYCL_ROOT").map(PathBuf::from).filter(|root| root.join("lib/libsycl.so").exists());
+    has("sycl", root.is_some(), "SYCL_ROOT names no SYCL runtime; scripts/test installs one").then_some(root?)
 }

@@ -1,0 +1,227 @@
+//! Intel's GPU drivers, without hardware, accept all that the two runtimes ask of them.
+
+use std::path::Path;
+use std::process::{Command, Output};
+
+use anygemm::{DType, Device, DeviceId, Gemm, Layout, Matrix, Plan, Problem, Target, View, ViewMut, bf16, matmul};
+use opencl3::command_queue::CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE;
+use opencl3::memory::ClMem;
+
+use crate::assert_error;
+use crate::binaries::files;
+use crate::missing::hide;
+use crate::opencl::Caller;
+use crate::support::child::{as_child, in_child};
+use crate::support::host::strided;
+use crate::support::needs;
+use crate::support::no_gpu::{self, CHIPS};
+
+pub const APIS: [DeviceId; 2] = [DeviceId::OpenCl(0), DeviceId::LevelZero(0)];
+
+/// The running test again, as a child on `chip`.
+pub fn child(chip: &str, cache: &Path) -> Command {
+    let mut command = as_child(no_gpu::command(chip, std::env::current_exe().unwrap()));
+    command.env("ANYGEMM_CACHE_DIR", cache);
+    command
+}
+
+#[track_caller]
+pub fn passes(command: &mut Command) -> Output {
+    let output = command.output().unwrap();
+    let [stdout, stderr] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    assert!(stdout.contains(" 1 passed") && output.status.success(), "{command:?}:\n{stdout}\n{stderr}");
+    output
+}
+
+#[track_caller]
+pub fn passes_without_leaks(command: &mut Command) {
+    assert_eq!(no_gpu::leaks(&passes(command)), [""; 0], "{command:?}");
+}
+
+/// Runs `body` in a child for each of `chips`, with a cold cache.
+pub fn on(chips: &[&str], body: impl FnOnce(Target)) {
+    if in_child() {
+        body(chip());
+    } else if needs::no_gpu() {
+        chips.iter().for_each(|chip| passes_without_leaks(&mut child(chip, tempfile::tempdir().unwrap().path())));
+    }
+}
+
+/// The chip that `no-gpu` was given.
+fn chip() -> Target {
+    std::env::var("ProductFamilyOverride").unwrap().parse().unwrap()
+}
+
+/// Every kind of command: a fill, copies both ways, one pass, several passes with a workspace, and events.
+pub fn exercise(device: &Device) {
+    let a = device.upload(&vec![bf16::ONE; 64 * 1024], [64, 1024]).unwrap();
+    let mut d = device.zeros::<f32>([64, 64]).unwrap();
+    let split = Gemm::new(&a, a.t()).plan("split=2,fixup=pass".parse().unwrap()).accumulate(1.0);
+    let split = split.prepare_for(&mut d).unwrap();
+    assert!(split.workspace() > 0);
+    for _ in 0..3 {
+        split.run(&mut d).unwrap();
+    }
+    let event = device.record().unwrap();
+    // SAFETY: the event outlives the wait, which the download is after.
+    unsafe { device.wait_for(&[event.as_raw()]) }.unwrap();
+    assert_eq!(matmul(&a, a.t()).unwrap().to_vec().unwrap().len(), 64 * 64);
+    event.wait().unwrap();
+}
+
+/// What each cached binary says of itself, among other bytes.
+fn binaries(cache: &Path) -> Vec<String> {
+    files(cache).iter().map(|file| String::from_utf8_lossy(&std::fs::read(file).unwrap()).into()).collect()
+}
+
+#[test]
+fn each_chip_is_listed_once_for_each_api_and_is_the_best_device() {
+    on(&["dg2", "mtl", "arl-h", "pvc", "lnl", "bmg", "ptl"], |chip| {
+        let gpus: Vec<_> = anygemm::survey().into_iter().filter_map(|candidate| candidate.device.ok()).collect();
+        // `no-gpu` gives every chip four Xe cores.
+        let found: Vec<_> = gpus.iter().map(|gpu| (gpu.id(), gpu.target().map(|chip| (chip, gpu.units())))).collect();
+        assert_eq!(found, [(APIS[0], Some((chip, 4))), (APIS[1], Some((chip, 4))), (DeviceId::Cpu, None)]);
+        assert_eq!((gpus[0].name(), gpus[0].memory()), (gpus[1].name(), gpus[1].memory()));
+        assert_eq!([Device::best().unwrap(), Device::open(APIS[1]).unwrap()], gpus[..2]);
+        assert_error!(Device::open(DeviceId::LevelZero(1)), NoDriver, "no level-zero:1", "level-zero:0");
+    });
+}
+
+#[test]
+fn level_zero_alone_tells_each_chips_abilities_and_is_then_the_best_device() {
+    if in_child() {
+        let best = Device::best().unwrap();
+        assert_eq!((best.id(), best.target(), best.units()), (APIS[1], Some(chip()), 4));
+    } else if needs::no_gpu() && needs::cc() {
+        let folder = tempfile::tempdir().unwrap();
+        for chip in ["dg2", "mtl", "arl-h", "pvc", "bmg"] {
+            passes_without_leaks(hide(&mut child(chip, folder.path()), folder.path(), &["libOpenCL.so.1"]));
+        }
+    }
+}
+
+#[test]
+fn both_apis_build_and_launch_from_source_and_then_from_the_cache() {
+    if in_child() {
+        return APIS.into_iter().for_each(|id| exercise(&Device::open(id).unwrap()));
+    }
+    for chip in CHIPS.into_iter().filter(|_| needs::no_gpu()) {
+        let cache = tempfile::tempdir().unwrap();
+        passes_without_leaks(&mut child(chip, cache.path()));
+        assert_eq!(files(cache.path()).len(), 4, "two programs for each API");
+        // A rebuilt file would replace the folder's entry.
+        let changed = || cache.path().metadata().unwrap().modified().unwrap();
+        let before = changed();
+        passes_without_leaks(&mut child(chip, cache.path()));
+        assert_eq!(changed(), before);
+    }
+}
+
+#[test]
+fn level_zero_builds_through_spirv_where_there_is_no_opencl_driver() {
+    if in_child() {
+        assert!(Device::open(APIS[0]).is_err());
+        return exercise(&Device::open(APIS[1]).unwrap());
+    }
+    for chip in CHIPS.into_iter().filter(|_| needs::no_gpu() && needs::cc()) {
+        let [cache, stubs] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        passes_without_leaks(hide(&mut child(chip, cache.path()), stubs.path(), &["libOpenCL.so.1"]));
+        assert_eq!(files(cache.path()).len(), 2);
+    }
+}
+
+#[test]
+fn a_callers_opencl_queue_buffers_and_pointers_are_accepted() {
+    if !in_child() {
+        let cache = tempfile::tempdir().unwrap();
+        return CHIPS
+            .into_iter()
+            .filter(|_| needs::no_gpu())
+            .for_each(|chip| _ = passes(&mut child(chip, cache.path())));
+    }
+    let caller = Caller::new(CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE).unwrap();
+    let (device, buffer) = (&caller.device, caller.buffer(0, &[0.0f32; 256]));
+    // SAFETY: the memory outlives the work, as freeing it blocks.
+    caller.with_usm(257, |base| unsafe {
+        let a = View::<f32>::from_opencl(device, buffer.get(), [16, 16]).unwrap();
+        Gemm::new(a, a).run(ViewMut::from_usm(device, base.add(1), [16, 16]).unwrap()).unwrap();
+        device.record().unwrap().wait().unwrap();
+    });
+}
+
+#[test]
+fn a_target_whose_sub_groups_the_gpu_lacks_is_refused() {
+    on(&["bmg"], |_| {
+        for device in APIS.map(|id| Device::open(id).unwrap()) {
+            let a = device.zeros::<bf16>([8, 8]).unwrap();
+            assert_error!(
+                Gemm::new(&a, &a).target(Target::Dg2).prepare(),
+                Unsupported,
+                "dg2",
+                "sub-groups of 8",
+                "bmg"
+            );
+        }
+    });
+}
+
+/// Arc A states a limit below 4 GB, and its compiler uses 32-bit offsets unless it is told otherwise.
+#[test]
+fn a_buffer_over_4_gb_is_allocated_and_gets_kernels_that_reach_all_of_it() {
+    const VARIABLE: &str = "ANYGEMM_TEST_DEVICE";
+    if in_child() {
+        let device = Device::open(std::env::var(VARIABLE).unwrap().parse().unwrap()).unwrap();
+        let cache = std::path::PathBuf::from(std::env::var_os("ANYGEMM_CACHE_DIR").unwrap());
+        let census = || {
+            let short = |binary: &String| binary.contains("addrmode:        stateful");
+            let (short, long): (Vec<_>, Vec<_>) = binaries(&cache).into_iter().partition(short);
+            [short.len(), long.len()]
+        };
+        let small = device.zeros::<f32>([8, 8]).unwrap();
+        let prepared = Gemm::new(&small, &small).prepare().unwrap();
+        assert_eq!(census(), [1, 0]);
+
+        // A small view at the far end of a large buffer, and then a view that spans it.
+        let large: Matrix<f32> = device.zeros([(1 << 30) + 64]).unwrap();
+        let far = large.view_as(Layout::from([8, 8]).at(1 << 30)).unwrap();
+        prepared.rebind(Gemm::new(far, &small)).unwrap().run(&mut device.zeros::<f32>([8, 8]).unwrap()).unwrap();
+        assert_eq!(census(), [1, 1]);
+        Gemm::new(large.view_as(strided([2, 8], [1 << 30, 1], 0)).unwrap(), &small).alpha(2.0).prepare().unwrap();
+        assert_eq!(census(), [1, 2]);
+
+        assert_error!(device.zeros::<f32>([1 << 40]), OutOfMemory, device.id(), 1_u64 << 42);
+        return device.synchronize().unwrap();
+    }
+    let routes = [("opencl", &[][..]), ("level-zero", &[]), ("level-zero", &["libOpenCL.so.1"])];
+    for (device, hidden) in routes.into_iter().filter(|_| needs::no_gpu() && needs::cc()) {
+        let [cache, stubs] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        passes(hide(child("dg2", cache.path()).env(VARIABLE, device), stubs.path(), hidden));
+    }
+}
+
+#[test]
+fn emitted_spirv_is_a_module_that_intels_compiler_finishes() {
+    let spirv =
+        |target| anygemm::emit(&Problem::new(DType::Bf16, [64, 64], [64, 64]), target, Plan::default())?.spirv();
+    if in_child() {
+        let folder = std::path::PathBuf::from(std::env::var_os("ANYGEMM_CACHE_DIR").unwrap());
+        for target in [Target::Bmg, Target::Dg2, Target::OpenCl] {
+            std::fs::write(folder.join(format!("{target}.spv")), spirv(target).unwrap()).unwrap();
+        }
+        return;
+    }
+    assert_error!(spirv(Target::Sm80), Invalid, "sm_80", "PTX");
+    // The compiler's library loads only under `no-gpu`.
+    if needs::no_gpu() && needs::ocloc() {
+        let folder = tempfile::tempdir().unwrap();
+        passes(&mut child("mtl", folder.path()));
+        for (target, chip) in [("bmg", "bmg"), ("dg2", "dg2"), ("opencl", "mtl")] {
+            let line =
+                format!("compile -spirv_input -file {target}.spv -device {chip} -output {target} -output_no_suffix");
+            let run = Command::new("ocloc").args(line.split(' ')).current_dir(folder.path()).output().unwrap();
+            assert!(run.status.success(), "{}", String::from_utf8_lossy(&run.stdout));
+            let binary = std::fs::read(folder.path().join(format!("{target}.bin"))).unwrap();
+            assert!(String::from_utf8_lossy(&binary).contains("simd_size"), "{target}.bin holds no kernel");
+        }
+    }
+}

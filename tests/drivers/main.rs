@@ -1,0 +1,13 @@
+//! The OpenCL and Level Zero runtimes against real drivers: Intel's CPU runtime, which gives numbers, and Intel's GPU
+//! drivers without hardware, which accept or refuse calls.
+#![cfg(all(feature = "opencl", feature = "level-zero"))]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod binaries;
+mod gpu;
+mod level_zero;
+mod missing;
+mod opencl;
+mod ze_api;

@@ -1,0 +1,79 @@
+//! A machine that lacks a loader, a driver or a compiler gets an error that names the package to install.
+
+use std::path::Path;
+use std::process::Command;
+
+use anygemm::{DType, Device, DeviceId, Plan, Problem, Target};
+
+use crate::assert_error;
+use crate::gpu::{child, passes};
+use crate::support::child::{in_child, isolated};
+use crate::support::needs;
+
+/// Makes libraries useless to a command: empty ones of the same names, built in `folder`, are loaded first.
+pub fn hide<'c>(command: &'c mut Command, folder: &Path, libraries: &[&str]) -> &'c mut Command {
+    let build = |name: &&str| {
+        let (stub, soname) = (folder.join(name), format!("-Wl,-soname,{name}"));
+        let built = Command::new("cc").args(["-shared", "-x", "c", "/dev/null", &soname, "-o"]).arg(&stub).status();
+        assert!(built.unwrap().success());
+        stub
+    };
+    command.env("LD_PRELOAD", std::env::join_paths(libraries.iter().map(build)).unwrap())
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn each_missing_library_names_its_package() {
+    // The search for a library ends at the first file of its name, even if that does not load.
+    let folder = tempfile::tempdir().unwrap();
+    for name in ["libOpenCL.so.1", "libze_loader.so.1", "libocloc.so"] {
+        std::fs::write(folder.path().join(name), "").unwrap();
+    }
+    isolated(
+        |child| child.env("LD_LIBRARY_PATH", folder.path()).env_remove("OPENCL_DYLIB_PATH"),
+        || {
+            assert_error!(
+                Device::open(DeviceId::OpenCl(0)),
+                NoDriver,
+                "install ocl-icd-libopencl1",
+                "intel-opencl-icd"
+            );
+            assert_error!(Device::open(DeviceId::LevelZero(0)), NoDriver, "install libze1", "libze-intel-gpu1");
+            let source = anygemm::emit(&Problem::new(DType::F32, [8, 8], [8, 8]), Target::Bmg, Plan::default());
+            assert_error!(source.unwrap().spirv(), NoDriver, "libocloc.so", "install intel-ocloc");
+        },
+    );
+}
+
+#[test]
+fn an_opencl_loader_without_a_platform_names_the_driver() {
+    let empty = tempfile::tempdir().unwrap();
+    if in_child() || needs::opencl().is_some() {
+        isolated(
+            |child| child.env("OCL_ICD_VENDORS", empty.path()).env_remove("OCL_ICD_FILENAMES"),
+            || assert_error!(Device::open(DeviceId::OpenCl(0)), NoDriver, "no OpenCL platform", "intel-opencl-icd"),
+        );
+    }
+}
+
+#[test]
+fn a_level_zero_loader_without_a_driver_names_the_driver() {
+    if in_child() {
+        // SAFETY: this process runs this one test, so no other thread reads the environment.
+        unsafe { std::env::set_var("ZE_ENABLE_ALT_DRIVERS", "/no/driver.so") };
+        assert_error!(Device::open(DeviceId::LevelZero(0)), NoDriver, "no Intel GPU", "install libze-intel-gpu1");
+    } else if needs::no_gpu() {
+        passes(&mut child("bmg", Path::new("")));
+    }
+}
+
+#[test]
+fn level_zero_without_a_compiler_names_both_packages_and_is_passed_over() {
+    if in_child() {
+        assert_error!(Device::open(DeviceId::LevelZero(0)), NoDriver, "no compiler", "intel-opencl-icd", "intel-ocloc");
+        assert_eq!(Device::best().unwrap(), Device::cpu());
+    } else if needs::no_gpu() && needs::cc() {
+        let stubs = tempfile::tempdir().unwrap();
+        passes(hide(&mut child("bmg", Path::new("")), stubs.path(), &["libOpenCL.so.1", "libocloc.so"]));
+    }
+}
