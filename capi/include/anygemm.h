@@ -1,0 +1,162 @@
+/* anygemm's C ABI: D = alpha A B + beta C on NVIDIA and Intel GPUs and the CPU. Link with -lanygemm_c.
+ *
+ * A function that can fail returns a status, and then sets what it would have made to NULL. No function unwinds or
+ * aborts on a bad argument. Any thread may call any function, and threads may share a device. */
+#ifndef ANYGEMM_H
+#define ANYGEMM_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* A later library only adds functions, constants and fields at the end of anygemm_gemm_args, and counts this up. It
+ * serves every program built with an earlier header. */
+#define ANYGEMM_ABI_VERSION 1
+uint32_t anygemm_abi_version(void);
+
+/* ---- Errors ---- */
+
+typedef int32_t anygemm_status;
+enum {
+  ANYGEMM_OK = 0,
+  ANYGEMM_INVALID = 1,       /* The request is wrong, and would be on any device. */
+  ANYGEMM_UNSUPPORTED = 2,   /* This device or this library cannot carry it out. */
+  ANYGEMM_NO_DRIVER = 3,     /* The driver or the device is not there. */
+  ANYGEMM_OUT_OF_MEMORY = 4, /* The device still works. */
+  ANYGEMM_DRIVER = 5,        /* The driver reported a failure. */
+  ANYGEMM_INTERNAL = 6       /* A fault in anygemm. */
+};
+
+/* Why this thread's last failed call failed, in UTF-8; "" before the first. Valid until the thread's next failure. */
+const char *anygemm_last_error(void);
+
+/* ---- Devices ---- */
+
+/* A processor and one queue of work on it. Keep it for as long as you multiply: it holds the compiled kernels. */
+typedef struct anygemm_device anygemm_device;
+
+/* name is "cpu", "cuda[:N]", "opencl[:N]" or "level-zero[:N]", or NULL for the best device. */
+anygemm_status anygemm_device_open(const char *name, anygemm_device **device);
+
+/* Works on your cl_command_queue, in order or not, and in its context. Both are retained. */
+anygemm_status anygemm_device_from_opencl(void *queue, anygemm_device **device);
+
+enum {
+  ANYGEMM_ZE_IMMEDIATE_LIST = 1, /* a ze_command_list_handle_t from zeCommandListCreateImmediate */
+  ANYGEMM_ZE_COMMAND_QUEUE = 2   /* a ze_command_queue_handle_t */
+};
+
+/* Works on your Level Zero queue, of the kind that you name. The three handles must outlive the device with its
+ * buffers and events, and no other thread of yours may use the queue during a call on one of those. */
+anygemm_status anygemm_device_from_level_zero(void *ze_context, void *ze_device, int32_t kind, void *ze_queue,
+                                              anygemm_device **device);
+
+/* As in "opencl:0 (Intel(R) Arc(TM) B580 Graphics)"; "" for NULL. Valid for as long as the device. */
+const char *anygemm_device_name(const anygemm_device *device);
+
+/* Waits until all queued work has finished. */
+anygemm_status anygemm_device_synchronize(const anygemm_device *device);
+
+/* Like the other release functions, this accepts NULL. The device's buffers and events stay valid. */
+void anygemm_device_release(anygemm_device *device);
+
+/* ---- Memory ---- */
+
+typedef int32_t anygemm_type;
+enum { ANYGEMM_BF16 = 1, ANYGEMM_F16 = 2, ANYGEMM_F32 = 3 };
+
+/* Elements in a device's memory, for a program that has none of its own there. While a call writes a buffer, no other
+ * thread may pass it to any function. */
+typedef struct anygemm_buffer anygemm_buffer;
+
+/* count zeros. */
+anygemm_status anygemm_buffer_create(const anygemm_device *device, anygemm_type type, size_t count,
+                                     anygemm_buffer **buffer);
+
+/* Replaces all of the elements, after the work already queued. count must be the buffer's. */
+anygemm_status anygemm_buffer_write(anygemm_buffer *buffer, const void *from, size_t count);
+
+/* Waits for the queued work, and copies out the first count elements. */
+anygemm_status anygemm_buffer_read(const anygemm_buffer *buffer, void *to, size_t count);
+
+/* The memory outlives the work that is queued on it. */
+void anygemm_buffer_release(anygemm_buffer *buffer);
+
+/* What a matrix's data is. The last two must stay allocated until the work on them has finished. */
+enum {
+  ANYGEMM_HOST = 1,   /* a plain pointer, for the device "cpu" */
+  ANYGEMM_BUFFER = 2, /* an anygemm_buffer of the same device and type */
+  ANYGEMM_CL_MEM = 3, /* a cl_mem buffer or sub-buffer of the device's context */
+  ANYGEMM_USM = 4     /* a pointer into unified shared memory of the device's context */
+};
+
+/* A matrix, or a batch of them. The last two of its axes are rows and columns, and up to two batch axes come before
+ * them. The offset and the strides count elements and are not negative; a stride of 0 repeats an input. All memory
+ * but ANYGEMM_HOST is checked to hold the matrix. An empty matrix may have NULL as its data, except in a buffer. */
+typedef struct anygemm_matrix {
+  const void *data;
+  int32_t memory;
+  anygemm_type type;
+  int64_t offset;
+  int64_t rank; /* how many entries of shape and strides are used: 1 to 4 */
+  int64_t shape[4];
+  int64_t strides[4];
+} anygemm_matrix;
+
+/* One dense row-major matrix. */
+static inline anygemm_matrix anygemm_row_major(const void *data, int32_t memory, anygemm_type type, int64_t rows,
+                                               int64_t columns) {
+  anygemm_matrix matrix = {data, memory, type, 0, 2, {rows, columns, 0, 0}, {columns, 1, 0, 0}};
+  return matrix;
+}
+
+/* ---- Events, on OpenCL and Level Zero ---- */
+
+typedef struct anygemm_event anygemm_event;
+
+/* The cl_event or ze_event_handle_t, for your own wait lists; NULL for NULL. Valid for as long as the event. Do not
+ * release, reset or signal it. */
+void *anygemm_event_native(const anygemm_event *event);
+
+anygemm_status anygemm_event_wait(const anygemm_event *event);
+
+void anygemm_event_release(anygemm_event *event);
+
+/* ---- The product ---- */
+
+/* Start from anygemm_gemm_defaults(), which sets the size and gives each optional field a neutral value. */
+typedef struct anygemm_gemm_args {
+  size_t size;
+  /* A and B have one type, and D that type or f32. Batch axes broadcast as in numpy.matmul. */
+  const anygemm_matrix *a, *b;
+  /* C has any type and broadcasts to D's shape. It may be D, as NULL means. It is not read if beta is 0. */
+  const anygemm_matrix *c;
+  /* The memory from D's first element to its last must hold nothing of A, B or another C. That is checked, except
+   * between two different cl_mem handles. */
+  const anygemm_matrix *d;
+  /* Rounded to the type of the sums, f32. */
+  double alpha, beta;
+  /* cl_event or ze_event_handle_t values to wait for first. Keep Level Zero's until the product has finished. */
+  void *const *wait;
+  size_t wait_count;
+} anygemm_gemm_args;
+
+/* D = A B. */
+static inline anygemm_gemm_args anygemm_gemm_defaults(const anygemm_matrix *a, const anygemm_matrix *b,
+                                                      const anygemm_matrix *d) {
+  anygemm_gemm_args args = {sizeof(anygemm_gemm_args), a, b, NULL, d, 1.0, 0.0, NULL, 0};
+  return args;
+}
+
+/* Queues the product after the device's earlier work; on the CPU it has finished on return. Unless done is NULL, it
+ * gets an event for the product's end, also when D is empty. */
+anygemm_status anygemm_gemm(const anygemm_device *device, const anygemm_gemm_args *args, anygemm_event **done);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,197 @@
+// anygemm for SYCL: products of USM matrices on a sycl::queue, over the OpenCL or the Level Zero backend.
+// It has no device code, so any C++17 compiler builds it. Link with -lanygemm_c -lsycl -lOpenCL.
+#ifndef ANYGEMM_SYCL_HPP
+#define ANYGEMM_SYCL_HPP
+
+#include <sycl/sycl.hpp>
+// These two need the one above.
+#include <sycl/backend/opencl.hpp>
+#include <sycl/ext/oneapi/backend/level_zero.hpp>
+
+#include <algorithm>
+#include <cstdint>
+#include <deque>
+#include <initializer_list>
+#include <memory>
+#include <mutex>
+#include <stdexcept>
+#include <string>
+#include <type_traits>
+#include <variant>
+#include <vector>
+
+#include "anygemm.h"
+
+namespace anygemm {
+
+class error : public std::runtime_error {
+ public:
+  error(anygemm_status status, const std::string &message) : std::runtime_error(message), status(status) {}
+  anygemm_status status;
+};
+
+namespace detail {
+
+inline void check(anygemm_status status) {
+  if (status != ANYGEMM_OK) throw error(status, anygemm_last_error());
+}
+
+constexpr anygemm_type type_of(const sycl::ext::oneapi::bfloat16 *) { return ANYGEMM_BF16; }
+constexpr anygemm_type type_of(const sycl::half *) { return ANYGEMM_F16; }
+constexpr anygemm_type type_of(const float *) { return ANYGEMM_F32; }
+
+// SYCL adds a reference to each OpenCL object that it hands out.
+template <class Handle>
+using counted = std::unique_ptr<std::remove_pointer_t<Handle>, cl_int(CL_API_CALL *)(Handle)>;
+
+}  // namespace detail
+
+// A matrix, or a batch of them, in USM. T is sycl::ext::oneapi::bfloat16, sycl::half or float, and may be const.
+template <class T>
+class matrix {
+ public:
+  // The last two axes are rows and columns. Strides count elements; without them the matrix is dense and row-major.
+  matrix(T *data, std::initializer_list<std::int64_t> shape, std::initializer_list<std::int64_t> strides = {})
+      : described_{data, ANYGEMM_USM, detail::type_of(data), 0, std::int64_t(shape.size()), {}, {}} {
+    if (shape.size() < 2 || shape.size() > 4 || (strides.size() != 0 && strides.size() != shape.size())) {
+      throw error(ANYGEMM_INVALID, "a matrix has 2 to 4 sizes and as many strides or none, not " +
+                                       std::to_string(shape.size()) + " and " + std::to_string(strides.size()));
+    }
+    std::copy(shape.begin(), shape.end(), described_.shape);
+    std::uint64_t dense = 1;
+    for (std::size_t axis = shape.size(); axis-- > 0; dense *= std::uint64_t(described_.shape[axis])) {
+      described_.strides[axis] = strides.size() == 0 ? std::int64_t(dense) : strides.begin()[axis];
+    }
+  }
+
+  // The transpose of each matrix.
+  matrix t() const {
+    matrix transpose = *this;
+    anygemm_matrix &described = transpose.described_;
+    std::swap(described.shape[described.rank - 2], described.shape[described.rank - 1]);
+    std::swap(described.strides[described.rank - 2], described.strides[described.rank - 1]);
+    return transpose;
+  }
+
+  const anygemm_matrix *get() const { return &described_; }
+
+ private:
+  anygemm_matrix described_;
+};
+
+// Multiplies on one sycl::queue. Keep it for as long as you multiply: it holds the compiled kernels. Threads may share
+// it, but over Level Zero no other thread may submit to the sycl::queue during a call. Failures throw anygemm::error.
+// A call does not wait for the device, but it does wait for host tasks: the queue's earlier ones, and those that
+// the product depends on.
+class queue {
+ public:
+  explicit queue(sycl::queue target) : queue_(std::move(target)), device_(open(queue_), anygemm_device_release) {}
+
+  // Waits for the products.
+  ~queue() {
+    for (call &running : running_) running.end.wait();
+  }
+
+  // D = alpha A B + beta D, after `dependencies`. D is not read if beta is 0.
+  template <class A, class B, class D>
+  sycl::event gemm(const matrix<A> &a, const matrix<B> &b, const matrix<D> &d, double alpha = 1, double beta = 0,
+                   const std::vector<sycl::event> &dependencies = {}) {
+    return gemm(a, b, d, d, alpha, beta, dependencies);
+  }
+
+  // D = alpha A B + beta C, after `dependencies`. C broadcasts to D's shape.
+  template <class A, class B, class C, class D>
+  sycl::event gemm(const matrix<A> &a, const matrix<B> &b, const matrix<C> &c, const matrix<D> &d, double alpha,
+                   double beta, const std::vector<sycl::event> &dependencies = {}) {
+    static_assert(!std::is_const_v<D>, "D is written, so its elements cannot be const");
+    anygemm_gemm_args args = anygemm_gemm_defaults(a.get(), b.get(), d.get());
+    args.c = c.get();
+    args.alpha = alpha;
+    args.beta = beta;
+    return submit(args, dependencies);
+  }
+
+ private:
+  static constexpr sycl::backend opencl = sycl::backend::opencl;
+  static constexpr sycl::backend level_zero = sycl::backend::ext_oneapi_level_zero;
+
+  // Level Zero counts no references, so a product's events are kept until SYCL has seen its end.
+  struct call {
+    sycl::event start;
+    std::unique_ptr<anygemm_event, void (*)(anygemm_event *)> done;
+    sycl::event end;
+  };
+
+  static anygemm_device *open(const sycl::queue &queue) {
+    anygemm_device *device = nullptr;
+    if (queue.get_backend() == opencl) {
+      detail::counted<cl_command_queue> native(sycl::get_native<opencl>(queue), clReleaseCommandQueue);
+      detail::check(anygemm_device_from_opencl(native.get(), &device));
+    } else if (queue.get_backend() == level_zero) {
+      auto native = sycl::get_native<level_zero>(queue);
+      bool immediate = std::holds_alternative<ze_command_list_handle_t>(native);
+      detail::check(anygemm_device_from_level_zero(
+          sycl::get_native<level_zero>(queue.get_context()), sycl::get_native<level_zero>(queue.get_device()),
+          immediate ? ANYGEMM_ZE_IMMEDIATE_LIST : ANYGEMM_ZE_COMMAND_QUEUE,
+          std::visit([](auto handle) -> void * { return handle; }, native), &device));
+    } else {
+      throw error(ANYGEMM_UNSUPPORTED, "the SYCL queue is over neither OpenCL nor Level Zero: choose one that is");
+    }
+    return device;
+  }
+
+  // One barrier of SYCL's own stands for all that comes before the product, and another for the product. SYCL thereby
+  // knows of the work, and submits whatever it was holding back for a batch.
+  sycl::event submit(anygemm_gemm_args args, const std::vector<sycl::event> &dependencies) {
+    std::lock_guard<std::mutex> turn(mutex_);
+    while (!running_.empty() && has_ended(running_.front().end)) running_.pop_front();
+
+    // SYCL leaves out a barrier that it finds redundant, except a full one in a command group. Only that is sure to
+    // have a native event.
+    if (!dependencies.empty()) queue_.ext_oneapi_submit_barrier(dependencies);
+    sycl::event start = queue_.submit([](sycl::handler &handler) { handler.ext_oneapi_barrier(); });
+    std::vector<void *> wait;
+    std::vector<detail::counted<cl_event>> references;
+    if (!start.get_wait_list().empty()) {
+      // SYCL holds the barrier back behind a host task. It has no native event yet, and asking for one crashes.
+      start.wait();
+    } else if (queue_.get_backend() == level_zero) {
+      wait.push_back(sycl::get_native<level_zero>(start));
+    } else {
+      for (cl_event event : sycl::get_native<opencl>(start)) {
+        references.emplace_back(event, clReleaseEvent);
+        wait.push_back(event);
+      }
+    }
+    args.wait = wait.data();
+    args.wait_count = wait.size();
+
+    anygemm_event *done = nullptr;
+    anygemm_status status = anygemm_gemm(device_.get(), &args, &done);
+    call &running = running_.emplace_back(call{start, {done, anygemm_event_release}, start});
+    detail::check(status);
+    return running.end = queue_.ext_oneapi_submit_barrier({adopt(anygemm_event_native(done))});
+  }
+
+  sycl::event adopt(void *event) const {
+    if (queue_.get_backend() == opencl) {
+      return sycl::make_event<opencl>({static_cast<cl_event>(event)}, queue_.get_context());
+    }
+    auto ownership = sycl::ext::oneapi::level_zero::ownership::keep;
+    return sycl::make_event<level_zero>({static_cast<ze_event_handle_t>(event), ownership}, queue_.get_context());
+  }
+
+  static bool has_ended(const sycl::event &event) {
+    return event.get_info<sycl::info::event::command_execution_status>() == sycl::info::event_command_status::complete;
+  }
+
+  // In this order, so that the queue outlives the device and the device its events.
+  sycl::queue queue_;
+  std::unique_ptr<anygemm_device, void (*)(anygemm_device *)> device_;
+  std::mutex mutex_;
+  std::deque<call> running_;
+};
+
+}  // namespace anygemm
+
+#endif

@@ -1,0 +1,18 @@
+//! The C ABI of anygemm. `include/anygemm.h` is its documentation, and states what each function needs of its caller.
+//!
+//! Every `unsafe` function here is safe to call on those terms: each pointer is null, which is an error, or points to
+//! a live value of the type that the header gives it.
+#![allow(clippy::missing_safety_doc, reason = "the header states the terms once")]
+
+mod buffer;
+mod device;
+mod event;
+mod gemm;
+mod matrix;
+mod status;
+
+/// `ANYGEMM_ABI_VERSION`.
+#[unsafe(no_mangle)]
+pub extern "C" fn anygemm_abi_version() -> u32 {
+    1
+}

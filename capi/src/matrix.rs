@@ -1,0 +1,215 @@
+//! `anygemm_matrix`: checks a caller's description of an operand, and makes a typed view of it.
+
+use std::ffi::c_void;
+use std::ops::Range;
+use std::slice;
+
+use anygemm::{DType, Device, Element, Error, Layout, Result, View, ViewMut};
+
+use crate::buffer::Buffer;
+use crate::status::{given, invalid};
+
+const AXES: usize = 4;
+
+/// `anygemm_matrix`.
+#[repr(C)]
+pub struct Described {
+    data: *const c_void,
+    memory: i32,
+    dtype: i32,
+    offset: i64,
+    rank: i64,
+    shape: [i64; AXES],
+    strides: [i64; AXES],
+}
+
+pub fn dtype(code: i32) -> Result<DType> {
+    match code {
+        1 => Ok(DType::Bf16),
+        2 => Ok(DType::F16),
+        3 => Ok(DType::F32),
+        _ => Err(invalid!("there is no type {code}: use ANYGEMM_BF16, ANYGEMM_F16 or ANYGEMM_F32")),
+    }
+}
+
+/// Evaluates an expression in which `$name` is the Rust type of a [`DType`].
+macro_rules! with_type {
+    ($dtype:expr, $name:ident => $body:expr) => {
+        with_type!($dtype, $name, $body, Bf16 anygemm::bf16, F16 anygemm::f16, F32 f32)
+    };
+    ($dtype:expr, $name:ident, $body:expr, $($variant:ident $type:ty),*) => {
+        match $dtype {
+            $(anygemm::DType::$variant => {
+                type $name = $type;
+                $body
+            })*
+            other => unreachable!("{other} has no number in C"),
+        }
+    };
+}
+pub(crate) use with_type;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Memory {
+    Host,
+    Buffer,
+    ClMem,
+    Usm,
+}
+
+/// A description that makes sense, though its memory is still unseen.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Operand {
+    data: *mut c_void,
+    memory: Memory,
+    pub dtype: DType,
+    layout: Layout,
+}
+
+/// Says which operand an error is about.
+pub fn about(name: &str) -> impl Fn(Error) -> Error {
+    move |error| match error {
+        Error::Invalid(message) => invalid!("{name}: {message}"),
+        error => error,
+    }
+}
+
+impl Operand {
+    /// # Safety
+    /// `described` is null or points to a description.
+    pub unsafe fn read(name: &str, described: *const Described) -> Result<Self> {
+        // SAFETY: the caller vouches for it.
+        Self::new(unsafe { given(name, described) }?).map_err(about(name))
+    }
+
+    fn new(&Described { data, memory, dtype: code, offset, rank, shape, strides }: &Described) -> Result<Self> {
+        let memory = match memory {
+            1 => Memory::Host,
+            2 => Memory::Buffer,
+            3 => Memory::ClMem,
+            4 => Memory::Usm,
+            _ => return Err(invalid!("there is no memory {memory}: use ANYGEMM_HOST, _BUFFER, _CL_MEM or _USM")),
+        };
+        let axes = usize::try_from(rank).ok().filter(|axes| (1..=AXES).contains(axes));
+        let axes = axes.ok_or_else(|| invalid!("the rank is {rank}, but must be from 1 to {AXES}"))?;
+        let layout = Layout::new(&numbers("size", &shape[..axes])?, &numbers("stride", &strides[..axes])?)?;
+        Ok(Self { data: data.cast_mut(), memory, dtype: dtype(code)?, layout: layout.at(number("offset", offset)?) })
+    }
+
+    /// The bytes from the first element to the end of the last, counted from `origin`.
+    fn bytes(&self, origin: usize) -> Range<usize> {
+        let byte = |element: usize| element.saturating_mul(self.dtype.size()).saturating_add(origin);
+        byte(self.layout.offset())..byte(self.layout.span())
+    }
+
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let [ours, theirs] = match (self.memory, other.memory) {
+            // A buffer is borrowed as a whole.
+            (Memory::Buffer, Memory::Buffer) => return self.data == other.data,
+            (Memory::ClMem, Memory::ClMem) if self.data == other.data => [self.bytes(0), other.bytes(0)],
+            (Memory::Host | Memory::Usm, Memory::Host | Memory::Usm) => {
+                [self, other].map(|operand| operand.bytes(operand.data.addr()))
+            }
+            _ => return false,
+        };
+        ours.start.max(theirs.start) < ours.end.min(theirs.end)
+    }
+
+    /// The first element and the elements up to the last, so that a slice takes in nothing before the matrix.
+    fn extent<T>(&self) -> Result<(*mut T, usize)> {
+        if self.data.is_null() || self.layout.span() == 0 {
+            return Ok((std::ptr::null_mut(), self.layout.span()));
+        }
+        if isize::try_from(self.bytes(self.data.addr()).end).is_err() {
+            return Err(invalid!("it reaches past the end of all memory: correct the offset and the strides"));
+        }
+        Ok((self.data.cast::<T>().wrapping_add(self.layout.offset()), self.layout.at(0).span()))
+    }
+
+    /// # Safety
+    /// The header's terms for an input hold for `'a`, and `T` is the operand's type.
+    pub unsafe fn view<'a, T: Element>(&self, device: &'a Device) -> Result<View<'a, T>> {
+        let Self { data, layout, .. } = *self;
+        // SAFETY: the caller vouches for the memory.
+        let view = unsafe {
+            match self.memory {
+                Memory::Host => {
+                    let (first, count) = self.extent()?;
+                    View::from_slice(host(first, count)?, layout.at(0))
+                }
+                Memory::Buffer => given("the buffer", data.cast::<Buffer>())?.get()?.view_as(layout),
+                Memory::ClMem => View::from_opencl(device, data, layout),
+                Memory::Usm => View::from_usm(device, data.cast(), layout),
+            }
+        }?;
+        is_on(device, view.device()).map(|()| view)
+    }
+
+    /// # Safety
+    /// The header's terms for an output hold for `'a`, `T` is the operand's type, and no live view overlaps it.
+    pub unsafe fn view_mut<'a, T: Element>(&self, device: &'a Device) -> Result<ViewMut<'a, T>> {
+        let Self { data, layout, .. } = *self;
+        // SAFETY: the caller vouches for the memory.
+        let view = unsafe {
+            match self.memory {
+                Memory::Host => {
+                    let (first, count) = self.extent()?;
+                    ViewMut::from_slice(host_mut(first, count)?, layout.at(0))
+                }
+                Memory::Buffer => {
+                    let buffer = data.cast::<Buffer>().as_mut().ok_or_else(|| invalid!("the buffer is null"))?;
+                    buffer.get_mut()?.view_as_mut(layout)
+                }
+                Memory::ClMem => ViewMut::from_opencl(device, data, layout),
+                Memory::Usm => ViewMut::from_usm(device, data.cast(), layout),
+            }
+        }?;
+        is_on(device, view.device()).map(|()| view)
+    }
+}
+
+fn is_on(device: &Device, holder: &Device) -> Result<()> {
+    match holder == device {
+        true => Ok(()),
+        false => Err(invalid!(
+            "its memory belongs to another device ({}) than the call's ({}): copy it into a buffer of the call's",
+            holder.id(),
+            device.id()
+        )),
+    }
+}
+
+fn number<N: TryFrom<i64>>(name: &str, value: i64) -> Result<N> {
+    N::try_from(value).map_err(|_| invalid!("the {name} {value} is out of range: it must be from 0 to {}", isize::MAX))
+}
+
+fn numbers<N: TryFrom<i64>>(name: &str, values: &[i64]) -> Result<Vec<N>> {
+    values.iter().map(|&value| number(name, value)).collect()
+}
+
+/// A pointer from which a slice of `count` can be made, if the memory is there.
+fn sliceable<T>(first: *const T, count: usize) -> Result<*mut T> {
+    match count {
+        0 => Ok(std::ptr::dangling_mut()),
+        _ if first.is_null() => Err(invalid!("the pointer to {count} elements is null")),
+        _ if !first.is_aligned() => Err(invalid!("the pointer {first:?} must be aligned to {} bytes", align_of::<T>())),
+        _ if std::alloc::Layout::array::<T>(count).is_err() => {
+            Err(invalid!("{count} elements are more than any memory"))
+        }
+        _ => Ok(first.cast_mut()),
+    }
+}
+
+/// # Safety
+/// Unless it is null or misaligned, `first` points to `count` elements that nothing writes during `'a`.
+pub unsafe fn host<'a, T>(first: *const T, count: usize) -> Result<&'a [T]> {
+    // SAFETY: the caller vouches for it.
+    Ok(unsafe { slice::from_raw_parts(sliceable(first, count)?, count) })
+}
+
+/// # Safety
+/// Unless it is null or misaligned, `first` points to `count` elements that nothing else uses during `'a`.
+pub unsafe fn host_mut<'a, T>(first: *mut T, count: usize) -> Result<&'a mut [T]> {
+    // SAFETY: the caller vouches for it.
+    Ok(unsafe { slice::from_raw_parts_mut(sliceable(first, count)?, count) })
+}

@@ -1,0 +1,120 @@
+//! The boundary itself: errors and panics become a status and a text, and pointers become references and boxes.
+
+use std::cell::RefCell;
+use std::ffi::{CString, c_char};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr;
+
+use anygemm::{Error, Result};
+
+/// `anygemm_status`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(i32)]
+pub enum Status {
+    Ok = 0,
+    Invalid = 1,
+    Unsupported = 2,
+    NoDriver = 3,
+    OutOfMemory = 4,
+    Driver = 5,
+    Internal = 6,
+}
+
+thread_local! {
+    static LAST_ERROR: RefCell<CString> = RefCell::default();
+}
+
+/// An [`Error::Invalid`] with a formatted message.
+macro_rules! invalid {
+    ($($message:tt)+) => {
+        anygemm::Error::Invalid(format!($($message)+))
+    };
+}
+pub(crate) use invalid;
+
+pub fn c_text(text: &str) -> CString {
+    CString::new(text.replace('\0', " ")).unwrap_or_default()
+}
+
+/// Runs the body of an exported function.
+pub fn guard(body: impl FnOnce() -> Result<()>) -> Status {
+    let (status, message) = match catch_unwind(AssertUnwindSafe(body)) {
+        Ok(Ok(())) => return Status::Ok,
+        Ok(Err(Error::Invalid(message))) => (Status::Invalid, message),
+        Ok(Err(Error::Unsupported(message))) => (Status::Unsupported, message),
+        Ok(Err(Error::NoDriver(message))) => (Status::NoDriver, message),
+        Ok(Err(Error::OutOfMemory(message))) => (Status::OutOfMemory, message),
+        Ok(Err(error)) => (Status::Driver, error.to_string()),
+        Err(panic) => {
+            let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+            (Status::Internal, format!("a fault in anygemm, which should be reported: {}", text.unwrap_or("a panic")))
+        }
+    };
+    // A thread that is ending has no place for the text any more.
+    _ = LAST_ERROR.try_with(|last| last.replace(c_text(&message)));
+    status
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn anygemm_last_error() -> *const c_char {
+    LAST_ERROR.try_with(|last| last.borrow().as_ptr()).unwrap_or(c"".as_ptr())
+}
+
+/// # Safety
+/// `pointer` is null, or points to a `T` that lives for `'a`.
+pub unsafe fn given<'a, T>(name: &str, pointer: *const T) -> Result<&'a T> {
+    // SAFETY: the caller vouches for it.
+    unsafe { pointer.as_ref() }.ok_or_else(|| invalid!("{name} is null"))
+}
+
+/// Hands the caller a new value through `out`, or null with an error.
+///
+/// # Safety
+/// `out` is null, or can be written.
+pub unsafe fn hand_out<T>(name: &str, out: *mut *mut T, make: impl FnOnce() -> Result<T>) -> Status {
+    guard(|| {
+        if out.is_null() {
+            return Err(invalid!("there is no place for the new {name}: pass the address of a pointer"));
+        }
+        // SAFETY: the caller vouches for it.
+        unsafe {
+            out.write(ptr::null_mut());
+            out.write(Box::into_raw(Box::new(make()?)));
+        }
+        Ok(())
+    })
+}
+
+/// # Safety
+/// `pointer` is null, or came from [`hand_out`] and is not used again.
+pub unsafe fn take_back<T>(pointer: *mut T) {
+    guard(|| {
+        // SAFETY: the caller vouches for it.
+        drop((!pointer.is_null()).then(|| unsafe { Box::from_raw(pointer) }));
+        Ok(())
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn last_error() -> String {
+        // SAFETY: the text stays valid until this thread's next failure.
+        unsafe { std::ffi::CStr::from_ptr(anygemm_last_error()) }.to_str().unwrap().into()
+    }
+
+    #[test]
+    fn a_panic_becomes_a_status_with_its_text() {
+        assert_eq!(guard(|| panic!("lane {}", last_error().len())), Status::Internal);
+        assert!(last_error().ends_with(": lane 0"));
+    }
+
+    #[test]
+    fn each_thread_has_its_own_last_error() {
+        assert_eq!(guard(|| Err(invalid!("ours"))), Status::Invalid);
+        let theirs = || (last_error(), guard(|| Err(Error::NoDriver("a\0b".into()))), last_error());
+        assert_eq!(std::thread::spawn(theirs).join().unwrap(), (String::new(), Status::NoDriver, "a b".into()));
+        assert_eq!((guard(|| Ok(())), last_error()), (Status::Ok, "ours".into()));
+    }
+}
