@@ -85,11 +85,15 @@ class matrix {
 // the product depends on.
 class queue {
  public:
-  explicit queue(sycl::queue target) : queue_(std::move(target)), device_(open(queue_), anygemm_device_release) {}
+  explicit queue(sycl::queue target) : queue_(std::move(target)), device_(open(queue_), anygemm_device_release) {
+    scratch_ = sycl::malloc_device<std::uint32_t>(1, queue_);
+    if (!scratch_) throw error(ANYGEMM_OUT_OF_MEMORY, "SYCL cannot allocate 4 bytes of USM: free some first");
+  }
 
   // Waits for the products.
   ~queue() {
     for (call &running : running_) running.end.wait();
+    sycl::free(scratch_, queue_);
   }
 
   // D = alpha A B + beta D, after `dependencies`. D is not read if beta is 0.
@@ -140,20 +144,26 @@ class queue {
     return device;
   }
 
-  // One barrier of SYCL's own stands for all that comes before the product, and another for the product. SYCL thereby
-  // knows of the work, and submits whatever it was holding back for a batch.
+  // A command of SYCL's own that follows `events` and all earlier commands, and is sure to have a native event once
+  // it has left SYCL's scheduler.
+  sycl::event mark(const std::vector<sycl::event> &events) {
+    // On an in-order queue, barriers in a row share one event, which the Level Zero adapter then frees too early.
+    if (queue_.is_in_order()) return queue_.memset(scratch_, 0, sizeof *scratch_, events);
+    // SYCL leaves out a barrier that it finds redundant, except a full one in a command group.
+    if (!events.empty()) queue_.ext_oneapi_submit_barrier(events);
+    return queue_.submit([](sycl::handler &handler) { handler.ext_oneapi_barrier(); });
+  }
+
+  // The product lies between two marks. SYCL thereby knows of the work, and submits what it was keeping for a batch.
   sycl::event submit(anygemm_gemm_args args, const std::vector<sycl::event> &dependencies) {
     std::lock_guard<std::mutex> turn(mutex_);
     while (!running_.empty() && has_ended(running_.front().end)) running_.pop_front();
 
-    // SYCL leaves out a barrier that it finds redundant, except a full one in a command group. Only that is sure to
-    // have a native event.
-    if (!dependencies.empty()) queue_.ext_oneapi_submit_barrier(dependencies);
-    sycl::event start = queue_.submit([](sycl::handler &handler) { handler.ext_oneapi_barrier(); });
+    sycl::event start = mark(dependencies);
     std::vector<void *> wait;
     std::vector<detail::counted<cl_event>> references;
     if (!start.get_wait_list().empty()) {
-      // SYCL holds the barrier back behind a host task. It has no native event yet, and asking for one crashes.
+      // SYCL holds the mark back behind a host task. It has no native event yet, and asking for one crashes.
       start.wait();
     } else if (queue_.get_backend() == level_zero) {
       wait.push_back(sycl::get_native<level_zero>(start));
@@ -170,7 +180,7 @@ class queue {
     anygemm_status status = anygemm_gemm(device_.get(), &args, &done);
     call &running = running_.emplace_back(call{start, {done, anygemm_event_release}, start});
     detail::check(status);
-    return running.end = queue_.ext_oneapi_submit_barrier({adopt(anygemm_event_native(done))});
+    return running.end = mark({adopt(anygemm_event_native(done))});
   }
 
   sycl::event adopt(void *event) const {
@@ -188,6 +198,7 @@ class queue {
   // In this order, so that the queue outlives the device and the device its events.
   sycl::queue queue_;
   std::unique_ptr<anygemm_device, void (*)(anygemm_device *)> device_;
+  std::uint32_t *scratch_ = nullptr;
   std::mutex mutex_;
   std::deque<call> running_;
 };
