@@ -165,16 +165,28 @@ fn a_target_whose_sub_groups_the_gpu_lacks_is_refused() {
     });
 }
 
+/// Runs `body` in a child on `chip` for each way from text to a binary, with a cold cache, whose folder it is given.
+fn through_each_compiler(chip: &str, body: impl FnOnce(Device, &Path)) {
+    const VARIABLE: &str = "ANYGEMM_TEST_DEVICE";
+    if in_child() {
+        let [device, cache] = [VARIABLE, "ANYGEMM_CACHE_DIR"].map(|name| std::env::var(name).unwrap());
+        return body(Device::open(device.parse().unwrap()).unwrap(), cache.as_ref());
+    }
+    if needs::no_gpu() && needs::cc() {
+        for (device, hidden) in [("opencl", &[][..]), ("level-zero", &[]), ("level-zero", &["libOpenCL.so.1"])] {
+            let [cache, stubs] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+            passes(hide(child(chip, cache.path()).env(VARIABLE, device), stubs.path(), hidden));
+        }
+    }
+}
+
 /// Arc A states a limit below 4 GB, and its compiler uses 32-bit offsets unless it is told otherwise.
 #[test]
 fn a_buffer_over_4_gb_is_allocated_and_gets_kernels_that_reach_all_of_it() {
-    const VARIABLE: &str = "ANYGEMM_TEST_DEVICE";
-    if in_child() {
-        let device = Device::open(std::env::var(VARIABLE).unwrap().parse().unwrap()).unwrap();
-        let cache = std::path::PathBuf::from(std::env::var_os("ANYGEMM_CACHE_DIR").unwrap());
+    through_each_compiler("dg2", |device, cache| {
         let census = || {
             let short = |binary: &String| binary.contains("addrmode:        stateful");
-            let (short, long): (Vec<_>, Vec<_>) = binaries(&cache).into_iter().partition(short);
+            let (short, long): (Vec<_>, Vec<_>) = binaries(cache).into_iter().partition(short);
             [short.len(), long.len()]
         };
         let small = device.zeros::<f32>([8, 8]).unwrap();
@@ -190,13 +202,8 @@ fn a_buffer_over_4_gb_is_allocated_and_gets_kernels_that_reach_all_of_it() {
         assert_eq!(census(), [1, 2]);
 
         assert_error!(device.zeros::<f32>([1 << 40]), OutOfMemory, device.id(), 1_u64 << 42);
-        return device.synchronize().unwrap();
-    }
-    let routes = [("opencl", &[][..]), ("level-zero", &[]), ("level-zero", &["libOpenCL.so.1"])];
-    for (device, hidden) in routes.into_iter().filter(|_| needs::no_gpu() && needs::cc()) {
-        let [cache, stubs] = [(); 2].map(|()| tempfile::tempdir().unwrap());
-        passes(hide(child("dg2", cache.path()).env(VARIABLE, device), stubs.path(), hidden));
-    }
+        device.synchronize().unwrap();
+    });
 }
 
 #[test]
