@@ -3,11 +3,12 @@
 //! All of these run while a kernel is being recorded: a method's effect is the code that it leaves behind.
 
 use super::fragment::Fragment;
-use super::ir::{self, Value};
+use super::ir::{self, Scope, Value};
 use super::schedule::{Tiles, Work};
+use super::spec::Spec;
 use super::tensor::Tensor;
 
-/// The threads that a plan calls a warp. Only a backend's primitives may assume that they run in step.
+/// The lanes of a warp, except where an MMA fixes another number. Only a backend's primitives may assume that they run in step.
 pub const WARP: u32 = 32;
 
 /// One vendor's primitives for one plan.
@@ -74,23 +75,38 @@ pub trait Reduce {
 /// The threads that share one sum. Barriers and reductions span a team, never the block.
 pub struct Team {
     pub size: u32,
+    /// The threads of a warp.
+    pub lanes: u32,
     /// This thread's index in the team.
     pub member: Value,
     pub warp: Value,
     pub lane: Value,
     /// Records a barrier for a team of the given size.
-    pub barrier: fn(u32),
+    pub barrier: fn(u32, Scope),
 }
 
 impl Team {
     /// The team that is a whole block.
-    pub fn block(size: u32, thread: Value) -> Self {
-        Self { size, member: thread, warp: thread / WARP, lane: thread % WARP, barrier: |_| ir::barrier() }
+    pub fn block(spec: &Spec, thread: Value) -> Self {
+        let (size, lanes) = (spec.team_size(), spec.lanes());
+        Self {
+            size,
+            lanes,
+            member: thread,
+            warp: thread / lanes,
+            lane: thread % lanes,
+            barrier: |_, scope| ir::barrier(scope),
+        }
     }
 
-    /// Waits for all members, and orders their memory accesses.
+    /// Waits for all members, and orders their accesses to shared memory.
     pub fn sync(&self) {
-        (self.barrier)(self.size);
+        (self.barrier)(self.size, Scope::Shared);
+    }
+
+    /// The same for global memory too.
+    pub fn sync_all(&self) {
+        (self.barrier)(self.size, Scope::All);
     }
 
     /// Where this warp's part of a tile starts, when `warps` parts of `extents` cover it, M first.

@@ -15,6 +15,8 @@ pub mod needs;
 mod placement;
 pub mod plan;
 mod portable;
+#[cfg(test)]
+pub mod probe;
 mod schedule;
 pub mod spec;
 pub mod spirv;
@@ -72,23 +74,30 @@ pub fn generate(spec: &Spec) -> Program {
         let threads = if pass == Pass::Gemm { needs.threads } else { passes::THREADS };
         Frame::record(spec, pass, threads, |frame| match architecture {
             Some(_) => body(frame, pass, &cuda::Cuda::enter(frame, pass)),
-            None => body(frame, pass, &spirv::OpenCl(frame)),
+            None if spec.config.mma == plan::MmaKind::Dpas => body(frame, pass, &spirv::Xmx(frame)),
+            None => body(frame, pass, &spirv::Portable(frame)),
         })
     };
     let recorded: Vec<_> = spec.passes().map(record).collect();
     let text = match architecture {
         Some(architecture) => cuda::print(spec, architecture, &recorded),
-        None => spirv::print(&recorded),
+        None => spirv::print(spec, &recorded),
     };
+    #[cfg(test)]
+    let text = probe::plant(spec.probe, text);
     let kernels: Vec<_> = recorded.into_iter().map(|(kernel, _)| kernel).collect();
     assert!(
         kernels.iter().all(|kernel| kernel.shared_bytes <= needs.shared_bytes),
         "a primitive understates its needs"
     );
-    Program { kernels, text, options: "" }
+    Program { kernels, text, options: spirv::options(spec) }
 }
 
-fn body(frame: &Frame<'_>, pass: Pass, backend: &impl Backend) {
+fn body(frame: &Frame<'_>, pass: Pass, backend: &impl Backend<Stage: 'static>) {
+    #[cfg(test)]
+    if let Some(probe) = frame.spec.probe {
+        return probe::body(probe, frame, backend);
+    }
     match pass {
         Pass::Repack(input) => passes::repack(frame, input),
         Pass::Gemm => schedule::gemm(frame, backend),

@@ -10,8 +10,8 @@ pub const MAX_EXTENT: usize = 2_000_000_000;
 pub const MAX_VECTOR: u32 = 16;
 /// The strictest alignment that any kernel depends on: that of a matrix for Intel's 2D block I/O.
 pub const BLOCK_ALIGNMENT: u32 = 64;
-/// Lines that we lay out ourselves start on cache lines.
-const LINE_ALIGNMENT: usize = 128;
+/// 2D block I/O takes lines of at least 64 bytes, and widths, heights and pitches up to this.
+const MAX_BLOCK_EXTENT: usize = 1 << 24;
 /// A copy engine takes byte strides below this.
 const MAX_MAPPED_STRIDE: u64 = 1 << 40;
 
@@ -37,6 +37,8 @@ pub struct Form {
     pub vector: u32,
     /// Whether lines are dense, apart and 16-byte aligned, as a copy engine needs them.
     pub mappable: bool,
+    /// Whether each matrix keeps the rules of Intel's 2D block I/O.
+    pub blockable: bool,
 }
 
 impl Placement {
@@ -62,8 +64,9 @@ impl Placement {
     /// A layout of our own for `shape`: dense along `inner`, with each line padded to whole vectors.
     pub fn padded(dtype: DType, mut shape: [usize; 4], inner: usize) -> Self {
         shape[2 + inner] = shape[2 + inner].next_multiple_of(MAX_VECTOR as usize / dtype.size());
-        let (length, whole) = (shape[2 + inner], LINE_ALIGNMENT / dtype.size());
-        let pitch = if length > whole { length.next_multiple_of(whole) } else { length };
+        // Lines start on cache lines, or share them evenly.
+        let (length, whole) = (shape[2 + inner], 2 * BLOCK_ALIGNMENT as usize / dtype.size());
+        let pitch = length.next_multiple_of(whole.min(length.next_power_of_two()));
         let matrix = pitch.saturating_mul(shape[3 - inner]);
         let mut strides = [matrix.saturating_mul(shape[1]), matrix, pitch, pitch];
         strides[2 + inner] = 1;
@@ -71,6 +74,11 @@ impl Placement {
             strides[axis] = 0;
         }
         Self { dtype, shape, strides, alignment: BLOCK_ALIGNMENT }
+    }
+
+    /// The layout of this matrix's aligned copy.
+    pub fn packed(&self) -> Self {
+        Self::padded(self.dtype, self.distinct_shape(), self.form().inner)
     }
 
     /// The shape without the batch axes that only repeat one matrix.
@@ -93,17 +101,25 @@ impl Placement {
         let bytes =
             [outer_batch, inner_batch, pitch].map(|stride| (stride as u64).saturating_mul(self.dtype.size() as u64));
         let starts = bytes.into_iter().fold(u64::from(self.alignment), |all, stride| all | stride);
-        let ends = starts | (length * self.dtype.size()) as u64 | u64::from(MAX_VECTOR);
+        let width = length * self.dtype.size();
+        let ends = starts | width as u64 | u64::from(MAX_VECTOR);
+        let mappable = dense
+            && starts.is_multiple_of(MAX_VECTOR.into())
+            && pitch >= length
+            && bytes.iter().all(|&stride| stride < MAX_MAPPED_STRIDE)
+            && !self.shape.contains(&0);
+        let blockable = mappable
+            && (u64::from(self.alignment) | bytes[0] | bytes[1]).is_multiple_of(BLOCK_ALIGNMENT.into())
+            && width.is_multiple_of(4)
+            && width >= BLOCK_ALIGNMENT as usize
+            && (bytes[2] as usize).max(self.shape[3 - inner]) <= MAX_BLOCK_EXTENT;
         Form {
             dtype: self.dtype,
             inner,
             dense,
             vector: if dense { 1 << ends.trailing_zeros() } else { self.dtype.bytes() },
-            mappable: dense
-                && starts.is_multiple_of(MAX_VECTOR.into())
-                && pitch >= length
-                && bytes.iter().all(|&stride| stride < MAX_MAPPED_STRIDE)
-                && !self.shape.contains(&0),
+            mappable,
+            blockable,
         }
     }
 }
@@ -111,7 +127,7 @@ impl Placement {
 impl Form {
     /// The form of [`Placement::padded`].
     pub fn padded(dtype: DType, inner: usize) -> Self {
-        Self { dtype, inner, dense: true, vector: MAX_VECTOR, mappable: true }
+        Self { dtype, inner, dense: true, vector: MAX_VECTOR, mappable: true, blockable: false }
     }
 
     pub fn t(self) -> Self {

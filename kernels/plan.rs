@@ -88,12 +88,15 @@ choices! {
     MmaKind {
         Wgmma = "wgmma",
         MmaSync = "mma.sync",
+        Dpas = "dpas",
         Fma = "fma",
     }
     /// How operands reach a stage.
     CopyKind {
         Tma = "tma",
         Async = "async",
+        /// Intel's 2D block loads, straight into registers.
+        Block = "block",
         /// Through registers.
         Load = "load",
     }
@@ -101,6 +104,8 @@ choices! {
     StoreKind {
         /// Through shared memory and the copy engine.
         Tma = "tma",
+        /// Intel's 2D block stores.
+        Block = "block",
         /// From registers.
         Direct = "direct",
     }
@@ -110,6 +115,12 @@ choices! {
         Last = "last",
         /// A second kernel.
         Pass = "pass",
+    }
+    /// The register file of a thread on an Intel GPU.
+    Grf {
+        Normal = "normal",
+        /// Twice the registers, for half the threads.
+        Large = "large",
     }
     /// Which inputs are first copied to an aligned layout.
     Repack {
@@ -202,6 +213,7 @@ fields! {
     repack: Repack,
     /// Whether a kernel may start its set-up while the one before it still runs.
     overlap: bool,
+    grf: Grf,
 }
 
 fn set<T: Setting>(slot: &mut Option<T>, field: &str, text: &str) -> Result<(), String> {

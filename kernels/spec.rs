@@ -3,7 +3,8 @@
 use super::arguments::Slot;
 use super::backend::WARP;
 use super::placement::Form;
-use super::plan::{Config, Fixup};
+use super::plan::{Config, Fixup, MmaKind};
+use super::spirv::chips::Xe;
 use super::{DType, Placement, Target};
 
 /// D = alpha·A·B + beta·C with shapes that agree. C has D's shape; a batch axis of A or B has D's size or stride 0.
@@ -57,28 +58,46 @@ impl Pass {
 pub const INPUTS: [Slot; 2] = [Slot::A, Slot::B];
 pub const PACKED: [Slot; 2] = [Slot::PackedA, Slot::PackedB];
 
+/// The threads of a warp that multiplies with `mma` on `target`.
+pub fn lanes(target: Target, mma: MmaKind) -> u32 {
+    Xe::of(target).and_then(|xe| xe.matrix_lanes).filter(|_| mma == MmaKind::Dpas).unwrap_or(WARP)
+}
+
 /// Equal specs give equal text, so this keys the caches of compiled code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Spec {
     pub target: Target,
     pub config: Config,
     pub inputs: [Form; 2],
+    /// Of their aligned copies, if there were any.
+    pub packed: [Form; 2],
     pub c: Option<Form>,
     pub d: Form,
     pub scaled: bool,
     pub batched: bool,
+    #[cfg(test)]
+    pub probe: Option<super::probe::Probe>,
 }
 
 impl Spec {
     pub fn new(product: &Product, target: Target, config: Config) -> Self {
+        // What a chip cannot use must not tell two kernels apart.
+        let block_io = Xe::of(target).is_some_and(|xe| xe.block_io);
+        let form = |placement: Placement| {
+            let form = placement.form();
+            Form { blockable: form.blockable && block_io, ..form }
+        };
         Self {
             target,
             config,
-            inputs: [product.a.form(), product.b.form()],
-            c: product.c.map(|c| c.form()),
-            d: product.d.form(),
+            inputs: [product.a, product.b].map(form),
+            packed: [product.a, product.b].map(|input| form(input.packed())),
+            c: product.c.map(form),
+            d: form(product.d),
             scaled: product.scaled,
             batched: product.batch() > 1,
+            #[cfg(test)]
+            probe: super::probe::current(),
         }
     }
 
@@ -111,8 +130,8 @@ impl Spec {
             Slot::B => self.inputs[1],
             Slot::C => self.c.expect("only an epilogue with a C reads one"),
             Slot::D => self.d,
-            Slot::PackedA => Form::padded(self.dtype(), self.inputs[0].inner),
-            Slot::PackedB => Form::padded(self.dtype(), self.inputs[1].inner),
+            Slot::PackedA => self.packed[0],
+            Slot::PackedB => self.packed[1],
             Slot::Partials | Slot::Counters => Form::padded(DType::F32, self.d.inner),
         }
     }
@@ -133,9 +152,14 @@ impl Spec {
         self.ordered([a, b.t()])
     }
 
+    /// The threads of a warp: on Intel's matrix engines, of a sub-group.
+    pub fn lanes(&self) -> u32 {
+        lanes(self.target, self.config.mma)
+    }
+
     /// The threads that share a tile.
     pub fn team_size(&self) -> u32 {
-        self.config.warps[0] * self.config.warps[1] * WARP
+        self.config.warps[0] * self.config.warps[1] * self.lanes()
     }
 
     /// The rows and columns that one warp sums.

@@ -36,6 +36,8 @@ mod layout;
 mod matrix;
 mod planner;
 mod prepared;
+#[cfg(test)]
+mod primitive_tests;
 mod problem;
 
 #[allow(unsafe_code)]
@@ -67,3 +69,8 @@ pub use crate::runtime::level_zero::LevelZeroQueue;
 pub use crate::runtime::spirv::Event;
 pub use crate::survey::{Candidate, survey};
 pub use crate::view::{View, ViewMut};
+
+/// Compiles and runs the README's code with the other examples.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -21,12 +21,14 @@ pub struct Architecture {
     /// Multiply-adds a cycle in one multiprocessor: 16-bit with f32 sums on tensor cores, and f32.
     pub tensor_rate: f64,
     pub fma_rate: f64,
+    /// The bytes a cycle that one multiprocessor can draw from L2. Hopper's is fitted to an H200.
+    pub fill_rate: f64,
     /// The multiprocessors, hertz and bytes a second of a typical card, to plan for when there is no device.
     pub typical: (u32, f64, f64),
 }
 
 macro_rules! architectures {
-    ($($target:ident $capability:tt $ptx:literal $kib:literal $threads:literal $tensor:literal $fma:literal $typical:tt)*) => {
+    ($($target:ident $capability:tt $ptx:literal $kib:literal $threads:literal $tensor:literal $fma:literal $fill:literal $typical:tt)*) => {
         &[$(Architecture {
             target: Target::$target,
             capability: $capability,
@@ -35,18 +37,19 @@ macro_rules! architectures {
             threads_per_unit: $threads,
             tensor_rate: $tensor,
             fma_rate: $fma,
+            fill_rate: $fill,
             typical: $typical,
         }),*]
     };
 }
 
 const ARCHITECTURES: &[Architecture] = architectures! {
-    //             PTX   KiB threads tensor fma
-    Sm80  [8, 0]   "7.5" 163 2048    1024.0 64.0  (108, 1.41e9, 2.04e12)
-    Sm86  [8, 6]   "7.5" 99  1536    256.0  128.0 (82, 1.70e9, 0.94e12)
-    Sm89  [8, 9]   "7.8" 99  1536    256.0  128.0 (128, 2.52e9, 1.01e12)
-    Sm90a [9, 0]   "8.0" 227 2048    2048.0 128.0 (132, 1.98e9, 3.35e12)
-    Sm120 [12, 0]  "8.7" 99  1536    256.0  128.0 (170, 2.41e9, 1.79e12)
+    //             PTX   KiB threads tensor fma   fill
+    Sm80  [8, 0]   "7.5" 163 2048    1024.0 64.0  64.0 (108, 1.41e9, 2.04e12)
+    Sm86  [8, 6]   "7.5" 99  1536    256.0  128.0 32.0 (82, 1.70e9, 0.94e12)
+    Sm89  [8, 9]   "7.8" 99  1536    256.0  128.0 32.0 (128, 2.52e9, 1.01e12)
+    Sm90a [9, 0]   "8.0" 227 2048    2048.0 128.0 89.0 (132, 1.98e9, 3.35e12)
+    Sm120 [12, 0]  "8.7" 99  1536    256.0  128.0 32.0 (170, 2.41e9, 1.79e12)
 };
 
 impl Architecture {

@@ -4,7 +4,7 @@ use crate::kernels::backend::{Consumer, Copier, Stages, Team};
 use crate::kernels::frame::Frame;
 use crate::kernels::ir::{self, Value, Variable};
 use crate::kernels::needs::{Needs, Rejection, need};
-use crate::kernels::portable::feed::{Feed, Source};
+use crate::kernels::portable::feed::{Cover, Feed, Source};
 use crate::kernels::portable::stage::{SharedStage, StageRing};
 use crate::kernels::schedule::Tiles;
 use crate::kernels::spec::Spec;
@@ -39,9 +39,10 @@ impl Copier<SharedStage> for CpAsync<'_> {
     fn pipeline(&self, operands: [Tensor<'_>; 2], tiles: &Tiles<'_>, consume: Consumer<'_, SharedStage>) {
         let Self(frame) = self;
         let (config, ring) = (frame.spec.config, StageRing::new(frame));
-        let team = Team::block(frame.spec.team_size(), frame.thread);
+        let team = Team::block(frame.spec, frame.thread);
         tiles.for_each(|work| {
-            let feeds = Feed::pair(operands, ring.layouts, &team, work, config.tile[2]);
+            let feeds =
+                [0, 1].map(|side| Feed::new(operands[side], side, Cover::new(frame.spec, side, 1), &team, work));
             let (read, write) = (Variable::new(0), Variable::new(0));
             let stages = Ring { team: &team, ring, count: config.stages, feeds, read, write };
             ir::count(1, config.stages.into(), 1, |_| stages.fill());
@@ -70,8 +71,8 @@ impl Ring<'_> {
         let stage = self.ring.stage(self.write.get());
         self.write.cycle(self.count);
         for (feed, tile) in self.feeds.iter().zip(stage) {
-            for (source, target) in feed.take().into_iter().zip(feed.targets(tile)) {
-                ir::when(target.exists, || copy(target.address, &source, feed.vector()));
+            for (source, place) in feed.take().into_iter().zip(feed.places()) {
+                ir::when(place.exists, || copy(tile.address(feed.origin, place.step), &source, feed.vector()));
             }
         }
         ir::intrinsic("cp.async.commit_group");
@@ -83,18 +84,14 @@ impl Stages<SharedStage> for Ring<'_> {
     fn acquire(&self) -> SharedStage {
         wait_until_pending(self.count - 2);
         self.team.sync();
-        if std::env::var("X_LATE").is_err() {
-            self.fill();
-        }
         let stage = self.ring.stage(self.read.get());
         self.read.cycle(self.count);
         stage
     }
 
+    /// The refill comes after the stage's reads, so that its address arithmetic hides among the multiplies.
     fn release(&self) {
-        if std::env::var("X_LATE").is_ok() {
-            self.fill();
-        }
+        self.fill();
     }
 }
 

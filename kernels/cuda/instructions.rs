@@ -21,10 +21,9 @@ pub fn from_first_lane(value: Value) -> Value {
     produce(value.ty, "shfl.sync.idx.b32", format_args!("{value}, 0, 31, -1"))
 }
 
-/// The value of the lane whose index differs in the bits of `mask`.
-pub fn from_other_lane(value: Value, mask: u32) -> Value {
-    produce(Type::U32, "shfl.sync.bfly.b32", format_args!("{}, {mask}, 31, -1", value.bitcast(Type::U32)))
-        .bitcast(value.ty)
+/// The word of the lane whose index differs in the bits of `mask`.
+pub fn from_other_lane(word: Value, mask: u32) -> Value {
+    produce(Type::U32, "shfl.sync.bfly.b32", format_args!("{word}, {mask}, 31, -1"))
 }
 
 /// Holds in one lane of a converged warp, and always in the same one.

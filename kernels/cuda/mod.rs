@@ -13,6 +13,8 @@ mod tma_store;
 mod wgmma;
 
 pub use printer::print;
+#[cfg(test)]
+pub use tensor_map::publish_shared;
 
 use self::chips::{Architecture, MAX_THREADS, register_limit};
 use self::cp_async::CpAsync;
@@ -23,11 +25,11 @@ use self::wgmma::Wgmma;
 use super::backend::{Backend, Copier, Mma, Reduce};
 use super::frame::Frame;
 use super::needs::{Needs, Rejection, need};
-use super::plan::{CopyKind, Fixup, MmaKind, StoreKind};
+use super::plan::{CopyKind, Fixup, Grf, MmaKind, StoreKind};
 use super::portable::fma::Fma;
-use super::portable::load::Load;
+use super::portable::load::{self, Load, Swizzled};
 use super::portable::reduce::warps_bytes;
-use super::portable::stage::SharedStage;
+use super::portable::stage::{SharedStage, StageRing};
 use super::spec::{Pass, Spec};
 
 /// The registers that a thread needs beside its primitives': loop counters, the work and the epilogue's addresses.
@@ -55,7 +57,7 @@ impl Backend for Cuda<'_> {
         match spec.config.mma {
             MmaKind::Wgmma => Box::new(Wgmma(spec)),
             MmaKind::MmaSync => Box::new(MmaSync(spec)),
-            MmaKind::Fma => Box::new(Fma(spec)),
+            _ => Box::new(Fma(spec)),
         }
     }
 
@@ -63,7 +65,7 @@ impl Backend for Cuda<'_> {
         match self.0.spec.config.copy {
             CopyKind::Tma => Box::new(Tma::new(self.0)),
             CopyKind::Async => Box::new(CpAsync(self.0)),
-            CopyKind::Load => Box::new(Load(self.0)),
+            _ => Box::new(Load(self.0.spec, Swizzled::new(self.0))),
         }
     }
 
@@ -74,6 +76,17 @@ impl Backend for Cuda<'_> {
 
 pub fn needs(spec: &Spec, architecture: &Architecture) -> Result<Needs, Rejection> {
     let (config, target) = (spec.config, spec.target);
+    let intel = [
+        config.mma == MmaKind::Dpas,
+        config.copy == CopyKind::Block,
+        config.store == StoreKind::Block,
+        config.grf == Grf::Large,
+    ];
+    need!(
+        Mechanism,
+        !intel.contains(&true),
+        "mma=dpas, copy=block, store=block and grf=large are for Intel GPUs, not {target}"
+    );
     let (wgmma, tma) = (config.mma == MmaKind::Wgmma, config.copy == CopyKind::Tma);
     need!(Mechanism, architecture.has_wgmma() || !(wgmma || tma), "mma=wgmma and copy=tma need sm_90a, not {target}");
     need!(
@@ -94,12 +107,12 @@ pub fn needs(spec: &Spec, architecture: &Architecture) -> Result<Needs, Rejectio
     let kept = match config.mma {
         MmaKind::Wgmma => Wgmma::needs(spec),
         MmaKind::MmaSync => MmaSync::needs(spec),
-        MmaKind::Fma => Fma::needs(spec),
+        _ => Fma::needs(spec),
     }?;
     let copy = match config.copy {
         CopyKind::Tma => Tma::needs(spec),
         CopyKind::Async => CpAsync::needs(spec),
-        CopyKind::Load => Load::needs(spec),
+        _ => load::needs::<Swizzled>(spec, StageRing::stage_bytes(spec)?),
     }?;
     let threads = copy.threads;
     need!(Resources, threads <= MAX_THREADS, "the block has {threads} threads, above {MAX_THREADS}: use fewer warps");
@@ -112,7 +125,7 @@ pub fn needs(spec: &Spec, architecture: &Architecture) -> Result<Needs, Rejectio
         "tile={m}x{n}x{k} on warps={down}x{across} needs about {registers} registers a thread, but there are {limit}: \
          use a smaller tile"
     );
-    let reduce = if spec.splits(Fixup::Last) { warps_bytes(spec.team_size()) } else { 0 };
+    let reduce = if spec.splits(Fixup::Last) { warps_bytes(spec) } else { 0 };
     Ok(Needs {
         shared_bytes: copy.shared_bytes.saturating_add(reduce),
         registers: if limit > register_limit(threads) { register_limit(threads) } else { registers },

@@ -45,6 +45,7 @@ fn name(ty: Type) -> &'static str {
         Type::U32 | Type::Shared => "u32",
         Type::U64 | Type::Global | Type::Blob(_) => "u64",
         Type::F32 => "f32",
+        Type::Native(name) => name,
     }
 }
 
@@ -104,7 +105,7 @@ fn statements(text: &mut Text, labels: &mut u32, body: &[Statement]) {
                     text.line(format_args!("@{again} bra loop{label};"));
                 });
             }
-            Statement::Barrier => text.line("bar.sync 0;"),
+            Statement::Barrier(_) => text.line("bar.sync 0;"),
             Statement::Fence => text.line("fence.acq_rel.gpu;"),
             Statement::Intrinsic(code) => text.line(format_args!("{code};")),
         }

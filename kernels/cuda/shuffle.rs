@@ -1,16 +1,15 @@
 //! The reduction on NVIDIA GPUs: a butterfly of shuffles across lanes, then shared memory across warps.
 
 use super::instructions::from_other_lane;
-use crate::kernels::backend::{Reduce, Team, WARP};
+use crate::kernels::backend::{Reduce, Team};
 use crate::kernels::frame::Frame;
 use crate::kernels::ir::Value;
-use crate::kernels::portable::reduce::across_warps;
+use crate::kernels::portable::reduce::{across_warps, butterfly};
 
 pub struct Shuffle<'f>(pub &'f Frame<'f>);
 
 impl Reduce for Shuffle<'_> {
     fn team(&self, team: &Team, value: Value, combine: &dyn Fn(Value, Value) -> Value) -> Value {
-        let lanes = (0..WARP.ilog2()).fold(value, |value, bit| combine(value, from_other_lane(value, 1 << bit)));
-        across_warps(self.0, team, lanes, combine)
+        across_warps(self.0, team, butterfly(team, value, combine, from_other_lane), combine)
     }
 }

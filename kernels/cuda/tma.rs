@@ -11,7 +11,7 @@ use super::tma_store::Outbox;
 use crate::kernels::backend::{Consumer, Copier, Stages, Team, WARP};
 use crate::kernels::fragment::Fragment;
 use crate::kernels::frame::Frame;
-use crate::kernels::ir::{self, Value, Variable};
+use crate::kernels::ir::{self, Scope, Value, Variable};
 use crate::kernels::needs::{Needs, Rejection, need};
 use crate::kernels::plan::StoreKind;
 use crate::kernels::portable::stage::{SWIZZLE_LINES, SharedStage, SharedTile, StageRing};
@@ -22,7 +22,7 @@ use crate::kernels::tensor::Tensor;
 /// The largest cluster that is allowed.
 const MAX_CLUSTER: u32 = 4;
 /// What the producer keeps when it gives registers to the consumers.
-const PRODUCER_REGISTERS: u32 = 32;
+const PRODUCER_REGISTERS: u32 = 40;
 /// With this many registers beside the sum, the consumers need no more.
 const AMPLE_REGISTERS: u32 = 80;
 
@@ -100,7 +100,7 @@ impl<'f> Tma<'f> {
             self.empty(self.frame.thread).init(spec.team_size() / WARP * spec.cluster_size());
             Mbarrier::publish();
         });
-        if spec.cluster_size() > 1 { ptx::sync_cluster() } else { ir::barrier() }
+        if spec.cluster_size() > 1 { ptx::sync_cluster() } else { ir::barrier(Scope::Shared) }
     }
 
     fn await_inputs(&self) {
@@ -173,7 +173,7 @@ impl Copier<SharedStage> for Tma<'_> {
             if rebalances {
                 ptx::grow_registers(registers);
             }
-            let team = Team { size, member: thread, warp, lane: thread % WARP, barrier: ptx::sync_team };
+            let team = Team { warp, barrier: |size, _| ptx::sync_team(size), ..Team::block(spec, thread) };
             let stages = Held { cursor: Cursor::new(self, 0), oldest: Variable::new(0), lane: team.lane };
             self.await_inputs();
             tiles.for_each(|work| consume(&team, work, &stages));

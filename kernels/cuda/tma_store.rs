@@ -4,7 +4,6 @@
 use super::accumulator::{BLOCK, IN_BLOCK, lane_origin};
 use super::instructions::{self as ptx, STAGE_ALIGNMENT};
 use super::tensor_map::{Mapped, publish_shared, wait_until_reading};
-use crate::kernels::DType;
 use crate::kernels::arguments::Slot;
 use crate::kernels::backend::{Team, WARP};
 use crate::kernels::fragment::Fragment;
@@ -16,6 +15,7 @@ use crate::kernels::portable::stage::{SharedTile, TileLayout};
 use crate::kernels::spec::Spec;
 use crate::kernels::tensor::Tensor;
 use crate::kernels::text::list;
+use crate::kernels::{DType, MAX_VECTOR};
 
 /// The shared memory of one warp's boxes.
 const WARP_BYTES: u32 = 4096;
@@ -34,10 +34,11 @@ impl<'f> Outbox<'f> {
     pub fn needs(spec: &Spec) -> Result<u32, Rejection> {
         let (swap, columns) = (spec.config.swap, spec.warp_tile()[1]);
         need!(Mechanism, !spec.splits(Fixup::Pass), "with fixup=pass the second kernel writes D: use store=direct");
+        // The engine writes whole 16 bytes, also past the end of a line.
         need!(
             Operands,
-            spec.d.mappable && spec.d.inner == usize::from(!swap),
-            "with swap={}, store=tma needs D {}-major with lines aligned to 16 bytes: use store=direct",
+            spec.d.mappable && spec.d.vector == MAX_VECTOR && spec.d.inner == usize::from(!swap),
+            "with swap={}, store=tma needs D {}-major with lines that start and end on 16 bytes: use store=direct",
             u32::from(swap),
             if swap { "column" } else { "row" }
         );
@@ -63,7 +64,7 @@ impl<'f> Outbox<'f> {
 
     /// `fragment` has the tensor cores' layout, or its transpose where `to` is column-major.
     pub fn store(&self, team: &Team, fragment: &Fragment, to: Tensor<'_>) {
-        let fragment = if to.form.inner == 1 { fragment.clone() } else { fragment.clone().t() };
+        let fragment = fragment.by_lines_of(to);
         let (registers, origin) = (fragment.registers(), fragment.origin.map(ptx::from_first_lane));
         let (columns, boxes) = (self.layout.span / self.layout.dtype.bytes(), WARP_BYTES / self.layout.bytes());
         let corners = fragment.offsets.iter().filter(|[row, column]| row % BLOCK[0] == 0 && column % columns == 0);

@@ -13,8 +13,8 @@ pub fn apply(frame: &Frame<'_>, batch: [Value; 2], mut sum: Fragment) -> Fragmen
         sum = sum.with(sum.values.iter().map(|&value| value * alpha));
     }
     if frame.spec.c.is_some() {
-        let (beta, c) = (frame.argument(Argument::Beta), sum.load(frame.tensor(Slot::C).at(batch)));
-        sum = sum.with(sum.values.iter().zip(c.values).map(|(&value, c)| beta.fma(c, value)));
+        let beta = frame.argument(Argument::Beta);
+        sum = sum.zip(frame.tensor(Slot::C).at(batch), |value, c| beta.fma(c, value));
     }
     sum
 }

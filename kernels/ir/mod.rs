@@ -52,8 +52,8 @@ pub enum Statement {
         body: Vec<Statement>,
         again: Value,
     },
-    /// Waits for the whole block, and orders its memory accesses.
-    Barrier,
+    /// Waits for the whole block, and orders its accesses.
+    Barrier(Scope),
     /// Orders a thread's global accesses as the whole device sees them.
     Fence,
     /// A statement in the printer's own language. Only a backend's primitives write these.
@@ -98,6 +98,14 @@ pub enum Op {
     BlockIndex,
     BlockCount,
     SharedBase,
+}
+
+/// The memory whose accesses a barrier orders.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Scope {
+    Shared,
+    /// Global memory too, which costs more on some chips.
+    All,
 }
 
 #[derive(Default)]
@@ -161,8 +169,8 @@ pub fn intrinsic(text: impl Into<String>) {
     push(Statement::Intrinsic(text.into()));
 }
 
-pub fn barrier() {
-    push(Statement::Barrier);
+pub fn barrier(scope: Scope) {
+    push(Statement::Barrier(scope));
 }
 
 pub fn branch(condition: Value, then: impl FnOnce(), otherwise: impl FnOnce()) {
@@ -209,8 +217,8 @@ mod tests {
             assert_eq!((Value::from(u32::MAX) + 3).constant(), Some(2));
             assert_eq!((Value::from(u32::MAX).widen() + 3).constant(), Some((1 << 32) + 2));
             assert_eq!((x * 1 + 0) / 1, x);
-            assert_eq!((x % 1).constant(), Some(0));
-            when(Value::from(3).lt(2), barrier);
+            assert_eq!((x % Value::from(1)).constant(), Some(0));
+            when(Value::from(3).lt(2), fence);
         });
         assert!(function.body.is_empty());
     }

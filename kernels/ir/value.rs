@@ -18,6 +18,8 @@ pub enum Type {
     Shared,
     /// The address of a parameter of this many bytes, which only intrinsics read.
     Blob(u32),
+    /// A type of the printer's own language, which only intrinsics compute on.
+    Native(&'static str),
 }
 
 /// A constant, or a name that is set once.
@@ -62,7 +64,9 @@ impl Value {
         let other = match (self.ty, op) {
             (Type::U64, _) | (Type::Global, Op::Add) => other.into().widen(),
             (Type::Shared, Op::Add) => other.into().expect(Type::U32),
-            (Type::Global | Type::Shared | Type::Blob(_), _) => panic!("{op:?} is not defined on {:?}", self.ty),
+            (Type::Global | Type::Shared | Type::Blob(_) | Type::Native(_), _) => {
+                panic!("{op:?} is not defined on {:?}", self.ty)
+            }
             (ty, _) => other.into().expect(ty),
         };
         let ty = if matches!(op, Op::Less | Op::Equal) { Type::Bool } else { self.ty };
@@ -134,6 +138,7 @@ impl Value {
         match self.expect(Type::Bool).constant() {
             Some(0) => otherwise,
             Some(_) => then,
+            None if then == otherwise => then,
             None => apply(then.ty, Op::Select, &[self, then, otherwise]),
         }
     }

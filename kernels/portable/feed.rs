@@ -1,41 +1,53 @@
 //! Shares out the copying of one operand's tile among a team, for the copies that threads make themselves.
 //! Neighbouring threads take neighbouring vectors of a line, so that their accesses coalesce.
 
-use super::stage::{SharedTile, TileLayout};
 use crate::kernels::backend::Team;
 use crate::kernels::ir::{Value, Variable};
+use crate::kernels::placement::Form;
 use crate::kernels::schedule::Work;
+use crate::kernels::spec::Spec;
 use crate::kernels::tensor::Tensor;
 
-/// How a team covers a tile: `threads` at once along each axis, again and again.
+/// How a team covers one operand's tile: `across` threads along a line and `down` across lines, again and again.
 #[derive(Clone, Copy)]
 pub struct Cover {
-    layout: TileLayout,
-    /// The elements of a vector.
-    width: u32,
+    form: Form,
+    /// The tile's rows and K.
+    extents: [u32; 2],
+    /// How many neighbouring lines one thread takes at a time.
+    group: u32,
     across: u32,
     down: u32,
 }
 
 impl Cover {
-    pub fn new(layout: TileLayout, vector: u32, team_size: u32) -> Self {
-        let vectors = layout.line_bytes / vector;
-        let across =
-            (1..=vectors).rev().find(|&across| vectors.is_multiple_of(across) && team_size.is_multiple_of(across));
-        let across = across.unwrap_or(1);
-        Self { layout, width: vector / layout.dtype.bytes(), across, down: team_size / across }
+    pub fn new(spec: &Spec, side: usize, group: u32) -> Self {
+        let (form, extents, threads) =
+            (spec.operands()[side], [spec.config.tile[side], spec.config.tile[2]], spec.team_size());
+        let vectors = extents[form.inner] / form.width();
+        let divides_both = |&across: &u32| vectors.is_multiple_of(across) && threads.is_multiple_of(across);
+        let across = (1..=vectors).rfind(divides_both).unwrap_or(1);
+        Self { form, extents, group, across, down: threads / across }
     }
 
     /// Orders a line and an element of it as the tile's axes.
     fn position<T>(self, line: T, along: T) -> [T; 2] {
-        if self.layout.inner == 1 { [line, along] } else { [along, line] }
+        if self.form.inner == 1 { [line, along] } else { [along, line] }
     }
 
-    /// Each of a thread's vectors, from its first.
-    pub fn steps(self) -> impl Iterator<Item = [u32; 2]> {
-        let (length, stride) = (self.layout.line_bytes / self.layout.dtype.bytes(), self.across * self.width);
-        let line = move |line| (0..length).step_by(stride as usize).map(move |along| self.position(line, along));
-        (0..self.layout.lines).step_by(self.down as usize).flat_map(line)
+    /// Each of a thread's vectors, from its first. Those of a group follow each other.
+    fn steps(self) -> impl Iterator<Item = [u32; 2]> {
+        let [lines, length] = [1 - self.form.inner, self.form.inner].map(|axis| self.extents[axis]);
+        let group = move |first: u32, along| (first..first + self.group).map(move |line| self.position(line, along));
+        let line = move |first| {
+            (0..length).step_by((self.across * self.form.width()) as usize).flat_map(move |along| group(first, along))
+        };
+        (0..lines).step_by((self.down * self.group) as usize).flat_map(line)
+    }
+
+    /// The registers that a thread's vectors of one step fill.
+    pub fn words(self) -> u32 {
+        self.steps().count() as u32 * self.form.vector.div_ceil(4)
     }
 }
 
@@ -46,9 +58,10 @@ pub struct Source {
     pub inside: Value,
 }
 
-/// One vector in a stage.
-pub struct Target {
-    pub address: Value,
+/// One vector in a tile.
+pub struct Place {
+    /// From the feed's origin.
+    pub step: [u32; 2],
     /// Fails for the threads that are left over when the last lines are shared out.
     pub exists: Value,
 }
@@ -58,8 +71,7 @@ pub struct Feed<'f> {
     tensor: Tensor<'f>,
     cover: Cover,
     /// The thread's first vector in the tile.
-    origin: [Value; 2],
-    tile_k: u32,
+    pub origin: [Value; 2],
     /// The rows from there to the operand's end.
     rows: Value,
     /// That vector's address at the next step, and the K from there to the end of the work.
@@ -68,36 +80,27 @@ pub struct Feed<'f> {
 }
 
 impl<'f> Feed<'f> {
-    /// Feeds for both operands.
-    pub fn pair(
-        operands: [Tensor<'f>; 2],
-        layouts: [TileLayout; 2],
-        team: &Team,
-        work: &Work,
-        tile_k: u32,
-    ) -> [Self; 2] {
-        [0, 1].map(|side| {
-            let tensor = operands[side].at(work.batch);
-            let cover = Cover::new(layouts[side], tensor.form.vector, team.size);
-            let origin = cover.position(team.member / cover.across, team.member % cover.across * cover.width);
-            let start = [work.origin[side] + origin[0], work.depth + origin[1]];
-            let [rows, depth] = tensor.room(start);
-            let depth = Variable::new(depth.min((work.steps * tile_k).saturating_sub(origin[1])));
-            Self { tensor, cover, origin, tile_k, rows, next: Variable::new(tensor.address(start)), depth }
-        })
+    pub fn new(operand: Tensor<'f>, side: usize, cover: Cover, team: &Team, work: &Work) -> Self {
+        let tensor = operand.at(work.batch);
+        let origin =
+            cover.position(team.member / cover.across * cover.group, team.member % cover.across * cover.form.width());
+        let start = [work.origin[side] + origin[0], work.depth + origin[1]];
+        let [rows, depth] = tensor.room(start);
+        let depth = Variable::new(depth.min((work.steps * cover.extents[1]).saturating_sub(origin[1])));
+        Self { tensor, cover, origin, rows, next: Variable::new(tensor.address(start)), depth }
     }
 
     /// The bytes of each vector.
     pub fn vector(&self) -> u32 {
-        self.tensor.form.vector
+        self.cover.form.vector
     }
 
     /// The thread's vectors of the next step. After the last step, none is inside.
     pub fn take(&self) -> Vec<Source> {
-        let (first, room) = (self.next.get(), [self.rows, self.depth.get()]);
-        self.next.set(first + self.tensor.stride(1) * self.tile_k);
-        self.depth.set(room[1].saturating_sub(self.tile_k.into()));
-        let inner = self.cover.layout.inner;
+        let (first, room, tile_k) = (self.next.get(), [self.rows, self.depth.get()], self.cover.extents[1]);
+        self.next.set(first + self.tensor.stride(1) * tile_k);
+        self.depth.set(room[1].saturating_sub(tile_k.into()));
+        let inner = self.cover.form.inner;
         let source = |step: [u32; 2]| {
             let lines = room[inner].gt(step[inner]).select(room[1 - inner], 0);
             let address = first + self.tensor.stride(0) * step[0] + self.tensor.stride(1) * step[1];
@@ -107,16 +110,12 @@ impl<'f> Feed<'f> {
     }
 
     /// Where those vectors go, in the same order.
-    pub fn targets(&self, tile: SharedTile) -> Vec<Target> {
-        let (outer, lines) = (1 - tile.layout.inner, tile.layout.lines);
-        let target = |step: [u32; 2]| Target {
-            address: tile.address(self.origin, step),
-            exists: if step[outer] + self.cover.down <= lines {
-                true.into()
-            } else {
-                self.origin[outer].lt(lines - step[outer])
-            },
-        };
-        self.cover.steps().map(target).collect()
+    pub fn places(&self) -> impl Iterator<Item = Place> {
+        let Cover { form, extents, group, down, .. } = self.cover;
+        let (outer, lines) = (1 - form.inner, extents[1 - form.inner]);
+        self.cover.steps().map(move |step| {
+            let all = step[outer] + (down - 1) * group < lines;
+            Place { step, exists: if all { true.into() } else { self.origin[outer].lt(lines - step[outer]) } }
+        })
     }
 }

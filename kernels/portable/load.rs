@@ -11,30 +11,71 @@ use crate::kernels::schedule::Tiles;
 use crate::kernels::spec::Spec;
 use crate::kernels::tensor::Tensor;
 
-pub struct Load<'f>(pub &'f Frame<'f>);
+/// How an MMA wants its stages laid out in shared memory.
+pub trait Staging {
+    type Stage;
 
-impl Load<'_> {
-    pub fn needs(spec: &Spec) -> Result<Needs, Rejection> {
-        let (stages, threads) = (spec.config.stages, spec.team_size());
-        need!(Mechanism, matches!(stages, 1 | 2), "copy=load has 1 or 2 stages, not stages={stages}");
-        let stage_bytes = StageRing::stage_bytes(spec)?;
-        let words = StageRing::layouts(spec).into_iter().zip(spec.operands()).map(|(layout, form)| {
-            Cover::new(layout, form.vector, threads).steps().count() as u32 * form.vector.div_ceil(4)
-        });
-        // Each word waits in a register, and about as many again hold addresses and guards.
-        Ok(Needs { threads, shared_bytes: stages * stage_bytes, stage_bytes, registers: 2 * words.sum::<u32>() })
+    fn cover(spec: &Spec, side: usize) -> Cover;
+    /// The whole block, with the MMA's warps.
+    fn team(&self) -> Team;
+    /// Stores a thread's vectors of one operand in the `slot`th stage.
+    fn deposit(&self, slot: Value, side: usize, feed: &Feed<'_>, vectors: &[Vec<Value>]);
+    fn stage(&self, slot: Value, team: &Team) -> Self::Stage;
+}
+
+/// Tiles that keep their operands' orientation.
+pub struct Swizzled<'f> {
+    frame: &'f Frame<'f>,
+    ring: StageRing,
+}
+
+impl<'f> Swizzled<'f> {
+    pub fn new(frame: &'f Frame<'f>) -> Self {
+        Self { frame, ring: StageRing::new(frame) }
     }
 }
 
-impl Copier<SharedStage> for Load<'_> {
-    fn pipeline(&self, operands: [Tensor<'_>; 2], tiles: &Tiles<'_>, consume: Consumer<'_, SharedStage>) {
-        let Self(frame) = self;
-        let (config, ring, slot) = (frame.spec.config, StageRing::new(frame), Variable::new(0));
-        let team = Team::block(frame.spec.team_size(), frame.thread);
+impl Staging for Swizzled<'_> {
+    type Stage = SharedStage;
+
+    fn cover(spec: &Spec, side: usize) -> Cover {
+        Cover::new(spec, side, 1)
+    }
+
+    fn team(&self) -> Team {
+        Team::block(self.frame.spec, self.frame.thread)
+    }
+
+    fn deposit(&self, slot: Value, side: usize, feed: &Feed<'_>, vectors: &[Vec<Value>]) {
+        let tile = self.ring.stage(slot)[side];
+        for (place, words) in feed.places().zip(vectors) {
+            ir::store(tile.address(feed.origin, place.step), feed.vector(), words, place.exists);
+        }
+    }
+
+    fn stage(&self, slot: Value, _: &Team) -> SharedStage {
+        self.ring.stage(slot)
+    }
+}
+
+pub fn needs<S: Staging>(spec: &Spec, stage_bytes: u32) -> Result<Needs, Rejection> {
+    let stages = spec.config.stages;
+    need!(Mechanism, matches!(stages, 1 | 2), "copy=load has 1 or 2 stages, not stages={stages}");
+    // Each word waits in a register, and about as many again hold addresses and guards.
+    let registers = 2 * (S::cover(spec, 0).words() + S::cover(spec, 1).words());
+    Ok(Needs { threads: spec.team_size(), shared_bytes: stages * stage_bytes, stage_bytes, registers })
+}
+
+pub struct Load<'s, S>(pub &'s Spec, pub S);
+
+impl<S: Staging> Copier<S::Stage> for Load<'_, S> {
+    fn pipeline(&self, operands: [Tensor<'_>; 2], tiles: &Tiles<'_>, consume: Consumer<'_, S::Stage>) {
+        let Self(spec, staging) = self;
+        let (team, slot) = (staging.team(), Variable::new(0));
         tiles.for_each(|work| {
-            let feeds = Feed::pair(operands, ring.layouts, &team, work, config.tile[2]);
+            let feeds = [0, 1].map(|side| Feed::new(operands[side], side, S::cover(spec, side), &team, work));
             let held = feeds.each_ref().map(|feed| fetch(feed).map(Variable::new).collect());
-            consume(&team, work, &Relay { team: &team, ring, stages: config.stages, slot, feeds, held });
+            consume(&team, work, &Relay { team: &team, staging, stages: spec.config.stages, slot, feeds, held });
         });
     }
 }
@@ -44,9 +85,9 @@ fn fetch(feed: &Feed<'_>) -> impl Iterator<Item = Value> {
     feed.take().into_iter().flat_map(|source| ir::load(source.address, feed.vector(), source.inside))
 }
 
-struct Relay<'a> {
+struct Relay<'a, S> {
     team: &'a Team,
-    ring: StageRing,
+    staging: &'a S,
     stages: u32,
     /// The stage to fill next. It runs on from tile to tile.
     slot: Variable,
@@ -55,21 +96,20 @@ struct Relay<'a> {
     held: [Vec<Variable>; 2],
 }
 
-impl Stages<SharedStage> for Relay<'_> {
-    fn acquire(&self) -> SharedStage {
-        let stage = self.ring.stage(self.slot.get());
+impl<S: Staging> Stages<S::Stage> for Relay<'_, S> {
+    fn acquire(&self) -> S::Stage {
+        let slot = self.slot.get();
         self.slot.cycle(self.stages);
-        for ((feed, held), tile) in self.feeds.iter().zip(&self.held).zip(stage) {
-            for (target, words) in feed.targets(tile).into_iter().zip(held.chunks(feed.vector().div_ceil(4) as usize)) {
-                let words: Vec<_> = words.iter().map(|word| word.get()).collect();
-                ir::store(target.address, feed.vector(), &words, target.exists);
-            }
+        for (side, (feed, held)) in self.feeds.iter().zip(&self.held).enumerate() {
+            let vector = |words: &[Variable]| words.iter().map(|word| word.get()).collect();
+            let vectors: Vec<_> = held.chunks(feed.vector().div_ceil(4) as usize).map(vector).collect();
+            self.staging.deposit(slot, side, feed, &vectors);
         }
         self.team.sync();
         for (feed, held) in self.feeds.iter().zip(&self.held) {
             held.iter().zip(fetch(feed)).for_each(|(register, word)| register.set(word));
         }
-        stage
+        self.staging.stage(slot, self.team)
     }
 
     /// With two stages, the barrier of the next `acquire` already lies between a stage's reads and its refill.

@@ -8,7 +8,7 @@ use crate::kernels::spec::{PACKED, Pass, Product, Spec};
 use crate::kernels::{DType, Placement};
 
 /// The counters come first in every workspace and nothing else is put there, so they stay zero from call to call.
-pub const COUNTER_BYTES: usize = 64 << 10;
+pub const COUNTER_BYTES: usize = 256 << 10;
 /// Each part of the workspace starts at a multiple of this.
 const PART_ALIGNMENT: usize = 256;
 
@@ -44,17 +44,16 @@ impl Geometry<'_> {
 
     pub fn placement(self, slot: Slot) -> Placement {
         let Product { a, b, c, d, .. } = *self.product;
-        let inner = self.spec.form(slot).inner;
         match slot {
             Slot::A => a,
             Slot::B => b,
             Slot::C => c.expect("only an epilogue with a C reads one"),
             Slot::D => d,
-            Slot::PackedA => Placement::padded(a.dtype, a.distinct_shape(), inner),
-            Slot::PackedB => Placement::padded(b.dtype, b.distinct_shape(), inner),
+            Slot::PackedA => a.packed(),
+            Slot::PackedB => b.packed(),
             Slot::Partials => {
                 let [outer, batch, m, n] = d.shape;
-                Placement::padded(DType::F32, [outer * self.spec.config.split as usize, batch, m, n], inner)
+                Placement::padded(DType::F32, [outer * self.spec.config.split as usize, batch, m, n], self.spec.d.inner)
             }
             Slot::Counters => unreachable!("the counters are not a matrix"),
         }

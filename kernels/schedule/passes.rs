@@ -45,8 +45,8 @@ pub fn sum(frame: &Frame<'_>) {
         let form = frame.spec.form(Slot::Partials);
         let offsets: Vec<_> = (0..form.width()).map(|along| [0, along]).collect();
         let places = Fragment { origin, values: vec![0.0.into(); offsets.len()], offsets };
-        let places = if form.inner == 1 { places } else { places.t() };
-        let partial = |index| places.load(split::partial_matrix(frame, index, batch)).values;
+        let places = places.by_lines_of(frame.tensor(Slot::Partials));
+        let partial = |index| places.zip(split::partial_matrix(frame, index, batch), |_, partial| partial).values;
         let sum = places.with(split::add_up(frame, places.values.len(), partial));
         epilogue::apply(frame, batch, sum).store(frame.tensor(Slot::D).at(batch));
     });

@@ -26,7 +26,7 @@ pub fn finish(
         let parking = Parking::new(frame, team, work, &partial);
         parking.store(work.split, &partial.values);
         ir::when(arrives_last(frame, reduce, team, work), || {
-            ir::fence();
+            team.sync_all();
             whole(partial.with(add_up(frame, partial.values.len(), |split| parking.load(split))));
         });
     } else {
@@ -48,11 +48,11 @@ pub fn add_up(frame: &Frame<'_>, count: usize, partial: impl FnOnce(Value) -> Ve
     sums.into_iter().map(Variable::get).collect()
 }
 
-/// Publishes the team's stores and counts it in. The last team resets the counter, so that a graph can replay.
+/// Counts the team in. One member's fences serve all, since barriers order the others' stores before them and their
+/// loads after. The last team resets the counter, so that a graph can replay.
 fn arrives_last(frame: &Frame<'_>, reduce: &dyn Reduce, team: &Team, work: &Work) -> Value {
     let (counter, arrived) = (frame.memory(Slot::Counters) + work.tile * 4, Variable::new(0));
-    ir::fence();
-    team.sync();
+    team.sync_all();
     ir::when(team.member.is(0), || {
         ir::fence();
         arrived.set(ir::fetch_add(counter, 1) + 1);

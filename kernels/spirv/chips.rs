@@ -7,6 +7,8 @@ use crate::kernels::Target;
 pub const REGISTERS: [u32; 2] = [128, 256];
 /// The hardware threads of a vector engine, outside large-GRF mode.
 pub const THREADS_PER_ENGINE: u32 = 8;
+/// On the chips before Xe2, whose registers have 32 bytes.
+pub const NARROWEST_SUB_GROUP: u32 = 8;
 
 pub struct Xe {
     pub target: Target,

@@ -284,3 +284,6 @@ XE_LOCAL_READS(uint) XE_LOCAL_READS(ushort)
 #define intel_sub_group_block_read_us2 xe_local_read_ushort2
 #define intel_sub_group_block_read_us4 xe_local_read_ushort4
 #define intel_sub_group_block_read_us8 xe_local_read_ushort8
+
+// A kernel asks for the large register file by an annotation, which the CPU runtime's compiler crashes on.
+#define annotate(text)

@@ -17,3 +17,12 @@ static uint to_bf16(float value) {
   uint bits = as_uint(value);
   return isnan(value) ? 0x7fffu : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16;
 }
+
+// A barrier in two halves that only paces the sub-groups. No result depends on it, so a device may lack it.
+#ifdef cl_intel_split_work_group_barrier
+#define pace_arrive() intel_work_group_barrier_arrive(0)
+#define pace_wait() intel_work_group_barrier_wait(0)
+#else
+#define pace_arrive()
+#define pace_wait()
+#endif

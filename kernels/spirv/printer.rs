@@ -2,15 +2,19 @@
 //! atomic needs 3.0.
 
 use crate::kernels::frame::Kernel;
-use crate::kernels::ir::{Function, Op, Statement, Type, Value};
+use crate::kernels::ir::{Function, Op, Scope, Statement, Type, Value};
+use crate::kernels::spec::{Pass, Spec};
 use crate::kernels::text::{Text, list};
 
-pub fn print(kernels: &[(Kernel, Function)]) -> String {
+pub fn print(spec: &Spec, kernels: &[(Kernel, Function)]) -> String {
     let mut text = Text::default();
     text.line(include_str!("prelude.cl"));
     for (kernel, function) in kernels {
         let parameters = list(function.parameters.iter().map(|value| format!("{} {value}", name(value.ty))));
         text.line(format_args!("__kernel __attribute__((reqd_work_group_size({}, 1, 1)))", kernel.threads));
+        if kernel.pass == Pass::Gemm {
+            super::attributes(spec).for_each(|attribute| text.line(format_args!("__attribute__(({attribute}))")));
+        }
         text.block(format_args!("void {}({parameters}) ", kernel.pass.name()), |text| {
             text.line(format_args!("__local uint4 scratch[{}];", kernel.shared_bytes.div_ceil(16).max(1)));
             statements(text, &function.body);
@@ -28,6 +32,7 @@ fn name(ty: Type) -> &'static str {
         Type::F32 => "float",
         Type::Global => "__global uchar*",
         Type::Shared => "__local uchar*",
+        Type::Native(name) => name,
         Type::Blob(_) => unreachable!("no OpenCL primitive takes an opaque parameter"),
     }
 }
@@ -90,7 +95,8 @@ fn statements(text: &mut Text, mut body: &[Statement]) {
                 statements(text, body);
                 text.line(format_args!("if (!{again}) break;"));
             }),
-            Statement::Barrier => text.line("barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);"),
+            Statement::Barrier(Scope::Shared) => text.line("barrier(CLK_LOCAL_MEM_FENCE);"),
+            Statement::Barrier(Scope::All) => text.line("barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);"),
             Statement::Fence => {
                 text.line("atomic_work_item_fence(CLK_GLOBAL_MEM_FENCE, memory_order_acq_rel, memory_scope_device);");
             }

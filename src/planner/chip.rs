@@ -3,7 +3,7 @@
 use crate::Target;
 use crate::kernels::cuda::chips::{self, Architecture};
 use crate::kernels::needs::Needs;
-use crate::kernels::spirv::chips::{THREADS_PER_ENGINE, Xe};
+use crate::kernels::spirv::chips::{NARROWEST_SUB_GROUP, THREADS_PER_ENGINE, Xe};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Chip {
@@ -13,6 +13,8 @@ pub(crate) struct Chip {
     pub hertz: f64,
     /// Of device memory, in bytes a second.
     pub bandwidth: f64,
+    /// The bytes a cycle that one unit can draw from L2.
+    pub fill_rate: f64,
     /// Multiply-adds a cycle in one unit: on tensor cores, and in f32.
     pub tensor_rate: f64,
     pub fma_rate: f64,
@@ -21,8 +23,8 @@ pub(crate) struct Chip {
     pub shared_per_block: u32,
     pub shared_per_unit: u32,
     pub registers_per_unit: u32,
-    /// The largest sum that a thread should hold unasked.
-    pub accumulators: u32,
+    /// The most multiply-adds that a thread should unroll in one step. More would spill, or compile slowly.
+    pub unrolled: u32,
     /// Whether one block can see another's stores within a kernel.
     pub device_atomics: bool,
 }
@@ -35,6 +37,7 @@ impl Chip {
             units: 32,
             hertz: 1.5e9,
             bandwidth: 2e11,
+            fill_rate: 32.0,
             tensor_rate: 0.0,
             fma_rate: 128.0,
             threads_per_block: 256,
@@ -42,7 +45,7 @@ impl Chip {
             shared_per_block: 32 << 10,
             shared_per_unit: 64 << 10,
             registers_per_unit: 64 << 10,
-            accumulators: 64,
+            unrolled: 1024,
             device_atomics: false,
         };
         match (Architecture::of(target), Xe::of(target)) {
@@ -50,6 +53,7 @@ impl Chip {
                 units: architecture.typical.0,
                 hertz: architecture.typical.1,
                 bandwidth: architecture.typical.2,
+                fill_rate: architecture.fill_rate,
                 tensor_rate: architecture.tensor_rate,
                 fma_rate: architecture.fma_rate,
                 threads_per_block: chips::MAX_THREADS,
@@ -57,7 +61,6 @@ impl Chip {
                 shared_per_block: architecture.shared_per_block,
                 shared_per_unit: architecture.shared_per_block + chips::RESERVED_SHARED,
                 registers_per_unit: chips::REGISTERS_PER_UNIT,
-                accumulators: chips::MAX_REGISTERS,
                 device_atomics: true,
                 ..plain
             },
@@ -67,7 +70,8 @@ impl Chip {
                 bandwidth: xe.typical.2,
                 tensor_rate: xe.tensor_rate,
                 threads_per_block: 512,
-                threads_per_unit: xe.engines * THREADS_PER_ENGINE * xe.matrix_lanes.unwrap_or(8),
+                unrolled: 256,
+                threads_per_unit: xe.engines * THREADS_PER_ENGINE * xe.matrix_lanes.unwrap_or(NARROWEST_SUB_GROUP),
                 shared_per_block: xe.shared_per_block,
                 shared_per_unit: 128 << 10,
                 registers_per_unit: 128 << 10,
@@ -81,7 +85,7 @@ impl Chip {
     /// How many such blocks one unit holds at once.
     pub fn blocks_per_unit(&self, needs: Needs) -> u32 {
         let reserved = if Architecture::of(self.target).is_some() { chips::RESERVED_SHARED } else { 0 };
-        let by_shared = self.shared_per_unit / (needs.shared_bytes + reserved);
+        let by_shared = self.shared_per_unit / (needs.shared_bytes + reserved).max(1);
         let by_registers =
             self.registers_per_unit / (needs.threads * needs.registers.next_multiple_of(chips::REGISTER_STEP));
         by_shared.min(by_registers).min(self.threads_per_unit / needs.threads).max(1)

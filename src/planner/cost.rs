@@ -1,38 +1,124 @@
 //! Predicts a plan's time from waves of tiles, instruction rates and traffic. Only the order of its answers matters.
+//!
+//! Times are in cycles of the chip's top clock and rates in bytes a cycle, for one unit. The figures for wgmma,
+//! mma.sync and K splits are fitted to sweeps of plans on an H200; the others are estimates.
 
 use super::Chip;
 use crate::kernels::Geometry;
 use crate::kernels::needs::Needs;
 use crate::kernels::plan::{CopyKind, Fixup, MmaKind, StoreKind};
+use crate::kernels::spec::Spec;
+
+/// What shared memory delivers.
+const SHARED_RATE: f64 = 128.0;
+/// From a load's issue to its data.
+const LATENCY: f64 = 1000.0;
+/// A unit's schedulers, each of which needs a warp.
+const SCHEDULERS: f64 = 4.0;
+/// Warps that both copy and multiply reach this share of the instruction rate, and pay for on-chip bytes on top.
+const LOCKSTEP_EFFICIENCY: f64 = 0.83;
+const LOCKSTEP_RATE: f64 = 256.0;
+/// Block loads transpose only 32-bit elements, so an A whose lines run along M is unpacked in registers.
+const UNPACKING: f64 = 1.25;
+/// A busy chip runs at its power limit, so each byte read from a stage or written to one slows the clock.
+const READS_PER_CYCLE_LOST: f64 = 660.0;
+const FILLS_PER_CYCLE_LOST: f64 = 380.0;
+/// What a cluster's barriers add to the start, and to each step.
+const CLUSTER_CYCLES: [f64; 2] = [240.0, 7.0];
+/// Starting and draining a tile.
+const TILE_CYCLES: f64 = 580.0;
+/// Stores by a copy engine or in blocks, and from registers.
+const BULK_STORE_RATE: f64 = 126.0;
+const DIRECT_STORE_RATE: f64 = 12.0;
+/// The fences and the atomic of `fixup=last`, and the rate of its partial sums.
+const ARRIVAL_CYCLES: f64 = 7000.0;
+const PARKING_RATE: f64 = 90.0;
+/// One more kernel.
+const PASS_CYCLES: f64 = 3000.0;
+/// The share of the memory's bandwidth that a GEMM gets, and that a repack gets.
+const STREAMING_EFFICIENCY: f64 = 0.81;
+const REPACK_EFFICIENCY: f64 = 0.5;
+/// Compute and memory overlap, but not perfectly: they add as a norm of this order.
+const OVERLAP_ORDER: f64 = 3.7;
 
 pub(super) fn seconds(geometry: Geometry<'_>, needs: Needs, chip: &Chip) -> f64 {
     let (spec, product, config) = (geometry.spec, geometry.product, geometry.spec.config);
-    let [m, n, k] = config.tile.map(f64::from);
-    let (size, units) = (spec.dtype().size() as f64, f64::from(chip.units));
-    let blocks = geometry.tiles() as f64 * f64::from(config.split);
-    let rounds = (blocks / units).ceil();
-    let steps = geometry.steps().div_ceil(config.split as usize) as f64;
-    let [warp_m, warp_n] = spec.warp_tile().map(f64::from);
-    let (rate, reads) = match config.mma {
-        MmaKind::Wgmma => (chip.tensor_rate, 1.0 / 64.0 + 1.0 / warp_n),
-        MmaKind::MmaSync => (chip.tensor_rate * 0.65, 1.0 / warp_m + 1.0 / warp_n),
-        MmaKind::Fma => (chip.fma_rate, 2.0 / warp_m + 2.0 / warp_n),
-    };
-    let fetched = (m / f64::from(config.cluster[1]) + n / f64::from(config.cluster[0])) * k * size;
-    let step = (m * n * k / rate).max(m * n * k * reads * size / 128.0) + fetched / 200.0;
-    let step = step.max(fetched / 40.0) * if config.copy == CopyKind::Load { 2.0 } else { 1.0 };
-    let store = m * n * spec.d.dtype.size() as f64 / if config.store == StoreKind::Tma { 64.0 } else { 24.0 };
-    let fixup = match config.fixup {
-        _ if config.split == 1 => 0.0,
-        Fixup::Last => 3000.0 + m * n * 4.0 * f64::from(config.split + 1) / 40.0,
-        Fixup::Pass => 4000.0 + m * n * 8.0 / 24.0,
-    };
+    let load = geometry.tiles() as f64 * f64::from(config.split) / f64::from(chip.units);
+    let (rounds, steps) = (load.ceil(), geometry.steps().div_ceil(config.split as usize) as f64);
     let together = f64::from(chip.blocks_per_unit(needs)).min(rounds);
-    let start = if config.cluster == [1, 1] { 0.0 } else { 500.0 };
-    let compute = (start + rounds * (steps * step + store + fixup + 600.0 / together)) / chip.hertz;
-    let memory = (product.a.bytes() + product.b.bytes() + product.d.bytes()) as f64 / chip.bandwidth;
+    let [start, pace] = if spec.cluster_size() > 1 { CLUSTER_CYCLES } else { [0.0; 2] };
+
+    let step = Step::new(spec, chip);
+    let tile = steps * (step.cycles(spec, chip, together) + pace) + TILE_CYCLES / together + ending(spec);
+    let compute = (start + rounds * tile + load * steps * step.cycles_lost_to_power()) / chip.hertz;
+    let bytes =
+        [product.a, product.b, product.d].iter().chain(&product.c).map(|matrix| matrix.bytes() as f64).sum::<f64>();
+    let memory = bytes / (chip.bandwidth * STREAMING_EFFICIENCY);
+
     let repacked = [product.a, product.b].into_iter().zip(config.repack.inputs()).filter(|&(_, repacked)| repacked);
-    compute.max(memory)
-        + 0.1 * compute
-        + repacked.map(|(input, _)| 2e-6 + 3.0 * input.bytes() as f64 / chip.bandwidth).sum::<f64>()
+    let repacks: f64 = repacked.map(|(input, _)| 2.0 * input.packed().bytes() as f64).sum();
+    let passes =
+        (spec.passes().count() - 1) as f64 * PASS_CYCLES / chip.hertz + repacks / (chip.bandwidth * REPACK_EFFICIENCY);
+    (compute.powf(OVERLAP_ORDER) + memory.powf(OVERLAP_ORDER)).powf(OVERLAP_ORDER.recip()) + passes
+}
+
+/// One block's work in one step of K.
+struct Step {
+    /// At the instruction's full rate.
+    math: f64,
+    /// The bytes that warps read from the stage, and that fill it.
+    reads: f64,
+    fills: f64,
+}
+
+impl Step {
+    fn new(spec: &Spec, chip: &Chip) -> Self {
+        let ([m, n, k], [warp_m, warp_n]) = (spec.config.tile.map(f64::from), spec.warp_tile().map(f64::from));
+        // An element is read once for all the rows or columns that one read serves.
+        let (rate, served) = match spec.config.mma {
+            MmaKind::Wgmma => (chip.tensor_rate, [64.0, warp_n]),
+            MmaKind::MmaSync | MmaKind::Dpas => (chip.tensor_rate, [warp_m, warp_n]),
+            MmaKind::Fma => (chip.fma_rate, [warp_m / 2.0, warp_n / 4.0]),
+        };
+        let size = f64::from(spec.dtype().bytes());
+        Self {
+            math: m * n * k / rate,
+            reads: m * n * k * size * (served[0].recip() + served[1].recip()),
+            fills: (m + n) * k * size,
+        }
+    }
+
+    /// A unit's time for it, when `together` blocks share the unit.
+    fn cycles(&self, spec: &Spec, chip: &Chip, together: f64) -> f64 {
+        let (config, warps) = (spec.config, f64::from(spec.team_size() / spec.lanes()));
+        let unpacks = config.copy == CopyKind::Block && spec.operands()[0].inner == 0;
+        let math = self.math * (SCHEDULERS / (warps * together)).max(1.0) * if unpacks { UNPACKING } else { 1.0 };
+        // A narrow load costs as much as a wide one, and one through registers is a store as well.
+        let narrowest = spec.operands().map(|form| form.vector).into_iter().min().map_or(1.0, f64::from);
+        let lockstep = |trips: f64| {
+            math / LOCKSTEP_EFFICIENCY + (self.reads + self.fills * trips * 16.0 / narrowest) / LOCKSTEP_RATE
+        };
+        let (busy, ahead) = match config.copy {
+            CopyKind::Tma | CopyKind::Block => (math.max(self.reads / SHARED_RATE), config.stages),
+            CopyKind::Async => (lockstep(1.0), config.stages - 1),
+            CopyKind::Load => (lockstep(2.0), 1),
+        };
+        busy.max(self.fills / chip.fill_rate).max(LATENCY / (f64::from(ahead) * together))
+    }
+
+    fn cycles_lost_to_power(&self) -> f64 {
+        self.reads / READS_PER_CYCLE_LOST + self.fills / FILLS_PER_CYCLE_LOST
+    }
+}
+
+/// The cycles from a tile's last multiply to its last store.
+fn ending(spec: &Spec) -> f64 {
+    let (config, elements) = (spec.config, f64::from(spec.config.tile[0] * spec.config.tile[1]));
+    let rate = if config.store == StoreKind::Direct { DIRECT_STORE_RATE } else { BULK_STORE_RATE };
+    let store = elements * f64::from(spec.d.dtype.bytes()) / rate;
+    match config.fixup {
+        _ if config.split == 1 => store,
+        Fixup::Last => store + ARRIVAL_CYCLES + 4.0 * elements * f64::from(config.split + 1) / PARKING_RATE,
+        Fixup::Pass => store + 4.0 * elements / DIRECT_STORE_RATE,
+    }
 }

@@ -4,6 +4,7 @@
 mod candidates;
 mod chip;
 mod cost;
+mod shapes;
 
 pub(crate) use chip::Chip;
 

@@ -23,7 +23,7 @@ impl Assembly {
 }
 
 /// All that a command printed; as an error if it failed.
-fn run(command: &mut Command) -> Result<String, String> {
+pub fn run(command: &mut Command) -> Result<String, String> {
     let output = command.output().unwrap();
     let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     if output.status.success() { Ok(text) } else { Err(format!("{command:?} failed: {text}")) }

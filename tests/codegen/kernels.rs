@@ -16,7 +16,7 @@ pub struct Kernel {
 }
 
 /// A·Bᵀ, as in a linear layer.
-fn linear(dtype: DType, [m, n, k]: [usize; 3]) -> Problem {
+pub fn linear(dtype: DType, [m, n, k]: [usize; 3]) -> Problem {
     Problem::new(dtype, [m, k], Layout::from([n, k]).t())
 }
 

@@ -5,6 +5,7 @@
 mod support;
 
 mod assembler;
+mod intel;
 mod kernels;
 
 use anygemm::{Plan, Problem, Target, emit};
@@ -102,10 +103,11 @@ fn square() -> Problem {
 }
 
 #[test]
-fn the_forced_plans_vary_every_field() {
+fn the_forced_plans_vary_every_field_that_nvidia_has() {
     let forced: Vec<_> = [Target::Sm80, Target::Sm90a].into_iter().flat_map(kernels::forced).collect();
     let complete = emit(&square(), Target::Sm90a, Plan::default()).unwrap().plan().to_string();
-    for field in complete.split(',').map(|field| field.split_inclusive('=').next().unwrap()) {
+    let fields = complete.split(',').map(|field| field.split_inclusive('=').next().unwrap());
+    for field in fields.filter(|&field| field != "grf=") {
         let settings = forced.iter().flat_map(|kernel| kernel.plan.split(','));
         let values: std::collections::HashSet<_> = settings.filter(|setting| setting.starts_with(field)).collect();
         assert!(values.len() > 1, "the forced plans set {field} to {values:?} alone");

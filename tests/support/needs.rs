@@ -10,7 +10,7 @@ use anygemm::{Device, DeviceId};
 
 use super::{say, test_name};
 
-const NEEDS: [&str; 8] = ["opencl", "ptxas", "cuda", "ocloc", "no-gpu", "cc", "ze-api", "sycl"];
+const NEEDS: [&str; 9] = ["opencl", "emulation", "ptxas", "cuda", "ocloc", "no-gpu", "cc", "ze-api", "sycl"];
 
 /// Fails if `need` is required. Otherwise gives the reason, once in a process.
 fn lack(need: &'static str, reason: impl Display) {

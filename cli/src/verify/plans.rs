@@ -44,6 +44,25 @@ const FMA_SMALL: &[Kernel] = &[
     Kernel("mma=fma,copy=load,tile=16x16x16,stages=2"),
 ];
 
+const DPAS_BLOCK: &[Kernel] = &[
+    Kernel("mma=dpas,copy=block,tile=256x256x32,warps=8x4,stages=3,grf=large"),
+    Kernel("mma=dpas,copy=block,tile=96x96x48,warps=2x3,stages=2,grf=large"),
+    Kernel("mma=dpas,copy=block,tile=16x64x16,warps=1x4,stages=1,grf=normal"),
+];
+const DPAS_LOAD: &[Kernel] = &[
+    Kernel("mma=dpas,copy=load,tile=64x64x32,warps=4x2,stages=2,grf=large"),
+    Kernel("mma=dpas,copy=load,tile=8x64x16,warps=1x4,stages=1,grf=large"),
+];
+
+/// The kernels of an Intel chip's matrix engines.
+fn matrix_engines(target: Target) -> &'static [&'static [Kernel]] {
+    match target {
+        Target::Dg2 | Target::ArlH => &[DPAS_LOAD],
+        Target::Pvc | Target::Lnl | Target::Bmg | Target::Ptl => &[DPAS_BLOCK, DPAS_LOAD],
+        _ => &[],
+    }
+}
+
 /// Every other target runs OpenCL C.
 pub fn is_nvidia(target: Target) -> bool {
     target.to_string().starts_with("sm_")
@@ -52,18 +71,27 @@ pub fn is_nvidia(target: Target) -> bool {
 /// The factors of `target`'s plans. An empty level leaves its field to the planner.
 pub fn factors(target: Target) -> Vec<Vec<Level>> {
     let (hopper, nvidia) = (target == Target::Sm90a, is_nvidia(target));
-    let kernels = [(hopper, WGMMA), (nvidia, MMA_SYNC), (nvidia, FMA_ASYNC), (nvidia, FMA), (!nvidia, FMA_SMALL)];
-    let kernels = kernels.into_iter().filter(|&(present, _)| present).flat_map(|(_, kernels)| kernels);
-    let fields: [(bool, &[&str]); 10] = [
+    let dpas = matrix_engines(target);
+    // With matrix engines, FMA is left to the planner's own cases: `--target opencl` pairs the same kernels.
+    let plain = !nvidia && dpas.is_empty();
+    let kernels = [(hopper, WGMMA), (nvidia, MMA_SYNC), (nvidia, FMA_ASYNC), (nvidia, FMA), (plain, FMA_SMALL)];
+    let kernels = kernels
+        .into_iter()
+        .filter(|&(present, _)| present)
+        .map(|(_, kernels)| kernels)
+        .chain(dpas.iter().copied())
+        .flatten();
+    let fields: [(bool, &[&str]); 11] = [
         (true, &["swap=0", "swap=1"]),
         (true, &["split=1", "split=2,fixup=last", "split=3,fixup=last", "split=2,fixup=pass", "split=5,fixup=pass"]),
         (true, &["persistent=0", "persistent=1"]),
         (true, &["raster=1", "raster=3", "raster=8"]),
-        (true, &["swizzle=0", "swizzle=32", "swizzle=64", "swizzle=128"]),
+        (dpas.is_empty(), &["swizzle=0", "swizzle=32", "swizzle=64", "swizzle=128"]),
         (true, &["vector=2", "vector=4", "vector=8", "vector=16"]),
         (true, &["", "repack=none", "repack=a", "repack=b", "repack=ab"]),
         (hopper, &["cluster=1x1", "cluster=2x1", "cluster=1x2", "cluster=2x2"]),
         (hopper, &["store=direct", "store=tma"]),
+        (dpas.len() > 1, &["", "store=direct"]),
         (hopper || target == Target::Sm120, &["overlap=0", "overlap=1"]),
     ];
     let fields = fields.into_iter().filter(|&(present, _)| present);
@@ -71,16 +99,36 @@ pub fn factors(target: Target) -> Vec<Vec<Level>> {
     [kernels.copied().map(Level::Kernel).collect()].into_iter().chain(fields).collect()
 }
 
-/// The kernels that `target` has but [`factors`] leaves out.
-pub fn unpaired(target: Target) -> impl Iterator<Item = Level> {
-    FMA.iter().filter(move |kernel| !is_nvidia(target) && !FMA_SMALL.contains(kernel)).copied().map(Level::Kernel)
+/// Whole cases for the kernels and stores that `target` has but [`factors`] leaves out.
+pub fn unpaired(target: Target) -> Vec<Vec<Level>> {
+    let (ragged, dpas) = (Level::Edge(Edge::Sizes([259, 135, 333])), matrix_engines(target));
+    let large = FMA.iter().filter(|kernel| target == Target::OpenCl && !FMA_SMALL.contains(kernel));
+    let mut cases: Vec<_> = large.map(|&kernel| vec![Level::Kernel(kernel), ragged]).collect();
+    if !dpas.is_empty() {
+        let full = Level::Kernel(Kernel("mma=dpas,copy=load,tile=256x128x32,warps=8x4"));
+        cases.extend([Order::Rows, Order::Columns].map(|order| {
+            vec![full, Level::Edge(Edge::Sizes([264, 136, 200])), Level::Order(0, order), Level::Order(1, order)]
+        }));
+    }
+    // Every order of operands that keep the block rules where they lie, with ragged edges and block stores.
+    for (index, &kernel) in (0..8).zip(DPAS_BLOCK.iter().cycle()).filter(|_| dpas.len() > 1) {
+        let order = |bit: usize| [Order::Rows, Order::Columns][index >> bit & 1];
+        let fields =
+            ["repack=none,store=block,split=1,swap=0", "repack=none,store=block,split=2,fixup=last,swap=1"][index >> 2];
+        let types = Level::Types(DType::F16, [DType::F16, DType::F32][index % 3 % 2]);
+        let mut case =
+            vec![Level::Kernel(kernel), Level::Fields(fields), types, Level::Edge(Edge::Sizes([266, 138, 202]))];
+        case.extend((0..3).map(|operand| Level::Order(operand, order(operand))).chain([Level::Fits([Fit::Padded; 3])]));
+        cases.push(case);
+    }
+    cases
 }
 
 /// Each `field=value` that must run on `target`. Not every OpenCL device has the atomics for `fixup=last`.
 pub fn required(target: Target) -> BTreeSet<&'static str> {
     let optional =
-        |level: &Level| !is_nvidia(target) && matches!(level, Level::Fields(text) if text.contains("fixup=last"));
-    let levels = factors(target).into_iter().flatten().chain(unpaired(target));
+        |level: &Level| target == Target::OpenCl && matches!(level, Level::Fields(text) if text.contains("fixup=last"));
+    let levels = factors(target).into_iter().chain(unpaired(target)).flatten();
     settings(&levels.filter(|level| !optional(level)).collect::<Vec<_>>()).collect()
 }
 
@@ -161,8 +209,11 @@ pub fn allowed(levels: &[Level]) -> bool {
         |operand: usize| facts.get("repack").is_some_and(|repack| repack != "ab" && repack != ["a", "b"][operand]);
     let (straight, swapped) = (facts.is("swap", "0"), facts.is("swap", "1"));
     let narrow = facts.number("tile", 1).is_some_and(|n| n % 16 != 0);
+    let short = matches!(facts.edge, Some(Edge::Sizes(sizes)) if sizes.iter().any(|&size| size < 32));
     let crowded = facts.is("mma", "mma.sync") && facts.number("tile", 1) >= Some(128);
     let conflicts = [
+        // Block loads need lines of 64 bytes, and operands that are aligned beyond what most layouts here are.
+        facts.is("copy", "block") && (short || (0..2).any(left_in_place)),
         wide && (facts.is_not("mma", "fma") || facts.is("vector", "2")),
         facts.is("copy", "async") && facts.is("vector", "2"),
         facts.is("mma", "wgmma") && facts.is("swizzle", "0"),

@@ -46,7 +46,7 @@ pub fn conformance(units: usize, forced: Plan, varied: Option<Target>) -> Result
     let mut rows: Vec<_> = pairs::cover(&factors::of_problems(), |_| true, 0).into_iter().step_by(stride).collect();
     if let Some(target) = varied {
         let factors = [factors::of_problems(), plans::factors(target)].concat();
-        rows.extend(plans::unpaired(target).map(|kernel| vec![kernel, Level::Edge(Edge::Sizes([259, 135, 333]))]));
+        rows.extend(plans::unpaired(target));
         rows.extend((0..covers).flat_map(|seed| pairs::cover(&factors, plans::allowed, seed)));
     }
     for levels in rows {
@@ -99,7 +99,7 @@ mod tests {
             let tests = conformance(132, Plan::default(), Some(target)).unwrap();
             let cases = tests.par_iter().map(|test| (test, test.case.clone().unwrap()));
             // Without a device, OpenCL is not known to have the atomics for `fixup=last`.
-            let emittable = |plan: Plan| plans::is_nvidia(target) || !plan.to_string().contains("fixup=last");
+            let emittable = |plan: Plan| target != Target::OpenCl || !plan.to_string().contains("fixup=last");
             let emitted = cases.filter(|(test, case)| case.d.span() > 0 && emittable(test.plan)).map(|(test, case)| {
                 let source = anygemm::emit(&case.problem(), target, test.plan);
                 source.map(|source| source.plan().to_string()).map_err(|error| format!("{case}: {error}"))

@@ -104,6 +104,12 @@ pub fn has(api: &str) -> bool {
     device["status"] != "unavailable" || lacks(api, &device["passed_over"])
 }
 
+/// Whether the first OpenCL device can run kernels for Intel's matrix engines, as Intel's CPU runtime can.
+pub fn emulates() -> bool {
+    let run = run("verify 8x8x16 --device opencl --target dg2");
+    !run.stderr.contains("error") || run.stderr.contains("failed") || lacks("emulation", run.stderr.trim())
+}
+
 /// Says that the running test skips, or fails it if ANYGEMM_REQUIRE names what is missing.
 fn lacks(need: &str, why: impl std::fmt::Display) -> bool {
     let required = std::env::var("ANYGEMM_REQUIRE").unwrap_or_default();

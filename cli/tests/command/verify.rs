@@ -1,6 +1,6 @@
 //! `anygemm verify`: the conformance suite on each device, and what it makes of cases that cannot run.
 
-use crate::harness::{Folder, has, run};
+use crate::harness::{Folder, emulates, has, run};
 
 #[track_caller]
 fn passes_at_least(cases: usize, flags: &str) {
@@ -17,8 +17,32 @@ fn the_cpu_passes_the_conformance_suite() {
 #[test]
 fn opencl_passes_the_conformance_suite() {
     if has("opencl") {
-        passes_at_least(80, "--device opencl");
+        // A device without device-wide atomics skips the cases with `fixup=last`.
+        passes_at_least(70, "--device opencl");
     }
+}
+
+/// Every case must run: a skipped one would mean a plan that the chip lacks.
+fn passes_emulated(target: &str) {
+    if emulates() {
+        let rows = run(&format!("verify --format json --device opencl --target {target}")).succeeds().rows();
+        assert!(rows.len() >= 70 && rows.iter().all(|row| row["result"] == "passed"), "{rows:#?}");
+    }
+}
+
+#[test]
+fn emulated_dg2_passes_the_conformance_suite() {
+    passes_emulated("dg2");
+}
+
+#[test]
+fn emulated_pvc_passes_the_conformance_suite() {
+    passes_emulated("pvc");
+}
+
+#[test]
+fn emulated_bmg_passes_the_conformance_suite() {
+    passes_emulated("bmg");
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod multiply;
 use std::sync::Arc;
 
 use super::{Description, Executable, Request, Runtime, Source};
+use crate::kernels::MAX_VECTOR;
 use crate::{DeviceId, Error, Plan, Result};
 
 /// Host memory that is aligned for every element type.
@@ -39,7 +40,8 @@ impl Cpu {
             target: None,
             units: std::thread::available_parallelism().map_or(1, usize::from),
             memory: None,
-            alignment: 1,
+            // It needs none, but refuses what a GPU would, so that a program that works here works there.
+            alignment: MAX_VECTOR,
             only_by_name: None,
         })
     }

@@ -1,11 +1,11 @@
 //! Finds NVIDIA's driver, and declares the calls that cudarc's bindings have only for some CUDA versions.
 //! cudarc panics on a missing library or symbol, so nothing calls it before [`driver`] has succeeded.
 
-use std::ffi::{c_int, c_uint, c_void};
+use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::sync::OnceLock;
 
 use cudarc::driver::DriverError;
-use cudarc::driver::sys::{CUfunction, CUgraph, CUresult, CUstream};
+use cudarc::driver::sys::{CUfunction, CUgraph, CUmodule, CUresult, CUstream};
 use libloading::Library;
 
 use crate::{Error, Result};
@@ -53,11 +53,26 @@ type EncodeTiled = unsafe extern "C" fn(
     *mut c_void, c_uint, u32, u64, *const u64, *const u64, *const u32, *const u32, c_uint, c_uint, c_uint, c_uint,
 ) -> CUresult;
 
+/// The library and its text, then two lists of options, each as names, values and a count.
+type LoadLibrary = unsafe extern "C" fn(
+    *mut *mut c_void,
+    *const c_char,
+    *mut c_void,
+    *mut c_void,
+    c_uint,
+    *mut c_void,
+    *mut c_void,
+    c_uint,
+) -> CUresult;
+
 /// What CUDA 12 added.
 #[derive(Clone, Copy)]
 pub struct Cuda12 {
     pub launch: LaunchKernel,
     pub encode_tiled: EncodeTiled,
+    pub load_library: LoadLibrary,
+    pub library_module: unsafe extern "C" fn(*mut CUmodule, *mut c_void) -> CUresult,
+    pub unload_library: unsafe extern "C" fn(*mut c_void) -> CUresult,
 }
 
 pub struct Driver {
@@ -90,8 +105,16 @@ fn load() -> Result<Driver> {
         let capture_info = *capture_info.ok_or_else(too_old)?;
         cudarc::driver::result::init()
             .map_err(|error| missing(format!("the NVIDIA driver finds no usable GPU ({})", name(error))))?;
-        let cuda12 = library.get("cuLaunchKernelEx").ok().zip(library.get("cuTensorMapEncodeTiled").ok());
-        let cuda12 = cuda12.map(|(launch, encode_tiled)| Cuda12 { launch: *launch, encode_tiled: *encode_tiled });
+        let newer = || {
+            Some(Cuda12 {
+                launch: *library.get("cuLaunchKernelEx").ok()?,
+                encode_tiled: *library.get("cuTensorMapEncodeTiled").ok()?,
+                load_library: *library.get("cuLibraryLoadData").ok()?,
+                library_module: *library.get("cuLibraryGetModule").ok()?,
+                unload_library: *library.get("cuLibraryUnload").ok()?,
+            })
+        };
+        let cuda12 = newer();
         Ok(Driver { capture_info, cuda12, _library: library })
     }
 }

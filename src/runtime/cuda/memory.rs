@@ -62,7 +62,10 @@ macro_rules! lendable {
     ($($type:ty),*; $($mutable:ty),*) => {
         $(impl<T: Sync> Readable for $type {
             fn address(&self) -> u64 {
-                self.device_ptr(DeviceSlice::stream(self)).0
+                let (address, guard) = self.device_ptr(DeviceSlice::stream(self));
+                // Dropping it would record a read here, in place of one that may be queued on another stream.
+                std::mem::forget(guard);
+                address
             }
 
             fn read<'a>(&'a self, stream: &'a CudaStream) -> Lease<'a> {

@@ -5,7 +5,7 @@ use std::ptr;
 use std::sync::Arc;
 
 use cudarc::driver::result;
-use cudarc::driver::sys::{self, CUfunction, CUfunction_attribute, CUjit_option};
+use cudarc::driver::sys::{self, CUfunction, CUfunction_attribute, CUjit_option, CUmodule};
 
 use super::driver;
 use super::queue::{Handle, Queue, Resource, outside_capture};
@@ -29,8 +29,8 @@ impl Module {
     pub fn load(queue: &Queue, program: Program) -> Result<Self> {
         queue.enter()?;
         outside_capture(|| {
-            let module = assemble(queue, program.text)?;
-            let resource = queue.own(Handle::Module(module));
+            let text = CString::new(program.text).expect("PTX has no NUL");
+            let (resource, module) = as_library(queue, &text).map_or_else(|| as_module(queue, &text), Ok)?;
             let entry = |kernel: Kernel| {
                 let name = CString::new(kernel.pass.name()).expect("a name has no NUL");
                 let shared = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
@@ -47,16 +47,27 @@ impl Module {
     }
 }
 
-fn assemble(queue: &Queue, text: String) -> Result<sys::CUmodule> {
-    let (text, mut module) = (CString::new(text).expect("PTX has no NUL"), ptr::null_mut());
-    let mut log = vec![0_u8; LOG_BYTES];
+/// Libraries compile in parallel, whereas modules take turns.
+fn as_library(queue: &Queue, text: &CStr) -> Option<(Arc<Resource>, CUmodule)> {
+    let (driver, none) = (queue.driver.cuda12?, ptr::null_mut());
+    let (mut library, mut module) = (ptr::null_mut(), ptr::null_mut());
+    // SAFETY: the driver copies the text, and there are no options.
+    unsafe { (driver.load_library)(&mut library, text.as_ptr(), none, none, 0, none, none, 0) }.result().ok()?;
+    let resource = queue.own(Handle::Library(library, driver));
+    // SAFETY: the library is loaded and the context is current.
+    unsafe { (driver.library_module)(&mut module, library) }.result().ok().map(|()| (resource, module))
+}
+
+/// The way of drivers before CUDA 12, and the one that explains a failure.
+fn as_module(queue: &Queue, text: &CStr) -> Result<(Arc<Resource>, CUmodule)> {
+    let (mut module, mut log) = (ptr::null_mut(), vec![0_u8; LOG_BYTES]);
     let mut options = [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
     let mut values: [*mut c_void; 2] = [log.as_mut_ptr().cast(), ptr::without_provenance_mut(LOG_BYTES)];
     // SAFETY: the text ends in NUL, and each option has a value of its type.
     let loaded = unsafe {
         sys::cuModuleLoadDataEx(&mut module, text.as_ptr().cast(), 2, options.as_mut_ptr(), values.as_mut_ptr())
     };
-    loaded.result().map(|()| module).map_err(|error| {
+    loaded.result().map(|()| (queue.own(Handle::Module(module)), module)).map_err(|error| {
         match CStr::from_bytes_until_nul(&log).map(CStr::to_string_lossy) {
             Ok(log) if !log.is_empty() => Error::Driver(format!(
                 "{} failed to compile a kernel: {}: {}",

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use cudarc::driver::sys::{self, CUgraph, CUmodule, CUresult, CUstreamCaptureMode};
 use cudarc::driver::{CudaStream, DriverError, result};
 
-use super::driver::{self, Driver};
+use super::driver::{self, Cuda12, Driver};
 use crate::cache::lock;
 use crate::{DeviceId, Error, Result};
 
@@ -157,8 +157,13 @@ impl Capture {
 
 #[derive(Clone, Copy)]
 pub enum Handle {
-    Memory { address: u64, pooled: bool },
+    Memory {
+        address: u64,
+        pooled: bool,
+    },
     Module(CUmodule),
+    /// A `CUlibrary`, which owns its module.
+    Library(*mut c_void, Cuda12),
 }
 
 /// Something of the driver's that queued work may use.
@@ -176,7 +181,7 @@ impl Resource {
     pub fn address(&self) -> u64 {
         match self.handle {
             Handle::Memory { address, .. } => address,
-            Handle::Module(_) => unreachable!("a module has no address"),
+            _ => unreachable!("code has no address"),
         }
     }
 
@@ -189,6 +194,7 @@ impl Resource {
                 Handle::Memory { address, pooled: true } => result::free_async(address, stream.cu_stream()),
                 Handle::Memory { address, .. } => wait().and_then(|()| result::free_sync(address)),
                 Handle::Module(module) => wait().and_then(|()| result::module::unload(module)),
+                Handle::Library(library, driver) => wait().and_then(|()| (driver.unload_library)(library).result()),
             }
         })
     }

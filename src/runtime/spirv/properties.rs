@@ -88,7 +88,7 @@ impl Properties {
             shared_per_block: shared,
             shared_per_unit: shared.max(typical.shared_per_unit),
             // A processor vectorises across threads, so it has few registers for each and compiles large tiles slowly.
-            accumulators: if own && !self.is_gpu { 8 } else { typical.accumulators },
+            unrolled: if own && !self.is_gpu { 128 } else { typical.unrolled },
             device_atomics: self.device_atomics && (own || typical.device_atomics),
             ..typical
         }

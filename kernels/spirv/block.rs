@@ -1,0 +1,213 @@
+//! The copy on chips with 2D block I/O. Each sub-group loads its operands from global memory straight into the
+//! registers that DPAS reads, while the work-group together prefetches the steps ahead into L1. No shared memory is
+//! used: a stage is registers.
+
+use super::builtins::{INT8, SHORT8};
+use super::dpas::{DEPTH, Slices, coverage};
+use super::sub_group;
+use super::surface::{COLUMNS, MAX_READ_LINES, Read, Surface, WRITE_LINES};
+use crate::kernels::backend::{Consumer, Copier, Stages, Team};
+use crate::kernels::fragment::Fragment;
+use crate::kernels::frame::Frame;
+use crate::kernels::ir::{self, Value, Variable};
+use crate::kernels::needs::{Needs, Rejection, need};
+use crate::kernels::plan::{Fixup, StoreKind};
+use crate::kernels::schedule::Tiles;
+use crate::kernels::spec::Spec;
+use crate::kernels::tensor::Tensor;
+
+const MAX_STAGES: u32 = 8;
+/// The registers that hold a read's message header.
+const HEADER_REGISTERS: u32 = 8;
+
+pub struct Block<'f>(pub &'f Frame<'f>);
+
+impl Block<'_> {
+    /// `slice` is the registers of one slice.
+    pub fn needs(spec: &Spec, slice: u32) -> Result<Needs, Rejection> {
+        let (config, forms) = (spec.config, spec.operands());
+        let (stages, rules) =
+            (config.stages, "on 64 bytes, with lines of 64 bytes or more that are a multiple of 4 and 16 apart");
+        need!(
+            Mechanism,
+            (1..=MAX_STAGES).contains(&stages),
+            "copy=block has 1 to {MAX_STAGES} stages, not stages={stages}"
+        );
+        for (name, form) in spec.ordered(["A", "B"]).into_iter().zip(forms) {
+            need!(Operands, form.blockable, "copy=block needs {name} {rules}: allow repack, or use copy=load");
+        }
+        if config.store == StoreKind::Block {
+            need!(Mechanism, !spec.splits(Fixup::Pass), "with fixup=pass the second kernel writes D: use store=direct");
+            let (swap, major) = (u32::from(config.swap), if config.swap { "column" } else { "row" });
+            let fits = spec.d.blockable && spec.d.inner == usize::from(!config.swap);
+            need!(Operands, fits, "with swap={swap}, store=block needs D {major}-major and {rules}: use store=direct");
+        }
+        let rows = spec.warp_tile()[0];
+        need!(
+            Shape,
+            forms[0].inner == 1 || rows.is_multiple_of(COLUMNS),
+            "copy=block transposes {COLUMNS} rows at a time, but a warp has {rows}: use a taller tile"
+        );
+        let registers = slice * (config.tile[2] / DEPTH) + HEADER_REGISTERS;
+        Ok(Needs { threads: spec.team_size(), shared_bytes: 0, stage_bytes: 0, registers })
+    }
+}
+
+impl Copier<Slices> for Block<'_> {
+    fn pipeline(&self, operands: [Tensor<'_>; 2], tiles: &Tiles<'_>, consume: Consumer<'_, Slices>) {
+        let spec = self.0.spec;
+        let team = sub_group::team(spec);
+        let corner = team.warp_origin(spec.config.warps, spec.warp_tile());
+        tiles.for_each(|work| {
+            let streams = [0, 1].map(|side| Stream {
+                spec,
+                side,
+                surface: Surface::new(operands[side].at(work.batch)),
+                inner: operands[side].form.inner,
+                tile_row: work.origin[side],
+                own_row: work.origin[side] + corner[side],
+            });
+            let prefetches = Prefetch::share(spec, &team, &streams, work.depth);
+            for _ in 1..spec.config.stages {
+                prefetches.iter().for_each(Prefetch::issue);
+            }
+            let stages = Ahead { spec, streams, prefetches, depth: Variable::new(work.depth) };
+            consume(&team, work, &stages);
+        });
+    }
+
+    fn store(&self, team: &Team, fragment: &Fragment, to: Tensor<'_>) {
+        if self.0.spec.config.store != StoreKind::Block {
+            return fragment.store(to);
+        }
+        let fragment = fragment.by_lines_of(to);
+        let (surface, registers) = (Surface::new(to), fragment.registers());
+        let origin = [fragment.origin[0], fragment.origin[1] - team.lane];
+        for &[row, column] in fragment.offsets.iter().filter(|[row, _]| row % WRITE_LINES == 0) {
+            let values: Vec<_> =
+                (row..row + WRITE_LINES).map(|row| fragment.values[registers[&[row, column]]]).collect();
+            surface.write([origin[0] + row, origin[1] + column], &values);
+        }
+    }
+}
+
+/// One operand, `[M or N, K]`, for one piece of work.
+struct Stream<'s> {
+    spec: &'s Spec,
+    side: usize,
+    surface: Surface,
+    inner: usize,
+    /// The first row of the tile, and of this sub-group's part of it.
+    tile_row: Value,
+    own_row: Value,
+}
+
+impl Stream<'_> {
+    /// A row and a K as a line and a column, or back.
+    fn oriented<T>(&self, [row, k]: [T; 2]) -> [T; 2] {
+        if self.inner == 1 { [row, k] } else { [k, row] }
+    }
+
+    /// The sub-group's vectors for the step at `depth`, by slice, in as few reads as there can be.
+    fn load(&self, depth: Value) -> Vec<Vec<Value>> {
+        let extents = [self.spec.warp_tile()[self.side], self.spec.config.tile[2]];
+        let vector = [coverage(self.spec)[self.side], DEPTH];
+        let ([lines, length], [vector_lines, _]) = (self.oriented(extents), self.oriented(vector));
+        let widest = [MAX_READ_LINES.min(1 << lines.trailing_zeros()), 2.min(1 << (length / COLUMNS).trailing_zeros())];
+        // A's lanes go along K and B's along N; lanes that go across lines take a transposing read.
+        let (read, shape) = match (self.side, self.inner) {
+            (0, 1) => (Read::Plain, widest),
+            (1, 0) => (Read::Transform, widest),
+            _ => (Read::Transpose, [COLUMNS, 1]),
+        };
+        let columns = self.oriented(vector)[1];
+        let mut slices = vec![vec![Value::from(0); (extents[0] / vector[0]) as usize]; (extents[1] / DEPTH) as usize];
+        let origin = self.oriented([self.own_row, depth]);
+        for line in (0..lines).step_by(shape[0] as usize) {
+            for along in (0..length).step_by((shape[1] * COLUMNS) as usize) {
+                let vectors =
+                    self.surface.read(read, shape, [origin[0] + line, origin[1] + along], [SHORT8, INT8][self.side]);
+                for (index, value) in (0..).zip(vectors) {
+                    let down = shape[0] / vector_lines;
+                    let [row, k] = self.oriented([line + index % down * vector_lines, along + index / down * columns]);
+                    slices[(k / DEPTH) as usize][(row / vector[0]) as usize] = value;
+                }
+            }
+        }
+        slices
+    }
+}
+
+/// One block that this sub-group prefetches at every step.
+struct Prefetch {
+    surface: Surface,
+    lines: u32,
+    /// The block's line and column at the next step, and what a step adds to them.
+    corner: [Variable; 2],
+    stride: [Value; 2],
+}
+
+impl Prefetch {
+    /// Cuts both tiles into blocks, and deals them out. Neighbouring sub-groups take different operands, so that each
+    /// has one message a step where it can.
+    fn share(spec: &Spec, team: &Team, streams: &[Stream<'_>; 2], depth: Value) -> Vec<Self> {
+        let (tile, warps, width) = (spec.config.tile, team.size / team.lanes, 2 * COLUMNS);
+        let shapes = streams.each_ref().map(|stream| stream.oriented([tile[stream.side], tile[2]]));
+        let blocks = |lines: u32| shapes.map(|shape| shape[0].div_ceil(lines) * shape[1].div_ceil(width));
+        let messages = |lines| 2 * blocks(lines)[0].max(blocks(lines)[1]);
+        let mut heights = (0..MAX_READ_LINES.ilog2()).map(|power| 1 << power);
+        let lines = heights.find(|&lines| messages(lines) <= warps).unwrap_or(MAX_READ_LINES);
+
+        let deal = |first: u32| {
+            let message = team.warp + first;
+            let [(a, a_stride), (b, b_stride)] = streams.each_ref().map(|stream| {
+                let (block, across) =
+                    (message / 2 % blocks(lines)[stream.side], shapes[stream.side][1].div_ceil(width));
+                let origin = stream.oriented([stream.tile_row, depth]);
+                (
+                    [origin[0] + block / across * lines, origin[1] + block % across * width],
+                    stream.oriented([0, tile[2]]),
+                )
+            });
+            let of_a = (message % 2).is(0);
+            Self {
+                surface: streams[0].surface.or(of_a, streams[1].surface),
+                lines,
+                corner: [0, 1].map(|axis| Variable::new(of_a.select(a[axis], b[axis]))),
+                stride: [0, 1].map(|axis| of_a.select(a_stride[axis], b_stride[axis])),
+            }
+        };
+        let count = if spec.config.stages > 1 { messages(lines) } else { 0 };
+        (0..count).step_by(warps as usize).map(deal).collect()
+    }
+
+    fn issue(&self) {
+        let corner = self.corner.map(Variable::get);
+        self.surface.prefetch(self.lines, corner);
+        [0, 1].into_iter().for_each(|axis| self.corner[axis].set(corner[axis] + self.stride[axis]));
+    }
+}
+
+struct Ahead<'a> {
+    spec: &'a Spec,
+    streams: [Stream<'a>; 2],
+    prefetches: Vec<Prefetch>,
+    /// The K of the next step.
+    depth: Variable,
+}
+
+impl Stages<Slices> for Ahead<'_> {
+    fn acquire(&self) -> Slices {
+        let (config, depth) = (self.spec.config, self.depth.get());
+        self.depth.set(depth + config.tile[2]);
+        ir::intrinsic("pace_arrive()");
+        let loaded = self.streams.each_ref().map(|stream| stream.load(depth));
+        self.prefetches.iter().for_each(Prefetch::issue);
+        Box::new(move |k| loaded.each_ref().map(|slices| slices[(k / DEPTH) as usize].clone()))
+    }
+
+    /// Keeps the sub-groups within a step of each other, so that what one prefetched is still in L1 for the others.
+    fn release(&self) {
+        ir::intrinsic("pace_wait()");
+    }
+}

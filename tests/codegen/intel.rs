@@ -1,0 +1,166 @@
+//! The OpenCL C that the library prints, as Intel's GPU compiler sees it: free of spills for every chip, with DPAS and
+//! block loads where the chip and the operands allow, and with a tight main loop. No GPU is needed.
+
+use std::process::Command;
+
+use anygemm::DType::{Bf16, F16, F32};
+use anygemm::{Layout, Plan, Problem, Target, emit};
+use rayon::prelude::*;
+
+use crate::assembler::run;
+use crate::has;
+use crate::kernels::linear;
+use crate::support::{needs, say};
+
+/// What the plan's own `grf` asks for, or what a reader of the emitted text would pass.
+const LARGE_GRF: &str = "-cl-intel-256-GRF-per-thread";
+const AUTO_GRF: &str = "-cl-intel-enable-auto-large-GRF-mode";
+
+struct Compiled {
+    /// The properties of all kernels.
+    info: String,
+    /// The lines of the kernel `gemm`.
+    lines: Vec<String>,
+}
+
+fn compile(text: &str, target: Target, option: &str) -> Result<Compiled, String> {
+    let (folder, device) = (tempfile::tempdir().unwrap(), target.to_string());
+    std::fs::write(folder.path().join("k.cl"), text).unwrap();
+    let ocloc =
+        |arguments: &[&str]| run(Command::new("ocloc").current_dir(&folder).args(arguments).args(["-device", &device]));
+    ocloc(&[
+        "compile",
+        "-file",
+        "k.cl",
+        "-options",
+        &format!("-cl-std=CL3.0 {option}"),
+        "-output",
+        "k",
+        "-output_no_suffix",
+    ])?;
+    ocloc(&["disasm", "-file", "k.bin", "-dump", "d"])?;
+    let read =
+        |name| std::fs::read_to_string(folder.path().join("d").join(name)).map_err(|error| format!("{name}: {error}"));
+    let lines =
+        read(".text.gemm.asm")?.lines().map(str::trim).filter(|line| !line.is_empty()).map(String::from).collect();
+    Ok(Compiled { info: read(".ze_info")?, lines })
+}
+
+impl Compiled {
+    /// Spilled registers and arrays that did not stay in registers both live in scratch memory.
+    fn spills(&self) -> bool {
+        assert!(self.info.contains("grf_count"), "the compiler said nothing of registers: {}", self.info);
+        ["spill_size", "private_size", "per_thread_memory_buffers"].iter().any(|key| self.info.contains(key))
+    }
+
+    fn uses(&self, text: &str) -> bool {
+        self.lines.iter().any(|line| line.contains(text))
+    }
+
+    /// The instructions of the loop that holds DPAS, those that are DPAS and the others.
+    fn main_loop(&self) -> [usize; 2] {
+        let first = self.lines.iter().position(|line| line.contains("dpas")).unwrap();
+        let start_of = |line: &String| {
+            let labels = line.split_whitespace().filter(|word| word.starts_with('L') && !word.ends_with(':'));
+            labels.filter_map(|label| self.lines[..first].iter().position(|line| *line == format!("{label}:"))).next()
+        };
+        let (start, end) = (first..self.lines.len()).find_map(|end| Some((start_of(&self.lines[end])?, end))).unwrap();
+        let instructions = self.lines[start..=end].iter().filter(|line| !line.ends_with(':'));
+        let (dpas, others): (Vec<_>, Vec<_>) = instructions.partition(|line| line.contains("dpas"));
+        [dpas.len(), others.len()]
+    }
+}
+
+/// A name, a problem, and whether its operands allow block loads, as they are or repacked.
+fn problems() -> Vec<(&'static str, Problem, bool)> {
+    let (rows, columns) = (Layout::from([4096, 4096]), Layout::from([4096, 4096]).t());
+    vec![
+        ("bf16 A·Bᵀ", linear(Bf16, [4096; 3]), true),
+        ("f16 A·B with alpha and C", Problem::new(F16, rows, rows).scaled().plus(F16, rows), true),
+        ("bf16 Aᵀ·B to f32", Problem::new(Bf16, columns, rows).output(F32, rows), true),
+        ("bf16 one row", linear(Bf16, [1, 4096, 4096]), true),
+        ("f16 skinny with a bias", linear(F16, [16, 12288, 8192]).plus(F32, [12288]), true),
+        ("bf16 long K", linear(Bf16, [128, 128, 65536]), true),
+        ("bf16 large and odd", linear(Bf16, [4095, 4097, 4099]), true),
+        ("f16 small and odd, batched", Problem::new(F16, [64, 33, 27], [64, 27, 19]), false),
+        ("f32 A·Bᵀ with alpha and C", linear(F32, [4096; 3]).scaled().plus(F32, rows), false),
+    ]
+}
+
+fn inspect(problem: &Problem, [narrow, blockable]: [bool; 2], target: Target) -> Result<(), String> {
+    let source = emit(problem, target, Plan::default()).map_err(|error| error.to_string())?;
+    let plan = source.plan();
+    let matrix = narrow && target != Target::Mtl;
+    let blocks = blockable && matches!(target, Target::Pvc | Target::Lnl | Target::Bmg | Target::Ptl);
+    for option in [if has(plan, "grf=large") { LARGE_GRF } else { "" }, AUTO_GRF] {
+        let compiled = compile(source.text(), target, option)?;
+        let faults = [
+            (compiled.spills(), "spills"),
+            (compiled.uses("dpas") != matrix, "is wrong about dpas"),
+            (blocks && !compiled.uses("load_block2d"), "has no block load"),
+        ];
+        if let Some((_, fault)) = faults.into_iter().find(|&(found, _)| found) {
+            return Err(format!("{plan} with {option:?} {fault}"));
+        }
+    }
+    Ok(())
+}
+
+fn assert_sound(target: Target) {
+    if needs::ocloc() {
+        let fault = |(name, problem, blockable): &(&str, _, _)| {
+            inspect(problem, [!name.starts_with("f32"), *blockable], target).err().map(|why| format!("{name}: {why}"))
+        };
+        let faults: Vec<_> = problems().par_iter().filter_map(fault).collect();
+        assert!(faults.is_empty(), "on {target}:\n{}", faults.join("\n"));
+    }
+}
+
+macro_rules! for_targets {
+    ($($name:ident: $target:ident,)*) => {$(
+        #[test]
+        fn $name() {
+            assert_sound(Target::$target);
+        }
+    )*};
+}
+
+for_targets! {
+    the_planners_kernels_compile_cleanly_for_dg2: Dg2,
+    the_planners_kernels_compile_cleanly_for_mtl: Mtl,
+    the_planners_kernels_compile_cleanly_for_arl_h: ArlH,
+    the_planners_kernels_compile_cleanly_for_pvc: Pvc,
+    the_planners_kernels_compile_cleanly_for_lnl: Lnl,
+    the_planners_kernels_compile_cleanly_for_bmg: Bmg,
+    the_planners_kernels_compile_cleanly_for_ptl: Ptl,
+}
+
+fn square(target: Target, problem: Problem, option: &str) -> Compiled {
+    compile(emit(&problem, target, Plan::default()).unwrap().text(), target, option).unwrap()
+}
+
+#[test]
+fn the_main_loop_on_bmg_has_at_most_three_other_instructions_for_two_dpas() {
+    if needs::ocloc() {
+        for (name, problem) in
+            [("A·Bᵀ", linear(Bf16, [4096; 3])), ("A·B", Problem::new(Bf16, [4096, 4096], [4096, 4096]))]
+        {
+            let [[dpas, others], dg2] =
+                [Target::Bmg, Target::Dg2].map(|target| square(target, problem, LARGE_GRF).main_loop());
+            say(&format!(
+                "bf16 4096³ {name}: dpas and other instructions a step: bmg {:?}, dg2 {dg2:?}",
+                [dpas, others]
+            ));
+            assert!(dpas >= 32 && 2 * others <= 3 * dpas, "{name}: {others} others for {dpas} dpas");
+        }
+    }
+}
+
+#[test]
+fn the_check_notices_a_spill_on_intel() {
+    if needs::ocloc() {
+        let source = emit(&linear(Bf16, [4096; 3]), Target::Bmg, Plan::default()).unwrap();
+        let starved = source.text().replace("num-thread-per-eu 4", "num-thread-per-eu 8");
+        assert!(compile(&starved, Target::Bmg, "").unwrap().spills());
+    }
+}
