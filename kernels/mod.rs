@@ -51,13 +51,14 @@ pub struct Program {
 
 /// What the GEMM kernel of `spec` needs, or why there is none.
 pub fn needs(spec: &Spec) -> Result<Needs, Rejection> {
-    let plan::Config { vector, raster, split, warps: [down, across], .. } = spec.config;
+    let plan::Config { vector, swizzle, raster, split, warps: [down, across], .. } = spec.config;
     let least = spec.dtype().bytes();
     need!(
         Mechanism,
         vector.is_power_of_two() && (least..=MAX_VECTOR).contains(&vector),
         "vector={vector} must be a power of two from {least} to {MAX_VECTOR}"
     );
+    need!(Mechanism, [0, 32, 64, 128].contains(&swizzle), "swizzle={swizzle} must be 0, 32, 64 or 128");
     need!(Mechanism, raster > 0 && split > 0, "raster={raster} and split={split} must both be at least 1");
     need!(Mechanism, down * across <= MAX_WARPS, "warps={down}x{across} has more than {MAX_WARPS} warps");
     match Architecture::of(spec.target) {

@@ -42,6 +42,8 @@ mod problem;
 
 #[allow(unsafe_code)]
 mod runtime;
+#[cfg(test)]
+mod skip;
 mod survey;
 mod text;
 mod validate;

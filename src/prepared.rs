@@ -11,7 +11,8 @@ use crate::runtime::Executable;
 use crate::{Device, Element, Gemm, Plan, Result, ViewMut};
 
 /// A [`Gemm`] that is planned and compiled. On a GPU, running it neither allocates nor waits, and it can be captured
-/// in a CUDA graph.
+/// in a CUDA graph. The exception is a plan with a [workspace](Self::workspace): each graph, and each thread of a
+/// per-thread stream, allocates one of its own at its first run.
 ///
 /// ```
 /// use anygemm::{Device, Gemm};

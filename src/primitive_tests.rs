@@ -1,33 +1,9 @@
 //! Each primitive keeps its contract when it is used alone, on every device that is present; and a fault planted in
 //! an Intel kernel does not get past the emulation.
 
-use std::io::Write;
-
 use crate::kernels::probe::{self, Probe};
+use crate::skip::{self, emulator};
 use crate::{Device, DeviceId, Error, Gemm, Layout, Result, Target, bf16};
-
-/// The value, or else a notice of the skip; which is a failure if ANYGEMM_REQUIRE names `need`.
-fn present<T>(need: &str, found: Result<T>) -> Option<T> {
-    let required = std::env::var("ANYGEMM_REQUIRE").is_ok_and(|list| list.split(',').any(|name| name.trim() == need));
-    let skip = |error| {
-        assert!(!required, "ANYGEMM_REQUIRE names {need}, which is missing: {error}");
-        writeln!(std::io::stderr(), "skipped a test of the primitives on {need}: {error}")
-    };
-    found.map_err(skip).ok()
-}
-
-fn open(api: &str) -> Option<Device> {
-    present(api, Device::open(api.parse().unwrap()))
-}
-
-/// An OpenCL device that can stand in for Intel's chips.
-fn emulator() -> Option<Device> {
-    let able = |device: Device| {
-        let a = device.zeros::<bf16>([8, 16])?;
-        Gemm::new(&a, a.t()).target(Target::Dg2).prepare().map(|_| device.clone())
-    };
-    present("emulation", Device::open(DeviceId::OpenCl(0)).and_then(able))
-}
 
 /// Each device with each of the plans that it has.
 fn plans(everywhere: &[&'static str], cuda: &[&'static str], hopper: &[&'static str]) -> Vec<(Device, &'static str)> {
@@ -36,7 +12,11 @@ fn plans(everywhere: &[&'static str], cuda: &[&'static str], hopper: &[&'static 
         let lists = [(true, everywhere), (is_cuda, cuda), (is_hopper, hopper)].into_iter().filter(|&(has, _)| has);
         lists.flat_map(|(_, plans)| plans).map(|&plan| (device.clone(), plan)).collect::<Vec<_>>()
     };
-    ["opencl", "cuda"].into_iter().filter_map(open).flat_map(of).collect()
+    ["opencl", "cuda"]
+        .into_iter()
+        .filter_map(|api| skip::unless(api, Device::open(api.parse().unwrap())))
+        .flat_map(of)
+        .collect()
 }
 
 fn a_at(row: usize, k: usize) -> f32 {

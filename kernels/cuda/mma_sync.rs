@@ -8,7 +8,7 @@ use crate::kernels::DType;
 use crate::kernels::backend::{Mma, Sum, Team};
 use crate::kernels::fragment::Fragment;
 use crate::kernels::ir::{self, Type, Value, Variable};
-use crate::kernels::needs::{Rejection, need};
+use crate::kernels::needs::{Rejection, need, whole_blocks};
 use crate::kernels::portable::stage::{SharedStage, SharedTile};
 use crate::kernels::spec::Spec;
 use crate::kernels::text::list;
@@ -21,17 +21,10 @@ pub struct MmaSync<'s>(pub &'s Spec);
 impl MmaSync<'_> {
     /// The registers that it keeps.
     pub fn needs(spec: &Spec) -> Result<u32, Rejection> {
-        let ([m, n, k], [down, across], dtype) = (spec.config.tile, spec.config.warps, spec.dtype());
+        let dtype = spec.dtype();
         need!(Mechanism, dtype != DType::F32, "mma=mma.sync takes bf16 or f16, not {dtype}: use mma=fma");
-        let unit = [down * LOADED, across * LOADED];
-        need!(
-            Shape,
-            m % unit[0] == 0 && n % unit[1] == 0 && k % DEPTH == 0,
-            "with mma=mma.sync and warps={down}x{across}, tile={m}x{n}x{k} must be a multiple of {}x{}x{DEPTH}",
-            unit[0],
-            unit[1]
-        );
-        Ok(spec.accumulators() + 2 * 4 * (m / unit[0] + n / unit[1]))
+        whole_blocks(spec, [LOADED, LOADED, DEPTH])?;
+        Ok(spec.accumulators() + 2 * 4 * spec.warp_tile().iter().sum::<u32>() / LOADED)
     }
 }
 

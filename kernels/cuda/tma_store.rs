@@ -9,8 +9,7 @@ use crate::kernels::backend::{Team, WARP};
 use crate::kernels::fragment::Fragment;
 use crate::kernels::frame::Frame;
 use crate::kernels::ir::{self, Value};
-use crate::kernels::needs::{Rejection, need};
-use crate::kernels::plan::Fixup;
+use crate::kernels::needs::{Rejection, bulk_store, need};
 use crate::kernels::portable::stage::{SharedTile, TileLayout};
 use crate::kernels::spec::Spec;
 use crate::kernels::tensor::Tensor;
@@ -32,19 +31,12 @@ pub struct Outbox<'f> {
 impl<'f> Outbox<'f> {
     /// The shared memory that it takes.
     pub fn needs(spec: &Spec) -> Result<u32, Rejection> {
-        let (swap, columns) = (spec.config.swap, spec.warp_tile()[1]);
-        need!(Mechanism, !spec.splits(Fixup::Pass), "with fixup=pass the second kernel writes D: use store=direct");
         // The engine writes whole 16 bytes, also past the end of a line.
-        need!(
-            Operands,
-            spec.d.mappable && spec.d.vector == MAX_VECTOR && spec.d.inner == usize::from(!swap),
-            "with swap={}, store=tma needs D {}-major with lines that start and end on 16 bytes: use store=direct",
-            u32::from(swap),
-            if swap { "column" } else { "row" }
-        );
+        bulk_store(spec, spec.d.mappable && spec.d.vector == MAX_VECTOR, "in lines that start and end on 16 bytes")?;
+        let columns = spec.warp_tile()[1];
         need!(
             Shape,
-            columns % WRITTEN == 0,
+            columns.is_multiple_of(WRITTEN),
             "store=tma needs a multiple of {WRITTEN} columns in each warp, not {columns}"
         );
         Ok(spec.team_size() / WARP * WARP_BYTES + STAGE_ALIGNMENT)

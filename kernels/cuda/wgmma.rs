@@ -8,7 +8,7 @@ use crate::kernels::DType;
 use crate::kernels::backend::{Mma, Sum, Team, WARP};
 use crate::kernels::fragment::Fragment;
 use crate::kernels::ir::{self, Type, Value};
-use crate::kernels::needs::{Rejection, need};
+use crate::kernels::needs::{Rejection, need, whole_blocks};
 use crate::kernels::portable::stage::{SWIZZLE_LINES, SharedStage, SharedTile, StageRing};
 use crate::kernels::spec::Spec;
 use crate::kernels::text::list;
@@ -44,14 +44,7 @@ impl Wgmma<'_> {
             _ if right.swizzled => right.span / dtype.bytes(),
             _ => 2 * BLOCK[1],
         };
-        let unit = [down * BLOCK[0], across * columns];
-        need!(
-            Shape,
-            m % unit[0] == 0 && n % unit[1] == 0 && k % DEPTH == 0,
-            "with mma=wgmma, warps={down}x{across} and this layout, tile={m}x{n}x{k} must be a multiple of {}x{}x{DEPTH}",
-            unit[0],
-            unit[1]
-        );
+        whole_blocks(spec, [BLOCK[0], columns, DEPTH])?;
         Ok(spec.accumulators())
     }
 }

@@ -4,7 +4,7 @@ use super::stage::{SharedStage, SharedTile};
 use crate::kernels::backend::{Mma, Sum, Team};
 use crate::kernels::fragment::Fragment;
 use crate::kernels::ir::{self, Value, Variable};
-use crate::kernels::needs::{Rejection, need};
+use crate::kernels::needs::{Rejection, need, whole_blocks};
 use crate::kernels::spec::Spec;
 
 /// A warp's lanes, along M and N.
@@ -19,22 +19,15 @@ pub struct Fma<'s>(pub &'s Spec);
 impl Fma<'_> {
     /// The registers that it keeps.
     pub fn needs(spec: &Spec) -> Result<u32, Rejection> {
-        let ([m, n, k], [down, across]) = (spec.config.tile, spec.config.warps);
-        let unit = [down * LANES[0], across * LANES[1]];
-        need!(
-            Shape,
-            m % unit[0] == 0 && n % unit[1] == 0,
-            "with mma=fma and warps={down}x{across}, the tile's {m}x{n} must be a multiple of {}x{}",
-            unit[0],
-            unit[1]
-        );
+        whole_blocks(spec, [LANES[0], LANES[1], READ])?;
+        let ([m, n, k], [rows, columns]) = (spec.config.tile, spec.warp_tile());
         let unrolled = u64::from(spec.accumulators()) * u64::from(k);
         need!(
             Resources,
             unrolled <= MAX_UNROLLED.into(),
             "tile={m}x{n}x{k} gives each thread {unrolled} multiply-adds a step, above {MAX_UNROLLED}: use a smaller tile"
         );
-        Ok(spec.accumulators() + READ * (m / unit[0] + n / unit[1]))
+        Ok(spec.accumulators() + READ * (rows / LANES[0] + columns / LANES[1]))
     }
 }
 

@@ -120,8 +120,7 @@ impl StageRing {
 
     /// The shared memory of one stage, if the plan's tiles can be laid out.
     pub fn stage_bytes(spec: &Spec) -> Result<u32, Rejection> {
-        let (swizzle, [m, n, k]) = (spec.config.swizzle, spec.config.tile);
-        need!(Mechanism, [0, 32, 64, 128].contains(&swizzle), "swizzle={swizzle} must be 0, 32, 64 or 128");
+        let [m, n, k] = spec.config.tile;
         need!(
             Shape,
             [m, n, k].iter().all(|side| side % 8 == 0),

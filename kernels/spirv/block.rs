@@ -10,8 +10,8 @@ use crate::kernels::backend::{Consumer, Copier, Stages, Team};
 use crate::kernels::fragment::Fragment;
 use crate::kernels::frame::Frame;
 use crate::kernels::ir::{self, Value, Variable};
-use crate::kernels::needs::{Needs, Rejection, need};
-use crate::kernels::plan::{Fixup, StoreKind};
+use crate::kernels::needs::{Needs, Rejection, bulk_store, need};
+use crate::kernels::plan::StoreKind;
 use crate::kernels::schedule::Tiles;
 use crate::kernels::spec::Spec;
 use crate::kernels::tensor::Tensor;
@@ -34,13 +34,14 @@ impl Block<'_> {
             "copy=block has 1 to {MAX_STAGES} stages, not stages={stages}"
         );
         for (name, form) in spec.ordered(["A", "B"]).into_iter().zip(forms) {
-            need!(Operands, form.blockable, "copy=block needs {name} {rules}: allow repack, or use copy=load");
+            need!(
+                Operands,
+                form.blockable,
+                "copy=block needs {name} {rules}: use copy=load, or allow repack if they are that long"
+            );
         }
         if config.store == StoreKind::Block {
-            need!(Mechanism, !spec.splits(Fixup::Pass), "with fixup=pass the second kernel writes D: use store=direct");
-            let (swap, major) = (u32::from(config.swap), if config.swap { "column" } else { "row" });
-            let fits = spec.d.blockable && spec.d.inner == usize::from(!config.swap);
-            need!(Operands, fits, "with swap={swap}, store=block needs D {major}-major and {rules}: use store=direct");
+            bulk_store(spec, spec.d.blockable, rules)?;
         }
         let rows = spec.warp_tile()[0];
         need!(

@@ -59,11 +59,11 @@ impl Xe {
         CHIPS.iter().find(|chip| chip.target == target)
     }
 
-    /// The target for an Intel GPU with these abilities. The version only chooses among the chips that have them, so
-    /// an unknown GPU still gets kernels that it can run.
-    pub fn native(matrix_lanes: Option<u32>, block_io: bool, ip_version: Option<u32>) -> Target {
+    /// The target for an Intel GPU with this matrix engine. The version only chooses among the chips that have the
+    /// same, so an unknown GPU still gets kernels that it can run.
+    pub fn native(matrix_lanes: Option<u32>, ip_version: Option<u32>) -> Target {
         let version = ip_version.map_or([u32::MAX; 2], |version| [version >> 22, (version >> 14) & 0xff]);
-        let able = || CHIPS.iter().filter(|chip| (chip.matrix_lanes, chip.block_io) == (matrix_lanes, block_io));
+        let able = || CHIPS.iter().filter(|chip| chip.matrix_lanes == matrix_lanes);
         let nearest = able().rfind(|chip| chip.version <= version).or_else(|| able().next());
         nearest.map_or(Target::Mtl, |chip| chip.target)
     }
@@ -76,11 +76,11 @@ mod tests {
     #[test]
     fn abilities_choose_the_target_and_the_version_only_breaks_ties() {
         let version = |major: u32, minor: u32| Some(major << 22 | minor << 14);
-        assert_eq!(Xe::native(Some(8), false, version(12, 56)), Target::Dg2);
-        assert_eq!(Xe::native(Some(8), false, version(12, 74)), Target::ArlH);
-        assert_eq!(Xe::native(Some(16), true, version(20, 2)), Target::Bmg);
-        assert_eq!(Xe::native(Some(16), true, version(40, 0)), Target::Ptl);
-        assert_eq!(Xe::native(None, false, version(20, 1)), Target::Mtl);
-        assert_eq!(Xe::native(Some(32), true, None), Target::Mtl);
+        assert_eq!(Xe::native(Some(8), version(12, 56)), Target::Dg2);
+        assert_eq!(Xe::native(Some(8), version(12, 74)), Target::ArlH);
+        assert_eq!(Xe::native(Some(16), version(20, 2)), Target::Bmg);
+        assert_eq!(Xe::native(Some(16), version(40, 0)), Target::Ptl);
+        assert_eq!(Xe::native(None, version(20, 1)), Target::Mtl);
+        assert_eq!(Xe::native(Some(32), None), Target::Mtl);
     }
 }

@@ -8,7 +8,7 @@ use crate::kernels::DType;
 use crate::kernels::backend::{Mma, Sum, Team};
 use crate::kernels::fragment::Fragment;
 use crate::kernels::ir::{Type, Value, Variable};
-use crate::kernels::needs::{Rejection, need};
+use crate::kernels::needs::{Rejection, need, whole_blocks};
 use crate::kernels::spec::Spec;
 
 /// The rows and the K of one instruction.
@@ -26,17 +26,10 @@ pub struct Dpas<'s>(pub &'s Spec);
 impl Dpas<'_> {
     /// The registers of the sum, and of one slice.
     pub fn needs(spec: &Spec) -> Result<[u32; 2], Rejection> {
-        let ([m, n, k], [down, across], dtype) = (spec.config.tile, spec.config.warps, spec.dtype());
+        let dtype = spec.dtype();
         need!(Mechanism, dtype != DType::F32, "mma=dpas takes bf16 or f16, not {dtype}: use mma=fma");
-        let unit = [down * ROWS, across * spec.lanes()];
-        need!(
-            Shape,
-            m % unit[0] == 0 && n % unit[1] == 0 && k % DEPTH == 0,
-            "with mma=dpas and warps={down}x{across}, tile={m}x{n}x{k} must be a multiple of {}x{}x{DEPTH}",
-            unit[0],
-            unit[1]
-        );
-        Ok([spec.accumulators(), (m / down + n / across) * DEPTH / 2 / spec.lanes()])
+        whole_blocks(spec, [ROWS, spec.lanes(), DEPTH])?;
+        Ok([spec.accumulators(), spec.warp_tile().iter().sum::<u32>() * DEPTH / 2 / spec.lanes()])
     }
 }
 

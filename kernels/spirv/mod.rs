@@ -94,12 +94,14 @@ pub fn needs(spec: &Spec) -> Result<Needs, Rejection> {
     let (config, target, xe) = (spec.config, spec.target, Xe::of(spec.target));
     let (dpas, block) = (config.mma == MmaKind::Dpas, config.copy == CopyKind::Block);
     let (matrix, block_io) = xe.map_or((false, false), |xe| (xe.matrix_lanes.is_some(), xe.block_io));
-    need!(Mechanism, config.mma == MmaKind::Fma || (dpas && matrix), "{target} has no mma={}: use mma=fma", config.mma);
     need!(
         Mechanism,
-        config.copy == CopyKind::Load || (block && block_io),
-        "{target} has no copy={}: use copy=load",
-        config.copy
+        (config.mma == MmaKind::Fma || (dpas && matrix)) && (config.copy == CopyKind::Load || (block && block_io)),
+        "{target} has no mma={} with copy={}: use mma=fma{} with copy=load{}",
+        config.mma,
+        config.copy,
+        if matrix { " or dpas" } else { "" },
+        if block_io { " or block" } else { "" }
     );
     need!(Mechanism, dpas || !block, "copy=block feeds mma=dpas alone: use copy=load");
     let store = config.store;

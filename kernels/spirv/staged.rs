@@ -72,6 +72,14 @@ impl Image {
     }
 }
 
+fn tile_bytes(spec: &Spec, side: usize) -> u32 {
+    spec.config.tile[side] * spec.config.tile[2] / DEPTH * ROW_BYTES
+}
+
+fn stage_bytes(spec: &Spec) -> u32 {
+    tile_bytes(spec, 0) + tile_bytes(spec, 1)
+}
+
 pub struct Images<'f> {
     spec: &'f Spec,
     base: Value,
@@ -87,11 +95,11 @@ impl<'f> Images<'f> {
             [m, n, k, down, across].iter().all(|size| size.is_power_of_two()),
             "with mma=dpas and copy=load, tile={m}x{n}x{k} and warps={down}x{across} must be powers of two"
         );
-        Ok((m + n) * k * 2)
+        Ok(stage_bytes(spec))
     }
 
     pub fn new(frame: &'f Frame<'f>) -> Self {
-        let (spec, [m, n, k]) = (frame.spec, frame.spec.config.tile);
+        let spec = frame.spec;
         let images = [0, 1].map(|side| Image {
             side,
             inner: spec.operands()[side].inner,
@@ -99,12 +107,11 @@ impl<'f> Images<'f> {
             coverage: coverage(spec)[side],
             lanes: spec.lanes(),
         });
-        Self { spec, base: frame.shared(spec.config.stages * (m + n) * k * 2, 16), images }
+        Self { spec, base: frame.shared(spec.config.stages * stage_bytes(spec), 16), images }
     }
 
     fn tile(&self, slot: Value, side: usize) -> Value {
-        let [m, n, k] = self.spec.config.tile;
-        self.base + slot * ((m + n) * k * 2) + side as u32 * m * k * 2
+        self.base + slot * stage_bytes(self.spec) + side as u32 * tile_bytes(self.spec, 0)
     }
 }
 

@@ -11,6 +11,8 @@ pub(crate) struct Chip {
     /// Multiprocessors, or compute units.
     pub units: u32,
     pub hertz: f64,
+    /// The bytes of device memory.
+    pub memory: u64,
     /// Of device memory, in bytes a second.
     pub bandwidth: f64,
     /// The bytes a cycle that one unit can draw from L2.
@@ -25,6 +27,8 @@ pub(crate) struct Chip {
     pub registers_per_unit: u32,
     /// The most multiply-adds that a thread should unroll in one step. More would spill, or compile slowly.
     pub unrolled: u32,
+    /// Whether the driver offers 2D block I/O. An old one does not, even on a chip that has it.
+    pub block_io: bool,
     /// Whether one block can see another's stores within a kernel.
     pub device_atomics: bool,
 }
@@ -36,6 +40,7 @@ impl Chip {
             target,
             units: 32,
             hertz: 1.5e9,
+            memory: 16 << 30,
             bandwidth: 2e11,
             fill_rate: 32.0,
             tensor_rate: 0.0,
@@ -46,6 +51,7 @@ impl Chip {
             shared_per_unit: 64 << 10,
             registers_per_unit: 64 << 10,
             unrolled: 1024,
+            block_io: false,
             device_atomics: false,
         };
         match (Architecture::of(target), Xe::of(target)) {
@@ -71,6 +77,7 @@ impl Chip {
                 tensor_rate: xe.tensor_rate,
                 threads_per_block: 512,
                 unrolled: 256,
+                block_io: xe.block_io,
                 threads_per_unit: xe.engines * THREADS_PER_ENGINE * xe.matrix_lanes.unwrap_or(NARROWEST_SUB_GROUP),
                 shared_per_block: xe.shared_per_block,
                 shared_per_unit: 128 << 10,
@@ -80,6 +87,11 @@ impl Chip {
             },
             _ => plain,
         }
+    }
+
+    /// A sixteenth of the memory, within bounds. The upper one keeps a repack's vectors countable in 31 bits.
+    pub fn max_workspace(&self) -> usize {
+        usize::try_from((self.memory / 16).clamp(1 << 30, 16 << 30)).unwrap_or(usize::MAX)
     }
 
     /// How many such blocks one unit holds at once.

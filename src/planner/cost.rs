@@ -4,10 +4,10 @@
 //! mma.sync and K splits are fitted to sweeps of plans on an H200; the others are estimates.
 
 use super::Chip;
-use crate::kernels::Geometry;
 use crate::kernels::needs::Needs;
 use crate::kernels::plan::{CopyKind, Fixup, MmaKind, StoreKind};
 use crate::kernels::spec::Spec;
+use crate::kernels::{Geometry, Placement};
 
 /// What shared memory delivers.
 const SHARED_RATE: f64 = 128.0;
@@ -51,8 +51,7 @@ pub(super) fn seconds(geometry: Geometry<'_>, needs: Needs, chip: &Chip) -> f64 
     let step = Step::new(spec, chip);
     let tile = steps * (step.cycles(spec, chip, together) + pace) + TILE_CYCLES / together + ending(spec);
     let compute = (start + rounds * tile + load * steps * step.cycles_lost_to_power()) / chip.hertz;
-    let bytes =
-        [product.a, product.b, product.d].iter().chain(&product.c).map(|matrix| matrix.bytes() as f64).sum::<f64>();
+    let bytes = [product.a, product.b, product.d].iter().chain(&product.c).map(traffic).sum::<f64>();
     let memory = bytes / (chip.bandwidth * STREAMING_EFFICIENCY);
 
     let repacked = [product.a, product.b].into_iter().zip(config.repack.inputs()).filter(|&(_, repacked)| repacked);
@@ -60,6 +59,12 @@ pub(super) fn seconds(geometry: Geometry<'_>, needs: Needs, chip: &Chip) -> f64 
     let passes =
         (spec.passes().count() - 1) as f64 * PASS_CYCLES / chip.hertz + repacks / (chip.bandwidth * REPACK_EFFICIENCY);
     (compute.powf(OVERLAP_ORDER) + memory.powf(OVERLAP_ORDER)).powf(OVERLAP_ORDER.recip()) + passes
+}
+
+/// The bytes of a matrix's distinct elements, without the gaps between them.
+fn traffic(matrix: &Placement) -> f64 {
+    let elements: f64 = matrix.distinct_shape().iter().map(|&size| size as f64).product();
+    (elements * f64::from(matrix.dtype.bytes())).min(matrix.bytes() as f64)
 }
 
 /// One block's work in one step of K.

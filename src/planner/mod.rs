@@ -9,13 +9,11 @@ mod shapes;
 pub(crate) use chip::Chip;
 
 use crate::kernels::needs::{Needs, Rejection, need};
-use crate::kernels::plan::Fixup;
+use crate::kernels::plan::{CopyKind, Fixup, Grf};
 use crate::kernels::spec::{Product, Spec};
 use crate::kernels::{self, COUNTER_BYTES, Geometry};
 use crate::{Error, Plan, Result};
 
-/// The most workspace that a plan may take.
-const MAX_WORKSPACE: usize = 1 << 30;
 /// A grid, and so every count in a kernel, stays below 2³¹.
 const MAX_BLOCKS: usize = i32::MAX as usize;
 
@@ -77,15 +75,21 @@ fn check(geometry: Geometry<'_>, chip: &Chip) -> Result<Needs, Rejection> {
     need!(
         Operands,
         k > 0 || config.repack.inputs() == [false; 2],
-        "with K = 0 there is nothing to copy: use copy=load"
+        "with K = 0 there is nothing to repack: use repack=none and copy=load"
     );
     let needs = kernels::needs(spec)?;
     need!(
+        Mechanism,
+        chip.block_io || config.copy != CopyKind::Block,
+        "this driver lacks 2D block I/O: update it, or use copy=load"
+    );
+    // The large register file halves a unit's threads.
+    let threads = chip.threads_per_block.min(chip.threads_per_unit >> u32::from(config.grf == Grf::Large));
+    need!(
         Resources,
-        needs.threads <= chip.threads_per_block,
-        "the block has {} threads, but this chip allows {}: use fewer warps",
-        needs.threads,
-        chip.threads_per_block
+        needs.threads <= threads,
+        "the block has {} threads, but this chip allows {threads}: use fewer warps",
+        needs.threads
     );
     need!(
         Resources,
@@ -109,14 +113,53 @@ fn check(geometry: Geometry<'_>, chip: &Chip) -> Result<Needs, Rejection> {
         "fixup=last counts at most {} tiles, not {tiles}: use fixup=pass",
         COUNTER_BYTES / 4
     );
+    let most = chip.max_workspace();
     let blocks = tiles.saturating_mul(config.split as usize);
     need!(Resources, blocks <= MAX_BLOCKS, "there are {blocks} tiles, above {MAX_BLOCKS}: multiply in blocks");
     need!(
         Resources,
-        workspace <= MAX_WORKSPACE,
-        "split={} and repack={} need {workspace} bytes of workspace, above the limit of {MAX_WORKSPACE}: use less of either",
+        workspace <= most,
+        "split={} and repack={} need {workspace} bytes of workspace, above the limit of {most}: use less of either",
         config.split,
         config.repack
     );
     Ok(needs)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{DType, Layout, Problem, Target};
+
+    fn plan_for(problem: Problem, chip: Chip, fixed: &str) -> Result<String> {
+        Ok(choose(&problem.validate(64)?, &chip, fixed.parse()?)?.plan().to_string())
+    }
+
+    #[test]
+    fn a_slice_of_a_wide_matrix_gets_the_plan_of_a_dense_one() {
+        let (b, hopper) = (Layout::from([4096, 4095]).t(), Chip::typical(Target::Sm90a));
+        let slice = Layout::new(&[4096, 4095], &[1_004_095, 1]).unwrap();
+        let [dense, sliced] =
+            [[4096, 4095].into(), slice].map(|a| plan_for(Problem::new(DType::Bf16, a, b), hopper, ""));
+        assert_eq!(sliced, dense);
+    }
+
+    #[test]
+    fn a_large_device_repacks_what_a_small_one_reads_in_place() {
+        let problem = Problem::new(DType::Bf16, [32768, 16385], Layout::from([4096, 16385]).t());
+        for (gib, expected) in [(80, "repack=ab"), (8, "copy=load")] {
+            let plan = plan_for(problem, Chip { memory: gib << 30, ..Chip::typical(Target::Sm90a) }, "").unwrap();
+            assert!(plan.contains(expected), "{plan}");
+        }
+    }
+
+    #[test]
+    fn plans_that_an_intel_gpu_cannot_launch_are_refused() {
+        let bmg = Chip { threads_per_block: 1024, ..Chip::typical(Target::Bmg) };
+        for (fixed, reason) in [("mma=fma,tile=64x64x8,warps=8x4,grf=large", "allows 512"), ("swizzle=77", "0, 32, 64")]
+        {
+            let refusal = plan_for(Problem::new(DType::Bf16, [64, 64], [64, 64]), bmg, fixed).unwrap_err();
+            assert!(refusal.to_string().contains(reason), "{refusal}");
+        }
+    }
 }

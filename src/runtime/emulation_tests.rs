@@ -2,7 +2,6 @@
 //! OpenCL runtime: the layouts, the edges of a region, and every rule broken alone.
 
 use std::fmt::Write as _;
-use std::io::Write as _;
 use std::sync::OnceLock;
 
 use half::{bf16, f16};
@@ -19,24 +18,17 @@ use crate::kernels::spirv::emulation::{OPTIONS, REPORT, REPORT_WORDS, describe, 
 
 const NAN: u32 = u32::MAX;
 
-/// A context on a CPU device with Intel's sub-groups. Without one the test is skipped, unless it is required.
-pub(super) fn cpu() -> Option<&'static Context> {
+/// A context on Intel's CPU runtime. Without one the test is skipped, unless it is required.
+fn cpu() -> Option<&'static Context> {
     static CONTEXT: OnceLock<Option<Context>> = OnceLock::new();
     let context = CONTEXT.get_or_init(|| {
         // The loader must not be initialised from two threads, so the runtime's own discovery goes first.
         super::opencl::count();
         let mut devices = get_all_devices(CL_DEVICE_TYPE_CPU).ok()?.into_iter().map(Device::new);
-        let device = devices.find(|device| device.extensions().is_ok_and(|all| all.contains("cl_intel_subgroups")))?;
+        let device = devices.find(|device| device.vendor_id().is_ok_and(|vendor| vendor == super::spirv::INTEL))?;
         Some(Context::from_device(&device).unwrap())
     });
-    if context.is_none() {
-        let required =
-            std::env::var("ANYGEMM_REQUIRE").is_ok_and(|list| list.split(',').any(|name| name.trim() == "opencl"));
-        assert!(!required, "ANYGEMM_REQUIRE names opencl, but Intel's CPU OpenCL runtime is not installed");
-        // The test harness would swallow `eprintln!`.
-        let _ = writeln!(std::io::stderr(), "skipped an emulation test: Intel's CPU OpenCL runtime is not installed");
-    }
-    context.as_ref()
+    crate::skip::unless("emulation", context.as_ref().ok_or("Intel's CPU OpenCL runtime is not installed"))
 }
 
 struct Emulated {

@@ -180,6 +180,18 @@ fn through_each_compiler(chip: &str, body: impl FnOnce(Device, &Path)) {
     }
 }
 
+#[test]
+fn a_plan_for_large_grf_mode_is_built_in_it_and_launched() {
+    through_each_compiler("bmg", |device, cache| {
+        let a = device.zeros::<bf16>([256, 256]).unwrap();
+        for (plan, expected) in [("grf=normal", 0), ("grf=large", 1)] {
+            Gemm::new(&a, &a).plan(plan.parse().unwrap()).compute::<f32>().unwrap();
+            let large = binaries(cache).into_iter().filter(|binary| binary.contains("grf_count:       256"));
+            assert_eq!(large.count(), expected, "after {plan}");
+        }
+    });
+}
+
 /// Arc A states a limit below 4 GB, and its compiler uses 32-bit offsets unless it is told otherwise.
 #[test]
 fn a_buffer_over_4_gb_is_allocated_and_gets_kernels_that_reach_all_of_it() {

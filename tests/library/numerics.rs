@@ -1,6 +1,6 @@
 //! What the sums are worth: full f32 precision, one rounding, and the same bits every time.
 
-use anygemm::{Gemm, bf16, f16};
+use anygemm::{Gemm, Target, bf16, f16};
 
 use crate::support::case::Case;
 use crate::support::host::{Float, Host, indices, rounded};
@@ -101,6 +101,11 @@ fn every_device_gives_the_same_bits_on_small_integers() {
         let expected = rounded::<T>(&case.expected().memory);
         for device in devices() {
             assert!(bits(&case.run::<T, T>(&device)) == bits(&expected), "{} on {device}", T::DTYPE);
+        }
+        let Some(device) = crate::support::needs::emulator() else { return };
+        for target in [Target::Dg2, Target::Pvc, Target::Bmg] {
+            let emulated = Case { target: Some(target), ..case.clone() };
+            assert!(bits(&emulated.run::<T, T>(&device)) == bits(&expected), "{} for {target}", T::DTYPE);
         }
     }
     // K is long enough that many sums pass 256, where bf16 has to round them, half of them from a tie.

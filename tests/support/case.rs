@@ -3,7 +3,7 @@
 
 use std::fmt::Display;
 
-use anygemm::{Device, Gemm, Layout, Plan};
+use anygemm::{Device, Gemm, Layout, Plan, Target};
 
 use super::host::{Float, Host, Index, indices, rounded};
 use super::plans::kernel_plans;
@@ -22,6 +22,7 @@ pub struct Case {
     pub alpha: f32,
     pub beta: f32,
     pub plan: Plan,
+    pub target: Option<Target>,
 }
 
 impl Case {
@@ -36,7 +37,16 @@ impl Case {
     }
 
     pub fn of(a: Host, b: Host, d: impl Into<Layout>) -> Self {
-        Self { a, b, c: None, d: Host::new(d, CANARY, |_| f32::NAN), alpha: 1.0, beta: 0.0, plan: Plan::default() }
+        Self {
+            a,
+            b,
+            c: None,
+            d: Host::new(d, CANARY, |_| f32::NAN),
+            alpha: 1.0,
+            beta: 0.0,
+            plan: Plan::default(),
+            target: None,
+        }
     }
 
     pub fn alpha(self, alpha: f32) -> Self {
@@ -90,6 +100,7 @@ impl Case {
             Some((c, layout)) => gemm.plus(self.beta, c.view_as(*layout).unwrap()),
             None => gemm.accumulate(self.beta),
         };
+        let gemm = self.target.map_or(gemm, |target| gemm.target(target));
         let result = gemm.alpha(self.alpha).plan(plan).run(d.view_as_mut(self.d.layout).unwrap());
         result
             .and_then(|()| d.to_vec())

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Mutex;
 
-use anygemm::{Device, DeviceId};
+use anygemm::{Device, DeviceId, Gemm, Target, bf16};
 
 use super::{say, test_name};
 
@@ -61,6 +61,15 @@ pub fn cuda() -> Option<Device> {
 
 pub fn opencl() -> Option<Device> {
     only("opencl", DeviceId::OpenCl(0))
+}
+
+/// The first OpenCL device, if it can run the kernels of all of Intel's matrix engines.
+pub fn emulator() -> Option<Device> {
+    let device = opencl()?;
+    let a = device.zeros::<bf16>([8, 16]).unwrap();
+    let refusal =
+        [Target::Dg2, Target::Bmg].into_iter().find_map(|target| Gemm::new(&a, a.t()).target(target).prepare().err());
+    has("emulation", refusal.is_none(), format_args!("{refusal:?}")).then_some(device)
 }
 
 /// Passes `present` on, and says that the running test skips if it is false.

@@ -102,7 +102,7 @@ impl Executable for Launches {
         let (capture, scalars) = (queue.enter()?, Scalars::of(&call));
         let claim =
             (self.workspace > 0).then(|| workspaces.claim(queue, capture.as_ref(), self.workspace)).transpose()?;
-        let workspace = claim.as_ref().map(|claim| claim.memory());
+        let workspace = claim.as_ref().map(|claim| &claim.memory);
 
         let [a, b] = [call.a, call.b].map(|input| input.memory.cuda().read(&queue.stream));
         let c = if let Addend::Matrix(c) = call.c { Some(c.memory.cuda().read(&queue.stream)) } else { None };

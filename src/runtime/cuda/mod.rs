@@ -92,6 +92,7 @@ impl Cuda {
         // Clocks are in kilohertz, and memory moves a bus of bits twice in each cycle.
         let bus = f64::from(get(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)?) / 8.0;
         let chip = Chip {
+            memory: context.total_mem().map_err(&failed)? as u64,
             units: get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
             hertz: 1e3 * f64::from(get(CU_DEVICE_ATTRIBUTE_CLOCK_RATE)?.max(1)),
             bandwidth: 2e3 * bus.max(1.0) * f64::from(get(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)?.max(1)),
@@ -100,7 +101,7 @@ impl Cuda {
             shared_per_unit: get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR)?,
             ..Chip::typical(target)
         };
-        let memory = Some(context.total_mem().map_err(&failed)? as u64);
+        let memory = Some(chip.memory);
         let description = Description {
             id,
             name,

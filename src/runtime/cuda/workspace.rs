@@ -1,7 +1,7 @@
 //! The scratch memory of K splits and repacking. Calls that are sure to run one after another share one workspace;
 //! those of another thread's stream or of another graph get their own.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::thread::{self, ThreadId};
 
 use super::queue::{Capture, Queue, Resource};
@@ -23,20 +23,19 @@ enum Lane {
 struct Workspace {
     lane: Lane,
     bytes: usize,
-    memory: Arc<Resource>,
+    memory: Weak<Resource>,
+    /// A graph owns its workspace; we own the others.
+    _owned: Option<Arc<Resource>>,
 }
 
 /// In order of last use.
 #[derive(Default)]
 pub struct Workspaces(Mutex<Vec<Workspace>>);
 
-/// The right to queue work that uses the last workspace. While it lives, no other thread's passes can come between.
-pub struct Claim<'a>(MutexGuard<'a, Vec<Workspace>>);
-
-impl Claim<'_> {
-    pub fn memory(&self) -> &Arc<Resource> {
-        &self.0.last().expect("a claim has a workspace").memory
-    }
+/// The right to queue work that uses a workspace. While it lives, no other thread's passes can come between.
+pub struct Claim<'a> {
+    pub memory: Arc<Resource>,
+    _turn: MutexGuard<'a, Vec<Workspace>>,
 }
 
 impl Workspaces {
@@ -47,21 +46,27 @@ impl Workspaces {
             None => Lane::Stream,
         };
         let mut all = lock(&self.0);
-        // A graph keeps its own workspace alive.
         all.retain(|workspace| workspace.lane == lane || !matches!(workspace.lane, Lane::Graph(_)));
         let known = all.iter().position(|workspace| workspace.lane == lane).map(|index| all.remove(index));
-        let workspace = match known.filter(|workspace| workspace.bytes >= bytes) {
-            Some(workspace) => workspace,
+        let usable =
+            known.filter(|known| known.bytes >= bytes).and_then(|known| Some((known.bytes, known.memory.upgrade()?)));
+        let (bytes, memory) = match usable {
+            Some(usable) => usable,
             None => {
                 let memory = queue.allocate(bytes)?;
                 queue.zero(&memory, COUNTER_BYTES)?;
-                Workspace { lane, bytes, memory }
+                (bytes, memory)
             }
         };
         if all.len() >= MAX_LANES {
             all.remove(0);
         }
-        all.push(workspace);
-        Ok(Claim(all))
+        all.push(Workspace {
+            lane,
+            bytes,
+            memory: Arc::downgrade(&memory),
+            _owned: capture.is_none().then(|| memory.clone()),
+        });
+        Ok(Claim { memory, _turn: all })
     }
 }

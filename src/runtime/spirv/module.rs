@@ -106,16 +106,10 @@ mod tests {
     use super::*;
     use crate::kernels::spec::Pass;
     use crate::runtime::spirv::Spirv;
-    use crate::runtime::{emulation_tests, opencl};
-    use crate::{Device, DeviceId};
 
     #[test]
     fn a_rule_that_an_emulated_kernel_breaks_fails_that_call_and_not_the_next() {
-        if emulation_tests::cpu().is_none() {
-            return;
-        }
-        // GPUs are counted first.
-        let device = Device::open(DeviceId::OpenCl(opencl::count() - 1)).unwrap();
+        let Some(device) = crate::skip::emulator() else { return };
         let session = &(device.runtime() as &dyn Any).downcast_ref::<Spirv>().unwrap().session;
         let text =
             "__kernel __attribute__((intel_reqd_sub_group_size(16))) void NAME(__global uint* base, uint pitch) {

@@ -46,7 +46,7 @@ impl Properties {
 
     pub fn target(&self) -> Target {
         match self.is_intel_gpu() {
-            true => Xe::native(self.matrix_lanes(), self.block_io, self.ip_version),
+            true => Xe::native(self.matrix_lanes(), self.ip_version),
             false => Target::OpenCl,
         }
     }
@@ -78,6 +78,7 @@ impl Properties {
         let shared = self.shared_per_block.min(if own { MAX_SHARED } else { typical.shared_per_block.into() }) as u32;
         let threads = if own { typical.threads_per_unit } else { typical.threads_per_block };
         Chip {
+            memory: self.memory,
             units: self.units(),
             hertz: if self.is_intel_gpu() && self.megahertz > 0 {
                 1e6 * f64::from(self.megahertz)
@@ -89,6 +90,7 @@ impl Properties {
             shared_per_unit: shared.max(typical.shared_per_unit),
             // A processor vectorises across threads, so it has few registers for each and compiles large tiles slowly.
             unrolled: if own && !self.is_gpu { 128 } else { typical.unrolled },
+            block_io: if own { self.block_io } else { typical.block_io },
             device_atomics: self.device_atomics && (own || typical.device_atomics),
             ..typical
         }
@@ -102,14 +104,15 @@ impl Properties {
             )));
         }
         let Some(&Xe { matrix_lanes: Some(lanes), block_io, .. }) = Xe::of(target) else { return Ok(false) };
-        if self.matrix_lanes() == Some(lanes) && (self.block_io || !block_io) {
+        if target == self.target() || (self.matrix_lanes() == Some(lanes) && (self.block_io || !block_io)) {
             return Ok(false);
         }
-        if self.sub_group_sizes.contains(&lanes) {
+        // The emulation relies on Intel's own sub-group functions.
+        if self.vendor == INTEL && self.sub_group_sizes.contains(&lanes) {
             return Ok(true);
         }
         Err(Error::Unsupported(format!(
-            "{id} ({}) can neither run nor emulate kernels for {target}, as it has no sub-groups of {lanes}: use the \
+            "{id} ({}) can neither run nor emulate kernels for {target}, which takes an Intel driver with sub-groups of {lanes}: use the \
              target {}, or Intel's CPU runtime for OpenCL",
             self.name,
             self.target()
@@ -151,6 +154,7 @@ mod tests {
             (device(INTEL, &[16, 32], true, false), [emulated, None, native, native, None]),
             (device(INTEL, &[8, 16, 32], true, false), [emulated, native, native, native, None]),
             (device(INTEL, &[8, 16, 32], false, false), [emulated, emulated, native, native, None]),
+            (device(0x10006, &[8, 16], false, false), [None, None, native, native, None]),
             (device(0x10de, &[], false, false), [None, None, native, native, None]),
         ] {
             assert_eq!(targets.map(|target| how(&device, target)), expected, "{:?}", device.sub_group_sizes);
@@ -161,6 +165,15 @@ mod tests {
     fn a_plan_for_another_chip_keeps_to_the_limits_of_this_one() {
         let chip = device(0x10de, &[], false, false).chip(Target::Mtl);
         assert_eq!((chip.units, chip.shared_per_block, chip.device_atomics), (160, 48 << 10, false));
+    }
+
+    #[test]
+    fn matrix_engines_are_used_when_the_driver_lacks_block_io() {
+        let device = device(INTEL, &[16, 32], true, false);
+        let product = crate::Problem::new(crate::DType::Bf16, [4096, 4096], [4096, 4096]).validate(64).unwrap();
+        let plan = crate::planner::choose(&product, &device.chip(device.target()), Default::default()).unwrap().plan();
+        assert!(plan.to_string().contains("mma=dpas") && plan.to_string().contains("copy=load"), "{plan}");
+        assert_eq!(device.emulates(DeviceId::OpenCl(0), device.target()), Ok(false));
     }
 
     #[test]
