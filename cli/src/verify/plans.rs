@@ -63,6 +63,10 @@ fn matrix_engines(target: Target) -> &'static [&'static [Kernel]] {
     }
 }
 
+pub fn has_matrix_engines(target: Target) -> bool {
+    !matrix_engines(target).is_empty()
+}
+
 /// Every other target runs OpenCL C.
 pub fn is_nvidia(target: Target) -> bool {
     target.to_string().starts_with("sm_")

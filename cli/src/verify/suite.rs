@@ -17,29 +17,33 @@ pub struct Test {
     pub plan: Plan,
     /// Data that this case is about, beside the usual.
     special: Option<Data>,
+    /// Whether to run the one data set whose check is exact at any size, and no other.
+    brief: bool,
 }
 
 impl Test {
     fn new(case: Case, plan: Plan) -> Self {
-        Self { name: case.to_string(), case: Ok(case), plan, special: None }
+        Self { name: case.to_string(), case: Ok(case), plan, special: None, brief: false }
     }
 
     pub fn stated(workload: &Workload, plan: Plan) -> Self {
         match workload.case() {
             Ok(case) => Self::new(case, plan),
-            refused => Self { name: workload.to_string(), case: refused, plan, special: None },
+            refused => Self { name: workload.to_string(), case: refused, plan, special: None, brief: false },
         }
     }
 
     pub fn data(&self, case: &Case) -> impl Iterator<Item = Data> {
         let unrounded = Some(Data::unrounded(case)).filter(|&data| data != Data::EXACT);
-        [self.special, Some(Data::EXACT), unrounded, Some(Data::Normal)].into_iter().flatten()
+        let all = [self.special, Some(Data::EXACT), unrounded, Some(Data::Normal)].into_iter().flatten();
+        let only = self.brief.then(|| Data::unrounded(case));
+        all.filter(move |&data| only.is_none_or(|only| data == only))
     }
 }
 
 /// The suite for a device with `units` multiprocessors. Plans are `varied` over those of a target, if one is given.
 pub fn conformance(units: usize, forced: Plan, varied: Option<Target>) -> Result<Vec<Test>> {
-    let mut tests = known_faults(forced)?;
+    let mut tests = known_faults(forced, varied.is_some_and(plans::has_matrix_engines))?;
     // PTX compiles fast enough to cover each pair twice, in different company. OpenCL C is so slow that the forced
     // plans, which cover the pairs of problem factors too, take the place of most of the planner's own.
     let (stride, covers) = if varied.is_some_and(|target| !plans::is_nvidia(target)) { (5, 1) } else { (1, 2) };
@@ -56,7 +60,8 @@ pub fn conformance(units: usize, forced: Plan, varied: Option<Target>) -> Result
     Ok(tests)
 }
 
-fn known_faults(plan: Plan) -> Result<Vec<Test>> {
+/// Intel's matrix engines may be emulated, which takes seconds for each run of the two large cases.
+fn known_faults(plan: Plan, slow: bool) -> Result<Vec<Test>> {
     let case = |dtype, sizes, more: &[Level]| {
         factors::case(&[&[Level::Types(dtype, dtype), Level::Edge(Edge::Sizes(sizes))], more].concat(), 1)
     };
@@ -74,10 +79,11 @@ fn known_faults(plan: Plan) -> Result<Vec<Test>> {
         Case { c: Addend::Output, ..aligned },
         Case { c: Addend::Matrix(DType::Bf16, Layout::from([1, 128]).at(1)), beta: 1.0, ..shifted },
         case(DType::F32, [4, 1, 3], &[biased])?,
-        Workload::plain("", "f16", [8, 12288, 8192], 1).case()?,
-        Workload::plain("", "f16", [8, 8, 64], 65_536).case()?,
     ];
     let mut tests: Vec<_> = cases.into_iter().map(|case| Test::new(case, plan)).collect();
+    for (sizes, batch) in [([8, 12288, 8192], 1), ([8, 8, 64], 65_536)] {
+        tests.push(Test { brief: slow, ..Test::new(Workload::plain("", "f16", sizes, batch).case()?, plan) });
+    }
     for shared in [Batch::SharedA, Batch::SharedB] {
         let case = case(DType::F16, [16, 16, 32], &[Level::Batch(shared)])?;
         tests.push(Test { special: Some(Data::Ones), ..Test::new(case, plan) });
