@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use half::{bf16, f16};
 use opencl3::command_queue::CommandQueue;
 use opencl3::context::Context;
-use opencl3::device::{CL_DEVICE_TYPE_CPU, Device, get_all_devices};
+use opencl3::device::{CL_DEVICE_TYPE_ALL, Device, get_all_devices};
 use opencl3::kernel::{ExecuteKernel, Kernel};
 use opencl3::memory::{Buffer, CL_MEM_COPY_HOST_PTR};
 use opencl3::program::Program;
@@ -18,17 +18,15 @@ use crate::kernels::spirv::emulation::{OPTIONS, REPORT, REPORT_WORDS, describe, 
 
 const NAN: u32 = u32::MAX;
 
-/// A context on Intel's CPU runtime. Without one the test is skipped, unless it is required.
+/// A context of our own on the device that the library emulates with.
 fn cpu() -> Option<&'static Context> {
-    static CONTEXT: OnceLock<Option<Context>> = OnceLock::new();
-    let context = CONTEXT.get_or_init(|| {
-        // The loader must not be initialised from two threads, so the runtime's own discovery goes first.
-        super::opencl::count();
-        let mut devices = get_all_devices(CL_DEVICE_TYPE_CPU).ok()?.into_iter().map(Device::new);
-        let device = devices.find(|device| device.vendor_id().is_ok_and(|vendor| vendor == super::spirv::INTEL))?;
-        Some(Context::from_device(&device).unwrap())
-    });
-    crate::skip::unless("emulation", context.as_ref().ok_or("Intel's CPU OpenCL runtime is not installed"))
+    static CONTEXT: OnceLock<Context> = OnceLock::new();
+    let emulator = crate::skip::emulator()?;
+    Some(CONTEXT.get_or_init(|| {
+        let mut devices = get_all_devices(CL_DEVICE_TYPE_ALL).unwrap().into_iter().map(Device::new);
+        let device = devices.find(|device| device.name().is_ok_and(|name| name.trim() == emulator.name()));
+        Context::from_device(&device.unwrap()).unwrap()
+    }))
 }
 
 struct Emulated {
