@@ -1,17 +1,26 @@
 //! What a kernel can ask the host for. Sizes and strides are arguments, so one kernel serves many shapes.
 
+use super::epilogue::Id;
 use super::ir::Type;
+use super::spec::Pass;
 
 /// The bytes of a tensor map.
 pub const TENSOR_MAP_BYTES: u32 = 128;
 
+/// The most that an epilogue has of each. They keep a kernel's arguments within what drivers take.
+pub const MAX_INPUTS: usize = 8;
+pub const MAX_OUTPUTS: usize = 4;
+pub const MAX_SCALARS: usize = 32;
+pub const MAX_REDUCTIONS: usize = 8;
+
 /// A region of device memory: an operand, or a part of the workspace.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Slot {
     A,
     B,
-    C,
-    D,
+    /// The epilogue's matrices.
+    Input(usize),
+    Output(usize),
     /// The aligned copies of A and B.
     PackedA,
     PackedB,
@@ -19,17 +28,30 @@ pub enum Slot {
     Partials,
     /// For each tile, how many of its partial sums are written. Zero between kernels.
     Counters,
+    /// The states of a deferred total: those of its parts, and the merged ones.
+    Parts(Id),
+    Totals(Id),
 }
 
 /// A 32-bit number that follows from the product and the plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Count {
+    /// The product's size along one of its four axes.
+    Size(usize),
     /// A slot's size along one of its four axes.
     Extent(Slot, usize),
     /// The highest index at which a slot has a matrix of its own along a batch axis.
     LastMatrix(Slot, usize),
-    /// The 16-byte vectors in one line of a slot that we lay out.
-    Vectors(Slot),
+    /// What a small kernel visits: the vectors of a line, the lines of a matrix, and the matrices.
+    Vectors(Pass),
+    Lines(Pass),
+    Matrices(Pass),
+    /// The parts of a deferred total along an axis of one matrix, and how many make one result.
+    Parts(Id, usize),
+    Merged(Id),
+    /// The results of a step that merges, and the logarithm of those of one block.
+    Results(usize),
+    ResultBits(usize),
     /// The pieces of work of all clusters.
     Pieces,
     /// The cluster-sized tiles of one matrix.
@@ -53,12 +75,14 @@ pub enum Argument {
     Offset(Slot),
     /// In bytes, along one of a slot's four axes.
     Stride(Slot, usize),
+    /// In bytes, from the first column of a pair to the second.
+    Twin(Slot),
     Count(Count),
     /// The two numbers that turn a division by a count into a multiplication: see [`reciprocal`].
     Multiplier(Count),
     Shift(Count),
-    Alpha,
-    Beta,
+    /// One of the epilogue's numbers.
+    Scalar(usize),
     TensorMap(TensorMap),
 }
 
@@ -67,6 +91,7 @@ pub enum Argument {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TensorMap {
     pub slot: Slot,
+    pub half: u32,
     /// What one copy moves: this many lines of `span` bytes, swizzled across them.
     pub lines: u32,
     pub span: u32,
@@ -82,9 +107,9 @@ impl Argument {
     pub fn ty(self) -> Type {
         match self {
             Self::Allocation(_) => Type::Global,
-            Self::Offset(_) | Self::Stride(..) => Type::U64,
+            Self::Offset(_) | Self::Stride(..) | Self::Twin(_) => Type::U64,
             Self::Count(_) | Self::Multiplier(_) | Self::Shift(_) => Type::U32,
-            Self::Alpha | Self::Beta => Type::F32,
+            Self::Scalar(_) => Type::F32,
             Self::TensorMap(_) => Type::Blob(TENSOR_MAP_BYTES),
         }
     }

@@ -4,6 +4,7 @@
 
 use super::fragment::Fragment;
 use super::ir::{self, Scope, Value};
+use super::portable::reduce::fold;
 use super::schedule::{Tiles, Work};
 use super::spec::Spec;
 use super::tensor::Tensor;
@@ -25,6 +26,9 @@ pub trait Backend {
 pub trait Mma<Stage> {
     /// A sum of zeros.
     fn begin(&self, team: &Team) -> Box<dyn Sum<Stage> + '_>;
+
+    /// The lanes that hold different rows of one column of the sum, and those that hold different columns of one row.
+    fn lanes(&self) -> [Comb; 2];
 
     /// How many stages may still be in use when [`Sum::multiply`] returns.
     fn lag(&self) -> u32 {
@@ -50,7 +54,7 @@ pub trait Copier<Stage> {
     /// through the stages. What lies outside an operand arrives as zeros.
     fn pipeline(&self, operands: [Tensor<'_>; 2], tiles: &Tiles<'_>, consume: Consumer<'_, Stage>);
 
-    /// Rounds a drained fragment, whose positions are now those in `to`, and writes the part that lies inside.
+    /// Rounds a chunk of a drained fragment, whose positions are now those in `to`, and writes what lies inside.
     fn store(&self, _team: &Team, fragment: &Fragment, to: Tensor<'_>) {
         fragment.store(to);
     }
@@ -65,11 +69,56 @@ pub trait Stages<Stage> {
     fn release(&self);
 }
 
-/// Combines 32-bit values in a fixed order: across lanes first, then across warps.
+/// Every `stride`th of some lanes or warps, `count` in all.
+#[derive(Clone, Copy)]
+pub struct Comb {
+    pub stride: u32,
+    pub count: u32,
+}
+
+impl Comb {
+    pub const ONE: Self = Self { stride: 1, count: 1 };
+
+    /// The columns and the rows of a grid that is numbered down its columns.
+    pub fn grid([down, across]: [u32; 2]) -> [Self; 2] {
+        [Self { stride: 1, count: down }, Self { stride: down, count: across }]
+    }
+
+    /// Which of its comb's teeth an index is.
+    pub fn position(self, index: Value) -> Value {
+        index / self.stride % self.count
+    }
+
+    /// Which comb it belongs to.
+    pub fn rest(self, index: Value) -> Value {
+        index / (self.stride * self.count) * self.stride + index % self.stride
+    }
+}
+
+/// It must be commutative.
+pub type Combiner<'a> = &'a dyn Fn(Value, Value) -> Value;
+/// Makes one state, of one or two words, out of several.
+pub type Merger<'a> = &'a dyn Fn(&[Vec<Value>]) -> Vec<Value>;
+
+/// Combines 32-bit values in a fixed order. Every member of the team makes every call, and gets the results.
 pub trait Reduce {
-    /// Every member calls this and gets the combination of all members' values. It is also a barrier for the team.
-    /// `combine` must be commutative.
-    fn team(&self, team: &Team, value: Value, combine: &dyn Fn(Value, Value) -> Value) -> Value;
+    /// Combines each value across `lanes`.
+    fn lanes(&self, team: &Team, lanes: Comb, values: &[Value], combine: Combiner<'_>) -> Vec<Value>;
+
+    /// Merges each state, which is the same across the first comb's lanes, across the second comb's warps.
+    fn warps(&self, team: &Team, combs: [Comb; 2], states: &[Vec<Value>], merge: Merger<'_>) -> Vec<Vec<Value>>;
+
+    /// The same, and across the blocks of a cluster if that holds the rows.
+    fn rows(&self, team: &Team, combs: [Comb; 2], states: &[Vec<Value>], merge: Merger<'_>) -> Vec<Vec<Value>> {
+        self.warps(team, combs, states, merge)
+    }
+
+    /// Combines a value across the whole team.
+    fn team(&self, team: &Team, value: Value, combine: Combiner<'_>) -> Value {
+        let [lanes, warps] = [team.lanes, team.size / team.lanes].map(|count| Comb { stride: 1, count });
+        self.warps(team, [lanes, warps], &[self.lanes(team, lanes, &[value], combine)], &|states| fold(states, combine))
+            [0][0]
+    }
 }
 
 /// The threads that share one sum. Barriers and reductions span a team, never the block.
@@ -81,8 +130,10 @@ pub struct Team {
     pub member: Value,
     pub warp: Value,
     pub lane: Value,
-    /// Records a barrier for a team of the given size.
-    pub barrier: fn(u32, Scope),
+    /// Among the block's teams.
+    pub index: Value,
+    /// Records a barrier for the team.
+    pub barrier: fn(&Team, Scope),
 }
 
 impl Team {
@@ -95,18 +146,19 @@ impl Team {
             member: thread,
             warp: thread / lanes,
             lane: thread % lanes,
+            index: 0.into(),
             barrier: |_, scope| ir::barrier(scope),
         }
     }
 
     /// Waits for all members, and orders their accesses to shared memory.
     pub fn sync(&self) {
-        (self.barrier)(self.size, Scope::Shared);
+        (self.barrier)(self, Scope::Shared);
     }
 
     /// The same for global memory too.
     pub fn sync_all(&self) {
-        (self.barrier)(self.size, Scope::All);
+        (self.barrier)(self, Scope::All);
     }
 
     /// Where this warp's part of a tile starts, when `warps` parts of `extents` cover it, M first.

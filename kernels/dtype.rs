@@ -30,6 +30,15 @@ impl DType {
         self.bytes() as usize
     }
 
+    /// The largest finite value.
+    pub(crate) fn largest(self) -> f64 {
+        match self {
+            Self::Bf16 => half::bf16::MAX.into(),
+            Self::F16 => half::f16::MAX.into(),
+            Self::F32 => f32::MAX.into(),
+        }
+    }
+
     pub(crate) const fn bytes(self) -> u32 {
         match self {
             Self::Bf16 | Self::F16 => 2,

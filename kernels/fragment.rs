@@ -3,8 +3,12 @@
 
 use std::collections::HashMap;
 
-use super::ir::{self, Value, Variable};
+use super::DType;
+use super::ir::{self, Value};
 use super::tensor::Tensor;
+
+/// Rows and columns from an origin.
+pub type Offset = [u32; 2];
 
 /// Register `i` holds the f32 at row and column `origin + offsets[i]`.
 ///
@@ -12,17 +16,33 @@ use super::tensor::Tensor;
 #[derive(Clone)]
 pub struct Fragment {
     pub origin: [Value; 2],
-    pub offsets: Vec<[u32; 2]>,
+    pub offsets: Vec<Offset>,
     pub values: Vec<Value>,
 }
 
-/// The most words that [`Fragment::zip`] has in flight. Without a bound, compilers start every load first, and spill.
-const LOADED_WORDS: usize = 32;
+/// An element whose load has been started. Only its first use waits.
+#[derive(Clone)]
+pub struct Fetched {
+    dtype: DType,
+    words: Vec<Value>,
+    index: usize,
+}
+
+impl Fetched {
+    pub fn get(&self) -> Value {
+        ir::element(self.dtype, &self.words, self.index)
+    }
+}
 
 /// Registers that are neighbours in memory, so that one access moves them.
 type Run = Vec<usize>;
 
 impl Fragment {
+    /// Positions that have no values yet.
+    pub fn places(origin: [Value; 2], offsets: Vec<Offset>) -> Self {
+        Self { origin, offsets, values: Vec::new() }
+    }
+
     /// The same registers with rows and columns exchanged.
     pub fn t(self) -> Self {
         let offsets = self.offsets.iter().map(|&[row, column]| [column, row]).collect();
@@ -49,24 +69,21 @@ impl Fragment {
         self.offsets.iter().copied().zip(0..).collect()
     }
 
-    /// Combines each value that lies inside `from` with what is there. Those outside become unspecified.
-    pub fn zip(&self, from: Tensor<'_>, combine: impl Fn(Value, Value) -> Value) -> Self {
-        let (dtype, runs, room) = (from.form.dtype, self.runs(from), from.room(self.origin));
-        let (count, values) =
-            (runs[0].len() as u32, self.values.iter().copied().map(Variable::new).collect::<Vec<_>>());
-        for group in runs.chunks(LOADED_WORDS / (count * dtype.bytes()).div_ceil(4) as usize) {
-            let reaches =
-                |axis: usize| room[axis].gt(group.iter().map(|run| self.offsets[run[0]][axis]).min().unwrap_or(0));
-            ir::when(reaches(0) & reaches(1), || {
-                self.each_access(from, group, |run, address, inside| {
-                    let loaded = ir::unpack(dtype, &ir::load(address, count * dtype.bytes(), inside), count);
-                    run.iter()
-                        .zip(loaded)
-                        .for_each(|(&index, other)| values[index].set(combine(values[index].get(), other)));
-                });
-            });
-        }
-        self.with(values.into_iter().map(Variable::get))
+    /// Starts loading the element of `from` at each position. Those outside are zeros.
+    pub fn fetch(&self, from: Tensor<'_>) -> Vec<Fetched> {
+        let (dtype, mut elements) = (from.form.dtype, vec![None; self.offsets.len()]);
+        self.each_access(from, &self.runs(from), |run, address, inside| {
+            let words = ir::load(address, run.len() as u32 * dtype.bytes(), inside);
+            for (index, &register) in run.iter().enumerate() {
+                elements[register] = Some(Fetched { dtype, words: words.clone(), index });
+            }
+        });
+        elements.into_iter().flatten().collect()
+    }
+
+    /// The same places with the elements of `from`.
+    pub fn load(&self, from: Tensor<'_>) -> Self {
+        self.with(self.fetch(from).iter().map(Fetched::get))
     }
 
     /// Rounds the values and writes those that lie inside `to`.

@@ -18,10 +18,11 @@ pub struct Kernel {
 
 pub struct Frame<'s> {
     pub spec: &'s Spec,
+    pub pass: Pass,
     pub thread: Value,
     pub block: Value,
     pub blocks: Value,
-    shared_base: Value,
+    pub shared_base: Value,
     shared_bytes: Cell<u32>,
     arguments: RefCell<Vec<(Argument, Value)>>,
 }
@@ -34,8 +35,16 @@ impl Frame<'_> {
             let [thread, block, blocks] =
                 [Op::ThreadIndex, Op::BlockIndex, Op::BlockCount].map(|op| ir::apply(Type::U32, op, &[]));
             let shared_base = ir::apply(Type::Shared, Op::SharedBase, &[]);
-            let frame =
-                Frame { spec, thread, block, blocks, shared_base, shared_bytes: 0.into(), arguments: vec![].into() };
+            let frame = Frame {
+                spec,
+                pass,
+                thread,
+                block,
+                blocks,
+                shared_base,
+                shared_bytes: 0.into(),
+                arguments: vec![].into(),
+            };
             body(&frame);
             kernel.shared_bytes = frame.shared_bytes.get();
             kernel.arguments = frame.arguments.take().into_iter().map(|(argument, _)| argument).collect();
@@ -45,9 +54,14 @@ impl Frame<'_> {
 
     /// Claims shared memory. Claims follow each other, so the most strictly aligned go first.
     pub fn shared(&self, bytes: u32, alignment: u32) -> Value {
+        self.shared_base + self.claim(bytes, alignment)
+    }
+
+    /// The same as an offset, which unlike a value is visible in every block of code.
+    pub fn claim(&self, bytes: u32, alignment: u32) -> u32 {
         let start = self.shared_bytes.get().next_multiple_of(alignment);
         self.shared_bytes.set(start + bytes);
-        self.shared_base + start
+        start
     }
 
     /// Asking for an argument is what makes it a parameter.
@@ -72,9 +86,9 @@ impl Frame<'_> {
         [quotient, number - quotient * self.count(by)]
     }
 
-    /// The two batch indices of the `matrix`th matrix of `slot`.
-    pub fn batch(&self, slot: Slot, matrix: Value) -> [Value; 2] {
-        if self.spec.batched { self.divide(matrix, Count::Extent(slot, 1)) } else { [0.into(); 2] }
+    /// The two batch indices of the `matrix`th matrix, where the inner axis has `inner` of them.
+    pub fn batch(&self, inner: Count, matrix: Value) -> [Value; 2] {
+        if self.spec.batched { self.divide(matrix, inner) } else { [0.into(); 2] }
     }
 
     /// The first byte of a slot.

@@ -7,9 +7,10 @@ pub mod arguments;
 mod backend;
 pub mod cuda;
 mod dtype;
-mod epilogue;
+pub mod epilogue;
 mod fragment;
 mod frame;
+mod gate;
 mod ir;
 pub mod needs;
 mod placement;
@@ -35,7 +36,7 @@ use self::backend::Backend;
 use self::cuda::chips::Architecture;
 use self::frame::Frame;
 use self::needs::{Needs, Rejection, need};
-use self::schedule::passes;
+use self::schedule::{merge, passes};
 use self::spec::{Pass, Spec};
 
 /// The most warps in a team, on any chip.
@@ -51,7 +52,7 @@ pub struct Program {
 
 /// What the GEMM kernel of `spec` needs, or why there is none.
 pub fn needs(spec: &Spec) -> Result<Needs, Rejection> {
-    let plan::Config { vector, swizzle, raster, split, warps: [down, across], .. } = spec.config;
+    let plan::Config { vector, swizzle, raster, split, teams, warps: [down, across], .. } = spec.config;
     let least = spec.dtype().bytes();
     need!(
         Mechanism,
@@ -60,6 +61,11 @@ pub fn needs(spec: &Spec) -> Result<Needs, Rejection> {
     );
     need!(Mechanism, [0, 32, 64, 128].contains(&swizzle), "swizzle={swizzle} must be 0, 32, 64 or 128");
     need!(Mechanism, raster > 0 && split > 0, "raster={raster} and split={split} must both be at least 1");
+    need!(
+        Mechanism,
+        teams == 1 || (teams > 1 && spec.config.copy == plan::CopyKind::Tma && spec.config.persistent),
+        "teams={teams} must be 1, or more with copy=tma and persistent=1"
+    );
     need!(Mechanism, down * across <= MAX_WARPS, "warps={down}x{across} has more than {MAX_WARPS} warps");
     match Architecture::of(spec.target) {
         Some(architecture) => cuda::needs(spec, architecture),
@@ -71,8 +77,8 @@ pub fn needs(spec: &Spec) -> Result<Needs, Rejection> {
 pub fn generate(spec: &Spec) -> Program {
     let needs = needs(spec).expect("the planner passes on only the plans that exist");
     let architecture = Architecture::of(spec.target);
-    let record = |pass| {
-        let threads = if pass == Pass::Gemm { needs.threads } else { passes::THREADS };
+    let record = |pass: Pass| {
+        let threads = if pass.is_gemm() { needs.threads } else { passes::THREADS };
         Frame::record(spec, pass, threads, |frame| match architecture {
             Some(_) => body(frame, pass, &cuda::Cuda::enter(frame, pass)),
             None if spec.config.mma == plan::MmaKind::Dpas => body(frame, pass, &spirv::Xmx(frame)),
@@ -88,7 +94,7 @@ pub fn generate(spec: &Spec) -> Program {
     let text = probe::plant(spec.probe, text);
     let kernels: Vec<_> = recorded.into_iter().map(|(kernel, _)| kernel).collect();
     assert!(
-        kernels.iter().all(|kernel| kernel.shared_bytes <= needs.shared_bytes),
+        kernels.iter().all(|kernel| !kernel.pass.is_gemm() || kernel.shared_bytes <= needs.shared_bytes),
         "a primitive understates its needs"
     );
     Program { kernels, text, options: spirv::options(spec) }
@@ -101,7 +107,8 @@ fn body(frame: &Frame<'_>, pass: Pass, backend: &impl Backend<Stage: 'static>) {
     }
     match pass {
         Pass::Repack(input) => passes::repack(frame, input),
-        Pass::Gemm => schedule::gemm(frame, backend),
-        Pass::Sum => passes::sum(frame),
+        Pass::Gemm(step) => schedule::gemm(frame, backend, step),
+        Pass::Sweep(step) => passes::sweep(frame, step),
+        Pass::Merge(step) => merge::merge(frame, step),
     }
 }

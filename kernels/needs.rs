@@ -1,5 +1,8 @@
 //! What a plan's GEMM kernel needs of a chip, or why no such kernel exists; and the rules that primitives share.
 
+use super::Form;
+use super::arguments::Slot;
+use super::gate::Gate;
 use super::plan::{Config, Fixup};
 use super::spec::Spec;
 
@@ -57,13 +60,24 @@ pub fn whole_blocks(spec: &Spec, block: [u32; 3]) -> Result<(), Rejection> {
     Ok(())
 }
 
-/// A store of whole boxes or blocks writes lines that run along the kernel's N, if they keep its `rules`.
-pub fn bulk_store(spec: &Spec, keeps_rules: bool, rules: &str) -> Result<(), Rejection> {
+/// Where each thread's rows and columns repeat with these `periods`, it must get both columns of its gated pairs.
+pub fn whole_pairs(spec: &Spec, periods: [u32; 2]) -> Result<(), Rejection> {
+    (0..2).try_for_each(|side| Gate::of(spec, side).needs(periods[side], "the instruction"))
+}
+
+/// The outputs that a store of whole boxes or blocks can write: those whose lines run along the kernel's N, and keep its rules.
+pub fn bulk_outputs(spec: &Spec, keeps_rules: fn(Form) -> bool) -> impl Iterator<Item = Slot> {
+    let suits = move |&(_, form): &(usize, Form)| keeps_rules(form) && form.inner == usize::from(!spec.config.swap);
+    spec.epilogue.whole_outputs().filter(suits).map(|(output, _)| Slot::Output(output))
+}
+
+/// A store of whole boxes or blocks needs one such output. The others are written from registers.
+pub fn bulk_store(spec: &Spec, keeps_rules: fn(Form) -> bool, rules: &str) -> Result<(), Rejection> {
     let Config { store, swap, .. } = spec.config;
     need!(Mechanism, !spec.splits(Fixup::Pass), "with fixup=pass the second kernel writes D: use store=direct");
     need!(
         Operands,
-        keeps_rules && spec.d.inner == usize::from(!swap),
+        bulk_outputs(spec, keeps_rules).next().is_some(),
         "with swap={}, store={store} needs D {}-major and {rules}: use store=direct",
         u32::from(swap),
         if swap { "column" } else { "row" }

@@ -21,6 +21,8 @@ pub struct Placement {
     pub dtype: DType,
     pub shape: [usize; 4],
     pub strides: [usize; 4],
+    /// If its columns are the first of pairs, the elements from each to the second.
+    pub twin: Option<usize>,
     /// Of the first element, in bytes, up to [`BLOCK_ALIGNMENT`].
     pub alignment: u32,
 }
@@ -58,7 +60,13 @@ impl Placement {
         for axis in (0..2).filter(|&axis| shape[axis] == 1 || shape.contains(&0)) {
             strides[axis] = 0;
         }
-        Self { dtype, shape, strides, alignment: 1 << (address | u64::from(BLOCK_ALIGNMENT)).trailing_zeros() }
+        Self {
+            dtype,
+            shape,
+            strides,
+            twin: None,
+            alignment: 1 << (address | u64::from(BLOCK_ALIGNMENT)).trailing_zeros(),
+        }
     }
 
     /// A layout of our own for `shape`: dense along `inner`, with each line padded to whole vectors.
@@ -73,12 +81,24 @@ impl Placement {
         for axis in (0..2).filter(|&axis| shape[axis] == 1) {
             strides[axis] = 0;
         }
-        Self { dtype, shape, strides, alignment: BLOCK_ALIGNMENT }
+        Self { dtype, shape, strides, twin: None, alignment: BLOCK_ALIGNMENT }
+    }
+
+    /// This layout of our own, followed by another like it if it is to hold `pairs`.
+    pub fn doubled(self, pairs: bool) -> Self {
+        let bytes = self.bytes().checked_next_multiple_of(2 * BLOCK_ALIGNMENT as usize).unwrap_or(usize::MAX);
+        Self { twin: pairs.then_some(bytes / self.dtype.size()), ..self }
+    }
+
+    /// The shape with both columns of each pair.
+    pub fn whole_shape(&self) -> [usize; 4] {
+        let [outer, inner, rows, columns] = self.shape;
+        [outer, inner, rows, if self.twin.is_some() { 2 * columns } else { columns }]
     }
 
     /// The layout of this matrix's aligned copy.
     pub fn packed(&self) -> Self {
-        Self::padded(self.dtype, self.distinct_shape(), self.form().inner)
+        Self::padded(self.dtype, self.distinct_shape(), self.form().inner).doubled(self.twin.is_some())
     }
 
     /// The shape without the batch axes that only repeat one matrix.
@@ -89,7 +109,7 @@ impl Placement {
     /// The bytes from the first element to the end of the last.
     pub fn bytes(&self) -> usize {
         let reach = self.shape.iter().zip(self.strides).map(|(size, stride)| stride.saturating_mul(size.max(&1) - 1));
-        let elements = if self.shape.contains(&0) { 0 } else { reach.fold(1, usize::saturating_add) };
+        let elements = if self.shape.contains(&0) { 0 } else { reach.chain(self.twin).fold(1, usize::saturating_add) };
         elements.saturating_mul(self.dtype.size())
     }
 
@@ -98,8 +118,8 @@ impl Placement {
         let inner = usize::from(along == 1 || (down != 1 && along <= down));
         let (length, pitch) = (self.shape[2 + inner], self.strides[3 - inner]);
         let dense = self.strides[2 + inner] == 1;
-        let bytes =
-            [outer_batch, inner_batch, pitch].map(|stride| (stride as u64).saturating_mul(self.dtype.size() as u64));
+        let bytes = [outer_batch, inner_batch, pitch, self.twin.unwrap_or(0)]
+            .map(|stride| (stride as u64).saturating_mul(self.dtype.size() as u64));
         let starts = bytes.into_iter().fold(u64::from(self.alignment), |all, stride| all | stride);
         let width = length * self.dtype.size();
         let ends = starts | width as u64 | u64::from(MAX_VECTOR);
@@ -109,7 +129,7 @@ impl Placement {
             && bytes.iter().all(|&stride| stride < MAX_MAPPED_STRIDE)
             && !self.shape.contains(&0);
         let blockable = mappable
-            && (u64::from(self.alignment) | bytes[0] | bytes[1]).is_multiple_of(BLOCK_ALIGNMENT.into())
+            && (u64::from(self.alignment) | bytes[0] | bytes[1] | bytes[3]).is_multiple_of(BLOCK_ALIGNMENT.into())
             && width.is_multiple_of(4)
             && width >= BLOCK_ALIGNMENT as usize
             && (bytes[2] as usize).max(self.shape[3 - inner]) <= MAX_BLOCK_EXTENT;
@@ -149,6 +169,7 @@ impl fmt::Display for Placement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let first = self.shape[..2].iter().take_while(|&&size| size == 1).count();
         let (shape, strides) = (&self.shape[first..], &self.strides[first..]);
-        write!(f, "{} {shape:?} with strides {strides:?}, aligned to {} bytes", self.dtype, self.alignment)
+        let pairs = if self.twin.is_some() { "pairs of " } else { "" };
+        write!(f, "{pairs}{} {shape:?} with strides {strides:?}, aligned to {} bytes", self.dtype, self.alignment)
     }
 }

@@ -116,6 +116,15 @@ choices! {
         /// A second kernel.
         Pass = "pass",
     }
+    /// How an epilogue reduces along rows.
+    ReduceKind {
+        /// Within the block or cluster that holds the row.
+        Tile = "tile",
+        /// A second kernel merges the parts, and what depends on the result multiplies again.
+        Pass = "pass",
+        /// The same, but a softmax is stored at once and a third kernel rescales it.
+        Rescale = "rescale",
+    }
     /// The register file of a thread on an Intel GPU.
     Grf {
         Normal = "normal",
@@ -191,6 +200,8 @@ fields! {
     tile: [u32; 3],
     /// The warps that share a tile, along M and N.
     warps: [u32; 2],
+    /// How many such teams of warps take turns in a block, each with a tile of its own.
+    teams: u32,
     copy: CopyKind,
     /// How many steps' operands are on chip or on their way.
     stages: u32,
@@ -208,6 +219,7 @@ fields! {
     /// How many blocks share one tile's K.
     split: u32,
     fixup: Fixup,
+    reduce: ReduceKind,
     /// Whether the kernel computes Dᵀ = Bᵀ·Aᵀ.
     swap: bool,
     repack: Repack,

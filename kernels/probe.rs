@@ -63,17 +63,17 @@ pub fn body<B: Backend<Stage: 'static>>(probe: Probe, frame: &Frame<'_>, backend
                 each_element(team, [spec.config.tile[0], spec.config.tile[2]], |position| {
                     let words = ir::load(tile.address(position, [0, 0]), spec.dtype().bytes(), true);
                     let origin = [work.origin[0] + position[0], step * spec.config.tile[2] + position[1]];
-                    single(origin, ir::unpack(spec.dtype(), &words, 1)[0]).store(frame.tensor(Slot::D));
+                    single(origin, ir::unpack(spec.dtype(), &words, 1)[0]).store(frame.tensor(Slot::Output(0)));
                 });
                 team.sync();
                 stages.release();
             });
         }),
         Probe::Reduce => {
-            let own = single([0.into(), team.member], 0.0.into()).zip(operands[0], |_, value| value);
-            own.with([backend.reduce().team(&team, own.values[0], &|x, y| x + y)]).store(frame.tensor(Slot::D));
+            let own = single([0.into(), team.member], 0.0.into()).load(operands[0]);
+            own.with([backend.reduce().team(&team, own.values[0], &|x, y| x + y)]).store(frame.tensor(Slot::Output(0)));
         }
-        Probe::Fault(..) => schedule::gemm(frame, backend),
+        Probe::Fault(..) => schedule::gemm(frame, backend, 0),
     }
 }
 
@@ -97,7 +97,7 @@ fn mma<B: Backend<Stage: 'static>>(frame: &Frame<'_>, backend: &B, team: &Team, 
         sum.multiply((&stage as &dyn Any).downcast_ref().expect("an MMA that reads shared memory"));
         let fragment = sum.drain();
         assert_eq!(fragment.values.len() as u32 * team.size, spec.config.tile[0] * spec.config.tile[1]);
-        fragment.store(frame.tensor(Slot::D));
+        fragment.store(frame.tensor(Slot::Output(0)));
     });
 }
 

@@ -1,56 +1,79 @@
 //! A product, and the part of it and of its plan that a kernel's text depends on.
 
+use std::sync::Arc;
+
 use super::arguments::Slot;
 use super::backend::WARP;
+use super::epilogue::{Epilogue, Graph, Route, StepKind};
+use super::gate::Gate;
 use super::placement::Form;
 use super::plan::{Config, Fixup, MmaKind};
 use super::spirv::chips::Xe;
 use super::{DType, Placement, Target};
 
-/// D = alpha·A·B + beta·C with shapes that agree. C has D's shape; a batch axis of A or B has D's size or stride 0.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// A·B and its epilogue, with shapes that agree: each axis of a matrix has the product's size, or size 1.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Product {
+    /// Two batch axes, M and N. Under a gate N counts pairs, as it does in every matrix.
+    pub shape: [usize; 4],
     pub a: Placement,
     pub b: Placement,
-    pub c: Option<Placement>,
-    pub d: Placement,
-    /// Whether alpha may differ from 1.
-    pub scaled: bool,
+    pub inputs: Vec<Placement>,
+    pub outputs: Vec<Placement>,
+    pub graph: Arc<Graph>,
 }
 
 impl Product {
     /// M, N and K.
     pub fn sizes(&self) -> [usize; 3] {
-        [self.d.shape[2], self.d.shape[3], self.a.shape[3]]
+        [self.shape[2], self.shape[3], self.a.shape[3]]
     }
 
     pub fn batch(&self) -> usize {
-        self.d.shape[0] * self.d.shape[1]
+        self.shape[0] * self.shape[1]
     }
 
-    /// Whether D has no element, so that there is nothing to do.
+    /// A, B and the epilogue's inputs.
+    pub fn read(&self) -> impl Iterator<Item = Placement> {
+        [self.a, self.b].into_iter().chain(self.inputs.iter().copied())
+    }
+
+    /// Those, then the outputs.
+    pub fn matrices(&self) -> impl Iterator<Item = Placement> {
+        self.read().chain(self.outputs.iter().copied())
+    }
+
+    /// Whether no output has an element, so that there is nothing to do.
     pub fn is_empty(&self) -> bool {
-        self.d.shape.contains(&0)
+        self.outputs.iter().all(|output| output.shape.contains(&0))
     }
 }
 
-/// One kernel of a plan.
+/// One kernel of a plan. The number is that of a step of the epilogue's route.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pass {
     /// Copies A (0) or B (1) to an aligned layout.
     Repack(usize),
-    Gemm,
-    /// Adds up a K split and applies the epilogue.
-    Sum,
+    /// Multiplies and takes the step, or with `fixup=pass` leaves partial sums.
+    Gemm(usize),
+    /// Takes a step on those partial sums, or one that needs no product.
+    Sweep(usize),
+    Merge(usize),
 }
 
 impl Pass {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Repack(input) => ["repack_a", "repack_b"][input],
-            Self::Gemm => "gemm",
-            Self::Sum => "sum",
-        }
+    pub fn name(self) -> String {
+        let (name, step) = match self {
+            Self::Repack(input) => (["repack_a", "repack_b"][input], 0),
+            Self::Gemm(step) => ("gemm", step),
+            Self::Sweep(step) => ("sweep", step),
+            Self::Merge(step) => ("merge", step),
+        };
+        if step == 0 { name.into() } else { format!("{name}_{step}") }
+    }
+
+    pub fn is_gemm(self) -> bool {
+        matches!(self, Self::Gemm(_))
     }
 }
 
@@ -64,16 +87,14 @@ pub fn lanes(target: Target, mma: MmaKind) -> u32 {
 }
 
 /// Equal specs give equal text, so this keys the caches of compiled code.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Spec {
     pub target: Target,
     pub config: Config,
     pub inputs: [Form; 2],
     /// Of their aligned copies, if there were any.
     pub packed: [Form; 2],
-    pub c: Option<Form>,
-    pub d: Form,
-    pub scaled: bool,
+    pub epilogue: Arc<Epilogue>,
     pub batched: bool,
     #[cfg(test)]
     pub probe: Option<super::probe::Probe>,
@@ -87,14 +108,13 @@ impl Spec {
             let form = placement.form();
             Form { blockable: form.blockable && block_io, ..form }
         };
+        let forms = |placements: &[Placement]| placements.iter().copied().map(form).collect();
         Self {
             target,
             config,
             inputs: [product.a, product.b].map(form),
             packed: [product.a, product.b].map(|input| form(input.packed())),
-            c: product.c.map(form),
-            d: form(product.d),
-            scaled: product.scaled,
+            epilogue: Arc::new(Epilogue::new(product.graph.clone(), forms(&product.inputs), forms(&product.outputs))),
             batched: product.batch() > 1,
             #[cfg(test)]
             probe: super::probe::current(),
@@ -102,17 +122,37 @@ impl Spec {
     }
 
     /// The spec without the numbers that reach a kernel as arguments.
-    pub fn key(mut self) -> Self {
-        self.config.raster = 1;
-        self.config.split = self.config.split.min(2);
-        self
+    pub fn key(&self) -> Self {
+        Self { config: Config { raster: 1, split: self.config.split.min(2), ..self.config }, ..self.clone() }
     }
 
-    pub fn passes(&self) -> impl Iterator<Item = Pass> + use<> {
+    pub fn route(&self) -> &Route {
+        self.epilogue.route(self.config.reduce).0
+    }
+
+    /// Whether a block or cluster merges the parts of rows, which it must then hold whole.
+    pub fn holds_rows(&self) -> bool {
+        self.route().held.contains(&true)
+    }
+
+    pub fn cluster_holds_rows(&self) -> bool {
+        self.ordered(self.config.cluster)[1] > 1 && self.holds_rows()
+    }
+
+    /// The kernel that takes a step.
+    pub fn pass(&self, step: usize) -> Pass {
+        match self.route().steps[step].kind {
+            StepKind::Product if !self.splits(Fixup::Pass) => Pass::Gemm(step),
+            StepKind::Product | StepKind::Sweep => Pass::Sweep(step),
+            StepKind::Merge => Pass::Merge(step),
+        }
+    }
+
+    pub fn passes(&self) -> impl Iterator<Item = Pass> {
         let [a, b] = self.config.repack.inputs();
-        let all =
-            [(a, Pass::Repack(0)), (b, Pass::Repack(1)), (true, Pass::Gemm), (self.splits(Fixup::Pass), Pass::Sum)];
-        all.into_iter().filter_map(|(present, pass)| present.then_some(pass))
+        let before = [(a, Pass::Repack(0)), (b, Pass::Repack(1)), (self.splits(Fixup::Pass), Pass::Gemm(0))];
+        let before = before.into_iter().filter_map(|(present, pass)| present.then_some(pass));
+        before.chain((0..self.route().steps.len()).map(|step| self.pass(step)))
     }
 
     /// Whether K is split, and added up in this way.
@@ -128,11 +168,13 @@ impl Spec {
         match slot {
             Slot::A => self.inputs[0],
             Slot::B => self.inputs[1],
-            Slot::C => self.c.expect("only an epilogue with a C reads one"),
-            Slot::D => self.d,
+            Slot::Input(index) => self.epilogue.inputs[index],
+            Slot::Output(index) => self.epilogue.outputs[index],
             Slot::PackedA => self.packed[0],
             Slot::PackedB => self.packed[1],
-            Slot::Partials | Slot::Counters => Form::padded(DType::F32, self.d.inner),
+            Slot::Partials | Slot::Counters | Slot::Parts(_) | Slot::Totals(_) => {
+                Form::padded(DType::F32, self.epilogue.inner())
+            }
         }
     }
 
@@ -165,6 +207,16 @@ impl Spec {
     /// The rows and columns that one warp sums.
     pub fn warp_tile(&self) -> [u32; 2] {
         [0, 1].map(|axis| self.config.tile[axis] / self.config.warps[axis])
+    }
+
+    /// The product's rows and columns in a tile, along the kernel's axes. Under a gate they count pairs.
+    pub fn covered(&self) -> [u32; 2] {
+        [0, 1].map(|side| self.config.tile[side] / Gate::of(self, side).halves())
+    }
+
+    /// The product's columns in one warp's part, if the plan does not swap.
+    pub fn part_columns(&self) -> u32 {
+        self.covered()[1] / self.config.warps[1]
     }
 
     /// The registers of one thread's sum.

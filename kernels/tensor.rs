@@ -12,6 +12,8 @@ pub struct Tensor<'f> {
     pub slot: Slot,
     pub form: Form,
     pub batch: [Value; 2],
+    /// Of a matrix whose columns are taken in pairs.
+    pub half: Value,
     /// The slot's axis for each of ours.
     axes: [usize; 2],
 }
@@ -20,11 +22,20 @@ impl<'f> Tensor<'f> {
     /// The first matrix of `slot`.
     pub fn new(frame: &'f Frame<'f>, slot: Slot) -> Self {
         let form = frame.spec.form(slot).limited(frame.spec.config.vector);
-        Self { frame, slot, form, batch: [0.into(); 2], axes: [2, 3] }
+        Self { frame, slot, form, batch: [0.into(); 2], half: 0.into(), axes: [2, 3] }
     }
 
     pub fn at(self, batch: [Value; 2]) -> Self {
         Self { batch, ..self }
+    }
+
+    pub fn half(self, half: impl Into<Value>) -> Self {
+        Self { half: half.into(), ..self }
+    }
+
+    /// The bytes from the first half to `half`.
+    pub fn twin(self, half: Value) -> Value {
+        if half == 0.into() { half.widen() } else { self.frame.argument(Argument::Twin(self.slot)) * half }
     }
 
     pub fn t(self) -> Self {
@@ -56,7 +67,7 @@ impl<'f> Tensor<'f> {
 
     /// The address of a row and column, which need not lie inside.
     pub fn address(self, position: [Value; 2]) -> Value {
-        let mut address = self.frame.memory(self.slot);
+        let mut address = self.frame.memory(self.slot) + self.twin(self.half);
         for axis in [0, 1] {
             if self.batch[axis] != 0.into() {
                 address = address + self.frame.argument(Argument::Stride(self.slot, axis)) * self.batch[axis];

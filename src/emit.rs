@@ -68,6 +68,7 @@ pub fn emit(problem: &Problem, target: Target, plan: Plan) -> Result<Source> {
     let (program, geometry, plan) = (kernels::generate(&blueprint.spec), blueprint.geometry(), blueprint.plan());
 
     let [m, n, k] = product.sizes();
+    let n = n * product.graph.halves() as usize;
     let mut header =
         vec![format!("anygemm {m}x{n}x{k}, batch {}, for {target}", product.batch()), format!("plan {plan}")];
     if geometry.workspace() > 0 {

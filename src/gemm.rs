@@ -3,10 +3,14 @@
 use std::fmt;
 
 use crate::error::require;
-use crate::problem::{Addend, Operand};
-use crate::runtime::{Call, Executable, Input, Request, Sink};
-use crate::view::Borrowed;
-use crate::{Device, Element, Matrix, Plan, Prepared, Problem, Result, Target, Unbound, View, ViewMut};
+use crate::kernels::spec::Product;
+use crate::output::OutputList;
+use crate::problem::{Addend, Operand, Statement};
+use crate::runtime::{Input, Operands, Request};
+use crate::validate::output_name;
+use crate::{
+    Device, Element, Error, Expr, Layout, Matrix, Outputs, Plan, Prepared, Result, Results, Target, Unbound, View,
+};
 
 /// Multiplies two matrices, or batches of them, on the device that holds them.
 ///
@@ -31,7 +35,7 @@ pub fn matmul<'a, A: Element, B: Element>(
     Gemm::new(a, b).compute()
 }
 
-/// A request for D = alpha·A·B + beta·C.
+/// A request for D = epilogue(alpha·A·B + beta·C).
 ///
 /// [`run`](Self::run) and [`compute`](Self::compute) find their plan and kernel in the device's cache, so they suit
 /// shapes that change from call to call. [`prepare`](Self::prepare) does that look-up once.
@@ -46,14 +50,11 @@ pub fn matmul<'a, A: Element, B: Element>(
 /// assert_eq!(d.to_vec()?, [6.25, 6.5, 6.25, 6.5]);
 /// # Ok::<(), anygemm::Error>(())
 /// ```
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 #[must_use = "a request does nothing until it is run"]
 pub struct Gemm<'a> {
-    a: Input<'a>,
-    b: Input<'a>,
-    c: Addend<Input<'a>>,
-    alpha: f32,
-    beta: f32,
+    inputs: [Input<'a>; 2],
+    pub(crate) statement: Statement<'a>,
     plan: Plan,
     target: Option<Target>,
 }
@@ -62,22 +63,45 @@ impl<'a> Gemm<'a> {
     /// D = A·B.
     pub fn new<A: Element, B: Element>(a: impl Into<View<'a, A>>, b: impl Into<View<'a, B>>) -> Self {
         let (a, b) = (a.into().borrowed, b.into().borrowed);
-        Self { a, b, c: Addend::None, alpha: 1.0, beta: 0.0, plan: Plan::default(), target: None }
+        Self { inputs: [a, b], statement: Statement::new(a.operand, b.operand), plan: Plan::default(), target: None }
     }
 
     /// Multiplies the product by `alpha`.
-    pub fn alpha(self, alpha: f32) -> Self {
-        Self { alpha, ..self }
+    pub fn alpha(mut self, alpha: impl Into<f64>) -> Self {
+        self.statement.alpha = Some(alpha.into()).filter(|&alpha| alpha != 1.0);
+        self
     }
 
-    /// Adds `beta`·C. C may have any element type and broadcasts to D's shape. It is not read when `beta` is 0.
-    pub fn plus<C: Element>(self, beta: f32, c: impl Into<View<'a, C>>) -> Self {
-        Self { c: Addend::Matrix(c.into().borrowed), beta, ..self }
+    /// Adds `beta`·C. C may have any element type and broadcasts to the product's shape. It is not read when `beta` is 0.
+    pub fn plus<C: Element>(self, beta: impl Into<f64>, c: impl Into<View<'a, C>>) -> Self {
+        self.adding(beta.into(), Addend::Matrix(c.into().borrowed.into()))
     }
 
     /// Adds `beta` times what D held before the call, in place of a C. D is not read when `beta` is 0.
-    pub fn accumulate(self, beta: f32) -> Self {
-        Self { c: Addend::Output, beta, ..self }
+    pub fn accumulate(self, beta: impl Into<f64>) -> Self {
+        self.adding(beta.into(), Addend::Output)
+    }
+
+    fn adding(mut self, beta: f64, c: Addend<'a>) -> Self {
+        (self.statement.beta, self.statement.c) = (beta, if beta == 0.0 { Addend::None } else { c });
+        self
+    }
+
+    /// Stores what `build` makes of alpha·A·B + beta·C, in place of that sum. It returns one [`Expr`] for each output,
+    /// and an output may then have any type. A second epilogue replaces the first.
+    ///
+    /// ```
+    /// use anygemm::{Device, Gemm};
+    ///
+    /// let device = Device::best()?;
+    /// let (q, k) = (device.upload(&[1.0f32], [1, 1])?, device.upload(&[3.0f32, 3.0, 9.0], [3, 1])?);
+    /// let mask = device.upload(&[0.0, 0.0, f32::NEG_INFINITY], [3])?;
+    /// let weights = Gemm::new(&q, k.t()).epilogue(|acc| (acc * 0.125 + &mask).softmax()).compute::<f32>()?;
+    /// assert_eq!(weights.to_vec()?, [0.5, 0.5, 0.0]);
+    /// # Ok::<(), anygemm::Error>(())
+    /// ```
+    pub fn epilogue<R: Results<'a>>(self, build: impl FnOnce(Expr<'a>) -> R) -> Self {
+        Self { statement: self.statement.with_epilogue(build), ..self }
     }
 
     /// Fixes the fields that `plan` names; the planner chooses the rest.
@@ -90,34 +114,47 @@ impl<'a> Gemm<'a> {
         Self { target: Some(target), ..self }
     }
 
-    /// Queues the product into a new dense matrix of type `D`: the inputs' type, or f32.
+    /// The dense row-major layout of each output, or what is wrong with the request.
+    ///
+    /// ```
+    /// # use anygemm::{Device, Gemm, Layout};
+    /// let x = Device::cpu().zeros::<f32>([5, 2])?;
+    /// let gemm = Gemm::new(&x, x.t()).epilogue(|acc| [acc.softmax(), acc.logsumexp()]);
+    /// assert_eq!(gemm.output_layouts()?, [Layout::from([5, 5]), Layout::from([5, 1])]);
+    /// # Ok::<(), anygemm::Error>(())
+    /// ```
+    pub fn output_layouts(&self) -> Result<Vec<Layout>> {
+        self.statement.output_layouts()
+    }
+
+    /// Queues the one result into a new dense matrix of type `D`. Without an epilogue that is the inputs' type, or f32.
     pub fn compute<D: Element>(&self) -> Result<Matrix<D>> {
         require!(
-            !self.accumulates(),
+            !matches!(self.statement.c, Addend::Output),
             "accumulate({}) adds to an existing D, but compute() makes a new one: call run(&mut d)",
-            self.beta
+            self.statement.beta
         );
-        let layout = self.problem(None).output_layout()?;
-        let request = self.request(Some(Operand::new(D::DTYPE, layout)))?;
+        let layout = self.output_layouts()?[0];
+        let (product, operands) = self.resolve(Some(&[Operand::new(D::DTYPE, layout)]))?;
         let mut d = Matrix::allocate(self.device(), layout)?;
-        self.launch(&*self.device().executable(&request)?, d.view_mut().borrowed)?;
+        self.device().executable(&self.request(product))?.run(&operands, &mut [(&mut d).into()])?;
         Ok(d)
     }
 
-    /// Queues the product into `d`.
-    pub fn run<'d, D: Element>(&self, d: impl Into<ViewMut<'d, D>>) -> Result<()> {
-        let d = d.into().borrowed;
-        self.on_one_device("D", d.device)?;
-        self.launch(&*self.device().executable(&self.request(Some(d.operand))?)?, d)
+    /// Queues the results into `outputs`: for a single result, D.
+    pub fn run<'d>(&self, outputs: impl Outputs<'d>) -> Result<()> {
+        let mut outputs = outputs.list()?;
+        let (product, operands) = self.resolve(Some(&self.describe(&outputs)?))?;
+        self.device().executable(&self.request(product))?.run(&operands, &mut outputs)
     }
 
-    /// Plans and compiles for a dense row-major D of the inputs' type. This also warms the cache that
-    /// [`run`](Self::run), [`compute`](Self::compute) and [`matmul`] use.
+    /// Plans and compiles for dense row-major outputs: whole matrices of the inputs' type, and reductions in f32. This
+    /// also warms the cache that [`run`](Self::run), [`compute`](Self::compute) and [`matmul`] use.
     pub fn prepare(&self) -> Result<Prepared<'a>> {
         self.prepare_with(None)
     }
 
-    /// Plans and compiles for outputs of the type and layout of `d`.
+    /// Plans and compiles for outputs of the types and layouts of `outputs`.
     ///
     /// ```
     /// # use anygemm::{Device, Gemm, bf16};
@@ -128,73 +165,73 @@ impl<'a> Gemm<'a> {
     /// assert_eq!(d.to_vec()?, [4.0; 4]);
     /// # Ok::<(), anygemm::Error>(())
     /// ```
-    pub fn prepare_for<'d, D: Element>(&self, d: impl Into<ViewMut<'d, D>>) -> Result<Prepared<'a>> {
-        let d = d.into().borrowed;
-        self.on_one_device("D", d.device)?;
-        self.prepare_with(Some(d.operand))
+    pub fn prepare_for<'d>(&self, outputs: impl Outputs<'d>) -> Result<Prepared<'a>> {
+        self.prepare_with(Some(&self.describe(&outputs.list()?)?))
     }
 
-    fn prepare_with(&self, d: Option<Operand>) -> Result<Prepared<'a>> {
-        let request = self.request(d)?;
+    fn prepare_with(&self, outputs: Option<&[Operand]>) -> Result<Prepared<'a>> {
+        let (product, operands) = self.resolve(outputs)?;
+        let request = self.request(product);
         let executable = self.device().executable(&request)?;
         executable.reserve()?;
-        Ok(Prepared::new(Unbound::new(self.device().clone(), request.product, executable), *self))
+        Ok(Prepared::new(Unbound::new(self, request.product, operands.pairs, executable), operands))
     }
 
     pub(crate) fn device(&self) -> &'a Device {
-        self.a.device
+        self.inputs[0].device
     }
 
-    /// The addend that is really read.
-    fn addend(&self) -> Addend<Input<'a>> {
-        if self.beta == 0.0 { Addend::None } else { self.c }
-    }
-
-    /// Whether C is the output itself.
-    pub(crate) fn accumulates(&self) -> bool {
-        matches!(self.addend(), Addend::Output)
-    }
-
-    fn problem(&self, d: Option<Operand>) -> Problem {
-        let c = match self.addend() {
-            Addend::None => Addend::None,
-            Addend::Matrix(c) => Addend::Matrix(c.operand),
-            Addend::Output => Addend::Output,
+    fn describe(&self, outputs: &OutputList<'_>) -> Result<Vec<Operand>> {
+        let describe = |(index, output): (usize, &crate::Output<'_>)| {
+            on_one_device(self.device(), || output_name(index), output.0.device).map(|()| output.0.operand)
         };
-        Problem { a: self.a.operand, b: self.b.operand, c, d, scaled: self.alpha != 1.0 }
+        outputs.iter().enumerate().map(describe).collect()
     }
 
-    pub(crate) fn request(&self, d: Option<Operand>) -> Result<Request> {
-        self.on_one_device("B", self.b.device)?;
-        if let Addend::Matrix(c) = self.addend() {
-            self.on_one_device("C", c.device)?;
+    /// The validated product, and what a run of it reads.
+    pub(crate) fn resolve(&self, outputs: Option<&[Operand]>) -> Result<(Product, Operands<'a>)> {
+        let (device, lowered) = (self.device(), self.statement.lower()?);
+        on_one_device(device, || "B".into(), self.inputs[1].device)?;
+        let mut matrices = self.inputs.to_vec();
+        for (leaf, _) in &lowered.inputs {
+            let input = leaf.input.ok_or_else(|| {
+                Error::Invalid(format!(
+                    "the epilogue has a {} placeholder, which has no memory: pass a matrix",
+                    leaf.operand.layout
+                ))
+            })?;
+            on_one_device(device, || self.input_name().into(), input.device)?;
+            matrices.push(input);
         }
-        Ok(Request {
-            product: self.problem(d).validate(self.device().description().alignment)?,
-            plan: self.plan,
-            target: self.target,
-        })
+        let product = self.statement.validate(&lowered, outputs, device.description().alignment)?;
+        Ok((product, Operands { matrices, scalars: lowered.scalars, pairs: lowered.pairs }))
     }
 
-    pub(crate) fn on_one_device(&self, name: &str, device: &Device) -> Result<()> {
-        let (here, there) = (self.device().id(), device.id());
-        require!(
-            device == self.device(),
-            "A is on {here} but {name} is on {}{there}: upload or lend every operand to one Device",
-            if here == there { "another stream of " } else { "" }
-        );
-        Ok(())
+    /// What to call a matrix that is read after the product.
+    pub(crate) fn input_name(&self) -> &'static str {
+        if self.statement.results.is_some() { "a matrix of the epilogue" } else { "C" }
     }
 
-    /// The caller has checked that `executable` was made for these operands.
-    pub(crate) fn launch<'d>(&self, executable: &dyn Executable, d: Borrowed<'d, Sink<'d>>) -> Result<()> {
-        executable.run(Call { a: self.a, b: self.b, c: self.addend(), d, alpha: self.alpha, beta: self.beta })
+    fn request(&self, product: Product) -> Request {
+        Request { product, plan: self.plan, target: self.target }
     }
+}
+
+pub(crate) fn on_one_device(device: &Device, name: impl FnOnce() -> String, other: &Device) -> Result<()> {
+    let (here, there) = (device.id(), other.id());
+    require!(
+        device == other,
+        "A is on {here} but {} is on {}{there}: upload or lend every operand to one Device",
+        name(),
+        if here == there { "another stream of " } else { "" }
+    );
+    Ok(())
 }
 
 impl fmt::Debug for Gemm<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (a, b) = (self.a.operand.layout, self.b.operand.layout);
-        write!(f, "Gemm({a} by {b}, alpha {}, beta {}, on {})", self.alpha, self.beta, self.device().id())
+        let Statement { a, b, alpha, beta, .. } = self.statement;
+        let (alpha, device) = (alpha.unwrap_or(1.0), self.device().id());
+        write!(f, "Gemm({} by {}, alpha {alpha}, beta {beta}, on {device})", a.layout, b.layout)
     }
 }

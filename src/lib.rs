@@ -17,7 +17,8 @@
 //! ```
 //!
 //! A [`Device`] owns [`Matrix`] values. A [`View`] or [`ViewMut`] borrows one, or the caller's own memory, through a
-//! [`Layout`]. [`matmul`] is the one-line call, and [`Gemm`] the full one. [`emit`] prints kernels without a device.
+//! [`Layout`]. [`matmul`] is the one-line call, and [`Gemm`] the full one, whose epilogue is an [`Expr`]. [`emit`]
+//! prints kernels without a device.
 
 // Without every GPU runtime, part of what describes a launch has no reader.
 #![cfg_attr(not(all(feature = "cuda", feature = "opencl", feature = "level-zero")), allow(dead_code))]
@@ -31,9 +32,11 @@ mod device;
 mod element;
 mod emit;
 mod error;
+mod expr;
 mod gemm;
 mod layout;
 mod matrix;
+mod output;
 mod planner;
 mod prepared;
 #[cfg(test)]
@@ -57,10 +60,13 @@ pub use crate::device::{Device, DeviceId};
 pub use crate::element::Element;
 pub use crate::emit::{Source, emit};
 pub use crate::error::{Error, Result};
+pub use crate::expr::{Condition, Each, Expr, Pairs, Results};
 pub use crate::gemm::{Gemm, matmul};
+pub use crate::kernels::epilogue::Rounding;
 pub use crate::kernels::{DType, Plan, Target};
 pub use crate::layout::Layout;
 pub use crate::matrix::Matrix;
+pub use crate::output::{Output, Outputs};
 pub use crate::prepared::{Prepared, Unbound};
 pub use crate::problem::Problem;
 #[cfg(feature = "cuda")]

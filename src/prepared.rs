@@ -4,11 +4,13 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::error::require;
+use crate::gemm::on_one_device;
 use crate::kernels::Placement;
 use crate::kernels::spec::Product;
-use crate::problem::Operand;
-use crate::runtime::Executable;
-use crate::{Device, Element, Gemm, Plan, Result, ViewMut};
+use crate::problem::{Addend, Operand};
+use crate::runtime::{Executable, Operands};
+use crate::validate::{count_outputs, oriented, output_name, place};
+use crate::{Device, Gemm, Output, Outputs, Pairs, Plan, Result};
 
 /// A [`Gemm`] that is planned and compiled. On a GPU, running it neither allocates nor waits, and it can be captured
 /// in a CUDA graph. The exception is a plan with a [workspace](Self::workspace): each graph, and each thread of a
@@ -29,23 +31,22 @@ use crate::{Device, Element, Gemm, Plan, Result, ViewMut};
 /// assert_eq!(d.to_vec()?, [4.0]);
 /// # Ok::<(), anygemm::Error>(())
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Prepared<'a> {
     unbound: Unbound,
-    gemm: Gemm<'a>,
+    operands: Operands<'a>,
 }
 
 impl<'a> Prepared<'a> {
-    pub(crate) fn new(unbound: Unbound, gemm: Gemm<'a>) -> Self {
-        Self { unbound, gemm }
+    pub(crate) fn new(unbound: Unbound, operands: Operands<'a>) -> Self {
+        Self { unbound, operands }
     }
 
-    /// Queues the product into `d`, which must have the type and layout that the GEMM was prepared for.
-    pub fn run<'d, D: Element>(&self, d: impl Into<ViewMut<'d, D>>) -> Result<()> {
-        let d = d.into().borrowed;
-        self.gemm.on_one_device("D", d.device)?;
-        self.unbound.accepts(&self.gemm, Some(d.operand))?;
-        self.gemm.launch(&*self.unbound.executable, d)
+    /// Queues the results into `outputs`, which must have the types and layouts that the GEMM was prepared for.
+    pub fn run<'d>(&self, outputs: impl Outputs<'d>) -> Result<()> {
+        let mut outputs = outputs.list()?;
+        self.unbound.takes(&outputs)?;
+        self.unbound.executable.run(&self.operands, &mut outputs)
     }
 
     /// The same kernel on other inputs: see [`Unbound::bind`].
@@ -87,57 +88,80 @@ impl<'a> Prepared<'a> {
 #[derive(Clone)]
 pub struct Unbound {
     device: Device,
-    product: Product,
+    product: Arc<Product>,
+    pairs: Option<Pairs>,
+    /// Whether it multiplies by alpha, and whether it adds beta·C.
+    scaled: bool,
+    adds: bool,
     executable: Arc<dyn Executable>,
 }
 
 impl Unbound {
-    pub(crate) fn new(device: Device, product: Product, executable: Arc<dyn Executable>) -> Self {
-        Self { device, product, executable }
+    pub(crate) fn new(
+        gemm: &Gemm<'_>,
+        product: Product,
+        pairs: Option<Pairs>,
+        executable: Arc<dyn Executable>,
+    ) -> Self {
+        let (scaled, adds) = (gemm.statement.alpha.is_some(), !matches!(gemm.statement.c, Addend::None));
+        Self { device: gemm.device().clone(), product: Arc::new(product), pairs, scaled, adds, executable }
     }
 
-    /// Takes the operands, alpha and beta of `gemm`; the plan stays as it was prepared.
+    /// Takes the operands and the numbers of `gemm`; the plan stays as it was prepared.
     ///
     /// Each operand must have the type, shape and strides that were prepared for, and be aligned at least as well.
-    /// Alpha can differ from 1 only if it did then, and beta is 0 exactly if it was then.
-    pub fn bind<'a>(&self, gemm: Gemm<'a>) -> Result<Prepared<'a>> {
+    /// Alpha can differ from 1 only if it did then, beta is 0 exactly if it was then, and the epilogue has the same
+    /// operations.
+    pub fn bind<'a>(&self, mut gemm: Gemm<'a>) -> Result<Prepared<'a>> {
         require!(
             gemm.device() == &self.device,
             "this GEMM was prepared on {}, but A is on another Device ({}): prepare it there",
             self.device.id(),
             gemm.device().id()
         );
-        self.accepts(&gemm, None)?;
-        Ok(Prepared::new(self.clone(), gemm))
+        let statement = &mut gemm.statement;
+        require!(
+            self.scaled || statement.alpha.is_none(),
+            "this GEMM was prepared with alpha = 1: prepare it with another"
+        );
+        statement.alpha = statement.alpha.or(self.scaled.then_some(1.0));
+        require!(
+            self.adds != matches!(statement.c, Addend::None),
+            "this GEMM was prepared with beta {} 0: prepare another for this beta",
+            if self.adds { "≠" } else { "=" }
+        );
+        let (prepared, (given, operands)) = (&*self.product, gemm.resolve(None)?);
+        let names = ["A", "B"].into_iter().chain(std::iter::repeat(gemm.input_name()));
+        for (name, (prepared, given)) in names.zip(prepared.read().zip(given.read())) {
+            fits(|| name.into(), prepared, given, "prepare another")?;
+        }
+        require!(
+            prepared.graph == given.graph && self.pairs == operands.pairs,
+            "this GEMM was prepared for another epilogue, or another kind of C: prepare one for this"
+        );
+        Ok(Prepared::new(self.clone(), operands))
     }
 
-    /// Checks the inputs of `gemm` against what was prepared, and the output too if it is known.
-    fn accepts(&self, gemm: &Gemm<'_>, d: Option<Operand>) -> Result<()> {
-        let (prepared, given) = (self.product, gemm.request(d)?.product);
-        require!(prepared.scaled || !given.scaled, "this GEMM was prepared with alpha = 1: prepare it with another");
-        require!(
-            prepared.c.is_some() == given.c.is_some(),
-            "this GEMM was prepared with beta {} 0: prepare another for this beta",
-            if prepared.c.is_some() { "≠" } else { "=" }
-        );
-        fits("A", prepared.a, given.a, "prepare another")?;
-        fits("B", prepared.b, given.b, "prepare another")?;
-        if d.is_some() {
-            fits("D", prepared.d, given.d, "use prepare_for(&mut d)")?;
+    /// Checks a run's outputs against what was prepared.
+    fn takes(&self, outputs: &[Output<'_>]) -> Result<()> {
+        count_outputs(self.product.outputs.len(), outputs.len())?;
+        for (index, (Output(output), &prepared)) in outputs.iter().zip(&self.product.outputs).enumerate() {
+            on_one_device(&self.device, || output_name(index), output.device)?;
+            let layout = oriented(output.operand.layout, prepared.whole_shape());
+            let pairs = self.pairs.filter(|_| layout.is_some() && prepared.twin.is_some());
+            let operand = Operand { layout: layout.unwrap_or(output.operand.layout), ..output.operand };
+            let given = place(operand, pairs, self.device.description().alignment)?;
+            fits(|| output_name(index), prepared, given, "use prepare_for(&mut d)")?;
         }
-        match prepared.c.zip(given.c) {
-            Some((prepared, given)) if d.is_some() || !gemm.accumulates() => {
-                fits("C", prepared, given, "prepare another")
-            }
-            _ => Ok(()),
-        }
+        Ok(())
     }
 }
 
-fn fits(name: &str, prepared: Placement, given: Placement, way_out: &str) -> Result<()> {
+fn fits(name: impl FnOnce() -> String, prepared: Placement, given: Placement, way_out: &str) -> Result<()> {
     require!(
         given.alignment >= prepared.alignment && Placement { alignment: prepared.alignment, ..given } == prepared,
-        "this GEMM was prepared for {name} as {prepared}, but was given {given}: {way_out}"
+        "this GEMM was prepared for {} as {prepared}, but was given {given}: {way_out}",
+        name()
     );
     Ok(())
 }
@@ -146,5 +170,11 @@ impl fmt::Debug for Unbound {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [m, n, k] = self.product.sizes();
         write!(f, "Unbound({m}×{n}×{k} on {}, plan {:?})", self.device.id(), self.executable.plan().to_string())
+    }
+}
+
+impl fmt::Debug for Prepared<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Prepared").field(&self.unbound).finish()
     }
 }

@@ -52,7 +52,7 @@ fn run(
     };
     let (a, b, mut d) = (upload([m, k], a_at)?, upload([k, n], b_at)?, on.0.upload(&vec![f32::NAN; m * n], [m, n])?);
     let gemm = Gemm::new(&a, &b).plan(format!("swap=0,overlap=0,store=direct,{plan}").parse()?);
-    probe::with(probe, || on.1.map_or(gemm, |target| gemm.target(target)).run(&mut d))?;
+    probe::with(probe, || on.1.into_iter().fold(gemm, Gemm::target).run(&mut d))?;
     d.to_vec()
 }
 

@@ -1,6 +1,8 @@
-//! A GEMM as the caller states it, without memory: types, layouts and which terms are present.
+//! A GEMM as the caller states it: types, layouts and the epilogue, with or without memory.
 
-use crate::{DType, Layout};
+use crate::expr::Results;
+use crate::runtime::Input;
+use crate::{DType, Expr, Layout, Result};
 
 /// One matrix of a problem.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,56 +20,128 @@ impl Operand {
     }
 }
 
+/// A matrix that an epilogue reads.
+#[derive(Clone, Copy)]
+pub(crate) struct Leaf<'a> {
+    pub operand: Operand,
+    pub input: Option<Input<'a>>,
+}
+
+impl Leaf<'_> {
+    pub fn absent(operand: Operand) -> Self {
+        Self { operand, input: None }
+    }
+}
+
+impl<'a> From<Input<'a>> for Leaf<'a> {
+    fn from(input: Input<'a>) -> Self {
+        Self { operand: input.operand, input: Some(input) }
+    }
+}
+
 /// The term that is added to the product.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Addend<C> {
+#[derive(Clone, Copy)]
+#[expect(clippy::large_enum_variant, reason = "a box would allocate in every call")]
+pub(crate) enum Addend<'a> {
     None,
-    Matrix(C),
-    /// What the output held before the call.
+    Matrix(Leaf<'a>),
+    /// What the first output held before the call.
     Output,
+}
+
+/// results(alpha·A·B + beta·C).
+#[derive(Clone)]
+pub(crate) struct Statement<'a> {
+    pub a: Operand,
+    pub b: Operand,
+    /// None leaves no multiplication in the kernel.
+    pub alpha: Option<f64>,
+    pub beta: f64,
+    pub c: Addend<'a>,
+    /// None stores the sum as it is.
+    pub results: Option<Vec<Expr<'a>>>,
+}
+
+impl<'a> Statement<'a> {
+    pub fn new(a: Operand, b: Operand) -> Self {
+        Self { a, b, alpha: None, beta: 0.0, c: Addend::None, results: None }
+    }
+
+    pub fn with_epilogue<R: Results<'a>>(self, build: impl FnOnce(Expr<'a>) -> R) -> Self {
+        Self { results: Some(build(Expr::acc()).list()), ..self }
+    }
+
+    pub fn output_layouts(&self) -> Result<Vec<Layout>> {
+        Ok(self.lower()?.outputs.into_iter().map(|(layout, _)| layout).collect())
+    }
 }
 
 /// A GEMM without its memory, for [`emit`](crate::emit). Each matrix is taken to lie in an allocation of its own,
 /// at its layout's offset.
 ///
 /// ```
-/// use anygemm::{DType, Layout, Problem};
+/// use anygemm::{DType, Expr, Layout, Problem};
 ///
 /// let weights = Layout::from([1024, 256]).t();
-/// let problem = Problem::new(DType::Bf16, [512, 256], weights).output(DType::F32, [512, 1024]).scaled();
+/// let problem = Problem::new(DType::Bf16, [512, 256], weights)
+///     .epilogue(|acc| (acc + Expr::placeholder(DType::Bf16, [1024])).relu())
+///     .output(DType::F32, [512, 1024]);
 /// assert_eq!(problem.output_layout()?.shape(), [512, 1024]);
 /// # Ok::<(), anygemm::Error>(())
 /// ```
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone)]
 pub struct Problem {
-    pub(crate) a: Operand,
-    pub(crate) b: Operand,
-    pub(crate) c: Addend<Operand>,
-    pub(crate) d: Option<Operand>,
-    pub(crate) scaled: bool,
+    pub(crate) statement: Statement<'static>,
+    pub(crate) outputs: Option<Vec<Operand>>,
 }
 
 impl Problem {
     /// D = A·B, with D dense, row-major and of the inputs' type.
     pub fn new(input: DType, a: impl Into<Layout>, b: impl Into<Layout>) -> Self {
-        Self { a: Operand::new(input, a), b: Operand::new(input, b), c: Addend::None, d: None, scaled: false }
+        Self { statement: Statement::new(Operand::new(input, a), Operand::new(input, b)), outputs: None }
     }
 
     /// Sets the type and layout of D.
     #[must_use]
     pub fn output(self, dtype: DType, layout: impl Into<Layout>) -> Self {
-        Self { d: Some(Operand::new(dtype, layout)), ..self }
+        self.outputs([(dtype, layout.into())])
+    }
+
+    /// Sets the type and layout of each of an epilogue's outputs.
+    #[must_use]
+    pub fn outputs(self, outputs: impl IntoIterator<Item = (DType, Layout)>) -> Self {
+        Self { outputs: Some(outputs.into_iter().map(|(dtype, layout)| Operand::new(dtype, layout)).collect()), ..self }
     }
 
     /// Multiplies the product by an argument, alpha.
     #[must_use]
-    pub fn scaled(self) -> Self {
-        Self { scaled: true, ..self }
+    pub fn scaled(mut self) -> Self {
+        self.statement.alpha = Some(1.0);
+        self
     }
 
     /// Adds a matrix C times an argument, beta.
     #[must_use]
-    pub fn plus(self, dtype: DType, layout: impl Into<Layout>) -> Self {
-        Self { c: Addend::Matrix(Operand::new(dtype, layout)), ..self }
+    pub fn plus(mut self, dtype: DType, layout: impl Into<Layout>) -> Self {
+        (self.statement.beta, self.statement.c) = (1.0, Addend::Matrix(Leaf::absent(Operand::new(dtype, layout))));
+        self
+    }
+
+    /// As [`Gemm::epilogue`](crate::Gemm::epilogue), with [placeholders](Expr::placeholder) for matrices.
+    #[must_use]
+    pub fn epilogue<R: Results<'static>>(self, build: impl FnOnce(Expr<'static>) -> R) -> Self {
+        Self { statement: self.statement.with_epilogue(build), ..self }
+    }
+
+    /// The dense row-major layout of D, the first output; or why there is none.
+    pub fn output_layout(&self) -> Result<Layout> {
+        Ok(self.statement.output_layouts()?[0])
+    }
+}
+
+impl std::fmt::Debug for Problem {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Statement { a, b, .. } = self.statement;
+        write!(f, "Problem({} {} by {})", a.dtype, a.layout, b.layout)
     }
 }

@@ -1,6 +1,7 @@
 //! The accumulator layout that mma.sync and wgmma share. A warp holds blocks of 16 × 8; in each, lane `l` has rows
 //! `l / 4` and `l / 4 + 8` of columns `2 (l % 4)` and the next.
 
+use crate::kernels::backend::Comb;
 use crate::kernels::fragment::Fragment;
 use crate::kernels::ir::{Value, Variable};
 
@@ -9,6 +10,10 @@ pub const BLOCK: [u32; 2] = [16, 8];
 pub const DEPTH: u32 = 16;
 /// A lane's registers in one block, in the instructions' order.
 pub const IN_BLOCK: [[u32; 2]; 4] = [[0, 0], [0, 1], [8, 0], [8, 1]];
+
+/// The lanes of a column and of a row, and the distance at which a lane's rows and its columns repeat.
+pub const LANES: [Comb; 2] = [Comb { stride: 4, count: 8 }, Comb { stride: 1, count: 4 }];
+pub const PERIODS: [u32; 2] = [8, 8];
 
 /// A lane's first row and column in a block.
 pub fn lane_origin(lane: Value) -> [Value; 2] {

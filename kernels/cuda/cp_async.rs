@@ -28,6 +28,7 @@ impl CpAsync<'_> {
             );
         }
         let (threads, stage_bytes) = (spec.team_size(), StageRing::stage_bytes(spec)?);
+        (0..2).try_for_each(|side| Cover::new(spec, side, 1).needs().map(drop))?;
         let narrowest = spec.operands().map(|form| form.vector).into_iter().fold(vector, u32::min);
         // About one register for each copy of a step holds an address.
         let registers = stage_bytes / narrowest / threads;

@@ -1,12 +1,17 @@
 //! Names for the PTX instructions that several primitives share: warp, block, cluster and grid synchronisation.
 
-use crate::kernels::ir::{self, Type, Value};
+use crate::kernels::backend::Team;
+use crate::kernels::ir::{self, Scope, Type, Value};
+use crate::kernels::text::list;
 
 /// The widest swizzle repeats after this many bytes, and the hardware applies it to addresses.
 pub const STAGE_ALIGNMENT: u32 = 1024;
 pub const TENSOR_MAP_ALIGNMENT: u32 = 64;
 /// The threads that issue one wgmma together.
 pub const WARPGROUP: u32 = 128;
+
+/// The first PTX with [`Mbarrier::send`].
+pub const SEND_PTX_VERSION: &str = "8.1";
 
 /// Records an instruction whose first operand is a new register.
 pub fn produce(ty: Type, opcode: &str, operands: impl std::fmt::Display) -> Value {
@@ -38,8 +43,8 @@ pub fn sync_warp() {
 }
 
 /// A barrier for a team that is not the whole block, which uses barrier 0.
-pub fn sync_team(threads: u32) {
-    ir::intrinsic(format!("bar.sync 1, {threads}"));
+pub fn sync_team(team: &Team, _: Scope) {
+    ir::intrinsic(format!("bar.sync {}, {}", team.index + 1, team.size));
 }
 
 pub fn sync_cluster() {
@@ -97,7 +102,21 @@ impl Mbarrier {
 
     /// Arrives at the same barrier in another block of the cluster.
     pub fn arrive_in(self, rank: Value, guard: Value) {
-        let remote = produce(Type::Shared, "mapa.shared::cluster.u32", format_args!("{}, {rank}", self.0));
-        ir::intrinsic(format!("@{guard} mbarrier.arrive.shared::cluster.b64 _, [{remote}]"));
+        ir::intrinsic(format!("@{guard} mbarrier.arrive.shared::cluster.b64 _, [{}]", in_block(rank, self.0)));
     }
+
+    /// Stores one or two words in another block of the cluster, and counts their bytes at the same barrier there.
+    pub fn send(self, rank: Value, to: Value, words: &[Value]) {
+        let (to, barrier) = (in_block(rank, to), in_block(rank, self.0));
+        let values = list(words.iter().map(|word| word.bitcast(Type::U32)));
+        let (ty, values) = if words.len() == 1 { ("b32", values) } else { ("v2.b32", format!("{{{values}}}")) };
+        ir::intrinsic(format!(
+            "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.{ty} [{to}], {values}, [{barrier}]"
+        ));
+    }
+}
+
+/// The same address in the shared memory of another block of the cluster.
+fn in_block(rank: Value, address: Value) -> Value {
+    produce(Type::Shared, "mapa.shared::cluster.u32", format_args!("{address}, {rank}"))
 }

@@ -3,9 +3,9 @@
 //! The loads run one slice of K ahead of the multiplies, also from stage to stage, so the tensor cores have work
 //! while a warp passes the barrier and waits for a new stage's first fragments.
 
-use super::accumulator::{Accumulator, BLOCK, DEPTH, IN_BLOCK};
+use super::accumulator::{Accumulator, BLOCK, DEPTH, IN_BLOCK, LANES};
 use crate::kernels::DType;
-use crate::kernels::backend::{Mma, Sum, Team};
+use crate::kernels::backend::{Comb, Mma, Sum, Team};
 use crate::kernels::fragment::Fragment;
 use crate::kernels::ir::{self, Type, Value, Variable};
 use crate::kernels::needs::{Rejection, need, whole_blocks};
@@ -55,6 +55,10 @@ impl Mma<SharedStage> for MmaSync<'_> {
         });
         let pending = extents.map(|rows| (0..4 * rows / LOADED).map(|_| Variable::new(0)).collect());
         Box::new(Warp { spec, origins, pending, sum: Accumulator::new(corner, team.lane, extents, BLOCK[0]) })
+    }
+
+    fn lanes(&self) -> [Comb; 2] {
+        LANES
     }
 }
 

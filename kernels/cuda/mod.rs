@@ -4,9 +4,9 @@ mod accumulator;
 pub mod chips;
 mod cp_async;
 mod instructions;
+mod mailbox;
 mod mma_sync;
 mod printer;
-mod shuffle;
 mod tensor_map;
 mod tma;
 mod tma_store;
@@ -18,17 +18,18 @@ pub use tensor_map::publish_shared;
 
 use self::chips::{Architecture, MAX_THREADS, register_limit};
 use self::cp_async::CpAsync;
+use self::mailbox::Mailbox;
 use self::mma_sync::MmaSync;
-use self::shuffle::Shuffle;
 use self::tma::Tma;
 use self::wgmma::Wgmma;
 use super::backend::{Backend, Copier, Mma, Reduce};
+use super::epilogue;
 use super::frame::Frame;
 use super::needs::{Needs, Rejection, need};
-use super::plan::{CopyKind, Fixup, Grf, MmaKind, StoreKind};
+use super::plan::{CopyKind, Grf, MmaKind, StoreKind};
 use super::portable::fma::Fma;
 use super::portable::load::{self, Load, Swizzled};
-use super::portable::reduce::warps_bytes;
+use super::portable::reduce::SharedReduce;
 use super::portable::stage::{SharedStage, StageRing};
 use super::spec::{Pass, Spec};
 
@@ -42,7 +43,7 @@ impl<'f> Cuda<'f> {
     pub fn enter(frame: &'f Frame<'f>, pass: Pass) -> Self {
         let config = frame.spec.config;
         // The TMA pipeline has a set-up worth overlapping, and waits after that.
-        if config.overlap && (pass != Pass::Gemm || config.copy != CopyKind::Tma) {
+        if config.overlap && (!pass.is_gemm() || config.copy != CopyKind::Tma) {
             instructions::await_previous_kernel();
         }
         Self(frame)
@@ -70,7 +71,10 @@ impl Backend for Cuda<'_> {
     }
 
     fn reduce(&self) -> Box<dyn Reduce + '_> {
-        Box::new(Shuffle(self.0))
+        match self.0.spec.cluster_holds_rows() {
+            true => Box::new(Mailbox::new(self.0)),
+            false => Box::new(SharedReduce::new(self.0, Some(instructions::from_other_lane))),
+        }
     }
 }
 
@@ -116,7 +120,7 @@ pub fn needs(spec: &Spec, architecture: &Architecture) -> Result<Needs, Rejectio
     }?;
     let threads = copy.threads;
     need!(Resources, threads <= MAX_THREADS, "the block has {threads} threads, above {MAX_THREADS}: use fewer warps");
-    let registers = kept + copy.registers + SPARE_REGISTERS;
+    let registers = (kept + copy.registers).max(epilogue::needs(spec)?) + SPARE_REGISTERS;
     let limit = if tma { tma::consumer_registers(spec) } else { register_limit(threads) };
     let ([m, n, k], [down, across]) = (config.tile, config.warps);
     need!(
@@ -125,7 +129,7 @@ pub fn needs(spec: &Spec, architecture: &Architecture) -> Result<Needs, Rejectio
         "tile={m}x{n}x{k} on warps={down}x{across} needs about {registers} registers a thread, but there are {limit}: \
          use a smaller tile"
     );
-    let reduce = if spec.splits(Fixup::Last) { warps_bytes(spec) } else { 0 };
+    let reduce = SharedReduce::shared_bytes(spec, true) + Mailbox::shared_bytes(spec);
     Ok(Needs {
         shared_bytes: copy.shared_bytes.saturating_add(reduce),
         registers: if limit > register_limit(threads) { register_limit(threads) } else { registers },

@@ -1,15 +1,16 @@
 //! Prints recorded kernels as one PTX module.
 
 use super::chips::Architecture;
-use super::instructions::{STAGE_ALIGNMENT, TENSOR_MAP_ALIGNMENT};
+use super::instructions::{SEND_PTX_VERSION, STAGE_ALIGNMENT, TENSOR_MAP_ALIGNMENT};
 use crate::kernels::frame::Kernel;
 use crate::kernels::ir::{Function, Op, Statement, Type, Value};
-use crate::kernels::spec::{Pass, Spec};
+use crate::kernels::spec::Spec;
 use crate::kernels::text::{Text, list};
 
 pub fn print(spec: &Spec, architecture: &Architecture, kernels: &[(Kernel, Function)]) -> String {
     let mut text = Text::default();
-    text.line(format_args!(".version {}\n.target {}\n.address_size 64\n", architecture.ptx_version, spec.target));
+    let version = if spec.cluster_holds_rows() { SEND_PTX_VERSION } else { architecture.ptx_version };
+    text.line(format_args!(".version {version}\n.target {}\n.address_size 64\n", spec.target));
     text.line(format_args!(".extern .shared .align {STAGE_ALIGNMENT} .b8 scratch[];"));
     let mut labels = 0;
     for (kernel, function) in kernels {
@@ -19,7 +20,7 @@ pub fn print(spec: &Spec, architecture: &Architecture, kernels: &[(Kernel, Funct
         }));
         text.line(format_args!("\n.visible .entry {}({parameters})", kernel.pass.name()));
         text.line(format_args!(".maxntid {}, 1, 1\n.minnctapersm 1", kernel.threads));
-        if kernel.pass == Pass::Gemm && spec.cluster_size() > 1 {
+        if kernel.pass.is_gemm() && spec.cluster_size() > 1 {
             text.line(format_args!(".explicitcluster\n.reqnctapercluster {}, 1, 1", spec.cluster_size()));
         }
         text.block("", |text| {
@@ -116,7 +117,7 @@ fn instruction(result: Value, op: Op, operands: &[Value]) -> String {
     let mut x: Vec<_> = operands.iter().copied().map(operand).collect();
     let (ty, bits) = (name(result.ty), untyped(result.ty));
     // An explicit rounding mode also forbids fusing.
-    let rounded = if result.ty == Type::F32 { "rn.f32" } else { ty };
+    let [rounded, ordered] = if result.ty == Type::F32 { ["rn.f32", "NaN.f32"] } else { [ty; 2] };
     let opcode = match op {
         Op::Copy => format!("mov.{ty}"),
         Op::Add => format!("add.{rounded}"),
@@ -124,10 +125,17 @@ fn instruction(result: Value, op: Op, operands: &[Value]) -> String {
         Op::Mul if result.ty == Type::F32 => "mul.rn.f32".into(),
         Op::Mul => format!("mul.lo.{ty}"),
         Op::MulHigh => "mul.hi.u32".into(),
-        Op::Div => format!("div.{rounded}"),
+        Op::Div if result.ty == Type::F32 => "div.full.f32".into(),
+        Op::Div => format!("div.{ty}"),
         Op::Rem => format!("rem.{ty}"),
-        Op::Min => format!("min.{ty}"),
-        Op::Max => format!("max.{ty}"),
+        Op::Min => format!("min.{ordered}"),
+        Op::Max => format!("max.{ordered}"),
+        Op::Negate => "neg.f32".into(),
+        Op::Abs => "abs.f32".into(),
+        Op::Exp2 => "ex2.approx.ftz.f32".into(),
+        Op::Log2 => "lg2.approx.f32".into(),
+        Op::Sqrt => "sqrt.approx.f32".into(),
+        Op::Reciprocal => "rcp.approx.ftz.f32".into(),
         Op::And => format!("and.{bits}"),
         Op::Or => format!("or.{bits}"),
         Op::Xor => format!("xor.{bits}"),

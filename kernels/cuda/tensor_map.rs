@@ -20,7 +20,8 @@ pub struct Mapped<'f> {
 
 impl<'f> Mapped<'f> {
     pub fn new(frame: &'f Frame<'f>, tensor: Tensor<'_>, lines: u32, span: u32) -> Self {
-        Self { frame, map: TensorMap { slot: tensor.slot, lines, span, batched: frame.spec.batched } }
+        let half = tensor.half.constant().expect("a map reaches one half") as u32;
+        Self { frame, map: TensorMap { slot: tensor.slot, half, lines, span, batched: frame.spec.batched } }
     }
 
     fn descriptor(self) -> Value {

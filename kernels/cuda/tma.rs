@@ -3,6 +3,9 @@
 //!
 //! Each stage has a `full` barrier, which the bytes complete, and an `empty` one, at which every consumer warp of the
 //! cluster arrives. Blocks of a cluster that need the same tile each load a slice of it and multicast that.
+//!
+//! Several teams take tiles in turn, so that one team's epilogue hides behind the next team's multiplies. A team starts
+//! when the one before it has its last stage; any sooner, and it could mistake an earlier phase of a barrier for its own.
 
 use super::chips::{REGISTER_STEP, REGISTERS_PER_UNIT, register_limit};
 use super::instructions::{self as ptx, Mbarrier, WARPGROUP};
@@ -11,6 +14,7 @@ use super::tma_store::Outbox;
 use crate::kernels::backend::{Consumer, Copier, Stages, Team, WARP};
 use crate::kernels::fragment::Fragment;
 use crate::kernels::frame::Frame;
+use crate::kernels::gate::Gate;
 use crate::kernels::ir::{self, Scope, Value, Variable};
 use crate::kernels::needs::{Needs, Rejection, need};
 use crate::kernels::plan::StoreKind;
@@ -20,11 +24,14 @@ use crate::kernels::spec::Spec;
 use crate::kernels::tensor::Tensor;
 
 /// The largest cluster that is allowed.
-const MAX_CLUSTER: u32 = 4;
+const MAX_CLUSTER: u32 = 8;
 /// What the producer keeps when it gives registers to the consumers.
 const PRODUCER_REGISTERS: u32 = 40;
 /// With this many registers beside the sum, the consumers need no more.
 const AMPLE_REGISTERS: u32 = 80;
+
+/// For each operand, a map for each half.
+type Maps<'f> = [Vec<Mapped<'f>>; 2];
 
 pub struct Tma<'f> {
     frame: &'f Frame<'f>,
@@ -38,9 +45,21 @@ fn sharers(spec: &Spec, side: usize) -> u32 {
     spec.config.cluster[1 - side]
 }
 
+/// The lines of a tile that come from one place. The blocks that share them each load a slice, as one box.
+fn run_lines(spec: &Spec, side: usize) -> u32 {
+    let layout = StageRing::layouts(spec)[side];
+    let run = Gate::of(spec, side).run.filter(|_| layout.inner == 1);
+    run.unwrap_or(layout.lines.min(sharers(spec, side) * MAX_BOX_LINES))
+}
+
+/// The threads of all teams.
+fn consumers(spec: &Spec) -> u32 {
+    spec.config.teams * spec.team_size()
+}
+
 /// The registers that each consumer thread can have.
 pub fn consumer_registers(spec: &Spec) -> u32 {
-    let (threads, team) = (spec.team_size() + WARPGROUP, spec.team_size());
+    let (threads, team) = (consumers(spec) + WARPGROUP, consumers(spec));
     let even = register_limit(threads);
     if even >= spec.accumulators() + AMPLE_REGISTERS || threads * register_limit(team) <= REGISTERS_PER_UNIT {
         return even;
@@ -60,26 +79,36 @@ impl<'f> Tma<'f> {
                 "copy=tma needs the lines of {name} dense and aligned to 16 bytes: allow repack, or use copy=load"
             );
         }
-        let outbox = if spec.config.store == StoreKind::Tma { Outbox::needs(spec)? } else { 0 };
-        let stage_bytes = StageRing::stage_bytes(spec)? + 2 * Mbarrier::BYTES;
+        let tiles = StageRing::stage_bytes(spec)?;
+        let outbox = if spec.config.store == StoreKind::Tma { Outbox::needs(spec, tiles)? } else { 0 };
+        let stage_bytes = tiles + 2 * Mbarrier::BYTES;
         for (side, layout) in StageRing::layouts(spec).into_iter().enumerate() {
             let (lines, sharers) = (layout.lines, sharers(spec, side));
             need!(
                 Shape,
-                lines % (sharers * SWIZZLE_LINES) == 0 && lines <= sharers * MAX_BOX_LINES,
-                "with copy=tma and cluster={down}x{across}, a tile's side of {lines} must be a multiple of {} up to {}",
+                lines % (sharers * SWIZZLE_LINES) == 0
+                    && (lines <= sharers * MAX_BOX_LINES || lines % (sharers * MAX_BOX_LINES) == 0),
+                "with copy=tma and cluster={down}x{across}, a tile's side of {lines} must be a multiple of {}, and of {} if it is longer",
                 sharers * SWIZZLE_LINES,
                 sharers * MAX_BOX_LINES
             );
+            let boxed = if layout.inner == 1 { sharers * SWIZZLE_LINES } else { layout.span / layout.dtype.bytes() };
+            Gate::of(spec, side).needs(boxed, "copy=tma")?;
         }
-        let shared_bytes = stages.saturating_mul(stage_bytes).saturating_add(outbox);
-        Ok(Needs { threads: spec.team_size() + WARPGROUP, shared_bytes, stage_bytes, registers: 0 })
+        let shared_bytes =
+            stages.saturating_mul(stage_bytes).saturating_add(outbox + spec.config.teams * Mbarrier::BYTES);
+        Ok(Needs { threads: consumers(spec) + WARPGROUP, shared_bytes, stage_bytes, registers: 0 })
     }
 
     pub fn new(frame: &'f Frame<'f>) -> Self {
         let (config, ring) = (frame.spec.config, StageRing::new(frame));
         let outbox = (config.store == StoreKind::Tma).then(|| Outbox::new(frame));
-        Self { frame, ring, outbox, barriers: frame.shared(config.stages * 2 * Mbarrier::BYTES, Mbarrier::BYTES) }
+        Self {
+            frame,
+            ring,
+            outbox,
+            barriers: frame.shared((config.stages * 2 + config.teams) * Mbarrier::BYTES, Mbarrier::BYTES),
+        }
     }
 
     fn full(&self, slot: Value) -> Mbarrier {
@@ -90,11 +119,21 @@ impl<'f> Tma<'f> {
         Mbarrier(self.full(slot).0 + Mbarrier::BYTES)
     }
 
-    fn set_up(&self, maps: [Mapped<'_>; 2]) {
+    /// Each warp of the team before arrives here when a team may start.
+    fn turn(&self, team: Value) -> Mbarrier {
+        Mbarrier(self.barriers + (team + 2 * self.frame.spec.config.stages) * Mbarrier::BYTES)
+    }
+
+    fn set_up(&self, maps: &Maps<'f>) {
         let spec = self.frame.spec;
-        ir::when(self.frame.thread.is(spec.team_size()), || {
-            maps.into_iter().chain(self.outbox.as_ref().map(Outbox::map)).for_each(Mapped::prefetch);
+        ir::when(self.frame.thread.is(consumers(spec)), || {
+            maps.concat().into_iter().chain(self.outbox.iter().flat_map(Outbox::maps)).for_each(Mapped::prefetch);
         });
+        if spec.config.teams > 1 {
+            ir::when(self.frame.thread.lt(spec.config.teams), || {
+                self.turn(self.frame.thread).init(spec.team_size() / WARP)
+            });
+        }
         ir::when(self.frame.thread.lt(spec.config.stages), || {
             self.full(self.frame.thread).init(1);
             self.empty(self.frame.thread).init(spec.team_size() / WARP * spec.cluster_size());
@@ -109,7 +148,7 @@ impl<'f> Tma<'f> {
         }
     }
 
-    fn produce(&self, maps: [Mapped<'_>; 2], tiles: &Tiles<'_>) {
+    fn produce(&self, maps: &Maps<'_>, tiles: &Tiles<'_>) {
         let (spec, cursor) = (self.frame.spec, Cursor::new(self, 1));
         let bytes = self.ring.layouts.iter().map(|layout| layout.bytes()).sum();
         self.await_inputs();
@@ -119,7 +158,7 @@ impl<'f> Tma<'f> {
                 self.full(slot).expect(bytes);
                 let depth = work.depth + step * spec.config.tile[2];
                 for (side, tile) in self.ring.stage(slot).into_iter().enumerate() {
-                    self.load(maps[side], side, tile, self.full(slot), tiles.place, work, depth);
+                    self.load(&maps[side], side, tile, self.full(slot), tiles.place, work, depth);
                 }
             });
         });
@@ -133,7 +172,7 @@ impl<'f> Tma<'f> {
     #[expect(clippy::too_many_arguments)]
     fn load(
         &self,
-        map: Mapped<'_>,
+        maps: &[Mapped<'_>],
         side: usize,
         tile: SharedTile,
         full: Mbarrier,
@@ -142,18 +181,51 @@ impl<'f> Tma<'f> {
         depth: Value,
     ) {
         let (spec, layout) = (self.frame.spec, tile.layout);
-        let sharers = sharers(spec, side);
-        let first_line = if sharers > 1 { place[1 - side] * (layout.lines / sharers) } else { 0.into() };
+        let (sharers, run, gate) = (sharers(spec, side), run_lines(spec, side), Gate::of(spec, side));
+        let slice = if sharers > 1 { place[1 - side] * (run / sharers) } else { 0.into() };
         let pitch = [1, spec.config.cluster[0]]; // of ranks, along M and N
         let mask: u32 = (0..sharers).map(|sharer| 1 << (sharer * pitch[1 - side])).sum();
         let receivers = (sharers > 1).then(|| Value::from(mask) << (place[side] * pitch[side]));
 
-        let corner = [work.origin[side], depth];
-        for panel in 0..layout.line_bytes / layout.span {
-            let along = corner[layout.inner] + panel * layout.span / layout.dtype.bytes();
-            let to = tile.base + first_line * layout.span + panel * layout.panel_bytes();
-            map.load(work.batch, [corner[1 - layout.inner] + first_line, along], to, full, receivers);
+        for line in (0..layout.lines).step_by(run as usize) {
+            for panel in 0..layout.line_bytes / layout.span {
+                let along = panel * layout.span / layout.dtype.bytes();
+                let [row, k] = if layout.inner == 1 { [line, along] } else { [along, line] };
+                let [half, row] = gate.locate(row);
+                let corner = [work.origin[side] + row, depth + k];
+                let to = tile.base + (slice + line) * layout.span + panel * layout.panel_bytes();
+                maps[half as usize].load(
+                    work.batch,
+                    [corner[1 - layout.inner] + slice, corner[layout.inner]],
+                    to,
+                    full,
+                    receivers,
+                );
+            }
         }
+    }
+
+    /// Has `team` consume every tile that is its turn.
+    fn consume(&self, team: &Team, tiles: &Tiles<'_>, consume: Consumer<'_, SharedStage>) {
+        let teams = self.frame.spec.config.teams;
+        let stages = Held { cursor: Cursor::new(self, 0), oldest: Variable::new(0), left: Variable::new(0), team };
+        self.await_inputs();
+        if teams == 1 {
+            return tiles.for_each(|work| consume(team, work, &stages));
+        }
+        // The first team need not wait for its first turn.
+        let (next, phase) = (Variable::new(0), Variable::new(team.index.is(0).select(1, 0)));
+        tiles.for_each(|work| {
+            let ours = next.get().is(team.index);
+            next.cycle(teams);
+            let take = || {
+                self.turn(team.index).wait(phase.get());
+                phase.set(phase.get() ^ 1);
+                stages.left.set(work.steps);
+                consume(team, work, &stages);
+            };
+            ir::branch(ours, take, || stages.oldest.set(stages.cursor.skip(work.steps)));
+        });
     }
 }
 
@@ -161,37 +233,43 @@ impl Copier<SharedStage> for Tma<'_> {
     fn pipeline(&self, operands: [Tensor<'_>; 2], tiles: &Tiles<'_>, consume: Consumer<'_, SharedStage>) {
         let (spec, thread) = (self.frame.spec, self.frame.thread);
         let maps = [0, 1].map(|side| {
-            let layout = self.ring.layouts[side];
-            Mapped::new(self.frame, operands[side], layout.lines / sharers(spec, side), layout.span)
+            let (lines, span) = (run_lines(spec, side) / sharers(spec, side), self.ring.layouts[side].span);
+            (0..Gate::of(spec, side).halves())
+                .map(|half| Mapped::new(self.frame, operands[side].half(half), lines, span))
+                .collect()
         });
-        self.set_up(maps);
+        self.set_up(&maps);
 
-        let (size, registers) = (spec.team_size(), consumer_registers(spec));
+        let (size, registers) = (consumers(spec), consumer_registers(spec));
         let rebalances = registers > register_limit(size + WARPGROUP);
         let warp = ptx::from_first_lane(thread / WARP);
         let consumers = || {
             if rebalances {
                 ptx::grow_registers(registers);
             }
-            let team = Team { warp, barrier: |size, _| ptx::sync_team(size), ..Team::block(spec, thread) };
-            let stages = Held { cursor: Cursor::new(self, 0), oldest: Variable::new(0), lane: team.lane };
-            self.await_inputs();
-            tiles.for_each(|work| consume(&team, work, &stages));
+            let warps = spec.team_size() / WARP;
+            let index = if spec.config.teams > 1 { warp / warps } else { 0.into() };
+            let member = Team::block(spec, thread - index * spec.team_size());
+            self.consume(
+                &Team { warp: warp - index * warps, index, barrier: ptx::sync_team, ..member },
+                tiles,
+                consume,
+            );
             self.outbox.iter().for_each(Outbox::flush);
         };
         let producer = || {
             if rebalances {
                 ptx::shrink_registers(PRODUCER_REGISTERS);
             }
-            ir::when(warp.is(size / WARP), || ir::when(ptx::elect_one(), || self.produce(maps, tiles)));
+            ir::when(warp.is(size / WARP), || ir::when(ptx::elect_one(), || self.produce(&maps, tiles)));
         };
         ir::branch(warp.lt(size / WARP), consumers, producer);
     }
 
     fn store(&self, team: &Team, fragment: &Fragment, to: Tensor<'_>) {
         match &self.outbox {
-            Some(outbox) => outbox.store(team, fragment, to),
-            None => fragment.store(to),
+            Some(outbox) if outbox.takes(to) => outbox.store(team, fragment, to),
+            _ => fragment.store(to),
         }
     }
 }
@@ -215,25 +293,43 @@ impl<'a> Cursor<'a> {
         self.phase.set(self.slot.cycle(self.tma.frame.spec.config.stages).select(phase ^ 1, phase));
         slot
     }
+
+    /// Passes over another team's stages, and gives the index of the next.
+    fn skip(&self, steps: Value) -> Value {
+        let (position, stages) = (self.slot.get() + steps, self.tma.frame.spec.config.stages);
+        let laps = position / stages;
+        self.phase.set(self.phase.get() ^ (laps & 1));
+        self.slot.set(position - laps * stages);
+        self.slot.get()
+    }
 }
 
 /// The stages that the consumers hold: from `oldest` up to the cursor.
 struct Held<'a> {
     cursor: Cursor<'a>,
     oldest: Variable,
-    lane: Value,
+    /// The stages of this tile that are yet to come, where teams take turns.
+    left: Variable,
+    team: &'a Team,
 }
 
 impl Stages<SharedStage> for Held<'_> {
     fn acquire(&self) -> SharedStage {
-        self.cursor.tma.ring.stage(self.cursor.wait(Tma::full))
+        let (tma, slot) = (self.cursor.tma, self.cursor.wait(Tma::full));
+        let teams = tma.frame.spec.config.teams;
+        if teams > 1 {
+            self.left.set(self.left.get() - 1);
+            let next = self.team.index.is(teams - 1).select(0, self.team.index + 1);
+            tma.turn(next).arrive(self.left.get().is(0) & self.team.lane.is(0));
+        }
+        tma.ring.stage(slot)
     }
 
     fn release(&self) {
         let (spec, empty) = (self.cursor.tma.frame.spec, self.cursor.tma.empty(self.oldest.get()));
         match spec.cluster_size() {
-            1 => empty.arrive(self.lane.is(0)),
-            blocks => empty.arrive_in(self.lane % blocks, self.lane.lt(blocks)),
+            1 => empty.arrive(self.team.lane.is(0)),
+            blocks => empty.arrive_in(self.team.lane % blocks, self.team.lane.lt(blocks)),
         }
         self.oldest.cycle(spec.config.stages);
     }

@@ -1,6 +1,8 @@
 //! Stores results through the copy engine, so that a warp is back at its multiplies before the bytes have left.
 //! Each warp has its own small ring of boxes, 16 rows by one swizzle span, and so waits for no other warp.
 
+use std::cell::Cell;
+
 use super::accumulator::{BLOCK, IN_BLOCK, lane_origin};
 use super::instructions::{self as ptx, STAGE_ALIGNMENT};
 use super::tensor_map::{Mapped, publish_shared, wait_until_reading};
@@ -8,13 +10,14 @@ use crate::kernels::arguments::Slot;
 use crate::kernels::backend::{Team, WARP};
 use crate::kernels::fragment::Fragment;
 use crate::kernels::frame::Frame;
+use crate::kernels::gate::Gate;
 use crate::kernels::ir::{self, Value};
-use crate::kernels::needs::{Rejection, bulk_store, need};
+use crate::kernels::needs::{Rejection, bulk_outputs, bulk_store, need};
 use crate::kernels::portable::stage::{SharedTile, TileLayout};
 use crate::kernels::spec::Spec;
 use crate::kernels::tensor::Tensor;
 use crate::kernels::text::list;
-use crate::kernels::{DType, MAX_VECTOR};
+use crate::kernels::{DType, Form, MAX_VECTOR};
 
 /// The shared memory of one warp's boxes.
 const WARP_BYTES: u32 = 4096;
@@ -22,60 +25,93 @@ const WARP_BYTES: u32 = 4096;
 const WRITTEN: u32 = 2 * BLOCK[1];
 
 pub struct Outbox<'f> {
+    frame: &'f Frame<'f>,
     base: Value,
-    /// Of one box.
-    layout: TileLayout,
-    map: Mapped<'f>,
+    /// The boxes that a tile's code has filled so far.
+    filled: Cell<u32>,
+}
+
+/// The engine writes whole 16 bytes, also past the end of a line.
+fn keeps_rules(form: Form) -> bool {
+    form.mappable && form.vector == MAX_VECTOR
+}
+
+fn warps(spec: &Spec) -> u32 {
+    spec.config.teams * spec.team_size() / WARP
+}
+
+/// The columns that each warp stores.
+fn warp_columns(spec: &Spec) -> u32 {
+    spec.covered()[1] / spec.config.warps[1]
 }
 
 impl<'f> Outbox<'f> {
-    /// The shared memory that it takes.
-    pub fn needs(spec: &Spec) -> Result<u32, Rejection> {
-        // The engine writes whole 16 bytes, also past the end of a line.
-        bulk_store(spec, spec.d.mappable && spec.d.vector == MAX_VECTOR, "in lines that start and end on 16 bytes")?;
-        let columns = spec.warp_tile()[1];
+    /// The shared memory that it takes. Stages come before it, and may leave a gap.
+    pub fn needs(spec: &Spec, stages: u32) -> Result<u32, Rejection> {
+        bulk_store(spec, keeps_rules, "in lines that start and end on 16 bytes")?;
+        Gate::of(spec, 0).needs(BLOCK[0], "store=tma")?;
+        let columns = warp_columns(spec);
         need!(
             Shape,
             columns.is_multiple_of(WRITTEN),
             "store=tma needs a multiple of {WRITTEN} columns in each warp, not {columns}"
         );
-        Ok(spec.team_size() / WARP * WARP_BYTES + STAGE_ALIGNMENT)
+        Ok(warps(spec) * WARP_BYTES + if stages.is_multiple_of(STAGE_ALIGNMENT) { 0 } else { STAGE_ALIGNMENT })
     }
 
     pub fn new(frame: &'f Frame<'f>) -> Self {
-        let (spec, dtype) = (frame.spec, frame.spec.d.dtype);
-        let span = TileLayout::new(dtype, 1, [BLOCK[0], spec.warp_tile()[1]], 128).span;
-        let layout = TileLayout::new(dtype, 1, [BLOCK[0], span / dtype.bytes()], span);
-        let base = frame.shared(spec.team_size() / WARP * WARP_BYTES, STAGE_ALIGNMENT);
-        Self { base, layout, map: Mapped::new(frame, frame.tensor(Slot::D), BLOCK[0], span) }
+        Self { frame, base: frame.shared(warps(frame.spec) * WARP_BYTES, STAGE_ALIGNMENT), filled: Cell::new(0) }
     }
 
-    pub fn map(&self) -> Mapped<'f> {
-        self.map
+    fn slots(&self) -> impl Iterator<Item = Slot> {
+        bulk_outputs(self.frame.spec, keeps_rules)
+    }
+
+    pub fn takes(&self, to: Tensor<'_>) -> bool {
+        self.slots().any(|slot| slot == to.slot)
+    }
+
+    /// Of one box.
+    fn layout(&self, slot: Slot) -> TileLayout {
+        let dtype = self.frame.spec.form(slot).dtype;
+        let span = TileLayout::new(dtype, 1, [BLOCK[0], warp_columns(self.frame.spec)], 128).span;
+        TileLayout::new(dtype, 1, [BLOCK[0], span / dtype.bytes()], span)
+    }
+
+    fn map(&self, to: Tensor<'_>) -> Mapped<'f> {
+        Mapped::new(self.frame, to, BLOCK[0], self.layout(to.slot).span)
+    }
+
+    pub fn maps(&self) -> impl Iterator<Item = Mapped<'f>> {
+        self.slots().map(|slot| self.map(self.frame.tensor(slot)))
     }
 
     /// `fragment` has the tensor cores' layout, or its transpose where `to` is column-major.
     pub fn store(&self, team: &Team, fragment: &Fragment, to: Tensor<'_>) {
-        let fragment = fragment.by_lines_of(to);
+        let (fragment, layout) = (fragment.by_lines_of(to), self.layout(to.slot));
         let (registers, origin) = (fragment.registers(), fragment.origin.map(ptx::from_first_lane));
-        let (columns, boxes) = (self.layout.span / self.layout.dtype.bytes(), WARP_BYTES / self.layout.bytes());
-        let corners = fragment.offsets.iter().filter(|[row, column]| row % BLOCK[0] == 0 && column % columns == 0);
-        for (index, &[row, column]) in (0..).zip(corners) {
+        let box_bytes = self.slots().map(|slot| self.layout(slot).bytes()).fold(0, u32::max);
+        let (columns, boxes) = (layout.span / layout.dtype.bytes(), WARP_BYTES / box_bytes);
+        let own = self.base + (team.index * (team.size / WARP) + team.warp) * WARP_BYTES;
+        for &[row, column] in
+            fragment.offsets.iter().filter(|[row, column]| row % BLOCK[0] == 0 && column % columns == 0)
+        {
             // Every tile starts at the first box, whichever the tile before it ended in.
+            let index = self.filled.replace(self.filled.get() + 1);
             if index == 0 || index >= boxes {
                 wait_until_reading(if index == 0 { 0 } else { boxes - 1 });
                 ptx::sync_warp();
             }
-            let base = self.base + team.warp * WARP_BYTES + index % boxes * self.layout.bytes();
+            let base = own + index % boxes * box_bytes;
             for first in (0..columns).step_by(WRITTEN as usize) {
                 let places = [0, BLOCK[1]].into_iter().flat_map(|block| IN_BLOCK.map(|[y, x]| [y, first + block + x]));
                 let values: Vec<_> =
                     places.clone().map(|[y, x]| fragment.values[registers[&[row + y, column + x]]]).collect();
-                write_blocks(SharedTile { base, layout: self.layout }, team.lane, &places.collect::<Vec<_>>(), &values);
+                write_blocks(SharedTile { base, layout }, team.lane, &places.collect::<Vec<_>>(), &values);
             }
             publish_shared();
             ptx::sync_warp();
-            ir::when(ptx::elect_one(), || self.map.store(to.batch, [origin[0] + row, origin[1] + column], base));
+            ir::when(ptx::elect_one(), || self.map(to).store(to.batch, [origin[0] + row, origin[1] + column], base));
         }
     }
 

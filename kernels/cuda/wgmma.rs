@@ -2,13 +2,13 @@
 //!
 //! One stage's multiplies stay in flight while the next stage's are issued, so a stage is released one step late.
 
-use super::accumulator::{Accumulator, BLOCK, DEPTH};
+use super::accumulator::{Accumulator, BLOCK, DEPTH, LANES, PERIODS};
 use super::instructions::{WARPGROUP, produce};
 use crate::kernels::DType;
-use crate::kernels::backend::{Mma, Sum, Team, WARP};
+use crate::kernels::backend::{Comb, Mma, Sum, Team, WARP};
 use crate::kernels::fragment::Fragment;
 use crate::kernels::ir::{self, Type, Value};
-use crate::kernels::needs::{Rejection, need, whole_blocks};
+use crate::kernels::needs::{Rejection, need, whole_blocks, whole_pairs};
 use crate::kernels::portable::stage::{SWIZZLE_LINES, SharedStage, SharedTile, StageRing};
 use crate::kernels::spec::Spec;
 use crate::kernels::text::list;
@@ -45,6 +45,7 @@ impl Wgmma<'_> {
             _ => 2 * BLOCK[1],
         };
         whole_blocks(spec, [BLOCK[0], columns, DEPTH])?;
+        whole_pairs(spec, PERIODS)?;
         Ok(spec.accumulators())
     }
 }
@@ -64,6 +65,10 @@ impl Mma<SharedStage> for Wgmma<'_> {
         let corner = [group % groups_down * (WARPS * extents[0]), across * extents[1]];
         let sum = Accumulator::new([corner[0] + team.warp % WARPS * BLOCK[0], corner[1]], team.lane, extents, ROWS);
         Box::new(Warpgroup { spec, corner, sum })
+    }
+
+    fn lanes(&self) -> [Comb; 2] {
+        LANES
     }
 
     fn lag(&self) -> u32 {

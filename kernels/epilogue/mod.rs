@@ -1,20 +1,96 @@
-//! What happens to a finished sum before it is stored. It works on fragments in the user's rows and columns, so it
-//! is the same for every MMA, swapped or not.
+//! What happens to a finished sum: a [`Graph`] of element-wise functions, reductions and stores.
+//!
+//! Nodes are written once, on [`real`] numbers, for every GPU and the CPU: [`functions`], [`cast`], [`reduction`] and
+//! [`softmax`]. A [`Route`] divides a graph among kernels, and [`evaluate`] records one kernel's share on a fragment in
+//! the user's rows and columns, so it is the same for every MMA, swapped or not.
 
-use super::arguments::{Argument, Slot};
-use super::fragment::Fragment;
-use super::frame::Frame;
-use super::ir::Value;
+mod cast;
+mod demands;
+mod evaluate;
+mod functions;
+mod graph;
+mod real;
+mod reduction;
+mod route;
+mod softmax;
+mod states;
 
-/// alpha·`sum` + beta·C, for the matrix at `batch`. A term that the problem lacks leaves no code.
-pub fn apply(frame: &Frame<'_>, batch: [Value; 2], mut sum: Fragment) -> Fragment {
-    if frame.spec.scaled {
-        let alpha = frame.argument(Argument::Alpha);
-        sum = sum.with(sum.values.iter().map(|&value| value * alpha));
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+pub use self::cast::{Cast, Rounding};
+pub use self::demands::{Demands, needs};
+pub use self::evaluate::{Alone, Holder, Site};
+pub use self::functions::Function;
+pub(crate) use self::functions::functions;
+pub use self::graph::{Graph, Id, Op, Store, Varies};
+pub use self::reduction::{Combine, Merge, Reduction};
+pub use self::route::{Route, Step, StepKind};
+pub use self::softmax::Softmax;
+pub use self::states::States;
+use super::Form;
+use super::plan::ReduceKind;
+
+/// A graph with the forms of its matrices: all of an epilogue that a kernel's text depends on.
+#[derive(Debug)]
+pub struct Epilogue {
+    pub graph: Arc<Graph>,
+    pub inputs: Vec<Form>,
+    pub outputs: Vec<Form>,
+    /// The ways to reduce that differ for this graph, with what each step demands.
+    routes: Vec<(ReduceKind, Route, Vec<Demands>)>,
+}
+
+impl Epilogue {
+    pub fn new(graph: Arc<Graph>, inputs: Vec<Form>, outputs: Vec<Form>) -> Self {
+        let ways = [
+            (ReduceKind::Tile, true),
+            (ReduceKind::Pass, graph.nodes.iter().any(route::is_row_total)),
+            (ReduceKind::Rescale, graph.stores.iter().any(|store| route::can_weigh_later(&graph, store))),
+        ];
+        let route = |(way, _)| {
+            let route = Route::new(&graph, way);
+            let demands = route.steps.iter().map(|step| Demands::new(&route, step)).collect();
+            (way, route, demands)
+        };
+        let routes = ways.into_iter().filter(|&(_, differs)| differs).map(route).collect();
+        Self { graph, inputs, outputs, routes }
     }
-    if frame.spec.c.is_some() {
-        let beta = frame.argument(Argument::Beta);
-        sum = sum.zip(frame.tensor(Slot::C).at(batch), |value, c| beta.fma(c, value));
+
+    pub fn ways(&self) -> impl Iterator<Item = ReduceKind> {
+        self.routes.iter().map(|&(way, ..)| way)
     }
-    sum
+
+    pub fn route(&self, way: ReduceKind) -> (&Route, &[Demands]) {
+        let (_, route, demands) = self.routes.iter().find(|(other, ..)| *other == way).unwrap_or(&self.routes[0]);
+        (route, demands)
+    }
+
+    /// The outputs that have a value for each element, with their forms.
+    pub fn whole_outputs(&self) -> impl Iterator<Item = (usize, Form)> {
+        self.outputs.iter().copied().enumerate().filter(|&(output, _)| self.graph.is_whole(output))
+    }
+
+    /// The axis along which a kernel of our own layout should run, to suit the outputs.
+    pub fn inner(&self) -> usize {
+        self.whole_outputs().next().map_or(1, |(_, form)| form.inner)
+    }
+
+    fn identity(&self) -> (&Graph, &[Form], &[Form]) {
+        (&self.graph, &self.inputs, &self.outputs)
+    }
+}
+
+impl PartialEq for Epilogue {
+    fn eq(&self, other: &Self) -> bool {
+        self.identity() == other.identity()
+    }
+}
+
+impl Eq for Epilogue {}
+
+impl Hash for Epilogue {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.identity().hash(state);
+    }
 }

@@ -41,15 +41,19 @@ pub fn fetch_add(at: Value, amount: u32) -> Value {
     apply(Type::U32, Op::FetchAdd, &[at.expect(Type::Global), amount.into()])
 }
 
-/// The first `count` elements in `words`, as f32.
-pub fn unpack(dtype: DType, words: &[Value], count: u32) -> Vec<Value> {
-    let element = |index: usize| match (dtype, index % 2) {
+/// The `index`th element in `words`, as f32.
+pub fn element(dtype: DType, words: &[Value], index: usize) -> Value {
+    match (dtype, index % 2) {
         (DType::F32, _) => words[index].bitcast(Type::F32),
         (DType::Bf16, 0) => (words[index / 2] << 16).bitcast(Type::F32),
         (DType::Bf16, _) => (words[index / 2] & 0xffff_0000).bitcast(Type::F32),
         (DType::F16, half) => apply(Type::F32, Op::FromF16, &[words[index / 2] >> (16 * half as u32)]),
-    };
-    (0..count as usize).map(element).collect()
+    }
+}
+
+/// The first `count` of them.
+pub fn unpack(dtype: DType, words: &[Value], count: u32) -> Vec<Value> {
+    (0..count as usize).map(|index| element(dtype, words, index)).collect()
 }
 
 /// Rounds f32 values to `dtype` and packs them into words.

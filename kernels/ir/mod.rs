@@ -9,7 +9,7 @@ mod value;
 
 use std::cell::RefCell;
 
-pub use memory::{fence, fetch_add, load, pack, store, unpack};
+pub use memory::{element, fence, fetch_add, load, pack, store, unpack};
 pub use value::{Type, Value, Variable};
 
 use super::DType;
@@ -68,10 +68,20 @@ pub enum Op {
     Mul,
     /// The upper half of a 32-bit product.
     MulHigh,
+    /// Of floats, within 2.5 units in the last place.
     Div,
     Rem,
+    /// Of floats, NaN if either is.
     Min,
     Max,
+    Negate,
+    Abs,
+    /// These four are the device's own, within a few units in the last place. `Exp2` and `Reciprocal` may take a
+    /// subnormal number for 0, and give 0 for one.
+    Exp2,
+    Log2,
+    Sqrt,
+    Reciprocal,
     And,
     Or,
     Xor,
@@ -98,6 +108,13 @@ pub enum Op {
     BlockIndex,
     BlockCount,
     SharedBase,
+}
+
+impl Op {
+    /// Whether a GPU has only a few units for it.
+    pub fn is_special(self) -> bool {
+        matches!(self, Self::Div | Self::Exp2 | Self::Log2 | Self::Sqrt | Self::Reciprocal)
+    }
 }
 
 /// The memory whose accesses a barrier orders.

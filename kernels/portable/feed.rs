@@ -2,7 +2,9 @@
 //! Neighbouring threads take neighbouring vectors of a line, so that their accesses coalesce.
 
 use crate::kernels::backend::Team;
+use crate::kernels::gate::Gate;
 use crate::kernels::ir::{Value, Variable};
+use crate::kernels::needs::Rejection;
 use crate::kernels::placement::Form;
 use crate::kernels::schedule::Work;
 use crate::kernels::spec::Spec;
@@ -12,6 +14,7 @@ use crate::kernels::tensor::Tensor;
 #[derive(Clone, Copy)]
 pub struct Cover {
     form: Form,
+    gate: Gate,
     /// The tile's rows and K.
     extents: [u32; 2],
     /// How many neighbouring lines one thread takes at a time.
@@ -27,7 +30,15 @@ impl Cover {
         let vectors = extents[form.inner] / form.width();
         let divides_both = |&across: &u32| vectors.is_multiple_of(across) && threads.is_multiple_of(across);
         let across = (1..=vectors).rfind(divides_both).unwrap_or(1);
-        Self { form, extents, group, across, down: threads / across }
+        Self { form, gate: Gate::of(spec, side), extents, group, across, down: threads / across }
+    }
+
+    /// Under a gate, a vector must lie in one run, and a thread's steps must move through the halves as every other's do.
+    pub fn needs(self) -> Result<Self, Rejection> {
+        let (vector, rows) =
+            (self.position(1, self.form.width())[0], self.position(self.down, self.across * self.form.width())[0]);
+        let whole_pairs = self.gate.run.is_none_or(|run| rows.is_multiple_of(2 * run));
+        self.gate.needs(if whole_pairs { vector } else { rows }, "the copy").map(|()| self)
     }
 
     /// Orders a line and an element of it as the tile's axes.
@@ -81,10 +92,10 @@ pub struct Feed<'f> {
 
 impl<'f> Feed<'f> {
     pub fn new(operand: Tensor<'f>, side: usize, cover: Cover, team: &Team, work: &Work) -> Self {
-        let tensor = operand.at(work.batch);
         let origin =
             cover.position(team.member / cover.across * cover.group, team.member % cover.across * cover.form.width());
-        let start = [work.origin[side] + origin[0], work.depth + origin[1]];
+        let [half, row] = cover.gate.locate(origin[0]);
+        let (tensor, start) = (operand.at(work.batch).half(half), [work.origin[side] + row, work.depth + origin[1]]);
         let [rows, depth] = tensor.room(start);
         let depth = Variable::new(depth.min((work.steps * cover.extents[1]).saturating_sub(origin[1])));
         Self { tensor, cover, origin, rows, next: Variable::new(tensor.address(start)), depth }
@@ -101,7 +112,9 @@ impl<'f> Feed<'f> {
         self.next.set(first + self.tensor.stride(1) * tile_k);
         self.depth.set(room[1].saturating_sub(tile_k.into()));
         let inner = self.cover.form.inner;
-        let source = |step: [u32; 2]| {
+        let source = |[row, k]: [u32; 2]| {
+            let [half, row] = self.cover.gate.locate(row);
+            let (first, step) = (first + self.tensor.twin(half.into()), [row, k]);
             let lines = room[inner].gt(step[inner]).select(room[1 - inner], 0);
             let address = first + self.tensor.stride(0) * step[0] + self.tensor.stride(1) * step[1];
             Source { address, inside: lines.gt(step[1 - inner]) }

@@ -1,10 +1,11 @@
 //! The MMA that works anywhere: each thread sums a small outer product with exact f32 fused multiply-adds.
 
 use super::stage::{SharedStage, SharedTile};
-use crate::kernels::backend::{Mma, Sum, Team};
+use crate::kernels::backend::{Comb, Mma, Sum, Team};
 use crate::kernels::fragment::Fragment;
+use crate::kernels::gate::Gate;
 use crate::kernels::ir::{self, Value, Variable};
-use crate::kernels::needs::{Rejection, need, whole_blocks};
+use crate::kernels::needs::{Rejection, need, whole_blocks, whole_pairs};
 use crate::kernels::spec::Spec;
 
 /// A warp's lanes, along M and N.
@@ -20,6 +21,7 @@ impl Fma<'_> {
     /// The registers that it keeps.
     pub fn needs(spec: &Spec) -> Result<u32, Rejection> {
         whole_blocks(spec, [LANES[0], LANES[1], READ])?;
+        whole_pairs(spec, LANES)?;
         let ([m, n, k], [rows, columns]) = (spec.config.tile, spec.warp_tile());
         let unrolled = u64::from(spec.accumulators()) * u64::from(k);
         need!(
@@ -73,12 +75,21 @@ impl Mma<SharedStage> for Fma<'_> {
         // Lanes take neighbouring lines, or neighbouring vectors of a line: either way their reads miss each other's banks.
         let shares = [0, 1].map(|side| {
             let count = extents[side] / LANES[side];
-            let run = if forms[side].inner == 1 { 1 } else { READ.min(1 << count.trailing_zeros()) };
+            let run = if forms[side].inner == 1 {
+                1
+            } else {
+                READ.min(1 << (count / Gate::of(spec, side).halves()).trailing_zeros())
+            };
             let offsets = (0..count).map(|index| index / run * run * LANES[side] + index % run).collect();
             Share { origin: corner[side] + lane[side] * run, offsets, run }
         });
         let sums = (0..spec.accumulators()).map(|_| Variable::new(0.0)).collect();
         Box::new(OuterProducts { shares, tile_k: spec.config.tile[2], sums })
+    }
+
+    fn lanes(&self) -> [Comb; 2] {
+        let [across, down] = Comb::grid([LANES[1], LANES[0]]);
+        [down, across]
     }
 }
 

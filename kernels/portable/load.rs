@@ -62,7 +62,7 @@ pub fn needs<S: Staging>(spec: &Spec, stage_bytes: u32) -> Result<Needs, Rejecti
     let stages = spec.config.stages;
     need!(Mechanism, matches!(stages, 1 | 2), "copy=load has 1 or 2 stages, not stages={stages}");
     // Each word waits in a register, and about as many again hold addresses and guards.
-    let registers = 2 * (S::cover(spec, 0).words() + S::cover(spec, 1).words());
+    let registers = 2 * (S::cover(spec, 0).needs()?.words() + S::cover(spec, 1).needs()?.words());
     Ok(Needs { threads: spec.team_size(), shared_bytes: stages * stage_bytes, stage_bytes, registers })
 }
 

@@ -1,16 +1,20 @@
 //! The host's side of the schedule: the numbers that its kernels ask for, the workspace and the size of each grid.
 
-use super::passes;
+use super::{merge, passes};
 use crate::kernels::arguments::{Argument, Count, Slot, reciprocal};
-use crate::kernels::placement::MAX_VECTOR;
+use crate::kernels::epilogue::Id;
 use crate::kernels::plan::Fixup;
 use crate::kernels::spec::{PACKED, Pass, Product, Spec};
 use crate::kernels::{DType, Placement};
 
 /// The counters come first in every workspace and nothing else is put there, so they stay zero from call to call.
 pub const COUNTER_BYTES: usize = 256 << 10;
-/// Each part of the workspace starts at a multiple of this.
-const PART_ALIGNMENT: usize = 256;
+/// Each region of the workspace starts at a multiple of this.
+const REGION_ALIGNMENT: usize = 256;
+
+fn volume<const N: usize>(sizes: [usize; N]) -> usize {
+    sizes.into_iter().fold(1, usize::saturating_mul)
+}
 
 /// A product under a plan.
 #[derive(Clone, Copy)]
@@ -22,9 +26,9 @@ pub struct Geometry<'a> {
 impl Geometry<'_> {
     /// The cluster-sized tiles of one matrix, along the kernel's M and N.
     pub fn grid(self) -> [usize; 2] {
-        let ([m, n, _], config) = (self.product.sizes(), self.spec.config);
+        let ([m, n, _], covered) = (self.product.sizes(), self.spec.covered());
         let sizes = self.spec.ordered([m, n]);
-        [0, 1].map(|axis| sizes[axis].div_ceil((config.tile[axis] * config.cluster[axis]) as usize))
+        [0, 1].map(|axis| sizes[axis].div_ceil((covered[axis] * self.spec.config.cluster[axis]) as usize))
     }
 
     /// The block-sized tiles of all matrices.
@@ -43,24 +47,24 @@ impl Geometry<'_> {
     }
 
     pub fn placement(self, slot: Slot) -> Placement {
-        let Product { a, b, c, d, .. } = *self.product;
+        let Product { shape: [outer, batch, m, n], a, b, .. } = *self.product;
         match slot {
             Slot::A => a,
             Slot::B => b,
-            Slot::C => c.expect("only an epilogue with a C reads one"),
-            Slot::D => d,
+            Slot::Input(index) => self.product.inputs[index],
+            Slot::Output(index) => self.product.outputs[index],
             Slot::PackedA => a.packed(),
             Slot::PackedB => b.packed(),
             Slot::Partials => {
-                let [outer, batch, m, n] = d.shape;
-                Placement::padded(DType::F32, [outer * self.spec.config.split as usize, batch, m, n], self.spec.d.inner)
+                let shape = [outer * self.spec.config.split as usize, batch, m, n];
+                Placement::padded(DType::F32, shape, self.spec.epilogue.inner()).doubled(self.product.graph.gated)
             }
-            Slot::Counters => unreachable!("the counters are not a matrix"),
+            Slot::Counters | Slot::Parts(_) | Slot::Totals(_) => unreachable!("{slot:?} is not a matrix"),
         }
     }
 
-    /// The bytes of each part of the workspace, in order.
-    fn parts(self) -> [(Slot, usize); 4] {
+    /// The bytes of each region of the workspace, in order.
+    fn regions(self) -> impl Iterator<Item = (Slot, usize)> {
         let config = self.spec.config;
         let packed =
             |input: usize| if config.repack.inputs()[input] { self.placement(PACKED[input]).bytes() } else { 0 };
@@ -71,44 +75,110 @@ impl Geometry<'_> {
                 self.tiles().saturating_mul(config.split as usize * 4 * (config.tile[0] * config.tile[1]) as usize)
             }
         };
-        [
+        let states = self.deferred().flat_map(move |total| {
+            let node = &self.spec.route().graph[total];
+            let merged = volume(node.varies.shape(self.product.shape)).saturating_mul(4 * node.operands.len());
+            [(Slot::Parts(total), merged.saturating_mul(self.merged(total))), (Slot::Totals(total), merged)]
+        });
+        let fixed = [
             (Slot::Counters, COUNTER_BYTES),
             (Slot::PackedA, packed(0)),
             (Slot::PackedB, packed(1)),
             (Slot::Partials, partials),
-        ]
+        ];
+        fixed.into_iter().chain(states)
     }
 
-    fn end_of(parts: impl Iterator<Item = (Slot, usize)>) -> usize {
-        let aligned = |bytes: usize| bytes.checked_next_multiple_of(PART_ALIGNMENT).unwrap_or(usize::MAX);
-        parts.fold(0, |end, (_, bytes)| end.saturating_add(aligned(bytes)))
+    fn deferred(self) -> impl Iterator<Item = Id> {
+        let route = self.spec.route();
+        (0..route.graph.nodes.len()).filter(|&id| route.defers(id))
+    }
+
+    /// The parts of a deferred total along an axis of one matrix: warps in a GEMM, and threads in a sweep.
+    fn parts(self, total: Id, axis: usize) -> usize {
+        let (spec, route) = (self.spec, self.spec.route());
+        match spec.pass(route.source(total)) {
+            _ if !route.graph[total].along()[axis] => 1,
+            Pass::Sweep(step) => self.swept(step)[axis],
+            _ => {
+                spec.ordered(self.grid())[axis]
+                    * (spec.ordered(spec.config.cluster)[axis] * spec.ordered(spec.config.warps)[axis]) as usize
+            }
+        }
+    }
+
+    /// The parts that make one result.
+    fn merged(self, total: Id) -> usize {
+        let (graph, batch) = (&self.spec.route().graph, self.product.batch());
+        let across = graph[graph[total].operands[0]].varies.batch && !graph[total].varies.batch;
+        volume([self.parts(total, 0), self.parts(total, 1), if across { batch } else { batch.min(1) }])
+    }
+
+    /// A sweep's threads along the rows and the columns. An empty product still gets one, to leave neutral parts.
+    fn swept(self, step: usize) -> [usize; 2] {
+        let (shape, held) =
+            (self.spec.route().steps[step].domain.shape(self.product.shape), passes::swept(self.spec, step));
+        [0, 1].map(|axis| shape[2 + axis].div_ceil(held[axis] as usize).max(1))
+    }
+
+    /// The matrices, lines and vectors that a small kernel visits.
+    fn visited(self, pass: Pass) -> [usize; 3] {
+        match pass {
+            Pass::Repack(input) => {
+                let (shape, form) = (self.placement(PACKED[input]).shape, self.spec.form(PACKED[input]));
+                [shape[0] * shape[1], shape[3 - form.inner], shape[2 + form.inner] / form.width() as usize]
+            }
+            Pass::Sweep(step) => {
+                let (threads, inner) = (self.swept(step), self.spec.epilogue.inner());
+                [self.product.batch(), threads[1 - inner], threads[inner]]
+            }
+            Pass::Merge(step) => {
+                let [outer, inner, rows, columns] = self.spec.route().steps[step].domain.shape(self.product.shape);
+                [outer * inner, rows * columns, 1]
+            }
+            Pass::Gemm(_) => unreachable!("the GEMM visits tiles"),
+        }
+    }
+
+    /// The logarithm of the results in a block that merges: each has about a thread for every batch of its parts.
+    fn result_bits(self, step: usize) -> u32 {
+        let parts = self.spec.route().steps[step].totals.iter().map(|&total| self.merged(total)).max().unwrap_or(0);
+        let helpers = parts.div_ceil(merge::BATCH as usize).clamp(1, passes::THREADS as usize).next_power_of_two();
+        passes::THREADS.ilog2() - helpers.ilog2()
+    }
+
+    /// The most vectors, results or parts that a small kernel has to count.
+    pub fn largest_count(self) -> usize {
+        let visited = self.spec.passes().filter(|pass| !pass.is_gemm()).map(|pass| volume(self.visited(pass)));
+        let parts =
+            self.deferred().map(|total| volume([self.parts(total, 0), self.parts(total, 1), self.product.batch()]));
+        visited.chain(parts).max().unwrap_or(0)
+    }
+
+    fn end_of(regions: impl Iterator<Item = (Slot, usize)>) -> usize {
+        let aligned = |bytes: usize| bytes.checked_next_multiple_of(REGION_ALIGNMENT).unwrap_or(usize::MAX);
+        regions.fold(0, |end, (_, bytes)| end.saturating_add(aligned(bytes)))
     }
 
     /// Where a slot starts in the workspace, if it is there.
     pub fn workspace_offset(self, slot: Slot) -> Option<usize> {
-        let parts = self.parts();
-        parts.iter().position(|&(part, _)| part == slot).map(|index| Self::end_of(parts.into_iter().take(index)))
+        self.regions().position(|(region, _)| region == slot).map(|index| Self::end_of(self.regions().take(index)))
     }
 
     /// The bytes of the workspace; 0 for a plan that is one kernel with no K split.
     pub fn workspace(self) -> usize {
-        let needed = self.spec.config.split > 1 || self.spec.config.repack.inputs().contains(&true);
-        if needed { Self::end_of(self.parts().into_iter()) } else { 0 }
+        let needed = self.spec.config.split > 1 || self.spec.passes().count() > 1;
+        if needed { Self::end_of(self.regions()) } else { 0 }
     }
 
     /// The blocks to launch for a pass, on a chip that holds `resident` GEMM blocks at once.
     pub fn blocks(self, pass: Pass, resident: usize) -> usize {
-        let vectors = |slot: Slot, matrices: Placement| {
-            let lines = self.placement(slot).shape[3 - self.spec.form(slot).inner];
-            (self.count(Count::Vectors(slot)) * lines * matrices.shape[0] * matrices.shape[1])
-                .div_ceil(passes::THREADS as usize)
-        };
         let cluster = self.spec.cluster_size() as usize;
         match pass {
-            Pass::Repack(input) => vectors(PACKED[input], self.placement(PACKED[input])),
-            Pass::Gemm if self.spec.config.persistent => self.pieces().min((resident / cluster).max(1)) * cluster,
-            Pass::Gemm => self.pieces() * cluster,
-            Pass::Sum => vectors(Slot::Partials, self.product.d),
+            Pass::Gemm(_) if self.spec.config.persistent => self.pieces().min((resident / cluster).max(1)) * cluster,
+            Pass::Gemm(_) => self.pieces() * cluster,
+            Pass::Repack(_) | Pass::Sweep(_) => volume(self.visited(pass)).div_ceil(passes::THREADS as usize),
+            Pass::Merge(step) => volume(self.visited(pass)).div_ceil(1 << self.result_bits(step)),
         }
     }
 
@@ -120,10 +190,14 @@ impl Geometry<'_> {
                 let placement = self.placement(slot);
                 Some(placement.strides[axis] as u64 * u64::from(placement.dtype.bytes()))
             }
+            Argument::Twin(slot) => {
+                let placement = self.placement(slot);
+                placement.twin.map(|twin| twin as u64 * u64::from(placement.dtype.bytes()))
+            }
             Argument::Count(count) => Some(self.count(count) as u64),
             Argument::Multiplier(count) => Some(reciprocal(self.count(count) as u32)[0].into()),
             Argument::Shift(count) => Some(reciprocal(self.count(count) as u32)[1].into()),
-            Argument::Allocation(_) | Argument::Alpha | Argument::Beta | Argument::TensorMap(_) => None,
+            Argument::Allocation(_) | Argument::Scalar(_) | Argument::TensorMap(_) => None,
         }
     }
 
@@ -132,12 +206,16 @@ impl Geometry<'_> {
         let ([rows, columns], splits) = (self.grid(), self.spec.config.split as usize);
         let height = rows.clamp(1, self.spec.config.raster as usize);
         match count {
+            Count::Size(axis) => self.product.shape[axis],
             Count::Extent(slot, axis) => self.placement(slot).shape[axis],
             Count::LastMatrix(slot, axis) => self.placement(slot).distinct_shape()[axis] - 1,
-            Count::Vectors(slot) => {
-                let form = self.spec.form(slot);
-                self.placement(slot).shape[2 + form.inner] * form.dtype.size() / MAX_VECTOR as usize
-            }
+            Count::Matrices(pass) => self.visited(pass)[0],
+            Count::Lines(pass) => self.visited(pass)[1],
+            Count::Vectors(pass) => self.visited(pass)[2],
+            Count::Parts(total, axis) => self.parts(total, axis),
+            Count::Merged(total) => self.merged(total),
+            Count::Results(step) => volume(self.visited(Pass::Merge(step))),
+            Count::ResultBits(step) => self.result_bits(step) as usize,
             Count::Pieces => self.pieces(),
             Count::Tiles => rows * columns,
             Count::BandHeight => height,

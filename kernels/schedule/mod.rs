@@ -1,34 +1,35 @@
 //! The one tiled GEMM. It is written against the [`Backend`] trait and names no vendor: read this file first.
 //!
-//! [`tiles`] says who works on what, [`split`] joins the parts of a K split, and [`passes`] holds the small kernels
-//! that may run before and after. [`geometry`] is the same arithmetic on the host.
+//! [`tiles`] says who works on what, [`split`] joins the parts of a K split, and [`tile`] hands the sum to the epilogue.
+//! [`passes`] and [`merge`] hold the small kernels that may run before and after. [`geometry`] is the same arithmetic
+//! on the host.
 
 pub mod geometry;
+pub mod merge;
 pub mod passes;
 mod split;
+mod tile;
 mod tiles;
 
 pub use tiles::{Tiles, Work};
 
-use super::arguments::Slot;
+use self::tile::Tile;
 use super::backend::{Backend, Mma, Stages, Team};
-use super::epilogue;
 use super::fragment::Fragment;
 use super::frame::Frame;
 use super::ir;
 
-/// Records the body of the GEMM kernel.
-pub fn gemm(frame: &Frame<'_>, backend: &impl Backend) {
+/// Records the body of the GEMM kernel that takes one step of the epilogue.
+pub fn gemm(frame: &Frame<'_>, backend: &impl Backend, step: usize) {
     let (mma, copy, reduce) = (backend.mma(), backend.copy(), backend.reduce());
     let [a, b] = frame.spec.sources().map(|slot| frame.tensor(slot));
     let operands = frame.spec.ordered([a, b.t()]); // [M, K] and [N, K]
 
     copy.pipeline(operands, &Tiles::new(frame), &|team, work, stages| {
-        let sum = accumulate(&*mma, team, work, stages).moved(work.origin);
-        let sum = if frame.spec.config.swap { sum.t() } else { sum }; // the user's rows and columns from here on
-        split::finish(frame, &*reduce, team, work, sum, |sum| {
-            let result = epilogue::apply(frame, work.batch, sum);
-            copy.store(team, &result, frame.tensor(Slot::D).at(work.batch));
+        let tile = Tile { frame, team, copy: &*copy, reduce: &*reduce, lanes: mma.lanes() };
+        let sums = tile.place(work, accumulate(&*mma, team, work, stages)); // the user's rows and columns from here on
+        split::finish(frame, &*reduce, team, work, sums, |sums| {
+            tile.evaluate(&frame.spec.route().steps[step], work, sums)
         });
     });
 }

@@ -1,53 +1,73 @@
-//! The small kernels around the GEMM. Each thread has one 16-byte vector of a matrix that we laid out ourselves.
+//! The small kernels around the GEMM in which each thread has one vector of a matrix.
 
 use super::split;
 use crate::kernels::arguments::{Count, Slot};
-use crate::kernels::epilogue;
+use crate::kernels::epilogue::{Alone, Site, StepKind};
 use crate::kernels::fragment::Fragment;
 use crate::kernels::frame::Frame;
 use crate::kernels::ir::{self, Value};
 use crate::kernels::placement::MAX_VECTOR;
-use crate::kernels::spec::{INPUTS, PACKED};
+use crate::kernels::spec::{INPUTS, PACKED, Spec};
 
 /// The threads of a block.
 pub const THREADS: u32 = 128;
+/// The elements of a thread in a sweep that reads no partial sums: a whole vector of 16-bit ones.
+const SWEPT: u32 = MAX_VECTOR / 2;
 
-/// Runs `body` on the batch indices, the line and the first element of this thread's vector of `slot`, in as many
-/// matrices as `matrices` has.
-fn each_vector(frame: &Frame<'_>, slot: Slot, matrices: Slot, body: impl FnOnce([Value; 2], [Value; 2])) {
-    let form = frame.spec.form(slot);
-    let [rest, vector] = frame.divide(frame.block * THREADS + frame.thread, Count::Vectors(slot));
-    let [matrix, line] = frame.divide(rest, Count::Extent(slot, 3 - form.inner));
-    let [outer, inner] = [0, 1].map(|axis| frame.count(Count::Extent(matrices, axis)));
-    ir::when(matrix.lt(outer * inner), || body(frame.batch(matrices, matrix), [line, vector * form.width()]));
+/// Runs `body` on the matrix, the line and the index in it of this thread's vector.
+fn each_vector(frame: &Frame<'_>, body: impl FnOnce(Value, [Value; 2])) {
+    let [rest, vector] = frame.divide(frame.block * THREADS + frame.thread, Count::Vectors(frame.pass));
+    let [matrix, line] = frame.divide(rest, Count::Lines(frame.pass));
+    ir::when(matrix.lt(frame.count(Count::Matrices(frame.pass))), || body(matrix, [line, vector]));
 }
 
 /// Copies A (0) or B (1), bit for bit, to aligned lines that end in zeros.
 pub fn repack(frame: &Frame<'_>, input: usize) {
-    each_vector(frame, PACKED[input], PACKED[input], |batch, position| {
-        let [from, to] = [INPUTS, PACKED].map(|slots| frame.tensor(slots[input]).at(batch).by_lines());
-        let (first, [_, length]) = (from.address(position), from.room(position));
-        let piece = |index: u32| {
-            let along = index * from.form.width();
-            ir::load(first + from.stride(1) * along, from.form.vector, length.gt(along))
-        };
-        let mut words: Vec<_> = (0..MAX_VECTOR / from.form.vector).flat_map(piece).collect();
-        if from.form.vector == 2 {
-            words = words.chunks(2).map(|halves| halves[0] | (halves[1] << 16)).collect();
+    let halves = if input == 1 { frame.spec.epilogue.graph.halves() } else { 1 };
+    each_vector(frame, |matrix, [line, vector]| {
+        let batch = frame.batch(Count::Extent(PACKED[input], 1), matrix);
+        let position = [line, vector * frame.spec.form(PACKED[input]).width()];
+        for half in 0..halves {
+            let [from, to] = [INPUTS, PACKED].map(|slots| frame.tensor(slots[input]).at(batch).half(half).by_lines());
+            let (first, [_, length]) = (from.address(position), from.room(position));
+            let piece = |index: u32| {
+                let along = index * from.form.width();
+                ir::load(first + from.stride(1) * along, from.form.vector, length.gt(along))
+            };
+            let mut words: Vec<_> = (0..MAX_VECTOR / from.form.vector).flat_map(piece).collect();
+            if from.form.vector == 2 {
+                words = words.chunks(2).map(|halves| halves[0] | (halves[1] << 16)).collect();
+            }
+            ir::store(to.address(position), MAX_VECTOR, &words, true);
         }
-        ir::store(to.address(position), MAX_VECTOR, &words, true);
     });
 }
 
-/// Adds up the partial matrices of a K split and applies the epilogue.
-pub fn sum(frame: &Frame<'_>) {
-    each_vector(frame, Slot::Partials, Slot::D, |batch, origin| {
-        let form = frame.spec.form(Slot::Partials);
-        let offsets: Vec<_> = (0..form.width()).map(|along| [0, along]).collect();
-        let places = Fragment { origin, values: vec![0.0.into(); offsets.len()], offsets };
-        let places = places.by_lines_of(frame.tensor(Slot::Partials));
-        let partial = |index| places.zip(split::partial_matrix(frame, index, batch), |_, partial| partial).values;
-        let sum = places.with(split::add_up(frame, places.values.len(), partial));
-        epilogue::apply(frame, batch, sum).store(frame.tensor(Slot::D).at(batch));
+/// The rows and columns that a thread has in a sweep. They are its part.
+pub fn swept(spec: &Spec, step: usize) -> [u32; 2] {
+    let (step, partials) = (&spec.route().steps[step], spec.form(Slot::Partials));
+    let width = if step.kind == StepKind::Product { partials.width() } else { SWEPT };
+    [0, 1].map(|axis| if axis == partials.inner && step.domain.axes[axis] { width } else { 1 })
+}
+
+/// Takes a step of the epilogue, after adding up the partial matrices of a K split if it needs the product.
+pub fn sweep(frame: &Frame<'_>, index: usize) {
+    let (spec, [height, width]) = (frame.spec, swept(frame.spec, index));
+    let step = &spec.route().steps[index];
+    each_vector(frame, |matrix, [line, vector]| {
+        let part = if spec.epilogue.inner() == 1 { [line, vector] } else { [vector, line] };
+        let offsets = (0..height * width).map(|index| [index / width, index % width]).collect();
+        let places = Fragment::places([part[0] * height, part[1] * width], offsets);
+        let sum = |half: u32| {
+            let batch = frame.batch(Count::Size(1), matrix);
+            let partial = |split| places.load(split::partial_matrix(frame, split, batch).half(half)).values;
+            places.with(split::add_up(frame, places.offsets.len(), partial))
+        };
+        let sums = if step.kind == StepKind::Product {
+            (0..spec.epilogue.graph.halves()).map(sum).collect()
+        } else {
+            vec![places]
+        };
+        Site { frame, holder: &Alone, matrix, part, sums }.evaluate(step);
     });
 }

@@ -17,26 +17,30 @@ pub fn finish(
     reduce: &dyn Reduce,
     team: &Team,
     work: &Work,
-    partial: Fragment,
-    whole: impl FnOnce(Fragment),
+    partials: Vec<Fragment>,
+    whole: impl FnOnce(Vec<Fragment>),
 ) {
     if frame.spec.splits(Fixup::Pass) {
-        partial.store(partial_matrix(frame, work.split, work.batch));
+        (0..)
+            .zip(&partials)
+            .for_each(|(half, partial)| partial.store(partial_matrix(frame, work.split, work.batch).half(half)));
     } else if frame.spec.splits(Fixup::Last) {
-        let parking = Parking::new(frame, team, work, &partial);
-        parking.store(work.split, &partial.values);
+        let values: Vec<_> = partials.iter().flat_map(|partial| partial.values.clone()).collect();
+        let parking = Parking::new(frame, team, work, values.len());
+        parking.store(work.split, &values);
         ir::when(arrives_last(frame, reduce, team, work), || {
             team.sync_all();
-            whole(partial.with(add_up(frame, partial.values.len(), |split| parking.load(split))));
+            let sums = add_up(frame, values.len(), |split| parking.load(split));
+            whole(sums.chunks(values.len() / partials.len()).map(|half| partials[0].with(half.to_vec())).collect());
         });
     } else {
-        whole(partial);
+        whole(partials);
     }
 }
 
 /// Where a second pass finds one split of one matrix: the splits are stacked along the outer batch axis.
 pub fn partial_matrix<'f>(frame: &'f Frame<'f>, split: Value, batch: [Value; 2]) -> Tensor<'f> {
-    frame.tensor(Slot::Partials).at([split * frame.count(Count::Extent(Slot::D, 0)) + batch[0], batch[1]])
+    frame.tensor(Slot::Partials).at([split * frame.count(Count::Size(0)) + batch[0], batch[1]])
 }
 
 /// Sums `count` registers over all splits.
@@ -72,8 +76,7 @@ struct Parking {
 }
 
 impl Parking {
-    fn new(frame: &Frame<'_>, team: &Team, work: &Work, partial: &Fragment) -> Self {
-        let registers = partial.values.len();
+    fn new(frame: &Frame<'_>, team: &Team, work: &Work, registers: usize) -> Self {
         let width = 1 << registers.trailing_zeros().min(2);
         let tile = work.tile.widen() * frame.count(Count::Splits) * (registers as u32 * team.size * 4);
         let first = frame.memory(Slot::Partials) + tile + team.member * (width as u32 * 4);

@@ -10,14 +10,18 @@
 //! 12 13 ...
 //! ```
 
-use crate::kernels::arguments::{Count, Slot};
+use crate::kernels::arguments::Count;
 use crate::kernels::frame::Frame;
 use crate::kernels::ir::{self, Value};
 
 /// One block's part of a piece.
 pub struct Work {
+    /// The matrix, and its two batch indices.
+    pub matrix: Value,
     pub batch: [Value; 2],
-    /// The tile's first row and column, along the kernel's M and N. In a cluster it may lie outside D.
+    /// The tile's index along the kernel's M and N.
+    pub place: [Value; 2],
+    /// Its first row and column. In a cluster it may lie outside D.
     pub origin: [Value; 2],
     /// The tile's number among all tiles of all matrices.
     pub tile: Value,
@@ -60,7 +64,8 @@ impl<'f> Tiles<'f> {
         let [matrix, split] = if config.split > 1 { frame.divide(rest, Count::Splits) } else { [rest, zero] };
 
         let corner = self.raster(tile);
-        let origin = [0, 1].map(|axis| (corner[axis] * config.cluster[axis] + self.place[axis]) * config.tile[axis]);
+        let place = [0, 1].map(|axis| corner[axis] * config.cluster[axis] + self.place[axis]);
+        let origin = [0, 1].map(|axis| place[axis] * spec.covered()[axis]);
 
         let (mut first, mut steps) = (zero, frame.count(Count::Steps));
         if config.split > 1 {
@@ -68,7 +73,8 @@ impl<'f> Tiles<'f> {
             (first, steps) = (split * steps + split.min(long), steps + split.lt(long).select(1, 0));
         }
         let tile = (matrix * frame.count(Count::Tiles) + tile) * spec.cluster_size() + self.rank;
-        Work { batch: frame.batch(Slot::D, matrix), origin, tile, split, depth: first * config.tile[2], steps }
+        let batch = frame.batch(Count::Size(1), matrix);
+        Work { matrix, batch, place, origin, tile, split, depth: first * config.tile[2], steps }
     }
 
     /// The row and column of the `tile`th cluster-sized tile.

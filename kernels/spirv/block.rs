@@ -9,8 +9,9 @@ use super::surface::{COLUMNS, MAX_READ_LINES, Read, Surface, WRITE_LINES};
 use crate::kernels::backend::{Consumer, Copier, Stages, Team};
 use crate::kernels::fragment::Fragment;
 use crate::kernels::frame::Frame;
+use crate::kernels::gate::Gate;
 use crate::kernels::ir::{self, Value, Variable};
-use crate::kernels::needs::{Needs, Rejection, bulk_store, need};
+use crate::kernels::needs::{Needs, Rejection, bulk_outputs, bulk_store, need};
 use crate::kernels::plan::StoreKind;
 use crate::kernels::schedule::Tiles;
 use crate::kernels::spec::Spec;
@@ -41,9 +42,9 @@ impl Block<'_> {
             );
         }
         if config.store == StoreKind::Block {
-            bulk_store(spec, spec.d.blockable, rules)?;
+            bulk_store(spec, |form| form.blockable, rules)?;
         }
-        let rows = spec.warp_tile()[0];
+        let rows = spec.covered()[0] / config.warps[0];
         need!(
             Shape,
             forms[0].inner == 1 || rows.is_multiple_of(COLUMNS),
@@ -60,15 +61,32 @@ impl Copier<Slices> for Block<'_> {
         let team = sub_group::team(spec);
         let corner = team.warp_origin(spec.config.warps, spec.warp_tile());
         tiles.for_each(|work| {
-            let streams = [0, 1].map(|side| Stream {
-                spec,
-                side,
-                surface: Surface::new(operands[side].at(work.batch)),
-                inner: operands[side].form.inner,
-                tile_row: work.origin[side],
-                own_row: work.origin[side] + corner[side],
+            let streams = [0, 1].map(|side| {
+                let halves = Gate::of(spec, side).halves();
+                let stream = |half| Stream {
+                    spec,
+                    side,
+                    surface: Surface::new(operands[side].at(work.batch).half(half)),
+                    inner: operands[side].form.inner,
+                    tile_row: work.origin[side],
+                    tile_rows: spec.covered()[side],
+                    own_row: work.origin[side] + corner[side] / halves,
+                };
+                (0..halves).map(stream).collect::<Vec<_>>()
             });
-            let prefetches = Prefetch::share(spec, &team, &streams, work.depth);
+            let halves = spec.epilogue.graph.halves();
+            let share = |half| {
+                let parts = streams.each_ref().map(|streams| match streams[..] {
+                    [whole] => Stream {
+                        tile_row: whole.tile_row + whole.tile_rows / halves * half,
+                        tile_rows: whole.tile_rows / halves,
+                        ..whole
+                    },
+                    _ => streams[half as usize],
+                });
+                Prefetch::share(spec, &team, &parts, work.depth)
+            };
+            let prefetches: Vec<_> = (0..halves).flat_map(share).collect();
             for _ in 1..spec.config.stages {
                 prefetches.iter().for_each(Prefetch::issue);
             }
@@ -78,7 +96,10 @@ impl Copier<Slices> for Block<'_> {
     }
 
     fn store(&self, team: &Team, fragment: &Fragment, to: Tensor<'_>) {
-        if self.0.spec.config.store != StoreKind::Block {
+        let spec = self.0.spec;
+        if spec.config.store != StoreKind::Block
+            || !bulk_outputs(spec, |form| form.blockable).any(|slot| slot == to.slot)
+        {
             return fragment.store(to);
         }
         let fragment = fragment.by_lines_of(to);
@@ -92,14 +113,16 @@ impl Copier<Slices> for Block<'_> {
     }
 }
 
-/// One operand, `[M or N, K]`, for one piece of work.
+/// One operand, `[M or N, K]`, or one half of a gated one, for one piece of work.
+#[derive(Clone, Copy)]
 struct Stream<'s> {
     spec: &'s Spec,
     side: usize,
     surface: Surface,
     inner: usize,
-    /// The first row of the tile, and of this sub-group's part of it.
+    /// The first row of the tile, its rows, and the first of this sub-group's part of it.
     tile_row: Value,
+    tile_rows: u32,
     own_row: Value,
 }
 
@@ -111,7 +134,7 @@ impl Stream<'_> {
 
     /// The sub-group's vectors for the step at `depth`, by slice, in as few reads as there can be.
     fn load(&self, depth: Value) -> Vec<Vec<Value>> {
-        let extents = [self.spec.warp_tile()[self.side], self.spec.config.tile[2]];
+        let extents = [self.tile_rows / self.spec.config.warps[self.side], self.spec.config.tile[2]];
         let vector = [coverage(self.spec)[self.side], DEPTH];
         let ([lines, length], [vector_lines, _]) = (self.oriented(extents), self.oriented(vector));
         let widest = [MAX_READ_LINES.min(1 << lines.trailing_zeros()), 2.min(1 << (length / COLUMNS).trailing_zeros())];
@@ -153,7 +176,7 @@ impl Prefetch {
     /// has one message a step where it can.
     fn share(spec: &Spec, team: &Team, streams: &[Stream<'_>; 2], depth: Value) -> Vec<Self> {
         let (tile, warps, width) = (spec.config.tile, team.size / team.lanes, 2 * COLUMNS);
-        let shapes = streams.each_ref().map(|stream| stream.oriented([tile[stream.side], tile[2]]));
+        let shapes = streams.each_ref().map(|stream| stream.oriented([stream.tile_rows, tile[2]]));
         let blocks = |lines: u32| shapes.map(|shape| shape[0].div_ceil(lines) * shape[1].div_ceil(width));
         let messages = |lines| 2 * blocks(lines)[0].max(blocks(lines)[1]);
         let mut heights = (0..MAX_READ_LINES.ilog2()).map(|power| 1 << power);
@@ -191,7 +214,7 @@ impl Prefetch {
 
 struct Ahead<'a> {
     spec: &'a Spec,
-    streams: [Stream<'a>; 2],
+    streams: [Vec<Stream<'a>>; 2],
     prefetches: Vec<Prefetch>,
     /// The K of the next step.
     depth: Variable,
@@ -202,9 +225,14 @@ impl Stages<Slices> for Ahead<'_> {
         let (config, depth) = (self.spec.config, self.depth.get());
         self.depth.set(depth + config.tile[2]);
         ir::intrinsic("pace_arrive()");
-        let loaded = self.streams.each_ref().map(|stream| stream.load(depth));
+        let loaded =
+            self.streams.each_ref().map(|halves| halves.iter().map(|half| half.load(depth)).collect::<Vec<_>>());
         self.prefetches.iter().for_each(Prefetch::issue);
-        Box::new(move |k| loaded.each_ref().map(|slices| slices[(k / DEPTH) as usize].clone()))
+        Box::new(move |k| {
+            loaded
+                .each_ref()
+                .map(|halves| halves.iter().flat_map(|slices| slices[(k / DEPTH) as usize].clone()).collect())
+        })
     }
 
     /// Keeps the sub-groups within a step of each other, so that what one prefetched is still in L1 for the others.

@@ -5,10 +5,10 @@
 
 use super::builtins::{FLOAT8, compute};
 use crate::kernels::DType;
-use crate::kernels::backend::{Mma, Sum, Team};
+use crate::kernels::backend::{Comb, Mma, Sum, Team};
 use crate::kernels::fragment::Fragment;
 use crate::kernels::ir::{Type, Value, Variable};
-use crate::kernels::needs::{Rejection, need, whole_blocks};
+use crate::kernels::needs::{Rejection, need, whole_blocks, whole_pairs};
 use crate::kernels::spec::Spec;
 
 /// The rows and the K of one instruction.
@@ -29,6 +29,7 @@ impl Dpas<'_> {
         let dtype = spec.dtype();
         need!(Mechanism, dtype != DType::F32, "mma=dpas takes bf16 or f16, not {dtype}: use mma=fma");
         whole_blocks(spec, [ROWS, spec.lanes(), DEPTH])?;
+        whole_pairs(spec, coverage(spec))?;
         Ok([spec.accumulators(), spec.warp_tile().iter().sum::<u32>() * DEPTH / 2 / spec.lanes()])
     }
 }
@@ -56,6 +57,10 @@ impl Mma<Slices> for Dpas<'_> {
             origin: [row, column + team.lane],
             sums: (0..extents[0] / ROWS).map(strip).collect(),
         })
+    }
+
+    fn lanes(&self) -> [Comb; 2] {
+        Comb::grid([1, self.0.lanes()])
     }
 }
 

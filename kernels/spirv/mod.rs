@@ -19,14 +19,14 @@ use self::block::Block;
 use self::chips::{NARROWEST_SUB_GROUP, REGISTERS, THREADS_PER_ENGINE, Xe};
 use self::dpas::{Dpas, Slices};
 use self::staged::Images;
-use self::sub_group::SubGroupReduce;
 use super::backend::{Backend, Copier, Mma, Reduce};
+use super::epilogue;
 use super::frame::Frame;
 use super::needs::{Needs, Rejection, need};
-use super::plan::{CopyKind, Fixup, Grf, MmaKind, StoreKind};
+use super::plan::{CopyKind, Grf, MmaKind, StoreKind};
 use super::portable::fma::Fma;
 use super::portable::load::{self, Load, Swizzled};
-use super::portable::reduce::{SharedReduce, warps_bytes};
+use super::portable::reduce::SharedReduce;
 use super::portable::stage::{SharedStage, StageRing};
 use super::spec::Spec;
 
@@ -48,7 +48,7 @@ impl Backend for Portable<'_> {
     }
 
     fn reduce(&self) -> Box<dyn Reduce + '_> {
-        Box::new(SharedReduce(self.0))
+        Box::new(SharedReduce::new(self.0, None))
     }
 }
 
@@ -70,7 +70,7 @@ impl Backend for Xmx<'_> {
     }
 
     fn reduce(&self) -> Box<dyn Reduce + '_> {
-        Box::new(SubGroupReduce(self.0))
+        Box::new(SharedReduce::new(self.0, Some(sub_group::shuffle)))
     }
 }
 
@@ -111,23 +111,18 @@ pub fn needs(spec: &Spec) -> Result<Needs, Rejection> {
     need!(Mechanism, !config.overlap, "kernels on {target} cannot overlap: use overlap=0");
     need!(Mechanism, matrix || config.grf == Grf::Normal, "{target} has no large-GRF mode: use grf=normal");
 
-    let (copy, kept, reduce) = if dpas {
+    let (copy, kept) = if dpas {
         let [sum, slice] = Dpas::needs(spec)?;
-        let (copy, kept) = if block {
+        if block {
             (Block::needs(spec, slice)?, sum)
         } else {
             (load::needs::<Images>(spec, Images::needs(spec)?)?, sum + slice)
-        };
-        (copy, kept, warps_bytes(spec))
+        }
     } else {
-        (
-            load::needs::<Swizzled>(spec, StageRing::stage_bytes(spec)?)?,
-            Fma::needs(spec)?,
-            SharedReduce::shared_bytes(spec),
-        )
+        (load::needs::<Swizzled>(spec, StageRing::stage_bytes(spec)?)?, Fma::needs(spec)?)
     };
-    let shared_bytes = copy.shared_bytes + if spec.splits(Fixup::Last) { reduce } else { 0 };
-    let registers = kept + copy.registers + SPARE_REGISTERS;
+    let shared_bytes = copy.shared_bytes + SharedReduce::shared_bytes(spec, dpas);
+    let registers = (kept + copy.registers).max(epilogue::needs(spec)?) + SPARE_REGISTERS;
     if xe.is_none() {
         return Ok(Needs { shared_bytes, registers, ..copy });
     }

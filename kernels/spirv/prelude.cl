@@ -18,6 +18,10 @@ static uint to_bf16(float value) {
   return isnan(value) ? 0x7fffu : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16;
 }
 
+// fmin and fmax would drop a NaN.
+static float nan_min(float x, float y) { return x < y || isnan(x) ? x : y; }
+static float nan_max(float x, float y) { return x > y || isnan(x) ? x : y; }
+
 // A barrier in two halves that only paces the sub-groups. No result depends on it, so a device may lack it.
 #ifdef cl_intel_split_work_group_barrier
 #define pace_arrive() intel_work_group_barrier_arrive(0)

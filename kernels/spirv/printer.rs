@@ -3,7 +3,7 @@
 
 use crate::kernels::frame::Kernel;
 use crate::kernels::ir::{Function, Op, Scope, Statement, Type, Value};
-use crate::kernels::spec::{Pass, Spec};
+use crate::kernels::spec::Spec;
 use crate::kernels::text::{Text, list};
 
 pub fn print(spec: &Spec, kernels: &[(Kernel, Function)]) -> String {
@@ -12,7 +12,7 @@ pub fn print(spec: &Spec, kernels: &[(Kernel, Function)]) -> String {
     for (kernel, function) in kernels {
         let parameters = list(function.parameters.iter().map(|value| format!("{} {value}", name(value.ty))));
         text.line(format_args!("__kernel __attribute__((reqd_work_group_size({}, 1, 1)))", kernel.threads));
-        if kernel.pass == Pass::Gemm {
+        if kernel.pass.is_gemm() {
             super::attributes(spec).for_each(|attribute| text.line(format_args!("__attribute__(({attribute}))")));
         }
         text.block(format_args!("void {}({parameters}) ", kernel.pass.name()), |text| {
@@ -126,8 +126,14 @@ fn expression(ty: Type, op: Op, operands: &[Value]) -> String {
         Op::Not => format!("!{}", x[0]),
         Op::Select => format!("{} ? {} : {}", x[0], x[1], x[2]),
         Op::MulHigh => call("mul_hi"),
-        Op::Min => call(if ty == Type::F32 { "fmin" } else { "min" }),
-        Op::Max => call(if ty == Type::F32 { "fmax" } else { "max" }),
+        Op::Min => call(if ty == Type::F32 { "nan_min" } else { "min" }),
+        Op::Max => call(if ty == Type::F32 { "nan_max" } else { "max" }),
+        Op::Negate => format!("-{}", x[0]),
+        Op::Abs => call("fabs"),
+        Op::Exp2 => call("exp2"),
+        Op::Log2 => call("log2"),
+        Op::Sqrt => call("sqrt"),
+        Op::Reciprocal => format!("1.0f / {}", x[0]),
         Op::Fma => call("fma"),
         Op::Widen => call("(ulong)"),
         Op::Bitcast => call(&format!("as_{}", name(ty))),

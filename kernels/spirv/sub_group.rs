@@ -1,11 +1,9 @@
-//! Sub-groups as a team's warps, and the reduction across them: a butterfly of sub-group shuffles, then shared
-//! memory. A sub-group's own reduce functions leave the order open, so they could give other bits on another chip.
+//! Sub-groups as a team's warps, and the shuffle from which their reductions are built.
+//! A sub-group's own reduce functions leave the order open, so they could give other bits on another chip.
 
 use super::builtins::compute;
-use crate::kernels::backend::{Reduce, Team};
-use crate::kernels::frame::Frame;
+use crate::kernels::backend::Team;
 use crate::kernels::ir::{Type, Value};
-use crate::kernels::portable::reduce::{across_warps, butterfly};
 use crate::kernels::spec::Spec;
 
 /// The whole work-group. OpenCL does not say which work-items form a sub-group, so the members are numbered by them.
@@ -14,12 +12,7 @@ pub fn team(spec: &Spec) -> Team {
     Team { warp, lane, ..Team::block(spec, warp * spec.lanes() + lane) }
 }
 
-pub struct SubGroupReduce<'f>(pub &'f Frame<'f>);
-
-impl Reduce for SubGroupReduce<'_> {
-    fn team(&self, team: &Team, value: Value, combine: &dyn Fn(Value, Value) -> Value) -> Value {
-        let exchange =
-            |word, mask| compute(Type::U32, format_args!("intel_sub_group_shuffle_xor((uint){word}, {mask}u)"));
-        across_warps(self.0, team, butterfly(team, value, combine, exchange), combine)
-    }
+/// The word of the lane whose index differs in the bits of `mask`.
+pub fn shuffle(word: Value, mask: u32) -> Value {
+    compute(Type::U32, format_args!("intel_sub_group_shuffle_xor((uint){word}, {mask}u)"))
 }

@@ -1,9 +1,9 @@
-//! Lists the plans worth costing. A field that the caller fixed has that one value; the instruction, tile, swap,
-//! cluster and split are varied; and the other fields follow from those.
+//! Lists the plans worth costing. A field that the caller fixed has that one value; the instruction, the way to
+//! reduce, tile, teams, swap, cluster and split are varied; and the other fields follow from those.
 
 use super::{Chip, shapes};
 use crate::kernels::cuda::chips::Architecture;
-use crate::kernels::plan::{Config, CopyKind, Fixup, Grf, MmaKind, Repack, StoreKind};
+use crate::kernels::plan::{Config, CopyKind, Fixup, Grf, MmaKind, ReduceKind, Repack, StoreKind};
 use crate::kernels::spec::{Product, Spec};
 use crate::kernels::spirv::chips::Xe;
 use crate::kernels::{self, Form, Geometry, MAX_VECTOR};
@@ -15,6 +15,8 @@ const MAX_RASTER: u32 = 32;
 /// Each block of a split should have this many steps, to be worth its partial sum.
 const MIN_STEPS: usize = 4;
 const MAX_SPLIT: usize = 256;
+/// The most blocks that are tried for one row.
+const MAX_CLUSTER: usize = 8;
 /// More stages than this hide no more latency.
 const MAX_STAGES: u32 = 12;
 
@@ -29,37 +31,56 @@ fn choices<T>(fixed: Option<T>, open: impl IntoIterator<Item = T>) -> Vec<T> {
 /// Offers each candidate to `accept`: at least one, and the likeliest first.
 pub(super) fn each(product: &Product, chip: &Chip, plan: Plan, accept: Accept<'_>) {
     let overlap = Architecture::of(chip.target).is_some_and(Architecture::has_dependent_launch);
-    let mut forms = None;
+    let mut first = None;
     for (mma, copy) in engines(chip.target, product.a.dtype, plan) {
-        let clusters = if copy == CopyKind::Tma { &[[1, 1], [2, 1], [1, 2]][..] } else { &[[1, 1]] };
-        for tile in choices(plan.tile, shapes::tiles(mma, chip)) {
+        let config = Config {
+            mma,
+            tile: [1; 3],
+            warps: [1; 2],
+            teams: 1,
+            copy,
+            stages: plan.stages.unwrap_or(2),
+            cluster: [1; 2],
+            raster: 1,
+            persistent: plan.persistent.unwrap_or(copy == CopyKind::Tma),
+            swizzle: plan.swizzle.unwrap_or(if mma == MmaKind::Dpas { 0 } else { 128 }),
+            vector: plan.vector.unwrap_or(MAX_VECTOR),
+            store: StoreKind::Direct,
+            split: 1,
+            fixup: plan.fixup.unwrap_or(if chip.device_atomics { Fixup::Last } else { Fixup::Pass }),
+            reduce: ReduceKind::Tile,
+            swap: false,
+            repack: Repack::None,
+            overlap: plan.overlap.unwrap_or(overlap),
+            grf: Grf::Normal,
+        };
+        let mut spec = Spec { config, ..first.get_or_insert_with(|| Spec::new(product, chip.target, config)).clone() };
+        for reduce in choices(plan.reduce, spec.epilogue.ways()) {
+            for repack in choices(plan.repack, repacks(copy, spec.inputs)) {
+                (spec.config.reduce, spec.config.repack) = (reduce, repack);
+                with_tiles(product, chip, plan, spec.clone(), accept);
+            }
+        }
+    }
+}
+
+fn with_tiles(product: &Product, chip: &Chip, plan: Plan, mut spec: Spec, accept: Accept<'_>) {
+    let (base, holds_rows) = (spec.config, spec.holds_rows());
+    let hopper = base.copy == CopyKind::Tma;
+    for tile in choices(plan.tile, shapes::tiles(base.mma, chip, holds_rows)) {
+        for teams in choices(plan.teams, 1..=if hopper && base.persistent { 2 } else { 1 }) {
+            let warps = plan.warps.unwrap_or_else(|| shapes::warps(base.mma, tile, teams, chip));
             for swap in choices(plan.swap, [false, true]) {
-                for cluster in choices(plan.cluster, clusters.iter().copied()) {
-                    let config = Config {
-                        mma,
-                        tile,
-                        warps: plan.warps.unwrap_or_else(|| shapes::warps(mma, tile, chip)),
-                        copy,
-                        stages: plan.stages.unwrap_or(2),
-                        cluster,
-                        raster: plan.raster.unwrap_or((BAND_ROWS / (tile[0] * cluster[0])).clamp(1, MAX_RASTER)),
-                        persistent: plan.persistent.unwrap_or(copy == CopyKind::Tma),
-                        swizzle: plan.swizzle.unwrap_or(if mma == MmaKind::Dpas { 0 } else { 128 }),
-                        vector: plan.vector.unwrap_or(MAX_VECTOR),
-                        store: StoreKind::Direct,
-                        split: 1,
-                        fixup: plan.fixup.unwrap_or(if chip.device_atomics { Fixup::Last } else { Fixup::Pass }),
-                        swap,
-                        repack: Repack::None,
-                        overlap: plan.overlap.unwrap_or(overlap),
-                        grf: Grf::Normal,
-                    };
-                    let mut spec =
-                        Spec { config, ..*forms.get_or_insert_with(|| Spec::new(product, chip.target, config)) };
-                    for repack in choices(plan.repack, repacks(copy, spec.inputs)) {
-                        spec.config.repack = repack;
-                        with_splits(product, chip, plan, spec, accept);
-                    }
+                spec.config = Config { tile, warps, teams, swap, ..base };
+                let mut clusters = if hopper { vec![[1, 1], [2, 1], [1, 2]] } else { vec![[1, 1]] };
+                let across = product.sizes()[1].div_ceil(spec.ordered(spec.covered())[1].max(1) as usize);
+                if hopper && holds_rows && (3..=MAX_CLUSTER).contains(&across) {
+                    clusters = vec![spec.ordered([1, across.next_power_of_two() as u32])];
+                }
+                for cluster in choices(plan.cluster, clusters) {
+                    let raster = plan.raster.unwrap_or((BAND_ROWS / (tile[0] * cluster[0])).clamp(1, MAX_RASTER));
+                    let config = Config { cluster, raster, ..spec.config };
+                    with_splits(product, chip, plan, Spec { config, ..spec.clone() }, accept);
                 }
             }
         }
@@ -115,19 +136,19 @@ fn with_splits(product: &Product, chip: &Chip, plan: Plan, mut spec: Spec, accep
     let (geometry, units) = (Geometry { product, spec: &spec }, chip.units as usize);
     let most = (geometry.steps() / MIN_STEPS).clamp(1, MAX_SPLIT);
     let mut splits: Vec<_> =
-        [0, units / 2, units, 2 * units].map(|blocks| (blocks / geometry.tiles()).clamp(1, most) as u32).into();
+        [0, units / 2, units, 2 * units].map(|blocks| (blocks / geometry.tiles().max(1)).clamp(1, most) as u32).into();
     splits.dedup();
     for split in choices(plan.split, splits) {
         let fixups = if split > 1 { vec![Fixup::Last, Fixup::Pass] } else { vec![spec.config.fixup] };
         for fixup in choices(plan.fixup, fixups) {
             (spec.config.split, spec.config.fixup) = (split, fixup);
-            first_fit(chip, plan, spec, accept);
+            first_fit(chip, plan, &spec, accept);
         }
     }
 }
 
 /// Takes the best store and the smallest register file that exist.
-fn first_fit(chip: &Chip, plan: Plan, spec: Spec, accept: Accept<'_>) {
+fn first_fit(chip: &Chip, plan: Plan, spec: &Spec, accept: Accept<'_>) {
     let special = match spec.config.copy {
         CopyKind::Tma => Some(StoreKind::Tma),
         CopyKind::Block => Some(StoreKind::Block),
@@ -135,9 +156,9 @@ fn first_fit(chip: &Chip, plan: Plan, spec: Spec, accept: Accept<'_>) {
     };
     let has_large = Xe::of(chip.target).is_some_and(|xe| xe.matrix_lanes.is_some());
     let grf =
-        plan.grf.unwrap_or_else(|| if has_large && kernels::needs(&spec).is_err() { Grf::Large } else { Grf::Normal });
+        plan.grf.unwrap_or_else(|| if has_large && kernels::needs(spec).is_err() { Grf::Large } else { Grf::Normal });
     for store in choices(plan.store, special.into_iter().chain([StoreKind::Direct])) {
-        let mut spec = Spec { config: Config { store, grf, ..spec.config }, ..spec };
+        let mut spec = Spec { config: Config { store, grf, ..spec.config }, ..spec.clone() };
         spec.config.stages = plan.stages.unwrap_or_else(|| stages(&spec, chip));
         if accept(&spec) {
             return;

@@ -4,9 +4,11 @@
 //! mma.sync and K splits are fitted to sweeps of plans on an H200; the others are estimates.
 
 use super::Chip;
+use crate::kernels::arguments::Slot;
+use crate::kernels::epilogue::{Demands, StepKind};
 use crate::kernels::needs::Needs;
 use crate::kernels::plan::{CopyKind, Fixup, MmaKind, StoreKind};
-use crate::kernels::spec::Spec;
+use crate::kernels::spec::{Pass, Spec};
 use crate::kernels::{Geometry, Placement};
 
 /// What shared memory delivers.
@@ -33,6 +35,14 @@ const DIRECT_STORE_RATE: f64 = 12.0;
 /// The fences and the atomic of `fixup=last`, and the rate of its partial sums.
 const ARRIVAL_CYCLES: f64 = 7000.0;
 const PARKING_RATE: f64 = 90.0;
+/// An epilogue's instructions a cycle, counted in threads, and its transcendental ones.
+const ISSUE_RATE: f64 = 100.0;
+const SPECIAL_RATE: f64 = 16.0;
+/// Merging a row's parts across a cluster.
+const EXCHANGE_CYCLES: f64 = 1000.0;
+/// A team that is alone in its ending takes this much longer, and taking turns slows the multiplies by this much.
+const LONE_TEAM: f64 = 1.3;
+const TURN_TAKING: f64 = 1.03;
 /// One more kernel.
 const PASS_CYCLES: f64 = 3000.0;
 /// The share of the memory's bandwidth that a GEMM gets, and that a repack gets.
@@ -42,29 +52,61 @@ const REPACK_EFFICIENCY: f64 = 0.5;
 const OVERLAP_ORDER: f64 = 3.7;
 
 pub(super) fn seconds(geometry: Geometry<'_>, needs: Needs, chip: &Chip) -> f64 {
-    let (spec, product, config) = (geometry.spec, geometry.product, geometry.spec.config);
-    let load = geometry.tiles() as f64 * f64::from(config.split) / f64::from(chip.units);
+    let (spec, product) = (geometry.spec, geometry.product);
+    let (route, demands) = spec.epilogue.route(spec.config.reduce);
+    let written = |step: usize| -> f64 {
+        route.steps[step]
+            .stores
+            .iter()
+            .map(|store| traffic(&Placement { twin: None, ..product.outputs[store.output] }))
+            .sum()
+    };
+    let pass = |pass| match pass {
+        Pass::Repack(input) => {
+            2.0 * [product.a, product.b][input].packed().bytes() as f64 / (chip.bandwidth * REPACK_EFFICIENCY)
+        }
+        Pass::Gemm(step) => {
+            let bytes = product.read().map(|matrix| traffic(&matrix)).sum::<f64>() + written(step);
+            let (compute, memory) = (
+                gemm(geometry, needs, chip, ending(spec, step, demands[step])),
+                bytes / (chip.bandwidth * STREAMING_EFFICIENCY),
+            );
+            (compute.powf(OVERLAP_ORDER) + memory.powf(OVERLAP_ORDER)).powf(OVERLAP_ORDER.recip())
+        }
+        Pass::Sweep(step) if route.steps[step].kind == StepKind::Sweep => {
+            2.0 * written(step) / (chip.bandwidth * STREAMING_EFFICIENCY)
+        }
+        Pass::Sweep(_) | Pass::Merge(_) => 0.0,
+    };
+    spec.passes().map(|each| pass(each) + PASS_CYCLES / chip.hertz).sum()
+}
+
+/// The seconds of one GEMM kernel whose tiles each have an `ending`, if memory were no limit.
+fn gemm(geometry: Geometry<'_>, needs: Needs, chip: &Chip, ending: f64) -> f64 {
+    let (spec, config) = (geometry.spec, geometry.spec.config);
+    // Large clusters leave out some units of each group.
+    let units = if spec.cluster_size() > 2 { chip.units * 10 / 11 } else { chip.units };
+    let load = geometry.tiles() as f64 * f64::from(config.split) / f64::from(units);
     let (rounds, steps) = (load.ceil(), geometry.steps().div_ceil(config.split as usize) as f64);
-    let together = f64::from(chip.blocks_per_unit(needs)).min(rounds);
+    let together = f64::from(chip.blocks_per_unit(needs)).min(rounds).max(1.0);
     let [start, pace] = if spec.cluster_size() > 1 { CLUSTER_CYCLES } else { [0.0; 2] };
 
     let step = Step::new(spec, chip);
-    let tile = steps * (step.cycles(spec, chip, together) + pace) + TILE_CYCLES / together + ending(spec);
-    let compute = (start + rounds * tile + load * steps * step.cycles_lost_to_power()) / chip.hertz;
-    let bytes = [product.a, product.b, product.d].iter().chain(&product.c).map(traffic).sum::<f64>();
-    let memory = bytes / (chip.bandwidth * STREAMING_EFFICIENCY);
-
-    let repacked = [product.a, product.b].into_iter().zip(config.repack.inputs()).filter(|&(_, repacked)| repacked);
-    let repacks: f64 = repacked.map(|(input, _)| 2.0 * input.packed().bytes() as f64).sum();
-    let passes =
-        (spec.passes().count() - 1) as f64 * PASS_CYCLES / chip.hertz + repacks / (chip.bandwidth * REPACK_EFFICIENCY);
-    (compute.powf(OVERLAP_ORDER) + memory.powf(OVERLAP_ORDER)).powf(OVERLAP_ORDER.recip()) + passes
+    let (multiplying, ending) = (steps * (step.cycles(spec, chip, together) + pace), TILE_CYCLES / together + ending);
+    // Teams that take turns hide each other's endings, except the last.
+    let period = match config.teams {
+        1 => multiplying + ending,
+        teams => multiplying.max(ending).max((multiplying + LONE_TEAM * ending) / f64::from(teams)) * TURN_TAKING,
+    };
+    let last = multiplying + ending * if config.teams > 1 { LONE_TEAM } else { 1.0 };
+    (start + (rounds - 1.0).max(0.0) * period + last + load * steps * step.cycles_lost_to_power()) / chip.hertz
 }
 
 /// The bytes of a matrix's distinct elements, without the gaps between them.
 fn traffic(matrix: &Placement) -> f64 {
     let elements: f64 = matrix.distinct_shape().iter().map(|&size| size as f64).product();
-    (elements * f64::from(matrix.dtype.bytes())).min(matrix.bytes() as f64)
+    let halves = if matrix.twin.is_some() { 2.0 } else { 1.0 };
+    (halves * elements * f64::from(matrix.dtype.bytes())).min(matrix.bytes() as f64)
 }
 
 /// One block's work in one step of K.
@@ -117,10 +159,15 @@ impl Step {
 }
 
 /// The cycles from a tile's last multiply to its last store.
-fn ending(spec: &Spec) -> f64 {
+fn ending(spec: &Spec, step: usize, demands: Demands) -> f64 {
     let (config, elements) = (spec.config, f64::from(spec.config.tile[0] * spec.config.tile[1]));
     let rate = if config.store == StoreKind::Direct { DIRECT_STORE_RATE } else { BULK_STORE_RATE };
-    let store = elements * f64::from(spec.d.dtype.bytes()) / rate;
+    let (route, positions) = (spec.route(), elements / f64::from(spec.epilogue.graph.halves()));
+    let whole = route.steps[step].stores.iter().filter(|store| route.graph.is_whole(store.output));
+    let bytes: u32 = whole.map(|store| spec.form(Slot::Output(store.output)).dtype.bytes()).sum();
+    let math = (f64::from(demands.instructions) / ISSUE_RATE).max(f64::from(demands.special) / SPECIAL_RATE);
+    let store =
+        positions * (math + f64::from(bytes) / rate) + if spec.cluster_holds_rows() { EXCHANGE_CYCLES } else { 0.0 };
     match config.fixup {
         _ if config.split == 1 => store,
         Fixup::Last => store + ARRIVAL_CYCLES + 4.0 * elements * f64::from(config.split + 1) / PARKING_RATE,

@@ -17,8 +17,10 @@ use crate::{Error, Plan, Result};
 /// A grid, and so every count in a kernel, stays below 2³¹.
 const MAX_BLOCKS: usize = i32::MAX as usize;
 
+/// The same, with room for the last block's spare threads.
+const MAX_COUNT: usize = MAX_BLOCKS - 1024;
+
 /// A product with a complete plan that exists on its chip.
-#[derive(Clone, Copy)]
 pub(crate) struct Blueprint {
     pub product: Product,
     pub spec: Spec,
@@ -36,17 +38,16 @@ impl Blueprint {
     }
 }
 
-/// The best plan for `product`, whose D is not empty, among those that agree with `plan`.
+/// The best plan for `product`, which is not empty, among those that agree with `plan`.
 pub(crate) fn choose(product: &Product, chip: &Chip, plan: Plan) -> Result<Blueprint> {
-    let (mut best, mut furthest): (Option<(f64, Blueprint)>, Option<Rejection>) = (None, None);
+    let (mut best, mut furthest): (Option<(f64, Spec, Needs)>, Option<Rejection>) = (None, None);
     candidates::each(product, chip, plan, &mut |spec| {
         let geometry = Geometry { product, spec };
         match check(geometry, chip) {
             Ok(needs) => {
                 let seconds = cost::seconds(geometry, needs, chip);
-                if best.is_none_or(|(least, _)| seconds < least) {
-                    let resident = (chip.units * chip.blocks_per_unit(needs)) as usize;
-                    best = Some((seconds, Blueprint { product: *product, spec: *spec, resident }));
+                if best.as_ref().is_none_or(|&(least, ..)| seconds < least) {
+                    best = Some((seconds, spec.clone(), needs));
                 }
                 true
             }
@@ -58,17 +59,21 @@ pub(crate) fn choose(product: &Product, chip: &Chip, plan: Plan) -> Result<Bluep
             }
         }
     });
-    best.map(|(_, blueprint)| blueprint).ok_or_else(|| {
-        let ([m, n, k], reason) = (product.sizes(), furthest.map(|rejection| rejection.reason).unwrap_or_default());
-        let subject =
-            if plan == Plan::default() { "no plan fits".into() } else { format!("the plan {plan} cannot run") };
-        Error::Unsupported(format!("{subject} {} {m}×{n}×{k} on {}: {reason}", product.a.dtype, chip.target))
-    })
+    let resident = |needs| (chip.units * chip.blocks_per_unit(needs)) as usize;
+    best.map(|(_, spec, needs)| Blueprint { product: product.clone(), spec, resident: resident(needs) }).ok_or_else(
+        || {
+            let ([m, n, k], reason) = (product.sizes(), furthest.map(|rejection| rejection.reason).unwrap_or_default());
+            let n = n * product.graph.halves() as usize;
+            let subject =
+                if plan == Plan::default() { "no plan fits".into() } else { format!("the plan {plan} cannot run") };
+            Error::Unsupported(format!("{subject} {} {m}×{n}×{k} on {}: {reason}", product.a.dtype, chip.target))
+        },
+    )
 }
 
 /// What the kernel needs, if it exists and fits this chip and this product.
 fn check(geometry: Geometry<'_>, chip: &Chip) -> Result<Needs, Rejection> {
-    let (spec, k) = (geometry.spec, geometry.product.sizes()[2]);
+    let (spec, [_, n, k]) = (geometry.spec, geometry.product.sizes());
     let (config, [tile_m, tile_n, tile_k]) = (spec.config, spec.config.tile);
     let last = spec.splits(Fixup::Last);
     need!(Mechanism, chip.device_atomics || !last, "fixup=last needs device-wide atomics: use fixup=pass");
@@ -76,6 +81,12 @@ fn check(geometry: Geometry<'_>, chip: &Chip) -> Result<Needs, Rejection> {
         Operands,
         k > 0 || config.repack.inputs() == [false; 2],
         "with K = 0 there is nothing to repack: use repack=none and copy=load"
+    );
+    let held = spec.ordered(spec.covered())[1] * spec.ordered(config.cluster)[1];
+    need!(
+        Operands,
+        !spec.holds_rows() || (1..=held as usize).contains(&n),
+        "reduce=tile needs a row in one block or cluster, which holds {held} of its {n} columns: use reduce=pass"
     );
     let needs = kernels::needs(spec)?;
     need!(
@@ -116,12 +127,19 @@ fn check(geometry: Geometry<'_>, chip: &Chip) -> Result<Needs, Rejection> {
     let most = chip.max_workspace();
     let blocks = tiles.saturating_mul(config.split as usize);
     need!(Resources, blocks <= MAX_BLOCKS, "there are {blocks} tiles, above {MAX_BLOCKS}: multiply in blocks");
+    let count = geometry.largest_count();
+    need!(
+        Resources,
+        count <= MAX_COUNT,
+        "a second kernel would visit {count} places, above {MAX_COUNT}: multiply in blocks"
+    );
     need!(
         Resources,
         workspace <= most,
-        "split={} and repack={} need {workspace} bytes of workspace, above the limit of {most}: use less of either",
+        "split={}, repack={} and reduce={} need {workspace} bytes of workspace, above the limit of {most}: use less of them",
         config.split,
-        config.repack
+        config.repack,
+        config.reduce
     );
     Ok(needs)
 }
@@ -131,7 +149,7 @@ mod tests {
     use super::*;
     use crate::{DType, Layout, Problem, Target};
 
-    fn plan_for(problem: Problem, chip: Chip, fixed: &str) -> Result<String> {
+    fn plan_for(problem: &Problem, chip: Chip, fixed: &str) -> Result<String> {
         Ok(choose(&problem.validate(64)?, &chip, fixed.parse()?)?.plan().to_string())
     }
 
@@ -140,7 +158,7 @@ mod tests {
         let (b, hopper) = (Layout::from([4096, 4095]).t(), Chip::typical(Target::Sm90a));
         let slice = Layout::new(&[4096, 4095], &[1_004_095, 1]).unwrap();
         let [dense, sliced] =
-            [[4096, 4095].into(), slice].map(|a| plan_for(Problem::new(DType::Bf16, a, b), hopper, ""));
+            [[4096, 4095].into(), slice].map(|a| plan_for(&Problem::new(DType::Bf16, a, b), hopper, ""));
         assert_eq!(sliced, dense);
     }
 
@@ -148,7 +166,7 @@ mod tests {
     fn a_large_device_repacks_what_a_small_one_reads_in_place() {
         let problem = Problem::new(DType::Bf16, [32768, 16385], Layout::from([4096, 16385]).t());
         for (gib, expected) in [(80, "repack=ab"), (8, "copy=load")] {
-            let plan = plan_for(problem, Chip { memory: gib << 30, ..Chip::typical(Target::Sm90a) }, "").unwrap();
+            let plan = plan_for(&problem, Chip { memory: gib << 30, ..Chip::typical(Target::Sm90a) }, "").unwrap();
             assert!(plan.contains(expected), "{plan}");
         }
     }
@@ -158,7 +176,7 @@ mod tests {
         let bmg = Chip { threads_per_block: 1024, ..Chip::typical(Target::Bmg) };
         for (fixed, reason) in [("mma=fma,tile=64x64x8,warps=8x4,grf=large", "allows 512"), ("swizzle=77", "0, 32, 64")]
         {
-            let refusal = plan_for(Problem::new(DType::Bf16, [64, 64], [64, 64]), bmg, fixed).unwrap_err();
+            let refusal = plan_for(&Problem::new(DType::Bf16, [64, 64], [64, 64]), bmg, fixed).unwrap_err();
             assert!(refusal.to_string().contains(reason), "{refusal}");
         }
     }

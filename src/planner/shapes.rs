@@ -24,23 +24,32 @@ const FMA: &[[u32; 3]] = &[
 /// With fewer threads, a block leaves a unit's schedulers idle.
 const MIN_THREADS: u32 = 128;
 
-pub(super) fn tiles(mma: MmaKind, chip: &Chip) -> Vec<[u32; 3]> {
+/// Flat, wide tiles are tried too where a block `holds_rows`.
+pub(super) fn tiles(mma: MmaKind, chip: &Chip, holds_rows: bool) -> Vec<[u32; 3]> {
     let mut tiles: Vec<_> = match mma {
         MmaKind::Wgmma => WGMMA_ROWS.into_iter().flat_map(|m| WGMMA_COLUMNS.map(|n| [m, n, 64])).collect(),
         MmaKind::MmaSync => MMA_SYNC.into(),
         MmaKind::Dpas => DPAS.into(),
         MmaKind::Fma => FMA.into(),
     };
-    let threads = |tile| lanes(chip.target, mma) * warps(mma, tile, chip).iter().product::<u32>();
+    tiles.extend(match mma {
+        _ if !holds_rows => &[][..],
+        MmaKind::Wgmma => &[[64, 512, 64]],
+        MmaKind::MmaSync => &[[64, 256, 32], [32, 512, 32], [16, 1024, 16]],
+        MmaKind::Dpas => &[[64, 256, 32], [32, 512, 32], [16, 1024, 32]],
+        MmaKind::Fma => &[[16, 256, 16], [8, 512, 8]],
+    });
+    let threads = |tile| lanes(chip.target, mma) * warps(mma, tile, 1, chip).iter().product::<u32>();
     tiles.retain(|&tile| mma != MmaKind::Fma || tile.iter().product::<u32>() <= chip.unrolled * threads(tile));
     tiles
 }
 
 /// Halves the side of a warp's tile that has more of the instruction's blocks, until each thread's sum fits.
-pub(super) fn warps(mma: MmaKind, [m, n, k]: [u32; 3], chip: &Chip) -> [u32; 2] {
+pub(super) fn warps(mma: MmaKind, [m, n, k]: [u32; 3], teams: u32, chip: &Chip) -> [u32; 2] {
     let lanes = lanes(chip.target, mma);
     let (block, most_registers) = match mma {
         MmaKind::Wgmma if n > 256 => return [4, 2],
+        MmaKind::Wgmma if teams > 1 => return [4, 1],
         MmaKind::Wgmma => return [[8, 12, 4].into_iter().find(|warps| m % (16 * warps) == 0).unwrap_or(4), 1],
         MmaKind::MmaSync => ([16, 16], 128),
         MmaKind::Dpas => ([8, lanes], 128),

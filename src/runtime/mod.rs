@@ -21,9 +21,8 @@ use std::sync::Arc;
 
 pub(crate) use self::memory::{Buffer, Sink, Source};
 use crate::kernels::spec::Product;
-use crate::problem::Addend;
 use crate::view::Borrowed;
-use crate::{DeviceId, Plan, Result, Target};
+use crate::{DeviceId, Output, Pairs, Plan, Result, Target};
 
 /// One queue of work on one processor. Every memory that it is handed is its own.
 pub(crate) trait Runtime: Any + Send + Sync {
@@ -34,14 +33,14 @@ pub(crate) trait Runtime: Any + Send + Sync {
     fn write(&self, buffer: &mut Buffer, data: Option<&[u8]>) -> Result<()>;
     /// Waits for the queue, and fills `to` from `offset` bytes into `from`.
     fn read(&self, from: Source<'_>, offset: usize, to: &mut [u8]) -> Result<()>;
-    /// Plans and compiles a product whose D is not empty.
+    /// Plans and compiles a product whose outputs are not all empty.
     fn prepare(&self, request: &Request) -> Result<Arc<dyn Executable>>;
     fn synchronize(&self) -> Result<()>;
 }
 
 /// One product, ready to run on any memory of its layout.
 pub(crate) trait Executable: Send + Sync {
-    fn run(&self, call: Call<'_, '_>) -> Result<()>;
+    fn run(&self, operands: &Operands<'_>, outputs: &mut [Output<'_>]) -> Result<()>;
 
     fn plan(&self) -> Plan {
         Plan::default()
@@ -57,11 +56,11 @@ pub(crate) trait Executable: Send + Sync {
     }
 }
 
-/// The executable of an empty D.
+/// The executable of a product whose outputs are all empty.
 pub(crate) struct Nothing;
 
 impl Executable for Nothing {
-    fn run(&self, _: Call<'_, '_>) -> Result<()> {
+    fn run(&self, _: &Operands<'_>, _: &mut [Output<'_>]) -> Result<()> {
         Ok(())
     }
 }
@@ -79,7 +78,7 @@ pub(crate) struct Description {
 }
 
 /// All that decides which kernels run.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Request {
     pub product: Product,
     pub plan: Plan,
@@ -88,14 +87,13 @@ pub(crate) struct Request {
 
 pub(crate) type Input<'a> = Borrowed<'a, Source<'a>>;
 
-/// All that changes from run to run.
-pub(crate) struct Call<'a, 'd> {
-    pub a: Input<'a>,
-    pub b: Input<'a>,
-    pub c: Addend<Input<'a>>,
-    pub d: Borrowed<'d, Sink<'d>>,
-    pub alpha: f32,
-    pub beta: f32,
+/// What a run reads.
+#[derive(Clone)]
+pub(crate) struct Operands<'a> {
+    /// A, B, then the epilogue's inputs.
+    pub matrices: Vec<Input<'a>>,
+    pub scalars: Vec<f64>,
+    pub pairs: Option<Pairs>,
 }
 
 /// Stands in for the runtime of a cargo feature that is off.

@@ -1,6 +1,11 @@
-//! The CPU runtime: host memory, and work that has finished when the call returns.
+//! The CPU runtime: host memory, and work that has finished when the call returns. Start reading at [`schedule`].
 
+mod block;
+mod evaluate;
+mod memory;
 mod multiply;
+mod reduce;
+mod schedule;
 
 use std::sync::Arc;
 
@@ -85,7 +90,7 @@ impl Runtime for Cpu {
         match request.target {
             Some(target) => refuse(format!("the target {target}")),
             None if request.plan != Plan::default() => refuse(format!("the plan {}", request.plan)),
-            None => Ok(Arc::new(multiply::Multiply(request.product))),
+            None => Ok(Arc::new(schedule::Schedule::new(&request.product))),
         }
     }
 

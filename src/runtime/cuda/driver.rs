@@ -69,6 +69,7 @@ type LoadLibrary = unsafe extern "C" fn(
 #[derive(Clone, Copy)]
 pub struct Cuda12 {
     pub launch: LaunchKernel,
+    pub active_clusters: unsafe extern "C" fn(*mut c_int, CUfunction, *const LaunchConfig) -> CUresult,
     pub encode_tiled: EncodeTiled,
     pub load_library: LoadLibrary,
     pub library_module: unsafe extern "C" fn(*mut CUmodule, *mut c_void) -> CUresult,
@@ -108,6 +109,7 @@ fn load() -> Result<Driver> {
         let newer = || {
             Some(Cuda12 {
                 launch: *library.get("cuLaunchKernelEx").ok()?,
+                active_clusters: *library.get("cuOccupancyMaxActiveClusters").ok()?,
                 encode_tiled: *library.get("cuTensorMapEncodeTiled").ok()?,
                 load_library: *library.get("cuLibraryLoadData").ok()?,
                 library_module: *library.get("cuLibraryGetModule").ok()?,

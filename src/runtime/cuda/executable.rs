@@ -4,6 +4,7 @@ use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
 
+use arrayvec::ArrayVec;
 use cudarc::driver::sys::CUfunction;
 use cudarc::driver::{DriverError, result};
 
@@ -11,15 +12,15 @@ use super::Session;
 use super::driver::{LaunchAttribute, LaunchConfig};
 use super::module::Module;
 use super::tensor_map::Encoded;
+use crate::kernels::arguments::MAX_OUTPUTS;
 use crate::planner::Blueprint;
-use crate::problem::Addend;
-use crate::runtime::launch::{ALLOCATIONS, Bound, Launch, Scalars};
-use crate::runtime::{Call, Executable};
-use crate::{Plan, Result};
+use crate::runtime::launch::{Bound, Launch, MAX_ALLOCATIONS};
+use crate::runtime::{Executable, Operands};
+use crate::{Output, Plan, Result};
 
 /// More than any kernel has.
-const MAX_ARGUMENTS: usize = 96;
-const MAX_TENSOR_MAPS: usize = 3;
+const MAX_ARGUMENTS: usize = 384;
+const MAX_TENSOR_MAPS: usize = 3 + 2 * MAX_OUTPUTS;
 
 pub struct Launches {
     session: Arc<Session>,
@@ -32,48 +33,45 @@ pub struct Launches {
 
 impl Launches {
     pub fn new(session: Arc<Session>, module: Arc<Module>, blueprint: &Blueprint) -> Self {
-        let launches = module.kernels.iter().map(|(kernel, _)| Launch::new(blueprint, kernel)).collect();
+        let resident = module.resident.map_or(blueprint.resident, |resident| resident.min(blueprint.resident));
+        let launches = module.kernels.iter().map(|(kernel, _)| Launch::new(blueprint, kernel, resident)).collect();
         let (plan, workspace) = (blueprint.plan(), blueprint.geometry().workspace());
         Self { session, module, launches, overlap: blueprint.spec.config.overlap, plan, workspace }
     }
 
+    /// `matrices` has the address of each allocation, and the offset of its matrix.
     fn launch(
         &self,
         function: CUfunction,
         launch: &Launch,
-        addresses: [u64; ALLOCATIONS],
-        scalars: &Scalars,
+        matrices: &[[u64; 2]],
+        scalars: &[f64],
     ) -> Result<(), DriverError> {
         let queue = &self.session.queue;
         let cuda12 = || queue.driver.cuda12.expect("only a driver with CUDA 12 is planned for as Hopper");
-        let (mut numbers, mut maps) = ([0_u64; MAX_ARGUMENTS], [Encoded::default(); MAX_TENSOR_MAPS]);
-        let mut pointers = [ptr::null_mut::<c_void>(); MAX_ARGUMENTS];
-        let mut spare_maps = maps.iter_mut();
-        for ((&argument, number), pointer) in
-            launch.arguments.iter().zip(&mut numbers).zip(&mut pointers[..launch.arguments.len()])
-        {
+        let (mut numbers, mut maps) =
+            (ArrayVec::<u64, MAX_ARGUMENTS>::new(), ArrayVec::<Encoded, MAX_TENSOR_MAPS>::new());
+        for &argument in &launch.arguments {
             // CUDA's hosts are little-endian, so a 32-bit argument is the start of its 64 bits.
-            *number = match argument {
+            numbers.push(match argument {
                 Bound::Word(word) => word.into(),
                 Bound::Long(long) => long,
-                Bound::Alpha => scalars.alpha.to_bits().into(),
-                Bound::Beta => scalars.beta.to_bits().into(),
-                Bound::Allocation(allocation) => addresses[allocation],
-                Bound::Offset(location) => scalars.offset(location),
-                Bound::TensorMap(map, placement, location) => {
-                    let encoded = spare_maps.next().expect("there is room for each tensor map");
-                    encoded.encode(
-                        cuda12(),
-                        map,
-                        placement,
-                        addresses[location.allocation] + scalars.offset(location),
-                    )?;
-                    *pointer = ptr::from_mut(encoded).cast();
-                    continue;
+                Bound::Scalar(index) => (scalars[index] as f32).to_bits().into(),
+                Bound::Allocation(allocation) => matrices[allocation][0],
+                Bound::Offset(allocation) => matrices[allocation][1],
+                Bound::TensorMap { map, placement, allocation, offset } => {
+                    let [address, start] = matrices[allocation];
+                    maps.push(Encoded::new(cuda12(), map, placement, address + start + offset)?);
+                    maps.len() as u64 - 1
                 }
-            };
-            *pointer = ptr::from_mut(number).cast();
+            });
         }
+        let pointer = |(argument, number): (&Bound, &u64)| match argument {
+            Bound::TensorMap { .. } => ptr::from_ref(&maps[*number as usize]).cast_mut().cast(),
+            _ => ptr::from_ref(number).cast_mut().cast(),
+        };
+        let mut pointers: ArrayVec<*mut c_void, MAX_ARGUMENTS> =
+            launch.arguments.iter().zip(&numbers).map(pointer).collect();
 
         let (grid, block, stream) = ([launch.blocks, 1, 1], [launch.threads, 1, 1], queue.stream.cu_stream());
         // SAFETY: each argument has the type that the kernel declared, and the kernel stays within the views, which
@@ -97,27 +95,30 @@ impl Launches {
 }
 
 impl Executable for Launches {
-    fn run(&self, call: Call<'_, '_>) -> Result<()> {
+    fn run(&self, operands: &Operands<'_>, outputs: &mut [Output<'_>]) -> Result<()> {
         let Session { queue, workspaces } = &*self.session;
-        let (capture, scalars) = (queue.enter()?, Scalars::of(&call));
+        let capture = queue.enter()?;
         let claim =
             (self.workspace > 0).then(|| workspaces.claim(queue, capture.as_ref(), self.workspace)).transpose()?;
         let workspace = claim.as_ref().map(|claim| &claim.memory);
 
-        let [a, b] = [call.a, call.b].map(|input| input.memory.cuda().read(&queue.stream));
-        let c = if let Addend::Matrix(c) = call.c { Some(c.memory.cuda().read(&queue.stream)) } else { None };
-        let d = call.d.memory.cuda().write(&queue.stream);
-        let leases = [&a, &b, c.as_ref().unwrap_or(&d), &d];
+        let read = operands.matrices.iter().map(|input| (input.offset(), input.memory.cuda().read(&queue.stream)));
+        let written = outputs
+            .iter_mut()
+            .map(|Output(output)| (output.offset(), output.memory.reborrow().cuda().write(&queue.stream)));
+        let leases: ArrayVec<_, MAX_ALLOCATIONS> = read.chain(written).collect();
         if let Some(capture) = capture {
-            let ours = leases.iter().filter_map(|lease| lease.resource).chain(workspace).chain([&self.module.resource]);
+            let ours =
+                leases.iter().filter_map(|(_, lease)| lease.resource).chain(workspace).chain([&self.module.resource]);
             capture.keep(ours.cloned().collect()).map_err(queue.failed("capture a call"))?;
         }
 
-        let [a, b, c, d] = leases.map(|lease| lease.address);
-        let addresses = [a, b, c, d, workspace.map_or(0, |memory| memory.address())];
-        let mut passes = self.module.kernels.iter().zip(&self.launches);
+        let matrices = leases.iter().map(|(offset, lease)| [lease.address, *offset as u64]);
+        let matrices: ArrayVec<_, MAX_ALLOCATIONS> =
+            matrices.chain(workspace.map(|memory| [memory.address(), 0])).collect();
+        let mut passes = self.module.kernels.iter().zip(&self.launches).filter(|(_, launch)| launch.blocks > 0);
         passes
-            .try_for_each(|(&(_, function), launch)| self.launch(function, launch, addresses, &scalars))
+            .try_for_each(|(&(_, function), launch)| self.launch(function, launch, &matrices, &operands.scalars))
             .map_err(queue.failed("launch a kernel"))
     }
 

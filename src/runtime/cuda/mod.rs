@@ -173,7 +173,8 @@ impl Runtime for Cuda {
         let chip = request.target.map_or(Ok(self.chip), |target| self.chip_as(target))?;
         let blueprint = planner::choose(&request.product, &chip, request.plan)?;
         let key = blueprint.spec.key();
-        let load = || Module::load(&self.session.queue, crate::kernels::generate(&key)).map(Arc::new);
+        let load =
+            || Module::load(&self.session.queue, crate::kernels::generate(&key), key.cluster_size()).map(Arc::new);
         Ok(Arc::new(Launches::new(self.session.clone(), self.modules.get(&key, load)?, &blueprint)))
     }
 

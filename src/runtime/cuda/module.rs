@@ -7,7 +7,7 @@ use std::sync::Arc;
 use cudarc::driver::result;
 use cudarc::driver::sys::{self, CUfunction, CUfunction_attribute, CUjit_option, CUmodule};
 
-use super::driver;
+use super::driver::{self, LaunchConfig};
 use super::queue::{Handle, Queue, Resource, outside_capture};
 use crate::kernels::{Kernel, Program};
 use crate::{Error, Result};
@@ -18,6 +18,8 @@ const LOG_BYTES: usize = 4096;
 pub struct Module {
     pub resource: Arc<Resource>,
     pub kernels: Vec<(Kernel, CUfunction)>,
+    /// How many blocks run at once in clusters, which cannot span the groups that multiprocessors come in.
+    pub resident: Option<usize>,
 }
 
 // SAFETY: the driver's handles may be used from any thread, and the functions live as long as `resource`.
@@ -26,7 +28,7 @@ unsafe impl Send for Module {}
 unsafe impl Sync for Module {}
 
 impl Module {
-    pub fn load(queue: &Queue, program: Program) -> Result<Self> {
+    pub fn load(queue: &Queue, program: Program, cluster: u32) -> Result<Self> {
         queue.enter()?;
         outside_capture(|| {
             let text = CString::new(program.text).expect("PTX has no NUL");
@@ -41,10 +43,33 @@ impl Module {
                     Ok((kernel, function))
                 }
             };
-            let kernels = program.kernels.into_iter().map(entry).collect::<Result<_, _>>();
-            Ok(Self { resource, kernels: kernels.map_err(queue.failed("load a kernel"))? })
+            let kernels: Vec<_> = program
+                .kernels
+                .into_iter()
+                .map(entry)
+                .collect::<Result<_, _>>()
+                .map_err(queue.failed("load a kernel"))?;
+            let clustered = kernels.iter().filter(|(kernel, _)| cluster > 1 && kernel.pass.is_gemm());
+            let resident =
+                clustered.filter_map(|(kernel, function)| resident_blocks(queue, kernel, *function, cluster)).min();
+            Ok(Self { resource, kernels, resident })
         })
     }
+}
+
+fn resident_blocks(queue: &Queue, kernel: &Kernel, function: CUfunction, cluster: u32) -> Option<usize> {
+    let (grid, block, shared_bytes, mut clusters) = ([cluster, 1, 1], [kernel.threads, 1, 1], kernel.shared_bytes, 0);
+    let config = LaunchConfig {
+        grid,
+        block,
+        shared_bytes,
+        stream: ptr::null_mut(),
+        attributes: ptr::null(),
+        attribute_count: 0,
+    };
+    // SAFETY: the function is loaded, and its text states the size of its clusters.
+    unsafe { (queue.driver.cuda12?.active_clusters)(&mut clusters, function, &config) }.result().ok()?;
+    Some(clusters as usize * cluster as usize)
 }
 
 /// Libraries compile in parallel, whereas modules take turns.

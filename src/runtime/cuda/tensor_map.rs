@@ -20,13 +20,8 @@ pub struct Encoded([u64; TENSOR_MAP_BYTES as usize / 8]);
 
 impl Encoded {
     /// `placement` is mappable and starts at `address`.
-    pub fn encode(
-        &mut self,
-        driver: Cuda12,
-        map: TensorMap,
-        placement: Placement,
-        address: u64,
-    ) -> Result<(), DriverError> {
+    pub fn new(driver: Cuda12, map: TensorMap, placement: Placement, address: u64) -> Result<Self, DriverError> {
+        let mut encoded = Self::default();
         let (inner, bytes, shape) = (placement.form().inner, placement.dtype.bytes(), placement.distinct_shape());
         let sizes = [2 + inner, 3 - inner, 1, 0].map(|axis| shape[axis] as u64);
         // The stride of an axis with one entry is never used, but must still be valid.
@@ -37,12 +32,12 @@ impl Encoded {
         let swizzle = (map.span / 16).ilog2(); // 1, 2 and 3 stand for 32, 64 and 128 bytes
         // SAFETY: the map is aligned and large enough, and each array has an entry for each axis.
         #[rustfmt::skip]
-        let encoded = unsafe {
+        let status = unsafe {
             (driver.encode_tiled)(
-                self.0.as_mut_ptr().cast(), element, rank, address, sizes.as_ptr(), strides.as_ptr(), extents.as_ptr(),
+                encoded.0.as_mut_ptr().cast(), element, rank, address, sizes.as_ptr(), strides.as_ptr(), extents.as_ptr(),
                 steps.as_ptr(), NO_INTERLEAVE, swizzle, PROMOTE_256_BYTES, FILL_WITH_ZEROS,
             )
         };
-        encoded.result()
+        status.result().map(|()| encoded)
     }
 }

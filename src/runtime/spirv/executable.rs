@@ -2,16 +2,17 @@
 
 use std::sync::{Arc, MutexGuard};
 
+use arrayvec::ArrayVec;
+
 use super::memory::is_large;
 use super::module::{Module, Recipe};
 use super::{Allocation, Dispatch, Memory, Session, Value};
 use crate::cache::lock;
 use crate::kernels::COUNTER_BYTES;
 use crate::planner::Blueprint;
-use crate::problem::Addend;
-use crate::runtime::launch::{ALLOCATIONS, Bound, Launch, Scalars};
-use crate::runtime::{Call, Executable};
-use crate::{Plan, Result};
+use crate::runtime::launch::{Bound, Launch, MAX_ALLOCATIONS};
+use crate::runtime::{Executable, Operands};
+use crate::{Output, Plan, Result};
 
 pub struct Launches {
     session: Arc<Session>,
@@ -24,12 +25,13 @@ pub struct Launches {
 
 impl Launches {
     pub fn new(session: Arc<Session>, blueprint: &Blueprint, emulated: bool) -> Result<Self> {
-        let (product, workspace) = (blueprint.product, blueprint.geometry().workspace());
-        let sizes = [product.a, product.b, product.d].into_iter().chain(product.c).map(|operand| operand.bytes());
+        let (product, workspace) = (&blueprint.product, blueprint.geometry().workspace());
+        let sizes = product.matrices().map(|operand| operand.bytes());
         let recipe =
             Recipe { spec: blueprint.spec.key(), emulated, large: session.needs_large(sizes.chain([workspace])) };
-        let module = session.module(recipe)?;
-        let launches = module.kernels.iter().map(|(kernel, _)| Launch::new(blueprint, kernel)).collect();
+        let module = session.module(&recipe)?;
+        let launches =
+            module.kernels.iter().map(|(kernel, _)| Launch::new(blueprint, kernel, blueprint.resident)).collect();
         Ok(Self { session, recipe, module, launches, plan: blueprint.plan(), workspace })
     }
 
@@ -47,9 +49,9 @@ impl Launches {
     }
 
     /// A small view may lie in a large allocation, which only the run can tell.
-    fn module_for(&self, operands: [Memory; 4]) -> Result<Arc<Module>> {
+    fn module_for(&self, operands: impl Iterator<Item = Memory>) -> Result<Arc<Module>> {
         match !self.recipe.large && self.session.needs_large(operands.map(|memory| memory.bytes)) {
-            true => self.session.module(Recipe { large: true, ..self.recipe }),
+            true => self.session.module(&Recipe { large: true, ..self.recipe.clone() }),
             false => Ok(self.module.clone()),
         }
     }
@@ -60,31 +62,35 @@ impl Session {
         self.properties.is_intel_gpu() && allocations.into_iter().any(is_large)
     }
 
-    fn module(&self, recipe: Recipe) -> Result<Arc<Module>> {
-        self.modules.get(&recipe, || Module::new(self, recipe).map(Arc::new))
+    fn module(&self, recipe: &Recipe) -> Result<Arc<Module>> {
+        self.modules.get(recipe, || Module::new(self, recipe).map(Arc::new))
     }
 }
 
 impl Executable for Launches {
-    fn run(&self, call: Call<'_, '_>) -> Result<()> {
-        let (scalars, queue) = (Scalars::of(&call), &self.session.queue);
-        let [a, b, d] = [call.a.memory.spirv(), call.b.memory.spirv(), call.d.memory.spirv()];
-        let c = if let Addend::Matrix(c) = call.c { c.memory.spirv() } else { d };
-        let module = self.module_for([a, b, c, d])?;
+    fn run(&self, operands: &Operands<'_>, outputs: &mut [Output<'_>]) -> Result<()> {
+        let queue = &self.session.queue;
+        let read = operands.matrices.iter().map(|input| (input.offset(), input.memory.spirv()));
+        let written = outputs.iter_mut().map(|Output(output)| (output.offset(), output.memory.reborrow().spirv()));
+        let mut matrices: ArrayVec<_, MAX_ALLOCATIONS> = read.chain(written).collect();
+        let module = self.module_for(matrices.iter().map(|&(_, memory)| memory))?;
 
         let workspace = self.claim()?;
-        let memories: [_; ALLOCATIONS] = [a, b, c, d, workspace.as_ref().map_or(d, |workspace| workspace.memory)];
-        let passes = || module.kernels.iter().map(|(_, kernel)| kernel).zip(&self.launches);
+        matrices.extend(workspace.as_ref().map(|workspace| (0, workspace.memory)));
+        let passes = || {
+            module.kernels.iter().map(|(_, kernel)| kernel).zip(&self.launches).filter(|(_, launch)| launch.blocks > 0)
+        };
         for (kernel, launch) in passes() {
             for (index, &argument) in (0..).zip(&launch.arguments) {
                 let value = match argument {
                     Bound::Word(word) => Value::Word(word),
                     Bound::Long(long) => Value::Long(long),
-                    Bound::Alpha => Value::Word(scalars.alpha.to_bits()),
-                    Bound::Beta => Value::Word(scalars.beta.to_bits()),
-                    Bound::Allocation(allocation) => Value::Memory(memories[allocation]),
-                    Bound::Offset(at) => Value::Long(memories[at.allocation].start as u64 + scalars.offset(at)),
-                    Bound::TensorMap(..) => unreachable!("OpenCL C kernels take no tensor map"),
+                    Bound::Scalar(index) => Value::Word((operands.scalars[index] as f32).to_bits()),
+                    Bound::Allocation(allocation) => Value::Memory(matrices[allocation].1),
+                    Bound::Offset(allocation) => {
+                        Value::Long((matrices[allocation].1.start + matrices[allocation].0) as u64)
+                    }
+                    Bound::TensorMap { .. } => unreachable!("OpenCL C kernels take no tensor map"),
                 };
                 // SAFETY: each argument has the type that the kernel declared, and the claim keeps other threads out.
                 unsafe { queue.set_argument(kernel, index, value) }?;

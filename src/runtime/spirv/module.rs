@@ -15,7 +15,7 @@ use crate::{Error, Result, Target};
 pub const LARGE_BUFFERS: &str = "-cl-intel-greater-than-4GB-buffer-required";
 
 /// All that decides what a device compiles.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Recipe {
     pub spec: Spec,
     pub emulated: bool,
@@ -32,8 +32,8 @@ pub struct Module {
 }
 
 impl Module {
-    pub fn new(session: &Session, Recipe { spec, emulated, large }: Recipe) -> Result<Self> {
-        Self::of(session, kernels::generate(&spec), spec.target, emulated, large)
+    pub fn new(session: &Session, &Recipe { ref spec, emulated, large }: &Recipe) -> Result<Self> {
+        Self::of(session, kernels::generate(spec), spec.target, emulated, large)
     }
 
     fn of(session: &Session, program: Program, target: Target, emulated: bool, large: bool) -> Result<Self> {
@@ -52,7 +52,7 @@ impl Module {
             queue.clone().kernel(&built, &CString::new(name).expect("a kernel's name is a word"), threads)
         };
         let entries = program.kernels.into_iter().map(|kernel| {
-            let entry = entry(kernel.pass.name(), kernel.threads)?;
+            let entry = entry(&kernel.pass.name(), kernel.threads)?;
             Ok((kernel, entry))
         });
         let report = || Ok((entry(emulation::REPORT, 1)?, Allocation::new(queue, 4 * emulation::REPORT_WORDS)?));
@@ -119,8 +119,8 @@ mod tests {
         let (queue, memory) = (&session.queue, Allocation::new(&session.queue, 128).unwrap());
         // The second module comes from the binary cache, if there is one.
         for _ in 0..2 {
-            let kernels = vec![Kernel { pass: Pass::Gemm, threads: 16, shared_bytes: 0, arguments: Vec::new() }];
-            let program = Program { kernels, text: text.replace("NAME", Pass::Gemm.name()), options: "" };
+            let kernels = vec![Kernel { pass: Pass::Gemm(0), threads: 16, shared_bytes: 0, arguments: Vec::new() }];
+            let program = Program { kernels, text: text.replace("NAME", &Pass::Gemm(0).name()), options: "" };
             let module = Module::of(session, program, Target::Bmg, true, false).unwrap();
             let kernel = &module.kernels[0].1;
             // SAFETY: the kernel takes these two arguments and reads 64 bytes, and only this thread knows it.

@@ -1,0 +1,90 @@
+//! The reduction of rows that a cluster holds. Each warp writes its rows' states into the shared memory of every
+//! block, and each block waits until all have arrived.
+//!
+//! Two boxes alternate. A warp can send to a box again only after it has heard from all warps in the round between,
+//! and they have by then read what was in it.
+
+use super::instructions::{Mbarrier, from_other_lane};
+use crate::kernels::backend::{Comb, Combiner, Merger, Reduce, Team};
+use crate::kernels::frame::Frame;
+use crate::kernels::ir::{self, Value, Variable};
+use crate::kernels::portable::reduce::{SharedReduce, read_state};
+use crate::kernels::spec::Spec;
+
+/// Of the largest state.
+const STATE_BYTES: u32 = 8;
+
+pub struct Mailbox<'f> {
+    frame: &'f Frame<'f>,
+    block: SharedReduce<'f>,
+    /// Each box is its barrier, then states as `[rank][row of a thread][group of lanes]`.
+    boxes: Value,
+    round: Variable,
+}
+
+fn box_bytes(spec: &Spec) -> u32 {
+    let (rows, warps) =
+        (spec.ordered([spec.config.tile[0], spec.config.tile[1]])[0], spec.ordered(spec.config.warps)[1]);
+    Mbarrier::BYTES + spec.cluster_size() * rows * warps * STATE_BYTES
+}
+
+impl<'f> Mailbox<'f> {
+    pub fn shared_bytes(spec: &Spec) -> u32 {
+        if spec.cluster_holds_rows() { 2 * spec.config.teams * box_bytes(spec) } else { 0 }
+    }
+
+    /// It must be made before the cluster's first barrier.
+    pub fn new(frame: &'f Frame<'f>) -> Self {
+        let boxes = frame.shared(Self::shared_bytes(frame.spec), STATE_BYTES);
+        ir::when(frame.thread.lt(2 * frame.spec.config.teams), || {
+            Mbarrier(boxes + frame.thread * box_bytes(frame.spec)).init(1);
+            Mbarrier::publish();
+        });
+        Self { frame, block: SharedReduce::new(frame, Some(from_other_lane)), boxes, round: Variable::new(0) }
+    }
+}
+
+impl Reduce for Mailbox<'_> {
+    fn lanes(&self, team: &Team, lanes: Comb, values: &[Value], combine: Combiner<'_>) -> Vec<Value> {
+        self.block.lanes(team, lanes, values, combine)
+    }
+
+    fn warps(&self, team: &Team, combs: [Comb; 2], states: &[Vec<Value>], merge: Merger<'_>) -> Vec<Vec<Value>> {
+        self.block.warps(team, combs, states, merge)
+    }
+
+    fn rows(
+        &self,
+        team: &Team,
+        [lanes, warps]: [Comb; 2],
+        states: &[Vec<Value>],
+        merge: Merger<'_>,
+    ) -> Vec<Vec<Value>> {
+        let (spec, round) = (self.frame.spec, self.round.get());
+        self.round.set(round + 1);
+        let (blocks, groups, words) = (spec.cluster_size(), team.size / lanes.count, states[0].len() as u32);
+        let (bytes, rank_bytes) = (4 * words, states.len() as u32 * groups * 4 * words);
+        let arrived = Mbarrier(self.boxes + (team.index * 2 + round % 2) * box_bytes(spec));
+        let (first, group) = (arrived.0 + Mbarrier::BYTES, lanes.rest(team.member));
+        ir::when(team.member.is(0), || arrived.expect(blocks * rank_bytes));
+
+        // The lanes that have the same states share out the blocks.
+        let own = first + self.frame.block % blocks * rank_bytes + group * bytes;
+        for receiver in (0..blocks).step_by(lanes.count as usize).map(|rank| lanes.position(team.lane) + rank) {
+            ir::when(receiver.lt(blocks), || {
+                (0..).zip(states).for_each(|(row, state)| arrived.send(receiver, own + row * groups * bytes, state));
+            });
+        }
+        arrived.wait(round / 2 % 2);
+
+        let stride = warps.stride * team.lanes / lanes.count;
+        let first = first + (group - warps.position(team.warp) * stride) * bytes;
+        let row = |row: u32| {
+            let parts = (0..blocks).flat_map(|rank| {
+                (0..warps.count).map(move |warp| rank * rank_bytes + (row * groups + warp * stride) * bytes)
+            });
+            merge(&parts.map(|offset| read_state(first + offset, words, states[0][0].ty)).collect::<Vec<_>>())
+        };
+        (0..states.len() as u32).map(row).collect()
+    }
+}

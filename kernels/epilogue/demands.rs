@@ -1,0 +1,98 @@
+//! What an epilogue asks of a plan: instructions and registers, and whole rows where it holds them.
+
+use super::graph::{Op, Varies};
+use super::route::{Route, Step, StepKind};
+use crate::kernels::ir::{self, Statement, Type};
+use crate::kernels::needs::{Rejection, need};
+use crate::kernels::plan::{Config, Fixup, ReduceKind};
+use crate::kernels::spec::Spec;
+
+/// Beyond this many instructions, a thread's unrolled epilogue takes too long to compile.
+const MAX_UNROLLED: u32 = 16 << 10;
+/// The registers of the values that are being worked on.
+const WORKING_REGISTERS: u32 = 8;
+
+/// One step's demands, for each position that a thread holds.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Demands {
+    pub instructions: u32,
+    /// Those of them that are transcendental, and so slow.
+    pub special: u32,
+    /// The most values that wait in registers from one round to the next.
+    pub carried: u32,
+}
+
+impl Demands {
+    pub fn new(route: &Route, step: &Step) -> Self {
+        let graph = &route.graph;
+        let whole = |id: &usize| graph[*id].varies == Varies::BY_ELEMENT;
+        let evaluated = || (0..graph.nodes.len()).filter(|&id| step.rounds[id].is_some());
+        let code = ir::record(|| {
+            for node in evaluated().filter(|id| whole(id) || route.operands(*id).iter().any(whole)).map(|id| &graph[id])
+            {
+                let operands = vec![ir::parameter(Type::F32); node.operands.len()];
+                match node.op {
+                    Op::Sum { .. } => (),
+                    Op::Apply(function) => _ = function.apply(&operands),
+                    Op::Cast(cast) => _ = cast.apply(operands[0]),
+                    _ => _ = ir::parameter(Type::F32) + 0.0,
+                }
+            }
+        });
+        let ops = || {
+            code.body
+                .iter()
+                .filter_map(|statement| if let Statement::Set { op, .. } = statement { Some(*op) } else { None })
+        };
+
+        let carried = |round: usize| {
+            let used_later = |id: &usize| {
+                let stored = step.stores.iter().any(|store| store.value == *id && step.ready[*id] > round);
+                stored || evaluated().any(|user| step.rounds[user] > Some(round) && route.operands(user).contains(id))
+            };
+            let known = |&id: &usize| step.rounds[id] <= Some(round) || matches!(graph[id].op, Op::Sum { .. });
+            evaluated().filter(whole).filter(known).filter(used_later).count() as u32
+        };
+        Self {
+            instructions: ops().count() as u32,
+            special: ops().filter(|op| op.is_special()).count() as u32,
+            carried: (0..step.last_round()).map(carried).fold(graph.halves(), u32::max),
+        }
+    }
+}
+
+/// The registers that a thread of the GEMM kernel keeps in its epilogue.
+pub fn needs(spec: &Spec) -> Result<u32, Rejection> {
+    let Config { reduce, swap, split, tile: [m, n, k], cluster: [down, across], .. } = spec.config;
+    if reduce == ReduceKind::Rescale {
+        let applies = spec.epilogue.ways().any(|way| way == reduce);
+        need!(Mechanism, applies, "reduce=rescale needs an output that is a softmax: use reduce=tile or pass");
+        need!(Mechanism, !swap && !spec.splits(Fixup::Pass), "reduce=rescale goes with neither swap=1 nor fixup=pass");
+    }
+    if spec.holds_rows() {
+        need!(Mechanism, !spec.splits(Fixup::Pass), "with fixup=pass no block holds a row: use reduce=pass");
+        let [rows, columns] = spec.ordered(spec.config.cluster);
+        need!(
+            Mechanism,
+            columns == 1 || (rows == 1 && split == 1),
+            "cluster={down}x{across} can hold a row only if it is one block high and K is not split: use reduce=pass"
+        );
+    }
+    if spec.splits(Fixup::Pass) {
+        return Ok(0);
+    }
+    let ((route, demands), positions) =
+        (spec.epilogue.route(reduce), spec.accumulators() / spec.epilogue.graph.halves());
+    let products = || {
+        route.steps.iter().zip(demands).filter(|(step, _)| step.kind == StepKind::Product).map(|(_, demands)| demands)
+    };
+    let unrolled = products().map(|demands| demands.instructions.saturating_mul(positions)).max().unwrap_or(0);
+    need!(
+        Resources,
+        unrolled <= MAX_UNROLLED,
+        "tile={m}x{n}x{k} gives each thread an epilogue of {unrolled} instructions, above {MAX_UNROLLED}: use a smaller tile"
+    );
+    let registers =
+        |demands: &Demands| demands.carried * positions + if demands.instructions > 0 { WORKING_REGISTERS } else { 0 };
+    Ok(products().map(registers).max().unwrap_or(0))
+}

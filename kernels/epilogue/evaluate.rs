@@ -1,0 +1,253 @@
+//! Records one step of a route on the positions that a thread holds.
+//!
+//! A node has one value for each position along which it varies, so a bias is loaded once for each column. Each round
+//! goes through the positions a chunk at a time, from the loads to the stores, which keeps few values alive.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use super::graph::{Graph, Id, Op, Store, Varies};
+use super::reduction::{Combine, Merge};
+use super::route::{Step, StepKind};
+use super::states::States;
+use crate::kernels::arguments::{Argument, Count, Slot};
+use crate::kernels::fragment::{Fetched, Fragment, Offset};
+use crate::kernels::frame::Frame;
+use crate::kernels::ir::{self, Value, Variable};
+use crate::kernels::tensor::Tensor;
+
+/// The threads that hold a part together. The defaults are those of a thread that is alone.
+pub trait Holder {
+    /// The offsets, in the chunks in which they are to be stored.
+    fn chunks(&self, places: &Fragment) -> Vec<Vec<Offset>> {
+        vec![places.offsets.clone()]
+    }
+
+    /// Combines each value with those of the threads that hold the rest of the part `along` the marked axes.
+    fn gather(&self, _along: [bool; 2], values: Vec<Value>, _: Combine) -> Vec<Value> {
+        values
+    }
+
+    /// Holds in one of those threads.
+    fn leads(&self, _along: [bool; 2]) -> Value {
+        true.into()
+    }
+
+    /// Merges the state of each row with those of the row's other parts.
+    fn merge_rows(&self, states: Vec<Vec<Value>>, _: Merge) -> Vec<Vec<Value>> {
+        states
+    }
+
+    fn store(&self, fragment: &Fragment, to: Tensor<'_>) {
+        fragment.store(to);
+    }
+}
+
+pub struct Alone;
+
+impl Holder for Alone {}
+
+/// Where a thread evaluates a step.
+pub struct Site<'a> {
+    pub frame: &'a Frame<'a>,
+    pub holder: &'a dyn Holder,
+    pub matrix: Value,
+    /// The part's index along each axis.
+    pub part: [Value; 2],
+    /// The positions, once for each half, with A·B there if the step needs it.
+    pub sums: Vec<Fragment>,
+}
+
+impl Site<'_> {
+    pub fn evaluate(&self, step: &Step) {
+        let (graph, batch) = (&self.frame.spec.route().graph, self.frame.batch(Count::Size(1), self.matrix));
+        let (values, fetched, states) = Default::default();
+        let mut evaluation = Evaluation { site: self, graph, step, batch, values, fetched, states };
+        for (id, node) in graph.nodes.iter().enumerate().filter(|_| step.kind == StepKind::Product) {
+            if let Op::Sum { half } = node.op {
+                let Fragment { offsets, values, .. } = &self.sums[half as usize];
+                evaluation.values.extend(offsets.iter().map(|&offset| (id, offset)).zip(values.iter().copied()));
+            }
+        }
+        let chunks = self.holder.chunks(&self.sums[0]);
+        (0..=step.last_round()).for_each(|round| evaluation.round(round, &chunks));
+        if step.kind != StepKind::Merge {
+            step.totals.iter().for_each(|&total| evaluation.leave_part(total));
+        }
+    }
+
+    fn position(&self, offset: Offset) -> [Value; 2] {
+        [0, 1].map(|axis| self.sums[0].origin[axis] + offset[axis])
+    }
+}
+
+struct Evaluation<'a> {
+    site: &'a Site<'a>,
+    graph: &'a Graph,
+    step: &'a Step,
+    batch: [Value; 2],
+    values: HashMap<(Id, Offset), Value>,
+    /// Elements that may still be on their way from memory.
+    fetched: HashMap<(Id, Offset), Fetched>,
+    /// Of totals.
+    states: HashMap<(Id, Offset), Vec<Value>>,
+}
+
+/// The distinct offsets at which something that `varies` has values.
+fn project(varies: Varies, offsets: &[Offset]) -> Vec<Offset> {
+    let mut seen = BTreeSet::new();
+    offsets.iter().map(|&offset| varies.project(offset)).filter(|&offset| seen.insert(offset)).collect()
+}
+
+impl<'a> Evaluation<'a> {
+    fn round(&mut self, round: usize, chunks: &[Vec<Offset>]) {
+        let (graph, step) = (self.graph, self.step);
+        let mut gathers: Vec<_> = step
+            .nodes(round)
+            .filter_map(|id| {
+                if let Op::Gather { combine, .. } = graph[id].op { Some((id, combine, BTreeMap::new())) } else { None }
+            })
+            .collect();
+        for (index, chunk) in chunks.iter().enumerate() {
+            for id in step.nodes(round) {
+                // Vectors take few registers, so theirs are asked for a chunk ahead.
+                let ahead = if graph[id].varies == Varies::BY_ELEMENT { 1 } else { 2 };
+                chunks[index..].iter().take(ahead).for_each(|chunk| self.fetch(id, chunk));
+            }
+            for store in step.stores.iter().filter(|store| step.ready[store.value] == round) {
+                self.store(store, chunk);
+            }
+            for (id, combine, lines) in &mut gathers {
+                self.gather(*id, *combine, chunk, lines);
+            }
+        }
+        for (id, combine, lines) in gathers {
+            let gathered = self.site.holder.gather(graph[id].along(), lines.values().copied().collect(), combine);
+            self.values.extend(lines.into_keys().map(|line| (id, line)).zip(gathered));
+        }
+    }
+
+    fn value(&mut self, id: Id, offset: Offset) -> Value {
+        let node = &self.graph[id];
+        let offset = node.varies.project(offset);
+        if let Some(&value) = self.values.get(&(id, offset)) {
+            return value;
+        }
+        let value = match node.op {
+            Op::Scalar(index) => self.site.frame.argument(Argument::Scalar(index)),
+            Op::Load { .. } => self.fetched[&(id, offset)].get(),
+            Op::Apply(function) => function.apply(&self.operands(id, offset)),
+            Op::Cast(cast) => cast.apply(self.value(node.operands[0], offset)),
+            Op::Word(word) => self.state(node.operands[0], offset)[word],
+            Op::Weighted => self.value(node.operands[0], offset) * self.value(node.operands[1], offset),
+            Op::Part(word) => {
+                let (site, states) = (self.site, States::new(self.site.frame, node.operands[0]));
+                let position = site.position(offset);
+                let part = states.part(site.matrix, [0.into(), position[1] / site.frame.spec.part_columns()]);
+                states.of_part(part, position).load(true)[word]
+            }
+            op @ (Op::Sum { .. } | Op::Gather { .. } | Op::Total { .. }) => unreachable!("{op:?} is known by now"),
+        };
+        self.values.insert((id, offset), value);
+        value
+    }
+
+    fn operands(&mut self, id: Id, offset: Offset) -> Vec<Value> {
+        self.graph[id].operands.iter().map(|&operand| self.value(operand, offset)).collect()
+    }
+
+    fn tensor(&self, slot: Slot, half: u32) -> Tensor<'a> {
+        self.site.frame.tensor(slot).at(self.batch).half(half)
+    }
+
+    /// Starts reading what a node has in memory for a chunk.
+    fn fetch(&mut self, id: Id, chunk: &[Offset]) {
+        let (site, node) = (self.site, &self.graph[id]);
+        let mut offsets = project(node.varies, chunk);
+        offsets.retain(|&offset| !self.fetched.contains_key(&(id, offset)) && !self.states.contains_key(&(id, offset)));
+        match node.op {
+            Op::Load { slot, half } if !offsets.is_empty() => {
+                let places = Fragment::places(node.varies.project(site.sums[0].origin), offsets);
+                let elements = places.fetch(self.tensor(slot, half));
+                self.fetched.extend(places.offsets.into_iter().map(|offset| (id, offset)).zip(elements));
+            }
+            Op::Total { .. } if site.frame.spec.route().defers(id) => {
+                let merged = |offset| States::new(site.frame, id).merged(site.matrix, site.position(offset)).load(true);
+                self.states.extend(offsets.into_iter().map(|offset| ((id, offset), merged(offset))));
+            }
+            _ => (),
+        }
+    }
+
+    /// A total's state. One that the block holds is merged for all rows when the first is needed.
+    fn state(&mut self, total: Id, offset: Offset) -> &[Value] {
+        if let (Op::Total { merge, .. }, false) = (self.graph[total].op, self.states.contains_key(&(total, offset))) {
+            let rows = project(self.graph[total].varies, &self.site.sums[0].offsets);
+            let parts = rows.iter().map(|&row| self.operands(total, row)).collect();
+            self.states.extend(rows.into_iter().map(|row| (total, row)).zip(self.site.holder.merge_rows(parts, merge)));
+        }
+        &self.states[&(total, offset)]
+    }
+
+    /// An output that does not vary along an axis has one position there, and so one thread that writes it.
+    fn store(&mut self, store: &Store, chunk: &[Offset]) {
+        let varies = self.graph[store.value].varies;
+        let offsets: Vec<_> = chunk.iter().copied().filter(|&offset| varies.project(offset) == offset).collect();
+        let values = offsets.iter().map(|&offset| self.value(store.value, offset)).collect();
+        let (fragment, to) = (
+            Fragment { origin: self.site.sums[0].origin, offsets, values },
+            self.tensor(Slot::Output(store.output), store.half),
+        );
+        match varies {
+            Varies::BY_ELEMENT => self.site.holder.store(&fragment, to),
+            _ if fragment.offsets.is_empty() => (),
+            _ => fragment.store(to),
+        }
+    }
+
+    /// Adds a chunk to this thread's result for each line.
+    fn gather(&mut self, id: Id, combine: Combine, chunk: &[Offset], lines: &mut BTreeMap<Offset, Value>) {
+        let (node, mut terms) = (&self.graph[id], BTreeMap::<_, Vec<_>>::new());
+        for &operand in &node.operands {
+            // Chunks that differ along an axis on which the operand does not vary would repeat its values.
+            let varies = self.graph[operand].varies;
+            let offsets: Vec<_> = chunk.iter().copied().filter(|&offset| varies.project(offset) == offset).collect();
+            let values: Vec<_> = offsets.iter().map(|&offset| self.value(operand, offset)).collect();
+            for (&offset, value) in offsets.iter().zip(self.inside(node.along(), &offsets, &values, combine)) {
+                // No other node cares what lies outside, so the two can share a register.
+                self.values.insert((operand, offset), value);
+                terms.entry(node.varies.project(offset)).or_default().push(value);
+            }
+        }
+        for (line, terms) in terms {
+            let sum = combine.all(&terms);
+            lines.entry(line).and_modify(|before| *before = combine.apply(*before, sum)).or_insert(sum);
+        }
+    }
+
+    /// The values, with a neutral one wherever the product has ended `along` an axis. Only an edge pays for this.
+    fn inside(&self, along: [bool; 2], offsets: &[Offset], values: &[Value], combine: Combine) -> Vec<Value> {
+        let (site, variables) = (self.site, values.iter().copied().map(Variable::new).collect::<Vec<_>>());
+        for axis in (0..2).filter(|&axis| along[axis]) {
+            let Some(furthest) = offsets.iter().map(|offset| offset[axis]).max() else { continue };
+            let room = site.frame.count(Count::Size(2 + axis)).saturating_sub(site.sums[0].origin[axis]);
+            ir::when(!room.gt(furthest), || {
+                for (offset, variable) in offsets.iter().zip(&variables) {
+                    variable.set(room.gt(offset[axis]).select(variable.get(), combine.neutral()));
+                }
+            });
+        }
+        variables.into_iter().map(Variable::get).collect()
+    }
+
+    /// Writes this part's state for a later kernel to merge.
+    fn leave_part(&mut self, total: Id) {
+        let (site, node, states) = (self.site, &self.graph[total], States::new(self.site.frame, total));
+        let repeats = (0..2).filter(|&axis| !node.along()[axis] && !node.varies.axes[axis]);
+        let writes =
+            repeats.fold(site.holder.leads(node.along()), |writes, axis| writes & site.sums[0].origin[axis].is(0));
+        let part = states.part(site.matrix, site.part);
+        for line in project(node.varies, &site.sums[0].offsets) {
+            states.of_part(part, site.position(line)).store(&self.operands(total, line), writes);
+        }
+    }
+}

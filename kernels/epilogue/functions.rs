@@ -1,0 +1,118 @@
+//! The element-wise functions. One entry of the table gives a function its code on every GPU and on the CPU and, if it
+//! is `pub`, its method on `Expr` and its name in formulas.
+//!
+//! A condition is the number 1 or 0.
+
+use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LOG2_E, SQRT_2};
+
+use super::real::{Number, Real};
+
+/// Hands the table to the macro `$reader`.
+macro_rules! functions {
+    ($reader:ident) => {
+        $reader! {
+            Plus: fn plus(x, y) { x + y }
+            Minus: fn minus(x, y) { x - y }
+            Times: fn times(x, y) { x * y }
+            Over: fn over(x, y) { x / y }
+            Negated: fn negated(x) { -x }
+            Below: fn below(x, y) { x.if_below(y, 1.0, 0.0) }
+            Equal: fn equal(x, y) { x.if_equal(y, 1.0, 0.0) }
+            Not: fn negation(x) { x.if_equal(0.0, 1.0, 0.0) }
+            Select: fn choice(x, then, otherwise) { x.if_equal(0.0, otherwise, then) }
+            /// The nearest finite f32. NaN stays.
+            Finite: fn finite(x) { x.max(f64::from(f32::MIN)).min(f64::from(f32::MAX)) }
+            AtLeastOne: fn at_least_one(x) { x.max(1.0) }
+
+            /// x·`factor` + `addend`, rounded once.
+            MulAdd: pub fn mul_add(x, factor, addend) { x.fma(factor, addend) }
+            /// The smaller of the two, or NaN if either is.
+            Min: pub fn min(x, other) { x.min(other) }
+            /// The larger of the two, or NaN if either is.
+            Max: pub fn max(x, other) { x.max(other) }
+            /// x held between `low` and `high`. NaN stays.
+            Clamp: pub fn clamp(x, low, high) { x.max(low).min(high) }
+            /// |x|.
+            Abs: pub fn abs(x) { x.abs() }
+            /// The square root.
+            Sqrt: pub fn sqrt(x) { x.sqrt() }
+            /// eˣ.
+            Exp: pub fn exp(x) { x.exp() }
+            /// The natural logarithm.
+            Log: pub fn log(x) { x.log2() * LN_2 }
+            /// The hyperbolic tangent.
+            Tanh: pub fn tanh(x) {
+                // Near 0 the quotient would cancel, and Taylor's series is short.
+                let series = (x * x).polynomial(&[62.0 / 2835.0, -17.0 / 315.0, 2.0 / 15.0, -1.0 / 3.0, 1.0]) * x;
+                x.abs().if_below(0.25, series, logistic(x * (-2.0 * LOG2_E)).fma(2.0, -1.0))
+            }
+            /// 1 / (1 + e⁻ˣ).
+            Sigmoid: pub fn sigmoid(x) { logistic(x * -LOG2_E) }
+            /// max(x, 0). NaN stays.
+            Relu: pub fn relu(x) { x.max(0.0) }
+            /// GELU: x·Φ(x), with the normal distribution's Φ(x) = (1 + erf(x / √2)) / 2.
+            Gelu: pub fn gelu(x) {
+                let tail = normal_tail(x.abs());
+                x * x.if_below(0.0, tail, -tail + 1.0)
+            }
+            /// GELU's usual approximation: x·(1 + tanh(√(2/π)·(x + 0.044715·x³))) / 2.
+            GeluTanh: pub fn gelu_tanh(x) {
+                let slope = -LOG2_E * SQRT_2 * FRAC_2_SQRT_PI;
+                x * logistic((x * x).fma(slope * 0.044715, slope) * x)
+            }
+            /// SiLU, or swish: x·sigmoid(x).
+            Silu: pub fn silu(x) { x * logistic(x * -LOG2_E) }
+        }
+    };
+}
+pub(crate) use functions;
+
+/// 1 / (1 + 2ˣ).
+#[inline(always)]
+fn logistic<N: Number>(x: Real<N>) -> Real<N> {
+    (x.exp2() + 1.0).recip()
+}
+
+/// Φ(−x) for x ≥ 0, as t·P(t)·exp(−x²/2) with t = 1 / (1 + 0.3·x). P is a minimax fit whose relative error is 1.5e-7
+/// up to x = 14, where Φ leaves f32's range.
+#[inline(always)]
+fn normal_tail<N: Number>(x: Real<N>) -> Real<N> {
+    const P: [f64; 8] =
+        [0.0356748441, -0.157203359, 0.206353948, -0.0536840131, 0.128561799, 0.0999134473, 0.120753962, 0.119629299];
+    let t = x.fma(0.3, 1.0).recip();
+    t.polynomial(&P) * t * (x * x * (-0.5 * LOG2_E)).exp2()
+}
+
+macro_rules! define {
+    ($($(#[$doc:meta])* $variant:ident: $visibility:vis fn $name:ident($($operand:ident),+) $body:block)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub enum Function {
+            $($variant,)*
+        }
+
+        impl Function {
+            /// Applies the function at each position of `results`, to the same position of its `operands`.
+            pub fn map<N: Number>(self, operands: &[&[N]], results: &mut [N]) {
+                match (self, operands) {
+                    $((Self::$variant, [$($operand),+]) => {
+                        $(let $operand = &$operand[..results.len()];)+
+                        for (index, result) in results.iter_mut().enumerate() {
+                            $(let $operand = Real($operand[index]);)+
+                            *result = $body.0;
+                        }
+                    })*
+                    _ => unreachable!("{self:?} does not take {} operands", operands.len()),
+                }
+            }
+        }
+    };
+}
+functions!(define);
+
+impl Function {
+    pub fn apply<N: Number>(self, operands: &[N]) -> N {
+        let mut result = [operands[0]];
+        self.map(&operands.chunks(1).collect::<Vec<_>>(), &mut result);
+        result[0]
+    }
+}

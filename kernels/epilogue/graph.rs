@@ -1,0 +1,158 @@
+//! An epilogue as plain data: nodes in an order in which each follows its operands, and what is stored of them.
+
+use std::ops::{BitOr, Index};
+
+use super::cast::Cast;
+use super::functions::Function;
+use super::reduction::{Combine, Merge};
+use crate::kernels::arguments::Slot;
+
+/// A node's index.
+pub type Id = usize;
+
+/// The axes of the product along which a value can differ. It is computed and stored once along the others.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Varies {
+    pub batch: bool,
+    /// From row to row, and from column to column.
+    pub axes: [bool; 2],
+}
+
+impl Varies {
+    pub const NEVER: Self = Self { batch: false, axes: [false; 2] };
+    pub const BY_MATRIX: Self = Self { batch: true, axes: [false; 2] };
+    pub const BY_ROW: Self = Self { batch: true, axes: [true, false] };
+    pub const BY_COLUMN: Self = Self { batch: true, axes: [false, true] };
+    pub const BY_ELEMENT: Self = Self { batch: true, axes: [true; 2] };
+
+    /// The position that holds the value for `position`.
+    pub fn project<T: Copy + From<u32>>(self, position: [T; 2]) -> [T; 2] {
+        [0, 1].map(|axis| if self.axes[axis] { position[axis] } else { 0.into() })
+    }
+
+    /// The value's shape in a product of `shape`.
+    pub fn shape(self, shape: [usize; 4]) -> [usize; 4] {
+        let varies = [self.batch, self.batch, self.axes[0], self.axes[1]];
+        std::array::from_fn(|axis| if varies[axis] { shape[axis] } else { 1 })
+    }
+}
+
+impl BitOr for Varies {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self { batch: self.batch | other.batch, axes: [0, 1].map(|axis| self.axes[axis] | other.axes[axis]) }
+    }
+}
+
+/// In a gated graph every matrix is half as wide as the user's product, and `half` says which of a pair is meant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Op {
+    /// A·B.
+    Sum {
+        half: u32,
+    },
+    /// One of the call's numbers.
+    Scalar(usize),
+    Load {
+        slot: Slot,
+        half: u32,
+    },
+    Apply(Function),
+    Cast(Cast),
+    /// Combines its operands `along` the marked axes, over the *part* of the product that is at hand: what a warp
+    /// holds, or a thread of the CPU. What lies outside the product is left out.
+    Gather {
+        combine: Combine,
+        along: [bool; 2],
+    },
+    /// Merges a state, whose words are its operands, over all parts. Only [`Op::Word`] reads it.
+    Total {
+        merge: Merge,
+        along: [bool; 2],
+    },
+    /// One word of its operand, a total.
+    Word(usize),
+    /// The product of its first two operands. The second is the same in a whole part, and follows from the third, a
+    /// total, and from that part's state; so the first can be stored before the second is known.
+    Weighted,
+    /// One word of the state that this position's part gave to its operand, a total.
+    Part(usize),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Node {
+    pub op: Op,
+    pub operands: Vec<Id>,
+    pub varies: Varies,
+}
+
+impl Node {
+    /// The axes that a gather or a total reduces.
+    pub fn along(&self) -> [bool; 2] {
+        if let Op::Gather { along, .. } | Op::Total { along, .. } = self.op { along } else { [false; 2] }
+    }
+}
+
+/// A node's value goes to one of the call's outputs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Store {
+    pub output: usize,
+    pub half: u32,
+    pub value: Id,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Graph {
+    pub nodes: Vec<Node>,
+    pub stores: Vec<Store>,
+    /// Whether the product's columns are taken in pairs.
+    pub gated: bool,
+}
+
+impl Graph {
+    /// Adds a node, unless an equal one is there.
+    pub fn add(&mut self, op: Op, operands: &[Id], varies: Varies) -> Id {
+        let node = Node { op, operands: operands.into(), varies };
+        self.nodes.iter().position(|other| *other == node).unwrap_or_else(|| {
+            self.nodes.push(node);
+            self.nodes.len() - 1
+        })
+    }
+
+    /// Adds a node that varies wherever an operand does.
+    pub fn elementwise(&mut self, op: Op, operands: &[Id]) -> Id {
+        self.add(op, operands, operands.iter().fold(Varies::NEVER, |all, &id| all | self[id].varies))
+    }
+
+    pub fn apply(&mut self, function: Function, operands: &[Id]) -> Id {
+        self.elementwise(Op::Apply(function), operands)
+    }
+
+    /// How many products a tile holds side by side.
+    pub fn halves(&self) -> u32 {
+        1 + u32::from(self.gated)
+    }
+
+    /// Whether an output has a value for each element.
+    pub fn is_whole(&self, output: usize) -> bool {
+        self.stores.iter().any(|store| store.output == output && self[store.value].varies == Varies::BY_ELEMENT)
+    }
+
+    /// A property of every node, each from its node and the properties of those before it.
+    pub fn derive<T>(&self, mut of: impl FnMut(Id, &Node, &[T]) -> T) -> Vec<T> {
+        let mut all = Vec::with_capacity(self.nodes.len());
+        for (id, node) in self.nodes.iter().enumerate() {
+            all.push(of(id, node, &all));
+        }
+        all
+    }
+}
+
+impl Index<Id> for Graph {
+    type Output = Node;
+
+    fn index(&self, id: Id) -> &Node {
+        &self.nodes[id]
+    }
+}

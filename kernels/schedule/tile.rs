@@ -1,0 +1,85 @@
+//! A team as the holder of a tile: it lends the epilogue its backend's reductions and stores. Each warp holds one part.
+
+use std::collections::BTreeMap;
+
+use super::Work;
+use crate::kernels::backend::{Comb, Copier, Reduce, Team};
+use crate::kernels::epilogue::{Combine, Holder, Merge, Site, Step};
+use crate::kernels::fragment::{Fragment, Offset};
+use crate::kernels::frame::Frame;
+use crate::kernels::gate::Gate;
+use crate::kernels::ir::Value;
+use crate::kernels::tensor::Tensor;
+
+/// The kernel's rows and columns of a chunk: the first of these that leaves a thread at most [`CHUNK_REGISTERS`].
+const CHUNKS: [[u32; 2]; 3] = [[16, 64], [8, 64], [8, 32]];
+const CHUNK_REGISTERS: usize = 32;
+
+pub struct Tile<'a, Stage> {
+    pub frame: &'a Frame<'a>,
+    pub team: &'a Team,
+    pub copy: &'a dyn Copier<Stage>,
+    pub reduce: &'a dyn Reduce,
+    /// The lanes that hold different rows of a column, and different columns of a row, along the kernel's axes.
+    pub lanes: [Comb; 2],
+}
+
+impl<Stage> Tile<'_, Stage> {
+    /// A drained sum in the user's rows and columns: one fragment for each half of a gate.
+    pub fn place(&self, work: &Work, sum: Fragment) -> Vec<Fragment> {
+        let spec = self.frame.spec;
+        let (sum, gate) =
+            (if spec.config.swap { sum.t() } else { sum }, Gate::of(spec, usize::from(!spec.config.swap)));
+        gate.split(&sum).into_iter().map(|half| half.moved(spec.ordered(work.origin))).collect()
+    }
+
+    pub fn evaluate(&self, step: &Step, work: &Work, sums: Vec<Fragment>) {
+        let (spec, warps) = (self.frame.spec, self.warps());
+        let part = [0, 1]
+            .map(|axis| spec.ordered(work.place)[axis] * warps[axis].count + warps[axis].position(self.team.warp));
+        Site { frame: self.frame, holder: self, matrix: work.matrix, part, sums }.evaluate(step);
+    }
+
+    /// As `lanes`, but along the user's axes; and the same for warps.
+    fn lanes(&self) -> [Comb; 2] {
+        self.frame.spec.ordered(self.lanes)
+    }
+
+    fn warps(&self) -> [Comb; 2] {
+        self.frame.spec.ordered(Comb::grid(self.frame.spec.config.warps))
+    }
+}
+
+impl<Stage> Holder for Tile<'_, Stage> {
+    /// Down the kernel's M first, since a thread has more columns than rows, and a column's values are then soon dead.
+    fn chunks(&self, places: &Fragment) -> Vec<Vec<Offset>> {
+        let cut = |[height, width]: [u32; 2]| {
+            let mut chunks = BTreeMap::<_, Vec<_>>::new();
+            for &offset in &places.offsets {
+                let [row, column] = self.frame.spec.ordered(offset);
+                chunks.entry([column / width, row / height]).or_default().push(offset);
+            }
+            chunks.into_values().collect::<Vec<_>>()
+        };
+        let small = CHUNKS.into_iter().map(cut).find(|chunks| chunks[0].len() <= CHUNK_REGISTERS);
+        small.unwrap_or_else(|| cut(CHUNKS[CHUNKS.len() - 1]))
+    }
+
+    fn gather(&self, along: [bool; 2], values: Vec<Value>, combine: Combine) -> Vec<Value> {
+        let combs = (0..2).filter(|&axis| along[axis]).map(|axis| self.lanes()[axis]);
+        combs.fold(values, |values, lanes| self.reduce.lanes(self.team, lanes, &values, &|x, y| combine.apply(x, y)))
+    }
+
+    fn leads(&self, along: [bool; 2]) -> Value {
+        let combs = (0..2).filter(|&axis| along[axis]).map(|axis| self.lanes()[axis]);
+        combs.fold(true.into(), |leads, lanes| leads & lanes.position(self.team.lane).is(0))
+    }
+
+    fn merge_rows(&self, states: Vec<Vec<Value>>, merge: Merge) -> Vec<Vec<Value>> {
+        self.reduce.rows(self.team, [self.lanes()[1], self.warps()[1]], &states, &|states| merge.apply(states))
+    }
+
+    fn store(&self, fragment: &Fragment, to: Tensor<'_>) {
+        self.copy.store(self.team, fragment, to);
+    }
+}

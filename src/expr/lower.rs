@@ -1,0 +1,244 @@
+//! Turns a statement's expressions into a graph, and checks their shapes and the limits on the way.
+//!
+//! A gate is pushed down to the leaves: in a gated graph, each expression of N columns is a pair of nodes of N/2.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use super::{Each, Expr, Kind, MAX_TERMS, Pairs, Term};
+use crate::error::require;
+use crate::kernels::arguments::{MAX_INPUTS, MAX_OUTPUTS, MAX_REDUCTIONS, MAX_SCALARS, Slot};
+use crate::kernels::epilogue::{Function, Graph, Id, Op, Reduction, Softmax, Store, Varies};
+use crate::problem::{Addend, Leaf, Statement};
+use crate::{Error, Layout, Result};
+
+pub(super) fn too_many_terms() -> Error {
+    Error::Invalid(format!("the epilogue has more than {MAX_TERMS} operations: simplify it"))
+}
+
+/// A statement's epilogue, and what a call has to supply for it.
+pub(crate) struct Lowered<'a> {
+    pub graph: Graph,
+    pub pairs: Option<Pairs>,
+    /// The layout of A·B.
+    pub product: Layout,
+    /// The matrices that it reads, and whether each is taken in pairs.
+    pub inputs: Vec<(Leaf<'a>, bool)>,
+    pub scalars: Vec<f64>,
+    /// The dense row-major layout of each output, and the same.
+    pub outputs: Vec<(Layout, bool)>,
+}
+
+/// An expression's nodes: two if it has N columns in a gated graph, else one.
+type Nodes = Vec<Id>;
+
+struct Lowering<'s, 'a> {
+    statement: &'s Statement<'a>,
+    lowered: Lowered<'a>,
+    known: HashMap<*const Term<'a>, Nodes>,
+    acc: Option<Nodes>,
+    reductions: usize,
+}
+
+impl<'a> Statement<'a> {
+    pub(crate) fn lower(&self) -> Result<Lowered<'a>> {
+        let (product, mut pairs, mut seen) = (self.product_layout()?, None, HashSet::new());
+        self.results.iter().flatten().try_for_each(|result| survey(result, &mut pairs, &mut seen))?;
+        let columns = product.shape[3];
+        require!(
+            pairs.is_none() || columns % 2 == 0,
+            "the epilogue pairs columns, but the product is {product}: {columns} columns must be an even number"
+        );
+        let graph = Graph { gated: pairs.is_some(), ..Graph::default() };
+        let lowered = Lowered { graph, pairs, product, inputs: Vec::new(), scalars: Vec::new(), outputs: Vec::new() };
+        let mut lowering = Lowering { statement: self, lowered, known: HashMap::new(), acc: None, reductions: 0 };
+        match &self.results {
+            None => lowering.acc().map(|acc| lowering.store(&acc))?,
+            Some(results) => {
+                let count = results.len();
+                require!(
+                    (1..=MAX_OUTPUTS).contains(&count),
+                    "the epilogue returns {count} expressions, but a call has 1 to {MAX_OUTPUTS} outputs"
+                );
+                results.iter().try_for_each(|result| lowering.expr(result).map(|nodes| lowering.store(&nodes)))?;
+            }
+        }
+        let Lowered { inputs, scalars, outputs, .. } = &lowering.lowered;
+        require!(
+            inputs.len() <= MAX_INPUTS,
+            "the epilogue reads {} matrices, but the most is {MAX_INPUTS}",
+            inputs.len()
+        );
+        require!(
+            scalars.len() <= MAX_SCALARS,
+            "the epilogue has {} numbers, but the most is {MAX_SCALARS}",
+            scalars.len()
+        );
+        require!(
+            !matches!(self.c, Addend::Output) || outputs[0].0.shape == product.shape && outputs[0].1 == pairs.is_some(),
+            "accumulate() adds the first output to the product, which is {product}, but that output is {}: use plus()",
+            outputs[0].0
+        );
+        Ok(lowering.lowered)
+    }
+}
+
+/// Counts the terms, and finds the first mistake and the way in which columns are paired.
+fn survey<'a>(expr: &Expr<'a>, pairs: &mut Option<Pairs>, seen: &mut HashSet<*const Term<'a>>) -> Result<()> {
+    if !seen.insert(Arc::as_ptr(&expr.0)) {
+        return Ok(());
+    }
+    match &expr.0.kind {
+        _ if seen.len() > MAX_TERMS => return Err(too_many_terms()),
+        Kind::Invalid(error) => return Err(error.clone()),
+        &Kind::Half(way, _) => require!(
+            *pairs.get_or_insert(way) == way,
+            "the epilogue pairs columns both side by side and interleaved: keep one way"
+        ),
+        _ => (),
+    }
+    expr.0.operands.iter().try_for_each(|operand| survey(operand, pairs, seen))
+}
+
+impl<'a> Lowering<'_, 'a> {
+    fn expr(&mut self, expr: &Expr<'a>) -> Result<Nodes> {
+        if let Some(nodes) = self.known.get(&Arc::as_ptr(&expr.0)) {
+            return Ok(nodes.clone());
+        }
+        let operands = expr.0.operands.iter().map(|operand| self.expr(operand)).collect::<Result<Vec<_>>>()?;
+        let nodes = match expr.0.kind {
+            Kind::Acc => self.acc()?,
+            Kind::Number(number) => self.number(number),
+            Kind::Matrix(leaf) => self.matrix("a matrix of the epilogue", leaf)?,
+            Kind::Elementwise(op) => self.elementwise(op, &operands)?,
+            Kind::Half(_, half) => {
+                require!(
+                    operands[0].len() == 2,
+                    "halves are taken of an expression with the product's {} columns, not of one with {}",
+                    self.lowered.product.shape[3],
+                    self.layout(&operands[0]).shape[3]
+                );
+                vec![operands[0][half as usize]]
+            }
+            Kind::Invalid(ref error) => return Err(error.clone()),
+            ref reduction => self.reduction(reduction, &operands[0])?,
+        };
+        self.known.insert(Arc::as_ptr(&expr.0), nodes.clone());
+        Ok(nodes)
+    }
+
+    /// alpha·A·B + beta·C.
+    fn acc(&mut self) -> Result<Nodes> {
+        if let Some(acc) = &self.acc {
+            return Ok(acc.clone());
+        }
+        let Statement { c, alpha, beta, .. } = *self.statement;
+        let mut acc = self.each_half(true, Varies::BY_ELEMENT, |half| Op::Sum { half });
+        if let Some(alpha) = alpha {
+            let alpha = self.number(alpha);
+            acc = self.elementwise(Op::Apply(Function::Times), &[acc, alpha])?;
+        }
+        let c = match c {
+            Addend::None => None,
+            Addend::Matrix(c) => Some(self.matrix("C", c)?),
+            Addend::Output => {
+                Some(self.each_half(true, Varies::BY_ELEMENT, |half| Op::Load { slot: Slot::Output(0), half }))
+            }
+        };
+        if let Some(c) = c {
+            let beta = self.number(beta);
+            acc = self.elementwise(Op::Apply(Function::MulAdd), &[c, beta, acc])?;
+        }
+        Ok(self.acc.insert(acc).clone())
+    }
+
+    fn each_half(&mut self, whole: bool, varies: Varies, op: impl Fn(u32) -> Op) -> Nodes {
+        let graph = &mut self.lowered.graph;
+        (0..if whole { graph.halves() } else { 1 }).map(|half| graph.add(op(half), &[], varies)).collect()
+    }
+
+    /// Every number is an argument, so that one kernel serves all values.
+    fn number(&mut self, number: f64) -> Nodes {
+        let index = self.lowered.scalars.len();
+        self.lowered.scalars.push(number);
+        self.each_half(false, Varies::NEVER, |_| Op::Scalar(index))
+    }
+
+    fn matrix(&mut self, name: &str, leaf: Leaf<'a>) -> Result<Nodes> {
+        let (Lowered { product, pairs, .. }, layout) = (&self.lowered, leaf.operand.layout);
+        let (shape, mut wanted) = (layout.shape, product.shape);
+        let whole = shape[3] == wanted[3] && shape[3] != 1;
+        if pairs.is_some() && !whole {
+            wanted[3] /= 2;
+        }
+        require!(
+            shape.into_iter().zip(wanted).all(|(size, wanted)| size == wanted || size == 1),
+            "{name} is {layout} but the product is {product}: each axis must match or be 1{}",
+            if pairs.is_some() { ", or have half the columns" } else { "" }
+        );
+        let varies = Varies { batch: shape != [1; 4], axes: [shape[2] != 1, shape[3] != 1] };
+        let slot = Slot::Input(self.lowered.inputs.len());
+        self.lowered.inputs.push((leaf, whole && pairs.is_some()));
+        Ok(self.each_half(whole, varies, |half| Op::Load { slot, half }))
+    }
+
+    fn elementwise(&mut self, op: Op, operands: &[Nodes]) -> Result<Nodes> {
+        let (graph, columns) = (&mut self.lowered.graph, self.lowered.product.shape[3]);
+        let halves = operands.iter().map(Vec::len).max().unwrap_or(1);
+        require!(
+            operands.iter().all(|nodes| nodes.len() == halves || !graph[nodes[0]].varies.axes[1]),
+            "the epilogue combines an expression of {columns} columns with one of {}: take halves of the first",
+            columns / 2
+        );
+        let of_half = |half: usize| operands.iter().map(|nodes| nodes[half % nodes.len()]).collect::<Vec<_>>();
+        Ok((0..halves).map(|half| graph.elementwise(op, &of_half(half))).collect())
+    }
+
+    fn reduction(&mut self, kind: &Kind<'a>, operand: &[Id]) -> Result<Nodes> {
+        self.reductions += 1;
+        require!(
+            self.reductions <= MAX_REDUCTIONS,
+            "the epilogue has more than {MAX_REDUCTIONS} reductions: simplify it"
+        );
+        let graph = &mut self.lowered.graph;
+        let follows = graph.derive(|_, node, follows: &[bool]| {
+            matches!(node.op, Op::Sum { .. }) || node.operands.iter().any(|&operand| follows[operand])
+        });
+        require!(
+            follows[operand[0]],
+            "the epilogue reduces an expression that does not depend on the product: reduce that beforehand"
+        );
+        if let Kind::Reduce(combine, each) = *kind {
+            let kept = match each {
+                Each::Row => Varies::BY_ROW,
+                Each::Column => Varies::BY_COLUMN,
+                Each::Matrix => Varies::BY_MATRIX,
+                Each::Call => Varies::NEVER,
+            };
+            let reduction = Reduction::new(graph[operand[0]].varies, kept);
+            let together = if each == Each::Column { 1 } else { operand.len() };
+            return Ok(operand.chunks(together).map(|operands| reduction.plain(graph, combine, operands)).collect());
+        }
+        let softmax = Softmax::new(graph, operand);
+        Ok(match kind {
+            Kind::Softmax => operand.iter().map(|&logit| softmax.probability(graph, logit)).collect(),
+            Kind::LogSoftmax => operand.iter().map(|&logit| softmax.log_probability(graph, logit)).collect(),
+            _ => vec![softmax.log_sum_exp(graph)],
+        })
+    }
+
+    /// The dense row-major layout of an expression.
+    fn layout(&self, nodes: &[Id]) -> Layout {
+        let Lowered { graph, product, .. } = &self.lowered;
+        let mut shape = product.shape;
+        shape[3] = shape[3] / graph.halves() as usize * nodes.len();
+        let varies = graph[nodes[0]].varies;
+        Layout::dense(&varies.shape(shape)[if varies.batch { 4 - product.shape().len() } else { 2 }..])
+    }
+
+    fn store(&mut self, nodes: &[Id]) {
+        let (output, layout) = (self.lowered.outputs.len(), self.layout(nodes));
+        self.lowered.outputs.push((layout, nodes.len() == 2));
+        self.lowered.graph.stores.extend((0..).zip(nodes).map(|(half, &value)| Store { output, half, value }));
+    }
+}

@@ -1,0 +1,109 @@
+//! Evaluates one step of a graph on one block: a strip of rows at a time, and each node over the whole strip. A strip
+//! is the *part* that a gather combines.
+
+use arrayvec::ArrayVec;
+
+use super::block::Block;
+use super::memory::Call;
+use super::reduce::{self, State};
+use crate::kernels::arguments::Slot;
+use crate::kernels::epilogue::{Function, Graph, Id, Op, Step, Varies};
+
+/// The elements of a strip: few enough that a node's operands are still in cache.
+const STRIP: usize = 2048;
+/// The most operands of a function.
+const ARITY: usize = 4;
+
+/// The arrays that one thread reuses from strip to strip.
+#[derive(Default)]
+pub struct Values {
+    /// For each node, its values at the positions along which it varies.
+    nodes: Vec<Vec<f32>>,
+    /// Operands that are repeated to fit their function's result.
+    repeated: [Vec<f32>; ARITY],
+}
+
+pub struct Evaluation<'a> {
+    pub call: &'a Call<'a>,
+    pub graph: &'a Graph,
+    pub block: Block,
+    /// The block of A·B, half after half, if the step needs it.
+    pub sums: &'a [f32],
+    /// Those that earlier steps have merged.
+    pub totals: &'a [State],
+}
+
+impl Evaluation<'_> {
+    /// Writes the step's stores, and returns the block's states for the `totals`.
+    pub fn run(&self, step: &Step, values: &mut Values) -> Vec<State> {
+        let Self { call, graph, block, .. } = *self;
+        values.nodes.resize_with(graph.nodes.len(), Vec::new);
+        let strips = block.cut([1, STRIP / block.size[2].max(1), block.size[2]]);
+        let mut parts = Vec::new();
+        for strip in (0..strips.count()).map(|index| strips.piece(index)).filter(|strip| strip.leads(step.domain)) {
+            // Every load comes before any store, since an output may also be an input.
+            (0..graph.nodes.len()).filter(|&id| step.rounds[id].is_some()).for_each(|id| self.node(id, strip, values));
+            for store in &step.stores {
+                let varies = graph[store.value].varies;
+                if strip.leads(varies) {
+                    let output = call.matrix(Slot::Output(store.output), store.half);
+                    output.store(strip.project(varies), &values.nodes[store.value]);
+                }
+            }
+            for &total in step.totals.iter().filter(|&&total| strip.leads(reduced(graph, total))) {
+                let words = graph[total].operands.iter().map(|&word| values.nodes[word].clone()).collect();
+                parts.push(State { total, block: strip.project(graph[total].varies), words });
+            }
+        }
+        let totals = step.totals.iter().filter(|&&total| block.leads(reduced(graph, total)));
+        totals.map(|&total| State::merged(graph, total, block, &parts)).collect()
+    }
+
+    fn node(&self, id: Id, strip: Block, values: &mut Values) {
+        let (node, (known, rest)) = (&self.graph[id], values.nodes.split_at_mut(id));
+        let (here, result) = (strip.project(node.varies), &mut rest[0]);
+        let place = |operand: Id| strip.project(self.graph[operand].varies);
+        let mut apply = |function: Function, operands: &[Id]| {
+            let mut arrays = ArrayVec::<&[f32], ARITY>::new();
+            for (&operand, repeated) in operands.iter().zip(&mut values.repeated) {
+                if place(operand) == here {
+                    arrays.push(&known[operand]);
+                } else {
+                    place(operand).copy(&known[operand], here, repeated);
+                    arrays.push(repeated);
+                }
+            }
+            result.resize(here.len(), 0.0);
+            function.map(&arrays, result);
+        };
+        match node.op {
+            Op::Apply(function) => apply(function, &node.operands),
+            Op::Weighted => apply(Function::Times, &node.operands[..2]),
+            Op::Sum { half } => self.block.copy(&self.sums[half as usize * self.block.len()..], here, result),
+            Op::Scalar(index) => here.copy(&[self.call.scalar(index)], here, result),
+            Op::Load { slot, half } => self.call.matrix(slot, half).load(here, result),
+            Op::Cast(cast) => {
+                result.clear();
+                result.extend(known[node.operands[0]].iter().map(|&value| cast.apply(value)));
+            }
+            Op::Gather { combine, along } => {
+                result.clone_from(&known[node.operands[0]]);
+                node.operands[1..].iter().for_each(|&other| reduce::combine_into(combine, result, &known[other]));
+                reduce::gather(combine, along, strip.size[2], here.len(), result);
+            }
+            Op::Total { .. } => (),
+            Op::Word(word) => {
+                let state = self.totals.iter().find(|state| state.total == node.operands[0]);
+                let state = state.expect("an earlier step has merged it");
+                state.block.copy(&state.words[word], here, result);
+            }
+            Op::Part(_) => unreachable!("the CPU rescales no output"),
+        }
+    }
+}
+
+/// How the value that a total reduces varies.
+pub fn reduced(graph: &Graph, total: Id) -> Varies {
+    let Op::Total { along, .. } = graph[total].op else { unreachable!("only a total reduces") };
+    graph[graph[total].operands[0]].varies | Varies { batch: false, axes: along }
+}

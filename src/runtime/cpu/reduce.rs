@@ -1,0 +1,63 @@
+//! Reductions on the host: gathering a strip's elements, and merging the states of strips and of blocks. Both are
+//! trees whose form follows from the shape, so their error grows slowly and is the same on any number of threads.
+
+use super::block::Block;
+use crate::kernels::epilogue::{Combine, Graph, Id, Op};
+
+/// Combines `from` into `to`, element by element.
+pub fn combine_into(combine: Combine, to: &mut [f32], from: &[f32]) {
+    to.iter_mut().zip(from).for_each(|(to, &from)| *to = combine.apply(*to, from));
+}
+
+/// Replaces `values`, which are row-major with rows of `width`, with the `count` results of combining them `along`
+/// the marked axes.
+pub fn gather(combine: Combine, along: [bool; 2], width: usize, count: usize, values: &mut Vec<f32>) {
+    // Halves `lines` until one line of `width` is left, at its start.
+    let fold = |mut lines: &mut [f32], width: usize| {
+        while lines.len() > width {
+            let (kept, rest) = lines.split_at_mut((lines.len() / width).div_ceil(2) * width);
+            combine_into(combine, kept, rest);
+            lines = kept;
+        }
+    };
+    match along {
+        _ if values.is_empty() => (),
+        [false, false] => (),
+        [false, true] => (0..count).for_each(|row| {
+            fold(&mut values[row * width..][..width], 1);
+            values[row] = values[row * width];
+        }),
+        [true, _] => fold(values, count),
+    }
+    values.resize(count, combine.neutral());
+}
+
+/// What a part of the product gives to a total, or the total itself.
+pub struct State {
+    pub total: Id,
+    pub block: Block,
+    /// For each word, an array over the block.
+    pub words: Vec<Vec<f32>>,
+}
+
+impl State {
+    /// The state of `whole`, from those of its `parts` that are for this total, in their order.
+    pub fn merged(graph: &Graph, total: Id, whole: Block, parts: &[Self]) -> Self {
+        let Op::Total { merge, .. } = graph[total].op else { unreachable!("only a total has a state") };
+        let (block, neutral) = (whole.project(graph[total].varies), merge.neutral());
+        let mut words: Vec<_> = neutral.iter().map(|&word| vec![word; block.len()]).collect();
+        let mut parts: Vec<_> = parts.iter().filter(|part| part.total == total && !part.words[0].is_empty()).collect();
+        parts.sort_by_key(|part| part.block.start);
+        for alike in parts.chunk_by(|first, second| first.block == second.block) {
+            let (shared, mut states) = (alike[0].block, vec![neutral.clone(); alike.len()]);
+            let places = shared.lines().flat_map(|line| (block.index(line)..).take(shared.size[2]));
+            for (from, to) in places.enumerate() {
+                for (state, part) in states.iter_mut().zip(alike) {
+                    state.iter_mut().zip(&part.words).for_each(|(word, array)| *word = array[from]);
+                }
+                words.iter_mut().zip(merge.apply(&states)).for_each(|(array, word)| array[to] = word);
+            }
+        }
+        Self { total, block, words }
+    }
+}

@@ -1,0 +1,127 @@
+//! Divides a product among threads. A *block* is one task. A *region* is the fewest blocks that hold whole totals: one
+//! block for an element-wise graph, a band of rows for totals along rows, and at most the whole call. Each region takes
+//! the graph's steps in turn, and keeps its sums if two steps need them.
+//!
+//! All of this follows from the shape alone, so the result does not depend on the number of threads.
+
+use std::array::from_fn;
+
+use rayon::prelude::*;
+
+use super::block::{Block, Grid, axes};
+use super::evaluate::{Evaluation, Values, reduced};
+use super::memory::Call;
+use super::multiply::Panels;
+use super::reduce::State;
+use super::zeroed;
+use crate::kernels::epilogue::{Route, Step, StepKind};
+use crate::kernels::plan::ReduceKind;
+use crate::kernels::spec::Product;
+use crate::runtime::{Executable, Operands};
+use crate::{Output, Result};
+
+/// The sides of a block. The largest that still gives [`TASKS`] blocks is used.
+const SIDES: [usize; 3] = [512, 256, 128];
+const TASKS: usize = 64;
+/// The multiply-adds that make it worth waking another thread.
+const GRAIN: usize = 1 << 18;
+
+pub struct Schedule {
+    product: Product,
+    /// A step's totals are merged as soon as it ends, so a merge step only stores.
+    steps: Vec<Step>,
+    regions: Grid,
+    block_size: [usize; 3],
+    keeps_sums: bool,
+}
+
+/// The buffers that one thread reuses from block to block.
+#[derive(Default)]
+struct Scratch {
+    panels: Panels,
+    sums: Vec<f32>,
+    values: Values,
+}
+
+impl Schedule {
+    pub fn new(product: &Product) -> Self {
+        let (graph, [m, n, _]) = (&*product.graph, product.sizes());
+        let mut steps = Route::new(graph, ReduceKind::Pass).steps;
+        steps.iter_mut().filter(|step| step.kind == StepKind::Merge).for_each(|step| step.totals.clear());
+        steps.retain(|step| !step.stores.is_empty() || !step.totals.is_empty());
+
+        let whole = Block { start: [0; 3], size: if product.batch() == 0 { [0; 3] } else { [product.batch(), m, n] } };
+        let side = SIDES.into_iter().find(|&side| whole.cut([1, side, side]).count() >= TASKS);
+        let side = side.unwrap_or(SIDES[SIDES.len() - 1]);
+        let block_size = [1, side, side];
+        let is_reduced = |axis: usize| {
+            let mut totals = steps.iter().flat_map(|step| &step.totals);
+            totals.any(|&total| axes(reduced(graph, total))[axis] && !axes(graph[total].varies)[axis])
+        };
+        let regions = whole.cut(from_fn(|axis| if is_reduced(axis) { whole.size[axis] } else { block_size[axis] }));
+        let keeps_sums = steps.iter().filter(|step| step.kind == StepKind::Product).count() > 1;
+        Self { product: product.clone(), steps, regions, block_size, keeps_sums }
+    }
+
+    /// The fewest pieces of `grid` that are worth a thread.
+    fn least(&self, grid: Grid) -> usize {
+        GRAIN.div_ceil(grid.piece(0).len().max(1).saturating_mul(self.product.sizes()[2].max(1)))
+    }
+
+    fn region(&self, call: &Call<'_>, region: Block, scratch: &mut Scratch) -> Result<()> {
+        let (graph, blocks) = (&*self.product.graph, region.cut(self.block_size));
+        let (mut kept, mut totals) = (vec![Vec::new(); blocks.count()], Vec::new());
+        for step in &self.steps {
+            let task = |scratch: &mut Scratch, (index, kept): (usize, &mut Vec<f32>)| -> Result<Vec<State>> {
+                let block = blocks.piece(index);
+                let sums = match step.kind {
+                    StepKind::Product => self.sums(call, block, kept, &mut scratch.sums, &mut scratch.panels)?,
+                    _ => &[],
+                };
+                Ok(Evaluation { call, graph, block, sums, totals: &totals }.run(step, &mut scratch.values))
+            };
+            let parts = if let [only] = &mut kept[..] {
+                task(scratch, (0, only))?
+            } else {
+                let tasks = kept.par_iter_mut().enumerate().with_min_len(self.least(blocks));
+                tasks.map_init(Scratch::default, task).collect::<Result<Vec<_>>>()?.into_iter().flatten().collect()
+            };
+            totals.extend(step.totals.iter().map(|&total| State::merged(graph, total, region, &parts)));
+        }
+        Ok(())
+    }
+
+    /// A block of A·B: in `kept`, where a later step finds it again, or else in `spare`.
+    fn sums<'a>(
+        &self,
+        call: &Call<'_>,
+        block: Block,
+        kept: &'a mut Vec<f32>,
+        spare: &'a mut Vec<f32>,
+        panels: &mut Panels,
+    ) -> Result<&'a [f32]> {
+        let count = block.len() * self.product.graph.halves() as usize;
+        let sums = if !self.keeps_sums {
+            spare.clear();
+            spare.resize(count, 0.0);
+            spare
+        } else if kept.is_empty() {
+            *kept = zeroed(count)?;
+            kept
+        } else {
+            return Ok(kept);
+        };
+        panels.multiply(call, block, self.product.sizes()[2], sums);
+        Ok(sums)
+    }
+}
+
+impl Executable for Schedule {
+    fn run(&self, operands: &Operands<'_>, outputs: &mut [Output<'_>]) -> Result<()> {
+        let call = Call::new(&self.product, operands, outputs);
+        let regions = (0..self.regions.count()).into_par_iter().with_min_len(self.least(self.regions));
+        regions.try_for_each_init(Scratch::default, |scratch, index| {
+            self.region(&call, self.regions.piece(index), scratch)
+        })
+    }
+}
