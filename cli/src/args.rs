@@ -184,7 +184,7 @@ impl Problems {
 pub struct Problem {
     /// MxNxK: A is M×K, B is K×N and D is M×N
     problem: Option<String>,
-    /// The operation [default: plain]
+    /// What follows the product: plain, bias_gelu, swiglu or softmax [default: plain]
     #[arg(long)]
     op: Option<String>,
     /// The type of A and B [default: bf16]

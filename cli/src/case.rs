@@ -2,13 +2,14 @@
 
 use std::fmt;
 
-use anygemm::{DType, Layout, Problem};
+use anygemm::{DType, Expr, Layout, Pairs, Problem};
 
 use crate::output::sizes;
 
-/// D = alpha·A·B + beta·C.
+/// D = op(alpha·A·B + beta·C).
 #[derive(Clone, Copy, Debug)]
 pub struct Case {
+    pub op: Op,
     pub input: DType,
     pub output: DType,
     pub a: Layout,
@@ -17,6 +18,46 @@ pub struct Case {
     pub d: Layout,
     pub alpha: f32,
     pub beta: f32,
+}
+
+/// What follows the product.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Op {
+    Plain,
+    /// GELU in its tanh form, after a bias for each column.
+    BiasGelu,
+    /// SiLU of the left half of the columns, times the right half.
+    Swiglu,
+    /// Along each row.
+    Softmax,
+}
+
+impl Op {
+    pub const ALL: [Self; 4] = [Self::Plain, Self::BiasGelu, Self::Swiglu, Self::Softmax];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Plain => "plain",
+            Self::BiasGelu => "bias_gelu",
+            Self::Swiglu => "swiglu",
+            Self::Softmax => "softmax",
+        }
+    }
+
+    /// The columns of D, for a product of `n`.
+    pub fn columns(self, n: usize) -> usize {
+        if self == Self::Swiglu { n / 2 } else { n }
+    }
+
+    pub fn epilogue<'a>(self, acc: Expr<'a>, bias: Option<Expr<'a>>) -> Expr<'a> {
+        let acc = bias.into_iter().fold(acc, |acc, bias| acc + bias);
+        match self {
+            Self::Plain => acc,
+            Self::BiasGelu => acc.gelu_tanh(),
+            Self::Swiglu => acc.swiglu(Pairs::SideBySide),
+            Self::Softmax => acc.softmax(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,7 +71,7 @@ pub enum Addend {
 impl Case {
     /// M, N and K.
     pub fn sizes(&self) -> [usize; 3] {
-        let ([.., m, n], [.., k]) = (shape(self.d), shape(self.a));
+        let ([.., m, k], [.., n]) = (shape(self.a), shape(self.b));
         [m, n, k]
     }
 
@@ -47,24 +88,32 @@ impl Case {
     /// The bytes that a call must move: each operand once.
     pub fn traffic(&self) -> f64 {
         let bytes =
-            |(dtype, layout)| shape(layout).iter().fold(DType::size(dtype) as f64, |all, &size| all * size as f64);
+            |(_, dtype, layout)| shape(layout).iter().fold(DType::size(dtype) as f64, |all, &size| all * size as f64);
         self.matrices().map(bytes).sum()
     }
 
-    /// The type and layout of A, B, D and, if it has memory of its own, C.
-    pub fn matrices(&self) -> impl Iterator<Item = (DType, Layout)> {
-        let c = if let Addend::Matrix(dtype, layout) = self.c { Some((dtype, layout)) } else { None };
-        [(self.input, self.a), (self.input, self.b), (self.output, self.d)].into_iter().chain(c)
+    /// The layout of the bias, if there is one. It has D's type, and the whole batch shares it.
+    pub fn bias(&self) -> Option<Layout> {
+        (self.op == Op::BiasGelu).then(|| Layout::from([self.sizes()[1]]))
+    }
+
+    /// The name, type and layout of each operand that has memory of its own.
+    pub fn matrices(&self) -> impl Iterator<Item = (&'static str, DType, Layout)> {
+        let c = if let Addend::Matrix(dtype, layout) = self.c { Some(("C", dtype, layout)) } else { None };
+        let always = [("A", self.input, self.a), ("B", self.input, self.b), ("D", self.output, self.d)];
+        always.into_iter().chain(c).chain(self.bias().map(|layout| ("bias", self.output, layout)))
     }
 
     pub fn problem(&self) -> Problem {
         let product = Problem::new(self.input, self.a, self.b).output(self.output, self.d);
         let scaled = if self.alpha == 1.0 { product } else { product.scaled() };
-        match self.c {
+        let sum = match self.c {
             Addend::Matrix(dtype, layout) if self.beta != 0.0 => scaled.plus(dtype, layout),
             Addend::Output if self.beta != 0.0 => scaled.plus(self.output, self.d),
             _ => scaled,
-        }
+        };
+        let bias = self.bias().map(|layout| Expr::placeholder(self.output, layout));
+        if self.op == Op::Plain { sum } else { sum.epilogue(|acc| self.op.epilogue(acc, bias)) }
     }
 }
 
@@ -86,8 +135,11 @@ pub fn strides(layout: Layout) -> [usize; 4] {
 impl fmt::Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [m, n, k] = self.sizes();
+        if self.op != Op::Plain {
+            write!(f, "{} ", self.op.name())?;
+        }
         write!(f, "{m}x{n}x{k} {}→{}", self.input, self.output)?;
-        for (name, (_, layout)) in ["A", "B", "D", "C"].into_iter().zip(self.matrices()) {
+        for (name, _, layout) in self.matrices() {
             write!(f, "; {name} {} strides {:?}", sizes(layout.shape()), layout.strides())?;
             if layout.offset() > 0 {
                 write!(f, " offset {}", layout.offset())?;

@@ -61,6 +61,6 @@ impl Machine {
 
     /// Gives a request the user's target and plan.
     pub fn direct<'a>(&self, gemm: Gemm<'a>, plan: Plan) -> Gemm<'a> {
-        self.target.into_iter().fold(gemm, Gemm::target).plan(plan)
+        self.target.into_iter().fold(gemm.plan(plan), Gemm::target)
     }
 }

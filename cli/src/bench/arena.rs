@@ -4,7 +4,7 @@
 use anygemm::Device;
 
 use super::Call;
-use crate::case::Case;
+use crate::case::{Case, Op};
 use crate::check::{Data, Inputs, Operands, Trial};
 use crate::error::{Error, Result};
 use crate::memory;
@@ -43,6 +43,15 @@ impl Arena {
     /// Finds any wrong element.
     pub fn check_exactly(&mut self, call: &Call<'_>) -> Result<()> {
         self.exact.check(&mut self.exact_operands, call)
+    }
+
+    /// Finds any wrong element in a peer's result for `case`, which may be the product alone.
+    pub fn check_peer(&mut self, device: &Device, case: Case, call: &Call<'_>) -> Result<()> {
+        if self.case.op == Op::Plain {
+            return self.check_exactly(call);
+        }
+        let mut trial = Trial::of_peer(case)?;
+        trial.check(&mut trial.upload(device)?, call)
     }
 
     /// Checks the error on the timed data, unless an earlier plan has passed that.

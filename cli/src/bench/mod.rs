@@ -16,7 +16,7 @@ use self::arena::Arena;
 use self::clock::{Clock, Side};
 use self::report::{Report, Timing};
 use crate::args::{self, Bench, TimedData};
-use crate::case::Case;
+use crate::case::{Case, Op};
 use crate::check::{Data, Operands};
 use crate::devices::Machine;
 use crate::error::{Error, Result};
@@ -34,6 +34,8 @@ type Call<'a> = Box<dyn Fn(&mut Operands) -> Result<()> + 'a>;
 /// Another library to compare with.
 trait Peer {
     fn name(&self) -> &'static str;
+    /// Whether it has `op` of its own. If not, it is timed on the product alone.
+    fn fuses(&self, op: Op) -> bool;
     /// The ways in which it offers to multiply operands that are aligned like `operands`.
     fn algorithms(&self, workload: &Workload, case: &Case, operands: &Operands) -> Result<Vec<Call<'_>>>;
 }
@@ -128,13 +130,16 @@ impl Session {
 
     /// The peer's fastest algorithm, checked.
     fn tune<'a>(&'a self, peer: &'a dyn Peer, workload: &Workload, arena: &mut Arena) -> Result<Side<'a>> {
-        let calls = peer.algorithms(workload, &arena.case, arena.operands())?;
+        let device = &self.machine.device;
+        let case = if peer.fuses(arena.case.op) { arena.case } else { workload.product().case()? };
+        arena.sets.iter_mut().try_for_each(|set| set.admit(device, &case))?;
+        let calls = peer.algorithms(workload, &case, &arena.sets[0])?;
         let mut refusal = Error::Unsupported("it offers no algorithm for this problem".into());
         let sides = calls.into_iter().map(|call| self.clock.record(call, &mut arena.sets));
         let mut sides: Vec<_> = sides.filter_map(|side| side.map_err(|error| refusal = error).ok()).collect();
         let seconds = clock::race(&mut sides.iter_mut().collect::<Vec<_>>(), &mut arena.sets, TUNING_ROUNDS)?;
         let (_, fastest) = seconds.into_iter().zip(sides).min_by(|a, b| a.0.total_cmp(&b.0)).ok_or(refusal)?;
-        arena.check_exactly(&fastest.call)?;
+        arena.check_peer(device, case, &fastest.call)?;
         Ok(fastest)
     }
 

@@ -9,7 +9,7 @@ use anygemm::DType;
 use fastrand::Rng;
 use rayon::prelude::*;
 
-use crate::case::Case;
+use crate::case::{Case, Op};
 use crate::error::Result;
 use crate::memory::{Host, Number, with_type};
 
@@ -18,6 +18,8 @@ const POOL: usize = 1 << 19;
 const RUN: usize = 1021;
 /// How many standard deviations of a sum must fit in the integers that the output holds exactly.
 const HEADROOM: f64 = 6.0;
+/// The largest standard deviation of sums that leaves an activation or a softmax few that it flattens to 0.
+const GENTLE: f64 = 4.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Data {
@@ -35,12 +37,14 @@ impl Data {
     pub const EXACT: Self = Self::Integers { limit: 2, one_in: 1 };
 
     /// Integers from −2 to 2, with so many zeros that the sums are also exact in D's type. Rounding then hides nothing
-    /// from a projection, which notices a single wrong element in the largest result.
+    /// from a projection, which notices a single wrong element in the largest result. Before a fused operation
+    /// there are enough zeros that it hides nothing either.
     pub fn unrounded(case: &Case) -> Self {
         let [.., k] = case.sizes();
         let (deviation, exact_below) =
             (2.0 * (k as f64).sqrt(), with_type!(case.output, T => f64::from(1 << T::PRECISION)));
-        Self::Integers { limit: 2, one_in: ((HEADROOM * deviation / exact_below).ceil() as u32).next_power_of_two() }
+        let wanted = if case.op == Op::Plain { exact_below / HEADROOM } else { GENTLE };
+        Self::Integers { limit: 2, one_in: ((deviation / wanted).ceil() as u32).next_power_of_two() }
     }
 
     /// The largest magnitude, if all values are integers.

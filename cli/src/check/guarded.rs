@@ -43,6 +43,20 @@ impl Guarded {
         Ok(Self { memory, layout })
     }
 
+    /// Makes each row equal to the one `period` rows above it.
+    pub fn repeat_rows(&mut self, period: usize) {
+        let ([outer, inner, rows, columns], [.., down, along]) = (shape(self.layout), strides(self.layout));
+        for matrix in 0..outer * inner {
+            let start = self.matrix([matrix / inner, matrix % inner]).start;
+            with_type!(self.memory.dtype(), T => {
+                let elements = self.memory.elements_mut::<T>();
+                for first in (period..rows).map(|row| start + row * down) {
+                    (0..columns).map(|column| first + column * along).for_each(|at| elements[at] = elements[at - period * down]);
+                }
+            });
+        }
+    }
+
     /// One matrix of the batch, by its two batch indices.
     pub fn matrix(&self, [outer, inner]: [usize; 2]) -> Sheet<'_> {
         let [outer_stride, inner_stride, down, along] = strides(self.layout);

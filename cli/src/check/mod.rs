@@ -2,6 +2,7 @@
 //! call leaves there. The reference is plain f64 loops and shares no code with the library.
 
 mod data;
+mod fused;
 mod guarded;
 mod operands;
 mod reference;
@@ -11,12 +12,18 @@ mod tests;
 use anygemm::Device;
 
 pub use self::data::Data;
+use self::fused::Rows;
 use self::guarded::Guarded;
 pub use self::operands::Operands;
 use self::reference::Reference;
-use crate::case::{Addend, Case};
+use crate::case::{Addend, Case, Op};
 use crate::error::{Error, Result};
 use crate::memory::Host;
+
+/// Where the inputs' rows repeat, they do after this many: a prime, so that no tile lines up with them.
+const PERIOD: usize = 31;
+/// 2⁻⁸: the error of the coarsest tanh instruction that another library may use for GELU.
+const ROUGH_TANH: f64 = 1.0 / 256.0;
 
 /// The operands of a case as they are before a call.
 pub struct Inputs {
@@ -24,6 +31,7 @@ pub struct Inputs {
     a: Guarded,
     b: Guarded,
     c: Option<Guarded>,
+    bias: Option<Guarded>,
     /// All canaries, unless the case adds to it.
     d: Guarded,
 }
@@ -41,14 +49,21 @@ impl Inputs {
             a: Guarded::new(case.input, case.a, Some(data), 1)?,
             b: Guarded::new(case.input, case.b, Some(data), 2)?,
             c,
+            bias: case.bias().map(|layout| Guarded::new(case.output, layout, Some(data), 5)).transpose()?,
             d: Guarded::new(case.output, case.d, addend.filter(|_| case.c == Addend::Output), 4)?,
         })
     }
 
     /// The bytes of one copy of a case's operands, canaries included.
     pub fn bytes(case: &Case) -> usize {
-        let bytes = case.matrices().map(|(dtype, layout)| guarded::length(layout).saturating_mul(dtype.size()));
+        let bytes = case.matrices().map(|(_, dtype, layout)| guarded::length(layout).saturating_mul(dtype.size()));
         bytes.fold(0, usize::saturating_add)
+    }
+
+    /// Makes D repeat itself after `period` rows.
+    fn repeat_rows(&mut self, period: usize) {
+        let addend = if self.case.c == Addend::Output { Some(&mut self.d) } else { self.c.as_mut() };
+        [&mut self.a].into_iter().chain(addend).for_each(|matrix| matrix.repeat_rows(period));
     }
 
     /// The matrix that beta multiplies, if one is read.
@@ -58,19 +73,40 @@ impl Inputs {
     }
 }
 
+enum Expected {
+    Product(Reference),
+    Fused(Rows),
+}
+
 pub struct Trial {
     inputs: Inputs,
     data: Data,
-    reference: Reference,
+    expected: Expected,
     /// D's memory after the latest call.
     result: Guarded,
 }
 
 impl Trial {
     pub fn new(case: Case, data: Data) -> Result<Self> {
-        let inputs = Inputs::new(case, data)?;
+        Self::tolerating(case, data, 0.0)
+    }
+
+    /// The trial of another library's result.
+    pub fn of_peer(case: Case) -> Result<Self> {
+        Self::tolerating(case, Data::unrounded(&case), ROUGH_TANH)
+    }
+
+    fn tolerating(case: Case, data: Data, tanh_error: f64) -> Result<Self> {
+        let mut inputs = Inputs::new(case, data)?;
+        let expected = if case.op == Op::Plain || case.d.span() == 0 {
+            Expected::Product(Reference::new(&inputs, data))
+        } else {
+            // A few rows then give every element of the largest result.
+            let period = (data == Data::unrounded(&case)).then_some(PERIOD).inspect(|&rows| inputs.repeat_rows(rows));
+            Expected::Fused(Rows::new(&inputs, data, period, tanh_error))
+        };
         let result = Guarded { memory: Host::zeros(case.output, inputs.d.memory.len())?, layout: inputs.d.layout };
-        Ok(Self { reference: Reference::new(&inputs, data), inputs, data, result })
+        Ok(Self { inputs, data, expected, result })
     }
 
     pub fn upload(&self, device: &Device) -> Result<Operands> {
@@ -105,7 +141,10 @@ impl Trial {
     }
 
     fn judge(&self) -> Result<(), String> {
-        self.reference.judge(&self.inputs, &self.result)?;
+        match &self.expected {
+            Expected::Product(reference) => reference.judge(&self.inputs, &self.result)?,
+            Expected::Fused(rows) => rows.judge(&self.inputs.case, &self.result)?,
+        }
         match self.result.touched_canary() {
             Some(at) => {
                 Err(format!("{} was overwritten with {}", self.result.name("D", at), self.result.memory.get(at)))

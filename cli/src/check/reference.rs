@@ -1,4 +1,4 @@
-//! What D must be. A small result is worked out element by element. A large one is sampled, and each of its rows is
+//! What a plain D must be. A small result is worked out element by element. A large one is sampled, and each of its rows is
 //! held against a projection, D·x against A·(B·x); a row that differs is then worked out in full to name the element.
 
 use std::ops::RangeInclusive;
@@ -13,12 +13,12 @@ use crate::case::{Case, shape};
 use crate::memory::{Number, with_type};
 
 /// 2⁻²³: the error that each term of a sum may add, relative to Σ|a||b|.
-const EPSILON: f64 = f32::EPSILON as f64;
+pub const EPSILON: f64 = f32::EPSILON as f64;
 /// Results of up to this many multiplications are worked out in full.
 const SMALL: f64 = (1 << 25) as f64;
 /// A larger one is sampled where this many rows cross as many columns, in a few matrices of its batch.
 const SAMPLED_LINES: usize = 40;
-const SAMPLED_MATRICES: usize = 4;
+pub const SAMPLED_MATRICES: usize = 4;
 /// The rows that one task projects.
 const BAND: usize = 128;
 
@@ -32,11 +32,10 @@ pub struct Reference {
 impl Reference {
     pub fn new(inputs: &Inputs, data: Data) -> Self {
         let (case, mut rng) = (&inputs.case, Rng::with_seed(0));
-        let ([m, n, k], grain) = (case.sizes(), grain(case, data));
+        let ([m, n, _], grain, small) = (case.sizes(), grain(case, data), is_small(case));
         if case.d.span() == 0 {
             return Self { grain, blocks: Vec::new(), projection: None };
         }
-        let small = [case.batch(), m, n, k.max(8)].iter().map(|&size| size as f64).product::<f64>() <= SMALL;
         let mut choose = |size, samples| if small { (0..size).collect() } else { sample(size, samples, &mut rng) };
         let (rows, columns) = (choose(m, SAMPLED_LINES), choose(n, SAMPLED_LINES));
         let matrices = choose(case.batch(), SAMPLED_MATRICES).into_par_iter();
@@ -57,8 +56,13 @@ impl Reference {
     }
 }
 
+pub fn is_small(case: &Case) -> bool {
+    let [m, n, k] = case.sizes();
+    [case.batch(), m, n, k.max(8)].iter().map(|&size| size as f64).product::<f64>() <= SMALL
+}
+
 /// Integers times alpha and beta stay exact while they are multiples of one power of two, and f32 has the digits.
-fn grain(case: &Case, data: Data) -> Option<f64> {
+pub fn grain(case: &Case, data: Data) -> Option<f64> {
     let (limit, [.., k]) = (data.integer_limit()?, case.sizes());
     let (alpha, beta, sum) = (f64::from(case.alpha), f64::from(case.beta), limit * limit * k as f64);
     let grain = (0..8).map(|bits| 0.5_f64.powi(bits)).find(|grain| alpha % grain == 0.0 && beta % grain == 0.0)?;
@@ -67,7 +71,7 @@ fn grain(case: &Case, data: Data) -> Option<f64> {
 }
 
 /// The first and last of `0..size`, and random ones between.
-fn sample(size: usize, samples: usize, rng: &mut Rng) -> Vec<usize> {
+pub fn sample(size: usize, samples: usize, rng: &mut Rng) -> Vec<usize> {
     let mut chosen: Vec<_> = (2..samples).map(|_| rng.u64(..size as u64) as usize).chain([0, size - 1]).collect();
     chosen.sort_unstable();
     chosen.dedup();
@@ -75,7 +79,7 @@ fn sample(size: usize, samples: usize, rng: &mut Rng) -> Vec<usize> {
 }
 
 /// The two batch indices of D's `matrix`th matrix.
-fn batch_index(case: &Case, matrix: usize) -> [usize; 2] {
+pub fn batch_index(case: &Case, matrix: usize) -> [usize; 2] {
     let [_, inner, ..] = shape(case.d);
     [matrix / inner, matrix % inner]
 }
@@ -114,6 +118,46 @@ fn expect(case: &Case, grain: Option<f64>, product: Sum, addend: Sum) -> (f64, f
     (alpha * product.value + beta * addend.value, if grain.is_some() { 0.0 } else { error })
 }
 
+/// What [`expect`] gives in one matrix: for each of `columns`, for each of `rows`.
+pub fn sums(
+    inputs: &Inputs,
+    grain: Option<f64>,
+    index: [usize; 2],
+    rows: &[usize],
+    columns: &[usize],
+) -> Vec<Vec<(f64, f64)>> {
+    let (case, [.., k]) = (&inputs.case, inputs.case.sizes());
+    let (a, b, c) = (inputs.a.matrix(index), inputs.b.matrix(index), inputs.addend().map(|c| c.matrix(index)));
+    let a_rows: Vec<_> = rows.iter().map(|&row| a.row(row, k)).collect();
+    let sums = columns.par_iter().map(|&column| {
+        let b_column = b.t().row(column, k);
+        let sums = rows.iter().zip(&a_rows).map(|(&row, a_row)| {
+            let addend = c.map_or_else(Sum::default, |c| Sum::term(c.get(row, column).into()));
+            expect(case, grain, Sum::dot(a_row, &b_column), addend)
+        });
+        sums.collect()
+    });
+    sums.collect()
+}
+
+/// What a value within `error` of `value` can round to.
+pub fn allowed(dtype: DType, (value, error): (f64, f64)) -> RangeInclusive<f32> {
+    let round = |value: f64| with_type!(dtype, T => T::nearest(value as f32).widen());
+    round(value - error)..=round(value + error)
+}
+
+pub fn element(case: &Case, [outer, inner]: [usize; 2], [row, column]: [usize; 2]) -> String {
+    format!("D{:?}", &[outer, inner, row, column][4 - case.d.shape().len()..])
+}
+
+pub fn wrong(case: &Case, index: [usize; 2], at: [usize; 2], found: f32, allowed: &RangeInclusive<f32>) -> String {
+    let element = element(case, index, at);
+    match (allowed.start(), allowed.end()) {
+        (low, high) if low == high => format!("{element} is {found:?} but must be {low:?}"),
+        (low, high) => format!("{element} is {found:?} but must be from {low:?} to {high:?}"),
+    }
+}
+
 /// The elements of one matrix where some rows cross some columns.
 struct Block {
     index: [usize; 2],
@@ -125,20 +169,9 @@ struct Block {
 
 impl Block {
     fn new(inputs: &Inputs, grain: Option<f64>, matrix: usize, rows: Vec<usize>, columns: Vec<usize>) -> Self {
-        let case = &inputs.case;
-        let ([.., k], index) = (case.sizes(), batch_index(case, matrix));
-        let (a, b, c) = (inputs.a.matrix(index), inputs.b.matrix(index), inputs.addend().map(|c| c.matrix(index)));
-        let a_rows: Vec<_> = rows.iter().map(|&row| a.row(row, k)).collect();
-        let round = |value: f64| with_type!(case.output, T => T::nearest(value as f32).widen());
-        let allowed = columns.par_iter().map(|&column| {
-            let b_column = b.t().row(column, k);
-            let allowed = rows.iter().zip(&a_rows).map(|(&row, a_row)| {
-                let addend = c.map_or_else(Sum::default, |c| Sum::term(c.get(row, column).into()));
-                let (value, error) = expect(case, grain, Sum::dot(a_row, &b_column), addend);
-                round(value - error)..=round(value + error)
-            });
-            allowed.collect()
-        });
+        let (case, index) = (&inputs.case, batch_index(&inputs.case, matrix));
+        let sums = sums(inputs, grain, index, &rows, &columns).into_par_iter();
+        let allowed = sums.map(|column| column.into_iter().map(|sum| allowed(case.output, sum)).collect());
         Self { allowed: allowed.collect(), index, rows, columns }
     }
 
@@ -148,11 +181,7 @@ impl Block {
             for (&column, allowed) in self.columns.iter().zip(&self.allowed) {
                 let (found, allowed) = (d.get(row, column), &allowed[down]);
                 if !allowed.contains(&found) {
-                    let index = &[self.index[0], self.index[1], row, column][4 - case.d.shape().len()..];
-                    return Err(match (allowed.start(), allowed.end()) {
-                        (low, high) if low == high => format!("D{index:?} is {found} but must be {low}"),
-                        (low, high) => format!("D{index:?} is {found} but must be from {low} to {high}"),
-                    });
+                    return Err(wrong(case, self.index, [row, column], found, allowed));
                 }
             }
         }

@@ -1,6 +1,7 @@
 //! Proves the checker: a naive product passes it, and the same product with any one fault does not.
 
 use super::*;
+use crate::case::shape;
 use crate::memory::{Number, with_type};
 use crate::workload::Workload;
 
@@ -15,24 +16,47 @@ fn trial(
     data: Data,
     keep: impl Fn(usize, usize, usize) -> bool,
 ) -> Trial {
+    computed(Trial::new(case(settings, sizes), data).unwrap(), keep)
+}
+
+fn case(settings: &[(&str, &str)], sizes: [usize; 3]) -> Case {
     let mut workload = Workload::plain("", "bf16", sizes, 1);
     for (column, text) in [("pad_d", "3")].iter().chain(settings) {
         workload.set(column, text).unwrap();
     }
-    let case = workload.case().unwrap();
-    let mut trial = Trial::new(case, data).unwrap();
+    workload.case().unwrap()
+}
+
+fn computed(mut trial: Trial, keep: impl Fn(usize, usize, usize) -> bool) -> Trial {
     trial.result.memory = trial.inputs.d.memory.clone();
-    let [m, n, k] = sizes;
+    let (case, [m, n, k]) = (trial.inputs.case, trial.inputs.case.sizes());
     let columns: Vec<_> = (0..n).map(|column| trial.inputs.b.matrix([0, 0]).t().row(column, k)).collect();
     for row in 0..m {
         let a = trial.inputs.a.matrix([0, 0]).row(row, k);
-        for (column, b) in columns.iter().enumerate() {
+        let sums = columns.iter().enumerate().map(|(column, b)| {
             let sum: f32 = (0..k).filter(|&step| keep(row, column, step)).map(|step| (a[step] * b[step]) as f32).sum();
             let c = trial.inputs.addend().map_or(0.0, |c| c.matrix([0, 0]).get(row, column));
-            trial.set(row, column, case.alpha * sum + case.beta * c);
-        }
+            case.alpha * sum
+                + case.beta * c
+                + trial.inputs.bias.as_ref().map_or(0.0, |bias| bias.matrix([0, 0]).get(0, column))
+        });
+        let results = naive(case.op, sums.collect());
+        results.into_iter().enumerate().for_each(|(column, result)| trial.set(row, column, result));
     }
     trial
+}
+
+fn naive(op: Op, row: Vec<f32>) -> Vec<f32> {
+    match op {
+        Op::Plain => row,
+        Op::BiasGelu => row.iter().map(|x| x / (1.0 + (-1.595_769 * (x + 0.044715 * x * x * x)).exp())).collect(),
+        Op::Swiglu => row.iter().zip(&row[row.len() / 2..]).map(|(x, up)| x / (1.0 + (-x).exp()) * up).collect(),
+        Op::Softmax => {
+            let largest = row.iter().copied().fold(f32::MIN, f32::max);
+            let sum: f32 = row.iter().map(|x| (x - largest).exp()).sum();
+            row.iter().map(|x| (x - largest).exp() / sum).collect()
+        }
+    }
 }
 
 fn correct(sizes: [usize; 3], data: Data) -> Trial {
@@ -46,6 +70,10 @@ impl Trial {
 
     fn set(&mut self, row: usize, column: usize, value: f32) {
         self.write(self.result.matrix([0, 0]).position(row, column), value);
+    }
+
+    fn change_row(&mut self, row: usize, change: impl Fn(f32) -> f32) {
+        (0..shape(self.inputs.case.d)[3]).for_each(|column| self.set(row, column, change(self.get(row, column))));
     }
 
     fn write(&mut self, position: usize, value: f32) {
@@ -138,4 +166,70 @@ fn a_call_that_does_nothing_fails_even_after_one_that_was_right() {
     trial.repeat(&mut operands, |operands| operands.multiply(&kernel)).unwrap();
     assert!(trial.repeat(&mut operands, |_| Ok(())).unwrap_err().to_string().contains("NaN after another"));
     assert!(trial.check(&mut operands, |_| Ok(())).unwrap_err().to_string().contains("D[0, 0] is NaN"));
+}
+
+/// As [`SMALL`] and [`LARGE`], with columns that pair up.
+const EVEN: [[usize; 3]; 2] = [[33, 46, 80], [523, 518, 144]];
+
+fn each_fused_case(settings: &[(&str, &str)], test: impl Fn(Case)) {
+    for op in ["bias_gelu", "swiglu", "softmax"] {
+        EVEN.into_iter().for_each(|sizes| test(case(&[&[("op", op)], settings].concat(), sizes)));
+    }
+}
+
+fn correct_fused(case: Case, data: Data) -> Trial {
+    computed(Trial::new(case, data).unwrap(), |_, _, _| true)
+}
+
+#[test]
+fn a_naive_fused_operation_passes() {
+    let other = [("output", "f32"), ("layout", "cr"), ("alpha", "0.3"), ("beta", "-1.7")];
+    for settings in [&[][..], &[("input", "f16")], &other] {
+        each_fused_case(settings, |case| {
+            for data in [Data::EXACT, Data::unrounded(&case), Data::Normal] {
+                assert_eq!(correct_fused(case, data).judge(), Ok(()), "{case} on {data}");
+            }
+        });
+    }
+}
+
+#[test]
+fn a_dropped_k_step_fails_after_a_fused_operation() {
+    each_fused_case(&[], |case| {
+        for data in [Data::unrounded(&case), Data::Normal] {
+            computed(Trial::new(case, data).unwrap(), |_, _, k| !(64..80).contains(&k)).fails_with("must");
+        }
+    });
+}
+
+#[test]
+fn any_one_element_of_a_fused_result_fails_if_it_is_two_percent_off() {
+    each_fused_case(&[], |case| {
+        let (mut trial, row) = (correct_fused(case, Data::unrounded(&case)), case.sizes()[0] - 2);
+        let column = (3..).find(|&column| trial.get(row, column) != 0.0).unwrap();
+        trial.set(row, column, trial.get(row, column) * 1.02);
+        trial.fails_with(&format!("D[{row}, {column}]"));
+    });
+}
+
+#[test]
+fn a_row_that_is_not_sampled_must_be_written_and_add_up_to_one() {
+    let mut trial = correct_fused(case(&[("op", "softmax")], LARGE), Data::Normal);
+    trial.change_row(301, |probability| probability * 1.02);
+    trial.fails_with("the row of D[301, 0] adds up to 1.0");
+    trial.set(300, 77, f32::NAN);
+    trial.fails_with("D[300, 77] is NaN");
+}
+
+#[test]
+fn only_a_peer_may_use_a_rough_tanh() {
+    let case = case(&[("op", "bias_gelu"), ("output", "f32")], SMALL);
+    let mut ours = correct_fused(case, Data::unrounded(&case));
+    ours.change_row(0, |gelu| gelu * 1.0005);
+    ours.fails_with("D[0, ");
+    let mut peers = computed(Trial::of_peer(case).unwrap(), |_, _, _| true);
+    peers.change_row(0, |gelu| gelu * 1.0005);
+    assert_eq!(peers.judge(), Ok(()));
+    peers.change_row(0, |gelu| gelu.max(0.0));
+    peers.fails_with("D[0, ");
 }

@@ -3,7 +3,7 @@
 use anygemm::{DType, Layout};
 
 use super::plans::Kernel;
-use crate::case::{Addend, Case};
+use crate::case::{Addend, Case, Op};
 use crate::error::Result;
 
 /// Pitches that are multiples of this many elements are aligned for every access.
@@ -20,6 +20,7 @@ pub enum Level {
     Fits([Fit; 3]),
     Batch(Batch),
     Epilogue(Epilogue),
+    Op(Op),
     Kernel(Kernel),
     /// Further fields of the plan, as text.
     Fields(&'static str),
@@ -146,7 +147,7 @@ impl Edge {
 pub fn case(levels: &[Level], units: usize) -> Result<Case> {
     let (mut input, mut output, mut edge) = (DType::Bf16, DType::Bf16, Edge::Sizes([1; 3]));
     let (mut orders, mut fits) = ([Order::Rows, Order::Columns, Order::Rows], [Fit::Dense; 3]);
-    let (mut batch, mut epilogue) = (Batch::None, Epilogue::None);
+    let (mut batch, mut epilogue, mut op) = (Batch::None, Epilogue::None, Op::Plain);
     for &level in levels {
         match level {
             Level::Types(of_inputs, of_d) => (input, output) = (of_inputs, of_d),
@@ -155,6 +156,7 @@ pub fn case(levels: &[Level], units: usize) -> Result<Case> {
             Level::Fits(level) => fits = level,
             Level::Batch(level) => batch = level,
             Level::Epilogue(level) => epilogue = level,
+            Level::Op(level) => op = level,
             Level::Kernel(_) | Level::Fields(_) => {}
         }
     }
@@ -168,16 +170,16 @@ pub fn case(levels: &[Level], units: usize) -> Result<Case> {
     let lay = |operand: usize, sizes| {
         place(axes[operand], operand == 0 && batch == Batch::SharedA, sizes, orders[operand], fits[operand])
     };
-    let (a, b, d) = (lay(0, [m, k])?, lay(1, [k, n])?, lay(2, [m, n])?);
+    let (a, b, d) = (lay(0, [m, k])?, lay(1, [k, n])?, lay(2, [m, op.columns(n)])?);
     let (alpha, beta, c) = match epilogue {
         Epilogue::None => (1.0, 0.0, Addend::None),
         Epilogue::Alpha => (-0.5, 0.0, Addend::None),
-        Epilogue::Matrix => (2.0, -3.0, Addend::Matrix(output, d)),
+        Epilogue::Matrix => (2.0, -3.0, Addend::Matrix(output, lay(2, [m, n])?)),
         Epilogue::Row => (1.0, 1.0, Addend::Matrix(DType::F32, place(&[], false, [1, n], Order::Rows, fits[2])?)),
         Epilogue::Column => (-1.0, 2.0, Addend::Matrix(input, lay(2, [m, 1])?)),
         Epilogue::InPlace => (1.0, 0.5, Addend::Output),
     };
-    Ok(Case { input, output, a, b, c, d, alpha, beta })
+    Ok(Case { op, input, output, a, b, c, d, alpha, beta })
 }
 
 /// Lays out a batch of matrices, which are all the same one if they are `shared`.

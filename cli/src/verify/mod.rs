@@ -2,6 +2,7 @@
 //! parallel, and fails unless every case that can run is right.
 
 mod factors;
+mod fused;
 mod pairs;
 mod plans;
 mod suite;

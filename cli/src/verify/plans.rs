@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use anygemm::{DType, Plan, Target};
 
 use super::factors::{Edge, Fit, Level, Order};
+use super::fused;
 use crate::error::Result;
 
 /// The fields that only make sense together: the instruction, its copy engine and their geometry.
@@ -21,6 +22,8 @@ const WGMMA: &[Kernel] = &[
     Kernel("mma=wgmma,copy=tma,tile=64x64x32,warps=4x1,stages=7"),
     Kernel("mma=wgmma,copy=tma,tile=64x16x128,warps=4x1,stages=5"),
     Kernel("mma=wgmma,copy=tma,tile=128x24x64,stages=4"),
+    Kernel("mma=wgmma,copy=tma,tile=128x128x64,warps=4x1,stages=4,teams=2"),
+    Kernel("mma=wgmma,copy=tma,tile=64x128x64,warps=4x1,stages=5,teams=3"),
 ];
 const MMA_SYNC: &[Kernel] = &[
     Kernel("mma=mma.sync,copy=async,tile=128x128x64,stages=3"),
@@ -132,7 +135,7 @@ pub fn unpaired(target: Target) -> Vec<Vec<Level>> {
 pub fn required(target: Target) -> BTreeSet<&'static str> {
     let optional =
         |level: &Level| target == Target::OpenCl && matches!(level, Level::Fields(text) if text.contains("fixup=last"));
-    let levels = factors(target).into_iter().chain(unpaired(target)).flatten();
+    let levels = factors(target).into_iter().chain(unpaired(target)).chain(fused::cases(Some(target))).flatten();
     settings(&levels.filter(|level| !optional(level)).collect::<Vec<_>>()).collect()
 }
 
@@ -221,6 +224,7 @@ pub fn allowed(levels: &[Level]) -> bool {
         wide && (facts.is_not("mma", "fma") || facts.is("vector", "2")),
         facts.is("copy", "async") && facts.is("vector", "2"),
         facts.is("mma", "wgmma") && facts.is("swizzle", "0"),
+        facts.is_not("teams", "1") && facts.is("persistent", "0"),
         k == Some(0) && (facts.is_not("copy", "load") || facts.is_not("repack", "none")),
         facts.is_not("copy", "tma") && (facts.is_not("cluster", "1x1") || facts.is("store", "tma")),
         facts.is_not("copy", "load") && (0..2).any(|operand| left_in_place(operand) && facts.is_unaligned(operand)),

@@ -1,10 +1,10 @@
 //! The conformance suite: cases that have broken other libraries, every pair of problem factors with the planner's own
-//! plan, and every pair of problem and plan factors with that plan forced.
+//! plan, every pair of problem and plan factors with that plan forced, and fused operations.
 
 use anygemm::{DType, Layout, Plan, Target};
 
 use super::factors::{self, Batch, Edge, Epilogue, Fit, Level};
-use super::{pairs, plans};
+use super::{fused, pairs, plans};
 use crate::case::{Addend, Case};
 use crate::check::Data;
 use crate::error::Result;
@@ -53,6 +53,7 @@ pub fn conformance(units: usize, forced: Plan, varied: Option<Target>) -> Result
         rows.extend(plans::unpaired(target));
         rows.extend((0..covers).flat_map(|seed| pairs::cover(&factors, plans::allowed, seed)));
     }
+    rows.extend(fused::cases(varied));
     for levels in rows {
         let plan = if varied.is_some() { plans::plan(&levels)? } else { forced };
         tests.push(Test::new(factors::case(&levels, units)?, plan));

@@ -8,7 +8,7 @@ use std::fmt;
 use anygemm::{DType, Layout};
 
 pub use self::file::read;
-use crate::case::{Addend, Case};
+use crate::case::{Addend, Case, Op};
 use crate::error::{Error, Result, bad_input};
 
 const COLUMNS: &[&str] = &[
@@ -101,6 +101,11 @@ impl Workload {
         })
     }
 
+    /// The same without what follows the product.
+    pub fn product(&self) -> Self {
+        Self { op: Op::Plain.name(), ..self.clone() }
+    }
+
     /// Whether A and B are row-major.
     pub fn row_major(&self) -> [bool; 2] {
         [self.layout.starts_with('r'), self.layout.ends_with('r')]
@@ -108,17 +113,19 @@ impl Workload {
 
     /// The types and layouts to hand to the library.
     pub fn case(&self) -> Result<Case> {
-        if self.op != "plain" {
-            return Err(Error::Unsupported(format!("the operation {} is not supported yet: only plain is", self.op)));
-        }
+        let op = Op::ALL.into_iter().find(|op| op.name() == self.op).ok_or_else(|| {
+            let names = Op::ALL.map(Op::name).join(", ");
+            Error::Unsupported(format!("the operation {} is not supported yet: choose from {names}", self.op))
+        })?;
         let (input, output) = (supported(self.input)?, supported(self.output())?);
-        if output != input && output != DType::F32 {
+        if op == Op::Plain && output != input && output != DType::F32 {
             return Err(Error::Unsupported(format!("{input} inputs give no {output} output: choose {input} or f32")));
         }
         let ([m, n, k], [a_rows, b_rows]) = (self.sizes, self.row_major());
-        let (a, b, d) = (self.place(0, [m, k], a_rows)?, self.place(1, [k, n], b_rows)?, self.place(2, [m, n], true)?);
-        let c = if self.beta == 0.0 { Addend::None } else { Addend::Matrix(output, d) };
-        let case = Case { input, output, a, b, c, d, alpha: self.alpha, beta: self.beta };
+        let (a, b) = (self.place(0, [m, k], a_rows)?, self.place(1, [k, n], b_rows)?);
+        let d = self.place(2, [m, op.columns(n)], true)?;
+        let c = if self.beta == 0.0 { Addend::None } else { Addend::Matrix(output, self.place(2, [m, n], true)?) };
+        let case = Case { op, input, output, a, b, c, d, alpha: self.alpha, beta: self.beta };
         case.problem().output_layout()?;
         Ok(case)
     }

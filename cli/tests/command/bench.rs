@@ -69,3 +69,18 @@ fn a_label_stays_text_in_a_spreadsheet_and_in_json() {
 fn cublaslt_needs_a_cuda_device() {
     run("bench 8x8x8 --device cpu --against cublaslt").exits(2, &["--device cuda"]);
 }
+
+#[test]
+fn a_fused_operation_is_timed_and_counts_the_bytes_that_it_moves() {
+    let folder = Folder::new();
+    folder.write("s.csv", "op,m,n,k\nbias_gelu,96,128,64\nswiglu,96,128,64\nsoftmax,96,128,64\n");
+    for device in devices() {
+        let rows = folder.run(&format!("bench --suite s.csv --format json --device {device}")).succeeds().rows();
+        assert_eq!(rows.len(), 3);
+        for (row, beside_factors) in rows.iter().zip([96 * 128 + 128, 96 * 64, 96 * 128]) {
+            let [us, gbps] = ["us", "gbps"].map(|column| row[column].as_f64().unwrap());
+            let bytes = 2.0 * f64::from(96 * 64 + 64 * 128 + beside_factors);
+            assert!((gbps - bytes / us / 1e3).abs() < 1e-6 + gbps * 2e-4, "{row}");
+        }
+    }
+}

@@ -27,3 +27,12 @@ fn a_file_gets_what_standard_output_would() {
     assert_eq!(folder.write("k.ptx", "old").run(&format!("{line} -o k.ptx")).succeeds().stdout, "");
     assert_eq!(folder.read("k.ptx"), folder.run(line).succeeds().stdout.as_bytes());
 }
+
+#[test]
+fn a_fused_operation_is_part_of_the_kernel() {
+    for op in ["plain", "bias_gelu", "swiglu", "softmax"] {
+        let kernel = run(&format!("emit 512x256x64 --op {op} --target sm_90a")).succeeds().stdout;
+        assert_eq!(kernel.contains("ex2."), op != "plain", "{op}");
+    }
+    run("emit 8x7x8 --op swiglu --target sm_90a").exits(2, &["7 columns", "even"]);
+}

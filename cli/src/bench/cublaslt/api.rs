@@ -26,6 +26,11 @@ pub const R_16BF: c_int = 14;
 pub const COMPUTE_32F: c_int = 68;
 /// `int32_t`: 1 to transpose.
 pub const DESC_TRANSPOSE: [c_int; 2] = [3, 4];
+/// `uint32_t`.
+pub const DESC_EPILOGUE: c_int = 7;
+pub const EPILOGUE_GELU_BIAS: u32 = 36;
+/// A pointer to one element of D's type for each row of the column-major D, shared by the batch.
+pub const DESC_BIAS: c_int = 8;
 /// `int32_t`.
 pub const LAYOUT_BATCH_COUNT: c_int = 5;
 /// `int64_t`, in elements.

@@ -11,7 +11,7 @@ use anygemm::{DType, Device, Layout, Matrix};
 
 use self::api::{Api, Heuristic, Owned, Raw};
 use super::{Call, Peer};
-use crate::case::{Case, shape};
+use crate::case::{Case, Op, shape};
 use crate::check::Operands;
 use crate::error::{Error, Result};
 use crate::output::note;
@@ -59,6 +59,10 @@ impl CublasLt {
             // SAFETY: the attribute is an operation's, and an `int32_t`.
             unsafe { api.set(api.set_operation, &operation, attribute, i32::from(!row_major)) }?;
         }
+        if case.op == Op::BiasGelu {
+            // SAFETY: the attribute is an operation's, and a `uint32_t`.
+            unsafe { api.set(api.set_operation, &operation, api::DESC_EPILOGUE, api::EPILOGUE_GELU_BIAS) }?;
+        }
         Ok(Description {
             operation,
             first: self.layout(case.input, if b_rows { case.b } else { case.b.t() })?,
@@ -92,8 +96,18 @@ impl CublasLt {
         }
     }
 
+    /// The addresses of A, B, C and D. That of a bias is no argument of a call, and goes into `problem`.
+    fn bind(&self, problem: &Description, operands: &Operands) -> Result<[u64; 4]> {
+        let [a, b, c, d, bias] = operands.cuda_addresses()?;
+        if bias != 0 {
+            // SAFETY: the attribute is an operation's, and a pointer.
+            unsafe { self.api.set(self.api.set_operation, &problem.operation, api::DESC_BIAS, bias as Raw) }?;
+        }
+        Ok([a, b, c, d])
+    }
+
     fn heuristics(&self, problem: &Description, operands: &Operands) -> Result<Vec<Heuristic>> {
-        let (api, [a, b, c, d]) = (&self.api, operands.cuda_addresses()?);
+        let (api, [a, b, c, d]) = (&self.api, self.bind(problem, operands)?);
         // SAFETY: the two functions are a pair, and the attributes are a preference's, a `uint64_t` and `uint32_t`s.
         let preference = unsafe {
             let preference = api.own(|raw| (api.create_preference)(raw), api.destroy_preference)?;
@@ -128,9 +142,9 @@ impl CublasLt {
         Ok(results.into_iter().take(found as usize).filter(|result| result.status == 0).collect())
     }
 
-    /// `operands` must be of the case that `problem` describes.
+    /// `operands` must be of the case that `problem` describes, or have admitted it.
     fn multiply(&self, problem: &Description, heuristic: &Heuristic, operands: &mut Operands) -> Result<()> {
-        let [a, b, c, d] = operands.cuda_addresses()?.map(|address| address as Raw);
+        let [a, b, c, d] = self.bind(problem, operands)?.map(|address| address as Raw);
         let workspace = self.workspace.view().cuda_address().unwrap_or_default() as Raw;
         self.stream.context().bind_to_thread()?;
         // SAFETY: the layouts are those of the operands, whose memory, like the workspace, is on this stream and
@@ -162,6 +176,10 @@ impl CublasLt {
 impl Peer for CublasLt {
     fn name(&self) -> &'static str {
         "cublaslt"
+    }
+
+    fn fuses(&self, op: Op) -> bool {
+        op == Op::BiasGelu
     }
 
     fn algorithms(&self, workload: &Workload, case: &Case, operands: &Operands) -> Result<Vec<Call<'_>>> {
