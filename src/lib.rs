@@ -60,7 +60,7 @@ pub use crate::device::{Device, DeviceId};
 pub use crate::element::Element;
 pub use crate::emit::{Source, emit};
 pub use crate::error::{Error, Result};
-pub use crate::expr::{Condition, Each, Expr, Pairs, Results};
+pub use crate::expr::{Condition, Each, Expr, Formula, Pairs, Results};
 pub use crate::gemm::{Gemm, matmul};
 pub use crate::kernels::epilogue::Rounding;
 pub use crate::kernels::{DType, Plan, Target};

@@ -2,6 +2,7 @@
 //! them into the graph that kernels and the CPU evaluate.
 
 mod condition;
+mod formula;
 pub(crate) mod lower;
 mod operators;
 mod results;
@@ -10,6 +11,7 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use self::condition::Condition;
+pub use self::formula::Formula;
 pub use self::results::Results;
 use crate::kernels::epilogue::{Cast, Combine, Function, Op, functions};
 use crate::problem::{Leaf, Operand};
