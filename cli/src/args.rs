@@ -3,10 +3,11 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use anygemm::{DType, DeviceId, Plan, Target};
+use anygemm::{DType, DeviceId, Formula, Plan, Target};
 use clap::{Args, Parser, ValueEnum};
 
 use crate::error::{Result, bad_input};
+use crate::multiply::Binding;
 use crate::output::Format;
 use crate::workload::{self, Workload};
 
@@ -35,6 +36,7 @@ pub struct Devices {
 }
 
 #[derive(Args)]
+#[command(after_help = formula_help())]
 pub struct Multiply {
     /// FILE.npy or FILE.safetensors:TENSOR; shapes follow numpy.matmul
     pub a: PathBuf,
@@ -46,7 +48,7 @@ pub struct Multiply {
     /// Convert both inputs to bf16, f16 or f32
     #[arg(long = "as", value_name = "TYPE")]
     pub convert: Option<DType>,
-    /// The inputs' type, which is the default, or f32
+    /// The inputs' type, which is the default, or f32; with --epilogue, any of bf16, f16 and f32
     #[arg(long, value_name = "TYPE")]
     pub output_type: Option<DType>,
     /// Exchange the last two axes of A
@@ -55,11 +57,23 @@ pub struct Multiply {
     /// Exchange the last two axes of B, as the weight of a linear layer needs
     #[arg(long)]
     pub transpose_b: bool,
+    /// Write this formula of the product, acc, as in 'gelu(acc + bias)'
+    #[arg(long, value_name = "EXPR", allow_hyphen_values = true)]
+    pub epilogue: Option<String>,
+    /// The array that a name in EXPR stands for, given like A; it broadcasts to the product
+    #[arg(long, value_name = "NAME=FILE", requires = "epilogue")]
+    pub with: Vec<Binding>,
     #[command(flatten)]
     pub on: On,
     /// Fix these fields of the plan; the planner chooses the rest
     #[arg(long, value_name = "FIELD=VALUE,...")]
     pub plan: Option<Plan>,
+}
+
+fn formula_help() -> String {
+    let lines: Vec<_> = Formula::functions().chunks(8).map(|names| names.join(" ")).collect();
+    let grammar = "EXPR has acc, numbers, names, + - * /, < <= > >= == !=, parentheses, and these functions:";
+    format!("{grammar}\n  {}", lines.join("\n  "))
 }
 
 #[derive(Args)]

@@ -1,10 +1,12 @@
 //! An array as a file stores it, and its conversion to a type that the library multiplies.
 
 use std::fmt;
+use std::path::Path;
 
 use anygemm::{DType, Layout, bf16, f16};
 use rayon::prelude::*;
 
+use super::{npy, tensors};
 use crate::error::{Result, bad_input};
 use crate::memory::{Host, Number, with_type};
 use crate::output::{note, sizes};
@@ -75,25 +77,38 @@ pub struct Array {
 }
 
 impl Array {
+    /// Reads `FILE.npy` or `FILE.safetensors:TENSOR`.
+    pub fn read(name: &Path) -> Result<Self> {
+        let array = match tensors::split(name) {
+            Some((path, tensor)) => tensors::read(path, tensor).map_err(|why| (path, why)),
+            None => npy::read(name).map_err(|why| (name, why)),
+        };
+        array.map_err(|(path, why)| bad_input!("{}: {why}", path.display()))
+    }
+
     pub fn is_vector(&self) -> bool {
         self.shape.len() == 1
     }
 
-    /// The elements stay in the file's order; the layout says what that is.
+    /// The layout of a factor.
     pub fn layout(&self, name: &str) -> Result<Layout> {
         match self.shape.len() {
-            0 => return Err(bad_input!("{name} is a scalar, but a factor needs 1 to 4 axes: reshape it to 1×1")),
+            0 => Err(bad_input!("{name} is a scalar, but a factor needs 1 to 4 axes: reshape it to 1×1")),
             5.. => {
-                return Err(bad_input!(
-                    "{name} is {}, but at most 4 axes are supported: merge batch axes",
-                    sizes(&self.shape)
-                ));
+                Err(bad_input!("{name} is {}, but at most 4 axes are supported: merge batch axes", sizes(&self.shape)))
             }
-            _ if !self.fortran || self.bytes.is_empty() => return Ok(Layout::row_major(&self.shape)?),
-            _ => {}
+            _ => Ok(Layout::new(&self.shape, &self.strides())?),
         }
-        let strides = self.shape.iter().scan(1, |next, &size| Some(std::mem::replace(next, *next * size as isize)));
-        Ok(Layout::new(&self.shape, &strides.collect::<Vec<_>>())?)
+    }
+
+    /// The elements stay in the file's order; the strides say what that is.
+    pub fn strides(&self) -> Vec<isize> {
+        let stride = |axis: usize| match self.fortran {
+            _ if self.bytes.is_empty() => 0,
+            true => self.shape[..axis].iter().product(),
+            false => self.shape[axis + 1..].iter().product(),
+        };
+        (0..self.shape.len()).map(stride).map(usize::cast_signed).collect()
     }
 
     /// Rounds each element once, to nearest, and says if any finite one becomes infinite.

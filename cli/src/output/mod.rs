@@ -49,3 +49,8 @@ pub fn progress(steps: usize) -> ProgressBar {
 pub fn sizes(sizes: &[usize]) -> String {
     sizes.iter().map(usize::to_string).collect::<Vec<_>>().join("×")
 }
+
+/// The same for an array, which may have no axis.
+pub fn sizes_or_scalar(shape: &[usize]) -> String {
+    if shape.is_empty() { "a scalar".into() } else { sizes(shape) }
+}

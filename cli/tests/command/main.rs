@@ -3,6 +3,7 @@
 
 mod bench;
 mod emit;
+mod epilogue;
 mod files;
 mod harness;
 mod intel;
