@@ -118,4 +118,17 @@ mod tests {
             assert!(plans::required(target).is_subset(&present), "{target} has only {present:?}");
         }
     }
+
+    #[test]
+    fn pvc_has_the_kernels_of_bmg_for_the_same_plans() {
+        let code = |source: &anygemm::Source| -> Vec<_> {
+            source.text().lines().filter(|line| !line.starts_with("//")).map(String::from).collect()
+        };
+        conformance(4, Plan::default(), Some(Target::Bmg)).unwrap().into_par_iter().for_each(|test| {
+            let Some(case) = test.case.ok().filter(|case| case.d.span() > 0) else { return };
+            let bmg = anygemm::emit(&case.problem(), Target::Bmg, test.plan).unwrap();
+            let pvc = anygemm::emit(&case.problem(), Target::Pvc, bmg.plan()).unwrap();
+            assert!(code(&bmg) == code(&pvc), "{case} with {}", bmg.plan());
+        });
+    }
 }

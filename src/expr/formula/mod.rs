@@ -19,9 +19,9 @@ use crate::{Error, Result};
 
 /// An epilogue as text, such as `gelu(acc + bias)`. It is parsed once, and builds an [`Expr`] for any number of calls.
 ///
-/// A formula has `acc`, numbers, names, `+ - * /`, unary minus, parentheses, comparisons, and [functions](Self::functions);
-/// `docs/cli.md` lists them all. Parts that are written alike are computed once. An error quotes the text, with a caret
-/// under the mistake.
+/// A formula has `acc`, numbers, names, `+ - * /`, unary minus, parentheses, comparisons, and
+/// [functions](Self::functions); `docs/cli.md` lists them all. Parts that are written alike are computed once. An error
+/// quotes the text, with a caret under the mistake.
 ///
 /// ```
 /// use anygemm::{Device, Formula, Gemm};
