@@ -51,7 +51,8 @@ impl Guarded {
             with_type!(self.memory.dtype(), T => {
                 let elements = self.memory.elements_mut::<T>();
                 for first in (period..rows).map(|row| start + row * down) {
-                    (0..columns).map(|column| first + column * along).for_each(|at| elements[at] = elements[at - period * down]);
+                    let positions = (0..columns).map(|column| first + column * along);
+                    positions.for_each(|at| elements[at] = elements[at - period * down]);
                 }
             });
         }

@@ -1,5 +1,6 @@
-//! What a plain D must be. A small result is worked out element by element. A large one is sampled, and each of its rows is
-//! held against a projection, D·x against A·(B·x); a row that differs is then worked out in full to name the element.
+//! What a plain D must be. A small result is worked out element by element. A large one is sampled, and each of its
+//! rows is held against a projection, D·x against A·(B·x); a row that differs is then worked out in full to name the
+//! element.
 
 use std::ops::RangeInclusive;
 

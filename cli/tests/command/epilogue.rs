@@ -2,7 +2,7 @@
 
 use anygemm::{bf16, f16};
 
-use crate::files::{Loaded, bytes, load, npy, npy_of, safetensors};
+use crate::files::{Loaded, bytes, f32s, load, npy, npy_of, safetensors};
 use crate::harness::{Folder, Run, devices};
 
 /// `a.npy` times `b.npy` is [[1, −2, 3, 4], [2, −4, 6, 8]], and `v.npy` is the vector [1].
@@ -30,10 +30,6 @@ fn with_x(names: &str, formula: &str, file: Vec<u8>) -> Loaded {
 fn result(folder: &Folder, line: &str, formula: &str) -> Loaded {
     multiply(folder, line, formula).succeeds();
     load(&folder.read("d.npy"))
-}
-
-fn f32s(shape: &[usize], values: &[f32]) -> Loaded {
-    Loaded::F32(shape.into(), values.into())
 }
 
 #[test]

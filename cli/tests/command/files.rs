@@ -37,6 +37,10 @@ pub enum Loaded {
     F32(Vec<usize>, Vec<f32>),
 }
 
+pub fn f32s(shape: &[usize], values: &[f32]) -> Loaded {
+    Loaded::F32(shape.into(), values.into())
+}
+
 pub fn load(file: &[u8]) -> Loaded {
     let (header, data) = file[10..].split_at(u16::from_le_bytes([file[8], file[9]]).into());
     let header = str::from_utf8(header).unwrap();

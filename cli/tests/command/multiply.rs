@@ -2,7 +2,7 @@
 
 use anygemm::{bf16, f16};
 
-use crate::files::{Loaded, bytes, load, npy, npy_of, safetensors};
+use crate::files::{Loaded, bytes, f32s, load, npy, npy_of, safetensors};
 use crate::harness::{Folder, devices};
 
 /// 2×3, 3×2 and their product.
@@ -22,10 +22,6 @@ fn product(a: &[u8], b: &[u8], flags: &str) -> Loaded {
         .run(&format!("multiply a.npy b.npy -o d.npy {device} {flags}"))
         .succeeds();
     load(&folder.read("d.npy"))
-}
-
-fn f32s(shape: &[usize], values: &[f32]) -> Loaded {
-    Loaded::F32(shape.into(), values.into())
 }
 
 #[test]

@@ -8,7 +8,7 @@ use crate::Error;
 const SHOWN: usize = 36;
 const CUT: &str = "...";
 
-/// The parser stops at the first character that is neither ASCII nor a space, so each one before `span` is a column wide.
+/// The parser stops at any character that is neither ASCII nor a space, so each before `span` is one column wide.
 pub fn mistake(text: &str, span: &Range<usize>, message: String) -> Error {
     let (before, after) = text.split_at(span.start);
     let (lead, rest) = (before.rsplit('\n').next().unwrap_or(before), after.split('\n').next().unwrap_or(after));

@@ -37,8 +37,8 @@ macro_rules! entry {
 }
 
 macro_rules! elementwise {
-    ($($(#[$doc:meta])* $variant:ident: $visibility:vis fn $name:ident($x:ident $(, $operand:ident)*) $body:block)*) => {
-        [$((stringify!($visibility), entry!(stringify!($name), |$x $(, $operand)*| $x.$name($($operand),*))),)*]
+    ($($(#[$doc:meta])* $variant:ident: $vis:vis fn $name:ident($x:ident $(, $operand:ident)*) $body:block)*) => {
+        [$((stringify!($vis), entry!(stringify!($name), |$x $(, $operand)*| $x.$name($($operand),*))),)*]
     };
 }
 
