@@ -7,6 +7,7 @@ mod support;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod edges;
+mod epilogue;
 mod errors;
 mod huge;
 mod numerics;

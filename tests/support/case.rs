@@ -100,7 +100,7 @@ impl Case {
             Some((c, layout)) => gemm.plus(self.beta, c.view_as(*layout).unwrap()),
             None => gemm.accumulate(self.beta),
         };
-        let gemm = self.target.map_or(gemm, |target| gemm.target(target));
+        let gemm = self.target.into_iter().fold(gemm, Gemm::target);
         let result = gemm.alpha(self.alpha).plan(plan).run(d.view_as_mut(self.d.layout).unwrap());
         result
             .and_then(|()| d.to_vec())

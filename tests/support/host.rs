@@ -47,7 +47,7 @@ pub fn indices([outer, inner, rows, columns]: Index) -> impl Iterator<Item = Ind
 }
 
 /// The upper bits of a linear congruential sequence.
-fn random(seed: u64) -> impl FnMut() -> u32 {
+pub fn random(seed: u64) -> impl FnMut() -> u32 {
     let mut state = seed.wrapping_mul(0x9e37_79b9_7f4a_7c15);
     move || {
         state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);

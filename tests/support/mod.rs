@@ -8,6 +8,7 @@ pub mod host;
 pub mod needs;
 pub mod no_gpu;
 pub mod plans;
+pub mod typed;
 
 /// The name of the running test, which the harness gives to its thread.
 pub fn test_name() -> String {

@@ -83,9 +83,10 @@ fn replays_and_direct_calls_follow_each_other_without_a_wait() {
     on_a_stream_of_its_own(|stream, device| {
         for plan in split_plans(&device) {
             let case = Case::dense(SIZES, 0).accumulate(1.0).plan(plan);
-            let ([a, b], mut d) = ([&case.a, &case.b].map(|host| host.upload::<bf16>(&device)), case.d.upload(&device));
+            let ([a, b], mut d) =
+                ([&case.a, &case.b].map(|host| host.upload::<bf16>(&device)), case.d.upload::<f32>(&device));
             let gemm = Gemm::new(&a, &b).accumulate(1.0).plan(case.plan);
-            let prepared = gemm.prepare_for::<f32>(&mut d).unwrap();
+            let prepared = gemm.prepare_for(&mut d).unwrap();
             let graph = capture(&stream, || {
                 prepared.run(&mut d).unwrap();
                 gemm.run(&mut d).unwrap();

@@ -1,0 +1,76 @@
+//! Products without elements, and results of other shapes than the product's.
+
+use anygemm::DType::{Bf16, F32};
+use anygemm::{Device, Each, Gemm, Layout, Pairs};
+
+use super::formula::{ACC, Formula, Op};
+use super::sites::Site;
+use super::trial::Trial;
+use crate::support::host::Host;
+
+const LEAST: f32 = f32::NEG_INFINITY;
+
+/// Runs each of `ops` on A·B, and returns the elements of the results.
+fn results(site: &Site, [batch, m, n]: [usize; 3], ops: &[Op]) -> Vec<Vec<f32>> {
+    let mut formula = Formula::new(Bf16, Host::integers([batch, m, 16], 1), Host::integers([16, n], 2));
+    let ids: Vec<_> = ops.iter().map(|&op| formula.add(op, &[ACC])).collect();
+    let trial = ids.into_iter().fold(Trial::new(formula), |trial, id| trial.store(id, F32));
+    let memories = trial.assert_right(site, site.quick_plan()).memories;
+    memories.iter().zip(&trial.outputs).map(|(memory, (_, d))| memory[..d.host.layout.span()].into()).collect()
+}
+
+#[test]
+fn rows_without_elements_sum_to_zero_and_have_no_largest() {
+    for site in Site::all() {
+        let found =
+            results(&site, [1, 3, 0], &[Op::Softmax, Op::Sum(Each::Row), Op::Largest(Each::Row), Op::LogSumExp]);
+        assert_eq!(found, [vec![], vec![0.0; 3], vec![LEAST; 3], vec![LEAST; 3]], "{site}");
+    }
+}
+
+#[test]
+fn columns_and_batches_without_elements_sum_to_zero() {
+    for site in Site::all() {
+        let found = results(&site, [2, 0, 3], &[Op::Sum(Each::Column), Op::Largest(Each::Matrix), Op::Sum(Each::Row)]);
+        assert_eq!(found, [vec![0.0; 6], vec![LEAST; 2], vec![]], "{site}");
+        let found = results(&site, [0, 4, 3], &[Op::Sum(Each::Matrix), Op::Sum(Each::Call)]);
+        assert_eq!(found, [vec![], vec![0.0]], "{site}");
+    }
+}
+
+#[test]
+fn with_a_k_of_zero_the_epilogue_sees_zeros_and_may_ignore_them() {
+    let mut formula = Formula::new(Bf16, Host::integers([20, 0], 1), Host::integers([0, 36], 2));
+    let (bias, number) = (formula.matrix(F32, Host::fractions::<f32>([36], 3)), formula.number(1.5));
+    let hidden = formula.apply("add", &[ACC, bias]);
+    let (gelu, sums) = (formula.apply("gelu", &[hidden]), formula.add(Op::Sum(Each::Row), &[hidden]));
+    let trial = [gelu, sums, bias, number].into_iter().fold(Trial::new(formula), |trial, id| trial.store(id, F32));
+    for site in Site::all() {
+        trial.assert_right(&site, site.quick_plan());
+    }
+}
+
+#[test]
+fn a_nan_reaches_the_reductions_of_its_own_row_and_column_alone() {
+    let mut formula = Formula::new(Bf16, Host::integers([20, 16], 1), Host::integers([16, 36], 2));
+    let spoilt = formula.matrix(F32, Host::new([20, 36], 0.0, |at| if at == [0, 0, 17, 33] { f32::NAN } else { 0.0 }));
+    let x = formula.apply("add", &[ACC, spoilt]);
+    let ops = [Op::Largest(Each::Row), Op::LargestAbs(Each::Column), Op::Sum(Each::Column), Op::Largest(Each::Call)];
+    let ids = ops.map(|op| formula.add(op, &[x]));
+    let trial = ids.into_iter().fold(Trial::new(formula), |trial, id| trial.store(id, F32));
+    for site in Site::all() {
+        let memories = trial.assert_right(&site, site.quick_plan()).memories;
+        assert!(memories.iter().all(|memory| memory.iter().filter(|x| x.is_nan()).count() == 1), "{site}");
+    }
+}
+
+#[test]
+fn each_result_has_the_shape_that_numpy_would_keep() {
+    let device = Device::cpu();
+    let (a, b) = (device.zeros::<f32>([3, 5, 2]).unwrap(), device.zeros::<f32>([2, 8]).unwrap());
+    let sums = Gemm::new(&a, &b).epilogue(|acc| super::generator::EACH.map(|each| acc.sum(each)));
+    let expected = [[3, 5, 1].into(), [3, 1, 8].into(), [3, 1, 1].into(), Layout::from([1, 1])];
+    assert_eq!(sums.output_layouts().unwrap(), expected);
+    let gated = Gemm::new(&a, &b).epilogue(|acc| [acc.swiglu(Pairs::Interleaved), acc.logsumexp(), acc]);
+    assert_eq!(gated.output_layouts().unwrap(), [[3, 5, 4], [3, 5, 1], [3, 5, 8]].map(Layout::from));
+}

@@ -1,0 +1,88 @@
+//! Where a trial runs: a device, and the chip that its kernels are generated for.
+
+use std::fmt;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use anygemm::{Device, DeviceId, Gemm, Target};
+
+use crate::support::{needs, test_name};
+
+#[derive(Clone)]
+pub struct Site {
+    pub device: Device,
+    pub target: Option<Target>,
+}
+
+impl Site {
+    pub fn native(device: Device) -> Self {
+        Self { device, target: None }
+    }
+
+    pub fn cpu() -> Self {
+        Self::native(Device::cpu())
+    }
+
+    pub fn opencl() -> Option<Self> {
+        needs::opencl().map(Self::native)
+    }
+
+    pub fn emulated(target: Target) -> Option<Self> {
+        needs::emulator().map(|device| Self { device, target: Some(target) })
+    }
+
+    pub fn cuda() -> Option<Self> {
+        needs::cuda().map(Self::native)
+    }
+
+    pub fn ampere() -> Option<Self> {
+        needs::cuda().map(|device| Self { device, target: Some(Target::Sm80) })
+    }
+
+    pub fn hopper() -> Option<Self> {
+        let site = Self::cuda()?;
+        if site.device.target() != Some(Target::Sm90a) {
+            needs::skip(format!("{site} has no wgmma"));
+            return None;
+        }
+        Some(site)
+    }
+
+    /// The CPU, then the first devices of OpenCL and CUDA.
+    pub fn all() -> Vec<Self> {
+        needs::devices().into_iter().map(Self::native).collect()
+    }
+
+    /// A plan that compiles quickly: the time of an OpenCL compiler grows with the tile.
+    pub fn quick_plan(&self) -> &'static str {
+        if matches!(self.device.id(), DeviceId::OpenCl(_)) { "tile=16x16x16" } else { "" }
+    }
+
+    pub fn aim<'a>(&self, gemm: Gemm<'a>, plan: &str) -> Gemm<'a> {
+        self.target.into_iter().fold(gemm.plan(plan.parse().unwrap()), Gemm::target)
+    }
+}
+
+impl fmt::Display for Site {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.device)?;
+        self.target.map_or(Ok(()), |target| write!(f, " as {target}"))
+    }
+}
+
+/// Does all jobs, on a thread for each core. One that panics stops no other, so a run shows every failure.
+pub fn in_parallel<T: Sync>(jobs: &[T], work: impl Fn(&T) + Sync) {
+    let (next, failed) = (AtomicUsize::new(0), AtomicUsize::new(0));
+    std::thread::scope(|scope| {
+        for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {
+            let worker = std::thread::Builder::new().name(test_name()).spawn_scoped(scope, || {
+                while let Some(job) = jobs.get(next.fetch_add(1, Ordering::Relaxed)) {
+                    let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| work(job)));
+                    failed.fetch_add(usize::from(result.is_err()), Ordering::Relaxed);
+                }
+            });
+            worker.unwrap();
+        }
+    });
+    let failed = failed.into_inner();
+    assert!(failed == 0, "{failed} of {} jobs failed", jobs.len());
+}

@@ -1,0 +1,148 @@
+//! Softmax and its logarithms, for rows of any length and under each way of reducing them. Each row of a trial is one
+//! hard case, so that one kernel serves them all.
+
+use anygemm::DType::{self, Bf16, F16, F32};
+use anygemm::Target;
+
+use super::formula::{ACC, Formula, Op};
+use super::sites::{Site, in_parallel};
+use super::trial::{Outcome, Trial};
+use crate::support::host::Host;
+
+const HIDDEN: f32 = f32::NEG_INFINITY;
+
+/// What is added to the logit in column `j` of `n`, row by row.
+const MASKS: [fn(usize, usize) -> f32; 14] = [
+    |_, _| 0.0,
+    |_, _| HIDDEN,
+    |j, n| if j == n / 2 { f32::NAN } else { 0.0 },
+    // It absorbs every logit, so all are equal.
+    |_, _| f32::MIN,
+    |_, _| 1e4,
+    // Padding that took part as 0 would outweigh this row.
+    |_, _| -1e4,
+    |j, _| if j % 3 == 0 { -1e4 } else { 1e4 },
+    |j, n| if j <= n / 3 { 0.0 } else { HIDDEN },
+    |j, n| if j == n - 1 { 0.0 } else { HIDDEN },
+    |j, n| if j >= n / 2 { 0.0 } else { f32::MIN },
+    |j, _| if j % 2 == 0 { f32::MIN } else { HIDDEN },
+    // Each part of the row has a larger maximum than those before it, or a smaller.
+    |j, n| (200 * j / n) as f32,
+    |j, n| -((200 * j / n) as f32),
+    |j, n| if j == n - 1 { f32::NAN } else { HIDDEN },
+];
+const ALL_HIDDEN: usize = 1;
+const WITH_NAN: [usize; 2] = [2, 13];
+const ALL_EQUAL: usize = 3;
+
+/// The results `ops` of A·B / 4 + mask, with `rows` rows that take the masks in turn.
+fn masked([rows, n]: [usize; 2], ops: &[Op], dtype: DType) -> Trial {
+    let mut formula = Formula::new(Bf16, Host::integers([rows, 32], 1), Host::integers([32, n], 2));
+    let mask = Host::new([rows, n], f32::NAN, |[.., row, j]| MASKS[row % MASKS.len()](j, n));
+    let (scale, mask) = (formula.number(0.25), formula.matrix(F32, mask));
+    let logits = formula.apply("mul_add", &[ACC, scale, mask]);
+    let results: Vec<_> = ops.iter().map(|&op| formula.add(op, &[logits])).collect();
+    let types = [dtype, F32, F32];
+    results.into_iter().zip(types).fold(Trial::new(formula), |trial, (id, dtype)| trial.store(id, dtype))
+}
+
+/// What needs no reference. The first output is an f32 softmax.
+fn assert_rows_sum_to_one(Outcome { plan, memories }: &Outcome, n: usize) {
+    for (row, values) in memories[0].chunks(n).take(MASKS.len()).enumerate() {
+        let sum: f64 = values.iter().map(|&value| f64::from(value)).sum();
+        let right = match row {
+            ALL_HIDDEN => values.iter().all(|&value| value == 0.0),
+            _ if WITH_NAN.contains(&row) => values.iter().all(|value| value.is_nan()),
+            // The sum of N ones is exact, so this finds one element too many or too few among 200,000.
+            ALL_EQUAL => (sum - 1.0).abs() < 1e-6,
+            _ => (sum - 1.0).abs() < 1e-5,
+        };
+        assert!(right, "row {row} of {n} columns sums to {sum} with the plan {plan}");
+    }
+}
+
+/// Softmax, log-softmax and log-sum-exp together, for each plan at each of its widths.
+fn assert_all_three(site: Option<Site>, lines: &[(&str, &[usize])]) {
+    let Some(site) = site else { return };
+    let jobs: Vec<_> = lines.iter().flat_map(|&(plan, widths)| widths.iter().map(move |&n| (plan, n))).collect();
+    in_parallel(&jobs, |&(plan, n)| {
+        let trial = masked([MASKS.len(), n], &[Op::Softmax, Op::LogSoftmax, Op::LogSumExp], F32);
+        assert_rows_sum_to_one(&trial.assert_right(&site, plan), n);
+    });
+}
+
+/// Softmax as the only output, in 16 bits.
+fn assert_alone(site: Option<Site>, lines: &[(&str, [usize; 2], DType)]) {
+    let Some(site) = site else { return };
+    in_parallel(lines, |&(plan, shape, dtype)| drop(masked(shape, &[Op::Softmax], dtype).assert_right(&site, plan)));
+}
+
+#[test]
+fn softmax_is_right_at_every_width_on_the_cpu() {
+    let short: Vec<_> = (1..=70).collect();
+    assert_all_three(Some(Site::cpu()), &[("", &[200_000, 4097, 1024, 513, 512, 257, 255, 129, 128]), ("", &short)]);
+    assert_alone(Some(Site::cpu()), &[("", [150, 1000], Bf16), ("", [14, 5000], F16)]);
+}
+
+#[test]
+fn softmax_is_right_under_each_way_of_reducing_on_opencl() {
+    let lines: [(_, &[_]); _] = [
+        ("tile=16x32x16,swap=0,reduce=pass", &[200_000]),
+        ("tile=16x32x16,swap=0,reduce=tile", &[1, 29, 31]),
+        ("tile=16x32x16,reduce=rescale", &[33, 4097]),
+    ];
+    assert_all_three(Site::opencl(), &lines);
+}
+
+#[test]
+fn softmax_is_right_on_emulated_xe() {
+    assert_alone(Site::emulated(Target::Bmg), &[("tile=16x64x32,swap=0,reduce=tile", [14, 56], Bf16)]);
+    assert_alone(Site::emulated(Target::Dg2), &[("tile=16x32x16,reduce=rescale", [14, 101], F16)]);
+}
+
+#[test]
+fn softmax_is_right_at_every_width_on_cuda() {
+    let lines: [(_, &[_]); _] = [
+        ("", &[200_000, 50_257, 4096, 2049, 1024, 257, 256, 100, 7, 2, 1]),
+        ("reduce=pass", &[200_000, 1001, 1]),
+        ("reduce=rescale", &[200_000, 1001, 1]),
+        ("reduce=tile", &[128, 77, 1]),
+        ("reduce=pass,swap=1", &[1001]),
+        ("mma=mma.sync,tile=64x64x16,split=2,fixup=pass", &[1001]),
+        ("mma=mma.sync,tile=64x64x16,split=2,fixup=last,reduce=rescale", &[1001]),
+    ];
+    assert_all_three(Site::cuda(), &lines);
+    assert_alone(Site::cuda(), &[("", [300, 32_000], Bf16), ("reduce=rescale", [300, 5001], F16)]);
+}
+
+#[test]
+fn softmax_is_right_under_each_way_of_reducing_on_cuda_as_sm_80() {
+    let lines: [(_, &[_]); _] = [("reduce=tile", &[128, 77]), ("reduce=pass", &[4097]), ("reduce=rescale", &[4097])];
+    assert_all_three(Site::ampere(), &lines);
+}
+
+#[test]
+fn a_cluster_holds_a_row() {
+    let lines: [(_, &[_]); _] = [
+        ("mma=wgmma,tile=64x128x64,cluster=1x2,swap=0,reduce=tile", &[256, 129, 5]),
+        ("mma=wgmma,tile=64x128x64,cluster=1x8,swap=0,reduce=tile", &[1024, 777]),
+    ];
+    let Some(site) = Site::hopper() else { return };
+    assert_all_three(Some(site.clone()), &lines);
+    let looping = [
+        ("mma=wgmma,tile=128x256x64,cluster=1x8,swap=0,reduce=tile", [4200, 2040], Bf16),
+        ("teams=2,warps=4x1,tile=64x128x64,cluster=1x4,swap=0,reduce=tile", [13_000, 400], Bf16),
+        ("teams=2,warps=4x1,tile=128x128x64,reduce=rescale", [600, 15_000], Bf16),
+    ];
+    assert_alone(Some(site), &looping);
+}
+
+#[test]
+fn the_logarithms_of_a_hidden_row_are_minus_infinity() {
+    for site in Site::all() {
+        let trial = masked([MASKS.len(), 40], &[Op::LogSoftmax, Op::LogSumExp], F32);
+        let Outcome { memories, .. } = trial.assert_right(&site, site.quick_plan());
+        assert_eq!(memories[0][ALL_HIDDEN * 40..][..40], [HIDDEN; 40], "{site}");
+        assert_eq!(memories[1][ALL_HIDDEN], HIDDEN, "{site}");
+    }
+}
