@@ -11,6 +11,8 @@ use crate::kernels::spec::Spec;
 const MAX_UNROLLED: u32 = 16 << 10;
 /// The registers of the values that are being worked on.
 const WORKING_REGISTERS: u32 = 8;
+/// The registers of the rows' states, where they wait through a round that also stores.
+const STATE_REGISTERS: u32 = 8;
 
 /// One step's demands, for each position that a thread holds.
 #[derive(Clone, Copy, Debug, Default)]
@@ -20,6 +22,8 @@ pub struct Demands {
     pub special: u32,
     /// The most values that wait in registers from one round to the next.
     pub carried: u32,
+    /// Whether it stores in a round after a gather.
+    pub stores_late: bool,
 }
 
 impl Demands {
@@ -57,6 +61,7 @@ impl Demands {
             instructions: ops().count() as u32,
             special: ops().filter(|op| op.is_special()).count() as u32,
             carried: (0..step.last_round()).map(carried).fold(graph.halves(), u32::max),
+            stores_late: step.stores.iter().any(|store| step.ready[store.value] > 0),
         }
     }
 }
@@ -92,7 +97,9 @@ pub fn needs(spec: &Spec) -> Result<u32, Rejection> {
         unrolled <= MAX_UNROLLED,
         "tile={m}x{n}x{k} gives each thread an epilogue of {unrolled} instructions, above {MAX_UNROLLED}: use a smaller tile"
     );
-    let registers =
-        |demands: &Demands| demands.carried * positions + if demands.instructions > 0 { WORKING_REGISTERS } else { 0 };
+    let registers = |demands: &Demands| {
+        let working = if demands.instructions > 0 { WORKING_REGISTERS } else { 0 };
+        demands.carried * positions + working + if demands.stores_late { STATE_REGISTERS } else { 0 }
+    };
     Ok(products().map(registers).max().unwrap_or(0))
 }
