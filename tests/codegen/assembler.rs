@@ -12,7 +12,7 @@ const NO_LOCAL_MEMORY: &str = "0 bytes stack frame, 0 bytes spill stores, 0 byte
 pub struct Assembly {
     /// What `ptxas -v` said about all entries.
     pub log: String,
-    /// The instructions of the entry `gemm`, without their modifiers.
+    /// The instructions of the entries that multiply, without their modifiers.
     opcodes: HashSet<String>,
 }
 
@@ -41,7 +41,9 @@ pub fn assemble(ptx: &str, target: Target, options: &[&str]) -> Result<Assembly,
     std::fs::write(folder.path().join("in.ptx"), ptx).unwrap();
     let arguments = ["-v", &format!("-arch={target}"), "in.ptx", "-o", "out.cubin"];
     let log = run(Command::new("ptxas").current_dir(&folder).args(arguments).args(options))?;
-    let sass = run(Command::new("cuobjdump").current_dir(&folder).args(["-sass", "-fun", "gemm", "out.cubin"]))?;
+    let entries = ptx.split(".entry ").skip(1).filter_map(|entry| entry.split(['(', ' ', '\n']).next());
+    let gemms = entries.filter(|name| name.starts_with("gemm")).collect::<Vec<_>>().join(",");
+    let sass = run(Command::new("cuobjdump").current_dir(&folder).args(["-sass", "-fun", &gemms, "out.cubin"]))?;
     Ok(Assembly { log, opcodes: sass.lines().filter_map(opcode).collect() })
 }
 

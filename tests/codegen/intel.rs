@@ -8,9 +8,9 @@ use anygemm::{Layout, Plan, Problem, Target, emit};
 use rayon::prelude::*;
 
 use crate::assembler::run;
-use crate::has;
 use crate::kernels::linear;
 use crate::support::{needs, say};
+use crate::{epilogues, has};
 
 /// What the plan's own `grf` asks for, or what a reader of the emitted text would pass.
 const LARGE_GRF: &str = "-cl-intel-256-GRF-per-thread";
@@ -135,8 +135,29 @@ for_targets! {
     the_planners_kernels_compile_cleanly_for_ptl: Ptl,
 }
 
-fn square(target: Target, problem: Problem, option: &str) -> Compiled {
-    compile(emit(&problem, target, Plan::default()).unwrap().text(), target, option).unwrap()
+#[test]
+fn the_common_epilogues_do_not_spill_on_intel() {
+    if needs::ocloc() {
+        let problems = [
+            ("bias and GELU", epilogues::bias_gelu()),
+            ("SwiGLU", epilogues::swiglu()),
+            ("short softmax", epilogues::softmax(128)),
+            ("long softmax", epilogues::softmax(32768)),
+        ];
+        let kernels: Vec<_> = problems.iter().flat_map(|x| [(x, Target::Bmg), (x, Target::Dg2)]).collect();
+        let fault = |&((name, problem), target): &(&(&str, Problem), Target)| {
+            let source = emit(problem, target, Plan::default()).unwrap();
+            let option = if has(source.plan(), "grf=large") { LARGE_GRF } else { "" };
+            let spills = compile(source.text(), target, option).unwrap().spills();
+            spills.then(|| format!("{name} spills on {target} as {}", source.plan()))
+        };
+        let faults: Vec<_> = kernels.par_iter().filter_map(fault).collect();
+        assert!(faults.is_empty(), "{}", faults.join("\n"));
+    }
+}
+
+fn square(target: Target, problem: &Problem, option: &str) -> Compiled {
+    compile(emit(problem, target, Plan::default()).unwrap().text(), target, option).unwrap()
 }
 
 #[test]
@@ -146,7 +167,7 @@ fn the_main_loop_on_bmg_has_at_most_three_other_instructions_for_two_dpas() {
             [("A·Bᵀ", linear(Bf16, [4096; 3])), ("A·B", Problem::new(Bf16, [4096, 4096], [4096, 4096]))]
         {
             let [[dpas, others], dg2] =
-                [Target::Bmg, Target::Dg2].map(|target| square(target, problem, LARGE_GRF).main_loop());
+                [Target::Bmg, Target::Dg2].map(|target| square(target, &problem, LARGE_GRF).main_loop());
             say(&format!(
                 "bf16 4096³ {name}: dpas and other instructions a step: bmg {:?}, dg2 {dg2:?}",
                 [dpas, others]

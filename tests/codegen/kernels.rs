@@ -67,7 +67,7 @@ const HOPPER: &[&str] = &[
     "mma=wgmma,tile=128x256x64,cluster=1x2,store=direct,overlap=0",
     "mma=wgmma,tile=256x128x64,cluster=1x1,persistent=0,repack=a",
     "mma=wgmma,tile=192x192x64,stages=3,repack=b",
-    "mma=wgmma,tile=128x208x64",
+    "mma=wgmma,tile=128x208x64,teams=1",
     "mma=wgmma,tile=64x16x64,swap=1,split=8,fixup=last",
     "mma=wgmma,tile=128x256x64,split=2,fixup=last",
     "mma=wgmma,tile=64x256x64,split=2,fixup=pass",
@@ -76,5 +76,5 @@ const HOPPER: &[&str] = &[
 pub fn forced(target: Target) -> Vec<Kernel> {
     let plans = EVERYWHERE.iter().chain(if target == Target::Sm90a { HOPPER } else { &[] });
     let problem = linear(Bf16, [2048, 3072, 4096]);
-    plans.map(|plan| Kernel { name: "bf16 A·Bᵀ", problem, plan, expected: "" }).collect()
+    plans.map(|plan| Kernel { name: "bf16 A·Bᵀ", problem: problem.clone(), plan, expected: "" }).collect()
 }

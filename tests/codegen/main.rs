@@ -5,6 +5,7 @@
 mod support;
 
 mod assembler;
+mod epilogues;
 mod intel;
 mod kernels;
 
@@ -98,13 +99,21 @@ for_targets! {
     sm_120: Sm120,
 }
 
+#[test]
+fn the_common_epilogues_assemble_cleanly() {
+    for target in [Target::Sm90a, Target::Sm80] {
+        assert_sound(target, epilogues::kernels);
+    }
+}
+
 fn square() -> Problem {
     Problem::new(anygemm::DType::Bf16, [4096, 4096], [4096, 4096])
 }
 
 #[test]
 fn the_forced_plans_vary_every_field_that_nvidia_has() {
-    let forced: Vec<_> = [Target::Sm80, Target::Sm90a].into_iter().flat_map(kernels::forced).collect();
+    let plain = [Target::Sm80, Target::Sm90a].into_iter().flat_map(kernels::forced);
+    let forced: Vec<_> = plain.chain(epilogues::kernels(Target::Sm90a)).collect();
     let complete = emit(&square(), Target::Sm90a, Plan::default()).unwrap().plan().to_string();
     let fields = complete.split(',').map(|field| field.split_inclusive('=').next().unwrap());
     for field in fields.filter(|&field| field != "grf=") {
