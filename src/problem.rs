@@ -41,7 +41,7 @@ impl<'a> From<Input<'a>> for Leaf<'a> {
 
 /// The term that is added to the product.
 #[derive(Clone, Copy)]
-#[expect(clippy::large_enum_variant, reason = "a box would allocate in every call")]
+#[allow(clippy::large_enum_variant, reason = "a box would allocate in every call")]
 pub(crate) enum Addend<'a> {
     None,
     Matrix(Leaf<'a>),

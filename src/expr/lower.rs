@@ -44,10 +44,9 @@ impl<'a> Statement<'a> {
     pub(crate) fn lower(&self) -> Result<Lowered<'a>> {
         let (product, mut pairs, mut seen) = (self.product_layout()?, None, HashSet::new());
         self.results.iter().flatten().try_for_each(|result| survey(result, &mut pairs, &mut seen))?;
-        let columns = product.shape[3];
         require!(
-            pairs.is_none() || columns % 2 == 0,
-            "the epilogue pairs columns, but the product is {product}: {columns} columns must be an even number"
+            pairs.is_none() || product.shape[3] % 2 == 0,
+            "the epilogue pairs columns, but the product is {product}: it needs an even number of columns"
         );
         let graph = Graph { gated: pairs.is_some(), ..Graph::default() };
         let lowered = Lowered { graph, pairs, product, inputs: Vec::new(), scalars: Vec::new(), outputs: Vec::new() };

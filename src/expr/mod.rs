@@ -51,7 +51,7 @@ struct Term<'a> {
     depth: usize,
 }
 
-#[expect(clippy::large_enum_variant, reason = "each term has an allocation of its own already")]
+#[allow(clippy::large_enum_variant, reason = "each term has an allocation of its own already")]
 enum Kind<'a> {
     /// The closure's argument.
     Acc,

@@ -72,7 +72,7 @@ fn a_call_has_one_to_four_outputs_and_one_for_each_result() {
 fn a_gate_needs_an_even_width_and_one_way_of_pairing() {
     let x = ones();
     let [side, woven] = [Pairs::SideBySide, Pairs::Interleaved];
-    assert_error!(first(&zeros([5, 1]), |acc| acc.swiglu(side)), Invalid, "5 columns", "even");
+    assert_error!(first(&zeros([5, 1]), |acc| acc.swiglu(side)), Invalid, "5×5", "even number of columns");
     assert_error!(first(&x, |acc| acc.swiglu(side) + acc.geglu(woven)), Invalid, "side by side and interleaved");
     assert_error!(first(&x, |acc| acc.swiglu(side).swiglu(side)), Invalid, "4 columns", "one with 2");
     assert_error!(first(&x, |acc| acc.swiglu(side) + acc), Invalid, "4 columns", "one of 2");
