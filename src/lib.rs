@@ -82,3 +82,7 @@ pub use crate::view::{View, ViewMut};
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/epilogues.md")]
+struct Epilogues;
