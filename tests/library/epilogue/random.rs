@@ -84,25 +84,25 @@ fn random_graphs_are_right_on_the_cpu() {
 fn random_graphs_are_right_on_opencl() {
     let any = Scope { inputs: DType::ALL, ..RICH };
     let lines = [
-        ("tile=16x16x16,split=1,swap=0", 1, any),
-        ("tile=16x16x16,split=1,swap=1", 1, any),
-        ("tile=16x16x16,split=3,fixup=last,swap=0", 1, any),
-        ("tile=16x16x16,split=2,fixup=pass,swap=1", 1, any),
+        ("tile=16x16x16,split=1,swap=0", 2, any),
+        ("tile=16x16x16,split=1,swap=1", 2, any),
+        ("tile=16x16x16,split=3,fixup=last,swap=0", 2, any),
+        ("tile=16x16x16,split=2,fixup=pass,swap=1", 2, any),
     ];
     assert_agreement(Site::opencl(), 100, &lines);
 }
 
 #[test]
 fn random_graphs_are_right_on_emulated_dg2() {
-    let lines = [("tile=16x32x16,split=1,swap=0", 1, RICH), ("tile=16x16x16,split=2,fixup=last,swap=1", 1, RICH)];
+    let lines = [("tile=16x32x16,split=1,swap=0", 3, RICH), ("tile=16x16x16,split=2,fixup=last,swap=1", 3, RICH)];
     assert_agreement(Site::emulated(Target::Dg2), 200, &lines);
 }
 
 #[test]
 fn random_graphs_are_right_on_emulated_bmg() {
     let lines = [
-        ("copy=block,tile=16x32x32,split=1,swap=1", 1, RICH),
-        ("copy=load,tile=16x32x16,split=2,fixup=pass,swap=0", 1, RICH),
+        ("copy=block,tile=16x32x32,split=1,swap=1", 3, RICH),
+        ("copy=load,tile=16x32x16,split=2,fixup=pass,swap=0", 3, RICH),
     ];
     assert_agreement(Site::emulated(Target::Bmg), 300, &lines);
 }

@@ -98,6 +98,7 @@ fn softmax_is_right_under_each_way_of_reducing_on_opencl() {
 fn softmax_is_right_on_emulated_xe() {
     assert_alone(Site::emulated(Target::Bmg), &[("tile=16x64x32,swap=0,reduce=tile", [14, 56], Bf16)]);
     assert_alone(Site::emulated(Target::Dg2), &[("tile=16x32x16,reduce=rescale", [14, 101], F16)]);
+    assert_all_three(Site::emulated(Target::Bmg), &[("tile=16x32x32,reduce=pass", &[4097])]);
 }
 
 #[test]
