@@ -121,7 +121,14 @@ pub fn needs(spec: &Spec, architecture: &Architecture) -> Result<Needs, Rejectio
     let threads = copy.threads;
     need!(Resources, threads <= MAX_THREADS, "the block has {threads} threads, above {MAX_THREADS}: use fewer warps");
     let registers = (kept + copy.registers).max(epilogue::needs(spec)?) + SPARE_REGISTERS;
-    let limit = if tma { tma::consumer_registers(spec) } else { register_limit(threads) };
+    // The assembler holds each instruction to the registers that a thread starts with.
+    let (instruction, even) = (spec.warp_tile()[1] / 2 + SPARE_REGISTERS, register_limit(threads));
+    need!(
+        Resources,
+        !wgmma || instruction <= even,
+        "one wgmma takes {instruction} registers, but each of {threads} threads starts with {even}: use fewer warps or teams"
+    );
+    let limit = if tma { tma::consumer_registers(spec) } else { even };
     let ([m, n, k], [down, across]) = (config.tile, config.warps);
     need!(
         Resources,
@@ -132,7 +139,7 @@ pub fn needs(spec: &Spec, architecture: &Architecture) -> Result<Needs, Rejectio
     let reduce = SharedReduce::shared_bytes(spec, true) + Mailbox::shared_bytes(spec);
     Ok(Needs {
         shared_bytes: copy.shared_bytes.saturating_add(reduce),
-        registers: if limit > register_limit(threads) { register_limit(threads) } else { registers },
+        registers: if limit > even { even } else { registers },
         ..copy
     })
 }

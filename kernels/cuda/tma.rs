@@ -26,7 +26,7 @@ use crate::kernels::tensor::Tensor;
 /// The largest cluster that is allowed.
 const MAX_CLUSTER: u32 = 8;
 /// What the producer keeps when it gives registers to the consumers.
-const PRODUCER_REGISTERS: u32 = 40;
+const PRODUCER_REGISTERS: u32 = 24;
 /// With this many registers beside the sum, the consumers need no more.
 const AMPLE_REGISTERS: u32 = 80;
 

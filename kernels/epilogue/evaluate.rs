@@ -109,8 +109,9 @@ impl<'a> Evaluation<'a> {
             .collect();
         for (index, chunk) in chunks.iter().enumerate() {
             for id in step.nodes(round) {
-                // Vectors take few registers, so theirs are asked for a chunk ahead.
-                let ahead = if graph[id].varies == Varies::BY_ELEMENT { 1 } else { 2 };
+                // Vectors take few registers, so theirs are asked for a chunk ahead, unless another team hides the wait.
+                let shares_unit = self.site.frame.spec.config.teams > 1;
+                let ahead = if shares_unit || graph[id].varies == Varies::BY_ELEMENT { 1 } else { 2 };
                 chunks[index..].iter().take(ahead).for_each(|chunk| self.fetch(id, chunk));
             }
             for store in step.stores.iter().filter(|store| step.ready[store.value] == round) {

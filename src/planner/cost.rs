@@ -38,9 +38,10 @@ const PARKING_RATE: f64 = 90.0;
 /// An epilogue's instructions a cycle, counted in threads, and its transcendental ones.
 const ISSUE_RATE: f64 = 100.0;
 const SPECIAL_RATE: f64 = 16.0;
-/// Merging a row's parts across a cluster.
-const EXCHANGE_CYCLES: f64 = 1000.0;
-/// A team that is alone in its ending takes this much longer, and taking turns slows the multiplies by this much.
+/// The wait for a reduction's result across lanes, and for each block of a cluster that holds the row.
+const ROUND_CYCLES: f64 = 1900.0;
+const EXCHANGE_CYCLES: f64 = 150.0;
+/// A team that is alone in its ending takes this much longer, and taking turns slows a kernel by this much.
 const LONE_TEAM: f64 = 1.3;
 const TURN_TAKING: f64 = 1.03;
 /// One more kernel.
@@ -68,10 +69,11 @@ pub(super) fn seconds(geometry: Geometry<'_>, needs: Needs, chip: &Chip) -> f64 
         Pass::Gemm(step) => {
             let bytes = product.read().map(|matrix| traffic(&matrix)).sum::<f64>() + written(step);
             let (compute, memory) = (
-                gemm(geometry, needs, chip, ending(spec, step, demands[step])),
+                gemm(geometry, needs, chip, ending(spec, step, demands[step]), waiting(spec, step)),
                 bytes / (chip.bandwidth * STREAMING_EFFICIENCY),
             );
-            (compute.powf(OVERLAP_ORDER) + memory.powf(OVERLAP_ORDER)).powf(OVERLAP_ORDER.recip())
+            let turns = if spec.config.teams > 1 { TURN_TAKING } else { 1.0 };
+            turns * (compute.powf(OVERLAP_ORDER) + memory.powf(OVERLAP_ORDER)).powf(OVERLAP_ORDER.recip())
         }
         Pass::Sweep(step) if route.steps[step].kind == StepKind::Sweep => {
             2.0 * written(step) / (chip.bandwidth * STREAMING_EFFICIENCY)
@@ -81,8 +83,8 @@ pub(super) fn seconds(geometry: Geometry<'_>, needs: Needs, chip: &Chip) -> f64 
     spec.passes().map(|each| pass(each) + PASS_CYCLES / chip.hertz).sum()
 }
 
-/// The seconds of one GEMM kernel whose tiles each have an `ending`, if memory were no limit.
-fn gemm(geometry: Geometry<'_>, needs: Needs, chip: &Chip, ending: f64) -> f64 {
+/// The seconds of one GEMM kernel whose tiles each have an `ending` and some `waiting`, if memory were no limit.
+fn gemm(geometry: Geometry<'_>, needs: Needs, chip: &Chip, ending: f64, waiting: f64) -> f64 {
     let (spec, config) = (geometry.spec, geometry.spec.config);
     // Large clusters leave out some units of each group.
     let units = if spec.cluster_size() > 2 { chip.units * 10 / 11 } else { chip.units };
@@ -93,12 +95,12 @@ fn gemm(geometry: Geometry<'_>, needs: Needs, chip: &Chip, ending: f64) -> f64 {
 
     let step = Step::new(spec, chip);
     let (multiplying, ending) = (steps * (step.cycles(spec, chip, together) + pace), TILE_CYCLES / together + ending);
+    let last = multiplying + waiting / together + ending * if config.teams > 1 { LONE_TEAM } else { 1.0 };
     // Teams that take turns hide each other's endings, except the last.
     let period = match config.teams {
-        1 => multiplying + ending,
-        teams => multiplying.max(ending).max((multiplying + LONE_TEAM * ending) / f64::from(teams)) * TURN_TAKING,
+        1 => last,
+        teams => multiplying.max(ending).max(last / f64::from(teams)),
     };
-    let last = multiplying + ending * if config.teams > 1 { LONE_TEAM } else { 1.0 };
     (start + (rounds - 1.0).max(0.0) * period + last + load * steps * step.cycles_lost_to_power()) / chip.hertz
 }
 
@@ -158,7 +160,13 @@ impl Step {
     }
 }
 
-/// The cycles from a tile's last multiply to its last store.
+/// The cycles in which a team waits for its reductions, and leaves the unit to others.
+fn waiting(spec: &Spec, step: usize) -> f64 {
+    let blocks = if spec.cluster_holds_rows() { spec.cluster_size() } else { 0 };
+    spec.route().steps[step].last_round() as f64 * ROUND_CYCLES + f64::from(blocks) * EXCHANGE_CYCLES
+}
+
+/// The cycles of work from a tile's last multiply to its last store.
 fn ending(spec: &Spec, step: usize, demands: Demands) -> f64 {
     let (config, elements) = (spec.config, f64::from(spec.config.tile[0] * spec.config.tile[1]));
     let rate = if config.store == StoreKind::Direct { DIRECT_STORE_RATE } else { BULK_STORE_RATE };
@@ -166,8 +174,7 @@ fn ending(spec: &Spec, step: usize, demands: Demands) -> f64 {
     let whole = route.steps[step].stores.iter().filter(|store| route.graph.is_whole(store.output));
     let bytes: u32 = whole.map(|store| spec.form(Slot::Output(store.output)).dtype.bytes()).sum();
     let math = (f64::from(demands.instructions) / ISSUE_RATE).max(f64::from(demands.special) / SPECIAL_RATE);
-    let store =
-        positions * (math + f64::from(bytes) / rate) + if spec.cluster_holds_rows() { EXCHANGE_CYCLES } else { 0.0 };
+    let store = positions * (math + f64::from(bytes) / rate);
     match config.fixup {
         _ if config.split == 1 => store,
         Fixup::Last => store + ARRIVAL_CYCLES + 4.0 * elements * f64::from(config.split + 1) / PARKING_RATE,

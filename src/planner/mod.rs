@@ -172,6 +172,23 @@ mod tests {
     }
 
     #[test]
+    fn short_rows_that_a_cluster_can_hold_take_one_pass_at_any_bandwidth() {
+        let scores = Problem::new(DType::Bf16, [32, 2048, 128], Layout::from([32, 2048, 128]).t());
+        for bandwidth in [2e12, 3.35e12, 4.8e12] {
+            let chip = Chip { bandwidth, ..Chip::typical(Target::Sm90a) };
+            let plan = plan_for(&scores.clone().epilogue(|acc| acc.softmax()), chip, "").unwrap();
+            assert!(plan.contains("reduce=tile") && plan.contains("teams=2"), "{plan}");
+        }
+    }
+
+    #[test]
+    fn a_wgmma_that_the_starting_registers_cannot_hold_is_refused() {
+        let problem = Problem::new(DType::Bf16, [4096, 4096], [4096, 4096]);
+        let refusal = plan_for(&problem, Chip::typical(Target::Sm90a), "tile=192x96x64,warps=12x1,teams=2");
+        assert!(refusal.unwrap_err().to_string().contains("starts with 72"));
+    }
+
+    #[test]
     fn plans_that_an_intel_gpu_cannot_launch_are_refused() {
         let bmg = Chip { threads_per_block: 1024, ..Chip::typical(Target::Bmg) };
         for (fixed, reason) in [("mma=fma,tile=64x64x8,warps=8x4,grf=large", "allows 512"), ("swizzle=77", "0, 32, 64")]
