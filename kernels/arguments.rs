@@ -1,7 +1,8 @@
 //! What a kernel can ask the host for. Sizes and strides are arguments, so one kernel serves many shapes.
 
+use super::DType;
 use super::epilogue::Id;
-use super::ir::Type;
+use super::ir::{self, Type};
 use super::spec::Pass;
 
 /// The bytes of a tensor map.
@@ -81,8 +82,8 @@ pub enum Argument {
     /// The two numbers that turn a division by a count into a multiplication: see [`reciprocal`].
     Multiplier(Count),
     Shift(Count),
-    /// One of the epilogue's numbers.
-    Scalar(usize),
+    /// One of the epilogue's numbers, as a number of that type.
+    Scalar(usize, DType),
     TensorMap(TensorMap),
 }
 
@@ -92,16 +93,17 @@ pub enum Argument {
 pub struct TensorMap {
     pub slot: Slot,
     pub half: u32,
-    /// What one copy moves: this many lines of `span` bytes, swizzled across them.
+    /// What one copy moves: this many lines of `span` bytes, perhaps swizzled across them.
     pub lines: u32,
     pub span: u32,
+    pub swizzled: bool,
     pub batched: bool,
 }
 
 impl Argument {
     /// Whether it is a 64-bit number.
     pub fn is_wide(self) -> bool {
-        self.ty() == Type::U64
+        self.ty().words() == 2
     }
 
     pub fn ty(self) -> Type {
@@ -109,7 +111,7 @@ impl Argument {
             Self::Allocation(_) => Type::Global,
             Self::Offset(_) | Self::Stride(..) | Self::Twin(_) => Type::U64,
             Self::Count(_) | Self::Multiplier(_) | Self::Shift(_) => Type::U32,
-            Self::Scalar(_) => Type::F32,
+            Self::Scalar(_, dtype) => ir::holder(dtype),
             Self::TensorMap(_) => Type::Blob(TENSOR_MAP_BYTES),
         }
     }

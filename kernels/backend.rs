@@ -22,7 +22,7 @@ pub trait Backend {
     fn reduce(&self) -> Box<dyn Reduce + '_>;
 }
 
-/// Multiplies stages, `[tile_m, tile_k]` by `[tile_n, tile_k]`, into an f32 sum that a team holds in registers.
+/// Multiplies stages, `[tile_m, tile_k]` by `[tile_n, tile_k]`, into a sum that a team holds in registers.
 pub trait Mma<Stage> {
     /// A sum of zeros.
     fn begin(&self, team: &Team) -> Box<dyn Sum<Stage> + '_>;
@@ -41,8 +41,9 @@ pub trait Sum<Stage> {
     /// Adds one stage's product. It is recorded once, inside the K loop.
     fn multiply(&self, stage: &Stage);
 
-    /// Finishes all multiplies. The members' fragments cover the tile, `[tile_m, tile_n]`, exactly once.
-    fn drain(&self) -> Fragment;
+    /// Finishes all multiplies. The members' fragments cover the tile, `[tile_m, tile_n]`, exactly once. A complex sum
+    /// gives two, its real and its imaginary part.
+    fn drain(&self) -> Vec<Fragment>;
 }
 
 /// What a team does with one piece of work.
@@ -50,9 +51,9 @@ pub type Consumer<'a, Stage> = &'a dyn Fn(&Team, &Work, &dyn Stages<Stage>);
 
 /// Moves operands in and results out, and so decides what each warp does.
 pub trait Copier<Stage> {
-    /// Has a team `consume` each piece of work in `tiles`, while its `operands`, `[M, K]` and `[N, K]`, stream
-    /// through the stages. What lies outside an operand arrives as zeros.
-    fn pipeline(&self, operands: [Tensor<'_>; 2], tiles: &Tiles<'_>, consume: Consumer<'_, Stage>);
+    /// Has a team `consume` each piece of work in `tiles`, while the plan's [streams](super::stream) pass through the
+    /// stages. What lies outside an operand arrives as zeros.
+    fn pipeline(&self, tiles: &Tiles<'_>, consume: Consumer<'_, Stage>);
 
     /// Rounds a chunk of a drained fragment, whose positions are now those in `to`, and writes what lies inside.
     fn store(&self, _team: &Team, fragment: &Fragment, to: Tensor<'_>) {
@@ -100,7 +101,7 @@ pub type Combiner<'a> = &'a dyn Fn(Value, Value) -> Value;
 /// Makes one state, of one or two words, out of several.
 pub type Merger<'a> = &'a dyn Fn(&[Vec<Value>]) -> Vec<Value>;
 
-/// Combines 32-bit values in a fixed order. Every member of the team makes every call, and gets the results.
+/// Combines numbers in a fixed order. Every member of the team makes every call, and gets the results.
 pub trait Reduce {
     /// Combines each value across `lanes`.
     fn lanes(&self, team: &Team, lanes: Comb, values: &[Value], combine: Combiner<'_>) -> Vec<Value>;

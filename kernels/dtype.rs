@@ -2,57 +2,124 @@
 
 use std::fmt;
 
-/// The type of a matrix's elements. It prints and parses as `bf16`, `f16` or `f32`.
-///
-/// ```
-/// use anygemm::DType;
-///
-/// assert_eq!("bf16".parse::<DType>()?.size(), 2);
-/// # Ok::<(), anygemm::Error>(())
-/// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum DType {
+macro_rules! types {
+    ($($(#[$doc:meta])* $variant:ident $name:literal $bytes:literal $part:ident,)*) => {
+        /// The type of a matrix's elements. It prints and parses as its name in lower case.
+        ///
+        /// ```
+        /// use anygemm::DType;
+        ///
+        /// assert_eq!("bf16".parse::<DType>()?.size(), 2);
+        /// assert_eq!(DType::Ci8.part(), DType::I8);
+        /// assert_eq!(DType::U8.product(DType::I8)?, DType::I32);
+        /// # Ok::<(), anygemm::Error>(())
+        /// ```
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum DType {
+            $($(#[$doc])* $variant,)*
+        }
+
+        impl DType {
+            /// Every type.
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            /// The type of a complex number's real and imaginary part. A real type is its own.
+            #[must_use]
+            pub const fn part(self) -> Self {
+                match self {
+                    $(Self::$variant => Self::$part,)*
+                }
+            }
+
+            pub(crate) const fn bytes(self) -> u32 {
+                match self {
+                    $(Self::$variant => $bytes,)*
+                }
+            }
+        }
+
+        impl fmt::Display for DType {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(match self {
+                    $(Self::$variant => $name,)*
+                })
+            }
+        }
+    };
+}
+
+types! {
     /// The upper half of an f32.
-    Bf16,
+    Bf16 "bf16" 2 Bf16,
     /// IEEE half precision.
-    F16,
+    F16 "f16" 2 F16,
     /// IEEE single precision.
-    F32,
+    F32 "f32" 4 F32,
+    /// IEEE double precision.
+    F64 "f64" 8 F64,
+    /// An 8-bit float with 4 bits of exponent. It reaches 448, and has no infinity.
+    E4m3 "e4m3" 1 E4m3,
+    /// The upper half of an f16.
+    E5m2 "e5m2" 1 E5m2,
+    /// −128 to 127.
+    I8 "i8" 1 I8,
+    /// 0 to 255.
+    U8 "u8" 1 U8,
+    /// The sum of integer products.
+    I32 "i32" 4 I32,
+    /// The sum of u8 × u8.
+    U32 "u32" 4 U32,
+    /// Two f32, the real part first.
+    C32 "c32" 8 F32,
+    /// Two f64.
+    C64 "c64" 16 F64,
+    /// Two i8.
+    Ci8 "ci8" 2 I8,
+    /// Two u8.
+    Cu8 "cu8" 2 U8,
+    /// Two i32.
+    Ci32 "ci32" 8 I32,
 }
 
 impl DType {
-    /// Every type.
-    pub const ALL: &[Self] = &[Self::Bf16, Self::F16, Self::F32];
-
     /// The bytes of one element.
     pub const fn size(self) -> usize {
         self.bytes() as usize
     }
 
-    /// The largest finite value.
-    pub(crate) fn largest(self) -> f64 {
-        match self {
+    /// Whether an element has a real and an imaginary part.
+    pub const fn is_complex(self) -> bool {
+        self.parts() == 2
+    }
+
+    /// Whether an element, or each of its parts, is a whole number.
+    pub const fn is_integer(self) -> bool {
+        matches!(self.part(), Self::I8 | Self::U8 | Self::I32 | Self::U32)
+    }
+
+    pub(crate) const fn parts(self) -> u32 {
+        self.bytes() / self.part().bytes()
+    }
+
+    pub(crate) fn is_fp8(self) -> bool {
+        matches!(self, Self::E4m3 | Self::E5m2)
+    }
+
+    /// The least and the largest finite value of a part.
+    pub(crate) fn range(self) -> [f64; 2] {
+        let most = match self.part() {
+            Self::I8 => return [i8::MIN.into(), i8::MAX.into()],
+            Self::U8 => return [0.0, u8::MAX.into()],
+            Self::I32 => return [i32::MIN.into(), i32::MAX.into()],
+            Self::U32 => return [0.0, u32::MAX.into()],
             Self::Bf16 => half::bf16::MAX.into(),
             Self::F16 => half::f16::MAX.into(),
             Self::F32 => f32::MAX.into(),
-        }
-    }
-
-    pub(crate) const fn bytes(self) -> u32 {
-        match self {
-            Self::Bf16 | Self::F16 => 2,
-            Self::F32 => 4,
-        }
-    }
-}
-
-impl fmt::Display for DType {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Bf16 => "bf16",
-            Self::F16 => "f16",
-            Self::F32 => "f32",
-        })
+            Self::E4m3 => 448.0,
+            Self::E5m2 => 57344.0,
+            _ => f64::MAX,
+        };
+        [-most, most]
     }
 }

@@ -10,7 +10,8 @@ use super::tensor::Tensor;
 /// Rows and columns from an origin.
 pub type Offset = [u32; 2];
 
-/// Register `i` holds the f32 at row and column `origin + offsets[i]`.
+/// Register `i` holds the number at row and column `origin + offsets[i]`. On its way to a complex matrix it has two
+/// values, the real and the imaginary part.
 ///
 /// Where the offsets hold a run of 2ⁿ neighbours that starts at a multiple of 2ⁿ, the origin is such a multiple too.
 #[derive(Clone)]
@@ -29,8 +30,16 @@ pub struct Fetched {
 }
 
 impl Fetched {
-    pub fn get(&self) -> Value {
-        ir::element(self.dtype, &self.words, self.index)
+    /// Its words, or its field of one.
+    pub fn bits(&self) -> Vec<Value> {
+        match self.dtype.size() {
+            bytes @ ..4 => vec![ir::field(&self.words, bytes as u32, self.index)],
+            bytes => self.words[self.index * bytes / 4..][..bytes / 4].into(),
+        }
+    }
+
+    pub fn part(&self, part: u32) -> Value {
+        ir::element(self.dtype, &self.words, self.index * self.dtype.parts() as usize + part as usize)
     }
 }
 
@@ -64,6 +73,12 @@ impl Fragment {
         Self { origin: self.origin, offsets: self.offsets.clone(), values: values.into_iter().collect() }
     }
 
+    /// A fragment for each part, from the parts at each of these places.
+    pub fn parts(&self, elements: impl Iterator<Item = Vec<Value>>) -> Vec<Self> {
+        let elements: Vec<_> = elements.collect();
+        (0..elements[0].len()).map(|part| self.with(elements.iter().map(|parts| parts[part]))).collect()
+    }
+
     /// The register at each offset.
     pub fn registers(&self) -> HashMap<[u32; 2], usize> {
         self.offsets.iter().copied().zip(0..).collect()
@@ -81,18 +96,26 @@ impl Fragment {
         elements.into_iter().flatten().collect()
     }
 
-    /// The same places with the elements of `from`.
+    /// The same places with the elements of a real matrix.
     pub fn load(&self, from: Tensor<'_>) -> Self {
-        self.with(self.fetch(from).iter().map(Fetched::get))
+        self.with(self.fetch(from).iter().map(|element| element.part(0)))
     }
 
     /// Rounds the values and writes those that lie inside `to`.
     pub fn store(&self, to: Tensor<'_>) {
         let dtype = to.form.dtype;
         self.each_access(to, &self.runs(to), |run, address, inside| {
-            let values: Vec<_> = run.iter().map(|&register| self.values[register]).collect();
-            ir::store(address, values.len() as u32 * dtype.bytes(), &ir::pack(dtype, &values), inside);
+            ir::store(address, run.len() as u32 * dtype.bytes(), &self.pack(dtype, run.iter().copied()), inside);
         });
+    }
+
+    /// Some of the registers as elements of `dtype`, in words.
+    pub fn pack(&self, dtype: DType, registers: impl Iterator<Item = usize>) -> Vec<Value> {
+        let parts = dtype.parts() as usize;
+        ir::pack(
+            dtype,
+            &registers.flat_map(|register| &self.values[register * parts..][..parts]).copied().collect::<Vec<_>>(),
+        )
     }
 
     /// The widest runs that both the layout and `tensor` allow.
@@ -112,6 +135,9 @@ impl Fragment {
 
     /// Visits each run with its address, and whether it lies inside `tensor`.
     fn each_access(&self, tensor: Tensor<'_>, runs: &[Run], mut visit: impl FnMut(&Run, Value, Value)) {
+        if runs.is_empty() {
+            return;
+        }
         let (inner, first, room) = (tensor.form.inner, tensor.address(self.origin), tensor.room(self.origin));
         let mut lines = HashMap::new();
         for run in runs {

@@ -11,7 +11,9 @@ pub mod epilogue;
 mod fragment;
 mod frame;
 mod gate;
+pub mod intake;
 mod ir;
+pub mod method;
 pub mod needs;
 mod placement;
 pub mod plan;
@@ -19,16 +21,19 @@ mod portable;
 #[cfg(test)]
 pub mod probe;
 mod schedule;
+pub mod sparse;
 pub mod spec;
 pub mod spirv;
+mod stream;
 mod target;
 mod tensor;
 mod text;
 
 pub use dtype::DType;
 pub use frame::Kernel;
-pub use placement::{BLOCK_ALIGNMENT, Form, MAX_EXTENT, MAX_VECTOR, Placement};
+pub use placement::{BLOCK_ALIGNMENT, Form, MAX_EXTENT, MAX_MAPPED_ELEMENT, MAX_VECTOR, Placement};
 pub use plan::Plan;
+pub use portable::fma::instructions as scalar_instructions;
 pub use schedule::geometry::{COUNTER_BYTES, Geometry};
 pub use target::Target;
 
@@ -36,7 +41,7 @@ use self::backend::Backend;
 use self::cuda::chips::Architecture;
 use self::frame::Frame;
 use self::needs::{Needs, Rejection, need};
-use self::schedule::{merge, passes};
+use self::schedule::{merge, passes, repack};
 use self::spec::{Pass, Spec};
 
 /// The most warps in a team, on any chip.
@@ -52,14 +57,19 @@ pub struct Program {
 
 /// What the GEMM kernel of `spec` needs, or why there is none.
 pub fn needs(spec: &Spec) -> Result<Needs, Rejection> {
-    let plan::Config { vector, swizzle, raster, split, teams, warps: [down, across], .. } = spec.config;
-    let least = spec.dtype().bytes();
+    let plan::Config { vector, swizzle, pad, raster, split, teams, warps: [down, across], .. } = spec.config;
+    let least = spec.dtype().bytes().min(spec.inputs[0].dtype.bytes());
     need!(
         Mechanism,
         vector.is_power_of_two() && (least..=MAX_VECTOR).contains(&vector),
         "vector={vector} must be a power of two from {least} to {MAX_VECTOR}"
     );
     need!(Mechanism, [0, 32, 64, 128].contains(&swizzle), "swizzle={swizzle} must be 0, 32, 64 or 128");
+    need!(
+        Mechanism,
+        pad == 0 || (pad.is_multiple_of(MAX_VECTOR) && swizzle == 0 && spec.config.copy != plan::CopyKind::Tma),
+        "pad={pad} must be 0, or a multiple of {MAX_VECTOR} with swizzle=0 and without copy=tma"
+    );
     need!(Mechanism, raster > 0 && split > 0, "raster={raster} and split={split} must both be at least 1");
     need!(
         Mechanism,
@@ -106,7 +116,7 @@ fn body(frame: &Frame<'_>, pass: Pass, backend: &impl Backend<Stage: 'static>) {
         return probe::body(probe, frame, backend);
     }
     match pass {
-        Pass::Repack(input) => passes::repack(frame, input),
+        Pass::Repack(input) => repack::repack(frame, input),
         Pass::Gemm(step) => schedule::gemm(frame, backend, step),
         Pass::Sweep(step) => passes::sweep(frame, step),
         Pass::Merge(step) => merge::merge(frame, step),

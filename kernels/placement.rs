@@ -14,6 +14,8 @@ pub const BLOCK_ALIGNMENT: u32 = 64;
 const MAX_BLOCK_EXTENT: usize = 1 << 24;
 /// A copy engine takes byte strides below this.
 const MAX_MAPPED_STRIDE: u64 = 1 << 40;
+/// It counts a larger element as several of this many bytes.
+pub const MAX_MAPPED_ELEMENT: usize = 8;
 
 /// A batch of matrices: two batch axes, then rows, then columns. Strides count elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -96,11 +98,6 @@ impl Placement {
         [outer, inner, rows, if self.twin.is_some() { 2 * columns } else { columns }]
     }
 
-    /// The layout of this matrix's aligned copy.
-    pub fn packed(&self) -> Self {
-        Self::padded(self.dtype, self.distinct_shape(), self.form().inner).doubled(self.twin.is_some())
-    }
-
     /// The shape without the batch axes that only repeat one matrix.
     pub fn distinct_shape(&self) -> [usize; 4] {
         std::array::from_fn(|axis| if axis < 2 && self.strides[axis] == 0 { 1 } else { self.shape[axis] })
@@ -126,6 +123,7 @@ impl Placement {
         let mappable = dense
             && starts.is_multiple_of(MAX_VECTOR.into())
             && pitch >= length
+            && width / MAX_MAPPED_ELEMENT <= MAX_EXTENT
             && bytes.iter().all(|&stride| stride < MAX_MAPPED_STRIDE)
             && !self.shape.contains(&0);
         let blockable = mappable

@@ -88,8 +88,10 @@ choices! {
     MmaKind {
         Wgmma = "wgmma",
         MmaSync = "mma.sync",
+        Wmma = "wmma",
         Dpas = "dpas",
         Fma = "fma",
+        Dp4a = "dp4a",
     }
     /// How operands reach a stage.
     CopyKind {
@@ -131,12 +133,22 @@ choices! {
         /// Twice the registers, for half the threads.
         Large = "large",
     }
-    /// Which inputs are first copied to an aligned layout.
+    /// Which inputs are first copied, to the layout and the type that the kernel takes.
     Repack {
         None = "none",
         A = "a",
         B = "b",
         Both = "ab",
+    }
+}
+
+impl MmaKind {
+    /// The fastest first.
+    pub const ALL: [Self; 6] = [Self::Wgmma, Self::MmaSync, Self::Wmma, Self::Dpas, Self::Fma, Self::Dp4a];
+
+    /// Whether each thread multiplies on its own.
+    pub fn is_scalar(self) -> bool {
+        matches!(self, Self::Fma | Self::Dp4a)
     }
 }
 
@@ -213,6 +225,8 @@ fields! {
     persistent: bool,
     /// The bytes across which shared memory is XOR-swizzled; 0 for none.
     swizzle: u32,
+    /// The unused bytes after each line of a tile that is not swizzled.
+    pad: u32,
     /// The most bytes that a thread moves to or from global memory at once.
     vector: u32,
     store: StoreKind,

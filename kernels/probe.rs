@@ -56,10 +56,10 @@ pub fn body<B: Backend<Stage: 'static>>(probe: Probe, frame: &Frame<'_>, backend
     let team = if spec.config.mma == MmaKind::Dpas { spirv::team(spec) } else { Team::block(spec, frame.thread) };
     match probe {
         Probe::Mma => mma(frame, backend, &team, operands),
-        Probe::Copy => backend.copy().pipeline(operands, &Tiles::new(frame), &|team, work, stages| {
+        Probe::Copy => backend.copy().pipeline(&Tiles::new(frame), &|team, work, stages| {
             ir::count(0, work.steps, 1, |step| {
                 let stage = stages.acquire();
-                let [tile, _] = (&stage as &dyn Any).downcast_ref::<SharedStage>().expect("a stage in shared memory");
+                let tile = (&stage as &dyn Any).downcast_ref::<SharedStage>().expect("a stage in shared memory")[0];
                 each_element(team, [spec.config.tile[0], spec.config.tile[2]], |position| {
                     let words = ir::load(tile.address(position, [0, 0]), spec.dtype().bytes(), true);
                     let origin = [work.origin[0] + position[0], step * spec.config.tile[2] + position[1]];
@@ -81,7 +81,7 @@ fn mma<B: Backend<Stage: 'static>>(frame: &Frame<'_>, backend: &B, team: &Team, 
     let (spec, stage) = (frame.spec, StageRing::new(frame).stage(0));
     // A kernel for wgmma has a producer's warps too, which take no part.
     let member = team.member.lt(team.size);
-    for (side, (operand, tile)) in operands.into_iter().zip(stage).enumerate() {
+    for (side, (operand, tile)) in operands.into_iter().zip(&stage).enumerate() {
         each_element(team, [spec.config.tile[side], spec.config.tile[2]], |position| {
             let words = ir::load(operand.address(position), spec.dtype().bytes(), true);
             ir::store(tile.address(position, [0, 0]), spec.dtype().bytes(), &words, member);
@@ -95,7 +95,7 @@ fn mma<B: Backend<Stage: 'static>>(frame: &Frame<'_>, backend: &B, team: &Team, 
         let mma = backend.mma();
         let sum = mma.begin(team);
         sum.multiply((&stage as &dyn Any).downcast_ref().expect("an MMA that reads shared memory"));
-        let fragment = sum.drain();
+        let fragment = &sum.drain()[0];
         assert_eq!(fragment.values.len() as u32 * team.size, spec.config.tile[0] * spec.config.tile[1]);
         fragment.store(frame.tensor(Slot::Output(0)));
     });

@@ -6,6 +6,8 @@ use super::arguments::Slot;
 use super::backend::WARP;
 use super::epilogue::{Epilogue, Graph, Route, StepKind};
 use super::gate::Gate;
+use super::intake::Intake;
+use super::method::{self, Method, Sparsity, Terms};
 use super::placement::Form;
 use super::plan::{Config, Fixup, MmaKind};
 use super::spirv::chips::Xe;
@@ -16,8 +18,12 @@ use super::{DType, Placement, Target};
 pub struct Product {
     /// Two batch axes, M and N. Under a gate N counts pairs, as it does in every matrix.
     pub shape: [usize; 4],
+    /// K. A sparse factor has about half as many columns, or rows.
+    pub depth: usize,
     pub a: Placement,
     pub b: Placement,
+    pub method: Method,
+    /// The epilogue's matrices, and then a sparse factor's indices.
     pub inputs: Vec<Placement>,
     pub outputs: Vec<Placement>,
     pub graph: Arc<Graph>,
@@ -26,7 +32,7 @@ pub struct Product {
 impl Product {
     /// M, N and K.
     pub fn sizes(&self) -> [usize; 3] {
-        [self.shape[2], self.shape[3], self.a.shape[3]]
+        [self.shape[2], self.shape[3], self.depth]
     }
 
     pub fn batch(&self) -> usize {
@@ -43,6 +49,15 @@ impl Product {
         self.read().chain(self.outputs.iter().copied())
     }
 
+    /// The layout of the copy of A (0) or B (1) that an instruction takes.
+    pub fn packed(&self, input: usize, intake: Intake, mma: MmaKind) -> Placement {
+        let source = [self.a, self.b][input];
+        let (mut shape, along_k) = (source.distinct_shape(), intake.k_major || mma == MmaKind::Dp4a);
+        shape[3 - input] = if intake.thirds { 3 * self.depth.next_multiple_of(4) } else { self.depth };
+        let inner = if along_k { 1 - input } else { source.form().inner };
+        Placement::padded(intake.dtype, shape, inner).doubled(source.twin.is_some())
+    }
+
     /// Whether no output has an element, so that there is nothing to do.
     pub fn is_empty(&self) -> bool {
         self.outputs.iter().all(|output| output.shape.contains(&0))
@@ -52,7 +67,7 @@ impl Product {
 /// One kernel of a plan. The number is that of a step of the epilogue's route.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pass {
-    /// Copies A (0) or B (1) to an aligned layout.
+    /// Copies A (0) or B (1) to the form that the kernel takes.
     Repack(usize),
     /// Multiplies and takes the step, or with `fixup=pass` leaves partial sums.
     Gemm(usize),
@@ -77,7 +92,7 @@ impl Pass {
     }
 }
 
-/// The slots of A and B, and of their aligned copies.
+/// The slots of A and B, and of their copies.
 pub const INPUTS: [Slot; 2] = [Slot::A, Slot::B];
 pub const PACKED: [Slot; 2] = [Slot::PackedA, Slot::PackedB];
 
@@ -91,8 +106,11 @@ pub fn lanes(target: Target, mma: MmaKind) -> u32 {
 pub struct Spec {
     pub target: Target,
     pub config: Config,
+    pub method: Method,
     pub inputs: [Form; 2],
-    /// Of their aligned copies, if there were any.
+    /// How the instruction takes them.
+    pub intakes: [Intake; 2],
+    /// Of their copies, if there were any.
     pub packed: [Form; 2],
     pub epilogue: Arc<Epilogue>,
     pub batched: bool,
@@ -101,7 +119,8 @@ pub struct Spec {
 }
 
 impl Spec {
-    pub fn new(product: &Product, target: Target, config: Config) -> Self {
+    /// `like` is a spec of the same product, if there is one, whose epilogue is shared.
+    pub fn new(product: &Product, target: Target, config: Config, like: Option<&Self>) -> Self {
         // What a chip cannot use must not tell two kernels apart.
         let block_io = Xe::of(target).is_some_and(|xe| xe.block_io);
         let form = |placement: Placement| {
@@ -109,12 +128,19 @@ impl Spec {
             Form { blockable: form.blockable && block_io, ..form }
         };
         let forms = |placements: &[Placement]| placements.iter().copied().map(form).collect();
+        let epilogue =
+            || Arc::new(Epilogue::new(product.graph.clone(), forms(&product.inputs), forms(&product.outputs)));
+        let intakes = [product.a.dtype, product.b.dtype].map(|dtype| {
+            Intake::of(target, config.mma, dtype, product.method.precision).unwrap_or(Intake::unchanged(dtype))
+        });
         Self {
             target,
             config,
+            method: product.method,
             inputs: [product.a, product.b].map(form),
-            packed: [product.a, product.b].map(|input| form(input.packed())),
-            epilogue: Arc::new(Epilogue::new(product.graph.clone(), forms(&product.inputs), forms(&product.outputs))),
+            intakes,
+            packed: [0, 1].map(|input| form(product.packed(input, intakes[input], config.mma))),
+            epilogue: like.map_or_else(epilogue, |like| like.epilogue.clone()),
             batched: product.batch() > 1,
             #[cfg(test)]
             probe: super::probe::current(),
@@ -160,8 +186,37 @@ impl Spec {
         self.config.split > 1 && self.config.fixup == fixup
     }
 
+    /// What the instruction multiplies, along the kernel's M and N. The two differ at most in sign or exponent.
+    pub fn dtypes(&self) -> [DType; 2] {
+        self.ordered(self.intakes.map(|intake| intake.dtype))
+    }
+
     pub fn dtype(&self) -> DType {
-        self.inputs[0].dtype
+        self.intakes[0].dtype
+    }
+
+    /// The type of each part of a sum.
+    pub fn sum_type(&self) -> DType {
+        method::sum(self.inputs.map(|form| form.dtype))
+    }
+
+    pub fn terms(&self) -> Terms {
+        Terms { dtype: self.dtype(), conjugate: self.ordered(self.method.conjugate) }
+    }
+
+    /// Of a factor that reaches the instruction compressed.
+    pub fn sparsity(&self) -> Option<Sparsity> {
+        self.method.sparse.filter(|sparse| !self.config.repack.inputs()[sparse.input])
+    }
+
+    /// Whether the tensor cores' own sum has too few bits, so that it is moved to the accumulators every so often.
+    pub fn promotes(&self) -> bool {
+        self.dtype().is_fp8() || self.intakes[0].thirds
+    }
+
+    /// The real matrices that a finished sum is: the halves of a gate, or the parts of a complex one.
+    pub fn planes(&self) -> u32 {
+        self.epilogue.graph.halves() * self.dtype().parts()
     }
 
     pub fn form(&self, slot: Slot) -> Form {
@@ -173,7 +228,7 @@ impl Spec {
             Slot::PackedA => self.packed[0],
             Slot::PackedB => self.packed[1],
             Slot::Partials | Slot::Counters | Slot::Parts(_) | Slot::Totals(_) => {
-                Form::padded(DType::F32, self.epilogue.inner())
+                Form::padded(self.sum_type(), self.epilogue.inner())
             }
         }
     }
@@ -219,9 +274,19 @@ impl Spec {
         self.covered()[1] / self.config.warps[1]
     }
 
+    /// The elements of a tile that one thread sums.
+    pub fn positions(&self) -> u32 {
+        self.config.tile[0] * self.config.tile[1] / self.team_size()
+    }
+
+    /// The registers of one of them.
+    pub fn position_registers(&self) -> u32 {
+        self.terms().accumulators() as u32 * self.sum_type().bytes() / 4
+    }
+
     /// The registers of one thread's sum.
     pub fn accumulators(&self) -> u32 {
-        self.config.tile[0] * self.config.tile[1] / self.team_size()
+        self.positions() * self.position_registers()
     }
 
     pub fn cluster_size(&self) -> u32 {

@@ -12,6 +12,10 @@ use std::fmt;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Target {
+    /// NVIDIA Volta: V100.
+    Sm70,
+    /// NVIDIA Turing: GeForce 20, T4.
+    Sm75,
     /// NVIDIA A100 and A30. Its kernels run on every later NVIDIA GPU that has their shared memory.
     Sm80,
     /// NVIDIA Ampere other than the A100: GeForce 30, A10, A40.
@@ -43,6 +47,8 @@ pub enum Target {
 impl Target {
     /// Every target.
     pub const ALL: &[Self] = &[
+        Self::Sm70,
+        Self::Sm75,
         Self::Sm80,
         Self::Sm86,
         Self::Sm89,
@@ -62,6 +68,8 @@ impl Target {
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
+            Self::Sm70 => "sm_70",
+            Self::Sm75 => "sm_75",
             Self::Sm80 => "sm_80",
             Self::Sm86 => "sm_86",
             Self::Sm89 => "sm_89",

@@ -9,12 +9,13 @@ use crate::problem::{Addend, Operand, Statement};
 use crate::runtime::{Input, Operands, Request};
 use crate::validate::output_name;
 use crate::{
-    Device, Element, Error, Expr, Layout, Matrix, Outputs, Plan, Prepared, Result, Results, Target, Unbound, View,
+    DType, Device, Element, Error, Expr, Factor, Layout, Matrix, Outputs, Plan, Precision, Prepared, Result, Results,
+    Scalar, Target, Times, Unbound, View,
 };
 
 /// Multiplies two matrices, or batches of them, on the device that holds them.
 ///
-/// Batch axes broadcast as in `numpy.matmul`. Sums are kept in f32 and rounded once. On a GPU the call returns as soon
+/// Batch axes broadcast as in `numpy.matmul`. Sums are kept in at least 32 bits and rounded once. On a GPU the call returns as soon
 /// as the work is queued.
 ///
 /// ```
@@ -28,9 +29,9 @@ use crate::{
 /// assert_eq!(product.to_vec()?, [bf16::from_f32(32.0); 30]);
 /// # Ok::<(), anygemm::Error>(())
 /// ```
-pub fn matmul<'a, A: Element, B: Element>(
-    a: impl Into<View<'a, A>>,
-    b: impl Into<View<'a, B>>,
+pub fn matmul<'a, A: Times<B>, B: Element>(
+    a: impl Into<Factor<'a, A>>,
+    b: impl Into<Factor<'a, B>>,
 ) -> Result<Matrix<A::Output>> {
     Gemm::new(a, b).compute()
 }
@@ -54,6 +55,8 @@ pub fn matmul<'a, A: Element, B: Element>(
 #[must_use = "a request does nothing until it is run"]
 pub struct Gemm<'a> {
     inputs: [Input<'a>; 2],
+    /// Of a sparse factor.
+    indices: Option<Input<'a>>,
     pub(crate) statement: Statement<'a>,
     plan: Plan,
     target: Option<Target>,
@@ -61,29 +64,37 @@ pub struct Gemm<'a> {
 
 impl<'a> Gemm<'a> {
     /// D = A·B.
-    pub fn new<A: Element, B: Element>(a: impl Into<View<'a, A>>, b: impl Into<View<'a, B>>) -> Self {
-        let (a, b) = (a.into().borrowed, b.into().borrowed);
-        Self { inputs: [a, b], statement: Statement::new(a.operand, b.operand), plan: Plan::default(), target: None }
+    pub fn new<A: Element, B: Element>(a: impl Into<Factor<'a, A>>, b: impl Into<Factor<'a, B>>) -> Self {
+        let (a, b) = (a.into(), b.into());
+        let (statement, indices) =
+            (Statement::new([a.side(), b.side()]), a.indices.or(b.indices).map(|(input, _)| input));
+        Self { inputs: [a.input, b.input], indices, statement, plan: Plan::default(), target: None }
+    }
+
+    /// Lets tensor cores multiply f32 factors with fewer bits.
+    pub fn precision(mut self, precision: Precision) -> Self {
+        self.statement.precision = precision;
+        self
     }
 
     /// Multiplies the product by `alpha`.
-    pub fn alpha(mut self, alpha: impl Into<f64>) -> Self {
-        self.statement.alpha = Some(alpha.into()).filter(|&alpha| alpha != 1.0);
+    pub fn alpha(mut self, alpha: impl Into<Scalar>) -> Self {
+        self.statement.alpha = Some(alpha.into()).filter(|&alpha| alpha != 1.into());
         self
     }
 
     /// Adds `beta`·C. C may have any element type and broadcasts to the product's shape. It is not read when `beta` is 0.
-    pub fn plus<C: Element>(self, beta: impl Into<f64>, c: impl Into<View<'a, C>>) -> Self {
+    pub fn plus<C: Element>(self, beta: impl Into<Scalar>, c: impl Into<View<'a, C>>) -> Self {
         self.adding(beta.into(), Addend::Matrix(c.into().borrowed.into()))
     }
 
     /// Adds `beta` times what D held before the call, in place of a C. D is not read when `beta` is 0.
-    pub fn accumulate(self, beta: impl Into<f64>) -> Self {
+    pub fn accumulate(self, beta: impl Into<Scalar>) -> Self {
         self.adding(beta.into(), Addend::Output)
     }
 
-    fn adding(mut self, beta: f64, c: Addend<'a>) -> Self {
-        (self.statement.beta, self.statement.c) = (beta, if beta == 0.0 { Addend::None } else { c });
+    fn adding(mut self, beta: Scalar, c: Addend<'a>) -> Self {
+        (self.statement.beta, self.statement.c) = (beta, if beta.is_zero() { Addend::None } else { c });
         self
     }
 
@@ -127,7 +138,8 @@ impl<'a> Gemm<'a> {
         self.statement.output_layouts()
     }
 
-    /// Queues the one result into a new dense matrix of type `D`. Without an epilogue that is the inputs' type, or f32.
+    /// Queues the one result into a new dense matrix of type `D`. Without an epilogue that is the [product's
+    /// type](DType::product), or one that `docs/types.md` lists beside it.
     pub fn compute<D: Element>(&self) -> Result<Matrix<D>> {
         require!(
             !matches!(self.statement.c, Addend::Output),
@@ -135,7 +147,7 @@ impl<'a> Gemm<'a> {
             self.statement.beta
         );
         let layout = self.output_layouts()?[0];
-        let (product, operands) = self.resolve(Some(&[Operand::new(D::DTYPE, layout)]))?;
+        let (product, operands) = self.resolve(Some(&[Operand::new(D::DTYPE, layout)]), &[])?;
         let mut d = Matrix::allocate(self.device(), layout)?;
         self.device().executable(&self.request(product))?.run(&operands, &mut [(&mut d).into()])?;
         Ok(d)
@@ -144,11 +156,11 @@ impl<'a> Gemm<'a> {
     /// Queues the results into `outputs`: for a single result, D.
     pub fn run<'d>(&self, outputs: impl Outputs<'d>) -> Result<()> {
         let mut outputs = outputs.list()?;
-        let (product, operands) = self.resolve(Some(&self.describe(&outputs)?))?;
+        let (product, operands) = self.resolve(Some(&self.describe(&outputs)?), &[])?;
         self.device().executable(&self.request(product))?.run(&operands, &mut outputs)
     }
 
-    /// Plans and compiles for dense row-major outputs: whole matrices of the inputs' type, and reductions in f32. This
+    /// Plans and compiles for dense row-major outputs: whole matrices of the product's type, and reductions in f32 or f64. This
     /// also warms the cache that [`run`](Self::run), [`compute`](Self::compute) and [`matmul`] use.
     pub fn prepare(&self) -> Result<Prepared<'a>> {
         self.prepare_with(None)
@@ -170,7 +182,7 @@ impl<'a> Gemm<'a> {
     }
 
     fn prepare_with(&self, outputs: Option<&[Operand]>) -> Result<Prepared<'a>> {
-        let (product, operands) = self.resolve(outputs)?;
+        let (product, operands) = self.resolve(outputs, &[])?;
         let request = self.request(product);
         let executable = self.device().executable(&request)?;
         executable.reserve()?;
@@ -189,7 +201,7 @@ impl<'a> Gemm<'a> {
     }
 
     /// The validated product, and what a run of it reads.
-    pub(crate) fn resolve(&self, outputs: Option<&[Operand]>) -> Result<(Product, Operands<'a>)> {
+    pub(crate) fn resolve(&self, outputs: Option<&[Operand]>, types: &[DType]) -> Result<(Product, Operands<'a>)> {
         let (device, lowered) = (self.device(), self.statement.lower()?);
         on_one_device(device, || "B".into(), self.inputs[1].device)?;
         let mut matrices = self.inputs.to_vec();
@@ -203,7 +215,8 @@ impl<'a> Gemm<'a> {
             on_one_device(device, || self.input_name().into(), input.device)?;
             matrices.push(input);
         }
-        let product = self.statement.validate(&lowered, outputs, device.description().alignment)?;
+        let product = self.statement.validate(&lowered, outputs, types, device.description().alignment)?;
+        matrices.extend(self.indices.filter(|_| product.method.sparse.is_some()));
         Ok((product, Operands { matrices, scalars: lowered.scalars, pairs: lowered.pairs }))
     }
 
@@ -230,8 +243,8 @@ pub(crate) fn on_one_device(device: &Device, name: impl FnOnce() -> String, othe
 
 impl fmt::Debug for Gemm<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Statement { a, b, alpha, beta, .. } = self.statement;
-        let (alpha, device) = (alpha.unwrap_or(1.0), self.device().id());
+        let (Statement { alpha, beta, .. }, [a, b]) = (&self.statement, self.statement.factors());
+        let (alpha, device) = (alpha.unwrap_or(1.into()), self.device().id());
         write!(f, "Gemm({} by {}, alpha {alpha}, beta {beta}, on {device})", a.layout, b.layout)
     }
 }

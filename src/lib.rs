@@ -33,6 +33,7 @@ mod element;
 mod emit;
 mod error;
 mod expr;
+mod factor;
 mod gemm;
 mod layout;
 mod matrix;
@@ -42,11 +43,14 @@ mod prepared;
 #[cfg(test)]
 mod primitive_tests;
 mod problem;
+mod route;
 
 #[allow(unsafe_code)]
 mod runtime;
+mod scalar;
 #[cfg(test)]
 mod skip;
+mod sparse;
 mod survey;
 mod text;
 mod validate;
@@ -54,27 +58,34 @@ mod view;
 
 #[cfg(feature = "cuda")]
 pub use cudarc;
+pub use float8::{F8E4M3, F8E5M2};
 pub use half::{bf16, f16};
+pub use num_complex::Complex;
 
 pub use crate::device::{Device, DeviceId};
-pub use crate::element::Element;
+pub use crate::element::{Element, Times};
 pub use crate::emit::{Source, emit};
 pub use crate::error::{Error, Result};
 pub use crate::expr::{Condition, Each, Expr, Formula, Pairs, Results};
+pub use crate::factor::Factor;
 pub use crate::gemm::{Gemm, matmul};
 pub use crate::kernels::epilogue::Rounding;
+pub use crate::kernels::method::Precision;
 pub use crate::kernels::{DType, Plan, Target};
 pub use crate::layout::Layout;
 pub use crate::matrix::Matrix;
 pub use crate::output::{Output, Outputs};
 pub use crate::prepared::{Prepared, Unbound};
 pub use crate::problem::Problem;
+pub use crate::route::Route;
 #[cfg(feature = "cuda")]
 pub use crate::runtime::cuda::{CudaMemory, CudaMemoryMut};
 #[cfg(feature = "level-zero")]
 pub use crate::runtime::level_zero::LevelZeroQueue;
 #[cfg(any(feature = "opencl", feature = "level-zero"))]
 pub use crate::runtime::spirv::Event;
+pub use crate::scalar::Scalar;
+pub use crate::sparse::Sparse;
 pub use crate::survey::{Candidate, survey};
 pub use crate::view::{View, ViewMut};
 

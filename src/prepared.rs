@@ -111,7 +111,7 @@ impl Unbound {
     ///
     /// Each operand must have the type, shape and strides that were prepared for, and be aligned at least as well.
     /// Alpha can differ from 1 only if it did then, beta is 0 exactly if it was then, and the epilogue has the same
-    /// operations.
+    /// operations. A complex number stays complex, and for an integer output a whole one stays whole.
     pub fn bind<'a>(&self, mut gemm: Gemm<'a>) -> Result<Prepared<'a>> {
         require!(
             gemm.device() == &self.device,
@@ -124,20 +124,25 @@ impl Unbound {
             self.scaled || statement.alpha.is_none(),
             "this GEMM was prepared with alpha = 1: prepare it with another"
         );
-        statement.alpha = statement.alpha.or(self.scaled.then_some(1.0));
+        statement.alpha = statement.alpha.or(self.scaled.then_some(1.into()));
         require!(
             self.adds != matches!(statement.c, Addend::None),
             "this GEMM was prepared with beta {} 0: prepare another for this beta",
             if self.adds { "≠" } else { "=" }
         );
-        let (prepared, (given, operands)) = (&*self.product, gemm.resolve(None)?);
+        let types: Vec<_> = self.product.outputs.iter().map(|output| output.dtype).collect();
+        let (prepared, (given, operands)) = (&*self.product, gemm.resolve(None, &types)?);
+        require!(
+            prepared.method == given.method && (prepared.depth == given.depth || given.method.sparse.is_none()),
+            "this GEMM was prepared with another precision, conjugation or sparse factor: prepare one for this"
+        );
         let names = ["A", "B"].into_iter().chain(std::iter::repeat(gemm.input_name()));
         for (name, (prepared, given)) in names.zip(prepared.read().zip(given.read())) {
             fits(|| name.into(), prepared, given, "prepare another")?;
         }
         require!(
             prepared.graph == given.graph && self.pairs == operands.pairs,
-            "this GEMM was prepared for another epilogue, or another kind of C: prepare one for this"
+            "this GEMM was prepared for another epilogue, or another kind of C or number: prepare one for this"
         );
         Ok(Prepared::new(self.clone(), operands))
     }

@@ -2,7 +2,7 @@
 
 use crate::expr::Results;
 use crate::runtime::Input;
-use crate::{DType, Expr, Layout, Result};
+use crate::{DType, Expr, Layout, Precision, Result, Scalar};
 
 /// One matrix of a problem.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,6 +18,15 @@ impl Operand {
     pub fn new(dtype: DType, layout: impl Into<Layout>) -> Self {
         Self { dtype, layout: layout.into(), address: 0 }
     }
+}
+
+/// A or B.
+#[derive(Clone, Copy)]
+pub(crate) struct Side {
+    pub operand: Operand,
+    pub conjugated: bool,
+    /// The axis along which it is 2:4 sparse.
+    pub sparse: Option<usize>,
 }
 
 /// A matrix that an epilogue reads.
@@ -52,19 +61,23 @@ pub(crate) enum Addend<'a> {
 /// results(alpha·A·B + beta·C).
 #[derive(Clone)]
 pub(crate) struct Statement<'a> {
-    pub a: Operand,
-    pub b: Operand,
+    pub sides: [Side; 2],
+    pub precision: Precision,
     /// None leaves no multiplication in the kernel.
-    pub alpha: Option<f64>,
-    pub beta: f64,
+    pub alpha: Option<Scalar>,
+    pub beta: Scalar,
     pub c: Addend<'a>,
     /// None stores the sum as it is.
     pub results: Option<Vec<Expr<'a>>>,
 }
 
 impl<'a> Statement<'a> {
-    pub fn new(a: Operand, b: Operand) -> Self {
-        Self { a, b, alpha: None, beta: 0.0, c: Addend::None, results: None }
+    pub fn new(sides: [Side; 2]) -> Self {
+        Self { sides, precision: Precision::Full, alpha: None, beta: 0.into(), c: Addend::None, results: None }
+    }
+
+    pub fn factors(&self) -> [Operand; 2] {
+        self.sides.map(|side| side.operand)
     }
 
     pub fn with_epilogue<R: Results<'a>>(self, build: impl FnOnce(Expr<'a>) -> R) -> Self {
@@ -96,9 +109,38 @@ pub struct Problem {
 }
 
 impl Problem {
-    /// D = A·B, with D dense, row-major and of the inputs' type.
+    /// D = A·B, with D dense, row-major and of the [product's type](DType::product).
     pub fn new(input: DType, a: impl Into<Layout>, b: impl Into<Layout>) -> Self {
-        Self { statement: Statement::new(Operand::new(input, a), Operand::new(input, b)), outputs: None }
+        let side = |layout| Side { operand: Operand::new(input, layout), conjugated: false, sparse: None };
+        Self { statement: Statement::new([side(a.into()), side(b.into())]), outputs: None }
+    }
+
+    /// Gives A and B a type each.
+    #[must_use]
+    pub fn types(mut self, a: DType, b: DType) -> Self {
+        self.statement.sides.iter_mut().zip([a, b]).for_each(|(side, dtype)| side.operand.dtype = dtype);
+        self
+    }
+
+    /// As [`Gemm::precision`](crate::Gemm::precision).
+    #[must_use]
+    pub fn precision(mut self, precision: Precision) -> Self {
+        self.statement.precision = precision;
+        self
+    }
+
+    /// Says whether A and B are conjugated.
+    #[must_use]
+    pub fn conjugate(mut self, which: [bool; 2]) -> Self {
+        self.statement.sides.iter_mut().zip(which).for_each(|(side, conjugated)| side.conjugated = conjugated);
+        self
+    }
+
+    /// Says whether A and B are [`Sparse`](crate::Sparse) along K. Of such a factor's layout only the shape counts.
+    #[must_use]
+    pub fn sparse(mut self, which: [bool; 2]) -> Self {
+        (0..2).for_each(|input| self.statement.sides[input].sparse = which[input].then_some(1 - input));
+        self
     }
 
     /// Sets the type and layout of D.
@@ -116,14 +158,14 @@ impl Problem {
     /// Multiplies the product by an argument, alpha.
     #[must_use]
     pub fn scaled(mut self) -> Self {
-        self.statement.alpha = Some(1.0);
+        self.statement.alpha = Some(1.into());
         self
     }
 
     /// Adds a matrix C times an argument, beta.
     #[must_use]
     pub fn plus(mut self, dtype: DType, layout: impl Into<Layout>) -> Self {
-        (self.statement.beta, self.statement.c) = (1.0, Addend::Matrix(Leaf::absent(Operand::new(dtype, layout))));
+        (self.statement.beta, self.statement.c) = (1.into(), Addend::Matrix(Leaf::absent(Operand::new(dtype, layout))));
         self
     }
 
@@ -141,7 +183,7 @@ impl Problem {
 
 impl std::fmt::Debug for Problem {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Statement { a, b, .. } = self.statement;
+        let [a, b] = self.statement.factors();
         write!(f, "Problem({} {} by {})", a.dtype, a.layout, b.layout)
     }
 }

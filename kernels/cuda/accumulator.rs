@@ -1,13 +1,17 @@
-//! The accumulator layout that mma.sync and wgmma share. A warp holds blocks of 16 × 8; in each, lane `l` has rows
+//! The accumulator layout that NVIDIA's tensor instructions share. A warp holds blocks of 16 × 8; in each, lane `l` has rows
 //! `l / 4` and `l / 4 + 8` of columns `2 (l % 4)` and the next.
 
-use crate::kernels::backend::Comb;
+use crate::kernels::backend::{Comb, WARP};
 use crate::kernels::fragment::Fragment;
-use crate::kernels::ir::{Value, Variable};
+use crate::kernels::ir::{self, Value, Variable};
+use crate::kernels::portable::stage::SharedTile;
+use crate::kernels::spec::Spec;
+use crate::kernels::{DType, sparse};
 
-/// The rows and columns of a block, and the K of one instruction on 16-bit inputs.
+/// The rows and columns of a block.
 pub const BLOCK: [u32; 2] = [16, 8];
-pub const DEPTH: u32 = 16;
+/// The bytes of a row that one dense instruction multiplies, whatever their type.
+pub const SLICE_BYTES: u32 = 32;
 /// A lane's registers in one block, in the instructions' order.
 pub const IN_BLOCK: [[u32; 2]; 4] = [[0, 0], [0, 1], [8, 0], [8, 1]];
 
@@ -20,33 +24,58 @@ pub fn lane_origin(lane: Value) -> [Value; 2] {
     [lane / 4, lane % 4 * 2]
 }
 
-/// A warp's sum: strips of 16 rows, each a row of blocks.
+/// A warp's sum.
 pub struct Accumulator {
     origin: [Value; 2],
     /// The rows from one strip to the next.
     pitch: u32,
-    pub strips: Vec<Vec<Variable>>,
+    /// For each strip of 16 rows, the registers of each accumulator: a row of blocks.
+    pub strips: Vec<Vec<Vec<Variable>>>,
 }
 
 impl Accumulator {
-    /// Zeros for `extents` rows and columns, the first strip of which starts at `corner` in the tile.
-    pub fn new(corner: [Value; 2], lane: Value, extents: [u32; 2], pitch: u32) -> Self {
-        let registers = extents[1] / BLOCK[1] * IN_BLOCK.len() as u32;
-        let strip = |_| (0..registers).map(|_| Variable::new(0.0)).collect();
+    /// Zeros for a warp's tile, the first strip of which starts at `corner`.
+    pub fn new(spec: &Spec, corner: [Value; 2], lane: Value, pitch: u32) -> Self {
+        let ([rows, columns], ty) = (spec.warp_tile(), ir::holder(spec.sum_type()));
+        let zeros = |_| (0..columns / BLOCK[1] * IN_BLOCK.len() as u32).map(|_| Variable::zero(ty)).collect();
+        let strip = |_| (0..spec.terms().accumulators()).map(zeros).collect();
         let within = lane_origin(lane);
         let origin = [0, 1].map(|axis| corner[axis] + within[axis]);
-        Self { origin, pitch, strips: (0..extents[0] / BLOCK[0]).map(strip).collect() }
+        Self { origin, pitch, strips: (0..rows / BLOCK[0]).map(strip).collect() }
     }
 
-    pub fn fragment(&self) -> Fragment {
-        let mut fragment = Fragment { origin: self.origin, offsets: Vec::new(), values: Vec::new() };
-        for (strip, registers) in (0..).zip(&self.strips) {
-            for (block, registers) in (0..).zip(registers.chunks(IN_BLOCK.len())) {
-                let corner = [strip * self.pitch, block * BLOCK[1]];
-                fragment.offsets.extend(IN_BLOCK.map(|[row, column]| [corner[0] + row, corner[1] + column]));
-                fragment.values.extend(registers.iter().map(|register| register.get()));
-            }
-        }
-        fragment
+    /// The registers of one block of one accumulator.
+    pub fn block(&self, strip: usize, accumulator: usize, block: usize) -> &[Variable] {
+        &self.strips[strip][accumulator][block * IN_BLOCK.len()..][..IN_BLOCK.len()]
     }
+
+    /// `finish` makes the parts of an element from its accumulators.
+    pub fn fragments(&self, finish: impl Fn(&[Value]) -> Vec<Value>) -> Vec<Fragment> {
+        let registers =
+            || (0..self.strips.len()).flat_map(|strip| (0..self.strips[0][0].len()).map(move |index| (strip, index)));
+        let offset = |(strip, index): (usize, usize)| {
+            let [row, column] = IN_BLOCK[index % IN_BLOCK.len()];
+            [strip as u32 * self.pitch + row, (index / IN_BLOCK.len()) as u32 * BLOCK[1] + column]
+        };
+        let element = |(strip, index): (usize, usize)| {
+            finish(&self.strips[strip].iter().map(|registers| registers[index].get()).collect::<Vec<_>>())
+        };
+        Fragment::places(self.origin, registers().map(offset).collect()).parts(registers().map(element))
+    }
+}
+
+/// The names that the instructions give to the sum's type and to the factors'.
+pub fn type_names(spec: &Spec) -> [String; 3] {
+    let [a, b] = spec.dtypes().map(|dtype| match dtype.part() {
+        DType::I8 => "s8".into(),
+        DType::F32 => "tf32".into(),
+        part => part.to_string(),
+    });
+    [if spec.dtype().is_integer() { "s32".into() } else { spec.sum_type().to_string() }, a, b]
+}
+
+/// A lane's word of a sparse factor's indices, for the 16 rows and 64 of K at `step` from the row `corner`.
+pub fn indices(tile: SharedTile, corner: Value, lane: Value, step: [u32; 2]) -> Value {
+    let step = [step[0] / sparse::BLOCK[0], step[1] / sparse::BLOCK[1] * WARP];
+    ir::load(tile.address([corner / sparse::BLOCK[0], lane], step), 4, true)[0]
 }

@@ -15,12 +15,13 @@ pub struct Architecture {
     /// The compute capability, major and minor.
     pub capability: [u32; 2],
     /// The oldest PTX that knows the target and our instructions, so that old drivers load it.
-    pub ptx_version: &'static str,
+    pub ptx_version: [u32; 2],
     pub shared_per_block: u32,
     pub threads_per_unit: u32,
-    /// Multiply-adds a cycle in one multiprocessor: 16-bit with f32 sums on tensor cores, and f32.
+    /// Multiply-adds a cycle in one multiprocessor: 16-bit with f32 sums on tensor cores, f32, and f64.
     pub tensor_rate: f64,
     pub fma_rate: f64,
+    pub double_rate: f64,
     /// The bytes a cycle that one multiprocessor can draw from L2. Hopper's is fitted to an H200.
     pub fill_rate: f64,
     /// The multiprocessors, hertz and bytes a second of a typical card, to plan for when there is no device.
@@ -28,7 +29,7 @@ pub struct Architecture {
 }
 
 macro_rules! architectures {
-    ($($target:ident $capability:tt $ptx:literal $kib:literal $threads:literal $tensor:literal $fma:literal $fill:literal $typical:tt)*) => {
+    ($($target:ident $capability:tt $ptx:tt $kib:literal $threads:literal $tensor:literal $fma:literal $double:literal $fill:literal $typical:tt)*) => {
         &[$(Architecture {
             target: Target::$target,
             capability: $capability,
@@ -37,6 +38,7 @@ macro_rules! architectures {
             threads_per_unit: $threads,
             tensor_rate: $tensor,
             fma_rate: $fma,
+            double_rate: $double,
             fill_rate: $fill,
             typical: $typical,
         }),*]
@@ -44,12 +46,14 @@ macro_rules! architectures {
 }
 
 const ARCHITECTURES: &[Architecture] = architectures! {
-    //             PTX   KiB threads tensor fma   fill
-    Sm80  [8, 0]   "7.5" 163 2048    1024.0 64.0  64.0 (108, 1.41e9, 2.04e12)
-    Sm86  [8, 6]   "7.5" 99  1536    256.0  128.0 32.0 (82, 1.70e9, 0.94e12)
-    Sm89  [8, 9]   "7.8" 99  1536    256.0  128.0 32.0 (128, 2.52e9, 1.01e12)
-    Sm90a [9, 0]   "8.0" 227 2048    2048.0 128.0 89.0 (132, 1.98e9, 3.35e12)
-    Sm120 [12, 0]  "8.7" 99  1536    256.0  128.0 32.0 (170, 2.41e9, 1.79e12)
+    //            PTX    KiB threads tensor fma   f64  fill
+    Sm70  [7, 0]  [6, 5] 96  2048    512.0  64.0  32.0 32.0 (80, 1.53e9, 0.9e12)
+    Sm75  [7, 5]  [6, 5] 64  1024    512.0  64.0  2.0  32.0 (40, 1.59e9, 0.32e12)
+    Sm80  [8, 0]  [7, 5] 163 2048    1024.0 64.0  32.0 64.0 (108, 1.41e9, 2.04e12)
+    Sm86  [8, 6]  [7, 5] 99  1536    256.0  128.0 2.0  32.0 (82, 1.70e9, 0.94e12)
+    Sm89  [8, 9]  [7, 8] 99  1536    256.0  128.0 2.0  32.0 (128, 2.52e9, 1.01e12)
+    Sm90a [9, 0]  [8, 0] 227 2048    2048.0 128.0 64.0 89.0 (132, 1.98e9, 3.35e12)
+    Sm120 [12, 0] [8, 7] 99  1536    256.0  128.0 2.0  32.0 (170, 2.41e9, 1.79e12)
 };
 
 impl Architecture {
@@ -57,14 +61,19 @@ impl Architecture {
         ARCHITECTURES.iter().find(|architecture| architecture.target == target)
     }
 
-    /// The architecture to generate for on a device. An unknown newer one takes the oldest's kernels.
+    /// The architecture to generate for on a device. An unknown one takes the kernels of Ampere, which are
+    /// the last that all later chips run well, or else of the newest before it.
     pub fn native(capability: [u32; 2]) -> Option<&'static Self> {
         let exact = ARCHITECTURES.iter().find(|architecture| architecture.capability == capability);
-        exact.or(ARCHITECTURES.first().filter(|oldest| oldest.runs_on(capability)))
+        exact.or(ARCHITECTURES.iter().rfind(|older| !older.is_at_least([8, 1]) && older.runs_on(capability)))
     }
 
     pub fn runs_on(&self, capability: [u32; 2]) -> bool {
         if self.has_wgmma() { capability == self.capability } else { capability >= self.capability }
+    }
+
+    pub fn is_at_least(&self, capability: [u32; 2]) -> bool {
+        self.capability >= capability
     }
 
     /// Whether it has wgmma, and with it the use that we make of TMA and clusters.

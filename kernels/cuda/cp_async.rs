@@ -8,7 +8,7 @@ use crate::kernels::portable::feed::{Cover, Feed, Source};
 use crate::kernels::portable::stage::{SharedStage, StageRing};
 use crate::kernels::schedule::Tiles;
 use crate::kernels::spec::Spec;
-use crate::kernels::tensor::Tensor;
+use crate::kernels::stream::{PerStream, Stream};
 
 /// The fewest bytes that one copy moves.
 pub const MIN_VECTOR: u32 = 4;
@@ -28,7 +28,7 @@ impl CpAsync<'_> {
             );
         }
         let (threads, stage_bytes) = (spec.team_size(), StageRing::stage_bytes(spec)?);
-        (0..2).try_for_each(|side| Cover::new(spec, side, 1).needs().map(drop))?;
+        Stream::all(spec).into_iter().try_for_each(|stream| Cover::new(spec, stream, 1).needs().map(drop))?;
         let narrowest = spec.operands().map(|form| form.vector).into_iter().fold(vector, u32::min);
         // About one register for each copy of a step holds an address.
         let registers = stage_bytes / narrowest / threads;
@@ -37,15 +37,15 @@ impl CpAsync<'_> {
 }
 
 impl Copier<SharedStage> for CpAsync<'_> {
-    fn pipeline(&self, operands: [Tensor<'_>; 2], tiles: &Tiles<'_>, consume: Consumer<'_, SharedStage>) {
+    fn pipeline(&self, tiles: &Tiles<'_>, consume: Consumer<'_, SharedStage>) {
         let Self(frame) = self;
         let (config, ring) = (frame.spec.config, StageRing::new(frame));
         let team = Team::block(frame.spec, frame.thread);
         tiles.for_each(|work| {
-            let feeds =
-                [0, 1].map(|side| Feed::new(operands[side], side, Cover::new(frame.spec, side, 1), &team, work));
+            let feed = |stream| Feed::new(frame, stream, Cover::new(frame.spec, stream, 1), &team, work);
+            let feeds = Stream::all(frame.spec).into_iter().map(feed).collect();
             let (read, write) = (Variable::new(0), Variable::new(0));
-            let stages = Ring { team: &team, ring, count: config.stages, feeds, read, write };
+            let stages = Ring { team: &team, ring: &ring, count: config.stages, feeds, read, write };
             ir::count(1, config.stages.into(), 1, |_| stages.fill());
             consume(&team, work, &stages);
             // The copies past the last step still write zeros, and slower warps may still read.
@@ -59,9 +59,9 @@ impl Copier<SharedStage> for CpAsync<'_> {
 
 struct Ring<'a> {
     team: &'a Team,
-    ring: StageRing,
+    ring: &'a StageRing,
     count: u32,
-    feeds: [Feed<'a>; 2],
+    feeds: PerStream<Feed<'a>>,
     read: Variable,
     write: Variable,
 }

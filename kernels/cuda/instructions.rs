@@ -10,9 +10,6 @@ pub const TENSOR_MAP_ALIGNMENT: u32 = 64;
 /// The threads that issue one wgmma together.
 pub const WARPGROUP: u32 = 128;
 
-/// The first PTX with [`Mbarrier::send`].
-pub const SEND_PTX_VERSION: &str = "8.1";
-
 /// Records an instruction whose first operand is a new register.
 pub fn produce(ty: Type, opcode: &str, operands: impl std::fmt::Display) -> Value {
     let result = ir::declare(ty);
@@ -105,11 +102,13 @@ impl Mbarrier {
         ir::intrinsic(format!("@{guard} mbarrier.arrive.shared::cluster.b64 _, [{}]", in_block(rank, self.0)));
     }
 
-    /// Stores one or two words in another block of the cluster, and counts their bytes at the same barrier there.
+    /// Stores one, two or four words in another block of the cluster, and counts their bytes at the same barrier there.
     pub fn send(self, rank: Value, to: Value, words: &[Value]) {
         let (to, barrier) = (in_block(rank, to), in_block(rank, self.0));
-        let values = list(words.iter().map(|word| word.bitcast(Type::U32)));
-        let (ty, values) = if words.len() == 1 { ("b32", values) } else { ("v2.b32", format!("{{{values}}}")) };
+        let (ty, values) = match words {
+            [word] => ("b32".into(), word.to_string()),
+            _ => (format!("v{}.b32", words.len()), format!("{{{}}}", list(words))),
+        };
         ir::intrinsic(format!(
             "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.{ty} [{to}], {values}, [{barrier}]"
         ));

@@ -8,11 +8,11 @@ use super::instructions::{Mbarrier, from_other_lane};
 use crate::kernels::backend::{Comb, Combiner, Merger, Reduce, Team};
 use crate::kernels::frame::Frame;
 use crate::kernels::ir::{self, Value, Variable};
-use crate::kernels::portable::reduce::{SharedReduce, read_state};
+use crate::kernels::portable::reduce::{SharedReduce, read_state, state_bytes, state_words};
 use crate::kernels::spec::Spec;
 
-/// Of the largest state.
-const STATE_BYTES: u32 = 8;
+/// A box's barrier, and the gap that aligns the largest state after it.
+const HEAD_BYTES: u32 = 16;
 
 pub struct Mailbox<'f> {
     frame: &'f Frame<'f>,
@@ -25,17 +25,17 @@ pub struct Mailbox<'f> {
 fn box_bytes(spec: &Spec) -> u32 {
     let (rows, warps) =
         (spec.ordered([spec.config.tile[0], spec.config.tile[1]])[0], spec.ordered(spec.config.warps)[1]);
-    Mbarrier::BYTES + spec.cluster_size() * rows * warps * STATE_BYTES
+    HEAD_BYTES + spec.cluster_size() * rows * warps * 2 * spec.epilogue.graph.number_bytes()
 }
 
 impl<'f> Mailbox<'f> {
     pub fn shared_bytes(spec: &Spec) -> u32 {
-        if spec.cluster_holds_rows() { 2 * spec.config.teams * box_bytes(spec) } else { 0 }
+        if spec.cluster_holds_rows() { 2 * spec.config.teams * box_bytes(spec) + HEAD_BYTES } else { 0 }
     }
 
     /// It must be made before the cluster's first barrier.
     pub fn new(frame: &'f Frame<'f>) -> Self {
-        let boxes = frame.shared(Self::shared_bytes(frame.spec), STATE_BYTES);
+        let boxes = frame.shared(Self::shared_bytes(frame.spec) - HEAD_BYTES, HEAD_BYTES);
         ir::when(frame.thread.lt(2 * frame.spec.config.teams), || {
             Mbarrier(boxes + frame.thread * box_bytes(frame.spec)).init(1);
             Mbarrier::publish();
@@ -62,17 +62,19 @@ impl Reduce for Mailbox<'_> {
     ) -> Vec<Vec<Value>> {
         let (spec, round) = (self.frame.spec, self.round.get());
         self.round.set(round + 1);
-        let (blocks, groups, words) = (spec.cluster_size(), team.size / lanes.count, states[0].len() as u32);
-        let (bytes, rank_bytes) = (4 * words, states.len() as u32 * groups * 4 * words);
+        let (blocks, groups, bytes) = (spec.cluster_size(), team.size / lanes.count, state_bytes(&states[0]));
+        let rank_bytes = states.len() as u32 * groups * bytes;
         let arrived = Mbarrier(self.boxes + (team.index * 2 + round % 2) * box_bytes(spec));
-        let (first, group) = (arrived.0 + Mbarrier::BYTES, lanes.rest(team.member));
+        let (first, group) = (arrived.0 + HEAD_BYTES, lanes.rest(team.member));
         ir::when(team.member.is(0), || arrived.expect(blocks * rank_bytes));
 
         // The lanes that have the same states share out the blocks.
         let own = first + self.frame.block % blocks * rank_bytes + group * bytes;
         for receiver in (0..blocks).step_by(lanes.count as usize).map(|rank| lanes.position(team.lane) + rank) {
             ir::when(receiver.lt(blocks), || {
-                (0..).zip(states).for_each(|(row, state)| arrived.send(receiver, own + row * groups * bytes, state));
+                (0..)
+                    .zip(states)
+                    .for_each(|(row, state)| arrived.send(receiver, own + row * groups * bytes, &state_words(state)));
             });
         }
         arrived.wait(round / 2 % 2);
@@ -83,7 +85,7 @@ impl Reduce for Mailbox<'_> {
             let parts = (0..blocks).flat_map(|rank| {
                 (0..warps.count).map(move |warp| rank * rank_bytes + (row * groups + warp * stride) * bytes)
             });
-            merge(&parts.map(|offset| read_state(first + offset, words, states[0][0].ty)).collect::<Vec<_>>())
+            merge(&parts.map(|offset| read_state(first + offset, &states[0])).collect::<Vec<_>>())
         };
         (0..states.len() as u32).map(row).collect()
     }

@@ -1,40 +1,63 @@
-//! Tensor cores on sm_80 and later: each warp loads operand fragments with ldmatrix and multiplies them with mma.sync.
+//! Tensor cores on sm_75 and later: each warp loads operand fragments with ldmatrix and multiplies them with mma.sync.
+//! Counted in bytes, the fragments of all types up to tf32 are alike.
 //!
 //! The loads run one slice of K ahead of the multiplies, also from stage to stage, so the tensor cores have work
 //! while a warp passes the barrier and waits for a new stage's first fragments.
 
-use super::accumulator::{Accumulator, BLOCK, DEPTH, IN_BLOCK, LANES};
-use crate::kernels::DType;
+use super::accumulator::{Accumulator, BLOCK, LANES, SLICE_BYTES, indices, type_names};
+use super::chips::Architecture;
 use crate::kernels::backend::{Comb, Mma, Sum, Team};
 use crate::kernels::fragment::Fragment;
 use crate::kernels::ir::{self, Type, Value, Variable};
-use crate::kernels::needs::{Rejection, need, whole_blocks};
+use crate::kernels::needs::{Rejection, whole_blocks};
 use crate::kernels::portable::stage::{SharedStage, SharedTile};
 use crate::kernels::spec::Spec;
 use crate::kernels::text::list;
+use crate::kernels::{MAX_VECTOR, sparse};
 
-/// The rows of an operand that one ldmatrix brings, as four 8 × 8 matrices.
+/// The rows of an operand that one ldmatrix brings, as four matrices of 8 rows by 16 bytes.
 const LOADED: u32 = 16;
 
 pub struct MmaSync<'s>(pub &'s Spec);
 
+/// The ldmatrix for 16 rows of each operand in one slice. Two give a complex operand's parts, and match a sparse one.
+fn loads(spec: &Spec) -> [u32; 2] {
+    let parts = spec.dtype().parts();
+    if spec.sparsity().is_some() { [1, 2] } else { [parts; 2] }
+}
+
+/// The K of one slice.
+fn depth(spec: &Spec) -> u32 {
+    loads(spec)[1] * SLICE_BYTES / spec.dtype().bytes()
+}
+
+/// Which lanes hold the indices for the instruction at `k`. With 8-bit elements all do.
+pub fn selector(spec: &Spec, k: u32) -> u32 {
+    k % sparse::BLOCK[1] / (2 * SLICE_BYTES / spec.dtype().bytes())
+}
+
+/// The registers of one slice: of each operand, and of the indices.
+fn registers(spec: &Spec) -> [u32; 3] {
+    let ([rows, columns], [a, b]) = (spec.warp_tile().map(|extent| extent / LOADED), loads(spec));
+    [4 * rows * a, 4 * columns * b, if spec.sparsity().is_some() { rows } else { 0 }]
+}
+
 impl MmaSync<'_> {
     /// The registers that it keeps.
     pub fn needs(spec: &Spec) -> Result<u32, Rejection> {
-        let dtype = spec.dtype();
-        need!(Mechanism, dtype != DType::F32, "mma=mma.sync takes bf16 or f16, not {dtype}: use mma=fma");
-        whole_blocks(spec, [LOADED, LOADED, DEPTH])?;
-        Ok(spec.accumulators() + 2 * 4 * spec.warp_tile().iter().sum::<u32>() / LOADED)
+        whole_blocks(spec, [LOADED, LOADED, if spec.sparsity().is_some() { sparse::BLOCK[1] } else { depth(spec) }])?;
+        Ok(spec.accumulators() + 2 * registers(spec).iter().sum::<u32>())
     }
 }
 
-/// One slice of K: for each operand, four registers for every 16 rows.
-type Slice<Register> = [Vec<Register>; 2];
+type Slice<Register> = [Vec<Register>; 3];
 
 struct Warp<'s> {
     spec: &'s Spec,
     /// For each operand, the row and K whose address this lane gives to ldmatrix.
     origins: [[Value; 2]; 2],
+    first_row: Value,
+    lane: Value,
     /// Loaded but not yet multiplied. It starts as zeros.
     pending: Slice<Variable>,
     sum: Accumulator,
@@ -43,18 +66,18 @@ struct Warp<'s> {
 impl Mma<SharedStage> for MmaSync<'_> {
     fn begin(&self, team: &Team) -> Box<dyn Sum<SharedStage> + '_> {
         let Self(spec) = self;
-        let (extents, forms) = (spec.warp_tile(), spec.operands());
-        let corner = team.warp_origin(spec.config.warps, extents);
+        let (forms, lane, width) = (spec.operands(), team.lane, MAX_VECTOR / spec.dtype().bytes());
+        let corner = team.warp_origin(spec.config.warps, spec.warp_tile());
         let origins = [0, 1].map(|side| {
             // Eight lanes name the lines of one matrix. A's registers go down the rows first, B's along K.
-            let (first, second) = (team.lane / 8 % 2 * 8, team.lane / 16 * 8);
-            let mut origin = if side == 0 { [corner[0] + first, second] } else { [corner[1] + second, first] };
-            let outer = 1 - forms[side].inner;
-            origin[outer] = origin[outer] + team.lane % 8;
+            let [down, along] = if side == 0 { [lane / 8 % 2, lane / 16] } else { [lane / 16, lane / 8 % 2] };
+            let (mut origin, outer) = ([corner[side] + down * 8, along * width], 1 - forms[side].inner);
+            origin[outer] = origin[outer] + lane % 8;
             origin
         });
-        let pending = extents.map(|rows| (0..4 * rows / LOADED).map(|_| Variable::new(0)).collect());
-        Box::new(Warp { spec, origins, pending, sum: Accumulator::new(corner, team.lane, extents, BLOCK[0]) })
+        let pending = registers(spec).map(|count| (0..count).map(|_| Variable::new(0)).collect());
+        let sum = Accumulator::new(spec, corner, lane, BLOCK[0]);
+        Box::new(Warp { spec, origins, first_row: corner[0], lane, pending, sum })
     }
 
     fn lanes(&self) -> [Comb; 2] {
@@ -64,52 +87,108 @@ impl Mma<SharedStage> for MmaSync<'_> {
 
 impl Warp<'_> {
     fn load(&self, stage: &SharedStage, k: u32) -> Slice<Value> {
-        [0, 1].map(|side| {
-            let rows = (0..self.spec.warp_tile()[side]).step_by(LOADED as usize);
-            rows.flat_map(|row| load_matrices(stage[side], self.origins[side], [row, k])).collect()
-        })
+        let (spec, width) = (self.spec, SLICE_BYTES / self.spec.dtype().bytes());
+        let rows = |side: usize| (0..spec.warp_tile()[side]).step_by(LOADED as usize);
+        let [a, b] = [0, 1].map(|side| {
+            let first = k * loads(spec)[side] / loads(spec)[1];
+            let strip = |row| {
+                let load = |index| load_matrices(stage[side], self.origins[side], [row, first + index * width]);
+                let mut words: Vec<_> = (0..loads(spec)[side]).flat_map(load).collect();
+                for index in (0..4).filter(|_| spec.dtype().is_complex()) {
+                    [words[index], words[index + 4]] = ir::deinterleave([words[index], words[index + 4]]);
+                }
+                words
+            };
+            rows(side).flat_map(strip).collect()
+        });
+        let words =
+            stage.get(2).map(|&tile| rows(0).map(|row| indices(tile, self.first_row, self.lane, [row, k])).collect());
+        [a, b, words.unwrap_or_default()]
     }
 
     fn pending(&self) -> Slice<Value> {
         self.pending.each_ref().map(|registers| registers.iter().map(|register| register.get()).collect())
     }
 
-    fn add(&self, [a, b]: &Slice<Value>) {
-        for (strip, a) in self.sum.strips.iter().zip(a.chunks(4)) {
-            for (block, b) in strip.chunks(IN_BLOCK.len()).zip(b.chunks(2)) {
-                multiply_block(self.spec.dtype(), block, a, b);
+    /// Multiplies the slice at `k`.
+    fn add(&self, [a, b, indices]: &Slice<Value>, k: u32) {
+        let (spec, [a_words, b_words]) = (self.spec, loads(self.spec).map(|loads| 4 * loads as usize));
+        for term in spec.terms().all() {
+            for (strip, a) in a.chunks(a_words).enumerate() {
+                let sparse = indices.get(strip).map(|&word| (word ^ sparse::BLANK, selector(spec, k)));
+                for block in 0..2 * b.len() / b_words {
+                    let pairs = b[block / 2 * b_words..][..b_words].chunks(4).map(|words| &words[block % 2 * 2..][..2]);
+                    let b =
+                        pairs.skip(term.parts[1]).take(1 + usize::from(sparse.is_some())).collect::<Vec<_>>().concat();
+                    multiply(
+                        spec,
+                        self.sum.block(strip, term.accumulator, block),
+                        &a[4 * term.parts[0]..][..4],
+                        &b,
+                        sparse,
+                    );
+                }
             }
         }
+    }
+
+    fn last(&self) -> u32 {
+        self.spec.config.tile[2] - depth(self.spec)
     }
 }
 
 impl Sum<SharedStage> for Warp<'_> {
     fn multiply(&self, stage: &SharedStage) {
-        let mut slice = self.pending();
-        for k in (0..self.spec.config.tile[2]).step_by(DEPTH as usize) {
+        let (mut slice, mut at) = (self.pending(), self.last());
+        for k in (0..self.spec.config.tile[2]).step_by(depth(self.spec) as usize) {
             let next = self.load(stage, k);
-            self.add(&std::mem::replace(&mut slice, next));
+            self.add(&std::mem::replace(&mut slice, next), std::mem::replace(&mut at, k));
         }
         self.pending.iter().flatten().zip(slice.into_iter().flatten()).for_each(|(register, word)| register.set(word));
     }
 
-    fn drain(&self) -> Fragment {
-        self.add(&self.pending());
-        self.sum.fragment()
+    fn drain(&self) -> Vec<Fragment> {
+        self.add(&self.pending(), self.last());
+        self.sum.fragments(|sums| self.spec.terms().finish(sums))
     }
 }
 
-/// Four 8 × 8 matrices with K along a lane's pairs, whichever way the tile's lines run.
-fn load_matrices(tile: SharedTile, origin: [Value; 2], step: [u32; 2]) -> [Value; 4] {
+/// Four matrices with K along a lane's word, whichever way the lines of a 16-bit tile run.
+pub fn load_matrices(tile: SharedTile, origin: [Value; 2], step: [u32; 2]) -> [Value; 4] {
     let (address, words) = (tile.address(origin, step), [Type::U32; 4].map(ir::declare));
     let transpose = if tile.layout.inner == 1 { "" } else { ".trans" };
     ir::intrinsic(format!("ldmatrix.sync.aligned.m8n8.x4{transpose}.shared.b16 {{{}}}, [{address}]", list(words)));
     words
 }
 
-fn multiply_block(dtype: DType, sum: &[Variable], a: &[Value], b: &[Value]) {
-    let (sum, a, b) = (list(sum), list(a), list(b));
-    ir::intrinsic(format!(
-        "mma.sync.aligned.m16n8k16.row.col.f32.{dtype}.{dtype}.f32 {{{sum}}}, {{{a}}}, {{{b}}}, {{{sum}}}"
-    ));
+/// Adds the product of one block. `sparse` is a lane's indices, and which lanes' count.
+fn multiply(spec: &Spec, sum: &[Variable], a: &[Value], b: &[Value], sparse: Option<(Value, u32)>) {
+    let since = |capability| Architecture::of(spec.target).is_some_and(|chip| chip.is_at_least(capability));
+    let kind = match sparse {
+        None => "",
+        Some(_) if since([12, 0]) => ".sp::ordered_metadata",
+        Some(_) => ".sp",
+    };
+    let issue = |sum: &[Variable], a: &[Value], b: &[Value]| {
+        let ([total, left, right], part) = (type_names(spec), spec.dtype().part());
+        let shape = format!("m{}n8k{}", 4 * sum.len(), b.len() as u32 * MAX_VECTOR / part.bytes());
+        let (sum, a, b) = (list(sum), list(a), list(b));
+        let indices = sparse.map(|(word, selector)| format!(", {word}, {selector}")).unwrap_or_default();
+        ir::intrinsic(format!(
+            "mma{kind}.sync.aligned.{shape}.row.col.{total}.{left}.{right}.{total} {{{sum}}}, {{{a}}}, {{{b}}}, {{{sum}}}{indices}"
+        ));
+    };
+    if spec.promotes() {
+        let short = [Type::F32; 4].map(Variable::zero);
+        issue(&short, a, b);
+        sum.iter().zip(short).for_each(|(sum, short)| sum.set(sum.get() + short.get()));
+    } else if since([8, 0]) {
+        issue(sum, a, b);
+    } else {
+        // Turing's instructions have half the K, and on integers half the rows too.
+        let registers = if spec.dtype().is_integer() { 1 } else { 2 };
+        for (a, b) in a.chunks(2).zip(b.chunks(1)) {
+            sum.chunks(2 * registers).zip(a.chunks(registers)).for_each(|(sum, a)| issue(sum, a, b));
+        }
+    }
 }

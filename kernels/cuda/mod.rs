@@ -3,14 +3,17 @@
 mod accumulator;
 pub mod chips;
 mod cp_async;
+mod double;
 mod instructions;
 mod mailbox;
 mod mma_sync;
+mod operations;
 mod printer;
 mod tensor_map;
 mod tma;
 mod tma_store;
 mod wgmma;
+mod wmma;
 
 pub use printer::print;
 #[cfg(test)]
@@ -18,12 +21,13 @@ pub use tensor_map::publish_shared;
 
 use self::chips::{Architecture, MAX_THREADS, register_limit};
 use self::cp_async::CpAsync;
+use self::double::Double;
 use self::mailbox::Mailbox;
 use self::mma_sync::MmaSync;
 use self::tma::Tma;
 use self::wgmma::Wgmma;
+use self::wmma::Wmma;
 use super::backend::{Backend, Copier, Mma, Reduce};
-use super::epilogue;
 use super::frame::Frame;
 use super::needs::{Needs, Rejection, need};
 use super::plan::{CopyKind, Grf, MmaKind, StoreKind};
@@ -32,6 +36,7 @@ use super::portable::load::{self, Load, Swizzled};
 use super::portable::reduce::SharedReduce;
 use super::portable::stage::{SharedStage, StageRing};
 use super::spec::{Pass, Spec};
+use super::{DType, epilogue, intake};
 
 /// The registers that a thread needs beside its primitives': loop counters, the work and the epilogue's addresses.
 const SPARE_REGISTERS: u32 = 32;
@@ -57,7 +62,9 @@ impl Backend for Cuda<'_> {
         let spec = self.0.spec;
         match spec.config.mma {
             MmaKind::Wgmma => Box::new(Wgmma(spec)),
+            MmaKind::MmaSync if spec.sum_type() == DType::F64 => Box::new(Double(spec)),
             MmaKind::MmaSync => Box::new(MmaSync(spec)),
+            MmaKind::Wmma => Box::new(Wmma(self.0)),
             _ => Box::new(Fma(spec)),
         }
     }
@@ -66,7 +73,7 @@ impl Backend for Cuda<'_> {
         match self.0.spec.config.copy {
             CopyKind::Tma => Box::new(Tma::new(self.0)),
             CopyKind::Async => Box::new(CpAsync(self.0)),
-            _ => Box::new(Load(self.0.spec, Swizzled::new(self.0))),
+            _ => Box::new(Load(self.0, Swizzled::new(self.0))),
         }
     }
 
@@ -76,6 +83,18 @@ impl Backend for Cuda<'_> {
             false => Box::new(SharedReduce::new(self.0, Some(instructions::from_other_lane))),
         }
     }
+}
+
+/// The oldest PTX that has all of a spec's instructions, so that old drivers load it.
+fn ptx_version(spec: &Spec, architecture: &Architecture) -> [u32; 2] {
+    let (mma, [a, b]) = (spec.config.mma, spec.dtypes());
+    let newer = [
+        (spec.cluster_holds_rows(), [8, 1]),
+        (mma == MmaKind::Wgmma && spec.sparsity().is_some(), [8, 2]),
+        (mma == MmaKind::Wgmma && a.is_integer() && a != b, [8, 4]),
+        (mma == MmaKind::MmaSync && a.is_fp8(), [8, 4]),
+    ];
+    newer.into_iter().filter(|&(used, _)| used).map(|(_, version)| version).fold(architecture.ptx_version, Ord::max)
 }
 
 pub fn needs(spec: &Spec, architecture: &Architecture) -> Result<Needs, Rejection> {
@@ -93,11 +112,11 @@ pub fn needs(spec: &Spec, architecture: &Architecture) -> Result<Needs, Rejectio
     );
     let (wgmma, tma) = (config.mma == MmaKind::Wgmma, config.copy == CopyKind::Tma);
     need!(Mechanism, architecture.has_wgmma() || !(wgmma || tma), "mma=wgmma and copy=tma need sm_90a, not {target}");
+    need!(Mechanism, tma || !wgmma, "mma=wgmma needs copy=tma, not copy={}", config.copy);
     need!(
         Mechanism,
-        wgmma == tma,
-        "mma=wgmma and copy=tma go together, not mma={} and copy={}",
-        config.mma,
+        architecture.is_at_least([8, 0]) || config.copy == CopyKind::Load,
+        "copy={} needs sm_80 or later, not {target}: use copy=load",
         config.copy
     );
     need!(Mechanism, tma || config.store == StoreKind::Direct, "store=tma needs copy=tma, on sm_90a");
@@ -108,9 +127,13 @@ pub fn needs(spec: &Spec, architecture: &Architecture) -> Result<Needs, Rejectio
         "overlap=1 needs sm_90a or later, not {target}"
     );
 
+    intake::needs(spec)?;
+
     let kept = match config.mma {
         MmaKind::Wgmma => Wgmma::needs(spec),
+        MmaKind::MmaSync if spec.sum_type() == DType::F64 => Double::needs(spec),
         MmaKind::MmaSync => MmaSync::needs(spec),
+        MmaKind::Wmma => Wmma::needs(spec),
         _ => Fma::needs(spec),
     }?;
     let copy = match config.copy {
@@ -136,9 +159,9 @@ pub fn needs(spec: &Spec, architecture: &Architecture) -> Result<Needs, Rejectio
         "tile={m}x{n}x{k} on warps={down}x{across} needs about {registers} registers a thread, but there are {limit}: \
          use a smaller tile"
     );
-    let reduce = SharedReduce::shared_bytes(spec, true) + Mailbox::shared_bytes(spec);
+    let scratch = SharedReduce::shared_bytes(spec, true) + Mailbox::shared_bytes(spec) + Wmma::shared_bytes(spec);
     Ok(Needs {
-        shared_bytes: copy.shared_bytes.saturating_add(reduce),
+        shared_bytes: copy.shared_bytes.saturating_add(scratch),
         registers: if limit > even { even } else { registers },
         ..copy
     })

@@ -2,13 +2,15 @@
 //! zeros outside the matrix and writes nothing there.
 
 use super::instructions::{Mbarrier, produce};
+use crate::kernels::MAX_MAPPED_ELEMENT;
 use crate::kernels::arguments::{Argument, Count, TensorMap};
 use crate::kernels::frame::Frame;
 use crate::kernels::ir::{self, Type, Value};
+use crate::kernels::portable::stage::TileLayout;
 use crate::kernels::tensor::Tensor;
 use crate::kernels::text::list;
 
-/// The most lines in a box.
+/// The most lines in a box, and elements in a line.
 pub const MAX_BOX_LINES: u32 = 256;
 
 /// A tensor map, seen from the kernel.
@@ -19,9 +21,10 @@ pub struct Mapped<'f> {
 }
 
 impl<'f> Mapped<'f> {
-    pub fn new(frame: &'f Frame<'f>, tensor: Tensor<'_>, lines: u32, span: u32) -> Self {
+    pub fn new(frame: &'f Frame<'f>, tensor: Tensor<'_>, lines: u32, layout: TileLayout) -> Self {
         let half = tensor.half.constant().expect("a map reaches one half") as u32;
-        Self { frame, map: TensorMap { slot: tensor.slot, half, lines, span, batched: frame.spec.batched } }
+        let TileLayout { span, swizzled, .. } = layout;
+        Self { frame, map: TensorMap { slot: tensor.slot, half, lines, span, swizzled, batched: frame.spec.batched } }
     }
 
     fn descriptor(self) -> Value {
@@ -31,7 +34,8 @@ impl<'f> Mapped<'f> {
     /// The rank, and the operand that names the box at a line and an element of it. A repeated matrix has one entry
     /// in the map.
     fn operand(self, batch: [Value; 2], [line, along]: [Value; 2]) -> (usize, String) {
-        let mut coordinates = vec![along, line];
+        let mut coordinates =
+            vec![along * self.frame.spec.form(self.map.slot).dtype.size().div_ceil(MAX_MAPPED_ELEMENT) as u32, line];
         if self.map.batched {
             coordinates
                 .extend([1, 0].map(|axis| batch[axis].min(self.frame.count(Count::LastMatrix(self.map.slot, axis)))));

@@ -11,16 +11,17 @@ use super::chips::{REGISTER_STEP, REGISTERS_PER_UNIT, register_limit};
 use super::instructions::{self as ptx, Mbarrier, WARPGROUP};
 use super::tensor_map::{MAX_BOX_LINES, Mapped};
 use super::tma_store::Outbox;
+use crate::kernels::MAX_MAPPED_ELEMENT;
 use crate::kernels::backend::{Consumer, Copier, Stages, Team, WARP};
 use crate::kernels::fragment::Fragment;
 use crate::kernels::frame::Frame;
-use crate::kernels::gate::Gate;
 use crate::kernels::ir::{self, Scope, Value, Variable};
 use crate::kernels::needs::{Needs, Rejection, need};
-use crate::kernels::plan::StoreKind;
-use crate::kernels::portable::stage::{SWIZZLE_LINES, SharedStage, SharedTile, StageRing};
+use crate::kernels::plan::{MmaKind, StoreKind};
+use crate::kernels::portable::stage::{SWIZZLE_LINES, SharedStage, SharedTile, StageRing, TileLayout};
 use crate::kernels::schedule::{Tiles, Work};
 use crate::kernels::spec::Spec;
+use crate::kernels::stream::{PerStream, Stream};
 use crate::kernels::tensor::Tensor;
 
 /// The largest cluster that is allowed.
@@ -30,8 +31,8 @@ const PRODUCER_REGISTERS: u32 = 24;
 /// With this many registers beside the sum, the consumers need no more.
 const AMPLE_REGISTERS: u32 = 80;
 
-/// For each operand, a map for each half.
-type Maps<'f> = [Vec<Mapped<'f>>; 2];
+/// For each stream, a map for each half.
+type Maps<'f> = PerStream<Vec<Mapped<'f>>>;
 
 pub struct Tma<'f> {
     frame: &'f Frame<'f>,
@@ -40,16 +41,15 @@ pub struct Tma<'f> {
     barriers: Value,
 }
 
-/// How many blocks of the cluster need the same tile of operand `side`.
-fn sharers(spec: &Spec, side: usize) -> u32 {
-    spec.config.cluster[1 - side]
+/// How many blocks of the cluster need the same tile of a stream. Indices are too few to share.
+fn sharers(spec: &Spec, stream: Stream) -> u32 {
+    if stream.is_indices { 1 } else { spec.config.cluster[1 - stream.side] }
 }
 
 /// The lines of a tile that come from one place. The blocks that share them each load a slice, as one box.
-fn run_lines(spec: &Spec, side: usize) -> u32 {
-    let layout = StageRing::layouts(spec)[side];
-    let run = Gate::of(spec, side).run.filter(|_| layout.inner == 1);
-    run.unwrap_or(layout.lines.min(sharers(spec, side) * MAX_BOX_LINES))
+fn run_lines(spec: &Spec, stream: Stream, layout: TileLayout) -> u32 {
+    let run = stream.gate.run.filter(|_| layout.inner == 1);
+    run.unwrap_or(layout.lines.min(sharers(spec, stream) * MAX_BOX_LINES))
 }
 
 /// The threads of all teams.
@@ -71,6 +71,7 @@ impl<'f> Tma<'f> {
     pub fn needs(spec: &Spec) -> Result<Needs, Rejection> {
         let (stages, [down, across]) = (spec.config.stages, spec.config.cluster);
         need!(Mechanism, stages >= 2, "copy=tma needs at least 2 stages, not stages={stages}");
+        need!(Mechanism, consumers(spec).is_multiple_of(WARPGROUP), "copy=tma needs warps in fours");
         need!(Mechanism, down * across <= MAX_CLUSTER, "cluster={down}x{across} has more than {MAX_CLUSTER} blocks");
         for (name, form) in spec.ordered(["A", "B"]).into_iter().zip(spec.operands()) {
             need!(
@@ -82,18 +83,24 @@ impl<'f> Tma<'f> {
         let tiles = StageRing::stage_bytes(spec)?;
         let outbox = if spec.config.store == StoreKind::Tma { Outbox::needs(spec, tiles)? } else { 0 };
         let stage_bytes = tiles + 2 * Mbarrier::BYTES;
-        for (side, layout) in StageRing::layouts(spec).into_iter().enumerate() {
-            let (lines, sharers) = (layout.lines, sharers(spec, side));
+        for (stream, layout) in Stream::all(spec).into_iter().zip(StageRing::layouts(spec)) {
+            let (lines, sharers) = (layout.lines, sharers(spec, stream));
             need!(
                 Shape,
-                lines % (sharers * SWIZZLE_LINES) == 0
+                layout.span / layout.dtype.bytes().min(MAX_MAPPED_ELEMENT as u32) <= MAX_BOX_LINES,
+                "with copy=tma, a line of {} bytes must be swizzled",
+                layout.span
+            );
+            need!(
+                Shape,
+                (stream.is_indices || lines % (sharers * SWIZZLE_LINES) == 0)
                     && (lines <= sharers * MAX_BOX_LINES || lines % (sharers * MAX_BOX_LINES) == 0),
                 "with copy=tma and cluster={down}x{across}, a tile's side of {lines} must be a multiple of {}, and of {} if it is longer",
                 sharers * SWIZZLE_LINES,
                 sharers * MAX_BOX_LINES
             );
             let boxed = if layout.inner == 1 { sharers * SWIZZLE_LINES } else { layout.span / layout.dtype.bytes() };
-            Gate::of(spec, side).needs(boxed, "copy=tma")?;
+            stream.gate.needs(boxed, "copy=tma")?;
         }
         let shared_bytes =
             stages.saturating_mul(stage_bytes).saturating_add(outbox + spec.config.teams * Mbarrier::BYTES);
@@ -156,9 +163,8 @@ impl<'f> Tma<'f> {
             ir::count(0, work.steps, 1, |step| {
                 let slot = cursor.wait(Tma::empty);
                 self.full(slot).expect(bytes);
-                let depth = work.depth + step * spec.config.tile[2];
-                for (side, tile) in self.ring.stage(slot).into_iter().enumerate() {
-                    self.load(&maps[side], side, tile, self.full(slot), tiles.place, work, depth);
+                for ((stream, tile), maps) in Stream::all(spec).into_iter().zip(self.ring.stage(slot)).zip(maps) {
+                    self.load(maps, stream, tile, self.full(slot), tiles.place, work, step);
                 }
             });
         });
@@ -173,15 +179,16 @@ impl<'f> Tma<'f> {
     fn load(
         &self,
         maps: &[Mapped<'_>],
-        side: usize,
+        stream: Stream,
         tile: SharedTile,
         full: Mbarrier,
         place: [Value; 2],
         work: &Work,
-        depth: Value,
+        step: Value,
     ) {
-        let (spec, layout) = (self.frame.spec, tile.layout);
-        let (sharers, run, gate) = (sharers(spec, side), run_lines(spec, side), Gate::of(spec, side));
+        let (spec, layout, Stream { side, gate, .. }) = (self.frame.spec, tile.layout, stream);
+        let (sharers, run, [top, left]) = (sharers(spec, stream), run_lines(spec, stream, layout), stream.start(work));
+        let depth = left + step * stream.extents[1];
         let slice = if sharers > 1 { place[1 - side] * (run / sharers) } else { 0.into() };
         let pitch = [1, spec.config.cluster[0]]; // of ranks, along M and N
         let mask: u32 = (0..sharers).map(|sharer| 1 << (sharer * pitch[1 - side])).sum();
@@ -192,7 +199,7 @@ impl<'f> Tma<'f> {
                 let along = panel * layout.span / layout.dtype.bytes();
                 let [row, k] = if layout.inner == 1 { [line, along] } else { [along, line] };
                 let [half, row] = gate.locate(row);
-                let corner = [work.origin[side] + row, depth + k];
+                let corner = [top + row, depth + k];
                 let to = tile.base + (slice + line) * layout.span + panel * layout.panel_bytes();
                 maps[half as usize].load(
                     work.batch,
@@ -230,14 +237,13 @@ impl<'f> Tma<'f> {
 }
 
 impl Copier<SharedStage> for Tma<'_> {
-    fn pipeline(&self, operands: [Tensor<'_>; 2], tiles: &Tiles<'_>, consume: Consumer<'_, SharedStage>) {
+    fn pipeline(&self, tiles: &Tiles<'_>, consume: Consumer<'_, SharedStage>) {
         let (spec, thread) = (self.frame.spec, self.frame.thread);
-        let maps = [0, 1].map(|side| {
-            let (lines, span) = (run_lines(spec, side) / sharers(spec, side), self.ring.layouts[side].span);
-            (0..Gate::of(spec, side).halves())
-                .map(|half| Mapped::new(self.frame, operands[side].half(half), lines, span))
-                .collect()
-        });
+        let maps = |(stream, &layout): (Stream, _)| {
+            let (tensor, lines) = (stream.tensor(self.frame), run_lines(spec, stream, layout) / sharers(spec, stream));
+            (0..stream.gate.halves()).map(|half| Mapped::new(self.frame, tensor.half(half), lines, layout)).collect()
+        };
+        let maps = Stream::all(spec).into_iter().zip(&self.ring.layouts).map(maps).collect();
         self.set_up(&maps);
 
         let (size, registers) = (consumers(spec), consumer_registers(spec));
@@ -327,6 +333,10 @@ impl Stages<SharedStage> for Held<'_> {
 
     fn release(&self) {
         let (spec, empty) = (self.cursor.tma.frame.spec, self.cursor.tma.empty(self.oldest.get()));
+        // One lane answers for the reads of all. wgmma has waited for its own.
+        if spec.config.mma != MmaKind::Wgmma {
+            ptx::sync_warp();
+        }
         match spec.cluster_size() {
             1 => empty.arrive(self.team.lane.is(0)),
             blocks => empty.arrive_in(self.team.lane % blocks, self.team.lane.lt(blocks)),

@@ -8,7 +8,7 @@ use super::instructions::{self as ptx, STAGE_ALIGNMENT};
 use super::tensor_map::{Mapped, publish_shared, wait_until_reading};
 use crate::kernels::arguments::Slot;
 use crate::kernels::backend::{Team, WARP};
-use crate::kernels::fragment::Fragment;
+use crate::kernels::fragment::{Fragment, Offset};
 use crate::kernels::frame::Frame;
 use crate::kernels::gate::Gate;
 use crate::kernels::ir::{self, Value};
@@ -17,12 +17,14 @@ use crate::kernels::portable::stage::{SharedTile, TileLayout};
 use crate::kernels::spec::Spec;
 use crate::kernels::tensor::Tensor;
 use crate::kernels::text::list;
-use crate::kernels::{DType, Form, MAX_VECTOR};
+use crate::kernels::{Form, MAX_VECTOR};
 
 /// The shared memory of one warp's boxes.
 const WARP_BYTES: u32 = 4096;
 /// The columns that one stmatrix writes.
 const WRITTEN: u32 = 2 * BLOCK[1];
+/// The most columns of a box: those that an epilogue hands over at once.
+const MAX_COLUMNS: u32 = 64;
 
 pub struct Outbox<'f> {
     frame: &'f Frame<'f>,
@@ -49,6 +51,7 @@ impl<'f> Outbox<'f> {
     /// The shared memory that it takes. Stages come before it, and may leave a gap.
     pub fn needs(spec: &Spec, stages: u32) -> Result<u32, Rejection> {
         bulk_store(spec, keeps_rules, "in lines that start and end on 16 bytes")?;
+        need!(Mechanism, !spec.config.mma.is_scalar(), "store=tma needs the tensor cores' layout: use store=direct");
         Gate::of(spec, 0).needs(BLOCK[0], "store=tma")?;
         let columns = warp_columns(spec);
         need!(
@@ -74,12 +77,14 @@ impl<'f> Outbox<'f> {
     /// Of one box.
     fn layout(&self, slot: Slot) -> TileLayout {
         let dtype = self.frame.spec.form(slot).dtype;
-        let span = TileLayout::new(dtype, 1, [BLOCK[0], warp_columns(self.frame.spec)], 128).span;
+        let span =
+            TileLayout::new(dtype, 1, [BLOCK[0], warp_columns(self.frame.spec)], 128.min(MAX_COLUMNS * dtype.bytes()))
+                .span;
         TileLayout::new(dtype, 1, [BLOCK[0], span / dtype.bytes()], span)
     }
 
     fn map(&self, to: Tensor<'_>) -> Mapped<'f> {
-        Mapped::new(self.frame, to, BLOCK[0], self.layout(to.slot).span)
+        Mapped::new(self.frame, to, BLOCK[0], self.layout(to.slot))
     }
 
     pub fn maps(&self) -> impl Iterator<Item = Mapped<'f>> {
@@ -103,12 +108,9 @@ impl<'f> Outbox<'f> {
                 ptx::sync_warp();
             }
             let base = own + index % boxes * box_bytes;
-            for first in (0..columns).step_by(WRITTEN as usize) {
-                let places = [0, BLOCK[1]].into_iter().flat_map(|block| IN_BLOCK.map(|[y, x]| [y, first + block + x]));
-                let values: Vec<_> =
-                    places.clone().map(|[y, x]| fragment.values[registers[&[row + y, column + x]]]).collect();
-                write_blocks(SharedTile { base, layout }, team.lane, &places.collect::<Vec<_>>(), &values);
-            }
+            write_box(SharedTile { base, layout }, team.lane, |places| {
+                fragment.pack(layout.dtype, places.iter().map(|[y, x]| registers[&[row + y, column + x]]))
+            });
             publish_shared();
             ptx::sync_warp();
             ir::when(ptx::elect_one(), || self.map(to).store(to.batch, [origin[0] + row, origin[1] + column], base));
@@ -121,15 +123,20 @@ impl<'f> Outbox<'f> {
     }
 }
 
-/// Rounds and writes a lane's `values` of two neighbouring accumulator blocks, which lie at `places` in the box.
-fn write_blocks(to: SharedTile, lane: Value, places: &[[u32; 2]], values: &[Value]) {
-    let words = ir::pack(to.layout.dtype, values);
-    if to.layout.dtype == DType::F32 {
-        for (pair, place) in words.chunks(2).zip(places.iter().step_by(2)) {
-            ir::store(to.address(lane_origin(lane), *place), 8, pair, true);
+/// Fills a box. `words` packs this lane's elements at some places in it.
+fn write_box(to: SharedTile, lane: Value, words: impl Fn(&[Offset]) -> Vec<Value>) {
+    let (bytes, columns) = (to.layout.dtype.bytes(), to.layout.span / to.layout.dtype.bytes());
+    let places: Vec<_> =
+        (0..columns).step_by(BLOCK[1] as usize).flat_map(|block| IN_BLOCK.map(|[y, x]| [y, block + x])).collect();
+    if bytes == 2 {
+        for places in places.chunks(2 * IN_BLOCK.len()) {
+            let (words, address) =
+                (words(places), to.address([lane % BLOCK[0], lane / BLOCK[0] * BLOCK[1]], places[0]));
+            ir::intrinsic(format!("stmatrix.sync.aligned.m8n8.x4.shared.b16 [{address}], {{{}}}", list(words)));
         }
-    } else {
-        let address = to.address([lane % BLOCK[0], lane / BLOCK[0] * BLOCK[1]], places[0]);
-        ir::intrinsic(format!("stmatrix.sync.aligned.m8n8.x4.shared.b16 [{address}], {{{}}}", list(words)));
+        return;
+    }
+    for places in places.chunks(2.min(MAX_VECTOR / bytes) as usize) {
+        ir::store(to.address(lane_origin(lane), places[0]), places.len() as u32 * bytes, &words(places), true);
     }
 }

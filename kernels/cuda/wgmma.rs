@@ -1,32 +1,54 @@
 //! Hopper's tensor cores: a warpgroup multiplies 64 rows straight from shared memory, asynchronously.
 //!
 //! One stage's multiplies stay in flight while the next stage's are issued, so a stage is released one step late.
+//! Those that involve other registers than the sum's finish within their step, and another warpgroup fills the gap.
 
-use super::accumulator::{Accumulator, BLOCK, DEPTH, LANES, PERIODS};
+use super::accumulator::{Accumulator, BLOCK, LANES, PERIODS, SLICE_BYTES, indices, type_names};
 use super::instructions::{WARPGROUP, produce};
-use crate::kernels::DType;
+use super::mma_sync::{load_matrices, selector};
 use crate::kernels::backend::{Comb, Mma, Sum, Team, WARP};
 use crate::kernels::fragment::Fragment;
-use crate::kernels::ir::{self, Type, Value};
+use crate::kernels::ir::{self, Type, Value, Variable};
 use crate::kernels::needs::{Rejection, need, whole_blocks, whole_pairs};
 use crate::kernels::portable::stage::{SWIZZLE_LINES, SharedStage, SharedTile, StageRing};
 use crate::kernels::spec::Spec;
 use crate::kernels::text::list;
+use crate::kernels::{MAX_VECTOR, sparse};
 
 const WARPS: u32 = WARPGROUP / WARP;
 /// The rows of one instruction, and its most columns.
 const ROWS: u32 = WARPS * BLOCK[0];
 const MAX_COLUMNS: u32 = 256;
+/// Above this many, the columns of an integer instruction come in sixteens.
+const FINE_INTEGER_COLUMNS: u32 = 32;
+/// The instructions after which a sum is promoted: 128 of K in fp8.
+const PROMOTED_SLICES: usize = 4;
+/// The most registers for a sum and the one that is promoted to it.
+const PROMOTING_REGISTERS: u32 = 192;
+/// Two forms of A for each of two instructions in flight.
+const COMPLEX_REGISTERS: u32 = 16;
 
 pub struct Wgmma<'s>(pub &'s Spec);
+
+/// The K of one instruction.
+fn depth(spec: &Spec) -> u32 {
+    SLICE_BYTES / spec.dtype().bytes() * if spec.sparsity().is_some() { 2 } else { 1 }
+}
+
+/// The columns of one instruction.
+fn columns(spec: &Spec) -> u32 {
+    let columns = spec.warp_tile()[1];
+    let halves = spec.promotes() && spec.accumulators() + columns / 2 > PROMOTING_REGISTERS;
+    if halves && columns.is_multiple_of(2 * BLOCK[1]) { columns / 2 } else { columns }
+}
 
 impl Wgmma<'_> {
     /// The registers that it keeps.
     pub fn needs(spec: &Spec) -> Result<u32, Rejection> {
-        let (config, dtype) = (spec.config, spec.dtype());
+        let (config, dtype, sparse) = (spec.config, spec.dtype(), spec.sparsity().is_some());
         let ([m, n, k], [down, across]) = (config.tile, config.warps);
-        need!(Mechanism, dtype != DType::F32, "mma=wgmma takes bf16 or f16, not {dtype}: use mma=fma");
-        need!(Mechanism, config.swizzle > 0, "mma=wgmma reads swizzled tiles: use swizzle=32, 64 or 128");
+        let least = depth(spec) * dtype.bytes();
+        need!(Mechanism, config.swizzle >= least, "mma=wgmma reads swizzled tiles: use a swizzle from {least} to 128");
         need!(
             Mechanism,
             down % WARPS == 0,
@@ -39,21 +61,31 @@ impl Wgmma<'_> {
         );
         // Where N runs along a tile's lines, each warpgroup's columns must be whole swizzled panels.
         let right = StageRing::layouts(spec)[1];
-        let columns = match right.inner {
+        let multiple = match right.inner {
+            1 if dtype.is_integer() && n > across * FINE_INTEGER_COLUMNS => 2 * BLOCK[1],
             1 => BLOCK[1],
             _ if right.swizzled => right.span / dtype.bytes(),
             _ => 2 * BLOCK[1],
         };
-        whole_blocks(spec, [BLOCK[0], columns, DEPTH])?;
+        whole_blocks(spec, [BLOCK[0], multiple, if sparse { sparse::BLOCK[1] } else { depth(spec) }])?;
         whole_pairs(spec, PERIODS)?;
-        Ok(spec.accumulators())
+        let strips = spec.warp_tile()[0] / BLOCK[0];
+        Ok(spec.accumulators()
+            + match () {
+                _ if spec.promotes() => columns(spec) / 2,
+                _ if sparse => strips * k / sparse::BLOCK[1],
+                _ if dtype.is_complex() => COMPLEX_REGISTERS,
+                _ => 0,
+            })
     }
 }
 
 struct Warpgroup<'s> {
     spec: &'s Spec,
-    /// The group's first row of each operand.
+    /// The group's first row of each operand, and this warp's of A.
     corner: [Value; 2],
+    own_row: Value,
+    lane: Value,
     sum: Accumulator,
 }
 
@@ -63,8 +95,9 @@ impl Mma<SharedStage> for Wgmma<'_> {
         let (extents, group, groups_down) = (spec.warp_tile(), team.warp / WARPS, spec.config.warps[0] / WARPS);
         let across = if spec.config.warps[1] == 1 { 0.into() } else { group / groups_down };
         let corner = [group % groups_down * (WARPS * extents[0]), across * extents[1]];
-        let sum = Accumulator::new([corner[0] + team.warp % WARPS * BLOCK[0], corner[1]], team.lane, extents, ROWS);
-        Box::new(Warpgroup { spec, corner, sum })
+        let own_row = corner[0] + team.warp % WARPS * BLOCK[0];
+        let sum = Accumulator::new(spec, [own_row, corner[1]], team.lane, ROWS);
+        Box::new(Warpgroup { spec, corner, own_row, lane: team.lane, sum })
     }
 
     fn lanes(&self) -> [Comb; 2] {
@@ -72,32 +105,145 @@ impl Mma<SharedStage> for Wgmma<'_> {
     }
 
     fn lag(&self) -> u32 {
-        1
+        u32::from(!self.0.promotes() && self.0.sparsity().is_none() && !self.0.dtype().is_complex())
+    }
+}
+
+/// Where one instruction finds A.
+enum Left {
+    Shared(Value),
+    Registers([Value; 4]),
+    /// With this lane's indices, and which lanes' count.
+    Sparse(Value, Value, u32),
+}
+
+impl Warpgroup<'_> {
+    /// `sum` becomes A·B, plus what it held if it `adds`.
+    fn issue(&self, sum: &[impl std::fmt::Display], a: Left, b: Value, adds: bool) {
+        let (spec, dtype, adds) = (self.spec, self.spec.dtype(), u32::from(adds));
+        let (kind, operands) = match a {
+            Left::Shared(a) => ("", format!("{a}, {b}")),
+            Left::Registers(a) => ("", format!("{{{}}}, {b}", list(a))),
+            Left::Sparse(a, indices, selector) => (".sp", format!("{a}, {b}, {indices}, {selector}")),
+        };
+        let options = match dtype.bytes() {
+            _ if dtype.is_integer() => String::new(),
+            2 => format!(", 1, 1, {}", list(spec.operands().map(|form| 1 - form.inner))),
+            _ => ", 1, 1".into(),
+        };
+        let (shape, types) = (format!("m{ROWS}n{}k{}", 2 * sum.len(), depth(spec) * dtype.parts()), type_names(spec));
+        ir::intrinsic(format!(
+            "wgmma.mma_async{kind}.sync.aligned.{shape}.{} {{{}}}, {operands}, {adds}{options}",
+            types.join("."),
+            list(sum)
+        ));
+    }
+
+    /// The K of each instruction of a step.
+    fn slices(&self) -> Vec<u32> {
+        (0..self.spec.config.tile[2]).step_by(depth(self.spec) as usize).collect()
+    }
+
+    /// The first row of each strip, and its accumulators.
+    fn strips(&self) -> impl Iterator<Item = (u32, &Vec<Vec<Variable>>)> {
+        (0..).step_by(ROWS as usize).zip(&self.sum.strips)
+    }
+
+    fn dense(&self, [left, right]: [Descriptor; 2]) {
+        group(1, || {
+            for k in self.slices() {
+                self.strips().for_each(|(row, sums)| {
+                    self.issue(&sums[0], Left::Shared(left.at([row, k])), right.at([0, k]), true)
+                });
+            }
+        });
+    }
+
+    fn sparse(&self, [left, right]: [Descriptor; 2], tile: SharedTile) {
+        let blocks = || (0..self.spec.config.tile[2]).step_by(sparse::BLOCK[1] as usize);
+        let strip =
+            |(row, _)| blocks().map(|k| indices(tile, self.own_row, self.lane, [row, k]) ^ sparse::BLANK).collect();
+        let words: Vec<Vec<_>> = self.strips().map(strip).collect();
+        group(0, || {
+            for k in self.slices() {
+                for ((row, sums), words) in self.strips().zip(&words) {
+                    let a = Left::Sparse(
+                        left.at([row, k / 2]),
+                        words[(k / sparse::BLOCK[1]) as usize],
+                        selector(self.spec, k),
+                    );
+                    self.issue(&sums[0], a, right.at([0, k]), true);
+                }
+            }
+        });
+    }
+
+    fn promoting(&self, [left, right]: [Descriptor; 2]) {
+        let columns = columns(self.spec) as usize;
+        for slices in self.slices().chunks(PROMOTED_SLICES) {
+            for (row, sums) in self.strips() {
+                for (column, sums) in (0..).step_by(columns).zip(sums[0].chunks(columns / 2)) {
+                    let short: Vec<_> = sums.iter().map(|_| ir::declare(Type::F32)).collect();
+                    group(0, || {
+                        for &k in slices {
+                            self.issue(&short, Left::Shared(left.at([row, k])), right.at([column, k]), k > slices[0]);
+                        }
+                    });
+                    sums.iter().zip(short).for_each(|(sum, short)| sum.set(sum.get() + short));
+                }
+            }
+        }
+    }
+
+    /// B stays interleaved in shared memory, so each complex row is a real one of twice the length. A as it is gives
+    /// ar·br + ai·bi, and with its parts exchanged ai·br + ar·bi. A third product isolates the first term of whichever
+    /// of the two should have been a difference.
+    fn complex(&self, [left, right]: [Descriptor; 2]) {
+        let [a, b] = self.spec.terms().conjugate;
+        let origin = [self.own_row + self.lane % BLOCK[0], self.lane / BLOCK[0] * (MAX_VECTOR / 2)];
+        for k in self.slices() {
+            for (row, sums) in self.strips() {
+                let words = load_matrices(left.tile, origin, [row, k]);
+                let form = |bytes| Left::Registers(words.map(|word| ir::permute([word, 0.into()], bytes)));
+                let forms = [Left::Shared(left.at([row, k])), form(0x2301), form(if a == b { 0x4240 } else { 0x4341 })];
+                group(1, || sums.iter().zip(forms).for_each(|(sum, a)| self.issue(sum, a, right.at([0, k]), true)));
+            }
+        }
+        wait_until_pending(0);
     }
 }
 
 impl Sum<SharedStage> for Warpgroup<'_> {
     fn multiply(&self, stage: &SharedStage) {
-        let [left, right] = [0, 1].map(|side| Descriptor::new(stage[side], self.corner[side]));
-        let (dtype, columns) = (self.spec.dtype(), self.spec.warp_tile()[1]);
-        let transposed = list(stage.map(|tile| 1 - tile.layout.inner));
-        ir::intrinsic("wgmma.fence.sync.aligned");
-        for k in (0..self.spec.config.tile[2]).step_by(DEPTH as usize) {
-            for (strip, sum) in (0..).zip(&self.sum.strips) {
-                let (sum, a, b) = (list(sum), left.at([strip * ROWS, k]), right.at([0, k]));
-                ir::intrinsic(format!(
-                    "wgmma.mma_async.sync.aligned.m64n{columns}k16.f32.{dtype}.{dtype} {{{sum}}}, {a}, {b}, 1, 1, 1, {transposed}"
-                ));
-            }
+        let descriptors = [0, 1].map(|side| Descriptor::new(stage[side], self.corner[side]));
+        match stage.get(2) {
+            Some(&indices) => self.sparse(descriptors, indices),
+            None if self.spec.promotes() => self.promoting(descriptors),
+            None if self.spec.dtype().is_complex() => self.complex(descriptors),
+            None => self.dense(descriptors),
         }
-        ir::intrinsic("wgmma.commit_group.sync.aligned");
-        wait_until_pending(1);
     }
 
-    fn drain(&self) -> Fragment {
+    fn drain(&self) -> Vec<Fragment> {
         wait_until_pending(0);
-        self.sum.fragment()
+        self.sum.fragments(|sums| {
+            let [real, imaginary, first] = *sums else { return sums.into() };
+            match self.spec.terms().conjugate {
+                [false, false] => vec![first + first - real, imaginary],
+                [true, true] => vec![first + first - real, -imaginary],
+                [true, false] => vec![real, imaginary - first - first],
+                [false, true] => vec![real, first + first - imaginary],
+            }
+        })
     }
+}
+
+/// Issues instructions as one group, and waits until at most `pending` groups are in flight.
+fn group(pending: u32, issue: impl FnOnce()) {
+    ir::intrinsic("wgmma.fence.sync.aligned");
+    issue();
+    ir::intrinsic("wgmma.commit_group.sync.aligned");
+    wait_until_pending(pending);
 }
 
 fn wait_until_pending(groups: u32) {

@@ -31,22 +31,47 @@ pub enum Rounding {
 pub struct Cast {
     pub dtype: DType,
     pub rounding: Rounding,
-    /// Whether what lies beyond the type's range, infinities too, becomes its largest finite value.
+    /// Whether what lies beyond the type's range, infinities too, becomes its largest finite value. For integers
+    /// and 8-bit floats it always does.
     pub saturates: bool,
 }
 
 impl Cast {
     pub fn apply<N: Number>(self, x: N) -> N {
-        let (x, most) = (Real(x), self.dtype.largest());
-        let x = if self.saturates { x.max(-most).min(most) } else { x };
-        let step = |steps| Real(x.0.narrowed(self.dtype, steps));
+        let (part, own) = (self.dtype.part(), x.dtype());
+        let range = [part.range()[0].max(own.range()[0]), part.range()[1].min(own.range()[1])];
+        let Real(result) = match Real(x) {
+            x if own.is_integer() => x.within(range),
+            x if part.is_integer() => self.to_integer(x.if_equal(x, x, 0.0).within(range)),
+            x if self.saturates || part.is_fp8() => self.to_float(x.within(range)),
+            x => self.to_float(x),
+        };
+        result
+    }
+
+    fn to_integer<N: Number>(self, x: Real<N>) -> Real<N> {
+        let nearest = x.round();
+        let (down, up) =
+            (|| x.if_below(nearest, nearest - 1.0, nearest), || nearest.if_below(x, nearest + 1.0, nearest));
+        match self.rounding {
+            Rounding::NearestEven => nearest,
+            Rounding::TowardZero => x.if_below(0.0, up(), down()),
+            Rounding::Down => down(),
+            Rounding::Up => up(),
+        }
+    }
+
+    fn to_float<N: Number>(self, x: Real<N>) -> Real<N> {
+        if self.dtype.part() == DType::F64 {
+            return x;
+        }
+        let step = |steps| Real(x.0.narrowed(self.dtype.part(), steps));
         let nearest = step(0);
-        let Real(result) = match self.rounding {
+        match self.rounding {
             Rounding::NearestEven => nearest,
             Rounding::TowardZero => x.abs().if_below(nearest.abs(), step(-1), nearest),
             Rounding::Down => x.if_below(nearest, x.if_below(0.0, step(1), step(-1)), nearest),
             Rounding::Up => nearest.if_below(x, x.if_below(0.0, step(-1), step(1)), nearest),
-        };
-        result
+        }
     }
 }

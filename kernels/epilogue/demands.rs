@@ -20,7 +20,7 @@ pub struct Demands {
     pub instructions: u32,
     /// Those of them that are transcendental, and so slow.
     pub special: u32,
-    /// The most values that wait in registers from one round to the next.
+    /// The most registers that wait from one round to the next.
     pub carried: u32,
     /// Whether it stores in a round after a gather.
     pub stores_late: bool,
@@ -34,9 +34,9 @@ impl Demands {
         let code = ir::record(|| {
             for node in evaluated().filter(|id| whole(id) || route.operands(*id).iter().any(whole)).map(|id| &graph[id])
             {
-                let operands = vec![ir::parameter(Type::F32); node.operands.len()];
+                let operands = vec![ir::parameter(ir::holder(node.dtype)); node.operands.len()];
                 match node.op {
-                    Op::Sum { .. } => (),
+                    Op::Sum { .. } | Op::Complex => (),
                     Op::Apply(function) => _ = function.apply(&operands),
                     Op::Cast(cast) => _ = cast.apply(operands[0]),
                     _ => _ = ir::parameter(Type::F32) + 0.0,
@@ -55,7 +55,7 @@ impl Demands {
                 stored || evaluated().any(|user| step.rounds[user] > Some(round) && route.operands(user).contains(id))
             };
             let known = |&id: &usize| step.rounds[id] <= Some(round) || matches!(graph[id].op, Op::Sum { .. });
-            evaluated().filter(whole).filter(known).filter(used_later).count() as u32
+            evaluated().filter(whole).filter(known).filter(used_later).map(|id| graph[id].dtype.bytes() / 4).sum()
         };
         Self {
             instructions: ops().count() as u32,
@@ -71,7 +71,11 @@ pub fn needs(spec: &Spec) -> Result<u32, Rejection> {
     let Config { reduce, swap, split, tile: [m, n, k], cluster: [down, across], .. } = spec.config;
     if reduce == ReduceKind::Rescale {
         let applies = spec.epilogue.ways().any(|way| way == reduce);
-        need!(Mechanism, applies, "reduce=rescale needs an output that is a softmax: use reduce=tile or pass");
+        need!(
+            Mechanism,
+            applies,
+            "reduce=rescale needs a softmax that is stored in 16 or more bits: use reduce=tile or pass"
+        );
         need!(Mechanism, !swap && !spec.splits(Fixup::Pass), "reduce=rescale goes with neither swap=1 nor fixup=pass");
     }
     if spec.holds_rows() {
@@ -86,8 +90,7 @@ pub fn needs(spec: &Spec) -> Result<u32, Rejection> {
     if spec.splits(Fixup::Pass) {
         return Ok(0);
     }
-    let ((route, demands), positions) =
-        (spec.epilogue.route(reduce), spec.accumulators() / spec.epilogue.graph.halves());
+    let ((route, demands), positions) = (spec.epilogue.route(reduce), spec.positions() / spec.epilogue.graph.halves());
     let products = || {
         route.steps.iter().zip(demands).filter(|(step, _)| step.kind == StepKind::Product).map(|(_, demands)| demands)
     };
@@ -98,7 +101,8 @@ pub fn needs(spec: &Spec) -> Result<u32, Rejection> {
         "tile={m}x{n}x{k} gives each thread an epilogue of {unrolled} instructions, above {MAX_UNROLLED}: use a smaller tile"
     );
     let registers = |demands: &Demands| {
-        let working = if demands.instructions > 0 { WORKING_REGISTERS } else { 0 };
+        let working =
+            if demands.instructions > 0 { WORKING_REGISTERS * spec.epilogue.graph.number_bytes() / 4 } else { 0 };
         demands.carried * positions + working + if demands.stores_late { STATE_REGISTERS } else { 0 }
     };
     Ok(products().map(registers).max().unwrap_or(0))

@@ -53,7 +53,7 @@ pub struct Site<'a> {
     pub matrix: Value,
     /// The part's index along each axis.
     pub part: [Value; 2],
-    /// The positions, once for each half, with A·B there if the step needs it.
+    /// The positions, once for each half or part, with A·B there if the step needs it.
     pub sums: Vec<Fragment>,
 }
 
@@ -65,7 +65,8 @@ impl Site<'_> {
         for (id, node) in graph.nodes.iter().enumerate().filter(|_| step.kind == StepKind::Product) {
             if let Op::Sum { half } = node.op {
                 let Fragment { offsets, values, .. } = &self.sums[half as usize];
-                evaluation.values.extend(offsets.iter().map(|&offset| (id, offset)).zip(values.iter().copied()));
+                let values = values.iter().map(|value| value.wrapped(ir::holder(node.dtype)));
+                evaluation.values.extend(offsets.iter().map(|&offset| (id, offset)).zip(values));
             }
         }
         let chunks = self.holder.chunks(&self.sums[0]);
@@ -87,7 +88,7 @@ struct Evaluation<'a> {
     batch: [Value; 2],
     values: HashMap<(Id, Offset), Value>,
     /// Elements that may still be on their way from memory.
-    fetched: HashMap<(Id, Offset), Fetched>,
+    fetched: HashMap<(Slot, u32, Offset), Fetched>,
     /// Of totals.
     states: HashMap<(Id, Offset), Vec<Value>>,
 }
@@ -134,8 +135,11 @@ impl<'a> Evaluation<'a> {
             return value;
         }
         let value = match node.op {
-            Op::Scalar(index) => self.site.frame.argument(Argument::Scalar(index)),
-            Op::Load { .. } => self.fetched[&(id, offset)].get(),
+            Op::Scalar(index) => self.site.frame.argument(Argument::Scalar(index, node.dtype)),
+            Op::Load { slot, half } => {
+                let [half, part] = self.half_and_part(slot, half);
+                self.fetched[&(slot, half, offset)].part(part).wrapped(ir::holder(node.dtype))
+            }
             Op::Apply(function) => function.apply(&self.operands(id, offset)),
             Op::Cast(cast) => cast.apply(self.value(node.operands[0], offset)),
             Op::Word(word) => self.state(node.operands[0], offset)[word],
@@ -146,7 +150,7 @@ impl<'a> Evaluation<'a> {
                 let part = states.part(site.matrix, [0.into(), position[1] / site.frame.spec.part_columns()]);
                 states.of_part(part, position).load(true)[word]
             }
-            op @ (Op::Sum { .. } | Op::Gather { .. } | Op::Total { .. }) => unreachable!("{op:?} is known by now"),
+            op => unreachable!("{op:?} is known by now, or has no one value"),
         };
         self.values.insert((id, offset), value);
         value
@@ -160,16 +164,22 @@ impl<'a> Evaluation<'a> {
         self.site.frame.tensor(slot).at(self.batch).half(half)
     }
 
+    fn half_and_part(&self, slot: Slot, half: u32) -> [u32; 2] {
+        if self.site.frame.spec.form(slot).dtype.is_complex() { [0, half] } else { [half, 0] }
+    }
+
     /// Starts reading what a node has in memory for a chunk.
     fn fetch(&mut self, id: Id, chunk: &[Offset]) {
         let (site, node) = (self.site, &self.graph[id]);
         let mut offsets = project(node.varies, chunk);
-        offsets.retain(|&offset| !self.fetched.contains_key(&(id, offset)) && !self.states.contains_key(&(id, offset)));
+        offsets.retain(|&offset| !self.states.contains_key(&(id, offset)));
         match node.op {
-            Op::Load { slot, half } if !offsets.is_empty() => {
+            Op::Load { slot, half } => {
+                let [half, _] = self.half_and_part(slot, half);
+                offsets.retain(|&offset| !self.fetched.contains_key(&(slot, half, offset)));
                 let places = Fragment::places(node.varies.project(site.sums[0].origin), offsets);
                 let elements = places.fetch(self.tensor(slot, half));
-                self.fetched.extend(places.offsets.into_iter().map(|offset| (id, offset)).zip(elements));
+                self.fetched.extend(places.offsets.into_iter().map(|offset| (slot, half, offset)).zip(elements));
             }
             Op::Total { .. } if site.frame.spec.route().defers(id) => {
                 let merged = |offset| States::new(site.frame, id).merged(site.matrix, site.position(offset)).load(true);
@@ -193,14 +203,15 @@ impl<'a> Evaluation<'a> {
     fn store(&mut self, store: &Store, chunk: &[Offset]) {
         let varies = self.graph[store.value].varies;
         let offsets: Vec<_> = chunk.iter().copied().filter(|&offset| varies.project(offset) == offset).collect();
-        let values = offsets.iter().map(|&offset| self.value(store.value, offset)).collect();
-        let (fragment, to) = (
-            Fragment { origin: self.site.sums[0].origin, offsets, values },
-            self.tensor(Slot::Output(store.output), store.half),
-        );
+        let (to, parts) = (self.tensor(Slot::Output(store.output), store.half), self.graph.parts(store));
+        let mut values = Vec::new();
+        for &offset in &offsets {
+            let part = |part| parts.get(part).map_or(0.into(), |&part| self.value(part, offset));
+            values.extend((0..to.form.dtype.parts() as usize).map(part));
+        }
+        let fragment = Fragment { origin: self.site.sums[0].origin, offsets, values };
         match varies {
             Varies::BY_ELEMENT => self.site.holder.store(&fragment, to),
-            _ if fragment.offsets.is_empty() => (),
             _ => fragment.store(to),
         }
     }
@@ -233,7 +244,8 @@ impl<'a> Evaluation<'a> {
             let room = site.frame.count(Count::Size(2 + axis)).saturating_sub(site.sums[0].origin[axis]);
             ir::when(!room.gt(furthest), || {
                 for (offset, variable) in offsets.iter().zip(&variables) {
-                    variable.set(room.gt(offset[axis]).select(variable.get(), combine.neutral()));
+                    let value = variable.get();
+                    variable.set(room.gt(offset[axis]).select(value, Value::number(value.ty, combine.neutral())));
                 }
             });
         }

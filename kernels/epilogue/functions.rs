@@ -20,8 +20,10 @@ macro_rules! functions {
             Equal: fn equal(x, y) { x.if_equal(y, 1.0, 0.0) }
             Not: fn negation(x) { x.if_equal(0.0, 1.0, 0.0) }
             Select: fn choice(x, then, otherwise) { x.if_equal(0.0, otherwise, then) }
-            /// The nearest finite f32. NaN stays.
-            Finite: fn finite(x) { x.max(f64::from(f32::MIN)).min(f64::from(f32::MAX)) }
+            /// `other`, at every position of x.
+            Spread: fn spread(_x, other) { other }
+            /// The nearest finite number. NaN stays.
+            Finite: fn finite(x) { x.within(x.0.dtype().range()) }
             AtLeastOne: fn at_least_one(x) { x.max(1.0) }
 
             /// x·`factor` + `addend`, rounded once.
@@ -43,7 +45,7 @@ macro_rules! functions {
             /// The hyperbolic tangent.
             Tanh: pub fn tanh(x) {
                 // Near 0 the quotient would cancel, and Taylor's series is short.
-                let series = (x * x).polynomial(&[62.0 / 2835.0, -17.0 / 315.0, 2.0 / 15.0, -1.0 / 3.0, 1.0]) * x;
+                let series = (x * x).polynomial(&TANH[if x.is_double() { 0 } else { 6 }..]) * x;
                 x.abs().if_below(0.25, series, logistic(x * (-2.0 * LOG2_E)).fma(2.0, -1.0))
             }
             /// 1 / (1 + e⁻ˣ).
@@ -67,6 +69,13 @@ macro_rules! functions {
 }
 pub(crate) use functions;
 
+/// Taylor's series of tanh(x) / x in x², the highest power first.
+#[rustfmt::skip]
+const TANH: [f64; 11] = [
+    9.691537956929451e-5, -2.3912911424355248e-4, 5.90027440945586e-4, -1.4558343870513183e-3, 3.592128036572481e-3,
+    -1382.0 / 155925.0, 62.0 / 2835.0, -17.0 / 315.0, 2.0 / 15.0, -1.0 / 3.0, 1.0,
+];
+
 /// 1 / (1 + 2ˣ).
 #[inline(always)]
 fn logistic<N: Number>(x: Real<N>) -> Real<N> {
@@ -74,13 +83,23 @@ fn logistic<N: Number>(x: Real<N>) -> Real<N> {
 }
 
 /// Φ(−x) for x ≥ 0, as t·P(t)·exp(−x²/2) with t = 1 / (1 + 0.3·x). P is a minimax fit whose relative error is 1.5e-7
-/// up to x = 14, where Φ leaves f32's range.
+/// up to x = 14, where Φ leaves f32's range. For f64 it is Chebyshev's fit in 2·t − 1, within 5e-16 up to x = 39.
 #[inline(always)]
 fn normal_tail<N: Number>(x: Real<N>) -> Real<N> {
     const P: [f64; 8] =
         [0.0356748441, -0.157203359, 0.206353948, -0.0536840131, 0.128561799, 0.0999134473, 0.120753962, 0.119629299];
+    #[rustfmt::skip]
+    const DOUBLE: [f64; 22] = [
+        2.7011460788820028e-9, -6.965963988372357e-9, -1.1596664457658878e-8, 5.623258721448767e-8,
+        -1.4739351622103947e-8, -2.2721333415599732e-7, 3.5806691833667873e-7, 5.156171515549579e-7,
+        -2.2519606766230002e-6, 2.4579696766903384e-7, 1.0732041638153805e-5, -1.1125912857593316e-5,
+        -4.974652226505954e-5, 9.013997712860062e-5, 2.8363694062918726e-4, -5.756425217285429e-4,
+        -2.4238965499335787e-3, 1.8171357957638863e-3, 2.776036547379322e-2, 8.654963741845698e-2,
+        0.164579484086162, 0.2219706138344328,
+    ];
     let t = x.fma(0.3, 1.0).recip();
-    t.polynomial(&P) * t * (x * x * (-0.5 * LOG2_E)).exp2()
+    let fit = if x.is_double() { t.fma(2.0, -1.0).polynomial(&DOUBLE) } else { t.polynomial(&P) };
+    fit * t * (x * x * (-0.5 * LOG2_E)).exp2()
 }
 
 macro_rules! define {
@@ -91,6 +110,12 @@ macro_rules! define {
         }
 
         impl Function {
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => stringify!($name),)*
+                }
+            }
+
             /// Applies the function at each position of `results`, to the same position of its `operands`.
             pub fn map<N: Number>(self, operands: &[&[N]], results: &mut [N]) {
                 match (self, operands) {
@@ -110,6 +135,13 @@ macro_rules! define {
 functions!(define);
 
 impl Function {
+    /// Whether it makes whole numbers of whole numbers, and so can be computed on integers.
+    pub fn is_exact(self) -> bool {
+        use Function::*;
+        let arithmetic = [Plus, Minus, Times, Negated, MulAdd, Abs];
+        arithmetic.contains(&self) || [Below, Equal, Not, Select, Spread, Min, Max, Clamp, Relu].contains(&self)
+    }
+
     pub fn apply<N: Number>(self, operands: &[N]) -> N {
         let mut result = [operands[0]];
         self.map(&operands.chunks(1).collect::<Vec<_>>(), &mut result);

@@ -5,6 +5,7 @@ use std::ops::{BitOr, Index};
 use super::cast::Cast;
 use super::functions::Function;
 use super::reduction::{Combine, Merge};
+use crate::kernels::DType;
 use crate::kernels::arguments::Slot;
 
 /// A node's index.
@@ -46,6 +47,7 @@ impl BitOr for Varies {
 }
 
 /// In a gated graph every matrix is half as wide as the user's product, and `half` says which of a pair is meant.
+/// Every node is real: of a complex matrix or product, `half` picks the real or the imaginary part.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Op {
     /// A·B.
@@ -60,6 +62,8 @@ pub enum Op {
     },
     Apply(Function),
     Cast(Cast),
+    /// Its operands as the real and the imaginary part of a number. Only a store reads it.
+    Complex,
     /// Combines its operands `along` the marked axes, over the *part* of the product that is at hand: what a warp
     /// holds, or a thread of the CPU. What lies outside the product is left out.
     Gather {
@@ -85,6 +89,8 @@ pub struct Node {
     pub op: Op,
     pub operands: Vec<Id>,
     pub varies: Varies,
+    /// What it is computed in, like its operands: f32, f64, i32 or u32.
+    pub dtype: DType,
 }
 
 impl Node {
@@ -113,7 +119,11 @@ pub struct Graph {
 impl Graph {
     /// Adds a node, unless an equal one is there.
     pub fn add(&mut self, op: Op, operands: &[Id], varies: Varies) -> Id {
-        let node = Node { op, operands: operands.into(), varies };
+        let dtype = operands.first().map_or(DType::F32, |&operand| self[operand].dtype);
+        self.insert(Node { op, operands: operands.into(), varies, dtype })
+    }
+
+    pub fn insert(&mut self, node: Node) -> Id {
         self.nodes.iter().position(|other| *other == node).unwrap_or_else(|| {
             self.nodes.push(node);
             self.nodes.len() - 1
@@ -137,6 +147,41 @@ impl Graph {
     /// Whether an output has a value for each element.
     pub fn is_whole(&self, output: usize) -> bool {
         self.stores.iter().any(|store| store.output == output && self[store.value].varies == Varies::BY_ELEMENT)
+    }
+
+    /// Whether an output's value has an imaginary part.
+    pub fn is_complex(&self, output: usize) -> bool {
+        self.stores.iter().any(|store| store.output == output && self[store.value].op == Op::Complex)
+    }
+
+    /// The nodes that a store writes: a value, or its two parts.
+    pub fn parts<'a>(&'a self, store: &'a Store) -> &'a [Id] {
+        let node = &self[store.value];
+        if node.op == Op::Complex { &node.operands } else { std::slice::from_ref(&store.value) }
+    }
+
+    /// The stores that are given a type, each with all that it needs computed in that type.
+    pub fn typed(&self, dtype: impl Fn(&Store) -> Option<DType>) -> Self {
+        let mut typed = Self { gated: self.gated, ..Self::default() };
+        for (store, dtype) in self.stores.iter().filter_map(|store| Some((store, dtype(store)?))) {
+            let mut needed = vec![false; store.value + 1];
+            needed[store.value] = true;
+            for id in (0..needed.len()).rev() {
+                self[id].operands.iter().for_each(|&operand| needed[operand] |= needed[id]);
+            }
+            let mut ids = vec![0; needed.len()];
+            for id in (0..needed.len()).filter(|&id| needed[id]) {
+                let operands = self[id].operands.iter().map(|&operand| ids[operand]).collect();
+                ids[id] = typed.insert(Node { operands, dtype, ..self[id] });
+            }
+            typed.stores.push(Store { value: ids[store.value], ..*store });
+        }
+        typed
+    }
+
+    /// The bytes of its widest number.
+    pub fn number_bytes(&self) -> u32 {
+        self.nodes.iter().map(|node| node.dtype.bytes()).fold(4, u32::max)
     }
 
     /// A property of every node, each from its node and the properties of those before it.

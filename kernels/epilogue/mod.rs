@@ -6,9 +6,11 @@
 
 mod cast;
 mod demands;
+mod double;
 mod evaluate;
 mod functions;
 mod graph;
+mod host;
 mod real;
 mod reduction;
 mod route;
@@ -24,12 +26,14 @@ pub use self::evaluate::{Alone, Holder, Site};
 pub use self::functions::Function;
 pub(crate) use self::functions::functions;
 pub use self::graph::{Graph, Id, Op, Store, Varies};
+pub use self::host::Host;
+pub use self::real::Number;
 pub use self::reduction::{Combine, Merge, Reduction};
 pub use self::route::{Route, Step, StepKind};
 pub use self::softmax::Softmax;
 pub use self::states::States;
-use super::Form;
 use super::plan::ReduceKind;
+use super::{DType, Form};
 
 /// A graph with the forms of its matrices: all of an epilogue that a kernel's text depends on.
 #[derive(Debug)]
@@ -43,10 +47,14 @@ pub struct Epilogue {
 
 impl Epilogue {
     pub fn new(graph: Arc<Graph>, inputs: Vec<Form>, outputs: Vec<Form>) -> Self {
+        // What waits in an output for its weight is rounded twice.
+        let is_fine = |dtype: DType| !dtype.is_integer() && !dtype.is_complex() && !dtype.is_fp8();
+        let mut weighted = graph.stores.iter().filter(|store| route::can_weigh_later(&graph, store)).peekable();
+        let rescales = weighted.peek().is_some() && weighted.all(|store| is_fine(outputs[store.output].dtype));
         let ways = [
             (ReduceKind::Tile, true),
             (ReduceKind::Pass, graph.nodes.iter().any(route::is_row_total)),
-            (ReduceKind::Rescale, graph.stores.iter().any(|store| route::can_weigh_later(&graph, store))),
+            (ReduceKind::Rescale, rescales),
         ];
         let route = |(way, _)| {
             let route = Route::new(&graph, way);

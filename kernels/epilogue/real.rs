@@ -2,30 +2,45 @@
 
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
-use half::{bf16, f16};
-
+use super::double;
 use crate::kernels::DType;
 use crate::kernels::ir::{self, Op, Type, Value};
 
 /// What a device must be able to compute. Everything else is composed of these.
 pub trait Number: Copy {
-    /// A constant of the same type.
+    /// f32, f64, i32 or u32. Integers wrap, and serve [exact](super::Function::is_exact) functions alone.
+    fn dtype(self) -> DType;
+    /// The nearest constant of the same type.
     fn constant(self, value: f64) -> Self;
-    /// One of the IR's operations on floats.
+    /// One of the IR's operations on numbers.
     fn compute(op: Op, operands: &[Self]) -> Self;
     /// `then` where the comparison `op` holds, else `otherwise`.
     fn choose(op: Op, compared: [Self; 2], then: Self, otherwise: Self) -> Self;
-    /// The nearest value of `dtype`, moved by `steps` of that type away from zero.
+    /// The nearest value of `dtype`, a float of up to 32 bits, moved by `steps` of that type away from zero.
     fn narrowed(self, dtype: DType, steps: i32) -> Self;
 }
 
 impl Number for Value {
+    fn dtype(self) -> DType {
+        [DType::F32, DType::F64, DType::I32]
+            .into_iter()
+            .find(|&dtype| ir::holder(dtype) == self.ty)
+            .unwrap_or(DType::U32)
+    }
+
     fn constant(self, value: f64) -> Self {
-        (value as f32).into()
+        Self::number(self.ty, value)
     }
 
     fn compute(op: Op, operands: &[Self]) -> Self {
-        ir::apply(Type::F32, op, operands)
+        match (op, operands[0]) {
+            (Op::Exp2, x) if x.ty == Type::F64 => double::exp2(x),
+            (Op::Log2, x) if x.ty == Type::F64 => double::log2(x),
+            (Op::Negate, x) => -x,
+            (Op::Abs, x) => x.abs(),
+            (Op::Fma, x) => x.fma(operands[1], operands[2]),
+            (_, x) => ir::apply(x.ty, op, operands),
+        }
     }
 
     fn choose(op: Op, compared: [Self; 2], then: Self, otherwise: Self) -> Self {
@@ -33,48 +48,7 @@ impl Number for Value {
     }
 
     fn narrowed(self, dtype: DType, steps: i32) -> Self {
-        ir::element(dtype, &[ir::pack(dtype, &[self])[0] + steps.cast_unsigned()], 0)
-    }
-}
-
-impl Number for f32 {
-    #[inline(always)]
-    fn constant(self, value: f64) -> Self {
-        value as f32
-    }
-
-    #[inline(always)]
-    fn compute(op: Op, x: &[Self]) -> Self {
-        match op {
-            Op::Add => x[0] + x[1],
-            Op::Sub => x[0] - x[1],
-            Op::Mul => x[0] * x[1],
-            Op::Div => x[0] / x[1],
-            Op::Fma => x[0].mul_add(x[1], x[2]),
-            Op::Min | Op::Max if x[0].is_nan() || x[1].is_nan() => Self::NAN,
-            Op::Min => x[0].min(x[1]),
-            Op::Max => x[0].max(x[1]),
-            Op::Negate => -x[0],
-            Op::Abs => x[0].abs(),
-            Op::Exp2 => x[0].exp2(),
-            Op::Log2 => x[0].log2(),
-            Op::Sqrt => x[0].sqrt(),
-            Op::Reciprocal => x[0].recip(),
-            _ => unreachable!("{op:?} is not defined on floats"),
-        }
-    }
-
-    #[inline(always)]
-    fn choose(op: Op, [x, y]: [Self; 2], then: Self, otherwise: Self) -> Self {
-        if if op == Op::Less { x < y } else { x == y } { then } else { otherwise }
-    }
-
-    fn narrowed(self, dtype: DType, steps: i32) -> Self {
-        match dtype {
-            DType::Bf16 => bf16::from_bits(bf16::from_f32(self).to_bits().wrapping_add_signed(steps as i16)).to_f32(),
-            DType::F16 => f16::from_bits(f16::from_f32(self).to_bits().wrapping_add_signed(steps as i16)).to_f32(),
-            DType::F32 => Self::from_bits(self.to_bits().wrapping_add_signed(steps)),
-        }
+        ir::element(dtype, &[ir::pack(dtype, &[self])[0] + steps.cast_unsigned()], 0).convert(self.ty)
     }
 }
 
@@ -118,6 +92,7 @@ impl<N: Number> Real<N> {
         min(other) Min,
         max(other) Max,
         abs() Abs,
+        round() Round,
         exp2() Exp2,
         log2() Log2,
         sqrt() Sqrt,
@@ -127,6 +102,17 @@ impl<N: Number> Real<N> {
     #[inline(always)]
     pub fn constant(self, value: f64) -> Self {
         Self(self.0.constant(value))
+    }
+
+    #[inline(always)]
+    pub fn is_double(self) -> bool {
+        self.0.dtype() == DType::F64
+    }
+
+    /// The nearest value from the least to the largest of `range`. NaN stays.
+    #[inline(always)]
+    pub fn within(self, [least, most]: [f64; 2]) -> Self {
+        self.max(least).min(most)
     }
 
     #[inline(always)]

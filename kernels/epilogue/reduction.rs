@@ -4,6 +4,7 @@
 use super::graph::{Graph, Id, Op, Varies};
 use super::real::{Number, Real};
 use super::softmax;
+use crate::kernels::DType;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Combine {
@@ -12,11 +13,11 @@ pub enum Combine {
 }
 
 impl Combine {
-    /// The result for no element.
-    pub fn neutral(self) -> f32 {
+    /// The result for no element. An integer takes the nearest that it has.
+    pub fn neutral(self) -> f64 {
         match self {
             Self::Sum => 0.0,
-            Self::Max => f32::NEG_INFINITY,
+            Self::Max => f64::NEG_INFINITY,
         }
     }
 
@@ -48,10 +49,10 @@ pub enum Merge {
 
 impl Merge {
     /// The state of no element.
-    pub fn neutral(self) -> Vec<f32> {
+    pub fn neutral(self, dtype: DType) -> Vec<f64> {
         match self {
             Self::Plain(combine) => vec![combine.neutral()],
-            Self::Exponentials => softmax::NEUTRAL.into(),
+            Self::Exponentials => softmax::neutral(dtype).into(),
         }
     }
 

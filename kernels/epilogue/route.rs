@@ -164,8 +164,8 @@ fn weigh_later(original: &Graph) -> Graph {
             unreachable!("it has three operands")
         };
         let weight = from_parts(&mut graph, weight, total);
-        let stored =
-            graph.add(Op::Load { slot: Slot::Output(store.output), half: store.half }, &[], Varies::BY_ELEMENT);
+        let op = Op::Load { slot: Slot::Output(store.output), half: store.half };
+        let stored = graph.insert(Node { op, operands: Vec::new(), ..graph[store.value] });
         graph.stores[index].value = unscaled;
         let value = graph.elementwise(Op::Weighted, &[stored, weight, total]);
         graph.stores.push(Store { value, ..*store });
@@ -175,13 +175,13 @@ fn weigh_later(original: &Graph) -> Graph {
 
 /// The node `id`, with the state that it gives to `total` read back from memory.
 fn from_parts(graph: &mut Graph, id: Id, total: Id) -> Id {
-    let Node { op, operands, varies } = graph[id].clone();
+    let Node { op, operands, varies, dtype } = graph[id].clone();
     match graph[total].operands.iter().position(|&word| word == id) {
         Some(word) => graph.add(Op::Part(word), &[total], varies),
         None if id == total => id,
         None => {
             let operands: Vec<_> = operands.into_iter().map(|operand| from_parts(graph, operand, total)).collect();
-            graph.add(op, &operands, varies)
+            graph.insert(Node { op, operands, varies, dtype })
         }
     }
 }

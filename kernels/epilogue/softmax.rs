@@ -6,9 +6,12 @@ use super::functions::Function::{AtLeastOne, Exp, Finite, Log, Minus, Over, Plus
 use super::graph::{Graph, Id, Op, Varies};
 use super::real::{Number, Real};
 use super::reduction::{Combine, Merge, Reduction};
+use crate::kernels::DType;
 
 /// A shift is always finite, so that −∞ minus it is −∞ and not NaN.
-pub const NEUTRAL: [f32; 2] = [f32::MIN, 0.0];
+pub fn neutral(dtype: DType) -> [f64; 2] {
+    [dtype.range()[0], 0.0]
+}
 
 pub fn merge<N: Number>(states: &[Vec<N>]) -> [N; 2] {
     let shift = Real(Combine::Max.all(&states.iter().map(|state| state[0]).collect::<Vec<_>>()));

@@ -55,24 +55,30 @@ impl<'f> States<'f> {
 
     fn state(self, slot: Slot, index: Value, position: [Value; 2]) -> State {
         let [line, lines, inside] = self.line(position);
-        let address = self.frame.memory(slot) + (index.widen() * lines + line) * (4 * self.words());
-        State { address, words: self.words(), inside }
+        let (dtype, words) = (self.node(self.total).dtype, self.words());
+        let address = self.frame.memory(slot) + (index.widen() * lines + line) * (words * dtype.bytes());
+        State { address, dtype, words, inside }
     }
 }
 
 pub struct State {
     address: Value,
+    dtype: DType,
     words: u32,
     inside: Value,
 }
 
 impl State {
+    fn bytes(&self) -> u32 {
+        self.words * self.dtype.bytes()
+    }
+
     /// Zeros where `guard` fails, or the line does not exist.
     pub fn load(&self, guard: impl Into<Value>) -> Vec<Value> {
-        ir::unpack(DType::F32, &ir::load(self.address, 4 * self.words, self.inside & guard), self.words)
+        ir::unpack(self.dtype, &ir::load(self.address, self.bytes(), self.inside & guard), self.words)
     }
 
     pub fn store(&self, state: &[Value], guard: impl Into<Value>) {
-        ir::store(self.address, 4 * self.words, &ir::pack(DType::F32, state), self.inside & guard);
+        ir::store(self.address, self.bytes(), &ir::pack(self.dtype, state), self.inside & guard);
     }
 }

@@ -1,15 +1,17 @@
 //! The kernel builder. Rust code that runs inside [`record`] leaves a [`Function`] behind, which a printer turns into
 //! text. It checks types and folds constants, and optimises nothing else: unrolling is a Rust `for`.
 //!
-//! Every printer must mean the same by it: a value is visible in its block only, integers are unsigned and wrap, and
+//! Every printer must mean the same by it: a value is visible in its block only, integers wrap, and
 //! a multiply and an add fuse only when written as [`Value::fma`].
 
+mod elements;
 mod memory;
 mod value;
 
 use std::cell::RefCell;
 
-pub use memory::{element, fence, fetch_add, load, pack, store, unpack};
+pub use elements::{deinterleave, dot, element, field, holder, join, pack, permute, unpack};
+pub use memory::{fence, fetch_add, load, store};
 pub use value::{Type, Value, Variable};
 
 use super::DType;
@@ -76,8 +78,10 @@ pub enum Op {
     Max,
     Negate,
     Abs,
-    /// These four are the device's own, within a few units in the last place. `Exp2` and `Reciprocal` may take a
-    /// subnormal number for 0, and give 0 for one.
+    /// To the nearest whole number, or the even one.
+    Round,
+    /// These four are the device's own, within a few units in the last place. In f32, `Exp2` and `Reciprocal` may take
+    /// a subnormal number for 0, and give 0 for one. No device has the first two in f64.
     Exp2,
     Log2,
     Sqrt,
@@ -98,6 +102,14 @@ pub enum Op {
     Widen,
     /// The same 32 bits as another type.
     Bitcast,
+    /// A number as another type, rounded to nearest even. Integers saturate, and NaN gives them 0.
+    Convert,
+    /// The lower (0) or upper word of an f64, and the f64 of two words.
+    Word(u32),
+    Join,
+    /// See [`permute`] and [`dot`].
+    Permute(u32),
+    Dot([bool; 2]),
     /// The f16 in a word's lower half, as f32.
     FromF16,
     /// Two f32 rounded to nearest even, the first in the lower half.

@@ -11,7 +11,9 @@ pub enum Type {
     U16,
     U32,
     U64,
+    I32,
     F32,
+    F64,
     /// A byte address in device memory.
     Global,
     /// A byte address in the block's shared memory.
@@ -20,6 +22,17 @@ pub enum Type {
     Blob(u32),
     /// A type of the printer's own language, which only intrinsics compute on.
     Native(&'static str),
+}
+
+impl Type {
+    pub fn is_float(self) -> bool {
+        matches!(self, Self::F32 | Self::F64)
+    }
+
+    /// The 32-bit registers of a number.
+    pub fn words(self) -> u32 {
+        if matches!(self, Self::U64 | Self::F64) { 2 } else { 1 }
+    }
 }
 
 /// A constant, or a name that is set once.
@@ -41,7 +54,18 @@ impl Value {
     }
 
     fn bits(ty: Type, bits: u64) -> Self {
-        Self { ty, origin: Origin::Bits(if ty == Type::U64 { bits } else { bits & u64::from(u32::MAX) }) }
+        Self { ty, origin: Origin::Bits(if ty.words() == 2 { bits } else { bits & u64::from(u32::MAX) }) }
+    }
+
+    /// The nearest constant of a numeric type.
+    pub fn number(ty: Type, number: f64) -> Self {
+        let bits = match ty {
+            Type::F64 => number.to_bits(),
+            Type::F32 => (number as f32).to_bits().into(),
+            Type::I32 => (number as i32).cast_unsigned().into(),
+            _ => (number as u32).into(),
+        };
+        Self::bits(ty, bits)
     }
 
     /// The bits of a constant.
@@ -70,7 +94,7 @@ impl Value {
             (ty, _) => other.into().expect(ty),
         };
         let ty = if matches!(op, Op::Less | Op::Equal) { Type::Bool } else { self.ty };
-        let folded = if self.ty == Type::F32 { None } else { self.fold(op, other, ty) };
+        let folded = if self.ty.is_float() || self.ty == Type::I32 { None } else { self.fold(op, other, ty) };
         folded.unwrap_or_else(|| apply(ty, op, &[self, other]))
     }
 
@@ -82,6 +106,9 @@ impl Value {
             (Op::Div, Some(x), Some(y)) => x / y,
             (Op::Rem, Some(x), Some(y)) => x % y,
             (Op::And, Some(x), Some(y)) => x & y,
+            (Op::Or, Some(x), Some(y)) => x | y,
+            (Op::ShiftLeft, Some(x), Some(y)) => x << y,
+            (Op::ShiftRight, Some(x), Some(y)) => x >> y,
             (Op::Less, Some(x), Some(y)) => (x < y).into(),
             (Op::Equal, Some(x), Some(y)) => (x == y).into(),
             (Op::Mul | Op::And, Some(0), _) | (Op::Mul | Op::And | Op::Less, _, Some(0)) | (Op::Rem, _, Some(1)) => 0,
@@ -145,7 +172,42 @@ impl Value {
 
     /// `self · factor + addend`, rounded once.
     pub fn fma(self, factor: Self, addend: Self) -> Self {
-        apply(Type::F32, Op::Fma, &[self, factor, addend].map(|value| value.expect(Type::F32)))
+        if !self.ty.is_float() {
+            return self * factor + addend;
+        }
+        apply(self.ty, Op::Fma, &[self, factor, addend].map(|value| value.expect(self.ty)))
+    }
+
+    pub fn abs(self) -> Self {
+        if self.ty == Type::U32 { self } else { apply(self.ty, Op::Abs, &[self]) }
+    }
+
+    /// See [`Op::Convert`].
+    pub fn convert(self, ty: Type) -> Self {
+        match (self.ty, ty) {
+            _ if self.ty == ty => self,
+            (Type::I32, Type::U32) => self.max(Self::number(Type::I32, 0.0)).bitcast(ty),
+            (Type::U32, Type::I32) => self.min(i32::MAX as u32).bitcast(ty),
+            _ => apply(ty, Op::Convert, &[self]),
+        }
+    }
+
+    /// The same, except that one integer type becomes the other by wrapping.
+    pub fn wrapped(self, ty: Type) -> Self {
+        if self.ty.is_float() || ty.is_float() { self.convert(ty) } else { self.bitcast(ty) }
+    }
+
+    /// The bits of a number, the lower word first.
+    pub fn words(self) -> Vec<Self> {
+        match self.ty {
+            Type::F64 => [0, 1].map(|word| apply(Type::U32, Op::Word(word), &[self])).into(),
+            _ => vec![self.bitcast(Type::U32)],
+        }
+    }
+
+    /// The number that `words` start with.
+    pub fn from_words(ty: Type, words: &[Self]) -> Self {
+        if ty == Type::F64 { apply(ty, Op::Join, &words[..2]) } else { words[0].bitcast(ty) }
     }
 
     pub fn widen(self) -> Self {
@@ -160,7 +222,10 @@ impl Value {
 
     /// The same 32 bits as another type.
     pub fn bitcast(self, ty: Type) -> Self {
-        assert!(matches!((self.ty, ty), (Type::U32 | Type::F32 | Type::Shared, Type::U32 | Type::F32)));
+        assert!(matches!(
+            (self.ty, ty),
+            (Type::U32 | Type::I32 | Type::F32 | Type::Shared, Type::U32 | Type::I32 | Type::F32)
+        ));
         match self.constant() {
             _ if self.ty == ty => self,
             Some(bits) => Self::bits(ty, bits),
@@ -175,7 +240,7 @@ impl fmt::Display for Value {
         match self.origin {
             Origin::Name(name) => write!(f, "v{name}"),
             Origin::Bits(bits) => {
-                assert!(self.ty != Type::F32, "each printer spells float constants in its own way");
+                assert!(!self.ty.is_float(), "each printer spells float constants in its own way");
                 write!(f, "{bits}")
             }
         }
@@ -208,6 +273,14 @@ impl std::ops::Not for Value {
             Some(truth) => (truth == 0).into(),
             None => apply(Type::Bool, Op::Not, &[self]),
         }
+    }
+}
+
+impl std::ops::Neg for Value {
+    type Output = Self;
+
+    fn neg(self) -> Self {
+        if self.ty.is_float() { apply(self.ty, Op::Negate, &[self]) } else { Self::number(self.ty, 0.0) - self }
     }
 }
 
@@ -246,6 +319,10 @@ impl Variable {
     pub fn new(initial: impl Into<Value>) -> Self {
         let initial = initial.into();
         Self(apply(initial.ty, Op::Copy, &[initial]))
+    }
+
+    pub fn zero(ty: Type) -> Self {
+        Self::new(Value::number(ty, 0.0))
     }
 
     /// What it holds now.

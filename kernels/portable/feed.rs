@@ -2,12 +2,14 @@
 //! Neighbouring threads take neighbouring vectors of a line, so that their accesses coalesce.
 
 use crate::kernels::backend::Team;
+use crate::kernels::frame::Frame;
 use crate::kernels::gate::Gate;
 use crate::kernels::ir::{Value, Variable};
 use crate::kernels::needs::Rejection;
 use crate::kernels::placement::Form;
 use crate::kernels::schedule::Work;
 use crate::kernels::spec::Spec;
+use crate::kernels::stream::Stream;
 use crate::kernels::tensor::Tensor;
 
 /// How a team covers one operand's tile: `across` threads along a line and `down` across lines, again and again.
@@ -24,13 +26,12 @@ pub struct Cover {
 }
 
 impl Cover {
-    pub fn new(spec: &Spec, side: usize, group: u32) -> Self {
-        let (form, extents, threads) =
-            (spec.operands()[side], [spec.config.tile[side], spec.config.tile[2]], spec.team_size());
+    pub fn new(spec: &Spec, stream: Stream, group: u32) -> Self {
+        let (Stream { form, extents, gate, .. }, threads) = (stream, spec.team_size());
         let vectors = extents[form.inner] / form.width();
         let divides_both = |&across: &u32| vectors.is_multiple_of(across) && threads.is_multiple_of(across);
         let across = (1..=vectors).rfind(divides_both).unwrap_or(1);
-        Self { form, gate: Gate::of(spec, side), extents, group, across, down: threads / across }
+        Self { form, gate, extents, group, across, down: threads / across }
     }
 
     /// Under a gate, a vector must lie in one run, and a thread's steps must move through the halves as every other's do.
@@ -91,11 +92,12 @@ pub struct Feed<'f> {
 }
 
 impl<'f> Feed<'f> {
-    pub fn new(operand: Tensor<'f>, side: usize, cover: Cover, team: &Team, work: &Work) -> Self {
+    pub fn new(frame: &'f Frame<'f>, stream: Stream, cover: Cover, team: &Team, work: &Work) -> Self {
         let origin =
             cover.position(team.member / cover.across * cover.group, team.member % cover.across * cover.form.width());
         let [half, row] = cover.gate.locate(origin[0]);
-        let (tensor, start) = (operand.at(work.batch).half(half), [work.origin[side] + row, work.depth + origin[1]]);
+        let (tensor, corner) = (stream.tensor(frame).at(work.batch).half(half), stream.start(work));
+        let start = [corner[0] + row, corner[1] + origin[1]];
         let [rows, depth] = tensor.room(start);
         let depth = Variable::new(depth.min((work.steps * cover.extents[1]).saturating_sub(origin[1])));
         Self { tensor, cover, origin, rows, next: Variable::new(tensor.address(start)), depth }

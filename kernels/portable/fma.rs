@@ -1,6 +1,9 @@
-//! The MMA that works anywhere: each thread sums a small outer product with exact f32 fused multiply-adds.
+//! The MMA that works anywhere: each thread sums a small outer product with fused multiply-adds or, on 8-bit
+//! integers, with dot products of four.
 
 use super::stage::{SharedStage, SharedTile};
+use crate::kernels::DType;
+use crate::kernels::MAX_VECTOR;
 use crate::kernels::backend::{Comb, Mma, Sum, Team};
 use crate::kernels::fragment::Fragment;
 use crate::kernels::gate::Gate;
@@ -10,24 +13,34 @@ use crate::kernels::spec::Spec;
 
 /// A warp's lanes, along M and N.
 const LANES: [u32; 2] = [4, 8];
-/// The most elements that one shared-memory read brings.
+/// The most numbers that one shared-memory read brings, or words of integers.
 const READ: u32 = 4;
-/// Beyond this many multiply-adds in a step, the unrolled code takes too long to compile.
+/// Beyond this many instructions in a step, the unrolled code takes too long to compile.
 const MAX_UNROLLED: u32 = 4096;
+
+/// The instructions that add `depth` of K to one element.
+pub fn instructions(dtype: DType, depth: u32) -> u32 {
+    depth * dtype.parts().pow(2) / if dtype.is_integer() { 4 } else { 1 }
+}
+
+/// The K of one read.
+fn read_depth(dtype: DType) -> u32 {
+    if dtype.is_integer() { MAX_VECTOR / dtype.bytes() } else { READ.min(MAX_VECTOR / dtype.bytes()) }
+}
 
 pub struct Fma<'s>(pub &'s Spec);
 
 impl Fma<'_> {
     /// The registers that it keeps.
     pub fn needs(spec: &Spec) -> Result<u32, Rejection> {
-        whole_blocks(spec, [LANES[0], LANES[1], READ])?;
+        whole_blocks(spec, [LANES[0], LANES[1], read_depth(spec.dtype())])?;
         whole_pairs(spec, LANES)?;
         let ([m, n, k], [rows, columns]) = (spec.config.tile, spec.warp_tile());
-        let unrolled = u64::from(spec.accumulators()) * u64::from(k);
+        let unrolled = u64::from(spec.positions()) * u64::from(instructions(spec.dtype(), k));
         need!(
             Resources,
             unrolled <= MAX_UNROLLED.into(),
-            "tile={m}x{n}x{k} gives each thread {unrolled} multiply-adds a step, above {MAX_UNROLLED}: use a smaller tile"
+            "tile={m}x{n}x{k} gives each thread {unrolled} instructions a step, above {MAX_UNROLLED}: use a smaller tile"
         );
         Ok(spec.accumulators() + READ * (rows / LANES[0] + columns / LANES[1]))
     }
@@ -42,28 +55,45 @@ struct Share {
 }
 
 impl Share {
-    /// The share's values for `READ` consecutive K from `k`: `[index][k]`. Reads run along the tile's lines.
+    /// For each row, the factors of one read from `k`, part after part: numbers, or words of four integers. Reads run
+    /// along the tile's lines.
     fn read(&self, tile: SharedTile, k: u32) -> Vec<Vec<Value>> {
-        let dtype = tile.layout.dtype;
-        let vector = |step, count| {
-            let words = ir::load(tile.address([self.origin, 0.into()], step), count * dtype.bytes(), true);
-            ir::unpack(dtype, &words, count)
+        let (dtype, depth) = (tile.layout.dtype, read_depth(tile.layout.dtype));
+        let load = |step, count| ir::load(tile.address([self.origin, 0.into()], step), count * dtype.bytes(), true);
+        let rows = self.offsets.iter().copied();
+        let factors: Vec<Vec<Value>> = if tile.layout.inner == 1 {
+            let unpack = |words: Vec<_>| {
+                if dtype.is_integer() { words } else { ir::unpack(dtype, &words, depth * dtype.parts()) }
+            };
+            rows.map(|row| unpack(load([row, k], depth))).collect()
+        } else {
+            let runs = rows
+                .step_by(self.run as usize)
+                .map(|row| (k..k + depth).map(|k| load([row, k], self.run)).collect::<Vec<_>>());
+            runs.flat_map(|lines| (0..self.run as usize).map(move |index| across(dtype, &lines, index))).collect()
         };
-        if tile.layout.inner == 1 {
-            return self.offsets.iter().map(|&offset| vector([offset, k], READ)).collect();
-        }
-        let starts = || self.offsets.iter().step_by(self.run as usize);
-        let by_k: Vec<Vec<_>> =
-            (k..k + READ).map(|k| starts().flat_map(|&start| vector([start, k], self.run)).collect()).collect();
-        (0..self.offsets.len()).map(|index| by_k.iter().map(|values| values[index]).collect()).collect()
+        let planar = |words: Vec<Value>| words.chunks(2).flat_map(|two| ir::deinterleave([two[0], two[1]])).collect();
+        if dtype.is_integer() && dtype.is_complex() { factors.into_iter().map(planar).collect() } else { factors }
     }
 }
 
-struct OuterProducts {
+/// The `index`th element of each of some lines, as a read along them would give it.
+fn across(dtype: DType, lines: &[Vec<Value>], index: usize) -> Vec<Value> {
+    if dtype.is_integer() {
+        return ir::join(
+            &lines.iter().map(|words| ir::field(words, dtype.bytes(), index)).collect::<Vec<_>>(),
+            dtype.bytes(),
+        );
+    }
+    let parts = dtype.parts() as usize;
+    lines.iter().flat_map(|words| (0..parts).map(move |part| ir::element(dtype, words, index * parts + part))).collect()
+}
+
+struct OuterProducts<'s> {
+    spec: &'s Spec,
     shares: [Share; 2],
-    tile_k: u32,
-    /// Row-major over the two shares.
-    sums: Vec<Variable>,
+    /// Row-major over the two shares, with each position's accumulators.
+    sums: Vec<Vec<Variable>>,
 }
 
 impl Mma<SharedStage> for Fma<'_> {
@@ -78,13 +108,14 @@ impl Mma<SharedStage> for Fma<'_> {
             let run = if forms[side].inner == 1 {
                 1
             } else {
-                READ.min(1 << (count / Gate::of(spec, side).halves()).trailing_zeros())
+                READ.min(MAX_VECTOR / spec.dtype().bytes())
+                    .min(1 << (count / Gate::of(spec, side).halves()).trailing_zeros())
             };
             let offsets = (0..count).map(|index| index / run * run * LANES[side] + index % run).collect();
             Share { origin: corner[side] + lane[side] * run, offsets, run }
         });
-        let sums = (0..spec.accumulators()).map(|_| Variable::new(0.0)).collect();
-        Box::new(OuterProducts { shares, tile_k: spec.config.tile[2], sums })
+        let zeros = |_| (0..spec.terms().accumulators()).map(|_| Variable::zero(ir::holder(spec.sum_type()))).collect();
+        Box::new(OuterProducts { spec, shares, sums: (0..spec.positions()).map(zeros).collect() })
     }
 
     fn lanes(&self) -> [Comb; 2] {
@@ -93,30 +124,37 @@ impl Mma<SharedStage> for Fma<'_> {
     }
 }
 
-impl Sum<SharedStage> for OuterProducts {
+impl OuterProducts<'_> {
+    fn current(&self) -> Vec<Vec<Value>> {
+        self.sums.iter().map(|sums| sums.iter().map(|sum| sum.get()).collect()).collect()
+    }
+}
+
+impl Sum<SharedStage> for OuterProducts<'_> {
     fn multiply(&self, stage: &SharedStage) {
-        let mut sums: Vec<_> = self.sums.iter().map(|sum| sum.get()).collect();
-        for first in (0..self.tile_k).step_by(READ as usize) {
+        let (dtype, mut sums) = (self.spec.dtype(), self.current());
+        let signed = self.spec.dtypes().map(|dtype| dtype.part() == DType::I8);
+        for first in (0..self.spec.config.tile[2]).step_by(read_depth(dtype) as usize) {
             let [rows, columns] = [0, 1].map(|side| self.shares[side].read(stage[side], first));
-            for k in 0..READ as usize {
-                for (index, sum) in sums.iter_mut().enumerate() {
-                    *sum = rows[index / columns.len()][k].fma(columns[index % columns.len()][k], *sum);
+            for k in (0..rows[0].len()).step_by(dtype.parts() as usize) {
+                for term in self.spec.terms().all() {
+                    for (row, sums) in rows.iter().zip(sums.chunks_mut(columns.len())) {
+                        let a = if term.negated { -row[k + term.parts[0]] } else { row[k + term.parts[0]] };
+                        for (column, sums) in columns.iter().zip(sums) {
+                            let (b, sum) = (column[k + term.parts[1]], &mut sums[term.accumulator]);
+                            *sum = if dtype.is_integer() { ir::dot([a, b], signed, *sum) } else { a.fma(b, *sum) };
+                        }
+                    }
                 }
             }
         }
-        self.sums.iter().zip(sums).for_each(|(register, sum)| register.set(sum));
+        self.sums.concat().into_iter().zip(sums.concat()).for_each(|(register, sum)| register.set(sum));
     }
 
-    fn drain(&self) -> Fragment {
+    fn drain(&self) -> Vec<Fragment> {
         let [rows, columns] = &self.shares;
-        Fragment {
-            origin: [rows.origin, columns.origin],
-            offsets: rows
-                .offsets
-                .iter()
-                .flat_map(|&row| columns.offsets.iter().map(move |&column| [row, column]))
-                .collect(),
-            values: self.sums.iter().map(|sum| sum.get()).collect(),
-        }
+        let offsets = rows.offsets.iter().flat_map(|&row| columns.offsets.iter().map(move |&column| [row, column]));
+        let places = Fragment::places([rows.origin, columns.origin], offsets.collect());
+        places.parts(self.current().iter().map(|sums| self.spec.terms().finish(sums)))
     }
 }

@@ -9,17 +9,17 @@ use crate::kernels::ir::{self, Value, Variable};
 use crate::kernels::needs::{Needs, Rejection, need};
 use crate::kernels::schedule::Tiles;
 use crate::kernels::spec::Spec;
-use crate::kernels::tensor::Tensor;
+use crate::kernels::stream::{PerStream, Stream};
 
 /// How an MMA wants its stages laid out in shared memory.
 pub trait Staging {
     type Stage;
 
-    fn cover(spec: &Spec, side: usize) -> Cover;
+    fn cover(spec: &Spec, stream: Stream) -> Cover;
     /// The whole block, with the MMA's warps.
     fn team(&self) -> Team;
-    /// Stores a thread's vectors of one operand in the `slot`th stage.
-    fn deposit(&self, slot: Value, side: usize, feed: &Feed<'_>, vectors: &[Vec<Value>]);
+    /// Stores a thread's vectors of one stream in the `slot`th stage.
+    fn deposit(&self, slot: Value, stream: usize, feed: &Feed<'_>, vectors: &[Vec<Value>]);
     fn stage(&self, slot: Value, team: &Team) -> Self::Stage;
 }
 
@@ -38,16 +38,16 @@ impl<'f> Swizzled<'f> {
 impl Staging for Swizzled<'_> {
     type Stage = SharedStage;
 
-    fn cover(spec: &Spec, side: usize) -> Cover {
-        Cover::new(spec, side, 1)
+    fn cover(spec: &Spec, stream: Stream) -> Cover {
+        Cover::new(spec, stream, 1)
     }
 
     fn team(&self) -> Team {
         Team::block(self.frame.spec, self.frame.thread)
     }
 
-    fn deposit(&self, slot: Value, side: usize, feed: &Feed<'_>, vectors: &[Vec<Value>]) {
-        let tile = self.ring.stage(slot)[side];
+    fn deposit(&self, slot: Value, stream: usize, feed: &Feed<'_>, vectors: &[Vec<Value>]) {
+        let tile = self.ring.stage(slot)[stream];
         for (place, words) in feed.places().zip(vectors) {
             ir::store(tile.address(feed.origin, place.step), feed.vector(), words, place.exists);
         }
@@ -62,19 +62,21 @@ pub fn needs<S: Staging>(spec: &Spec, stage_bytes: u32) -> Result<Needs, Rejecti
     let stages = spec.config.stages;
     need!(Mechanism, matches!(stages, 1 | 2), "copy=load has 1 or 2 stages, not stages={stages}");
     // Each word waits in a register, and about as many again hold addresses and guards.
-    let registers = 2 * (S::cover(spec, 0).needs()?.words() + S::cover(spec, 1).needs()?.words());
+    let words = |stream| S::cover(spec, stream).needs().map(Cover::words);
+    let registers = 2 * Stream::all(spec).into_iter().map(words).sum::<Result<u32, _>>()?;
     Ok(Needs { threads: spec.team_size(), shared_bytes: stages * stage_bytes, stage_bytes, registers })
 }
 
-pub struct Load<'s, S>(pub &'s Spec, pub S);
+pub struct Load<'f, S>(pub &'f Frame<'f>, pub S);
 
 impl<S: Staging> Copier<S::Stage> for Load<'_, S> {
-    fn pipeline(&self, operands: [Tensor<'_>; 2], tiles: &Tiles<'_>, consume: Consumer<'_, S::Stage>) {
-        let Self(spec, staging) = self;
-        let (team, slot) = (staging.team(), Variable::new(0));
+    fn pipeline(&self, tiles: &Tiles<'_>, consume: Consumer<'_, S::Stage>) {
+        let Self(frame, staging) = self;
+        let (spec, team, slot) = (frame.spec, staging.team(), Variable::new(0));
         tiles.for_each(|work| {
-            let feeds = [0, 1].map(|side| Feed::new(operands[side], side, S::cover(spec, side), &team, work));
-            let held = feeds.each_ref().map(|feed| fetch(feed).map(Variable::new).collect());
+            let feed = |stream| Feed::new(frame, stream, S::cover(spec, stream), &team, work);
+            let feeds: PerStream<_> = Stream::all(spec).into_iter().map(feed).collect();
+            let held = feeds.iter().map(|feed| fetch(feed).map(Variable::new).collect()).collect();
             consume(&team, work, &Relay { team: &team, staging, stages: spec.config.stages, slot, feeds, held });
         });
     }
@@ -91,19 +93,19 @@ struct Relay<'a, S> {
     stages: u32,
     /// The stage to fill next. It runs on from tile to tile.
     slot: Variable,
-    feeds: [Feed<'a>; 2],
+    feeds: PerStream<Feed<'a>>,
     /// The words of the next step.
-    held: [Vec<Variable>; 2],
+    held: PerStream<Vec<Variable>>,
 }
 
 impl<S: Staging> Stages<S::Stage> for Relay<'_, S> {
     fn acquire(&self) -> S::Stage {
         let slot = self.slot.get();
         self.slot.cycle(self.stages);
-        for (side, (feed, held)) in self.feeds.iter().zip(&self.held).enumerate() {
+        for (stream, (feed, held)) in self.feeds.iter().zip(&self.held).enumerate() {
             let vector = |words: &[Variable]| words.iter().map(|word| word.get()).collect();
             let vectors: Vec<_> = held.chunks(feed.vector().div_ceil(4) as usize).map(vector).collect();
-            self.staging.deposit(slot, side, feed, &vectors);
+            self.staging.deposit(slot, stream, feed, &vectors);
         }
         self.team.sync();
         for (feed, held) in self.feeds.iter().zip(&self.held) {

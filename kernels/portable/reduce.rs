@@ -2,16 +2,12 @@
 
 use std::cell::OnceCell;
 
-use crate::kernels::DType;
-use crate::kernels::backend::{Comb, Combiner, Merger, Reduce, Team};
+use crate::kernels::backend::{Comb, Combiner, Merger, Reduce, Team, WARP};
 use crate::kernels::epilogue::Op;
 use crate::kernels::frame::Frame;
-use crate::kernels::ir::{self, Type, Value};
+use crate::kernels::ir::{self, Value};
 use crate::kernels::plan::Fixup;
 use crate::kernels::spec::Spec;
-
-/// The shared memory for each warp: a state of two words for each of its lanes. Longer lists go in several rounds.
-const WARP_BYTES: u32 = 256;
 
 /// Gives the word of the lane whose index differs in the bits of a mask.
 pub type Shuffle = fn(Value, u32) -> Value;
@@ -35,8 +31,9 @@ impl<'f> SharedReduce<'f> {
         if gathers || merges || spec.splits(Fixup::Last) { Self::bytes(spec) } else { 0 }
     }
 
+    /// A state of two numbers for each lane of each warp. Longer lists go in several rounds.
     fn bytes(spec: &Spec) -> u32 {
-        spec.config.teams * spec.team_size() / spec.lanes() * WARP_BYTES
+        spec.config.teams * spec.team_size() / spec.lanes() * WARP * 2 * spec.epilogue.graph.number_bytes()
     }
 
     /// Merges each state across `peers`, which counts the groups of `alike` members that have the same states.
@@ -51,25 +48,22 @@ impl<'f> SharedReduce<'f> {
         if peers.count == 1 {
             return states.to_vec();
         }
-        let (start, bytes) = (
-            self.start.get_or_init(|| self.frame.claim(Self::bytes(self.frame.spec), 8)),
-            team.size / team.lanes * WARP_BYTES,
-        );
-        let (groups, words, ty) = (team.size / alike.count, states[0].len() as u32, states[0][0].ty);
+        let spec = self.frame.spec;
+        let start =
+            self.start.get_or_init(|| self.frame.claim(Self::bytes(spec), 2 * spec.epilogue.graph.number_bytes()));
+        let (groups, bytes, each) =
+            (team.size / alike.count, Self::bytes(spec) / spec.config.teams, state_bytes(&states[0]));
         let (base, group) = (self.frame.shared_base + *start + team.index * bytes, alike.rest(team.member));
-        let (own, first) =
-            (base + group * (4 * words), base + (group - peers.position(group) * peers.stride) * (4 * words));
+        let (own, first) = (base + group * each, base + (group - peers.position(group) * peers.stride) * each);
         let leads = alike.position(team.member).is(0);
         let mut merged = Vec::new();
-        for round in states.chunks((bytes / (groups * 4 * words)) as usize) {
+        for round in states.chunks((bytes / (groups * each)) as usize) {
             for (index, state) in (0..).zip(round) {
-                let state: Vec<_> = state.iter().map(|word| word.bitcast(Type::U32)).collect();
-                ir::store(own + index * groups * 4 * words, 4 * words, &state, leads);
+                ir::store(own + index * groups * each, each, &state_words(state), leads);
             }
             team.sync();
             for index in 0..round.len() as u32 {
-                let read =
-                    |peer: u32| read_state(first + (index * groups + peer * peers.stride) * 4 * words, words, ty);
+                let read = |peer: u32| read_state(first + (index * groups + peer * peers.stride) * each, &states[0]);
                 merged.push(merge(&(0..peers.count).map(read).collect::<Vec<_>>()));
             }
             team.sync(); // The next round must not overwrite what a slower member has yet to read.
@@ -78,8 +72,18 @@ impl<'f> SharedReduce<'f> {
     }
 }
 
-pub fn read_state(address: Value, words: u32, ty: Type) -> Vec<Value> {
-    ir::load(address, words * DType::F32.bytes(), true).into_iter().map(|word| word.bitcast(ty)).collect()
+pub fn state_bytes(state: &[Value]) -> u32 {
+    4 * state.len() as u32 * state[0].ty.words()
+}
+
+pub fn state_words(state: &[Value]) -> Vec<Value> {
+    state.iter().flat_map(|number| number.words()).collect()
+}
+
+/// Reads a state with the types of another.
+pub fn read_state(address: Value, like: &[Value]) -> Vec<Value> {
+    let (ty, words) = (like[0].ty, ir::load(address, state_bytes(like), true));
+    words.chunks(ty.words() as usize).map(|words| Value::from_words(ty, words)).collect()
 }
 
 impl Reduce for SharedReduce<'_> {
@@ -89,7 +93,8 @@ impl Reduce for SharedReduce<'_> {
             return self.exchange(team, Comb::ONE, lanes, &states, &|states| fold(states, combine)).concat();
         };
         let round = |value: Value, bit: u32| {
-            combine(value, shuffle(value.bitcast(Type::U32), lanes.stride << bit).bitcast(value.ty))
+            let words: Vec<_> = value.words().into_iter().map(|word| shuffle(word, lanes.stride << bit)).collect();
+            combine(value, Value::from_words(value.ty, &words))
         };
         values.iter().map(|&value| (0..lanes.count.ilog2()).fold(value, round)).collect()
     }

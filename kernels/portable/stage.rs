@@ -16,6 +16,7 @@ use crate::kernels::frame::Frame;
 use crate::kernels::ir::Value;
 use crate::kernels::needs::{Rejection, need};
 use crate::kernels::spec::Spec;
+use crate::kernels::stream::{PerStream, Stream};
 
 /// The bytes that a swizzle keeps together.
 const CHUNK: u32 = 16;
@@ -34,6 +35,8 @@ pub struct TileLayout {
     /// The bytes of a line within one panel.
     pub span: u32,
     pub swizzled: bool,
+    /// The unused bytes after each line.
+    pub pad: u32,
 }
 
 impl TileLayout {
@@ -43,20 +46,25 @@ impl TileLayout {
         let widest = swizzle.min(1 << line_bytes.trailing_zeros());
         let swizzled = widest > CHUNK;
         let span = if swizzled { widest } else { line_bytes };
-        Self { dtype, inner, lines: extents[1 - inner], line_bytes, span, swizzled }
+        Self { dtype, inner, lines: extents[1 - inner], line_bytes, span, swizzled, pad: 0 }
+    }
+
+    /// The bytes from a line to the next.
+    pub fn pitch(self) -> u32 {
+        self.span + self.pad
     }
 
     pub fn panel_bytes(self) -> u32 {
-        self.lines * self.span
+        self.lines * self.pitch()
     }
 
     pub fn bytes(self) -> u32 {
-        self.lines * self.line_bytes
+        self.lines * (self.line_bytes + self.pad)
     }
 
     /// What the tile's address must be a multiple of, for the swizzle to be a function of the address.
     pub fn alignment(self) -> u32 {
-        if self.swizzled { self.span * SWIZZLE_LINES } else { CHUNK }
+        if self.swizzled { self.span * SWIZZLE_LINES } else { BANK_ROW }
     }
 
     /// The byte offset of a position, before the swizzle.
@@ -64,7 +72,7 @@ impl TileLayout {
         let (line, byte) = (position[1 - self.inner], position[self.inner] * self.dtype.bytes());
         let within =
             if self.span == self.line_bytes { byte } else { byte / self.span * self.panel_bytes() + byte % self.span };
-        line * self.span + within
+        line * self.pitch() + within
     }
 
     /// The byte offset of `origin + step`. Whole periods of `step` become a constant, so that an unrolled loop
@@ -93,51 +101,57 @@ impl SharedTile {
     }
 }
 
-/// The tiles `[tile_m, tile_k]` and `[tile_n, tile_k]`.
-pub type SharedStage = [SharedTile; 2];
+/// The tiles `[tile_m, tile_k]` and `[tile_n, tile_k]`, and a sparse factor's indices.
+pub type SharedStage = PerStream<SharedTile>;
 
 /// All of a plan's stages.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct StageRing {
     base: Value,
-    pub layouts: [TileLayout; 2],
+    pub layouts: PerStream<TileLayout>,
 }
 
 impl StageRing {
-    pub fn layouts(spec: &Spec) -> [TileLayout; 2] {
-        let (config, forms) = (spec.config, spec.operands());
-        [0, 1].map(|side| {
-            TileLayout::new(spec.dtype(), forms[side].inner, [config.tile[side], config.tile[2]], config.swizzle)
-        })
+    pub fn layouts(spec: &Spec) -> PerStream<TileLayout> {
+        let layout = |Stream { form, extents, is_indices, .. }| match is_indices {
+            true => TileLayout::new(form.dtype, form.inner, extents, 0),
+            false => TileLayout {
+                pad: spec.config.pad,
+                ..TileLayout::new(form.dtype, form.inner, extents, spec.config.swizzle)
+            },
+        };
+        Stream::all(spec).into_iter().map(layout).collect()
     }
 
-    /// Where the second tile starts in a stage, the bytes of a stage, and its alignment.
-    fn packing([first, second]: [TileLayout; 2]) -> [u32; 3] {
-        let alignment = first.alignment().max(second.alignment());
-        let [start, rest] = [first, second].map(|layout| layout.bytes().next_multiple_of(alignment));
-        [start, start + rest, alignment]
+    fn alignment(layouts: &[TileLayout]) -> u32 {
+        layouts.iter().map(|layout| layout.alignment()).fold(BANK_ROW, u32::max)
+    }
+
+    /// The bytes of the first `count` tiles of a stage.
+    fn bytes(layouts: &[TileLayout], count: usize) -> u32 {
+        layouts[..count].iter().map(|layout| layout.bytes().next_multiple_of(Self::alignment(layouts))).sum()
     }
 
     /// The shared memory of one stage, if the plan's tiles can be laid out.
     pub fn stage_bytes(spec: &Spec) -> Result<u32, Rejection> {
-        let [m, n, k] = spec.config.tile;
+        let ([m, n, k], layouts) = (spec.config.tile, Self::layouts(spec));
         need!(
             Shape,
-            [m, n, k].iter().all(|side| side % 8 == 0),
-            "each side of tile={m}x{n}x{k} must be a multiple of 8"
+            [m, n, k].iter().all(|side| side % 8 == 0) && layouts.iter().all(|layout| layout.line_bytes % CHUNK == 0),
+            "each side of tile={m}x{n}x{k} must be a multiple of 8, and each line of {CHUNK} bytes"
         );
-        Ok(Self::packing(Self::layouts(spec))[1])
+        Ok(Self::bytes(&layouts, layouts.len()))
     }
 
     pub fn new(frame: &Frame<'_>) -> Self {
         let layouts = Self::layouts(frame.spec);
-        let [_, bytes, alignment] = Self::packing(layouts);
-        Self { base: frame.shared(frame.spec.config.stages * bytes, alignment), layouts }
+        let bytes = frame.spec.config.stages * Self::bytes(&layouts, layouts.len());
+        Self { base: frame.shared(bytes, Self::alignment(&layouts)), layouts }
     }
 
-    pub fn stage(self, index: impl Into<Value>) -> SharedStage {
-        let [second, bytes, _] = Self::packing(self.layouts);
-        let base = self.base + index.into() * bytes;
-        [SharedTile { base, layout: self.layouts[0] }, SharedTile { base: base + second, layout: self.layouts[1] }]
+    pub fn stage(&self, index: impl Into<Value>) -> SharedStage {
+        let base = self.base + index.into() * Self::bytes(&self.layouts, self.layouts.len());
+        let tile = |(before, &layout)| SharedTile { base: base + Self::bytes(&self.layouts, before), layout };
+        self.layouts.iter().enumerate().map(tile).collect()
     }
 }

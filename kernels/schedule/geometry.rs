@@ -1,11 +1,11 @@
 //! The host's side of the schedule: the numbers that its kernels ask for, the workspace and the size of each grid.
 
-use super::{merge, passes};
+use super::{merge, passes, repack};
+use crate::kernels::Placement;
 use crate::kernels::arguments::{Argument, Count, Slot, reciprocal};
 use crate::kernels::epilogue::Id;
 use crate::kernels::plan::Fixup;
 use crate::kernels::spec::{PACKED, Pass, Product, Spec};
-use crate::kernels::{DType, Placement};
 
 /// The counters come first in every workspace and nothing else is put there, so they stay zero from call to call.
 pub const COUNTER_BYTES: usize = 256 << 10;
@@ -43,7 +43,12 @@ impl Geometry<'_> {
 
     /// The steps that cover K.
     pub fn steps(self) -> usize {
-        self.product.sizes()[2].div_ceil(self.spec.config.tile[2] as usize)
+        let depth = if self.spec.intakes[0].thirds { self.packed(0).shape[3] } else { self.product.depth };
+        depth.div_ceil(self.spec.config.tile[2] as usize)
+    }
+
+    fn packed(self, input: usize) -> Placement {
+        self.product.packed(input, self.spec.intakes[input], self.spec.config.mma)
     }
 
     pub fn placement(self, slot: Slot) -> Placement {
@@ -53,11 +58,12 @@ impl Geometry<'_> {
             Slot::B => b,
             Slot::Input(index) => self.product.inputs[index],
             Slot::Output(index) => self.product.outputs[index],
-            Slot::PackedA => a.packed(),
-            Slot::PackedB => b.packed(),
+            Slot::PackedA => self.packed(0),
+            Slot::PackedB => self.packed(1),
             Slot::Partials => {
                 let shape = [outer * self.spec.config.split as usize, batch, m, n];
-                Placement::padded(DType::F32, shape, self.spec.epilogue.inner()).doubled(self.product.graph.gated)
+                Placement::padded(self.spec.sum_type(), shape, self.spec.epilogue.inner())
+                    .doubled(self.spec.planes() > 1)
             }
             Slot::Counters | Slot::Parts(_) | Slot::Totals(_) => unreachable!("{slot:?} is not a matrix"),
         }
@@ -72,12 +78,14 @@ impl Geometry<'_> {
             _ if config.split == 1 => 0,
             Fixup::Pass => self.placement(Slot::Partials).bytes(),
             Fixup::Last => {
-                self.tiles().saturating_mul(config.split as usize * 4 * (config.tile[0] * config.tile[1]) as usize)
+                let sum = self.spec.sum_type().bytes() * self.spec.dtype().parts();
+                volume([self.tiles(), config.split as usize, (sum * config.tile[0] * config.tile[1]) as usize])
             }
         };
         let states = self.deferred().flat_map(move |total| {
             let node = &self.spec.route().graph[total];
-            let merged = volume(node.varies.shape(self.product.shape)).saturating_mul(4 * node.operands.len());
+            let merged =
+                volume(node.varies.shape(self.product.shape)).saturating_mul(node.dtype.size() * node.operands.len());
             [(Slot::Parts(total), merged.saturating_mul(self.merged(total))), (Slot::Totals(total), merged)]
         });
         let fixed = [
@@ -125,8 +133,12 @@ impl Geometry<'_> {
     fn visited(self, pass: Pass) -> [usize; 3] {
         match pass {
             Pass::Repack(input) => {
-                let (shape, form) = (self.placement(PACKED[input]).shape, self.spec.form(PACKED[input]));
-                [shape[0] * shape[1], shape[3 - form.inner], shape[2 + form.inner] / form.width() as usize]
+                let (shape, inner) = (self.packed(input).shape, self.spec.packed[input].inner);
+                let ([lines, length], copies) =
+                    (repack::block(self.spec, input), 1 + 2 * u32::from(self.spec.intakes[input].thirds));
+                let [down, along] =
+                    [shape[3 - inner].div_ceil(lines as usize), shape[2 + inner].div_ceil((copies * length) as usize)];
+                if lines == 1 { [shape[0] * shape[1], down, along] } else { [shape[0] * shape[1], along, down] }
             }
             Pass::Sweep(step) => {
                 let (threads, inner) = (self.swept(step), self.spec.epilogue.inner());
@@ -197,7 +209,7 @@ impl Geometry<'_> {
             Argument::Count(count) => Some(self.count(count) as u64),
             Argument::Multiplier(count) => Some(reciprocal(self.count(count) as u32)[0].into()),
             Argument::Shift(count) => Some(reciprocal(self.count(count) as u32)[1].into()),
-            Argument::Allocation(_) | Argument::Scalar(_) | Argument::TensorMap(_) => None,
+            Argument::Allocation(_) | Argument::Scalar(..) | Argument::TensorMap(_) => None,
         }
     }
 

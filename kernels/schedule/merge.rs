@@ -13,8 +13,6 @@ use crate::kernels::ir::{self, Scope, Value, Variable};
 
 /// The parts that a thread asks for at once.
 pub const BATCH: u32 = 4;
-/// Of the largest state.
-const STATE_BYTES: u32 = 8;
 
 pub fn merge(frame: &Frame<'_>, index: usize) {
     let (route, bits) = (frame.spec.route(), frame.count(Count::ResultBits(index)));
@@ -24,21 +22,20 @@ pub fn merge(frame: &Frame<'_>, index: usize) {
     let exists = result.lt(frame.count(Count::Results(index)));
     let [matrix, line] = frame.divide(result, Count::Lines(frame.pass));
     let (position, leads) = (step.domain.project([line; 2]), exists & helper.is(0));
-    let scratch = frame.shared(THREADS * STATE_BYTES, STATE_BYTES);
+    let state_bytes = 2 * route.graph.number_bytes();
+    let scratch = frame.shared(THREADS * state_bytes, state_bytes);
 
     for &total in &step.totals {
         let Op::Total { merge, .. } = route.graph[total].op else { unreachable!("only totals have parts") };
         let (states, parts) = (States::new(frame, total), frame.count(Count::Merged(total)));
-        let state = Running { merge, words: merge.neutral().into_iter().map(Variable::new).collect() };
+        let dtype = route.graph[total].dtype;
+        let neutral = || merge.neutral(dtype).into_iter().map(|word| Value::number(ir::holder(dtype), word));
+        let state = Running { merge, dtype, words: neutral().map(Variable::new).collect() };
         ir::count(helper, exists.select(parts, 0), helpers * BATCH, |first| {
             let load = |index: u32| {
                 let part = first + helpers * index;
                 let words = states.of_part(matrix * parts + part, position).load(part.lt(parts));
-                words
-                    .into_iter()
-                    .zip(merge.neutral())
-                    .map(|(word, neutral)| part.lt(parts).select(word, neutral))
-                    .collect()
+                words.into_iter().zip(neutral()).map(|(word, neutral)| part.lt(parts).select(word, neutral)).collect()
             };
             state.add((0..BATCH).map(load).collect());
         });
@@ -52,6 +49,7 @@ pub fn merge(frame: &Frame<'_>, index: usize) {
 /// The state of the parts that a thread has seen.
 struct Running {
     merge: Merge,
+    dtype: DType,
     words: Vec<Variable>,
 }
 
@@ -68,14 +66,15 @@ impl Running {
     /// Halves the block's threads until one is left for each of its `results`.
     fn pair_up(&self, scratch: Value, thread: Value, results: Value) {
         let (words, left) = (self.words.len() as u32, Variable::new(THREADS));
+        let (dtype, bytes) = (self.dtype, words * self.dtype.bytes());
         ir::when(results.lt(THREADS), || {
             ir::repeat(|| {
                 let half = left.get() / 2;
-                ir::store(scratch + thread * STATE_BYTES, 4 * words, &ir::pack(DType::F32, &self.get()), true);
+                ir::store(scratch + thread * bytes, bytes, &ir::pack(dtype, &self.get()), true);
                 ir::barrier(Scope::Shared);
                 ir::when(thread.lt(half), || {
-                    let other = ir::load(scratch + (thread + half) * STATE_BYTES, 4 * words, true);
-                    self.add(vec![ir::unpack(DType::F32, &other, words)]);
+                    let other = ir::load(scratch + (thread + half) * bytes, bytes, true);
+                    self.add(vec![ir::unpack(dtype, &other, words)]);
                 });
                 ir::barrier(Scope::Shared);
                 left.set(half);

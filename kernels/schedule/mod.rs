@@ -1,12 +1,13 @@
 //! The one tiled GEMM. It is written against the [`Backend`] trait and names no vendor: read this file first.
 //!
 //! [`tiles`] says who works on what, [`split`] joins the parts of a K split, and [`tile`] hands the sum to the epilogue.
-//! [`passes`] and [`merge`] hold the small kernels that may run before and after. [`geometry`] is the same arithmetic
+//! [`repack`], [`passes`] and [`merge`] hold the small kernels that may run before and after. [`geometry`] is the same arithmetic
 //! on the host.
 
 pub mod geometry;
 pub mod merge;
 pub mod passes;
+pub mod repack;
 mod split;
 mod tile;
 mod tiles;
@@ -22,10 +23,8 @@ use super::ir;
 /// Records the body of the GEMM kernel that takes one step of the epilogue.
 pub fn gemm(frame: &Frame<'_>, backend: &impl Backend, step: usize) {
     let (mma, copy, reduce) = (backend.mma(), backend.copy(), backend.reduce());
-    let [a, b] = frame.spec.sources().map(|slot| frame.tensor(slot));
-    let operands = frame.spec.ordered([a, b.t()]); // [M, K] and [N, K]
 
-    copy.pipeline(operands, &Tiles::new(frame), &|team, work, stages| {
+    copy.pipeline(&Tiles::new(frame), &|team, work, stages| {
         let tile = Tile { frame, team, copy: &*copy, reduce: &*reduce, lanes: mma.lanes() };
         let sums = tile.place(work, accumulate(&*mma, team, work, stages)); // the user's rows and columns from here on
         split::finish(frame, &*reduce, team, work, sums, |sums| {
@@ -35,15 +34,15 @@ pub fn gemm(frame: &Frame<'_>, backend: &impl Backend, step: usize) {
 }
 
 /// The K loop. Stages are released as late as the MMA needs them, and no later.
-fn accumulate<Stage>(mma: &dyn Mma<Stage>, team: &Team, work: &Work, stages: &dyn Stages<Stage>) -> Fragment {
+fn accumulate<Stage>(mma: &dyn Mma<Stage>, team: &Team, work: &Work, stages: &dyn Stages<Stage>) -> Vec<Fragment> {
     let sum = mma.begin(team);
     ir::count(0, work.steps, 1, |step| {
         sum.multiply(&stages.acquire());
         ir::when(step.ge(mma.lag()), || stages.release());
     });
-    let fragment = sum.drain();
+    let parts = sum.drain();
     for held in 0..mma.lag() {
         ir::when(work.steps.gt(held), || stages.release());
     }
-    fragment
+    parts
 }

@@ -1,4 +1,4 @@
-//! The small kernels around the GEMM in which each thread has one vector of a matrix.
+//! The small kernels around the GEMM in which each thread has one vector of a matrix, and the sweep among them.
 
 use super::split;
 use crate::kernels::arguments::{Count, Slot};
@@ -7,7 +7,7 @@ use crate::kernels::fragment::Fragment;
 use crate::kernels::frame::Frame;
 use crate::kernels::ir::{self, Value};
 use crate::kernels::placement::MAX_VECTOR;
-use crate::kernels::spec::{INPUTS, PACKED, Spec};
+use crate::kernels::spec::Spec;
 
 /// The threads of a block.
 pub const THREADS: u32 = 128;
@@ -15,32 +15,10 @@ pub const THREADS: u32 = 128;
 const SWEPT: u32 = MAX_VECTOR / 2;
 
 /// Runs `body` on the matrix, the line and the index in it of this thread's vector.
-fn each_vector(frame: &Frame<'_>, body: impl FnOnce(Value, [Value; 2])) {
+pub fn each_vector(frame: &Frame<'_>, body: impl FnOnce(Value, [Value; 2])) {
     let [rest, vector] = frame.divide(frame.block * THREADS + frame.thread, Count::Vectors(frame.pass));
     let [matrix, line] = frame.divide(rest, Count::Lines(frame.pass));
     ir::when(matrix.lt(frame.count(Count::Matrices(frame.pass))), || body(matrix, [line, vector]));
-}
-
-/// Copies A (0) or B (1), bit for bit, to aligned lines that end in zeros.
-pub fn repack(frame: &Frame<'_>, input: usize) {
-    let halves = if input == 1 { frame.spec.epilogue.graph.halves() } else { 1 };
-    each_vector(frame, |matrix, [line, vector]| {
-        let batch = frame.batch(Count::Extent(PACKED[input], 1), matrix);
-        let position = [line, vector * frame.spec.form(PACKED[input]).width()];
-        for half in 0..halves {
-            let [from, to] = [INPUTS, PACKED].map(|slots| frame.tensor(slots[input]).at(batch).half(half).by_lines());
-            let (first, [_, length]) = (from.address(position), from.room(position));
-            let piece = |index: u32| {
-                let along = index * from.form.width();
-                ir::load(first + from.stride(1) * along, from.form.vector, length.gt(along))
-            };
-            let mut words: Vec<_> = (0..MAX_VECTOR / from.form.vector).flat_map(piece).collect();
-            if from.form.vector == 2 {
-                words = words.chunks(2).map(|halves| halves[0] | (halves[1] << 16)).collect();
-            }
-            ir::store(to.address(position), MAX_VECTOR, &words, true);
-        }
-    });
 }
 
 /// The rows and columns that a thread has in a sweep. They are its part.
@@ -63,11 +41,7 @@ pub fn sweep(frame: &Frame<'_>, index: usize) {
             let partial = |split| places.load(split::partial_matrix(frame, split, batch).half(half)).values;
             places.with(split::add_up(frame, places.offsets.len(), partial))
         };
-        let sums = if step.kind == StepKind::Product {
-            (0..spec.epilogue.graph.halves()).map(sum).collect()
-        } else {
-            vec![places]
-        };
+        let sums = if step.kind == StepKind::Product { (0..spec.planes()).map(sum).collect() } else { vec![places] };
         Site { frame, holder: &Alone, matrix, part, sums }.evaluate(step);
     });
 }

@@ -1,8 +1,7 @@
-//! Joins the partial sums of a K split. They are added in f32 and in the order of K, whoever arrives last, so the
+//! Joins the partial sums of a K split. They are added in their own type and in the order of K, whoever arrives last, so the
 //! result never varies; and no block waits for another, so none has to be resident.
 
 use super::Work;
-use crate::kernels::DType;
 use crate::kernels::arguments::{Count, Slot};
 use crate::kernels::backend::{Reduce, Team};
 use crate::kernels::fragment::Fragment;
@@ -10,6 +9,7 @@ use crate::kernels::frame::Frame;
 use crate::kernels::ir::{self, Value, Variable};
 use crate::kernels::plan::Fixup;
 use crate::kernels::tensor::Tensor;
+use crate::kernels::{DType, MAX_VECTOR};
 
 /// Calls `whole` with a tile's complete sum, in the team that ends up holding it, if any does.
 pub fn finish(
@@ -45,7 +45,7 @@ pub fn partial_matrix<'f>(frame: &'f Frame<'f>, split: Value, batch: [Value; 2])
 
 /// Sums `count` registers over all splits.
 pub fn add_up(frame: &Frame<'_>, count: usize, partial: impl FnOnce(Value) -> Vec<Value>) -> Vec<Value> {
-    let sums: Vec<_> = (0..count).map(|_| Variable::new(0.0)).collect();
+    let sums: Vec<_> = (0..count).map(|_| Variable::zero(ir::holder(frame.spec.sum_type()))).collect();
     ir::count(0, frame.count(Count::Splits), 1, |split| {
         sums.iter().zip(partial(split)).for_each(|(sum, value)| sum.set(sum.get() + value));
     });
@@ -69,35 +69,37 @@ fn arrives_last(frame: &Frame<'_>, reduce: &dyn Reduce, team: &Team, work: &Work
 /// A tile's partial sums in register order, which coalesces and needs no bounds: `[split][vector][member]`.
 struct Parking {
     first: Value,
-    registers: usize,
-    /// The registers in a vector.
-    width: usize,
+    dtype: DType,
+    /// Of each member, and of one of its vectors.
+    bytes: u32,
+    vector: u32,
     team_size: u32,
 }
 
 impl Parking {
-    fn new(frame: &Frame<'_>, team: &Team, work: &Work, registers: usize) -> Self {
-        let width = 1 << registers.trailing_zeros().min(2);
-        let tile = work.tile.widen() * frame.count(Count::Splits) * (registers as u32 * team.size * 4);
-        let first = frame.memory(Slot::Partials) + tile + team.member * (width as u32 * 4);
-        Self { first, registers, width, team_size: team.size }
+    fn new(frame: &Frame<'_>, team: &Team, work: &Work, values: usize) -> Self {
+        let dtype = frame.spec.sum_type();
+        let bytes = values as u32 * dtype.bytes();
+        let vector = MAX_VECTOR.min(1 << bytes.trailing_zeros());
+        let tile = work.tile.widen() * frame.count(Count::Splits) * (bytes * team.size);
+        let first = frame.memory(Slot::Partials) + tile + team.member * vector;
+        Self { first, dtype, bytes, vector, team_size: team.size }
     }
 
-    /// The address and bytes of each of this member's vectors.
-    fn vectors(&self, split: Value) -> impl Iterator<Item = (Value, u32)> {
-        let (bytes, team_size) = (self.width as u32 * 4, self.team_size);
-        let first = self.first + split.widen() * (self.registers as u32 * team_size * 4);
-        (0..(self.registers / self.width) as u32).map(move |vector| (first + vector * team_size * bytes, bytes))
+    /// The address of each of this member's vectors.
+    fn vectors(&self, split: Value) -> impl Iterator<Item = Value> {
+        let first = self.first + split.widen() * (self.bytes * self.team_size);
+        (0..self.bytes).step_by(self.vector as usize).map(move |byte| first + byte * self.team_size)
     }
 
     fn store(&self, split: Value, values: &[Value]) {
-        for ((address, bytes), values) in self.vectors(split).zip(values.chunks(self.width)) {
-            ir::store(address, bytes, &ir::pack(DType::F32, values), true);
+        for (address, values) in self.vectors(split).zip(values.chunks((self.vector / self.dtype.bytes()) as usize)) {
+            ir::store(address, self.vector, &ir::pack(self.dtype, values), true);
         }
     }
 
     fn load(&self, split: Value) -> Vec<Value> {
-        let vector = |(address, bytes)| ir::unpack(DType::F32, &ir::load(address, bytes, true), bytes / 4);
-        self.vectors(split).flat_map(vector).collect()
+        let width = self.vector / self.dtype.bytes();
+        self.vectors(split).flat_map(|at| ir::unpack(self.dtype, &ir::load(at, self.vector, true), width)).collect()
     }
 }

@@ -25,12 +25,12 @@ pub struct Tile<'a, Stage> {
 }
 
 impl<Stage> Tile<'_, Stage> {
-    /// A drained sum in the user's rows and columns: one fragment for each half of a gate.
-    pub fn place(&self, work: &Work, sum: Fragment) -> Vec<Fragment> {
+    /// A drained sum in the user's rows and columns: one fragment for each of its parts, or each half of a gate.
+    pub fn place(&self, work: &Work, parts: Vec<Fragment>) -> Vec<Fragment> {
         let spec = self.frame.spec;
-        let (sum, gate) =
-            (if spec.config.swap { sum.t() } else { sum }, Gate::of(spec, usize::from(!spec.config.swap)));
-        gate.split(&sum).into_iter().map(|half| half.moved(spec.ordered(work.origin))).collect()
+        let gate = Gate::of(spec, usize::from(!spec.config.swap));
+        let halves = parts.into_iter().flat_map(|part| gate.split(&if spec.config.swap { part.t() } else { part }));
+        halves.map(|half| half.moved(spec.ordered(work.origin))).collect()
     }
 
     pub fn evaluate(&self, step: &Step, work: &Work, sums: Vec<Fragment>) {

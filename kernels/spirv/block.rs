@@ -6,6 +6,7 @@ use super::builtins::{INT8, SHORT8};
 use super::dpas::{DEPTH, Slices, coverage};
 use super::sub_group;
 use super::surface::{COLUMNS, MAX_READ_LINES, Read, Surface, WRITE_LINES};
+use crate::kernels::Form;
 use crate::kernels::backend::{Consumer, Copier, Stages, Team};
 use crate::kernels::fragment::Fragment;
 use crate::kernels::frame::Frame;
@@ -15,11 +16,17 @@ use crate::kernels::needs::{Needs, Rejection, bulk_outputs, bulk_store, need};
 use crate::kernels::plan::StoreKind;
 use crate::kernels::schedule::Tiles;
 use crate::kernels::spec::Spec;
+use crate::kernels::stream;
 use crate::kernels::tensor::Tensor;
 
 const MAX_STAGES: u32 = 8;
 /// The registers that hold a read's message header.
 const HEADER_REGISTERS: u32 = 8;
+
+/// A block store moves real elements of 2 or 4 bytes.
+fn is_writable(form: Form) -> bool {
+    form.blockable && matches!(form.dtype.bytes(), 2 | 4) && !form.dtype.is_complex()
+}
 
 pub struct Block<'f>(pub &'f Frame<'f>);
 
@@ -42,7 +49,7 @@ impl Block<'_> {
             );
         }
         if config.store == StoreKind::Block {
-            bulk_store(spec, |form| form.blockable, rules)?;
+            bulk_store(spec, is_writable, rules)?;
         }
         let rows = spec.covered()[0] / config.warps[0];
         need!(
@@ -56,9 +63,10 @@ impl Block<'_> {
 }
 
 impl Copier<Slices> for Block<'_> {
-    fn pipeline(&self, operands: [Tensor<'_>; 2], tiles: &Tiles<'_>, consume: Consumer<'_, Slices>) {
+    fn pipeline(&self, tiles: &Tiles<'_>, consume: Consumer<'_, Slices>) {
         let spec = self.0.spec;
         let team = sub_group::team(spec);
+        let operands = [0, 1].map(|side| stream::Stream::all(spec)[side].tensor(self.0));
         let corner = team.warp_origin(spec.config.warps, spec.warp_tile());
         tiles.for_each(|work| {
             let streams = [0, 1].map(|side| {
@@ -97,9 +105,7 @@ impl Copier<Slices> for Block<'_> {
 
     fn store(&self, team: &Team, fragment: &Fragment, to: Tensor<'_>) {
         let spec = self.0.spec;
-        if spec.config.store != StoreKind::Block
-            || !bulk_outputs(spec, |form| form.blockable).any(|slot| slot == to.slot)
-        {
+        if spec.config.store != StoreKind::Block || !bulk_outputs(spec, is_writable).any(|slot| slot == to.slot) {
             return fragment.store(to);
         }
         let fragment = fragment.by_lines_of(to);

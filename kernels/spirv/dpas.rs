@@ -8,7 +8,7 @@ use crate::kernels::DType;
 use crate::kernels::backend::{Comb, Mma, Sum, Team};
 use crate::kernels::fragment::Fragment;
 use crate::kernels::ir::{Type, Value, Variable};
-use crate::kernels::needs::{Rejection, need, whole_blocks, whole_pairs};
+use crate::kernels::needs::{Rejection, whole_blocks, whole_pairs};
 use crate::kernels::spec::Spec;
 
 /// The rows and the K of one instruction.
@@ -26,8 +26,6 @@ pub struct Dpas<'s>(pub &'s Spec);
 impl Dpas<'_> {
     /// The registers of the sum, and of one slice.
     pub fn needs(spec: &Spec) -> Result<[u32; 2], Rejection> {
-        let dtype = spec.dtype();
-        need!(Mechanism, dtype != DType::F32, "mma=dpas takes bf16 or f16, not {dtype}: use mma=fma");
         whole_blocks(spec, [ROWS, spec.lanes(), DEPTH])?;
         whole_pairs(spec, coverage(spec))?;
         Ok([spec.accumulators(), spec.warp_tile().iter().sum::<u32>() * DEPTH / 2 / spec.lanes()])
@@ -77,7 +75,7 @@ impl Sum<Slices> for SubGroup<'_> {
         }
     }
 
-    fn drain(&self) -> Fragment {
+    fn drain(&self) -> Vec<Fragment> {
         let mut fragment = Fragment { origin: self.origin, offsets: Vec::new(), values: Vec::new() };
         for (strip, sums) in (0..).zip(&self.sums) {
             for row in 0..ROWS {
@@ -87,7 +85,7 @@ impl Sum<Slices> for SubGroup<'_> {
                 }
             }
         }
-        fragment
+        vec![fragment]
     }
 }
 

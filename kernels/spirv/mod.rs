@@ -22,6 +22,7 @@ use self::staged::Images;
 use super::backend::{Backend, Copier, Mma, Reduce};
 use super::epilogue;
 use super::frame::Frame;
+use super::intake;
 use super::needs::{Needs, Rejection, need};
 use super::plan::{CopyKind, Grf, MmaKind, StoreKind};
 use super::portable::fma::Fma;
@@ -44,7 +45,7 @@ impl Backend for Portable<'_> {
     }
 
     fn copy(&self) -> Box<dyn Copier<SharedStage> + '_> {
-        Box::new(Load(self.0.spec, Swizzled::new(self.0)))
+        Box::new(Load(self.0, Swizzled::new(self.0)))
     }
 
     fn reduce(&self) -> Box<dyn Reduce + '_> {
@@ -65,7 +66,7 @@ impl Backend for Xmx<'_> {
     fn copy(&self) -> Box<dyn Copier<Slices> + '_> {
         match self.0.spec.config.copy {
             CopyKind::Block => Box::new(Block(self.0)),
-            _ => Box::new(Load(self.0.spec, Images::new(self.0))),
+            _ => Box::new(Load(self.0, Images::new(self.0))),
         }
     }
 
@@ -96,7 +97,7 @@ pub fn needs(spec: &Spec) -> Result<Needs, Rejection> {
     let (matrix, block_io) = xe.map_or((false, false), |xe| (xe.matrix_lanes.is_some(), xe.block_io));
     need!(
         Mechanism,
-        (config.mma == MmaKind::Fma || (dpas && matrix)) && (config.copy == CopyKind::Load || (block && block_io)),
+        (config.mma.is_scalar() || (dpas && matrix)) && (config.copy == CopyKind::Load || (block && block_io)),
         "{target} has no mma={} with copy={}: use mma=fma{} with copy=load{}",
         config.mma,
         config.copy,
@@ -111,6 +112,9 @@ pub fn needs(spec: &Spec) -> Result<Needs, Rejection> {
     need!(Mechanism, !config.overlap, "kernels on {target} cannot overlap: use overlap=0");
     need!(Mechanism, matrix || config.grf == Grf::Normal, "{target} has no large-GRF mode: use grf=normal");
 
+    need!(Mechanism, !dpas || config.pad == 0, "mma=dpas has layouts of its own: use pad=0");
+    intake::needs(spec)?;
+
     let (copy, kept) = if dpas {
         let [sum, slice] = Dpas::needs(spec)?;
         if block {
@@ -119,7 +123,8 @@ pub fn needs(spec: &Spec) -> Result<Needs, Rejection> {
             (load::needs::<Images>(spec, Images::needs(spec)?)?, sum + slice)
         }
     } else {
-        (load::needs::<Swizzled>(spec, StageRing::stage_bytes(spec)?)?, Fma::needs(spec)?)
+        let kept = Fma::needs(spec)?;
+        (load::needs::<Swizzled>(spec, StageRing::stage_bytes(spec)?)?, kept)
     };
     let shared_bytes = copy.shared_bytes + SharedReduce::shared_bytes(spec, dpas);
     let registers = (kept + copy.registers).max(epilogue::needs(spec)?) + SPARE_REGISTERS;

@@ -1,6 +1,10 @@
 // A multiply and an add fuse only where the kernel says fma.
 #pragma OPENCL FP_CONTRACT OFF
 
+#ifdef cl_khr_fp64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
+
 static float from_f16(uint word) {
   ushort bits = (ushort)word;
   return vload_half(0, (const __private half*)&bits);
@@ -18,9 +22,17 @@ static uint to_bf16(float value) {
   return isnan(value) ? 0x7fffu : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16;
 }
 
-// fmin and fmax would drop a NaN.
-static float nan_min(float x, float y) { return x < y || isnan(x) ? x : y; }
-static float nan_max(float x, float y) { return x > y || isnan(x) ? x : y; }
+// The sum of the four products of two words' bytes, which are signed or unsigned.
+#ifdef __opencl_c_integer_dot_product_input_4x8bit_packed
+#define DOT(signs, A, B, Sum) static uint dot_##signs(uint a, uint b) { return dot_4x8packed_##signs##_##Sum(a, b); }
+#else
+#define DOT(signs, A, B, Sum)                                    \
+  static uint dot_##signs(uint a, uint b) {                      \
+    int4 p = convert_int4(as_##A(a)) * convert_int4(as_##B(b)); \
+    return p.x + p.y + p.z + p.w;                                \
+  }
+#endif
+DOT(ss, char4, char4, int) DOT(su, char4, uchar4, int) DOT(us, uchar4, char4, int) DOT(uu, uchar4, uchar4, uint)
 
 // A barrier in two halves that only paces the sub-groups. No result depends on it, so a device may lack it.
 #ifdef cl_intel_split_work_group_barrier

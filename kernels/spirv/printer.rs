@@ -29,7 +29,9 @@ fn name(ty: Type) -> &'static str {
         Type::U16 => "ushort",
         Type::U32 => "uint",
         Type::U64 => "ulong",
+        Type::I32 => "int",
         Type::F32 => "float",
+        Type::F64 => "double",
         Type::Global => "__global uchar*",
         Type::Shared => "__local uchar*",
         Type::Native(name) => name,
@@ -40,6 +42,8 @@ fn name(ty: Type) -> &'static str {
 fn operand(value: Value) -> String {
     match (value.constant(), value.ty) {
         (Some(bits), Type::F32) => format!("as_float({bits:#x}u)"),
+        (Some(bits), Type::F64) => format!("as_double({bits:#x}ul)"),
+        (Some(bits), Type::I32) => format!("as_int({bits}u)"),
         (Some(bits), Type::U32) => format!("{bits}u"),
         (Some(bits), Type::U64) => format!("{bits}ul"),
         _ => value.to_string(),
@@ -48,7 +52,7 @@ fn operand(value: Value) -> String {
 
 /// The memory at `address` as one variable of `bytes`, and that variable's type.
 fn place(address: Value, bytes: u32) -> (String, &'static str) {
-    let ty = ["ushort", "uint", "uint2", "uint4"][bytes.ilog2() as usize - 1];
+    let ty = ["uchar", "ushort", "uint", "uint2", "uint4"][bytes.ilog2() as usize];
     let space = if address.ty == Type::Global { "__global" } else { "__local" };
     (format!("*({space} {ty}*){address}"), ty)
 }
@@ -109,8 +113,14 @@ fn expression(ty: Type, op: Op, operands: &[Value]) -> String {
     let x: Vec<_> = operands.iter().copied().map(operand).collect();
     let infix = |symbol: &str| format!("{} {symbol} {}", x[0], x[1]);
     let call = |function: &str| format!("{function}({})", x.join(", "));
+    let ordered = |sign: &str| format!("{0} {sign} {1} || isnan({0}) ? {0} : {1}", x[0], x[1]);
     match op {
         Op::Copy => x[0].clone(),
+        // A signed overflow would be undefined.
+        Op::Add | Op::Sub | Op::Mul if ty == Type::I32 => {
+            let symbol = [(Op::Add, "+"), (Op::Sub, "-")].into_iter().find(|&(other, _)| other == op);
+            format!("as_int(as_uint({}) {} as_uint({}))", x[0], symbol.map_or("*", |(_, symbol)| symbol), x[1])
+        }
         Op::Add => infix("+"),
         Op::Sub => infix("-"),
         Op::Mul => infix("*"),
@@ -126,10 +136,15 @@ fn expression(ty: Type, op: Op, operands: &[Value]) -> String {
         Op::Not => format!("!{}", x[0]),
         Op::Select => format!("{} ? {} : {}", x[0], x[1], x[2]),
         Op::MulHigh => call("mul_hi"),
-        Op::Min => call(if ty == Type::F32 { "nan_min" } else { "min" }),
-        Op::Max => call(if ty == Type::F32 { "nan_max" } else { "max" }),
+        // fmin and fmax would drop a NaN.
+        Op::Min if ty.is_float() => ordered("<"),
+        Op::Max if ty.is_float() => ordered(">"),
+        Op::Min => call("min"),
+        Op::Max => call("max"),
         Op::Negate => format!("-{}", x[0]),
+        Op::Abs if ty == Type::I32 => format!("as_int(abs({}))", x[0]),
         Op::Abs => call("fabs"),
+        Op::Round => call("rint"),
         Op::Exp2 => call("exp2"),
         Op::Log2 => call("log2"),
         Op::Sqrt => call("sqrt"),
@@ -137,6 +152,16 @@ fn expression(ty: Type, op: Op, operands: &[Value]) -> String {
         Op::Fma => call("fma"),
         Op::Widen => call("(ulong)"),
         Op::Bitcast => call(&format!("as_{}", name(ty))),
+        Op::Convert => call(&format!("convert_{}{}_rte", name(ty), if ty.is_float() { "" } else { "_sat" })),
+        Op::Word(word) => format!("as_uint2({}).s{word}", x[0]),
+        Op::Join => format!("as_double((uint2)({}, {}))", x[0], x[1]),
+        Op::Permute(bytes) => {
+            format!("as_uint(as_uchar8((uint2)({}, {})).s{:04x})", x[0], x[1], reversed_digits(bytes))
+        }
+        Op::Dot(signed) => {
+            let [a, b] = signed.map(|signed| if signed { 's' } else { 'u' });
+            format!("as_{}(dot_{a}{b}({}, {}) + as_uint({}))", name(ty), x[0], x[1], x[2])
+        }
         Op::FromF16 => call("from_f16"),
         Op::Pack(dtype) => format!("to_{dtype}({}) | to_{dtype}({}) << 16", x[0], x[1]),
         Op::FetchAdd => format!(
@@ -148,4 +173,9 @@ fn expression(ty: Type, op: Op, operands: &[Value]) -> String {
         Op::BlockCount => "(uint)get_num_groups(0)".into(),
         Op::SharedBase => "(__local uchar*)scratch".into(),
     }
+}
+
+/// A swizzle names the lowest byte first.
+fn reversed_digits(digits: u32) -> u32 {
+    (0..4).fold(0, |reversed, digit| reversed << 4 | (digits >> (4 * digit) & 0xf))
 }

@@ -18,6 +18,7 @@ use crate::kernels::needs::{Rejection, need};
 use crate::kernels::portable::feed::{Cover, Feed};
 use crate::kernels::portable::load::Staging;
 use crate::kernels::spec::Spec;
+use crate::kernels::stream::Stream;
 use crate::kernels::text::list;
 
 /// The bytes of one row in one slice.
@@ -119,8 +120,8 @@ impl Staging for Images<'_> {
     type Stage = Slices;
 
     /// Where K runs across lines, a thread takes two neighbouring lines.
-    fn cover(spec: &Spec, side: usize) -> Cover {
-        Cover::new(spec, side, if spec.operands()[side].inner == 1 { 1 } else { 2 })
+    fn cover(spec: &Spec, stream: Stream) -> Cover {
+        Cover::new(spec, stream, if stream.form.inner == 1 { 1 } else { 2 })
     }
 
     fn team(&self) -> Team {

@@ -1,16 +1,17 @@
 //! Turns a statement's expressions into a graph, and checks their shapes and the limits on the way.
 //!
 //! A gate is pushed down to the leaves: in a gated graph, each expression of N columns is a pair of nodes of N/2.
+//! Likewise a complex expression is a pair of real ones. No graph has both kinds of pair.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::{Each, Expr, Kind, MAX_TERMS, Pairs, Term};
+use super::{Each, Expr, Kind, MAX_TERMS, Pairs, Term, complex};
 use crate::error::require;
 use crate::kernels::arguments::{MAX_INPUTS, MAX_OUTPUTS, MAX_REDUCTIONS, MAX_SCALARS, Slot};
-use crate::kernels::epilogue::{Function, Graph, Id, Op, Reduction, Softmax, Store, Varies};
+use crate::kernels::epilogue::{Combine, Function, Graph, Id, Op, Reduction, Softmax, Store, Varies};
 use crate::problem::{Addend, Leaf, Statement};
-use crate::{Error, Layout, Result};
+use crate::{Error, Layout, Result, Scalar};
 
 pub(super) fn too_many_terms() -> Error {
     Error::Invalid(format!("the epilogue has more than {MAX_TERMS} operations: simplify it"))
@@ -29,7 +30,7 @@ pub(crate) struct Lowered<'a> {
     pub outputs: Vec<(Layout, bool)>,
 }
 
-/// An expression's nodes: two if it has N columns in a gated graph, else one.
+/// An expression's nodes: two if it has N columns in a gated graph or is complex, else one.
 type Nodes = Vec<Id>;
 
 struct Lowering<'s, 'a> {
@@ -107,7 +108,13 @@ impl<'a> Lowering<'_, 'a> {
         let operands = expr.0.operands.iter().map(|operand| self.expr(operand)).collect::<Result<Vec<_>>>()?;
         let nodes = match expr.0.kind {
             Kind::Acc => self.acc()?,
-            Kind::Number(number) => self.number(number),
+            Kind::Number(number) => self.number(number)?,
+            Kind::Conjugate if self.is_complex(&operands[0]) => {
+                complex::conjugate(&mut self.lowered.graph, &operands[0])
+            }
+            Kind::Part(part) if self.is_complex(&operands[0]) => vec![operands[0][part]],
+            Kind::Conjugate | Kind::Part(0) => operands[0].clone(),
+            Kind::Part(_) => return Err(Error::Invalid("im() is taken of a real value, which has none: use 0".into())),
             Kind::Matrix(leaf) => self.matrix("a matrix of the epilogue", leaf)?,
             Kind::Elementwise(op) => self.elementwise(op, &operands)?,
             Kind::Half(_, half) => {
@@ -132,35 +139,46 @@ impl<'a> Lowering<'_, 'a> {
             return Ok(acc.clone());
         }
         let Statement { c, alpha, beta, .. } = *self.statement;
-        let mut acc = self.each_half(true, Varies::BY_ELEMENT, |half| Op::Sum { half });
+        let is_complex = self.statement.factors()[0].dtype.is_complex();
+        let mut acc = self.leaf(true, is_complex, Varies::BY_ELEMENT, |half| Op::Sum { half })?;
         if let Some(alpha) = alpha {
-            let alpha = self.number(alpha);
+            let alpha = self.number(alpha)?;
             acc = self.elementwise(Op::Apply(Function::Times), &[acc, alpha])?;
         }
         let c = match c {
             Addend::None => None,
             Addend::Matrix(c) => Some(self.matrix("C", c)?),
             Addend::Output => {
-                Some(self.each_half(true, Varies::BY_ELEMENT, |half| Op::Load { slot: Slot::Output(0), half }))
+                let load = |half| Op::Load { slot: Slot::Output(0), half };
+                Some(self.leaf(true, is_complex, Varies::BY_ELEMENT, load)?)
             }
         };
         if let Some(c) = c {
-            let beta = self.number(beta);
+            let beta = self.number(beta)?;
             acc = self.elementwise(Op::Apply(Function::MulAdd), &[c, beta, acc])?;
         }
         Ok(self.acc.insert(acc).clone())
     }
 
-    fn each_half(&mut self, whole: bool, varies: Varies, op: impl Fn(u32) -> Op) -> Nodes {
+    fn is_complex(&self, nodes: &[Id]) -> bool {
+        nodes.len() == 2 && !self.lowered.graph.gated
+    }
+
+    /// The nodes of a leaf, which is `whole` if it has all of the product's columns.
+    fn leaf(&mut self, whole: bool, is_complex: bool, varies: Varies, op: impl Fn(u32) -> Op) -> Result<Nodes> {
         let graph = &mut self.lowered.graph;
-        (0..if whole { graph.halves() } else { 1 }).map(|half| graph.add(op(half), &[], varies)).collect()
+        if is_complex && graph.gated {
+            return Err(complex::refusal("a gate"));
+        }
+        let count = if is_complex || (whole && graph.gated) { 2 } else { 1 };
+        Ok((0..count).map(|half| graph.add(op(half), &[], varies)).collect())
     }
 
     /// Every number is an argument, so that one kernel serves all values.
-    fn number(&mut self, number: f64) -> Nodes {
+    fn number(&mut self, number: Scalar) -> Result<Nodes> {
         let index = self.lowered.scalars.len();
-        self.lowered.scalars.push(number);
-        self.each_half(false, Varies::NEVER, |_| Op::Scalar(index))
+        self.lowered.scalars.extend([number.re].into_iter().chain(number.im));
+        self.leaf(false, number.im.is_some(), Varies::NEVER, |part| Op::Scalar(index + part as usize))
     }
 
     fn matrix(&mut self, name: &str, leaf: Leaf<'a>) -> Result<Nodes> {
@@ -178,10 +196,13 @@ impl<'a> Lowering<'_, 'a> {
         let varies = Varies { batch: shape != [1; 4], axes: [shape[2] != 1, shape[3] != 1] };
         let slot = Slot::Input(self.lowered.inputs.len());
         self.lowered.inputs.push((leaf, whole && pairs.is_some()));
-        Ok(self.each_half(whole, varies, |half| Op::Load { slot, half }))
+        self.leaf(whole, leaf.operand.dtype.is_complex(), varies, |half| Op::Load { slot, half })
     }
 
     fn elementwise(&mut self, op: Op, operands: &[Nodes]) -> Result<Nodes> {
+        if operands.iter().any(|nodes| self.is_complex(nodes)) {
+            return complex::apply(&mut self.lowered.graph, op, operands);
+        }
         let (graph, columns) = (&mut self.lowered.graph, self.lowered.product.shape[3]);
         let halves = operands.iter().map(Vec::len).max().unwrap_or(1);
         require!(
@@ -199,6 +220,10 @@ impl<'a> Lowering<'_, 'a> {
             self.reductions <= MAX_REDUCTIONS,
             "the epilogue has more than {MAX_REDUCTIONS} reductions: simplify it"
         );
+        let is_complex = self.is_complex(operand);
+        if is_complex && !matches!(kind, Kind::Reduce(Combine::Sum, _)) {
+            return Err(complex::refusal("a maximum or a softmax"));
+        }
         let graph = &mut self.lowered.graph;
         let follows = graph.derive(|_, node, follows: &[bool]| {
             matches!(node.op, Op::Sum { .. }) || node.operands.iter().any(|&operand| follows[operand])
@@ -215,7 +240,7 @@ impl<'a> Lowering<'_, 'a> {
                 Each::Call => Varies::NEVER,
             };
             let reduction = Reduction::new(graph[operand[0]].varies, kept);
-            let together = if each == Each::Column { 1 } else { operand.len() };
+            let together = if each == Each::Column || is_complex { 1 } else { operand.len() };
             return Ok(operand.chunks(together).map(|operands| reduction.plain(graph, combine, operands)).collect());
         }
         let softmax = Softmax::new(graph, operand);
@@ -230,13 +255,14 @@ impl<'a> Lowering<'_, 'a> {
     fn layout(&self, nodes: &[Id]) -> Layout {
         let Lowered { graph, product, .. } = &self.lowered;
         let mut shape = product.shape;
-        shape[3] = shape[3] / graph.halves() as usize * nodes.len();
+        shape[3] /= if graph.gated && nodes.len() == 1 { 2 } else { 1 };
         let varies = graph[nodes[0]].varies;
         Layout::dense(&varies.shape(shape)[if varies.batch { 4 - product.shape().len() } else { 2 }..])
     }
 
     fn store(&mut self, nodes: &[Id]) {
         let (output, layout) = (self.lowered.outputs.len(), self.layout(nodes));
+        let nodes = if self.is_complex(nodes) { &[self.lowered.graph.elementwise(Op::Complex, nodes)] } else { nodes };
         self.lowered.outputs.push((layout, nodes.len() == 2));
         self.lowered.graph.stores.extend((0..).zip(nodes).map(|(half, &value)| Store { output, half, value }));
     }

@@ -1,6 +1,7 @@
 //! Epilogues as users write them: expressions over the product, built by operators and methods. [`lower`] turns
 //! them into the graph that kernels and the CPU evaluate.
 
+mod complex;
 mod condition;
 mod formula;
 pub(crate) mod lower;
@@ -15,7 +16,7 @@ pub use self::formula::Formula;
 pub use self::results::Results;
 use crate::kernels::epilogue::{Cast, Combine, Function, Op, functions};
 use crate::problem::{Leaf, Operand};
-use crate::{DType, Element, Error, Layout, Matrix, Rounding, View};
+use crate::{Complex, DType, Element, Error, Layout, Matrix, Rounding, Scalar, View};
 
 /// The most operations in an epilogue, and so its greatest depth.
 pub(crate) const MAX_TERMS: usize = 256;
@@ -23,8 +24,8 @@ pub(crate) const MAX_TERMS: usize = 256;
 /// A value in an [epilogue](crate::Gemm::epilogue): the product, a number, a matrix, or a function of those.
 ///
 /// Expressions combine with `+ - * /` and broadcast as in NumPy. A clone or a reference stands for the same value, which
-/// is computed once. Numbers, matrices and views convert to expressions. All arithmetic is in f32; `docs/epilogues.md`
-/// states its accuracy and the limits.
+/// is computed once. Numbers, matrices and views convert to expressions. Arithmetic is in f32, or in f64 or exact
+/// integers where the types call for that; `docs/epilogues.md` states the rule, its accuracy and the limits.
 ///
 /// ```
 /// use anygemm::{Device, Gemm};
@@ -55,7 +56,10 @@ struct Term<'a> {
 enum Kind<'a> {
     /// The closure's argument.
     Acc,
-    Number(f64),
+    Number(Scalar),
+    /// The real (0) or the imaginary part.
+    Part(usize),
+    Conjugate,
     Matrix(Leaf<'a>),
     Elementwise(Op),
     Reduce(Combine, Each),
@@ -142,7 +146,8 @@ impl<'a> Expr<'a> {
     }
 
     /// The nearest value of `dtype` in the direction of `rounding`, as IEEE 754 defines it: past the type's range
-    /// that can be an infinity.
+    /// that can be an infinity. Integers and 8-bit floats always saturate, and NaN becomes the integer 0. Each part of
+    /// a complex value is cast alone.
     pub fn cast(&self, dtype: DType, rounding: Rounding) -> Self {
         self.then(Kind::Elementwise(Op::Cast(Cast { dtype, rounding, saturates: false })))
     }
@@ -151,6 +156,21 @@ impl<'a> Expr<'a> {
     /// stays.
     pub fn saturating_cast(&self, dtype: DType, rounding: Rounding) -> Self {
         self.then(Kind::Elementwise(Op::Cast(Cast { dtype, rounding, saturates: true })))
+    }
+
+    /// The complex conjugate. A real value is its own.
+    pub fn conj(&self) -> Self {
+        self.then(Kind::Conjugate)
+    }
+
+    /// The real part, to which every function applies.
+    pub fn re(&self) -> Self {
+        self.then(Kind::Part(0))
+    }
+
+    /// The imaginary part of a complex value.
+    pub fn im(&self) -> Self {
+        self.then(Kind::Part(1))
     }
 
     /// The sum of each row, column or matrix, or of all, in an order that the plan fixes. It is 0 for no element.
@@ -217,17 +237,16 @@ macro_rules! methods {
 }
 functions!(methods);
 
-impl From<f64> for Expr<'_> {
-    fn from(number: f64) -> Self {
-        Self::new(Kind::Number(number), Vec::new())
-    }
+macro_rules! numbers {
+    ($($type:ty),*) => {$(
+        impl From<$type> for Expr<'_> {
+            fn from(number: $type) -> Self {
+                Self::new(Kind::Number(number.into()), Vec::new())
+            }
+        }
+    )*};
 }
-
-impl From<f32> for Expr<'_> {
-    fn from(number: f32) -> Self {
-        f64::from(number).into()
-    }
-}
+numbers!(f32, f64, i32, Complex<f32>, Complex<f64>, Complex<i32>, Scalar);
 
 impl<'a> From<&Self> for Expr<'a> {
     fn from(expr: &Self) -> Self {

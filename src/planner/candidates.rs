@@ -3,10 +3,11 @@
 
 use super::{Chip, shapes};
 use crate::kernels::cuda::chips::Architecture;
+use crate::kernels::intake::{self, Intake};
 use crate::kernels::plan::{Config, CopyKind, Fixup, Grf, MmaKind, ReduceKind, Repack, StoreKind};
 use crate::kernels::spec::{Product, Spec};
 use crate::kernels::spirv::chips::Xe;
-use crate::kernels::{self, Form, Geometry, MAX_VECTOR};
+use crate::kernels::{self, Geometry, MAX_VECTOR};
 use crate::{DType, Plan, Target};
 
 /// A band this many rows high keeps what the running blocks read about square.
@@ -32,7 +33,12 @@ fn choices<T>(fixed: Option<T>, open: impl IntoIterator<Item = T>) -> Vec<T> {
 pub(super) fn each(product: &Product, chip: &Chip, plan: Plan, accept: Accept<'_>) {
     let overlap = Architecture::of(chip.target).is_some_and(Architecture::has_dependent_launch);
     let mut first = None;
-    for (mma, copy) in engines(chip.target, product.a.dtype, plan) {
+    for (mma, copy) in engines(chip.target, product, plan) {
+        let swizzle = plan.swizzle.unwrap_or(if matches!(mma, MmaKind::Dpas | MmaKind::Wmma) || plan.pad > Some(0) {
+            0
+        } else {
+            128
+        });
         let config = Config {
             mma,
             tile: [1; 3],
@@ -43,7 +49,8 @@ pub(super) fn each(product: &Product, chip: &Chip, plan: Plan, accept: Accept<'_
             cluster: [1; 2],
             raster: 1,
             persistent: plan.persistent.unwrap_or(copy == CopyKind::Tma),
-            swizzle: plan.swizzle.unwrap_or(if mma == MmaKind::Dpas { 0 } else { 128 }),
+            swizzle,
+            pad: plan.pad.unwrap_or(if mma == MmaKind::Wmma && copy != CopyKind::Tma { MAX_VECTOR } else { 0 }),
             vector: plan.vector.unwrap_or(MAX_VECTOR),
             store: StoreKind::Direct,
             split: 1,
@@ -54,9 +61,10 @@ pub(super) fn each(product: &Product, chip: &Chip, plan: Plan, accept: Accept<'_
             overlap: plan.overlap.unwrap_or(overlap),
             grf: Grf::Normal,
         };
-        let mut spec = Spec { config, ..first.get_or_insert_with(|| Spec::new(product, chip.target, config)).clone() };
+        let mut spec = Spec::new(product, chip.target, config, first.as_ref());
+        first.get_or_insert_with(|| spec.clone());
         for reduce in choices(plan.reduce, spec.epilogue.ways()) {
-            for repack in choices(plan.repack, repacks(copy, spec.inputs)) {
+            for repack in choices(plan.repack, repacks(&spec)) {
                 (spec.config.reduce, spec.config.repack) = (reduce, repack);
                 with_tiles(product, chip, plan, spec.clone(), accept);
             }
@@ -66,11 +74,11 @@ pub(super) fn each(product: &Product, chip: &Chip, plan: Plan, accept: Accept<'_
 
 fn with_tiles(product: &Product, chip: &Chip, plan: Plan, mut spec: Spec, accept: Accept<'_>) {
     let (base, holds_rows) = (spec.config, spec.holds_rows());
-    let hopper = base.copy == CopyKind::Tma;
-    for tile in choices(plan.tile, shapes::tiles(base.mma, chip, holds_rows)) {
-        for teams in choices(plan.teams, 1..=if hopper && base.persistent { 2 } else { 1 }) {
-            let warps = plan.warps.unwrap_or_else(|| shapes::warps(base.mma, tile, teams, chip));
-            for swap in choices(plan.swap, [false, true]) {
+    let (hopper, sparse) = (base.copy == CopyKind::Tma, spec.sparsity());
+    for tile in choices(plan.tile, shapes::tiles(&spec, chip)) {
+        for teams in choices(plan.teams, 1..=if base.mma == MmaKind::Wgmma && base.persistent { 2 } else { 1 }) {
+            let warps = plan.warps.unwrap_or_else(|| shapes::warps(&spec, tile, teams, chip));
+            for swap in choices(plan.swap.or(sparse.map(|sparse| sparse.input == 1)), [false, true]) {
                 spec.config = Config { tile, warps, teams, swap, ..base };
                 let mut clusters = if hopper { vec![[1, 1], [2, 1], [1, 2]] } else { vec![[1, 1]] };
                 let across = product.sizes()[1].div_ceil(spec.ordered(spec.covered())[1].max(1) as usize);
@@ -89,46 +97,60 @@ fn with_tiles(product: &Product, chip: &Chip, plan: Plan, mut spec: Spec, accept
 
 /// The instructions and copies that suit the chip and the type. If the plan allows none of them, it gets what it
 /// asks for, so that the refusal says why.
-fn engines(target: Target, dtype: DType, plan: Plan) -> Vec<(MmaKind, CopyKind)> {
-    let (nvidia, narrow) = (Architecture::of(target), dtype != DType::F32);
-    let xmx = Xe::of(target).filter(|xe| xe.matrix_lanes.is_some());
-    let all = [
-        (narrow && nvidia.is_some_and(Architecture::has_wgmma), MmaKind::Wgmma, CopyKind::Tma),
-        (narrow && nvidia.is_some(), MmaKind::MmaSync, CopyKind::Async),
-        (narrow && nvidia.is_some(), MmaKind::MmaSync, CopyKind::Load),
-        (narrow && xmx.is_some_and(|xe| xe.block_io), MmaKind::Dpas, CopyKind::Block),
-        (narrow && xmx.is_some(), MmaKind::Dpas, CopyKind::Load),
-        (nvidia.is_some(), MmaKind::Fma, CopyKind::Async),
-        (true, MmaKind::Fma, CopyKind::Load),
-    ];
-    let matrix = narrow && (nvidia.is_some() || xmx.is_some());
-    let allowed = |&(suits, mma, copy): &(bool, _, _)| {
-        let wanted = plan.mma.map_or(!matrix || mma != MmaKind::Fma, |fixed| fixed == mma);
-        suits && wanted && plan.copy.is_none_or(|fixed| fixed == copy)
+fn engines(target: Target, product: &Product, plan: Plan) -> Vec<(MmaKind, CopyKind)> {
+    let (nvidia, dtype) = (Architecture::of(target), product.a.dtype);
+    let takes = |mma| Intake::of(target, mma, dtype, product.method.precision).is_some();
+    let feeds = |mma, copy| match copy {
+        _ if mma == MmaKind::Wgmma => copy == CopyKind::Tma,
+        CopyKind::Tma => nvidia.is_some_and(Architecture::has_wgmma),
+        CopyKind::Async => nvidia.is_some_and(|chip| chip.is_at_least([8, 0])),
+        CopyKind::Block => mma == MmaKind::Dpas && Xe::of(target).is_some_and(|xe| xe.block_io),
+        CopyKind::Load => true,
     };
-    let asked = |&(_, mma, copy): &(bool, _, _)| plan.mma.map_or(plan.copy == Some(copy), |fixed| fixed == mma);
-    let engines: Vec<_> = all.into_iter().filter(allowed).map(|(_, mma, copy)| (mma, copy)).collect();
-    match all.into_iter().find(asked) {
-        Some((_, mma, copy)) if engines.is_empty() => vec![(mma, plan.copy.unwrap_or(copy))],
-        _ => engines,
-    }
+    // Tensor cores read 16-bit floats in every layout, so nothing slower is worth costing for those.
+    let halves =
+        matches!(dtype, DType::Bf16 | DType::F16) && MmaKind::ALL.iter().any(|&mma| takes(mma) && !mma.is_scalar());
+    let outdone = |mma: MmaKind, copy| match mma {
+        MmaKind::Wmma => takes(MmaKind::MmaSync) && plan.pad.is_none(),
+        MmaKind::MmaSync => halves && copy == CopyKind::Tma && plan.copy.is_none(),
+        _ => halves && mma.is_scalar(),
+    };
+    let copies = |mma| {
+        [CopyKind::Tma, CopyKind::Async, CopyKind::Block, CopyKind::Load]
+            .into_iter()
+            .filter(move |&copy| feeds(mma, copy))
+    };
+    let all = || MmaKind::ALL.into_iter().flat_map(|mma| copies(mma).map(move |copy| (mma, copy)));
+    let allowed = |&(mma, copy): &(MmaKind, CopyKind)| {
+        takes(mma)
+            && plan.mma.map_or(!outdone(mma, copy), |fixed| fixed == mma)
+            && plan.copy.is_none_or(|fixed| fixed == copy)
+    };
+    let engines: Vec<_> = all().filter(allowed).collect();
+    let mma = plan.mma.or(MmaKind::ALL.into_iter().find(|&mma| takes(mma))).unwrap_or(MmaKind::Fma);
+    if engines.is_empty() { vec![(mma, plan.copy.or(copies(mma).next()).unwrap_or(CopyKind::Load))] } else { engines }
 }
 
-/// Repacks the inputs that the copy cannot read, or only an element or so at a time. A copy that can is also tried
-/// without.
-fn repacks(copy: CopyKind, forms: [Form; 2]) -> Vec<Repack> {
-    let unfit = |form: Form| match copy {
-        CopyKind::Tma => !form.mappable,
-        CopyKind::Block => !form.blockable,
-        CopyKind::Async | CopyKind::Load => form.vector < MAX_VECTOR / 2,
-    };
-    let needed = match forms.map(unfit) {
-        [false, false] => return vec![Repack::None],
-        [true, false] => Repack::A,
-        [false, true] => Repack::B,
-        [true, true] => Repack::Both,
-    };
-    if matches!(copy, CopyKind::Async | CopyKind::Load) { vec![Repack::None, needed] } else { vec![needed] }
+/// Repacks the inputs that the instruction or the copy cannot take, and tries that for those which they take slowly.
+fn repacks(spec: &Spec) -> Vec<Repack> {
+    let must = [0, 1].map(|input| {
+        let form = spec.inputs[input];
+        intake::obstacle(spec, input).is_some()
+            || match spec.config.copy {
+                CopyKind::Tma => !form.mappable,
+                CopyKind::Block => !form.blockable,
+                CopyKind::Async | CopyKind::Load => false,
+            }
+    });
+    let should = [0, 1].map(|input| {
+        let (form, by_threads) = (spec.inputs[input], matches!(spec.config.copy, CopyKind::Async | CopyKind::Load));
+        must[input] || (by_threads && form.vector < MAX_VECTOR / 2) || form.inner != spec.packed[input].inner
+    });
+    let mut repacks = [must, should]
+        .map(|[a, b]| [Repack::None, Repack::A, Repack::B, Repack::Both][usize::from(a) + 2 * usize::from(b)])
+        .to_vec();
+    repacks.dedup();
+    repacks
 }
 
 /// Splits K only where the tiles alone would leave units idle.
@@ -150,7 +172,7 @@ fn with_splits(product: &Product, chip: &Chip, plan: Plan, mut spec: Spec, accep
 /// Takes the best store and the smallest register file that exist.
 fn first_fit(chip: &Chip, plan: Plan, spec: &Spec, accept: Accept<'_>) {
     let special = match spec.config.copy {
-        CopyKind::Tma => Some(StoreKind::Tma),
+        CopyKind::Tma => Some(StoreKind::Tma).filter(|_| !spec.config.mma.is_scalar()),
         CopyKind::Block => Some(StoreKind::Block),
         CopyKind::Async | CopyKind::Load => None,
     };

@@ -17,15 +17,16 @@ pub(crate) struct Chip {
     pub bandwidth: f64,
     /// The bytes a cycle that one unit can draw from L2.
     pub fill_rate: f64,
-    /// Multiply-adds a cycle in one unit: on tensor cores, and in f32.
+    /// Multiply-adds a cycle in one unit: on tensor cores, in f32, and in f64, which is 0 if it has none.
     pub tensor_rate: f64,
     pub fma_rate: f64,
+    pub double_rate: f64,
     pub threads_per_block: u32,
     pub threads_per_unit: u32,
     pub shared_per_block: u32,
     pub shared_per_unit: u32,
     pub registers_per_unit: u32,
-    /// The most multiply-adds that a thread should unroll in one step. More would spill, or compile slowly.
+    /// The most instructions that a thread should unroll in one step. More would spill, or compile slowly.
     pub unrolled: u32,
     /// Whether the driver offers 2D block I/O. An old one does not, even on a chip that has it.
     pub block_io: bool,
@@ -45,6 +46,7 @@ impl Chip {
             fill_rate: 32.0,
             tensor_rate: 0.0,
             fma_rate: 128.0,
+            double_rate: 8.0,
             threads_per_block: 256,
             threads_per_unit: 1024,
             shared_per_block: 32 << 10,
@@ -62,6 +64,7 @@ impl Chip {
                 fill_rate: architecture.fill_rate,
                 tensor_rate: architecture.tensor_rate,
                 fma_rate: architecture.fma_rate,
+                double_rate: architecture.double_rate,
                 threads_per_block: chips::MAX_THREADS,
                 threads_per_unit: architecture.threads_per_unit,
                 shared_per_block: architecture.shared_per_block,

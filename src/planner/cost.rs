@@ -8,8 +8,8 @@ use crate::kernels::arguments::Slot;
 use crate::kernels::epilogue::{Demands, StepKind};
 use crate::kernels::needs::Needs;
 use crate::kernels::plan::{CopyKind, Fixup, MmaKind, StoreKind};
-use crate::kernels::spec::{Pass, Spec};
-use crate::kernels::{Geometry, Placement};
+use crate::kernels::spec::{PACKED, Pass, Spec};
+use crate::kernels::{DType, Geometry, Placement};
 
 /// What shared memory delivers.
 const SHARED_RATE: f64 = 128.0;
@@ -20,6 +20,8 @@ const SCHEDULERS: f64 = 4.0;
 /// Warps that both copy and multiply reach this share of the instruction rate, and pay for on-chip bytes on top.
 const LOCKSTEP_EFFICIENCY: f64 = 0.83;
 const LOCKSTEP_RATE: f64 = 256.0;
+/// wmma moves more registers than mma.sync does.
+const WMMA_EFFICIENCY: f64 = 0.85;
 /// Block loads transpose only 32-bit elements, so an A whose lines run along M is unpacked in registers.
 const UNPACKING: f64 = 1.25;
 /// A busy chip runs at its power limit, so each byte read from a stage or written to one slows the clock.
@@ -64,7 +66,8 @@ pub(super) fn seconds(geometry: Geometry<'_>, needs: Needs, chip: &Chip) -> f64 
     };
     let pass = |pass| match pass {
         Pass::Repack(input) => {
-            2.0 * [product.a, product.b][input].packed().bytes() as f64 / (chip.bandwidth * REPACK_EFFICIENCY)
+            let bytes = traffic(&[product.a, product.b][input]) + traffic(&geometry.placement(PACKED[input]));
+            bytes / (chip.bandwidth * REPACK_EFFICIENCY)
         }
         Pass::Gemm(step) => {
             let bytes = product.read().map(|matrix| traffic(&matrix)).sum::<f64>() + written(step);
@@ -111,6 +114,20 @@ fn traffic(matrix: &Placement) -> f64 {
     (halves * elements * f64::from(matrix.dtype.bytes())).min(matrix.bytes() as f64)
 }
 
+/// The products of two elements that a unit adds in a cycle.
+fn rate(spec: &Spec, chip: &Chip) -> f64 {
+    let (mma, dtype) = (spec.config.mma, spec.dtype());
+    let real = match mma {
+        MmaKind::Fma if dtype.part() == DType::F64 => chip.double_rate,
+        _ if dtype.part() == DType::F64 => 2.0 * chip.double_rate,
+        MmaKind::Fma => chip.fma_rate,
+        MmaKind::Dp4a => 2.0 * chip.fma_rate,
+        _ => 2.0 * chip.tensor_rate / f64::from(dtype.part().bytes()),
+    };
+    let products = if mma == MmaKind::Wgmma && dtype.is_complex() { 6 } else { dtype.parts().pow(2) };
+    real / f64::from(products) * if mma == MmaKind::Wmma { WMMA_EFFICIENCY } else { 1.0 }
+}
+
 /// One block's work in one step of K.
 struct Step {
     /// At the instruction's full rate.
@@ -124,16 +141,17 @@ impl Step {
     fn new(spec: &Spec, chip: &Chip) -> Self {
         let ([m, n, k], [warp_m, warp_n]) = (spec.config.tile.map(f64::from), spec.warp_tile().map(f64::from));
         // An element is read once for all the rows or columns that one read serves.
-        let (rate, served) = match spec.config.mma {
-            MmaKind::Wgmma => (chip.tensor_rate, [64.0, warp_n]),
-            MmaKind::MmaSync | MmaKind::Dpas => (chip.tensor_rate, [warp_m, warp_n]),
-            MmaKind::Fma => (chip.fma_rate, [warp_m / 2.0, warp_n / 4.0]),
+        let served = match spec.config.mma {
+            MmaKind::Wgmma if spec.dtype().is_complex() => [64.0 / 3.0, warp_n / 2.0],
+            MmaKind::Wgmma => [64.0, warp_n],
+            MmaKind::MmaSync | MmaKind::Wmma | MmaKind::Dpas => [warp_m, warp_n],
+            MmaKind::Fma | MmaKind::Dp4a => [warp_m / 2.0, warp_n / 4.0],
         };
-        let size = f64::from(spec.dtype().bytes());
+        let (size, kept) = (f64::from(spec.dtype().bytes()), if spec.sparsity().is_some() { 0.5 } else { 1.0 });
         Self {
-            math: m * n * k / rate,
-            reads: m * n * k * size * (served[0].recip() + served[1].recip()),
-            fills: (m + n) * k * size,
+            math: m * n * k * kept / rate(spec, chip),
+            reads: m * n * k * size * (served[0].recip() + kept / served[1]),
+            fills: (m * kept + n) * k * size,
         }
     }
 
@@ -148,6 +166,7 @@ impl Step {
             math / LOCKSTEP_EFFICIENCY + (self.reads + self.fills * trips * 16.0 / narrowest) / LOCKSTEP_RATE
         };
         let (busy, ahead) = match config.copy {
+            CopyKind::Tma if config.mma != MmaKind::Wgmma => (lockstep(0.0), config.stages),
             CopyKind::Tma | CopyKind::Block => (math.max(self.reads / SHARED_RATE), config.stages),
             CopyKind::Async => (lockstep(1.0), config.stages - 1),
             CopyKind::Load => (lockstep(2.0), 1),
@@ -175,9 +194,10 @@ fn ending(spec: &Spec, step: usize, demands: Demands) -> f64 {
     let bytes: u32 = whole.map(|store| spec.form(Slot::Output(store.output)).dtype.bytes()).sum();
     let math = (f64::from(demands.instructions) / ISSUE_RATE).max(f64::from(demands.special) / SPECIAL_RATE);
     let store = positions * (math + f64::from(bytes) / rate);
+    let partial = elements * f64::from(spec.sum_type().bytes() * spec.dtype().parts());
     match config.fixup {
         _ if config.split == 1 => store,
-        Fixup::Last => store + ARRIVAL_CYCLES + 4.0 * elements * f64::from(config.split + 1) / PARKING_RATE,
-        Fixup::Pass => store + 4.0 * elements / DIRECT_STORE_RATE,
+        Fixup::Last => store + ARRIVAL_CYCLES + partial * f64::from(config.split + 1) / PARKING_RATE,
+        Fixup::Pass => store + partial / DIRECT_STORE_RATE,
     }
 }

@@ -11,8 +11,8 @@ pub(crate) use chip::Chip;
 use crate::kernels::needs::{Needs, Rejection, need};
 use crate::kernels::plan::{CopyKind, Fixup, Grf};
 use crate::kernels::spec::{Product, Spec};
-use crate::kernels::{self, COUNTER_BYTES, Geometry};
-use crate::{Error, Plan, Result};
+use crate::kernels::{self, COUNTER_BYTES, Geometry, Placement};
+use crate::{DType, Error, Plan, Result};
 
 /// A grid, and so every count in a kernel, stays below 2³¹.
 const MAX_BLOCKS: usize = i32::MAX as usize;
@@ -40,6 +40,7 @@ impl Blueprint {
 
 /// The best plan for `product`, which is not empty, among those that agree with `plan`.
 pub(crate) fn choose(product: &Product, chip: &Chip, plan: Plan) -> Result<Blueprint> {
+    check_matrices(product, chip)?;
     let (mut best, mut furthest): (Option<(f64, Spec, Needs)>, Option<Rejection>) = (None, None);
     candidates::each(product, chip, plan, &mut |spec| {
         let geometry = Geometry { product, spec };
@@ -69,6 +70,24 @@ pub(crate) fn choose(product: &Product, chip: &Chip, plan: Plan) -> Result<Bluep
             Error::Unsupported(format!("{subject} {} {m}×{n}×{k} on {}: {reason}", product.a.dtype, chip.target))
         },
     )
+}
+
+/// What no plan could make up for.
+fn check_matrices(product: &Product, chip: &Chip) -> Result<()> {
+    for Placement { dtype, alignment, .. } in product.matrices() {
+        let target = chip.target;
+        let refusal = match () {
+            _ if dtype.part() == DType::F64 && chip.double_rate == 0.0 => {
+                format!("a matrix is {dtype}, but this {target} chip has no f64: use f32, or the CPU")
+            }
+            _ if alignment < dtype.bytes() => {
+                format!("a {dtype} matrix is aligned to {alignment} bytes, but a GPU needs {}: move it", dtype.bytes())
+            }
+            _ => continue,
+        };
+        return Err(Error::Unsupported(refusal));
+    }
+    Ok(())
 }
 
 /// What the kernel needs, if it exists and fits this chip and this product.
@@ -147,7 +166,7 @@ fn check(geometry: Geometry<'_>, chip: &Chip) -> Result<Needs, Rejection> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{DType, Layout, Problem, Target};
+    use crate::{Layout, Problem, Target};
 
     fn plan_for(problem: &Problem, chip: Chip, fixed: &str) -> Result<String> {
         Ok(choose(&problem.validate(64)?, &chip, fixed.parse()?)?.plan().to_string())

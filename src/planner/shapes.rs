@@ -1,8 +1,9 @@
-//! The tiles that each instruction is tried with, and how warps share a tile.
+//! The tiles that each instruction is tried with, and how warps share a tile. K is listed for 16-bit elements.
 
 use super::Chip;
-use crate::kernels::plan::MmaKind;
-use crate::kernels::spec::lanes;
+use crate::kernels::plan::{CopyKind, MmaKind};
+use crate::kernels::scalar_instructions;
+use crate::kernels::spec::Spec;
 
 const WGMMA_ROWS: [u32; 3] = [128, 256, 64];
 const WGMMA_COLUMNS: [u32; 11] = [256, 224, 192, 160, 128, 96, 64, 48, 32, 16, 8];
@@ -19,45 +20,70 @@ const DPAS: &[[u32; 3]] = &[
 ];
 #[rustfmt::skip]
 const FMA: &[[u32; 3]] = &[
-    [128, 128, 16], [128, 64, 16], [64, 64, 16], [64, 32, 16], [32, 32, 16], [64, 8, 16], [16, 16, 16],
+    [256, 128, 16], [128, 128, 16], [128, 64, 16], [64, 64, 16], [64, 32, 16], [32, 32, 16], [64, 8, 16], [16, 16, 16],
 ];
 /// With fewer threads, a block leaves a unit's schedulers idle.
 const MIN_THREADS: u32 = 128;
 
-/// Flat, wide tiles are tried too where a block `holds_rows`.
-pub(super) fn tiles(mma: MmaKind, chip: &Chip, holds_rows: bool) -> Vec<[u32; 3]> {
+/// Flat, wide tiles are tried too where a block holds rows.
+pub(super) fn tiles(spec: &Spec, chip: &Chip) -> Vec<[u32; 3]> {
+    let (mma, dtype) = (spec.config.mma, spec.dtype());
     let mut tiles: Vec<_> = match mma {
         MmaKind::Wgmma => WGMMA_ROWS.into_iter().flat_map(|m| WGMMA_COLUMNS.map(|n| [m, n, 64])).collect(),
-        MmaKind::MmaSync => MMA_SYNC.into(),
+        MmaKind::MmaSync | MmaKind::Wmma => MMA_SYNC.into(),
         MmaKind::Dpas => DPAS.into(),
-        MmaKind::Fma => FMA.into(),
+        MmaKind::Fma | MmaKind::Dp4a => FMA.into(),
     };
     tiles.extend(match mma {
-        _ if !holds_rows => &[][..],
+        _ if !spec.holds_rows() => &[][..],
         MmaKind::Wgmma => &[[64, 512, 64]],
-        MmaKind::MmaSync => &[[64, 256, 32], [32, 512, 32], [16, 1024, 16]],
+        MmaKind::MmaSync | MmaKind::Wmma => &[[64, 256, 32], [32, 512, 32], [16, 1024, 16]],
         MmaKind::Dpas => &[[64, 256, 32], [32, 512, 32], [16, 1024, 32]],
-        MmaKind::Fma => &[[16, 256, 16], [8, 512, 8]],
+        MmaKind::Fma | MmaKind::Dp4a => &[[16, 256, 16], [8, 512, 8]],
     });
-    let threads = |tile| lanes(chip.target, mma) * warps(mma, tile, 1, chip).iter().product::<u32>();
-    tiles.retain(|&tile| mma != MmaKind::Fma || tile.iter().product::<u32>() <= chip.unrolled * threads(tile));
+    // A step has as many bytes for every type, except that FMA's is the same in instructions.
+    let depth = |k: u32| match mma {
+        MmaKind::Fma => k.min(8 * k / dtype.bytes()).max(8),
+        MmaKind::Dp4a => 4 * k / dtype.bytes(),
+        _ => (2 * k / dtype.bytes()).max(8),
+    };
+    tiles.iter_mut().for_each(|tile| tile[2] = depth(tile[2]));
+    if spec.sparsity().is_some() {
+        tiles.extend(tiles.clone().into_iter().map(|[m, n, k]| [m, n, 2 * k]));
+    }
+    let threads = |tile| spec.lanes() * warps(spec, tile, 1, chip).iter().product::<u32>();
+    tiles.retain(|&[m, n, k]| {
+        !mma.is_scalar() || m * n * scalar_instructions(dtype, k) <= unrolled(spec, chip) * threads([m, n, k])
+    });
     tiles
 }
 
+/// A thread that only multiplies has the registers for twice as much.
+fn unrolled(spec: &Spec, chip: &Chip) -> u32 {
+    let wider = if spec.config.copy == CopyKind::Tma { 2 } else { 1 };
+    chip.unrolled * wider * spec.dtype().parts()
+}
+
 /// Halves the side of a warp's tile that has more of the instruction's blocks, until each thread's sum fits.
-pub(super) fn warps(mma: MmaKind, [m, n, k]: [u32; 3], teams: u32, chip: &Chip) -> [u32; 2] {
-    let lanes = lanes(chip.target, mma);
-    let (block, most_registers) = match mma {
+pub(super) fn warps(spec: &Spec, [m, n, k]: [u32; 3], teams: u32, chip: &Chip) -> [u32; 2] {
+    let (lanes, fit) = (spec.lanes(), 128 / spec.position_registers());
+    let (block, most_positions) = match spec.config.mma {
         MmaKind::Wgmma if n > 256 => return [4, 2],
         MmaKind::Wgmma if teams > 1 => return [4, 1],
         MmaKind::Wgmma => return [[8, 12, 4].into_iter().find(|warps| m % (16 * warps) == 0).unwrap_or(4), 1],
-        MmaKind::MmaSync => ([16, 16], 128),
-        MmaKind::Dpas => ([8, lanes], 128),
+        MmaKind::MmaSync | MmaKind::Wmma => ([16, 16], fit),
+        MmaKind::Dpas => ([8, lanes], fit),
         // Eight warps at most, unless the sum would not fit otherwise.
-        MmaKind::Fma => ([4, 8], (chip.unrolled / k).max(m * n / (8 * lanes)).min(64)),
+        MmaKind::Fma | MmaKind::Dp4a => {
+            let (quick, fit) = (
+                unrolled(spec, chip) / scalar_instructions(spec.dtype(), k).max(1),
+                fit.min(unrolled(spec, chip) / 16),
+            );
+            ([4, 8], quick.max(m * n / (8 * lanes)).min(fit.max(64 / spec.position_registers())))
+        }
     };
     let mut warps = [1, 1];
-    while lanes * warps[0] * warps[1] < MIN_THREADS || m * n / (lanes * warps[0] * warps[1]) > most_registers {
+    while lanes * warps[0] * warps[1] < MIN_THREADS || m * n / (lanes * warps[0] * warps[1]) > most_positions {
         let sides = [m / warps[0], n / warps[1]];
         let halvable = [1, 0].into_iter().filter(|&axis| sides[axis] % (2 * block[axis]) == 0);
         match halvable.max_by_key(|&axis| sides[axis] / block[axis]) {

@@ -1,18 +1,18 @@
 //! Works out a plan's launches once, so that a run only fills in addresses and scalars. All GPU runtimes share it.
 
 use crate::kernels::arguments::{Argument, MAX_INPUTS, MAX_OUTPUTS, Slot, TensorMap};
-use crate::kernels::{Geometry, Kernel, Placement};
+use crate::kernels::{DType, Geometry, Kernel, Placement};
 use crate::planner::Blueprint;
 
-/// The allocations of a call are numbered A, B, the epilogue's inputs, the outputs, and the workspace.
-pub(super) const MAX_ALLOCATIONS: usize = 2 + MAX_INPUTS + MAX_OUTPUTS + 1;
+/// The allocations of a call are numbered A, B, the epilogue's inputs, a sparse factor's indices, the outputs, and the workspace.
+pub(super) const MAX_ALLOCATIONS: usize = 2 + MAX_INPUTS + 1 + MAX_OUTPUTS + 1;
 
 /// An argument, as far as it is known before the run.
 #[derive(Clone, Copy)]
 pub(super) enum Bound {
     Word(u32),
     Long(u64),
-    Scalar(usize),
+    Scalar(usize, DType),
     Allocation(usize),
     /// The bytes from the start of an allocation to its matrix.
     Offset(usize),
@@ -23,6 +23,15 @@ pub(super) enum Bound {
         allocation: usize,
         offset: u64,
     },
+}
+
+/// The bits of one of the epilogue's numbers. For an integer type it is whole.
+pub(super) fn scalar_bits(number: f64, dtype: DType) -> u64 {
+    match dtype {
+        DType::F64 => number.to_bits(),
+        DType::F32 => (number as f32).to_bits().into(),
+        _ => (number as i64 as u32).into(),
+    }
 }
 
 pub(super) struct Launch {
@@ -65,7 +74,7 @@ fn bind(geometry: Geometry<'_>, argument: Argument) -> Bound {
             let (placement, offset) = (geometry.placement(map.slot), start + twin * u64::from(map.half));
             Bound::TensorMap { map, placement, allocation: allocation(map.slot), offset }
         }
-        (Argument::Scalar(index), _) => Bound::Scalar(index),
+        (Argument::Scalar(index, dtype), _) => Bound::Scalar(index, dtype),
         (_, None) => unreachable!("{argument:?} is a number"),
     }
 }

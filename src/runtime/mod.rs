@@ -73,6 +73,7 @@ pub(crate) struct Description {
     pub memory: Option<u64>,
     /// The most alignment, in bytes, that its kernels depend on.
     pub alignment: u32,
+    pub has_f64: bool,
     /// Why the device is used only when it is asked for.
     pub only_by_name: Option<&'static str>,
 }
@@ -90,7 +91,7 @@ pub(crate) type Input<'a> = Borrowed<'a, Source<'a>>;
 /// What a run reads.
 #[derive(Clone)]
 pub(crate) struct Operands<'a> {
-    /// A, B, then the epilogue's inputs.
+    /// A, B, the epilogue's inputs, and a sparse factor's indices.
     pub matrices: Vec<Input<'a>>,
     pub scalars: Vec<f64>,
     pub pairs: Option<Pairs>,

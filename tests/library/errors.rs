@@ -38,7 +38,7 @@ fn data_of_the_wrong_length_is_refused_with_both_lengths() {
 #[test]
 fn types_that_do_not_go_together_are_named() {
     let (a, b) = (Device::cpu().zeros::<bf16>([2, 2]).unwrap(), Device::cpu().zeros::<f16>([2, 2]).unwrap());
-    assert_error!(matmul(&a, &b), Unsupported, "bf16 × f16");
+    assert_error!(Gemm::new(&a, &b).compute::<f32>(), Unsupported, "bf16 × f16");
     assert_error!(Gemm::new(&a, &a).compute::<f16>(), Unsupported, "bf16 × bf16 → f16", "f32");
 }
 

@@ -7,7 +7,7 @@ use super::block::Block;
 use super::memory::Call;
 use super::reduce::{self, State};
 use crate::kernels::arguments::Slot;
-use crate::kernels::epilogue::{Function, Graph, Id, Op, Step, Varies};
+use crate::kernels::epilogue::{Function, Graph, Host, Id, Op, Step, Varies};
 
 /// The elements of a strip: few enough that a node's operands are still in cache.
 const STRIP: usize = 2048;
@@ -16,26 +16,26 @@ const ARITY: usize = 4;
 
 /// The arrays that one thread reuses from strip to strip.
 #[derive(Default)]
-pub struct Values {
+pub struct Values<N> {
     /// For each node, its values at the positions along which it varies.
-    nodes: Vec<Vec<f32>>,
+    nodes: Vec<Vec<N>>,
     /// Operands that are repeated to fit their function's result.
-    repeated: [Vec<f32>; ARITY],
+    repeated: [Vec<N>; ARITY],
 }
 
-pub struct Evaluation<'a> {
+pub struct Evaluation<'a, N> {
     pub call: &'a Call<'a>,
     pub graph: &'a Graph,
     pub block: Block,
-    /// The block of A·B, half after half, if the step needs it.
-    pub sums: &'a [f32],
+    /// The block of A·B, half after half or part after part, if the step needs it.
+    pub sums: &'a [N],
     /// Those that earlier steps have merged.
-    pub totals: &'a [State],
+    pub totals: &'a [State<N>],
 }
 
-impl Evaluation<'_> {
+impl<N: Host> Evaluation<'_, N> {
     /// Writes the step's stores, and returns the block's states for the `totals`.
-    pub fn run(&self, step: &Step, values: &mut Values) -> Vec<State> {
+    pub fn run(&self, step: &Step, values: &mut Values<N>) -> Vec<State<N>> {
         let Self { call, graph, block, .. } = *self;
         values.nodes.resize_with(graph.nodes.len(), Vec::new);
         let strips = block.cut([1, STRIP / block.size[2].max(1), block.size[2]]);
@@ -46,8 +46,13 @@ impl Evaluation<'_> {
             for store in &step.stores {
                 let varies = graph[store.value].varies;
                 if strip.leads(varies) {
-                    let output = call.matrix(Slot::Output(store.output), store.half);
-                    output.store(strip.project(varies), &values.nodes[store.value]);
+                    let (slot, here, parts) = (Slot::Output(store.output), strip.project(varies), graph.parts(store));
+                    for (part, &id) in (0..).zip(parts) {
+                        call.matrix(slot, store.half + part).store(here, &values.nodes[id]);
+                    }
+                    if parts.len() == 1 && call.product.outputs[store.output].dtype.is_complex() {
+                        call.matrix(slot, 1).store(here, &vec![N::default(); here.len()]);
+                    }
                 }
             }
             for &total in step.totals.iter().filter(|&&total| strip.leads(reduced(graph, total))) {
@@ -59,12 +64,12 @@ impl Evaluation<'_> {
         totals.map(|&total| State::merged(graph, total, block, &parts)).collect()
     }
 
-    fn node(&self, id: Id, strip: Block, values: &mut Values) {
+    fn node(&self, id: Id, strip: Block, values: &mut Values<N>) {
         let (node, (known, rest)) = (&self.graph[id], values.nodes.split_at_mut(id));
         let (here, result) = (strip.project(node.varies), &mut rest[0]);
         let place = |operand: Id| strip.project(self.graph[operand].varies);
         let mut apply = |function: Function, operands: &[Id]| {
-            let mut arrays = ArrayVec::<&[f32], ARITY>::new();
+            let mut arrays = ArrayVec::<&[N], ARITY>::new();
             for (&operand, repeated) in operands.iter().zip(&mut values.repeated) {
                 if place(operand) == here {
                     arrays.push(&known[operand]);
@@ -73,14 +78,14 @@ impl Evaluation<'_> {
                     arrays.push(repeated);
                 }
             }
-            result.resize(here.len(), 0.0);
+            result.resize(here.len(), N::default());
             function.map(&arrays, result);
         };
         match node.op {
             Op::Apply(function) => apply(function, &node.operands),
             Op::Weighted => apply(Function::Times, &node.operands[..2]),
             Op::Sum { half } => self.block.copy(&self.sums[half as usize * self.block.len()..], here, result),
-            Op::Scalar(index) => here.copy(&[self.call.scalar(index)], here, result),
+            Op::Scalar(index) => here.copy(&[N::wrapped(self.call.scalar(index))], here, result),
             Op::Load { slot, half } => self.call.matrix(slot, half).load(here, result),
             Op::Cast(cast) => {
                 result.clear();
@@ -91,7 +96,7 @@ impl Evaluation<'_> {
                 node.operands[1..].iter().for_each(|&other| reduce::combine_into(combine, result, &known[other]));
                 reduce::gather(combine, along, strip.size[2], here.len(), result);
             }
-            Op::Total { .. } => (),
+            Op::Total { .. } | Op::Complex => (),
             Op::Word(word) => {
                 let state = self.totals.iter().find(|state| state.total == node.operands[0]);
                 let state = state.expect("an earlier step has merged it");

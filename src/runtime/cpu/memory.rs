@@ -1,18 +1,18 @@
-//! The matrices of one call in host memory: reading blocks of them as f32, and rounding blocks into them.
+//! The matrices of one call in host memory: reading blocks of them as numbers, and rounding blocks into them.
 
 use half::slice::HalfFloatSliceExt;
-use half::{bf16, f16};
 
 use super::block::{Block, Position};
 use crate::kernels::Placement;
 use crate::kernels::arguments::Slot;
+use crate::kernels::epilogue::Host;
 use crate::kernels::spec::Product;
 use crate::runtime::Operands;
-use crate::{DType, Output};
+use crate::{DType, F8E4M3, F8E5M2, Output, bf16, f16};
 
 /// All that a call reads and writes. Its memory is typed and aligned for its elements, and borrowed for the whole call.
 pub struct Call<'a> {
-    product: &'a Product,
+    pub product: &'a Product,
     operands: &'a Operands<'a>,
     outputs: Vec<*mut u8>,
 }
@@ -29,11 +29,11 @@ impl<'a> Call<'a> {
         Self { product, operands, outputs: outputs.iter_mut().map(first).collect() }
     }
 
-    pub fn scalar(&self, index: usize) -> f32 {
-        self.operands.scalars[index] as f32
+    pub fn scalar(&self, index: usize) -> f64 {
+        self.operands.scalars[index]
     }
 
-    /// One half of a paired matrix, or all of another.
+    /// One half of a paired matrix, one part of a complex one, or all of another.
     pub fn matrix(&self, slot: Slot, half: u32) -> Raw<'a> {
         let input = |index: usize| {
             let input = self.operands.matrices[index];
@@ -46,7 +46,8 @@ impl<'a> Call<'a> {
             Slot::Output(index) => (self.outputs[index], &self.product.outputs[index]),
             _ => unreachable!("the CPU has no workspace"),
         };
-        let first = first.wrapping_add(half as usize * placement.twin.unwrap_or(0) * placement.dtype.size());
+        let distance = placement.twin.map_or(placement.dtype.part().size(), |twin| twin * placement.dtype.size());
+        let first = first.wrapping_add(half as usize * distance);
         Raw { first, placement, inner_batch: self.product.shape[1].max(1) }
     }
 }
@@ -64,67 +65,90 @@ impl Raw<'_> {
     fn at<T>(self, [matrix, row, column]: Position) -> *mut T {
         let index = [matrix / self.inner_batch, matrix % self.inner_batch, row, column];
         let terms = index.into_iter().zip(self.placement.strides).map(|(index, stride)| index * stride);
-        self.first.cast::<T>().wrapping_add(terms.sum())
+        self.first.wrapping_add(terms.sum::<usize>() * self.placement.dtype.size()).cast()
     }
 
-    /// Part of one matrix as f32, with its row and column strides: in place, or widened into `spare`.
-    pub fn widened(self, block: Block, spare: &mut Vec<f32>) -> (*const f32, [isize; 2]) {
-        let [.., row_stride, column_stride] = self.placement.strides;
+    /// The parts from one row to the next, and from one column to the next.
+    fn strides(self) -> [usize; 2] {
+        [2, 3].map(|axis| self.placement.strides[axis].wrapping_mul(self.placement.dtype.parts() as usize))
+    }
+
+    /// Part of one matrix as `N`, with its row and column strides: in place, or converted into `spare`.
+    pub fn widened<N: Host>(self, block: Block, spare: &mut Vec<N>) -> (*const N, [isize; 2]) {
+        let [row_stride, column_stride] = self.strides();
         let Block { start: [matrix, top, left], size: [_, height, width] } = block;
-        if self.placement.dtype == DType::F32 {
-            (self.at::<f32>(block.start), [row_stride as isize, column_stride as isize])
+        if self.placement.dtype.part() == N::DTYPE {
+            (self.at::<N>(block.start), [row_stride as isize, column_stride as isize])
         } else if column_stride <= row_stride {
             self.load(block, spare);
             (spare.as_ptr(), [width as isize, 1])
         } else {
-            spare.resize(block.len(), 0.0);
+            spare.resize(block.len(), N::default());
             for (column, line) in (left..).zip(spare.chunks_exact_mut(height)) {
-                self.load_line([matrix, top, column], row_stride, line);
+                self.load_line([matrix, top, column], 0, line);
             }
             (spare.as_ptr(), [1, height as isize])
         }
     }
 
     /// Replaces `values` with the block, row-major.
-    pub fn load(self, block: Block, values: &mut Vec<f32>) {
-        values.resize(block.len(), 0.0);
+    pub fn load<N: Host>(self, block: Block, values: &mut Vec<N>) {
+        values.resize(block.len(), N::default());
         for (start, line) in block.lines().zip(values.chunks_exact_mut(block.size[2].max(1))) {
-            self.load_line(start, self.placement.strides[3], line);
+            self.load_line(start, 1, line);
         }
     }
 
-    fn load_line(self, start: Position, stride: usize, line: &mut [f32]) {
-        fn each<T: Copy>(first: *const T, stride: usize, line: &mut [f32], widen: impl Fn(T) -> f32) {
+    /// Fills `line` with the elements from `start` on, along `axis`.
+    pub fn load_line<N: Host>(self, start: Position, axis: usize, line: &mut [N]) {
+        fn each<T: Copy, N: Host>(first: *const T, stride: usize, line: &mut [N], widen: impl Fn(T) -> f64) {
             for (index, value) in line.iter_mut().enumerate() {
                 // SAFETY: the line lies within the matrix, and no other task writes it.
-                *value = widen(unsafe { *first.add(index * stride) });
+                *value = N::wrapped(widen(unsafe { *first.add(index * stride) }));
             }
         }
-        match self.placement.dtype {
-            DType::F16 if stride == 1 => {
+        let stride = self.strides()[axis];
+        match self.placement.dtype.part() {
+            DType::F16 if stride == 1 && N::DTYPE == DType::F32 => {
                 // SAFETY: as in `each`.
-                unsafe { std::slice::from_raw_parts(self.at::<f16>(start), line.len()) }.convert_to_f32_slice(line)
+                let halves = unsafe { std::slice::from_raw_parts(self.at::<f16>(start), line.len()) };
+                halves.convert_to_f32_slice(bytemuck::cast_slice_mut(line));
             }
-            DType::F16 => each(self.at(start), stride, line, f16::to_f32),
-            DType::Bf16 => each(self.at(start), stride, line, |bits: u16| f32::from_bits(u32::from(bits) << 16)),
-            DType::F32 => each(self.at(start), stride, line, |value: f32| value),
+            DType::F16 => each(self.at(start), stride, line, f16::to_f64),
+            DType::Bf16 => each(self.at(start), stride, line, |bits: u16| f32::from_bits(u32::from(bits) << 16).into()),
+            DType::E4m3 => each(self.at(start), stride, line, |value: F8E4M3| value.to_f64()),
+            DType::E5m2 => each(self.at(start), stride, line, |value: F8E5M2| value.to_f64()),
+            DType::I8 => each::<i8, N>(self.at(start), stride, line, f64::from),
+            DType::U8 => each::<u8, N>(self.at(start), stride, line, f64::from),
+            DType::I32 => each::<i32, N>(self.at(start), stride, line, f64::from),
+            DType::U32 => each::<u32, N>(self.at(start), stride, line, f64::from),
+            DType::F32 => each::<f32, N>(self.at(start), stride, line, f64::from),
+            _ => each::<f64, N>(self.at(start), stride, line, f64::from),
         }
     }
 
     /// Rounds row-major `values` into a block of an output.
-    pub fn store(self, block: Block, values: &[f32]) {
-        fn each<T>(first: *mut T, stride: usize, line: &[f32], round: impl Fn(f32) -> T) {
+    pub fn store<N: Host>(self, block: Block, values: &[N]) {
+        fn each<T, N: Host>(first: *mut T, stride: usize, line: &[N], round: impl Fn(N) -> T) {
             for (index, &value) in line.iter().enumerate() {
                 // SAFETY: the line lies within the output, whose elements are distinct, and within this task's block.
                 unsafe { first.add(index * stride).write(round(value)) };
             }
         }
-        let stride = self.placement.strides[3];
+        let (stride, whole) = (self.strides()[1], |value: N| value.double().round_ties_even());
         for (start, line) in block.lines().zip(values.chunks_exact(block.size[2].max(1))) {
-            match self.placement.dtype {
-                DType::F16 => each(self.at(start), stride, line, f16::from_f32),
-                DType::Bf16 => each(self.at(start), stride, line, bf16::from_f32),
-                DType::F32 => each(self.at(start), stride, line, |value| value),
+            match self.placement.dtype.part() {
+                DType::F16 => each(self.at(start), stride, line, |value| f16::from_f32(value.sticky())),
+                DType::Bf16 => each(self.at(start), stride, line, |value| bf16::from_f32(value.sticky())),
+                DType::E4m3 => each(self.at(start), stride, line, |value| F8E4M3::from_f64(value.double())),
+                DType::E5m2 => each(self.at(start), stride, line, |value| F8E5M2::from_f64(value.double())),
+                DType::I8 => each(self.at(start), stride, line, |value| whole(value) as i8),
+                DType::U8 => each(self.at(start), stride, line, |value| whole(value) as u8),
+                dtype if dtype == N::DTYPE => each(self.at(start), stride, line, |value| value),
+                DType::I32 => each(self.at(start), stride, line, |value| whole(value) as i32),
+                DType::U32 => each(self.at(start), stride, line, |value| whole(value) as u32),
+                DType::F32 => each(self.at(start), stride, line, |value| value.double() as f32),
+                _ => each(self.at(start), stride, line, N::double),
             }
         }
     }

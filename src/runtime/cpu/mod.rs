@@ -47,6 +47,7 @@ impl Cpu {
             memory: None,
             // It needs none, but refuses what a GPU would, so that a program that works here works there.
             alignment: MAX_VECTOR,
+            has_f64: true,
             only_by_name: None,
         })
     }
@@ -90,7 +91,7 @@ impl Runtime for Cpu {
         match request.target {
             Some(target) => refuse(format!("the target {target}")),
             None if request.plan != Plan::default() => refuse(format!("the plan {}", request.plan)),
-            None => Ok(Arc::new(schedule::Schedule::new(&request.product))),
+            None => Ok(Arc::new(schedule::Schedules::new(&request.product))),
         }
     }
 

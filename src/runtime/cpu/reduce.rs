@@ -2,18 +2,18 @@
 //! trees whose form follows from the shape, so their error grows slowly and is the same on any number of threads.
 
 use super::block::Block;
-use crate::kernels::epilogue::{Combine, Graph, Id, Op};
+use crate::kernels::epilogue::{Combine, Graph, Host, Id, Op};
 
 /// Combines `from` into `to`, element by element.
-pub fn combine_into(combine: Combine, to: &mut [f32], from: &[f32]) {
+pub fn combine_into<N: Host>(combine: Combine, to: &mut [N], from: &[N]) {
     to.iter_mut().zip(from).for_each(|(to, &from)| *to = combine.apply(*to, from));
 }
 
 /// Replaces `values`, which are row-major with rows of `width`, with the `count` results of combining them `along`
 /// the marked axes.
-pub fn gather(combine: Combine, along: [bool; 2], width: usize, count: usize, values: &mut Vec<f32>) {
+pub fn gather<N: Host>(combine: Combine, along: [bool; 2], width: usize, count: usize, values: &mut Vec<N>) {
     // Halves `lines` until one line of `width` is left, at its start.
-    let fold = |mut lines: &mut [f32], width: usize| {
+    let fold = |mut lines: &mut [N], width: usize| {
         while lines.len() > width {
             let (kept, rest) = lines.split_at_mut((lines.len() / width).div_ceil(2) * width);
             combine_into(combine, kept, rest);
@@ -29,22 +29,23 @@ pub fn gather(combine: Combine, along: [bool; 2], width: usize, count: usize, va
         }),
         [true, _] => fold(values, count),
     }
-    values.resize(count, combine.neutral());
+    values.resize(count, N::default().constant(combine.neutral()));
 }
 
 /// What a part of the product gives to a total, or the total itself.
-pub struct State {
+pub struct State<N> {
     pub total: Id,
     pub block: Block,
     /// For each word, an array over the block.
-    pub words: Vec<Vec<f32>>,
+    pub words: Vec<Vec<N>>,
 }
 
-impl State {
+impl<N: Host> State<N> {
     /// The state of `whole`, from those of its `parts` that are for this total, in their order.
     pub fn merged(graph: &Graph, total: Id, whole: Block, parts: &[Self]) -> Self {
         let Op::Total { merge, .. } = graph[total].op else { unreachable!("only a total has a state") };
-        let (block, neutral) = (whole.project(graph[total].varies), merge.neutral());
+        let neutral: Vec<_> = merge.neutral(N::DTYPE).into_iter().map(|word| N::default().constant(word)).collect();
+        let block = whole.project(graph[total].varies);
         let mut words: Vec<_> = neutral.iter().map(|&word| vec![word; block.len()]).collect();
         let mut parts: Vec<_> = parts.iter().filter(|part| part.total == total && !part.words[0].is_empty()).collect();
         parts.sort_by_key(|part| part.block.start);

@@ -5,6 +5,8 @@
 //! All of this follows from the shape alone, so the result does not depend on the number of threads.
 
 use std::array::from_fn;
+use std::marker::PhantomData;
+use std::sync::Arc;
 
 use rayon::prelude::*;
 
@@ -14,11 +16,11 @@ use super::memory::Call;
 use super::multiply::Panels;
 use super::reduce::State;
 use super::zeroed;
-use crate::kernels::epilogue::{Route, Step, StepKind};
+use crate::kernels::epilogue::{Host, Route, Step, StepKind};
 use crate::kernels::plan::ReduceKind;
 use crate::kernels::spec::Product;
 use crate::runtime::{Executable, Operands};
-use crate::{Output, Result};
+use crate::{DType, Output, Result};
 
 /// The sides of a block. The largest that still gives [`TASKS`] blocks is used.
 const SIDES: [usize; 3] = [512, 256, 128];
@@ -26,8 +28,39 @@ const TASKS: usize = 64;
 /// The multiply-adds that make it worth waking another thread.
 const GRAIN: usize = 1 << 18;
 
-pub struct Schedule {
+/// A schedule for each type that outputs are computed in. That of the first output comes last, since the others may read it.
+pub struct Schedules(Vec<Box<dyn Executable>>);
+
+impl Schedules {
+    pub fn new(product: &Product) -> Self {
+        let graph = &product.graph;
+        let mut types: Vec<_> = graph.stores.iter().map(|store| graph[store.value].dtype).collect();
+        let first = types[0];
+        types.sort_by_key(|&dtype| (dtype == first, dtype as u8));
+        types.dedup();
+        let schedule = |dtype| -> Box<dyn Executable> {
+            let graph = Arc::new(graph.typed(|store| (graph[store.value].dtype == dtype).then_some(dtype)));
+            let product = Product { graph, ..product.clone() };
+            match dtype {
+                DType::F64 => Box::new(Schedule::<f64>::new(product)),
+                DType::I32 => Box::new(Schedule::<i32>::new(product)),
+                DType::U32 => Box::new(Schedule::<u32>::new(product)),
+                _ => Box::new(Schedule::<f32>::new(product)),
+            }
+        };
+        Self(types.into_iter().map(schedule).collect())
+    }
+}
+
+impl Executable for Schedules {
+    fn run(&self, operands: &Operands<'_>, outputs: &mut [Output<'_>]) -> Result<()> {
+        self.0.iter().try_for_each(|schedule| schedule.run(operands, outputs))
+    }
+}
+
+struct Schedule<N> {
     product: Product,
+    number: PhantomData<N>,
     /// A step's totals are merged as soon as it ends, so a merge step only stores.
     steps: Vec<Step>,
     regions: Grid,
@@ -37,14 +70,14 @@ pub struct Schedule {
 
 /// The buffers that one thread reuses from block to block.
 #[derive(Default)]
-struct Scratch {
+struct Scratch<N> {
     panels: Panels,
-    sums: Vec<f32>,
-    values: Values,
+    sums: Vec<N>,
+    values: Values<N>,
 }
 
-impl Schedule {
-    pub fn new(product: &Product) -> Self {
+impl<N: Host> Schedule<N> {
+    fn new(product: Product) -> Self {
         let (graph, [m, n, _]) = (&*product.graph, product.sizes());
         let mut steps = Route::new(graph, ReduceKind::Pass).steps;
         steps.iter_mut().filter(|step| step.kind == StepKind::Merge).for_each(|step| step.totals.clear());
@@ -60,7 +93,7 @@ impl Schedule {
         };
         let regions = whole.cut(from_fn(|axis| if is_reduced(axis) { whole.size[axis] } else { block_size[axis] }));
         let keeps_sums = steps.iter().filter(|step| step.kind == StepKind::Product).count() > 1;
-        Self { product: product.clone(), steps, regions, block_size, keeps_sums }
+        Self { product, number: PhantomData, steps, regions, block_size, keeps_sums }
     }
 
     /// The fewest pieces of `grid` that are worth a thread.
@@ -68,11 +101,11 @@ impl Schedule {
         GRAIN.div_ceil(grid.piece(0).len().max(1).saturating_mul(self.product.sizes()[2].max(1)))
     }
 
-    fn region(&self, call: &Call<'_>, region: Block, scratch: &mut Scratch) -> Result<()> {
+    fn region(&self, call: &Call<'_>, region: Block, scratch: &mut Scratch<N>) -> Result<()> {
         let (graph, blocks) = (&*self.product.graph, region.cut(self.block_size));
         let (mut kept, mut totals) = (vec![Vec::new(); blocks.count()], Vec::new());
         for step in &self.steps {
-            let task = |scratch: &mut Scratch, (index, kept): (usize, &mut Vec<f32>)| -> Result<Vec<State>> {
+            let task = |scratch: &mut Scratch<N>, (index, kept): (usize, &mut Vec<N>)| -> Result<Vec<State<N>>> {
                 let block = blocks.piece(index);
                 let sums = match step.kind {
                     StepKind::Product => self.sums(call, block, kept, &mut scratch.sums, &mut scratch.panels)?,
@@ -96,14 +129,13 @@ impl Schedule {
         &self,
         call: &Call<'_>,
         block: Block,
-        kept: &'a mut Vec<f32>,
-        spare: &'a mut Vec<f32>,
+        kept: &'a mut Vec<N>,
+        spare: &'a mut Vec<N>,
         panels: &mut Panels,
-    ) -> Result<&'a [f32]> {
-        let count = block.len() * self.product.graph.halves() as usize;
+    ) -> Result<&'a [N]> {
+        let count = block.len() * (self.product.graph.halves() * self.product.a.dtype.parts()) as usize;
         let sums = if !self.keeps_sums {
-            spare.clear();
-            spare.resize(count, 0.0);
+            spare.resize(count, N::default());
             spare
         } else if kept.is_empty() {
             *kept = zeroed(count)?;
@@ -111,12 +143,12 @@ impl Schedule {
         } else {
             return Ok(kept);
         };
-        panels.multiply(call, block, self.product.sizes()[2], sums);
+        panels.multiply(call, block, sums);
         Ok(sums)
     }
 }
 
-impl Executable for Schedule {
+impl<N: Host> Executable for Schedule<N> {
     fn run(&self, operands: &Operands<'_>, outputs: &mut [Output<'_>]) -> Result<()> {
         let call = Call::new(&self.product, operands, outputs);
         let regions = (0..self.regions.count()).into_par_iter().with_min_len(self.least(self.regions));

@@ -14,13 +14,13 @@ use super::module::Module;
 use super::tensor_map::Encoded;
 use crate::kernels::arguments::MAX_OUTPUTS;
 use crate::planner::Blueprint;
-use crate::runtime::launch::{Bound, Launch, MAX_ALLOCATIONS};
+use crate::runtime::launch::{Bound, Launch, MAX_ALLOCATIONS, scalar_bits};
 use crate::runtime::{Executable, Operands};
 use crate::{Output, Plan, Result};
 
 /// More than any kernel has.
-const MAX_ARGUMENTS: usize = 384;
-const MAX_TENSOR_MAPS: usize = 3 + 2 * MAX_OUTPUTS;
+const MAX_ARGUMENTS: usize = 512;
+const MAX_TENSOR_MAPS: usize = 4 + 2 * MAX_OUTPUTS;
 
 pub struct Launches {
     session: Arc<Session>,
@@ -56,7 +56,7 @@ impl Launches {
             numbers.push(match argument {
                 Bound::Word(word) => word.into(),
                 Bound::Long(long) => long,
-                Bound::Scalar(index) => (scalars[index] as f32).to_bits().into(),
+                Bound::Scalar(index, dtype) => scalar_bits(scalars[index], dtype),
                 Bound::Allocation(allocation) => matrices[allocation][0],
                 Bound::Offset(allocation) => matrices[allocation][1],
                 Bound::TensorMap { map, placement, allocation, offset } => {

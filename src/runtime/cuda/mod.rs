@@ -84,7 +84,7 @@ impl Cuda {
         let native = Architecture::native(capability).ok_or_else(|| {
             let [major, minor] = capability;
             Error::Unsupported(format!(
-                "{id} ({name}) is sm_{major}{minor}, but sm_80 or later is needed: choose another device"
+                "{id} ({name}) is sm_{major}{minor}, but sm_70 or later is needed: choose another device"
             ))
         })?;
         let target =
@@ -109,6 +109,7 @@ impl Cuda {
             units: chip.units as usize,
             memory,
             alignment: MAX_VECTOR,
+            has_f64: true,
             only_by_name: None,
         };
         let session = Arc::new(Session { queue, workspaces: Workspaces::default() });

@@ -4,11 +4,10 @@ use cudarc::driver::DriverError;
 
 use super::driver::Cuda12;
 use crate::kernels::arguments::{TENSOR_MAP_BYTES, TensorMap};
-use crate::kernels::{MAX_VECTOR, Placement};
+use crate::kernels::{MAX_MAPPED_ELEMENT, MAX_VECTOR, Placement};
 
-/// Values of cuda.h's enums. The engine copies bits, so unsigned integers stand for every type of their size.
-const UINT16: u32 = 1;
-const UINT32: u32 = 2;
+/// Values of cuda.h's enums. The engine copies bits, so unsigned integers of 1, 2, 4 and 8 bytes stand for every type.
+const UINTS: [u32; 4] = [0, 1, 2, 4];
 const NO_INTERLEAVE: u32 = 0;
 const PROMOTE_256_BYTES: u32 = 3;
 const FILL_WITH_ZEROS: u32 = 0;
@@ -23,13 +22,15 @@ impl Encoded {
     pub fn new(driver: Cuda12, map: TensorMap, placement: Placement, address: u64) -> Result<Self, DriverError> {
         let mut encoded = Self::default();
         let (inner, bytes, shape) = (placement.form().inner, placement.dtype.bytes(), placement.distinct_shape());
-        let sizes = [2 + inner, 3 - inner, 1, 0].map(|axis| shape[axis] as u64);
+        let (mut sizes, unit) =
+            ([2 + inner, 3 - inner, 1, 0].map(|axis| shape[axis] as u64), bytes.min(MAX_MAPPED_ELEMENT as u32));
+        sizes[0] *= u64::from(bytes / unit);
         // The stride of an axis with one entry is never used, but must still be valid.
         let strides =
             [3 - inner, 1, 0].map(|axis| (placement.strides[axis] as u64 * u64::from(bytes)).max(MAX_VECTOR.into()));
-        let (extents, steps) = ([map.span / bytes, map.lines, 1, 1], [1; 4]);
-        let (element, rank) = (if bytes == 2 { UINT16 } else { UINT32 }, if map.batched { 4 } else { 2 });
-        let swizzle = (map.span / 16).ilog2(); // 1, 2 and 3 stand for 32, 64 and 128 bytes
+        let (extents, steps) = ([map.span / unit, map.lines, 1, 1], [1; 4]);
+        let (element, rank) = (UINTS[unit.ilog2() as usize], if map.batched { 4 } else { 2 });
+        let swizzle = if map.swizzled { (map.span / 16).ilog2() } else { 0 }; // 1, 2 and 3 stand for 32, 64 and 128 bytes
         // SAFETY: the map is aligned and large enough, and each array has an entry for each axis.
         #[rustfmt::skip]
         let status = unsafe {

@@ -10,9 +10,9 @@ use super::{Allocation, Dispatch, Memory, Session, Value};
 use crate::cache::lock;
 use crate::kernels::COUNTER_BYTES;
 use crate::planner::Blueprint;
-use crate::runtime::launch::{Bound, Launch, MAX_ALLOCATIONS};
+use crate::runtime::launch::{Bound, Launch, MAX_ALLOCATIONS, scalar_bits};
 use crate::runtime::{Executable, Operands};
-use crate::{Output, Plan, Result};
+use crate::{DType, Output, Plan, Result};
 
 pub struct Launches {
     session: Arc<Session>,
@@ -85,7 +85,8 @@ impl Executable for Launches {
                 let value = match argument {
                     Bound::Word(word) => Value::Word(word),
                     Bound::Long(long) => Value::Long(long),
-                    Bound::Scalar(index) => Value::Word((operands.scalars[index] as f32).to_bits()),
+                    Bound::Scalar(index, DType::F64) => Value::Long(operands.scalars[index].to_bits()),
+                    Bound::Scalar(index, dtype) => Value::Word(scalar_bits(operands.scalars[index], dtype) as u32),
                     Bound::Allocation(allocation) => Value::Memory(matrices[allocation].1),
                     Bound::Offset(allocation) => {
                         Value::Long((matrices[allocation].1.start + matrices[allocation].0) as u64)

@@ -64,6 +64,7 @@ impl Properties {
             units: self.units() as usize,
             memory: Some(self.memory),
             alignment: BLOCK_ALIGNMENT,
+            has_f64: self.chip(self.target()).double_rate > 0.0,
             only_by_name: match (self.is_gpu, self.vendor) {
                 (true, INTEL) => None,
                 (true, _) => Some("of the OpenCL GPUs, only Intel's are chosen unasked"),

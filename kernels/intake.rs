@@ -1,0 +1,98 @@
+//! What each instruction takes on each chip, and so what a repack has to make of a factor.
+
+use super::cuda::chips::Architecture;
+use super::method::Precision;
+use super::needs::{Rejection, need};
+use super::plan::MmaKind;
+use super::spec::Spec;
+use super::spirv::chips::Xe;
+use super::{DType, Target};
+
+/// The form in which an instruction takes a factor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Intake {
+    pub dtype: DType,
+    /// Whether K must run along lines.
+    pub k_major: bool,
+    /// Whether each factor is split in an upper and a lower half, and K holds three products of those.
+    pub thirds: bool,
+    /// Whether it can take a 2:4 factor as it is.
+    pub sparse: bool,
+}
+
+impl Intake {
+    /// None if `mma` cannot multiply such factors on `target`, even after a repack.
+    pub fn of(target: Target, mma: MmaKind, dtype: DType, precision: Precision) -> Option<Self> {
+        use DType::*;
+        let since = |capability| Architecture::of(target).is_some_and(|chip| chip.is_at_least(capability));
+        let xmx = Xe::of(target).and_then(|xe| xe.matrix_lanes);
+        let native = match (mma, dtype) {
+            (MmaKind::Fma, _) => !dtype.is_integer(),
+            (MmaKind::Dp4a, _) => dtype.is_integer(),
+            (_, F32) if precision == Precision::Full => false,
+            (MmaKind::Wgmma, F64 | C32 | C64) => false,
+            (MmaKind::Wgmma, _) => Architecture::of(target).is_some_and(Architecture::has_wgmma),
+            (MmaKind::MmaSync, F16 | I8 | U8 | Ci8 | Cu8) => since([7, 5]),
+            (MmaKind::MmaSync, Bf16 | F32 | F64 | C64) | (MmaKind::Wmma, Bf16) => since([8, 0]),
+            (MmaKind::MmaSync, E4m3 | E5m2) => since([8, 9]),
+            (MmaKind::Wmma, F16) => since([7, 0]),
+            (MmaKind::Dpas, Bf16 | F16) => xmx.is_some(),
+            _ => false,
+        };
+        if !native {
+            // f16 holds every 8-bit float.
+            return dtype
+                .is_fp8()
+                .then(|| Self::of(target, mma, F16, precision))
+                .flatten()
+                .filter(|_| !mma.is_scalar());
+        }
+        Some(Self {
+            dtype,
+            k_major: !mma.is_scalar() && matches!(dtype.part().bytes(), 1 | 4),
+            thirds: !mma.is_scalar() && precision == Precision::Tf32x3,
+            sparse: matches!(mma, MmaKind::Wgmma | MmaKind::MmaSync) && since([8, 0]),
+        })
+    }
+
+    /// For an instruction that has none, which [`needs`] refuses.
+    pub fn unchanged(dtype: DType) -> Self {
+        Self { dtype, k_major: false, thirds: false, sparse: false }
+    }
+}
+
+/// Why the plan's instruction cannot take A (0) or B (1) without a repack.
+pub fn obstacle(spec: &Spec, input: usize) -> Option<&'static str> {
+    let (intake, form) = (spec.intakes[input], spec.inputs[input]);
+    let sparse = spec.method.sparse.is_some_and(|sparse| sparse.input == input);
+    let obstacles = [
+        (intake.dtype != form.dtype, "widened to f16"),
+        (intake.thirds, "split in halves"),
+        (intake.k_major && form.inner == input, "with K along its lines"),
+        (sparse && (!intake.sparse || (input == 1 && spec.epilogue.graph.gated)), "decompressed"),
+    ];
+    obstacles.into_iter().find_map(|(applies, what)| applies.then_some(what))
+}
+
+/// The plan's instruction must take the factors as they reach it.
+pub fn needs(spec: &Spec) -> Result<(), Rejection> {
+    let (mma, target, dtype) = (spec.config.mma, spec.target, spec.inputs[0].dtype);
+    let takes = |mma| Intake::of(target, mma, dtype, spec.method.precision).is_some();
+    need!(
+        Mechanism,
+        takes(mma),
+        "mma={mma} does not take {dtype} on {target}: use mma={}",
+        MmaKind::ALL.into_iter().filter(|&mma| takes(mma)).map(|mma| mma.to_string()).collect::<Vec<_>>().join(" or ")
+    );
+    for (input, name) in ["A", "B"].into_iter().enumerate().filter(|&(input, _)| !spec.config.repack.inputs()[input]) {
+        let obstacle = obstacle(spec, input);
+        need!(Operands, obstacle.is_none(), "mma={mma} takes {name} {}: allow repack", obstacle.unwrap_or_default());
+    }
+    need!(
+        Operands,
+        spec.sparsity().is_none_or(|sparse| sparse.input == usize::from(spec.config.swap)),
+        "a sparse instruction takes its 2:4 factor along M: use swap={}",
+        u32::from(!spec.config.swap)
+    );
+    Ok(())
+}

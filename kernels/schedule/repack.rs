@@ -1,0 +1,97 @@
+//! The kernel that copies a factor to aligned lines that end in zeros, in the form that the plan's instruction
+//! [takes](crate::kernels::intake): it may transpose, widen, split or decompress. Each thread has one small block.
+
+use super::passes::each_vector;
+use crate::kernels::arguments::Count;
+use crate::kernels::fragment::{Fetched, Fragment, Offset};
+use crate::kernels::frame::Frame;
+use crate::kernels::ir::{self, Type, Value};
+use crate::kernels::method::Sparsity;
+use crate::kernels::spec::{INPUTS, PACKED, Spec};
+use crate::kernels::tensor::Tensor;
+use crate::kernels::{DType, MAX_VECTOR, sparse};
+
+/// The lines that a thread writes where it transposes, and their vectors. Both sides then move whole cache sectors.
+const TRANSPOSED: [u32; 2] = [4, 2];
+/// The bits of an f32 that tf32 lacks.
+const DROPPED: u32 = 0x1fff;
+
+/// The lines of the copy in a thread's block, and the factor's elements in each.
+pub fn block(spec: &Spec, input: usize) -> [u32; 2] {
+    let [lines, vectors] = if spec.packed[input].inner == spec.inputs[input].inner { [1, 1] } else { TRANSPOSED };
+    [lines, vectors * spec.packed[input].width()]
+}
+
+/// Copies A (0) or B (1).
+pub fn repack(frame: &Frame<'_>, input: usize) {
+    let spec = frame.spec;
+    let (halves, [lines, length]) = (if input == 1 { spec.epilogue.graph.halves() } else { 1 }, block(spec, input));
+    let (dtype, width, thirds) = (spec.packed[input].dtype, spec.packed[input].width(), spec.intakes[input].thirds);
+    each_vector(frame, |matrix, [line, vector]| {
+        let batch = frame.batch(Count::Extent(PACKED[input], 1), matrix);
+        // Neighbouring threads read neighbouring memory.
+        let origin = if lines == 1 { [line, vector * length] } else { [vector * lines, line * length] };
+        for half in 0..halves {
+            let [from, to] = [INPUTS, PACKED].map(|slots| frame.tensor(slots[input]).at(batch).half(half));
+            let [from, to] = [from, to].map(|tensor| if to.form.inner == 1 { tensor } else { tensor.t() });
+            let offsets: Vec<_> = (0..lines * length).map(|index| [index / length, index % length]).collect();
+            let vectors = match spec.method.sparse.filter(|sparse| sparse.input == input) {
+                Some(sparsity) => vec![decompress(frame, sparsity, from, origin)],
+                None => read(from, dtype, Fragment::places(origin, offsets.clone()), width),
+            };
+            let copies = if thirds { 3 } else { 1 };
+            let corner = [origin[0], origin[1] * copies];
+            let (first, room) = (to.address(corner), to.room(corner));
+            for (words, &[line, along]) in vectors.into_iter().zip(offsets.iter().step_by(width as usize)) {
+                let pieces = if thirds { split(&words, input) } else { vec![words] };
+                for (piece, words) in (0..).zip(pieces) {
+                    let at: Offset = [line, along * copies + piece * width];
+                    let address = first + to.stride(0) * at[0] + at[1] * dtype.bytes();
+                    ir::store(address, MAX_VECTOR, &words, room[0].gt(at[0]) & room[1].gt(at[1]));
+                }
+            }
+        }
+    });
+}
+
+/// The words of each `width` places, as `dtype`. A type that stays the same keeps every bit.
+fn read(from: Tensor<'_>, dtype: DType, places: Fragment, width: u32) -> Vec<Vec<Value>> {
+    let vector = |elements: &[Fetched]| match from.form.dtype == dtype {
+        true => ir::join(&elements.iter().flat_map(|element| element.bits()).collect::<Vec<_>>(), dtype.bytes()),
+        false => ir::pack(dtype, &elements.iter().map(|element| element.part(0)).collect::<Vec<_>>()),
+    };
+    places.fetch(from).chunks(width as usize).map(vector).collect()
+}
+
+/// Three vectors whose products with the other factor's are upper·upper, upper·lower and lower·upper. An infinity or a
+/// NaN takes part in the first alone, since the other factor's lower half may be 0.
+fn split(words: &[Value], input: usize) -> Vec<Vec<Value>> {
+    let mut vectors = vec![Vec::new(); 3];
+    for &word in words {
+        let finite = |word: Value| word.bitcast(Type::F32).abs().lt(f32::INFINITY);
+        let rounded = (word + DROPPED.div_ceil(2)) & !DROPPED;
+        let upper = (finite(rounded) & finite(word)).select(rounded, word & !DROPPED);
+        let lower = (word.bitcast(Type::F32) - upper.bitcast(Type::F32)).bitcast(Type::U32);
+        vectors[0].push(finite(word).select(upper, (word.bitcast(Type::F32) + 0.0).bitcast(Type::U32)));
+        vectors[1 + input].push(finite(word).select(upper, 0));
+        vectors[2 - input].push(finite(word).select(lower, 0));
+    }
+    vectors
+}
+
+/// One vector of the dense matrix, from the `kept` elements.
+fn decompress(frame: &Frame<'_>, sparsity: Sparsity, kept: Tensor<'_>, [row, k]: [Value; 2]) -> Vec<Value> {
+    let (dtype, unpaired) = (kept.form.dtype, sparsity.unpaired(row, kept.half, frame.count(Count::Size(3))));
+    let (place, bit) = sparse::locate(dtype, [unpaired, k]);
+    let indices = ir::load(frame.tensor(sparsity.indices).at(kept.batch).address(place), 4, true)[0];
+    let (indices, words) =
+        ((indices ^ sparse::BLANK) >> bit, ir::load(kept.address([row, k / 2]), MAX_VECTOR / 2, true));
+    let element = |index: u32| {
+        let candidates = [0, 1].map(|second| index / 4 * 2 + second);
+        candidates.into_iter().fold(Value::from(0), |element, kept| {
+            let here = ((indices >> (2 * kept)) & 3).is(index % 4);
+            here.select(ir::field(&words, dtype.bytes(), kept as usize), element)
+        })
+    };
+    ir::join(&(0..MAX_VECTOR / dtype.bytes()).map(element).collect::<Vec<_>>(), dtype.bytes())
+}

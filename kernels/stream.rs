@@ -1,0 +1,68 @@
+//! The matrices that pass through a plan's stages: the two factors, and the indices of a sparse one.
+
+use arrayvec::ArrayVec;
+
+use super::Form;
+use super::arguments::Slot;
+use super::frame::Frame;
+use super::gate::Gate;
+use super::ir::Value;
+use super::schedule::Work;
+use super::sparse;
+use super::spec::Spec;
+use super::tensor::Tensor;
+
+/// Something for each stream: the kernel's M side, its N side, and perhaps the indices.
+pub type PerStream<T> = ArrayVec<T, 3>;
+
+/// One matrix as `[rows, K]`.
+#[derive(Clone, Copy)]
+pub struct Stream {
+    slot: Slot,
+    /// Whether its rows follow the kernel's M (0) or N (1).
+    pub side: usize,
+    pub form: Form,
+    /// Its rows and columns in one stage.
+    pub extents: [u32; 2],
+    pub gate: Gate,
+    pub is_indices: bool,
+    /// How many of the product's rows and K one of its own stands for.
+    shrink: [u32; 2],
+    transposed: bool,
+}
+
+impl Stream {
+    pub fn all(spec: &Spec) -> PerStream<Self> {
+        let (tile, slots, sparsity) = (spec.config.tile, spec.ordered(spec.sources()), spec.sparsity());
+        let stream = |slot, side: usize, shrink: [u32; 2], transposed| {
+            let form = spec.form(slot).limited(spec.config.vector);
+            Self {
+                slot,
+                side,
+                form: if transposed { form.t() } else { form },
+                extents: [tile[side] / shrink[0], tile[2] / shrink[1]],
+                gate: Gate::of(spec, side),
+                is_indices: shrink == sparse::INDEX_SHRINK,
+                shrink,
+                transposed,
+            }
+        };
+        let factors = [0, 1].map(|side| {
+            let shrink = if side == 0 && sparsity.is_some() { [1, 2] } else { [1, 1] };
+            stream(slots[side], side, shrink, side != usize::from(spec.config.swap))
+        });
+        factors
+            .into_iter()
+            .chain(sparsity.map(|sparse| stream(sparse.indices, 0, sparse::INDEX_SHRINK, false)))
+            .collect()
+    }
+
+    pub fn tensor<'f>(self, frame: &'f Frame<'f>) -> Tensor<'f> {
+        if self.transposed { frame.tensor(self.slot).t() } else { frame.tensor(self.slot) }
+    }
+
+    /// Its row and column where a piece of work starts.
+    pub fn start(self, work: &Work) -> [Value; 2] {
+        [work.origin[self.side] / self.shrink[0], work.depth / self.shrink[1]]
+    }
+}

@@ -1,0 +1,54 @@
+//! Says which instruction each kind of data takes on a device.
+
+use crate::kernels::intake::Intake;
+use crate::kernels::plan::MmaKind;
+use crate::{DType, Device, Precision, Target};
+
+/// The way in which a device multiplies large matrices of one kind.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Route {
+    /// Such as `bf16`, `tf32` or `2:4 i8`.
+    pub data: String,
+    /// Such as `wgmma.sp` or `mma.sync, widened to f16`. None if the device refuses that data.
+    pub instruction: Option<String>,
+}
+
+impl Device {
+    /// The route of each kind of data. A plan may take another, and so may a small product.
+    ///
+    /// ```
+    /// let routes = anygemm::Device::best()?.routes();
+    /// assert!(routes.iter().any(|route| route.data == "ci8" && route.instruction.is_some()));
+    /// # Ok::<(), anygemm::Error>(())
+    /// ```
+    pub fn routes(&self) -> Vec<Route> {
+        let factors = DType::ALL.iter().copied().filter(|&dtype| dtype.product(dtype).is_ok());
+        let dense = factors.clone().map(|dtype| (dtype.to_string(), dtype, Precision::Full, false));
+        let short = [("tf32", Precision::Tf32), ("tf32x3", Precision::Tf32x3)];
+        let short = short.map(|(name, precision)| (name.into(), DType::F32, precision, false));
+        let sparse = factors.filter(|&dtype| crate::sparse::check_type(dtype).is_ok());
+        let sparse = sparse.map(|dtype| (format!("2:4 {dtype}"), dtype, Precision::Full, true));
+        let route = |(data, dtype, precision, sparse): (String, DType, _, _)| {
+            let instruction = match self.target() {
+                _ if dtype.part() == DType::F64 && !self.description().has_f64 => None,
+                Some(target) => instruction(target, dtype, precision, sparse),
+                None => Some(format!("gemm crate, {}", if dtype.part() == DType::F64 { "f64" } else { "f32" })),
+            };
+            Route { data, instruction }
+        };
+        dense.chain(short).chain(sparse).map(route).collect()
+    }
+}
+
+fn instruction(target: Target, dtype: DType, precision: Precision, sparse: bool) -> Option<String> {
+    let (mma, intake) =
+        MmaKind::ALL.into_iter().find_map(|mma| Some((mma, Intake::of(target, mma, dtype, precision)?)))?;
+    Some(match () {
+        _ if sparse && intake.sparse => format!("{}.sp", mma.to_string().trim_end_matches(".sync")),
+        _ if sparse => format!("{mma}, decompressed"),
+        _ if intake.dtype != dtype => format!("{mma}, widened to {}", intake.dtype),
+        _ if precision != Precision::Full && mma.is_scalar() => format!("{mma}, in full f32"),
+        _ => mma.to_string(),
+    })
+}
