@@ -102,8 +102,9 @@ impl<'f> Tma<'f> {
             let boxed = if layout.inner == 1 { sharers * SWIZZLE_LINES } else { layout.span / layout.dtype.bytes() };
             stream.gate.needs(boxed, "copy=tma")?;
         }
-        let shared_bytes =
-            stages.saturating_mul(stage_bytes).saturating_add(outbox + spec.config.teams * Mbarrier::BYTES);
+        // What follows the barriers may be pairs of f64, which start on 16 bytes.
+        let turns = spec.config.teams.next_multiple_of(2) * Mbarrier::BYTES;
+        let shared_bytes = stages.saturating_mul(stage_bytes).saturating_add(outbox + turns);
         Ok(Needs { threads: consumers(spec) + WARPGROUP, shared_bytes, stage_bytes, registers: 0 })
     }
 
