@@ -7,8 +7,10 @@ use anygemm::{DType, DeviceId, Formula, Plan, Target};
 use clap::{Args, Parser, ValueEnum};
 
 use crate::error::{Result, bad_input};
+use crate::input::Input;
 use crate::multiply::Binding;
 use crate::output::Format;
+use crate::verify::Numbers;
 use crate::workload::{self, Workload};
 
 /// Matrix multiplication on GPUs and the CPU, with nothing installed but the driver
@@ -42,13 +44,14 @@ pub struct Multiply {
     pub a: PathBuf,
     /// The right factor, given like A
     pub b: PathBuf,
-    /// The .npy file to write; bf16 is written widened to f32
+    /// The .npy file to write; bf16 and fp8 are written widened to f32
     #[arg(short, long, value_name = "D")]
     pub output: PathBuf,
-    /// Convert both inputs to bf16, f16 or f32
+    /// Convert the inputs to this type, or to one each, as in u8xi8. tf32 and tf32x3 are f32 at that precision; ci8 and
+    /// cu8 read a last axis of 2 as (re, im)
     #[arg(long = "as", value_name = "TYPE")]
-    pub convert: Option<DType>,
-    /// The inputs' type, which is the default, or f32; with --epilogue, any of bf16, f16 and f32
+    pub convert: Option<Input>,
+    /// The type of D; with --epilogue, any [default: the inputs'; bf16 for fp8; 32 bits for integers]
     #[arg(long, value_name = "TYPE")]
     pub output_type: Option<DType>,
     /// Exchange the last two axes of A
@@ -57,6 +60,15 @@ pub struct Multiply {
     /// Exchange the last two axes of B, as the weight of a linear layer needs
     #[arg(long)]
     pub transpose_b: bool,
+    /// Take the complex conjugate of A
+    #[arg(long)]
+    pub conjugate_a: bool,
+    /// Take the complex conjugate of B
+    #[arg(long)]
+    pub conjugate_b: bool,
+    /// Compress this factor, in which at most two of every four elements along K may be other than 0
+    #[arg(long, value_enum, value_name = "FACTOR", ignore_case = true)]
+    pub sparse: Option<Factor>,
     /// Write this formula of the product, acc, as in 'gelu(acc + bias)'
     #[arg(long, value_name = "EXPR", allow_hyphen_values = true)]
     pub epilogue: Option<String>,
@@ -86,6 +98,9 @@ pub struct Verify {
     /// Run only every Nth case, for slow tools such as a sanitizer
     #[arg(long, value_name = "N", default_value = "1")]
     pub every: NonZeroUsize,
+    /// Run only the cases with these numbers, as in 7,20-29,400-
+    #[arg(long, value_name = "N,...", value_delimiter = ',')]
+    pub case: Vec<Numbers>,
     /// The table shows what did not pass; csv and json list every case
     #[arg(long, value_enum, default_value_t)]
     pub format: Format,
@@ -116,7 +131,8 @@ pub struct Bench {
 #[derive(Args)]
 #[command(mut_arg("problem", |problem| problem.required(true)))]
 pub struct Emit {
-    /// The chip to generate for: sm_80, sm_86, sm_89, sm_90a, sm_120, dg2, mtl, arl-h, pvc, lnl, bmg, ptl or opencl
+    /// The chip to generate for: sm_70, sm_75, sm_80, sm_86, sm_89, sm_90a, sm_120, dg2, mtl, arl-h, pvc, lnl, bmg,
+    /// ptl or opencl
     #[arg(long, value_name = "CHIP")]
     pub target: Target,
     /// What to print
@@ -132,15 +148,21 @@ pub struct Emit {
     pub problem: Problem,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Factor {
+    A,
+    B,
+}
+
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Peer {
-    /// NVIDIA's cuBLASLt, loaded at run time
+    /// NVIDIA's cuBLASLt, or cuBLAS for ci8, loaded at run time
     Cublaslt,
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]
 pub enum TimedData {
-    /// Standard normal values
+    /// Standard normal values; for integer types, uniform ones
     #[default]
     Normal,
     /// Integers from -3 to 3, which draw less power
@@ -173,9 +195,9 @@ pub struct Problems {
     /// A problem file: CSV with the columns m, n and k, and any that PROBLEM has flags for
     #[arg(long, value_name = "FILE", conflicts_with = "Problem")]
     suite: Option<PathBuf>,
-    /// Keep only these groups of the problem file
-    #[arg(long, value_name = "G,...", value_delimiter = ',', requires = "suite", conflicts_with = "Problem")]
-    group: Vec<String>,
+    /// Keep only these groups of the problem file, or of the command's own suite
+    #[arg(long, value_name = "G,...", value_delimiter = ',', conflicts_with = "Problem")]
+    pub group: Vec<String>,
     #[command(flatten)]
     problem: Problem,
 }
@@ -184,10 +206,15 @@ impl Problems {
     /// `None` leaves the choice to the command.
     pub fn read(&self) -> Result<Option<Vec<Workload>>> {
         match &self.suite {
-            Some(path) => workload::select(workload::read(path)?, &self.group).map(Some),
+            Some(path) => self.select("the problem file", workload::read(path)?).map(Some),
             None if self.problem.problem.is_some() => Ok(Some(vec![self.problem.read()?])),
             None => Ok(None),
         }
+    }
+
+    /// The workloads of the groups that are asked for.
+    pub fn select(&self, source: &str, workloads: Vec<Workload>) -> Result<Vec<Workload>> {
+        workload::select(source, workloads, &self.group, |workload| &workload.group)
     }
 }
 
@@ -198,13 +225,13 @@ impl Problems {
 pub struct Problem {
     /// MxNxK: A is M×K, B is K×N and D is M×N
     problem: Option<String>,
-    /// What follows the product: plain, bias_gelu, swiglu or softmax [default: plain]
+    /// plain; bias_gelu, swiglu or softmax after the product; sparse for a 2:4 A, sparse_b for B [default: plain]
     #[arg(long)]
     op: Option<String>,
-    /// The type of A and B [default: bf16]
+    /// The type of A and B, or one for each, as in u8xi8; tf32 and tf32x3 are f32 at that precision [default: bf16]
     #[arg(long, value_name = "TYPE")]
     input_type: Option<String>,
-    /// The type of C and D [default: the inputs']
+    /// The type of C and D [default: the inputs'; bf16 for fp8; 32 bits for integers]
     #[arg(long, value_name = "TYPE")]
     output_type: Option<String>,
     /// How many products [default: 1]
@@ -237,6 +264,9 @@ pub struct Problem {
     /// D = alpha·A·B + beta·C [default: 0]
     #[arg(long, allow_negative_numbers = true)]
     beta: Option<String>,
+    /// Which complex factors are conjugated: none, a, b or ab [default: none]
+    #[arg(long, value_name = "FACTORS")]
+    conjugate: Option<String>,
 }
 
 impl Problem {
@@ -264,6 +294,7 @@ impl Problem {
             ("offset-d", &self.offset_d),
             ("alpha", &self.alpha),
             ("beta", &self.beta),
+            ("conjugate", &self.conjugate),
         ];
         for (flag, text) in flags {
             if let Some(text) = text {

@@ -4,13 +4,19 @@ use std::fmt;
 
 use anygemm::{DType, Expr, Layout, Pairs, Problem};
 
+use crate::input::Input;
+use crate::number::parts;
 use crate::output::sizes;
 
 /// D = op(alpha·A·B + beta·C).
 #[derive(Clone, Copy, Debug)]
 pub struct Case {
     pub op: Op,
-    pub input: DType,
+    pub input: Input,
+    /// Of A and of B.
+    pub conjugate: [bool; 2],
+    /// Whether A, or B, is 2:4 along K. Its layout is that of the matrix before it is compressed.
+    pub sparse: [bool; 2],
     pub output: DType,
     pub a: Layout,
     pub b: Layout,
@@ -81,15 +87,24 @@ impl Case {
         outer * inner
     }
 
+    /// A complex multiplication is four real ones. The zeros of a sparse factor count.
     pub fn flops(&self) -> f64 {
-        self.sizes().iter().fold(2.0 * self.batch() as f64, |flops, &size| flops * size as f64)
+        let each = 2 * parts(self.input.types[0]).pow(2);
+        self.sizes().iter().fold(each as f64 * self.batch() as f64, |flops, &size| flops * size as f64)
     }
 
-    /// The bytes that a call must move: each operand once.
+    /// The bytes that a call must move: each operand once. A sparse one has half its elements, and two bits for each.
     pub fn traffic(&self) -> f64 {
-        let bytes =
-            |(_, dtype, layout)| shape(layout).iter().fold(DType::size(dtype) as f64, |all, &size| all * size as f64);
-        self.matrices().map(bytes).sum()
+        let bytes = self.matrices().enumerate().map(|(index, (_, dtype, layout))| {
+            let dense = dtype.size() as f64;
+            let each = if self.sparse.get(index) == Some(&true) { (dense + 0.25) / 2.0 } else { dense };
+            shape(layout).iter().fold(each, |all, &size| all * size as f64)
+        });
+        bytes.sum()
+    }
+
+    pub fn has_doubles(&self) -> bool {
+        self.matrices().any(|(_, dtype, _)| dtype.part() == DType::F64)
     }
 
     /// The layout of the bias, if there is one. It has D's type, and the whole batch shares it.
@@ -100,12 +115,15 @@ impl Case {
     /// The name, type and layout of each operand that has memory of its own.
     pub fn matrices(&self) -> impl Iterator<Item = (&'static str, DType, Layout)> {
         let c = if let Addend::Matrix(dtype, layout) = self.c { Some(("C", dtype, layout)) } else { None };
-        let always = [("A", self.input, self.a), ("B", self.input, self.b), ("D", self.output, self.d)];
+        let always =
+            [("A", self.input.types[0], self.a), ("B", self.input.types[1], self.b), ("D", self.output, self.d)];
         always.into_iter().chain(c).chain(self.bias().map(|layout| ("bias", self.output, layout)))
     }
 
     pub fn problem(&self) -> Problem {
-        let product = Problem::new(self.input, self.a, self.b).output(self.output, self.d);
+        let Input { types: [a, b], precision } = self.input;
+        let factors = Problem::new(a, self.a, self.b).types(a, b).conjugate(self.conjugate).sparse(self.sparse);
+        let product = factors.precision(precision).output(self.output, self.d);
         let scaled = if self.alpha == 1.0 { product } else { product.scaled() };
         let sum = match self.c {
             Addend::Matrix(dtype, layout) if self.beta != 0.0 => scaled.plus(dtype, layout),
@@ -139,8 +157,10 @@ impl fmt::Display for Case {
             write!(f, "{} ", self.op.name())?;
         }
         write!(f, "{m}x{n}x{k} {}→{}", self.input, self.output)?;
-        for (name, _, layout) in self.matrices() {
-            write!(f, "; {name} {} strides {:?}", sizes(layout.shape()), layout.strides())?;
+        for (index, (name, _, layout)) in self.matrices().enumerate() {
+            let word = |flags: [bool; 2], word| if flags.get(index) == Some(&true) { word } else { "" };
+            let (sparse, conjugated) = (word(self.sparse, "sparse "), word(self.conjugate, "conjugated "));
+            write!(f, "; {sparse}{conjugated}{name} {} strides {:?}", sizes(layout.shape()), layout.strides())?;
             if layout.offset() > 0 {
                 write!(f, " offset {}", layout.offset())?;
             }

@@ -1,14 +1,44 @@
 //! `anygemm devices`, and the choice of a device for the other commands.
 
-use anygemm::{Candidate, Device, DeviceId, Gemm, Plan, Target};
+use anygemm::{Candidate, DType, Device, DeviceId, Gemm, Plan, Problem, Target};
 
 use crate::args::{Devices, On};
 use crate::error::Result;
-use crate::output::{Cell, Table, note};
+use crate::output::{self, Cell, Format, Table, note};
 
 pub fn run(args: &Devices) -> Result<()> {
-    let rows: Vec<_> = anygemm::survey().iter().map(row).collect();
-    Table::print(args.format, ["device", "status", "name", "target", "units", "memory_mib", "passed_over"], &rows)
+    let candidates = anygemm::survey();
+    let columns = ["device", "status", "name", "target", "units", "memory_mib", "passed_over"];
+    if args.format != Format::Table {
+        let rows = candidates.iter().map(|one| [&row(one)[..], &[Cell::Map(routes(one))]].concat());
+        return Table::print(args.format, &[&columns[..], &["routes"]].concat(), &rows.collect::<Vec<_>>());
+    }
+    Table::print(args.format, &columns, &candidates.iter().map(row).collect::<Vec<_>>())?;
+    output::print("\n")?;
+    Table::print(
+        args.format,
+        &["device", "instruction", "data"],
+        &candidates.iter().flat_map(by_instruction).collect::<Vec<_>>(),
+    )
+}
+
+/// Each kind of data, and the instruction that multiplies it unless it is refused.
+fn routes(candidate: &Candidate) -> Vec<(String, Option<String>)> {
+    candidate.device.iter().flat_map(Device::routes).map(|route| (route.data, route.instruction)).collect()
+}
+
+fn by_instruction(candidate: &Candidate) -> Vec<[Cell; 3]> {
+    let mut groups: Vec<(Option<String>, Vec<String>)> = Vec::new();
+    for (data, instruction) in routes(candidate) {
+        match groups.iter_mut().find(|(known, _)| *known == instruction) {
+            Some((_, kinds)) => kinds.push(data),
+            None => groups.push((instruction, vec![data])),
+        }
+    }
+    let cells = |(instruction, kinds): (Option<String>, Vec<String>)| {
+        [candidate.id.to_string(), instruction.unwrap_or(Cell::REFUSED.into()), kinds.join(", ")].map(Cell::Text)
+    };
+    groups.into_iter().map(cells).collect()
 }
 
 fn row(candidate: &Candidate) -> [Cell; 7] {
@@ -57,6 +87,13 @@ impl Machine {
     /// The chip that kernels are generated for; the CPU runs none.
     pub fn chip(&self) -> Option<Target> {
         self.target.or(self.device.target())
+    }
+
+    /// Whether both the device and the chip that kernels are generated for have f64.
+    pub fn has_f64(&self) -> bool {
+        let emits = |target| anygemm::emit(&Problem::new(DType::F64, [1, 1], [1, 1]), target, Plan::default()).is_ok();
+        let runs = self.device.routes().iter().any(|route| route.data == "f64" && route.instruction.is_some());
+        runs && self.target.is_none_or(emits)
     }
 
     /// Gives a request the user's target and plan.

@@ -8,9 +8,12 @@ mod check;
 mod devices;
 mod emit;
 mod error;
+mod input;
 mod memory;
 mod multiply;
+mod number;
 mod output;
+mod resident;
 mod verify;
 mod workload;
 

@@ -28,7 +28,8 @@ impl Arena {
         if case.d.span() == 0 {
             return Err(Error::Unsupported("D is empty, so there is nothing to time: choose sizes above 0".into()));
         }
-        let (sets, bytes) = (ROTATED_BYTES.div_ceil(case.traffic() as usize).min(MAX_SETS), Inputs::bytes(&case));
+        let (sets, bytes) =
+            (ROTATED_BYTES.div_ceil(case.traffic().ceil() as usize).min(MAX_SETS), Inputs::bytes(&case));
         memory::require(device, bytes.saturating_mul(sets + 2), bytes.saturating_mul(3))?;
         let (timed, exact) = (Trial::new(case, data)?, Trial::new(case, Data::unrounded(&case))?);
         let sets = (0..sets).map(|_| timed.upload(device)).collect::<Result<_>>()?;
@@ -45,9 +46,9 @@ impl Arena {
         self.exact.check(&mut self.exact_operands, call)
     }
 
-    /// Finds any wrong element in a peer's result for `case`, which may be the product alone.
+    /// Finds any wrong element in a peer's result for `case`, which may be the product alone, or give another type.
     pub fn check_peer(&mut self, device: &Device, case: Case, call: &Call<'_>) -> Result<()> {
-        if self.case.op == Op::Plain {
+        if self.case.op == Op::Plain && self.case.output == case.output {
             return self.check_exactly(call);
         }
         let mut trial = Trial::of_peer(case)?;

@@ -9,14 +9,14 @@ mod cublaslt;
 mod graph;
 mod report;
 
-use anygemm::{Device, Plan, Unbound};
+use anygemm::{DType, Device, Plan, Unbound};
 use rayon::prelude::*;
 
 use self::arena::Arena;
 use self::clock::{Clock, Side};
 use self::report::{Report, Timing};
 use crate::args::{self, Bench, TimedData};
-use crate::case::{Case, Op};
+use crate::case::Case;
 use crate::check::{Data, Operands};
 use crate::devices::Machine;
 use crate::error::{Error, Result};
@@ -33,9 +33,10 @@ type Call<'a> = Box<dyn Fn(&mut Operands) -> Result<()> + 'a>;
 
 /// Another library to compare with.
 trait Peer {
-    fn name(&self) -> &'static str;
-    /// Whether it has `op` of its own. If not, it is timed on the product alone.
-    fn fuses(&self, op: Op) -> bool;
+    /// The library that is timed on `workload`.
+    fn name(&self, workload: &Workload) -> &'static str;
+    /// What it is timed on in place of `workload`: the nearest work that it has, on the same inputs.
+    fn counterpart(&self, workload: &Workload) -> Workload;
     /// The ways in which it offers to multiply operands that are aligned like `operands`.
     fn algorithms(&self, workload: &Workload, case: &Case, operands: &Operands) -> Result<Vec<Call<'_>>>;
 }
@@ -43,22 +44,21 @@ trait Peer {
 pub fn run(args: &Bench) -> Result<()> {
     let chosen = args.problems.read()?;
     let machine = Machine::open(&args.on)?;
-    let workloads = chosen.unwrap_or_else(|| short_suite(&machine.device));
-    let data = match args.data {
-        TimedData::Normal => Data::Normal,
-        TimedData::SmallInt => Data::Integers { limit: 3, one_in: 1 },
-    };
+    let workloads = chosen.map_or_else(|| args.problems.select("the short suite", short_suite(&machine.device)), Ok)?;
     let bench = Session {
         peer: args.against.map(|peer| load(peer, &machine.device)).transpose()?,
         plans: if args.plan.is_empty() { vec![Plan::default()] } else { args.plan.clone() },
         clock: Clock::new(&machine.device)?,
         machine,
-        data,
+        data: args.data,
     };
-    note!("timing {data} {}", bench.clock);
+    let mut kinds: Vec<_> = workloads.iter().map(|workload| bench.data(workload).to_string()).collect();
+    kinds.sort_unstable();
+    kinds.dedup();
+    note!("timing {} {}", kinds.join(" and "), bench.clock);
 
-    let peer = bench.peer.as_ref().map(|peer| peer.name());
-    let mut report = Report::start(args.format, &workloads, bench.plans.len(), peer)?;
+    let peers = workloads.iter().filter_map(|workload| Some(bench.peer.as_ref()?.name(workload)));
+    let mut report = Report::start(args.format, &workloads, bench.plans.len(), &peers.collect::<Vec<_>>())?;
     let ran = workloads.iter().try_for_each(|workload| bench.workload(workload, &mut report));
     let verdict = report.finish();
     ran.and(verdict)
@@ -80,13 +80,13 @@ fn short_suite(device: &Device) -> Vec<Workload> {
         _ => 512,
     };
     vec![
-        Workload::plain("square", "bf16", [side; 3], 1),
-        Workload::plain("square", "f16", [side; 3], 1),
-        Workload::plain("square", "f32", [side; 3], 1),
-        Workload::plain("prefill", "bf16", [side / 8, 2 * side, side], 1),
-        Workload::plain("decode", "bf16", [16, 2 * side, side], 1),
-        Workload::plain("awkward", "bf16", [side - 1; 3], 1),
-        Workload::plain("batched", "bf16", [128; 3], side / 16),
+        Workload::plain("square", DType::Bf16, [side; 3], 1),
+        Workload::plain("square", DType::F16, [side; 3], 1),
+        Workload::plain("square", DType::F32, [side; 3], 1),
+        Workload::plain("prefill", DType::Bf16, [side / 8, 2 * side, side], 1),
+        Workload::plain("decode", DType::Bf16, [16, 2 * side, side], 1),
+        Workload::plain("awkward", DType::Bf16, [side - 1; 3], 1),
+        Workload::plain("batched", DType::Bf16, [128; 3], side / 16),
     ]
 }
 
@@ -95,13 +95,29 @@ struct Session {
     clock: Clock,
     peer: Option<Box<dyn Peer>>,
     plans: Vec<Plan>,
-    data: Data,
+    data: TimedData,
+}
+
+/// A peer's fastest algorithm.
+struct Rival<'a> {
+    name: &'static str,
+    side: Side<'a>,
 }
 
 impl Session {
+    fn data(&self, workload: &Workload) -> Data {
+        match self.data {
+            TimedData::Normal => Data::random(workload.input),
+            TimedData::SmallInt => Data::Integers { limit: 3, one_in: 1 },
+        }
+    }
+
     /// Reports one row for each plan. It fails only if the run cannot go on.
     fn workload(&self, workload: &Workload, report: &mut Report) -> Result<()> {
-        let mut arena = match workload.case().and_then(|case| Arena::new(&self.machine.device, case, self.data)) {
+        let mut arena = match workload
+            .case()
+            .and_then(|case| Arena::new(&self.machine.device, case, self.data(workload)))
+        {
             Ok(arena) => arena,
             Err(error) => return self.plans.iter().try_for_each(|&plan| report.untimed(workload, plan, error.clone())),
         };
@@ -110,14 +126,16 @@ impl Session {
         let kernels: Vec<_> = self.plans.par_iter().with_max_len(1).map(prepare).collect();
 
         let peer = self.peer.as_deref().filter(|_| kernels.iter().any(Result::is_ok));
-        let mut peer = peer.map(|peer| self.tune(peer, workload, &mut arena)).transpose().unwrap_or_else(|error| {
-            report.without_peer(workload, error);
-            None
+        let mut rival = peer.and_then(|peer| {
+            let (name, tuned) = (peer.name(workload), self.tune(peer, workload, &mut arena));
+            Some(Rival { name, side: tuned.map_err(|error| report.without_peer(workload, name, error)).ok()? })
         });
         for (&asked, kernel) in self.plans.iter().zip(kernels) {
             match kernel {
                 Err(error) => report.untimed(workload, asked, error)?,
-                Ok((plan, kernel)) => match self.time(&kernel, peer.as_mut(), &mut arena) {
+                Ok((plan, kernel)) => match self.time(&kernel, rival.as_mut(), &mut arena, &mut |name, error| {
+                    report.without_peer(workload, name, error);
+                }) {
                     Ok(timing) => report.timed(workload, &arena.case, plan, timing)?,
                     Err(error) => report.untimed(workload, plan, error)?,
                 },
@@ -131,7 +149,8 @@ impl Session {
     /// The peer's fastest algorithm, checked.
     fn tune<'a>(&'a self, peer: &'a dyn Peer, workload: &Workload, arena: &mut Arena) -> Result<Side<'a>> {
         let device = &self.machine.device;
-        let case = if peer.fuses(arena.case.op) { arena.case } else { workload.product().case()? };
+        let workload = &peer.counterpart(workload);
+        let case = workload.case()?;
         arena.sets.iter_mut().try_for_each(|set| set.admit(device, &case))?;
         let calls = peer.algorithms(workload, &case, &arena.sets[0])?;
         let mut refusal = Error::Unsupported("it offers no algorithm for this problem".into());
@@ -143,14 +162,25 @@ impl Session {
         Ok(fastest)
     }
 
-    fn time<'a>(&'a self, kernel: &Unbound, peer: Option<&mut Side<'a>>, arena: &mut Arena) -> Result<Timing> {
+    /// If the race with `rival` fails, `give_up` hears why, and `kernel` is timed alone.
+    fn time<'a>(
+        &'a self,
+        kernel: &Unbound,
+        rival: Option<&mut Rival<'a>>,
+        arena: &mut Arena,
+        give_up: &mut dyn FnMut(&str, Error),
+    ) -> Result<Timing> {
         let kernel = kernel.clone();
         let call: Call<'_> = Box::new(move |operands| operands.multiply(&kernel));
         arena.check_exactly(&call)?;
         arena.check_precision_once(&call)?;
         let mut ours = self.clock.record(call, &mut arena.sets)?;
-        let mut sides: Vec<_> = [&mut ours].into_iter().chain(peer).collect();
-        let seconds = clock::race(&mut sides, &mut arena.sets, ROUNDS)?;
-        Ok(Timing { seconds: seconds[0], peer_seconds: seconds.get(1).copied() })
+        if let Some(Rival { name, side }) = rival {
+            match clock::race(&mut [&mut ours, side], &mut arena.sets, ROUNDS) {
+                Ok(seconds) => return Ok(Timing { seconds: seconds[0], peer: Some((name, seconds[1])) }),
+                Err(error) => give_up(name, error),
+            }
+        }
+        Ok(Timing { seconds: clock::race(&mut [&mut ours], &mut arena.sets, ROUNDS)?[0], peer: None })
     }
 }

@@ -10,17 +10,21 @@ use crate::workload::Workload;
 
 const PROBLEM_COLUMNS: [&str; 9] = ["group", "op", "input", "output", "m", "n", "k", "batch", "layout"];
 const RESULT_COLUMNS: [&str; 7] = ["us", "tflops", "gbps", "peer", "peer_us", "speedup", "plan"];
+/// The index of `tflops`.
+const RATE: usize = 1;
 
 /// The time of one call.
 pub struct Timing {
     pub seconds: f64,
-    pub peer_seconds: Option<f64>,
+    /// The peer's name and time.
+    pub peer: Option<(&'static str, f64)>,
 }
 
 pub struct Report {
     table: Table,
     bar: ProgressBar,
-    peer: Option<&'static str>,
+    /// Where among the results sparse rates have their column, if any row is sparse.
+    sparse_column: Option<usize>,
     timed: usize,
     faults: usize,
     /// Why the first row that was skipped could not run.
@@ -28,29 +32,44 @@ pub struct Report {
 }
 
 impl Report {
-    pub fn start(format: Format, workloads: &[Workload], plans: usize, peer: Option<&'static str>) -> Result<Self> {
+    pub fn start(format: Format, workloads: &[Workload], plans: usize, peers: &[&str]) -> Result<Self> {
         let problems: Vec<_> = workloads.iter().map(problem_cells).collect();
         let stated = PROBLEM_COLUMNS.into_iter().enumerate();
         let stated = stated.map(|(index, name)| Column::fitting(name, problems.iter().map(|cells| &cells[index])));
-        let measured = RESULT_COLUMNS.map(|name| match name {
-            "peer" => Column::fitting(name, &peer.map(Cell::text)),
+        // Scripts find the usual columns in their usual places.
+        let (place, heading) = match format {
+            Format::Table => (RATE + 1, "dense-equivalent tflops"),
+            Format::Csv | Format::Json => (RESULT_COLUMNS.len(), "dense_equivalent_tflops"),
+        };
+        let (sparse_column, mut names) =
+            (workloads.iter().any(Workload::is_sparse).then_some(place), RESULT_COLUMNS.to_vec());
+        sparse_column.inspect(|&place| names.insert(place, heading));
+        let measured = names.into_iter().map(|name| match name {
+            "peer" => Column::fitting(name, &peers.iter().map(Cell::text).collect::<Vec<_>>()),
             "plan" => Column::fitting(name, []),
             _ => Column::fitting(name, &[Cell::Measure(0.01)]),
         });
         let table = Table::start(format, stated.chain(measured).collect())?;
-        Ok(Self { table, bar: output::progress(workloads.len() * plans), peer, timed: 0, faults: 0, refusal: None })
+        Ok(Self {
+            table,
+            bar: output::progress(workloads.len() * plans),
+            sparse_column,
+            timed: 0,
+            faults: 0,
+            refusal: None,
+        })
     }
 
     pub fn timed(&mut self, workload: &Workload, case: &Case, plan: Plan, timing: Timing) -> Result<()> {
-        let Timing { seconds, peer_seconds } = timing;
+        let Timing { seconds, peer } = timing;
         self.timed += 1;
         let results = [
             Cell::Measure(seconds * 1e6),
             Cell::Measure(case.flops() / seconds / 1e12),
             Cell::Measure(case.traffic() / seconds / 1e9),
-            peer_seconds.and(self.peer).map_or(Cell::Empty, Cell::text),
-            peer_seconds.map_or(Cell::Empty, |peer| Cell::Measure(peer * 1e6)),
-            peer_seconds.map_or(Cell::Empty, |peer| Cell::Measure(peer / seconds)),
+            peer.map_or(Cell::Empty, |(name, _)| Cell::text(name)),
+            peer.map_or(Cell::Empty, |(_, peer)| Cell::Measure(peer * 1e6)),
+            peer.map_or(Cell::Empty, |(_, peer)| Cell::Measure(peer / seconds)),
             Cell::text(plan),
         ];
         self.row(workload, results)
@@ -74,12 +93,20 @@ impl Report {
         self.row(workload, results)
     }
 
-    pub fn without_peer(&mut self, workload: &Workload, error: Error) {
-        note!("{workload}: {} is not timed: {error}", self.peer.unwrap_or_default());
+    pub fn without_peer(&mut self, workload: &Workload, peer: &str, error: Error) {
+        note!("{workload}: {peer} is not timed: {error}");
         self.faults += usize::from(!matches!(error, Error::Unsupported(_)));
     }
 
+    /// A sparse rate counts work that is not done, so it never stands among dense ones.
     fn row(&mut self, workload: &Workload, results: [Cell; 7]) -> Result<()> {
+        let mut results = results.to_vec();
+        if let Some(place) = self.sparse_column {
+            results.insert(place, Cell::Empty);
+            if workload.is_sparse() {
+                results.swap(RATE, place);
+            }
+        }
         self.bar.inc(1);
         self.table.row(&[&problem_cells(workload)[..], &results].concat())
     }
@@ -97,6 +124,7 @@ impl Report {
 
 fn problem_cells(workload: &Workload) -> [Cell; 9] {
     let [m, n, k] = workload.sizes.map(Cell::count);
-    let [group, op, input, output] = [&workload.group, workload.op, workload.input, workload.output()].map(Cell::text);
+    let [group, op] = [&workload.group, workload.op].map(Cell::text);
+    let (input, output) = (Cell::text(workload.input), workload.output().map_or(Cell::Empty, Cell::text));
     [group, op, input, output, m, n, k, Cell::count(workload.batch), Cell::text(workload.layout)]
 }

@@ -11,7 +11,9 @@ use rayon::prelude::*;
 
 use crate::case::{Case, Op};
 use crate::error::Result;
-use crate::memory::{Host, Number, with_type};
+use crate::input::Input;
+use crate::memory::Host;
+use crate::number::{Format, parts};
 
 const POOL: usize = 1 << 19;
 /// A prime, so that runs do not line up with rows or tiles.
@@ -20,15 +22,22 @@ const RUN: usize = 1021;
 const HEADROOM: f64 = 6.0;
 /// The largest standard deviation of sums that leaves an activation or a softmax few that it flattens to 0.
 const GENTLE: f64 = 4.0;
+/// 2²⁷: the limit of a uniform 32-bit addend. f32 cannot hold all below it, and their sums do not saturate.
+const WIDE: f64 = 134_217_728.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Data {
     Normal,
-    /// Integers from `-limit` to `limit`. One in `one_in` is kept and the others are 0.
+    /// Any 8-bit integer of the matrix's signedness; in a matrix of 32-bit integers, any up to [`WIDE`].
+    Uniform,
+    /// Everywhere −128, or 255 if the type has no sign.
+    Extreme,
+    /// Integers from `-limit`, or 0 if the type has no sign, to `limit`. One in `one_in` is kept and the others are 0.
     Integers {
         limit: i8,
         one_in: u32,
     },
+    /// 1, or 1 + i.
     Ones,
 }
 
@@ -36,21 +45,25 @@ impl Data {
     /// Every sum of these is exact in f32, in any order.
     pub const EXACT: Self = Self::Integers { limit: 2, one_in: 1 };
 
+    /// The data on which a product of `input` is timed, and its error and its repeatability are checked.
+    pub fn random(input: Input) -> Self {
+        if input.is_integer() { Self::Uniform } else { Self::Normal }
+    }
+
     /// Integers from −2 to 2, with so many zeros that the sums are also exact in D's type. Rounding then hides nothing
     /// from a projection, which notices a single wrong element in the largest result. Before a fused operation
     /// there are enough zeros that it hides nothing either.
     pub fn unrounded(case: &Case) -> Self {
-        let [.., k] = case.sizes();
-        let (deviation, exact_below) =
-            (2.0 * (k as f64).sqrt(), with_type!(case.output, T => f64::from(1 << T::PRECISION)));
+        let terms = case.sizes()[2] * parts(case.input.types[0]);
+        let (deviation, exact_below) = (2.0 * (terms as f64).sqrt(), Format::of(case.output).exact_below());
         let wanted = if case.op == Op::Plain { exact_below / HEADROOM } else { GENTLE };
         Self::Integers { limit: 2, one_in: ((deviation / wanted).ceil() as u32).next_power_of_two() }
     }
 
-    /// The largest magnitude, if all values are integers.
+    /// The largest magnitude, if all values are small integers.
     pub fn integer_limit(self) -> Option<f64> {
         match self {
-            Self::Normal => None,
+            Self::Normal | Self::Uniform | Self::Extreme => None,
             Self::Integers { limit, .. } => Some(limit.into()),
             Self::Ones => Some(1.0),
         }
@@ -58,13 +71,10 @@ impl Data {
 
     /// The same seed gives the same elements, on any number of threads.
     pub fn fill(self, memory: &mut Host, seed: u64) -> Result<()> {
-        let pool = self.pool(memory.dtype())?;
-        with_type!(memory.dtype(), T => {
-            let runs = memory.elements_mut::<T>().par_chunks_mut(RUN).with_min_len(256).enumerate();
-            runs.for_each(|(index, run)| {
-                let start = Rng::with_seed(seed << 48 | index as u64).u32(..(POOL - RUN) as u32) as usize;
-                run.copy_from_slice(&pool.elements()[start..][..run.len()]);
-            });
+        let (pool, size) = (self.pool(memory.dtype())?, memory.dtype().size());
+        memory.bytes_mut().par_chunks_mut(RUN * size).with_min_len(256).enumerate().for_each(|(index, run)| {
+            let start = Rng::with_seed(seed << 48 | index as u64).u32(..(POOL - RUN) as u32) as usize;
+            run.copy_from_slice(&pool.bytes()[start * size..][..run.len()]);
         });
         Ok(())
     }
@@ -77,16 +87,23 @@ impl Data {
             return Ok(pool.clone());
         }
         let (mut pool, mut rng) = (Host::zeros(dtype, POOL)?, Rng::with_seed(0));
-        with_type!(dtype, T => pool.elements_mut().fill_with(|| T::nearest(self.draw(&mut rng))));
+        (0..POOL * parts(dtype)).for_each(|place| pool.set(place, self.draw(dtype, &mut rng)));
         Ok(pools.entry((self, dtype)).or_insert(Arc::new(pool)).clone())
     }
 
-    fn draw(self, rng: &mut Rng) -> f32 {
+    fn draw(self, dtype: DType, rng: &mut Rng) -> f64 {
+        let Format { least, greatest, .. } = Format::of(dtype);
+        let mut within = |limit: f64| rng.i32(least.max(-limit) as i32..=greatest.min(limit) as i32).into();
         match self {
             // Box and Muller's transform.
-            Self::Normal => ((-2.0 * (1.0 - rng.f64()).ln()).sqrt() * (std::f64::consts::TAU * rng.f64()).cos()) as f32,
-            Self::Integers { limit, one_in } if rng.u32(..one_in) == 0 => rng.i8(-limit..=limit).into(),
-            Self::Integers { .. } => 0.0,
+            Self::Normal => (-2.0 * (1.0 - rng.f64()).ln()).sqrt() * (std::f64::consts::TAU * rng.f64()).cos(),
+            Self::Uniform => within(if dtype.is_integer() { WIDE } else { 128.0 }),
+            Self::Extreme if least < 0.0 => -128.0,
+            Self::Extreme => 255.0,
+            Self::Integers { limit, one_in } => {
+                let value = within(limit.into());
+                if rng.u32(..one_in) == 0 { value } else { 0.0 }
+            }
             Self::Ones => 1.0,
         }
     }
@@ -96,6 +113,8 @@ impl fmt::Display for Data {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Normal => f.write_str("standard normal data"),
+            Self::Uniform => f.write_str("uniform integers"),
+            Self::Extreme => f.write_str("extreme integers"),
             Self::Integers { limit, one_in: 1 } => write!(f, "integers from -{limit} to {limit}"),
             Self::Integers { limit, .. } => write!(f, "sparse integers from -{limit} to {limit}"),
             Self::Ones => f.write_str("ones"),

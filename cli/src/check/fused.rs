@@ -4,24 +4,19 @@
 use std::f64::consts::FRAC_2_PI;
 use std::ops::RangeInclusive;
 
-use anygemm::DType;
 use fastrand::Rng;
 use rayon::prelude::*;
 
-use super::guarded::Guarded;
-use super::reference::{self, EPSILON, SAMPLED_MATRICES, batch_index};
+use super::accuracy::{Accuracy, Bounded};
+use super::guarded::{Guarded, Plane};
+use super::reference::{self, SAMPLED_MATRICES};
 use super::{Data, Inputs};
 use crate::case::{Case, Op, shape};
-use crate::memory::{Number, with_type};
+use crate::number::Format;
 
 const SAMPLED_ROWS: usize = 16;
-/// 2⁻¹²⁶: a device may flush what is smaller to 0.
-const FLUSHED: f64 = f32::MIN_POSITIVE as f64;
 /// The steepest slope of GELU and of SiLU.
 const SLOPE: f64 = 1.13;
-
-/// A true value, and how far a correct one may be from it.
-type Bounded = (f64, f64);
 
 pub struct Rows {
     /// After how many rows D repeats itself.
@@ -30,27 +25,28 @@ pub struct Rows {
     matrices: Vec<usize>,
     rows: Vec<usize>,
     /// For each of those matrices, for each of those rows, for each column.
-    allowed: Vec<Vec<Vec<RangeInclusive<f32>>>>,
+    allowed: Vec<Vec<Vec<RangeInclusive<f64>>>>,
 }
 
 impl Rows {
     /// `tanh_error` is what GELU's tanh may be off by, beyond the accuracy of f32.
     pub fn new(inputs: &Inputs, data: Data, period: Option<usize>, tanh_error: f64) -> Self {
         let (case, mut rng) = (&inputs.case, Rng::with_seed(0));
-        let ([m, ..], grain) = (case.sizes(), reference::grain(case, data));
+        let ([m, ..], accuracy, functions) = (case.sizes(), Accuracy::new(case, data), Functions::new(case));
         let whole = period.is_some() || reference::is_small(case);
         let period = period.unwrap_or(m).min(m);
         let mut choose =
             |size, count| if whole { (0..size).collect() } else { reference::sample(size, count, &mut rng) };
         let (matrices, rows): (Vec<_>, Vec<_>) = (choose(case.batch(), SAMPLED_MATRICES), choose(period, SAMPLED_ROWS));
         let columns: Vec<_> = (0..case.sizes()[1]).collect();
-        let bias = inputs.bias.as_ref().map_or_else(Vec::new, |bias| bias.matrix([0, 0]).row(0, columns.len()));
+        let bias =
+            inputs.bias.as_ref().map_or_else(Vec::new, |bias| bias.sheet(Plane::default()).row(0, columns.len()));
         let allowed = matrices.par_iter().map(|&matrix| {
-            let sums = reference::sums(inputs, grain, batch_index(case, matrix), &rows, &columns);
+            let sums = reference::sums(inputs, &accuracy, Plane::nth(case, matrix), &rows, &columns);
             let allowed = (0..rows.len()).into_par_iter().map(|row| {
                 let sums: Vec<_> = sums.iter().map(|column| column[row]).collect();
-                let results = apply(case, sums, &bias, tanh_error).into_iter();
-                results.map(|result| reference::allowed(case.output, result)).collect()
+                let results = functions.apply(case.op, sums, &bias, tanh_error).into_iter();
+                results.map(|result| accuracy.allowed(result)).collect()
             });
             allowed.collect()
         });
@@ -64,11 +60,11 @@ impl Rows {
             || vec![0.0; n],
             |line, row| {
                 let (matrix, row) = (row / m, row % m);
-                let index = batch_index(case, matrix);
-                d.matrix(index).load(row, 0, line);
-                let Some(allowed) = self.allowed(matrix, row) else { return is_plausible(case, index, row, line) };
-                match line.iter().zip(allowed).position(|(&found, allowed)| !allowed.contains(&(found as f32))) {
-                    Some(at) => Err(reference::wrong(case, index, [row, at], line[at] as f32, &allowed[at])),
+                let plane = Plane::nth(case, matrix);
+                d.sheet(plane).load(row, 0, line);
+                let Some(allowed) = self.allowed(matrix, row) else { return is_plausible(case, plane, row, line) };
+                match line.iter().zip(allowed).position(|(found, allowed)| !allowed.contains(found)) {
+                    Some(at) => Err(reference::wrong(case, plane, [row, at], line[at], &allowed[at])),
                     None => Ok(()),
                 }
             },
@@ -76,81 +72,99 @@ impl Rows {
         verdicts.find_first(Result::is_err).unwrap_or(Ok(()))
     }
 
-    fn allowed(&self, matrix: usize, row: usize) -> Option<&[RangeInclusive<f32>]> {
+    fn allowed(&self, matrix: usize, row: usize) -> Option<&[RangeInclusive<f64>]> {
         let (matrix, row) = (self.matrices.binary_search(&matrix), self.rows.binary_search(&(row % self.period)));
         Some(&self.allowed[matrix.ok()?][row.ok()?])
     }
 }
 
 /// What can be said of a row without working it out: all of it was written, and probabilities add up to 1.
-fn is_plausible(case: &Case, index: [usize; 2], row: usize, line: &[f64]) -> Result<(), String> {
+fn is_plausible(case: &Case, plane: Plane, row: usize, line: &[f64]) -> Result<(), String> {
     if let Some(column) = line.iter().position(|found| found.is_nan()) {
-        return Err(format!("{} is NaN", reference::element(case, index, [row, column])));
+        return Err(format!("{} is NaN", reference::element(case, plane, [row, column])));
     }
     if case.op != Op::Softmax {
         return Ok(());
     }
-    let (sum, (relative, absolute)) = (line.iter().sum::<f64>(), rounding(case.output));
+    let (sum, functions) = (line.iter().sum::<f64>(), Functions::new(case));
+    let Functions { relative, absolute, flushed, .. } = functions;
     // Weighted by their probabilities, logits lie on average at most ln N below the largest.
-    let error = softmax_error(line.len(), (line.len() as f64).ln()) + (1.0 + relative).powi(2) - 1.0;
-    if (sum - 1.0).abs() <= error + line.len() as f64 * (2.0 * absolute + FLUSHED) {
+    let error = functions.softmax_error(line.len(), (line.len() as f64).ln()) + relative * (2.0 + relative);
+    if (sum - 1.0).abs() <= error + line.len() as f64 * (2.0 * absolute + flushed) {
         return Ok(());
     }
-    Err(format!("the row of {} adds up to {sum} but must to 1", reference::element(case, index, [row, 0])))
+    Err(format!("the row of {} adds up to {sum} but must to 1", reference::element(case, plane, [row, 0])))
 }
 
-/// One row of D, from that of alpha·A·B + beta·C.
-fn apply(case: &Case, sums: Vec<Bounded>, bias: &[f64], tanh_error: f64) -> Vec<Bounded> {
-    match case.op {
-        Op::Plain => sums,
-        Op::BiasGelu => sums.iter().zip(bias).map(|(&sum, &bias)| bias_gelu(sum, bias, tanh_error)).collect(),
-        Op::Swiglu => sums.iter().zip(&sums[sums.len() / 2..]).map(|(&gate, &up)| swiglu(gate, up)).collect(),
-        Op::Softmax => softmax(&sums, case.output),
+/// The fused functions with their errors, in the arithmetic of one case.
+#[derive(Clone, Copy)]
+struct Functions {
+    epsilon: f64,
+    /// The smallest normal value: a device may flush what is smaller to 0.
+    flushed: f64,
+    /// The most that rounding to D's type changes a normal value, relatively, and any other.
+    relative: f64,
+    absolute: f64,
+}
+
+impl Functions {
+    fn new(case: &Case) -> Self {
+        let (epsilon, flushed) = match case.input.is_double() {
+            // The functions here are in f64 too, and err as much as those that they judge.
+            true => (2.0 * f64::EPSILON, f64::MIN_POSITIVE),
+            false => (f32::EPSILON.into(), f32::MIN_POSITIVE.into()),
+        };
+        let output = Format::of(case.output);
+        Self { epsilon, flushed, relative: output.roundoff(), absolute: output.tiniest / 2.0 }
     }
-}
 
-fn bias_gelu((sum, error): Bounded, bias: f64, tanh_error: f64) -> Bounded {
-    let x = sum + bias;
-    // (1 + tanh(y)) / 2 is the sigmoid of 2y.
-    let argument = 2.0 * FRAC_2_PI.sqrt() * (x + 0.044715 * x.powi(3));
-    let (value, error) = times_sigmoid((x, error + EPSILON * x.abs()), argument);
-    (value, error + x.abs() / 2.0 * tanh_error)
-}
+    /// One row of D, from that of alpha·A·B + beta·C.
+    fn apply(self, op: Op, sums: Vec<Bounded>, bias: &[f64], tanh_error: f64) -> Vec<Bounded> {
+        match op {
+            Op::Plain => sums,
+            Op::BiasGelu => sums.iter().zip(bias).map(|(&sum, &bias)| self.bias_gelu(sum, bias, tanh_error)).collect(),
+            Op::Swiglu => sums.iter().zip(&sums[sums.len() / 2..]).map(|(&gate, &up)| self.swiglu(gate, up)).collect(),
+            Op::Softmax => self.softmax(&sums),
+        }
+    }
 
-fn swiglu(gate: Bounded, (up, up_error): Bounded) -> Bounded {
-    let (silu, error) = times_sigmoid(gate, gate.0);
-    (silu * up, error * (up.abs() + up_error) + silu.abs() * (up_error + EPSILON * up.abs()) + FLUSHED)
-}
+    fn bias_gelu(self, (sum, error): Bounded, bias: f64, tanh_error: f64) -> Bounded {
+        let x = sum + bias;
+        // (1 + tanh(y)) / 2 is the sigmoid of 2y.
+        let argument = 2.0 * FRAC_2_PI.sqrt() * (x + 0.044715 * x.powi(3));
+        let (value, error) = self.times_sigmoid((x, error + self.epsilon * x.abs()), argument);
+        (value, error + x.abs() / 2.0 * tanh_error)
+    }
 
-/// x·sigmoid(`argument`). The argument's roundings come to 3ε of it, which the exponential turns into a relative
-/// error. That exponential, a sum, a reciprocal and a product add 8ε.
-fn times_sigmoid((x, error): Bounded, argument: f64) -> Bounded {
-    let sigmoid = 1.0 / (1.0 + (-argument).exp());
-    let relative = EPSILON * (8.0 + 3.0 * argument.abs() * (1.0 - sigmoid));
-    (x * sigmoid, SLOPE * error + x.abs() * (sigmoid * relative + FLUSHED) + FLUSHED)
-}
+    fn swiglu(self, gate: Bounded, (up, up_error): Bounded) -> Bounded {
+        let (silu, error) = self.times_sigmoid(gate, gate.0);
+        (silu * up, error * (up.abs() + up_error) + silu.abs() * (up_error + self.epsilon * up.abs()) + self.flushed)
+    }
 
-/// A plan may store the exponentials in D's type before it divides them, so there is room for one more rounding.
-fn softmax(logits: &[Bounded], output: DType) -> Vec<Bounded> {
-    let largest = logits.iter().map(|&(logit, _)| logit).fold(f64::NEG_INFINITY, f64::max);
-    let worst = logits.iter().map(|&(_, error)| error).fold(0.0, f64::max);
-    let sum: f64 = logits.iter().map(|&(logit, _)| (logit - largest).exp()).sum();
-    let (relative, absolute) = rounding(output);
-    let bounded = logits.iter().map(|&(logit, error)| {
-        let probability = (logit - largest).exp() / sum;
-        let growth = (error + worst + softmax_error(logits.len(), largest - logit) + relative).exp_m1();
-        (probability, probability * growth + absolute + FLUSHED)
-    });
-    bounded.collect()
-}
+    /// x·sigmoid(`argument`). The argument's roundings come to 3ε of it, which the exponential turns into a relative
+    /// error. That exponential, a sum, a reciprocal and a product add 8ε.
+    fn times_sigmoid(self, (x, error): Bounded, argument: f64) -> Bounded {
+        let sigmoid = 1.0 / (1.0 + (-argument).exp());
+        let relative = self.epsilon * (8.0 + 3.0 * argument.abs() * (1.0 - sigmoid));
+        (x * sigmoid, SLOPE * error + x.abs() * (sigmoid * relative + self.flushed) + self.flushed)
+    }
 
-/// The relative error of a probability whose exact logit lies `depth` below the largest of `n`: 2ε for each unit of the
-/// exponent, ε for each term of the sum, and 32ε for the exponentials, the merging of parts and the quotient.
-fn softmax_error(n: usize, depth: f64) -> f64 {
-    EPSILON * (2.0 * depth + n as f64 + 32.0)
-}
+    /// A plan may store the exponentials in D's type before it divides them, so there is room for one more rounding.
+    fn softmax(self, logits: &[Bounded]) -> Vec<Bounded> {
+        let largest = logits.iter().map(|&(logit, _)| logit).fold(f64::NEG_INFINITY, f64::max);
+        let worst = logits.iter().map(|&(_, error)| error).fold(0.0, f64::max);
+        let sum: f64 = logits.iter().map(|&(logit, _)| (logit - largest).exp()).sum();
+        let bounded = logits.iter().map(|&(logit, error)| {
+            let probability = (logit - largest).exp() / sum;
+            let growth = (error + worst + self.softmax_error(logits.len(), largest - logit) + self.relative).exp_m1();
+            (probability, probability * growth + self.absolute + self.flushed)
+        });
+        bounded.collect()
+    }
 
-/// The most that rounding to `dtype` changes a normal value, relatively, and a subnormal one.
-fn rounding(dtype: DType) -> (f64, f64) {
-    with_type!(dtype, T => (f64::from(1 << T::PRECISION).recip(), f64::from(T::TINIEST.widen()) / 2.0))
+    /// The relative error of a probability whose exact logit lies `depth` below the largest of `n`: 2ε for each unit of the
+    /// exponent, ε for each term of the sum, and 32ε for the exponentials, the merging of parts and the quotient.
+    fn softmax_error(self, n: usize, depth: f64) -> f64 {
+        self.epsilon * (2.0 * depth + n as f64 + 32.0)
+    }
 }

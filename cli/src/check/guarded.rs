@@ -1,18 +1,22 @@
-//! A matrix on the host with canaries before it, after it and in every gap. Canaries are NaN, so one that is read
-//! spoils the result, and one that is written is found.
+//! A matrix on the host with canaries before it, after it and in every gap. Canaries are NaN, or large integers, so
+//! one that is read spoils the result, and one that is written is found.
 
 use std::ops::Range;
 
 use anygemm::{DType, Layout};
+use fastrand::Rng;
 use rayon::prelude::*;
 
 use super::Data;
-use crate::case::{shape, strides};
+use crate::case::{Case, shape, strides};
 use crate::error::Result;
-use crate::memory::{Host, Number, with_type};
+use crate::memory::Host;
+use crate::number::{canary, parts};
 
 /// The canaries on each side. They keep the alignment of an allocation.
 const GUARD: usize = 512;
+/// The ways to choose two of four.
+const ZEROS: [[usize; 2]; 6] = [[0, 1], [0, 2], [0, 3], [1, 2], [1, 3], [2, 3]];
 
 pub struct Guarded {
     pub memory: Host,
@@ -33,44 +37,60 @@ impl Guarded {
     /// Without `data`, the elements are canaries too.
     pub fn new(dtype: DType, layout: Layout, data: Option<Data>, seed: u64) -> Result<Self> {
         let (mut memory, layout) = (Host::zeros(dtype, length(layout))?, inside(layout));
-        with_type!(dtype, T => match data {
+        let canaries = canary(dtype).repeat(GUARD);
+        let fill = |run: &mut [u8]| run.copy_from_slice(&canaries[..run.len()]);
+        match data {
             Some(data) => {
                 data.fill(&mut memory, seed)?;
-                gaps(layout, memory.len()).for_each(|gap| memory.elements_mut()[gap].fill(T::CANARY));
+                gaps(layout, memory.len())
+                    .for_each(|gap| memory.elements_mut(gap).chunks_mut(canaries.len()).for_each(fill));
             }
-            None => memory.elements_mut().par_chunks_mut(1 << 18).for_each(|chunk| chunk.fill(T::CANARY)),
-        });
+            None => memory.bytes_mut().par_chunks_mut(canaries.len()).with_min_len(512).for_each(fill),
+        }
         Ok(Self { memory, layout })
+    }
+
+    /// Zeroes a random two of every four elements along each row of `layout`, which is its own or the transpose.
+    pub fn prune(&mut self, layout: Layout) {
+        let ([.., columns], [.., along], size) = (shape(layout), strides(layout), self.memory.dtype().size());
+        let bytes = self.memory.bytes_mut();
+        for (_, first) in rows(layout) {
+            // Matrices that share their memory get the same zeros.
+            let mut rng = Rng::with_seed(first as u64);
+            for group in (0..columns).step_by(4) {
+                for column in ZEROS[rng.usize(..ZEROS.len())].map(|place| group + place) {
+                    if column < columns {
+                        bytes[(first + column * along) * size..][..size].fill(0);
+                    }
+                }
+            }
+        }
     }
 
     /// Makes each row equal to the one `period` rows above it.
     pub fn repeat_rows(&mut self, period: usize) {
-        let ([outer, inner, rows, columns], [.., down, along]) = (shape(self.layout), strides(self.layout));
-        for matrix in 0..outer * inner {
-            let start = self.matrix([matrix / inner, matrix % inner]).start;
-            with_type!(self.memory.dtype(), T => {
-                let elements = self.memory.elements_mut::<T>();
-                for first in (period..rows).map(|row| start + row * down) {
-                    let positions = (0..columns).map(|column| first + column * along);
-                    positions.for_each(|at| elements[at] = elements[at - period * down]);
-                }
-            });
+        let ([.., columns], [.., down, along]) = (shape(self.layout), strides(self.layout));
+        let (size, run) = (self.memory.dtype().size(), if along == 1 { columns.max(1) } else { 1 });
+        let bytes = self.memory.bytes_mut();
+        for (_, first) in rows(self.layout).filter(|&(row, _)| row >= period) {
+            for at in (0..columns).step_by(run).map(|column| first + column * along) {
+                let above = at - period * down;
+                bytes.copy_within(above * size..(above + run) * size, at * size);
+            }
         }
     }
 
-    /// One matrix of the batch, by its two batch indices.
-    pub fn matrix(&self, [outer, inner]: [usize; 2]) -> Sheet<'_> {
-        let [outer_stride, inner_stride, down, along] = strides(self.layout);
-        let start = self.layout.offset() + outer * outer_stride + inner * inner_stride;
-        Sheet { memory: &self.memory, start, down, along }
+    pub fn sheet(&self, Plane { batch: [outer, inner], part }: Plane) -> Sheet<'_> {
+        let parts = parts(self.memory.dtype());
+        let [outer_stride, inner_stride, down, along] = strides(self.layout).map(|stride| stride * parts);
+        let start = self.layout.offset() * parts + part + outer * outer_stride + inner * inner_stride;
+        Sheet { memory: &self.memory, start, down, along, negated: false }
     }
 
     /// The position of the first canary that is not as it was.
     pub fn touched_canary(&self) -> Option<usize> {
-        with_type!(self.memory.dtype(), T => {
-            let touched = |&at: &usize| self.memory.bytes(at..at + 1) != bytemuck::bytes_of(&T::CANARY);
-            gaps(self.layout, self.memory.len()).flatten().find(touched)
-        })
+        let canary = canary(self.memory.dtype());
+        gaps(self.layout, self.memory.len()).flatten().find(|&at| self.memory.elements(at..at + 1) != canary)
     }
 
     /// Words a position in the memory, for a matrix called `name`.
@@ -79,6 +99,15 @@ impl Guarded {
         let in_gap = gaps(self.layout, self.memory.len()).any(|gap| gap.contains(&position));
         format!("the {} at {from_first:+} from {name}'s first element", if in_gap { "canary" } else { "element" })
     }
+}
+
+/// The index and the first position of each row of each matrix.
+fn rows(layout: Layout) -> impl Iterator<Item = (usize, usize)> {
+    let ([outer, inner, rows, _], [outer_stride, inner_stride, down, _]) = (shape(layout), strides(layout));
+    (0..outer * inner).flat_map(move |matrix| {
+        let start = layout.offset() + matrix / inner * outer_stride + matrix % inner * inner_stride;
+        (0..rows).map(move |row| (row, start + row * down))
+    })
 }
 
 /// The parts of a memory of `length` elements that `layout` leaves free, in order. The layout may repeat elements by
@@ -98,13 +127,33 @@ fn gaps(layout: Layout, length: usize) -> impl Iterator<Item = Range<usize>> {
     starts.chain([length]).scan(0, move |end, start| Some(std::mem::replace(end, start + run)..start))
 }
 
-/// One matrix of a batch.
+/// Names one real matrix: by its two batch indices, and as the real (0) or imaginary (1) part.
+#[derive(Clone, Copy, Default)]
+pub struct Plane {
+    pub batch: [usize; 2],
+    pub part: usize,
+}
+
+impl Plane {
+    /// How many D has.
+    pub fn count(case: &Case) -> usize {
+        case.batch() * parts(case.output)
+    }
+
+    pub fn nth(case: &Case, index: usize) -> Self {
+        let ([_, inner, ..], matrix) = (shape(case.d), index / parts(case.output));
+        Self { batch: [matrix / inner, matrix % inner], part: index % parts(case.output) }
+    }
+}
+
+/// The numbers of one [`Plane`].
 #[derive(Clone, Copy)]
 pub struct Sheet<'a> {
     memory: &'a Host,
     start: usize,
     down: usize,
     along: usize,
+    negated: bool,
 }
 
 impl Sheet<'_> {
@@ -112,22 +161,31 @@ impl Sheet<'_> {
         Self { down: self.along, along: self.down, ..self }
     }
 
+    pub fn negated_if(self, negate: bool) -> Self {
+        Self { negated: self.negated != negate, ..self }
+    }
+
     /// Whether a row's elements lie closer together than a column's.
     pub fn is_row_major(self) -> bool {
         self.along <= self.down || self.down == 0
     }
 
-    pub fn position(self, row: usize, column: usize) -> usize {
+    pub fn place(self, row: usize, column: usize) -> usize {
         self.start + row * self.down + column * self.along
     }
 
-    pub fn get(self, row: usize, column: usize) -> f32 {
-        self.memory.get(self.position(row, column))
+    pub fn get(self, row: usize, column: usize) -> f64 {
+        let mut line = [0.0];
+        self.load(row, column, &mut line);
+        line[0]
     }
 
     /// Fills `line` from a row, starting at `column`.
     pub fn load(self, row: usize, column: usize, line: &mut [f64]) {
-        self.memory.load(self.position(row, column), self.along, line);
+        self.memory.load(self.place(row, column), self.along, line);
+        if self.negated {
+            line.iter_mut().for_each(|value| *value = -*value);
+        }
     }
 
     /// The first `length` elements of a row.

@@ -1,11 +1,13 @@
 //! The checker. A [`Trial`] is a case with data and a reference; it puts its operands on a device, and judges what a
 //! call leaves there. The reference is plain f64 loops and shares no code with the library.
 
+mod accuracy;
 mod data;
 mod fused;
 mod guarded;
 mod operands;
 mod reference;
+mod sum;
 #[cfg(test)]
 mod tests;
 
@@ -13,7 +15,7 @@ use anygemm::Device;
 
 pub use self::data::Data;
 use self::fused::Rows;
-use self::guarded::Guarded;
+use self::guarded::{Guarded, Plane, Sheet};
 pub use self::operands::Operands;
 use self::reference::Reference;
 use crate::case::{Addend, Case, Op};
@@ -38,16 +40,23 @@ pub struct Inputs {
 
 impl Inputs {
     pub fn new(case: Case, data: Data) -> Result<Self> {
-        // What must not be read is left full of NaN.
+        // What must not be read is left full of canaries.
         let addend = (case.beta != 0.0).then_some(data);
         let c = match case.c {
             Addend::Matrix(dtype, layout) => Some(Guarded::new(dtype, layout, addend, 3)?),
             Addend::None | Addend::Output => None,
         };
+        let mut a = Guarded::new(case.input.types[0], case.a, Some(data), 1)?;
+        let mut b = Guarded::new(case.input.types[1], case.b, Some(data), 2)?;
+        match case.sparse {
+            [true, _] => a.prune(a.layout),
+            [_, true] => b.prune(b.layout.t()),
+            _ => {}
+        }
         Ok(Self {
             case,
-            a: Guarded::new(case.input, case.a, Some(data), 1)?,
-            b: Guarded::new(case.input, case.b, Some(data), 2)?,
+            a,
+            b,
             c,
             bias: case.bias().map(|layout| Guarded::new(case.output, layout, Some(data), 5)).transpose()?,
             d: Guarded::new(case.output, case.d, addend.filter(|_| case.c == Addend::Output), 4)?,
@@ -66,10 +75,23 @@ impl Inputs {
         [&mut self.a].into_iter().chain(addend).for_each(|matrix| matrix.repeat_rows(period));
     }
 
-    /// The matrix that beta multiplies, if one is read.
-    fn addend(&self) -> Option<&Guarded> {
+    /// The real products, as a sheet of A and one of B, that add up to a plane of A·B.
+    fn terms(&self, plane: Plane) -> Vec<[Sheet<'_>; 2]> {
+        let [a, b] = [(&self.a, 0), (&self.b, 1)].map(|(factor, side)| {
+            move |part| factor.sheet(Plane { part, ..plane }).negated_if(part == 1 && self.case.conjugate[side])
+        });
+        match (self.case.input.is_complex(), plane.part) {
+            (false, _) => vec![[a(0), b(0)]],
+            (true, 0) => vec![[a(0), b(0)], [a(1), b(1).negated_if(true)]],
+            (true, _) => vec![[a(0), b(1)], [a(1), b(0)]],
+        }
+    }
+
+    /// What beta multiplies in a plane, if anything is read there.
+    fn addend(&self, plane: Plane) -> Option<Sheet<'_>> {
         let addend = if self.case.c == Addend::Output { Some(&self.d) } else { self.c.as_ref() };
-        addend.filter(|_| self.case.beta != 0.0)
+        let read = addend.filter(|c| self.case.beta != 0.0 && (plane.part == 0 || c.memory.dtype().is_complex()));
+        read.map(|c| c.sheet(plane))
     }
 }
 
@@ -125,7 +147,7 @@ impl Trial {
         self.run(operands, call)?;
         if let Some(position) = first.first_difference(&self.result.memory) {
             let (before, now, place) =
-                (first.get(position), self.result.memory.get(position), self.result.name("D", position));
+                (first.show(position), self.result.memory.show(position), self.result.name("D", position));
             return Err(Error::Wrong(format!(
                 "on {}, {place} was {before} after one run and {now} after another",
                 self.data
@@ -147,7 +169,7 @@ impl Trial {
         }
         match self.result.touched_canary() {
             Some(at) => {
-                Err(format!("{} was overwritten with {}", self.result.name("D", at), self.result.memory.get(at)))
+                Err(format!("{} was overwritten with {}", self.result.name("D", at), self.result.memory.show(at)))
             }
             None => Ok(()),
         }

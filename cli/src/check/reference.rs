@@ -1,21 +1,20 @@
 //! What a plain D must be. A small result is worked out element by element. A large one is sampled, and each of its
 //! rows is held against a projection, D·x against A·(B·x); a row that differs is then worked out in full to name the
-//! element.
+//! element. Each part of a complex result is treated as a real matrix of its own.
 
 use std::ops::RangeInclusive;
 
-use anygemm::DType;
 use fastrand::Rng;
 use rayon::prelude::*;
 
-use super::guarded::{Guarded, Sheet};
+use super::accuracy::{Accuracy, Bounded};
+use super::guarded::{Guarded, Plane, Sheet};
+use super::sum::Sum;
 use super::{Data, Inputs};
-use crate::case::{Case, shape};
-use crate::memory::{Number, with_type};
+use crate::case::Case;
+use crate::number::{self, MODULUS, parts};
 
-/// 2⁻²³: the error that each term of a sum may add, relative to Σ|a||b|.
-pub const EPSILON: f64 = f32::EPSILON as f64;
-/// Results of up to this many multiplications are worked out in full.
+/// Results of up to this many real multiplications are worked out in full.
 const SMALL: f64 = (1 << 25) as f64;
 /// A larger one is sampled where this many rows cross as many columns, in a few matrices of its batch.
 const SAMPLED_LINES: usize = 40;
@@ -24,8 +23,7 @@ pub const SAMPLED_MATRICES: usize = 4;
 const BAND: usize = 128;
 
 pub struct Reference {
-    /// Where every correct order of summing gives the same f32: a number that all results are multiples of.
-    grain: Option<f64>,
+    accuracy: Accuracy,
     blocks: Vec<Block>,
     projection: Option<Projection>,
 }
@@ -33,15 +31,15 @@ pub struct Reference {
 impl Reference {
     pub fn new(inputs: &Inputs, data: Data) -> Self {
         let (case, mut rng) = (&inputs.case, Rng::with_seed(0));
-        let ([m, n, _], grain, small) = (case.sizes(), grain(case, data), is_small(case));
+        let ([m, n, _], accuracy, small) = (case.sizes(), Accuracy::new(case, data), is_small(case));
         if case.d.span() == 0 {
-            return Self { grain, blocks: Vec::new(), projection: None };
+            return Self { accuracy, blocks: Vec::new(), projection: None };
         }
         let mut choose = |size, samples| if small { (0..size).collect() } else { sample(size, samples, &mut rng) };
         let (rows, columns) = (choose(m, SAMPLED_LINES), choose(n, SAMPLED_LINES));
-        let matrices = choose(case.batch(), SAMPLED_MATRICES).into_par_iter();
-        let blocks = matrices.map(|matrix| Block::new(inputs, grain, matrix, rows.clone(), columns.clone())).collect();
-        Self { grain, blocks, projection: (!small).then(|| Projection::new(inputs, grain, &mut rng)) }
+        let planes = choose(Plane::count(case), SAMPLED_MATRICES).into_par_iter();
+        let blocks = planes.map(|plane| Block::new(inputs, &accuracy, plane, rows.clone(), columns.clone())).collect();
+        Self { accuracy, blocks, projection: (!small).then(|| Projection::new(inputs, &accuracy, &mut rng)) }
     }
 
     /// Names the first wrong element that it finds.
@@ -49,8 +47,8 @@ impl Reference {
         let case = &inputs.case;
         if let Some(projection) = &self.projection {
             let [m, n, _] = case.sizes();
-            for suspect in projection.suspects(case, self.grain, d) {
-                Block::new(inputs, self.grain, suspect / m, vec![suspect % m], (0..n).collect()).judge(case, d)?;
+            for suspect in projection.suspects(case, &self.accuracy, d) {
+                Block::new(inputs, &self.accuracy, suspect / m, vec![suspect % m], (0..n).collect()).judge(case, d)?;
             }
         }
         self.blocks.iter().try_for_each(|block| block.judge(case, d))
@@ -58,17 +56,8 @@ impl Reference {
 }
 
 pub fn is_small(case: &Case) -> bool {
-    let [m, n, k] = case.sizes();
-    [case.batch(), m, n, k.max(8)].iter().map(|&size| size as f64).product::<f64>() <= SMALL
-}
-
-/// Integers times alpha and beta stay exact while they are multiples of one power of two, and f32 has the digits.
-pub fn grain(case: &Case, data: Data) -> Option<f64> {
-    let (limit, [.., k]) = (data.integer_limit()?, case.sizes());
-    let (alpha, beta, sum) = (f64::from(case.alpha), f64::from(case.beta), limit * limit * k as f64);
-    let grain = (0..8).map(|bits| 0.5_f64.powi(bits)).find(|grain| alpha % grain == 0.0 && beta % grain == 0.0)?;
-    let largest = sum.max(alpha.abs() * sum + beta.abs() * limit);
-    (largest / grain <= f64::from(1 << f32::MANTISSA_DIGITS)).then_some(grain)
+    let ([m, n, k], parts) = (case.sizes(), parts(case.input.types[0]));
+    [case.batch(), m, n, k.max(8), parts, parts].iter().map(|&size| size as f64).product::<f64>() <= SMALL
 }
 
 /// The first and last of `0..size`, and random ones between.
@@ -79,110 +68,81 @@ pub fn sample(size: usize, samples: usize, rng: &mut Rng) -> Vec<usize> {
     chosen
 }
 
-/// The two batch indices of D's `matrix`th matrix.
-pub fn batch_index(case: &Case, matrix: usize) -> [usize; 2] {
-    let [_, inner, ..] = shape(case.d);
-    [matrix / inner, matrix % inner]
-}
-
-/// A sum of products, and the sum of their magnitudes, which bounds its error.
-#[derive(Clone, Copy, Default)]
-struct Sum {
-    value: f64,
-    magnitude: f64,
-}
-
-impl Sum {
-    fn term(value: f64) -> Self {
-        Self { value, magnitude: value.abs() }
+/// One element of alpha·A·B + beta·C, from its row of A, its column of B and its element of C.
+fn expect(case: &Case, accuracy: &Accuracy, row: &[f64], column: &[f64], addend: f64) -> Bounded {
+    let (alpha, beta) = (f64::from(case.alpha), f64::from(case.beta));
+    let error = |product: Sum| accuracy.error(alpha.abs() * product.magnitude, (beta * addend).abs());
+    if case.input.is_double() {
+        let (product, rest) = Sum::compensated_dot(row, column);
+        let (total, rest) = Sum::compensated_dot(&[alpha, alpha, beta], &[product.value, rest, addend]);
+        return (total.value, error(product) + rest.abs());
     }
-
-    #[inline]
-    fn add(&mut self, left: Self, right: Self) {
-        self.value += left.value * right.value;
-        self.magnitude += left.magnitude * right.magnitude;
+    let product = Sum::dot(row, column);
+    let product = accuracy.sums.map_or(product, |integers| Sum::term(integers.wrap(product.value)));
+    if accuracy.wraps {
+        let [alpha, product, beta, addend] = [alpha, product.value, beta, addend].map(|whole| whole as i64 as i32);
+        return (alpha.wrapping_mul(product).wrapping_add(beta.wrapping_mul(addend)).into(), 0.0);
     }
-
-    fn dot(left: &[f64], right: &[f64]) -> Self {
-        let mut sum = Self::default();
-        for (&left, &right) in left.iter().zip(right) {
-            sum.add(Self::term(left), Self::term(right));
-        }
-        sum
-    }
+    (alpha * product.value + beta * addend, error(product))
 }
 
-/// The true alpha·product + beta·addend, and how far an f32 sum may be from it before it is rounded to D's type.
-fn expect(case: &Case, grain: Option<f64>, product: Sum, addend: Sum) -> (f64, f64) {
-    let (alpha, beta, [.., k]) = (f64::from(case.alpha), f64::from(case.beta), case.sizes());
-    let error = EPSILON * (k as f64 * alpha.abs() * product.magnitude + beta.abs() * addend.magnitude);
-    (alpha * product.value + beta * addend.value, if grain.is_some() { 0.0 } else { error })
-}
-
-/// What [`expect`] gives in one matrix: for each of `columns`, for each of `rows`.
+/// What [`expect`] gives in one plane: for each of `columns`, for each of `rows`.
 pub fn sums(
     inputs: &Inputs,
-    grain: Option<f64>,
-    index: [usize; 2],
+    accuracy: &Accuracy,
+    plane: Plane,
     rows: &[usize],
     columns: &[usize],
-) -> Vec<Vec<(f64, f64)>> {
-    let (case, [.., k]) = (&inputs.case, inputs.case.sizes());
-    let (a, b, c) = (inputs.a.matrix(index), inputs.b.matrix(index), inputs.addend().map(|c| c.matrix(index)));
-    let a_rows: Vec<_> = rows.iter().map(|&row| a.row(row, k)).collect();
+) -> Vec<Vec<Bounded>> {
+    let (case, [.., k], terms, c) = (&inputs.case, inputs.case.sizes(), inputs.terms(plane), inputs.addend(plane));
+    let (lefts, rights): (Vec<_>, Vec<_>) = terms.into_iter().map(|[a, b]| (a, b.t())).unzip();
+    let line = |sheets: &[Sheet<'_>], row| sheets.iter().map(|sheet| sheet.row(row, k)).collect::<Vec<_>>().concat();
+    let a_rows: Vec<_> = rows.iter().map(|&row| line(&lefts, row)).collect();
     let sums = columns.par_iter().map(|&column| {
-        let b_column = b.t().row(column, k);
-        let sums = rows.iter().zip(&a_rows).map(|(&row, a_row)| {
-            let addend = c.map_or_else(Sum::default, |c| Sum::term(c.get(row, column).into()));
-            expect(case, grain, Sum::dot(a_row, &b_column), addend)
-        });
-        sums.collect()
+        let (b_column, addend) = (line(&rights, column), |row| c.map_or(0.0, |c| c.get(row, column)));
+        rows.iter().zip(&a_rows).map(|(&row, a_row)| expect(case, accuracy, a_row, &b_column, addend(row))).collect()
     });
     sums.collect()
 }
 
-/// What a value within `error` of `value` can round to.
-pub fn allowed(dtype: DType, (value, error): (f64, f64)) -> RangeInclusive<f32> {
-    let round = |value: f64| with_type!(dtype, T => T::nearest(value as f32).widen());
-    round(value - error)..=round(value + error)
+pub fn element(case: &Case, Plane { batch: [outer, inner], part }: Plane, [row, column]: [usize; 2]) -> String {
+    let part = if case.output.is_complex() { [".re", ".im"][part] } else { "" };
+    format!("D{:?}{part}", &[outer, inner, row, column][4 - case.d.shape().len()..])
 }
 
-pub fn element(case: &Case, [outer, inner]: [usize; 2], [row, column]: [usize; 2]) -> String {
-    format!("D{:?}", &[outer, inner, row, column][4 - case.d.shape().len()..])
-}
-
-pub fn wrong(case: &Case, index: [usize; 2], at: [usize; 2], found: f32, allowed: &RangeInclusive<f32>) -> String {
-    let element = element(case, index, at);
-    match (allowed.start(), allowed.end()) {
-        (low, high) if low == high => format!("{element} is {found:?} but must be {low:?}"),
-        (low, high) => format!("{element} is {found:?} but must be from {low:?} to {high:?}"),
+pub fn wrong(case: &Case, plane: Plane, at: [usize; 2], found: f64, allowed: &RangeInclusive<f64>) -> String {
+    let element = element(case, plane, at);
+    let [found, low, high] = [found, *allowed.start(), *allowed.end()].map(|value| number::show(case.output, value));
+    match allowed.start() == allowed.end() {
+        true => format!("{element} is {found} but must be {low}"),
+        false => format!("{element} is {found} but must be from {low} to {high}"),
     }
 }
 
-/// The elements of one matrix where some rows cross some columns.
+/// The elements of one plane where some rows cross some columns.
 struct Block {
-    index: [usize; 2],
+    plane: Plane,
     rows: Vec<usize>,
     columns: Vec<usize>,
     /// For each column, for each row.
-    allowed: Vec<Vec<RangeInclusive<f32>>>,
+    allowed: Vec<Vec<RangeInclusive<f64>>>,
 }
 
 impl Block {
-    fn new(inputs: &Inputs, grain: Option<f64>, matrix: usize, rows: Vec<usize>, columns: Vec<usize>) -> Self {
-        let (case, index) = (&inputs.case, batch_index(&inputs.case, matrix));
-        let sums = sums(inputs, grain, index, &rows, &columns).into_par_iter();
-        let allowed = sums.map(|column| column.into_iter().map(|sum| allowed(case.output, sum)).collect());
-        Self { allowed: allowed.collect(), index, rows, columns }
+    fn new(inputs: &Inputs, accuracy: &Accuracy, plane: usize, rows: Vec<usize>, columns: Vec<usize>) -> Self {
+        let plane = Plane::nth(&inputs.case, plane);
+        let sums = sums(inputs, accuracy, plane, &rows, &columns).into_par_iter();
+        let allowed = sums.map(|column| column.into_iter().map(|sum| accuracy.allowed(sum)).collect());
+        Self { allowed: allowed.collect(), plane, rows, columns }
     }
 
     fn judge(&self, case: &Case, d: &Guarded) -> Result<(), String> {
-        let d = d.matrix(self.index);
+        let d = d.sheet(self.plane);
         for (down, &row) in self.rows.iter().enumerate() {
             for (&column, allowed) in self.columns.iter().zip(&self.allowed) {
                 let (found, allowed) = (d.get(row, column), &allowed[down]);
                 if !allowed.contains(&found) {
-                    return Err(wrong(case, self.index, [row, column], found, allowed));
+                    return Err(wrong(case, self.plane, [row, column], found, allowed));
                 }
             }
         }
@@ -191,46 +151,42 @@ impl Block {
 }
 
 struct Projection {
-    /// Integers other than 0, so that exact data stays exact and no column is hidden.
+    /// Odd integers, so that exact data stays exact and no column is hidden, even modulo 2³².
     x: Vec<Sum>,
-    /// For each row of each matrix: what D·x must be, and its error before D is rounded.
-    expected: Vec<(f64, f64)>,
+    /// For each row of each plane: what D·x must be, and its error before D is rounded.
+    expected: Vec<Bounded>,
 }
 
 impl Projection {
-    fn new(inputs: &Inputs, grain: Option<f64>, rng: &mut Rng) -> Self {
+    fn new(inputs: &Inputs, accuracy: &Accuracy, rng: &mut Rng) -> Self {
         let case = &inputs.case;
-        let [m, n, k] = case.sizes();
+        let ([m, n, k], alpha, beta) = (case.sizes(), f64::from(case.alpha), f64::from(case.beta));
         let x: Vec<_> = (0..n).map(|_| Sum::term(f64::from(rng.i32(-512..512) | 1))).collect();
-        let expected = (0..case.batch()).into_par_iter().flat_map_iter(|matrix| {
-            let index = batch_index(case, matrix);
-            let bx = project(inputs.b.matrix(index), k, &x, Sum::term);
-            let abx = project(inputs.a.matrix(index), m, &bx, Sum::term);
-            let cx = inputs.addend().map(|c| project(c.matrix(index), m, &x, Sum::term));
-            (0..m).map(move |row| expect(case, grain, abx[row], cx.as_ref().map_or_else(Sum::default, |cx| cx[row])))
+        let expected = (0..Plane::count(case)).into_par_iter().flat_map_iter(|plane| {
+            let (plane, mut abx) = (Plane::nth(case, plane), vec![Sum::default(); m]);
+            for [a, b] in inputs.terms(plane) {
+                let term = project(a, m, &project(b, k, &x, Sum::term), Sum::term);
+                abx.iter_mut().zip(term).for_each(|(sum, term)| sum.add(term, Sum::term(alpha)));
+            }
+            let cx = inputs.addend(plane).map_or_else(|| vec![Sum::default(); m], |c| project(c, m, &x, Sum::term));
+            abx.into_iter().zip(cx).map(move |(abx, cx)| {
+                (abx.value + beta * cx.value, accuracy.error(abx.magnitude, beta.abs() * cx.magnitude))
+            })
         });
         Self { expected: expected.collect(), x }
     }
 
-    /// The rows, counted through the batch, that are further off than their elements' errors add up to.
-    fn suspects(&self, case: &Case, grain: Option<f64>, d: &Guarded) -> Vec<usize> {
-        let ([m, ..], rounded) = (case.sizes(), rounded(case.output, grain));
-        let matrices = (0..case.batch()).into_par_iter().map(|matrix| d.matrix(batch_index(case, matrix)));
-        let found: Vec<_> = matrices.flat_map_iter(|d| project(d, m, &self.x, rounded)).collect();
-        let agrees = |found: Sum, (value, error): (f64, f64)| {
-            found.value.is_finite() && (found.value - value).abs() <= error + found.magnitude
+    /// The rows, counted through the planes, that are further off than their elements' errors add up to.
+    fn suspects(&self, case: &Case, accuracy: &Accuracy, d: &Guarded) -> Vec<usize> {
+        let ([m, ..], rounding) = (case.sizes(), accuracy.rounding());
+        let rounded = |value| Sum { value, magnitude: rounding(value) };
+        let planes = (0..Plane::count(case)).into_par_iter().map(|plane| d.sheet(Plane::nth(case, plane)));
+        let found: Vec<_> = planes.flat_map_iter(|d| project(d, m, &self.x, rounded)).collect();
+        let agrees = |found: Sum, (value, error): Bounded| {
+            let off = if accuracy.wraps { (found.value - value) % MODULUS } else { found.value - value };
+            found.value.is_finite() && off.abs() <= error + found.magnitude
         };
         (0..found.len()).filter(|&row| !agrees(found[row], self.expected[row])).collect()
-    }
-}
-
-/// Pairs an element of D with the most that rounding to `dtype` can have changed it.
-fn rounded(dtype: DType, grain: Option<f64>) -> impl Fn(f64) -> Sum + Copy + Sync {
-    let (steps, tiniest) = with_type!(dtype, T => (f64::from(1 << T::PRECISION), f64::from(T::TINIEST.widen())));
-    let (exact_below, relative) = (grain.unwrap_or(0.0) * steps, steps.recip());
-    move |value| Sum {
-        value,
-        magnitude: if value.abs() < exact_below { 0.0 } else { value.abs() * relative + tiniest / 2.0 },
     }
 }
 

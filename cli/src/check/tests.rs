@@ -1,8 +1,10 @@
 //! Proves the checker: a naive product passes it, and the same product with any one fault does not.
 
+use anygemm::DType;
+
 use super::*;
 use crate::case::shape;
-use crate::memory::{Number, with_type};
+use crate::number::{Format, parts};
 use crate::workload::Workload;
 
 /// Worked out in full, and too large for that.
@@ -20,7 +22,7 @@ fn trial(
 }
 
 fn case(settings: &[(&str, &str)], sizes: [usize; 3]) -> Case {
-    let mut workload = Workload::plain("", "bf16", sizes, 1);
+    let mut workload = Workload::plain("", DType::Bf16, sizes, 1);
     for (column, text) in [("pad_d", "3")].iter().chain(settings) {
         workload.set(column, text).unwrap();
     }
@@ -30,15 +32,15 @@ fn case(settings: &[(&str, &str)], sizes: [usize; 3]) -> Case {
 fn computed(mut trial: Trial, keep: impl Fn(usize, usize, usize) -> bool) -> Trial {
     trial.result.memory = trial.inputs.d.memory.clone();
     let (case, [m, n, k]) = (trial.inputs.case, trial.inputs.case.sizes());
-    let columns: Vec<_> = (0..n).map(|column| trial.inputs.b.matrix([0, 0]).t().row(column, k)).collect();
+    let columns: Vec<_> = (0..n).map(|column| trial.inputs.b.sheet(Plane::default()).t().row(column, k)).collect();
     for row in 0..m {
-        let a = trial.inputs.a.matrix([0, 0]).row(row, k);
+        let a = trial.inputs.a.sheet(Plane::default()).row(row, k);
         let sums = columns.iter().enumerate().map(|(column, b)| {
             let sum: f32 = (0..k).filter(|&step| keep(row, column, step)).map(|step| (a[step] * b[step]) as f32).sum();
-            let c = trial.inputs.addend().map_or(0.0, |c| c.matrix([0, 0]).get(row, column));
+            let c = trial.inputs.addend(Plane::default()).map_or(0.0, |c| c.get(row, column) as f32);
             case.alpha * sum
                 + case.beta * c
-                + trial.inputs.bias.as_ref().map_or(0.0, |bias| bias.matrix([0, 0]).get(0, column))
+                + trial.inputs.bias.as_ref().map_or(0.0, |bias| bias.sheet(Plane::default()).get(0, column) as f32)
         });
         let results = naive(case.op, sums.collect());
         results.into_iter().enumerate().for_each(|(column, result)| trial.set(row, column, result));
@@ -65,19 +67,19 @@ fn correct(sizes: [usize; 3], data: Data) -> Trial {
 
 impl Trial {
     fn get(&self, row: usize, column: usize) -> f32 {
-        self.result.matrix([0, 0]).get(row, column)
+        self.result.sheet(Plane::default()).get(row, column) as f32
     }
 
     fn set(&mut self, row: usize, column: usize, value: f32) {
-        self.write(self.result.matrix([0, 0]).position(row, column), value);
+        self.write(self.result.sheet(Plane::default()).place(row, column), value);
     }
 
     fn change_row(&mut self, row: usize, change: impl Fn(f32) -> f32) {
         (0..shape(self.inputs.case.d)[3]).for_each(|column| self.set(row, column, change(self.get(row, column))));
     }
 
-    fn write(&mut self, position: usize, value: f32) {
-        with_type!(self.result.memory.dtype(), T => self.result.memory.elements_mut()[position] = T::nearest(value));
+    fn write(&mut self, place: usize, value: f32) {
+        self.result.memory.set(place, value.into());
     }
 
     #[track_caller]
@@ -152,7 +154,7 @@ fn a_touched_canary_fails_before_between_and_after_the_rows() {
 #[test]
 fn an_f32_result_with_the_precision_of_tf32_fails() {
     let mut trial = trial(&[("input", "f32")], SMALL, Data::Normal, |_, _, _| true);
-    (0..SMALL[1]).for_each(|column| trial.set(0, column, anygemm::f16::nearest(trial.get(0, column)).widen()));
+    (0..SMALL[1]).for_each(|column| trial.set(0, column, anygemm::f16::from_f32(trial.get(0, column)).into()));
     trial.fails_with("must be from");
 }
 
@@ -206,7 +208,8 @@ fn a_dropped_k_step_fails_after_a_fused_operation() {
 fn any_one_element_of_a_fused_result_fails_if_it_is_two_percent_off() {
     each_fused_case(&[], |case| {
         let (mut trial, row) = (correct_fused(case, Data::unrounded(&case)), case.sizes()[0] - 2);
-        let column = (3..).find(|&column| trial.get(row, column) != 0.0).unwrap();
+        // Far out in the tail of GELU, a value is smaller than what the rounding of its argument may cost.
+        let column = (3..).find(|&column| trial.get(row, column).abs() > 1e-3).unwrap();
         trial.set(row, column, trial.get(row, column) * 1.02);
         trial.fails_with(&format!("D[{row}, {column}]"));
     });
@@ -232,4 +235,102 @@ fn only_a_peer_may_use_a_rough_tanh() {
     assert_eq!(peers.judge(), Ok(()));
     peers.change_row(0, |gelu| gelu.max(0.0));
     peers.fails_with("D[0, ");
+}
+
+/// A trial whose result is a plain loop's in f64, on factors that `change` has altered, rounded or wrapped to D's type.
+fn looped(
+    settings: &[(&str, &str)],
+    sizes: [usize; 3],
+    data: Data,
+    change: fn([[f64; 2]; 2]) -> [[f64; 2]; 2],
+) -> Trial {
+    let mut trial = Trial::new(case(settings, sizes), data).unwrap();
+    trial.result.memory = trial.inputs.d.memory.clone();
+    let ([m, n, k], Inputs { case, a, b, .. }) = (sizes, &trial.inputs);
+    let line = |factor: &Guarded, index, turn: bool| -> Vec<_> {
+        let sheets =
+            [0, 1].map(|part| factor.sheet(Plane { batch: [0, 0], part })).map(|one| if turn { one.t() } else { one });
+        let imaginary = |step| if case.input.is_complex() { sheets[1].get(index, step) } else { 0.0 };
+        (0..k).map(|step| [sheets[0].get(index, step), imaginary(step)]).collect()
+    };
+    let columns: Vec<_> = (0..n).map(|column| line(b, column, true)).collect();
+    for (row, left) in (0..m).map(|row| (row, line(a, row, false))) {
+        for (column, right) in columns.iter().enumerate() {
+            let sum = left.iter().zip(right).fold([0.0; 2], |[re, im], (&left, &right)| {
+                let [[a, b], [c, d]] = change([left, right]);
+                [re + a * c - b * d, im + a * d + b * c]
+            });
+            for (part, sum) in sum.into_iter().enumerate().take(parts(case.output)) {
+                let (place, scaled) =
+                    (trial.result.sheet(Plane { batch: [0, 0], part }).place(row, column), sum * f64::from(case.alpha));
+                let stored = if case.output.is_integer() { Format::of(case.output).wrap(scaled) } else { scaled };
+                trial.result.memory.set(place, stored);
+            }
+        }
+    }
+    trial
+}
+
+#[test]
+fn one_integer_that_is_off_by_one_fails_among_uniform_or_extreme_ones_even_where_they_wrap() {
+    for (input, alpha) in [("i8", "1"), ("u8", "-3"), ("u8xi8", "40001")] {
+        for (sizes, data) in [(SMALL, Data::Extreme), (LARGE, Data::Uniform)] {
+            let mut trial = looped(&[("input", input), ("alpha", alpha)], sizes, data, |same| same);
+            assert_eq!(trial.judge(), Ok(()));
+            let place = trial.result.sheet(Plane::default()).place(31, 43);
+            trial.result.memory.set(place, trial.result.memory.get(place) + 1.0);
+            trial.fails_with("D[31, 43]");
+        }
+    }
+}
+
+#[test]
+fn a_byte_that_is_read_with_the_wrong_sign_fails() {
+    let signed = |[[a, _], b]: [[f64; 2]; 2]| [[(a as u8).cast_signed().into(), 0.0], b];
+    looped(&[("input", "u8xi8")], SMALL, Data::Uniform, signed).fails_with("must be");
+}
+
+#[test]
+fn a_conjugation_passes_only_on_its_own_factor() {
+    let of_b = |[a, [re, im]]: [[f64; 2]; 2]| [a, [re, -im]];
+    for (input, sizes, data) in
+        [("c64", SMALL, Data::Normal), ("c32", LARGE, Data::Normal), ("cu8xci8", LARGE, Data::Uniform)]
+    {
+        let trial = |factors| looped(&[("input", input), ("conjugate", factors)], sizes, data, of_b);
+        assert_eq!(trial("b").judge(), Ok(()));
+        trial("a").fails_with("].im is");
+    }
+}
+
+#[test]
+fn negating_the_least_byte_fails() {
+    let overflowing = |[[re, im], b]: [[f64; 2]; 2]| [[re, (im as i8).wrapping_neg().into()], b];
+    looped(&[("input", "ci8"), ("conjugate", "a")], SMALL, Data::Extreme, overflowing)
+        .fails_with("D[0, 0].re is 0 but must be 2621440");
+}
+
+#[test]
+fn each_precision_admits_its_own_rounding_and_no_coarser_one() {
+    fn keep<const BITS: u32>(factors: [[f64; 2]; 2]) -> [[f64; 2]; 2] {
+        factors.map(|parts| parts.map(|part| f64::from_bits(part.to_bits() >> (53 - BITS) << (53 - BITS))))
+    }
+    let trial = |input, change| looped(&[("input", input)], [33, 47, 8], Data::Normal, change);
+    assert_eq!(trial("tf32", keep::<11>).judge(), Ok(()));
+    assert_eq!(trial("tf32x3", keep::<21>).judge(), Ok(()));
+    assert_eq!(trial("f64", keep::<53>).judge(), Ok(()));
+    trial("tf32", keep::<9>).fails_with("must be from");
+    trial("tf32x3", keep::<18>).fails_with("must be from");
+    trial("f64", keep::<48>).fails_with("must be from");
+}
+
+#[test]
+fn a_sparse_factor_has_two_of_every_four_along_k_in_each_pattern() {
+    for (op, layout) in [("sparse", "rc"), ("sparse", "cr"), ("sparse_b", "rc"), ("sparse_b", "cr")] {
+        let inputs = Inputs::new(case(&[("op", op), ("layout", layout)], SMALL), Data::Ones).unwrap();
+        let sheet =
+            if op == "sparse" { inputs.a.sheet(Plane::default()) } else { inputs.b.sheet(Plane::default()).t() };
+        let kept: Vec<_> = (0..SMALL[0]).flat_map(|row| sheet.row(row, SMALL[2])).map(|value| value != 0.0).collect();
+        let patterns: std::collections::BTreeSet<_> = kept.chunks(4).collect();
+        assert_eq!(patterns.iter().map(|four| four.iter().filter(|&&kept| kept).count()).collect::<Vec<_>>(), [2; 6]);
+    }
 }

@@ -3,66 +3,80 @@
 use std::fmt;
 use std::path::Path;
 
-use anygemm::{DType, Layout, bf16, f16};
+use anygemm::{DType, Layout};
 use rayon::prelude::*;
 
 use super::{npy, tensors};
 use crate::error::{Result, bad_input};
-use crate::memory::{Host, Number, with_type};
-use crate::output::{note, sizes};
+use crate::memory::Host;
+use crate::number::{self, Format, parts};
+use crate::output::{note, sizes, sizes_or_scalar};
 
-/// The type of a stored element. Integers have 1, 2, 4 or 8 bytes.
+/// The type of a stored element.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Scalar {
-    Bf16,
-    F16,
-    F32,
-    F64,
+    Known(DType),
+    /// An integer of this many bytes that the library lacks.
     Signed(usize),
     Unsigned(usize),
+    Bool,
 }
 
 impl Scalar {
+    pub fn integer(signed: bool, bytes: usize) -> Self {
+        match (signed, bytes) {
+            (true, 1) => Self::Known(DType::I8),
+            (false, 1) => Self::Known(DType::U8),
+            (true, 4) => Self::Known(DType::I32),
+            (false, 4) => Self::Known(DType::U32),
+            (true, _) => Self::Signed(bytes),
+            (false, _) => Self::Unsigned(bytes),
+        }
+    }
+
     pub fn size(self) -> usize {
         match self {
-            Self::Bf16 | Self::F16 => 2,
-            Self::F32 => 4,
-            Self::F64 => 8,
+            Self::Known(dtype) => dtype.size(),
             Self::Signed(bytes) | Self::Unsigned(bytes) => bytes,
+            Self::Bool => 1,
         }
     }
 
     /// The library's type, if it needs no conversion.
     pub fn dtype(self) -> Option<DType> {
-        match self {
-            Self::Bf16 => Some(DType::Bf16),
-            Self::F16 => Some(DType::F16),
-            Self::F32 => Some(DType::F32),
-            Self::F64 | Self::Signed(_) | Self::Unsigned(_) => None,
-        }
+        if let Self::Known(dtype) = self { Some(dtype) } else { None }
     }
 
-    fn value(self, bits: u64) -> f64 {
+    /// The type of its real and imaginary parts, or itself if it is real.
+    fn part(self) -> Self {
+        self.dtype().map_or(self, |dtype| Self::Known(dtype.part()))
+    }
+
+    /// One real number, from bytes in the machine's order.
+    fn value(self, bytes: &[u8]) -> f64 {
         match self {
-            Self::Bf16 => bf16::from_bits(bits as u16).into(),
-            Self::F16 => f16::from_bits(bits as u16).into(),
-            Self::F32 => f32::from_bits(bits as u32).into(),
-            Self::F64 => f64::from_bits(bits),
-            Self::Signed(bytes) => ((bits << (64 - 8 * bytes)).cast_signed() >> (64 - 8 * bytes)) as f64,
-            Self::Unsigned(_) => bits as f64,
+            Self::Known(dtype) => {
+                let mut line = [0.0];
+                number::load(dtype, bytes, 0, 0, &mut line);
+                line[0]
+            }
+            Self::Signed(2) => bytemuck::pod_read_unaligned::<i16>(bytes).into(),
+            Self::Unsigned(2) => bytemuck::pod_read_unaligned::<u16>(bytes).into(),
+            Self::Signed(_) => bytemuck::pod_read_unaligned::<i64>(bytes) as f64,
+            Self::Unsigned(_) => bytemuck::pod_read_unaligned::<u64>(bytes) as f64,
+            Self::Bool => bytes[0].into(),
         }
     }
 }
 
 impl fmt::Display for Scalar {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let kind = match self {
-            Self::Bf16 => "bf",
-            Self::F16 | Self::F32 | Self::F64 => "f",
-            Self::Signed(_) => "i",
-            Self::Unsigned(_) => "u",
-        };
-        write!(f, "{kind}{}", 8 * self.size())
+        match self {
+            Self::Known(dtype) => dtype.fmt(f),
+            Self::Signed(bytes) => write!(f, "i{}", 8 * bytes),
+            Self::Unsigned(bytes) => write!(f, "u{}", 8 * bytes),
+            Self::Bool => f.write_str("bool"),
+        }
     }
 }
 
@@ -71,12 +85,20 @@ pub struct Array {
     pub shape: Vec<usize>,
     /// Whether the first axis varies fastest.
     pub fortran: bool,
-    pub big_endian: bool,
-    /// Exactly the elements of `shape`.
-    pub bytes: Vec<u8>,
+    /// Whether a last axis of 2, which `shape` no longer has, holds real and imaginary parts.
+    paired: bool,
+    /// Exactly the elements, in the machine's byte order.
+    bytes: Vec<u8>,
 }
 
 impl Array {
+    pub fn new(scalar: Scalar, shape: Vec<usize>, fortran: bool, big_endian: bool, mut bytes: Vec<u8>) -> Self {
+        if big_endian != cfg!(target_endian = "big") {
+            bytes.chunks_exact_mut(scalar.part().size()).for_each(<[u8]>::reverse);
+        }
+        Self { scalar, shape, fortran, paired: false, bytes }
+    }
+
     /// Reads `FILE.npy` or `FILE.safetensors:TENSOR`.
     pub fn read(name: &Path) -> Result<Self> {
         let array = match tensors::split(name) {
@@ -84,6 +106,34 @@ impl Array {
             None => npy::read(name).map_err(|why| (name, why)),
         };
         array.map_err(|(path, why)| bad_input!("{}: {why}", path.display()))
+    }
+
+    /// Files have no complex integers, so a real array that is to become those has its parts along the last axis.
+    pub fn read_as(mut self, name: &str, dtype: DType) -> Result<Self> {
+        match (self.is_complex(), dtype.is_complex()) {
+            (true, false) => Err(bad_input!(
+                "{name} holds {}, and {dtype} has no imaginary part: choose a complex type",
+                self.scalar
+            )),
+            (false, true) if dtype.is_integer() => match self.shape.pop_if(|size| *size == 2) {
+                Some(_) => Ok(Self { paired: true, ..self }),
+                None => Err(bad_input!(
+                    "{name} is {}, but {dtype} reads a last axis of 2 as (re, im): stack the parts along one",
+                    sizes_or_scalar(&self.shape)
+                )),
+            },
+            _ => Ok(self),
+        }
+    }
+
+    fn is_complex(&self) -> bool {
+        self.paired || self.scalar.dtype().is_some_and(DType::is_complex)
+    }
+
+    /// Whether `dtype` holds every number exactly.
+    pub fn fits(&self, dtype: DType) -> bool {
+        let (part, format) = (self.scalar.part(), Format::of(dtype));
+        self.bytes.chunks_exact(part.size()).map(|bytes| part.value(bytes)).all(|value| format.round(value) == value)
     }
 
     pub fn is_vector(&self) -> bool {
@@ -111,49 +161,30 @@ impl Array {
         (0..self.shape.len()).map(stride).map(usize::cast_signed).collect()
     }
 
-    /// Rounds each element once, to nearest, and says if any finite one becomes infinite.
+    /// Rounds each number once, to nearest, and says if any lies beyond the type.
     pub fn convert(self, name: &str, dtype: DType) -> Result<Host> {
-        let stored = self.bytes.par_chunks_exact(self.scalar.size());
-        let mut host = Host::zeros(dtype, stored.len())?;
-        let overflows: usize = with_type!(dtype, T => {
-            let converted = host.elements_mut::<T>().par_iter_mut().zip(stored).map(|(element, bytes)| {
-                let value = self.scalar.value(self.bits(bytes));
-                *element = round_once(value);
-                usize::from(value.is_finite() && element.widen().is_infinite())
+        let (part, stored_parts) = (self.scalar.part(), 1 + usize::from(self.is_complex()));
+        let count = self.bytes.len() / part.size() / stored_parts;
+        let mut host = Host::zeros(dtype, count)?;
+        let planar = self.paired && self.fortran;
+        if part == Scalar::Known(dtype.part()) && stored_parts == parts(dtype) && !planar {
+            host.bytes_mut().copy_from_slice(&self.bytes);
+            return Ok(host);
+        }
+        let (format, [step, apart]) = (Format::of(dtype), if planar { [1, count] } else { [stored_parts, 1] });
+        let elements = host.bytes_mut().par_chunks_exact_mut(dtype.size()).enumerate().map(|(position, element)| {
+            let numbers = element.chunks_exact_mut(dtype.part().size()).take(stored_parts).enumerate();
+            let beyond = numbers.map(|(index, number)| {
+                let value = part.value(&self.bytes[(position * step + index * apart) * part.size()..][..part.size()]);
+                number::store(dtype, value, number);
+                usize::from(format.overflows(value))
             });
-            converted.sum()
+            beyond.sum::<usize>()
         });
-        if overflows > 0 {
-            note!("warning: {dtype} is too narrow for {overflows} of {name}'s values, which became infinite");
+        if let overflows @ 1.. = elements.sum::<usize>() {
+            let fate = if format.saturates { "were clamped" } else { "became infinite" };
+            note!("warning: {dtype} is too narrow for {overflows} of {name}'s values, which {fate}");
         }
         Ok(host)
-    }
-
-    fn bits(&self, bytes: &[u8]) -> u64 {
-        let append = |bits: u64, &byte: &u8| bits << 8 | u64::from(byte);
-        if self.big_endian { bytes.iter().fold(0, append) } else { bytes.iter().rfold(0, append) }
-    }
-}
-
-/// A narrow type is reached through f32. Rounding to the odd neighbour there keeps that step from making a tie.
-fn round_once<T: Number>(value: f64) -> T {
-    let near = value as f32;
-    let settled = T::PRECISION == f32::MANTISSA_DIGITS || f64::from(near) == value || near.to_bits() & 1 == 1;
-    T::nearest(match value > f64::from(near) {
-        _ if settled => near,
-        true => near.next_up(),
-        false => near.next_down(),
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_double_just_past_a_tie_rounds_away_from_it() {
-        assert_eq!(round_once::<f16>(2049.0).to_f32(), 2048.0);
-        assert_eq!(round_once::<f16>(2_049.000_000_001).to_f32(), 2050.0);
-        assert_eq!(round_once::<bf16>(-258.999_999_999).to_f32(), -258.0);
     }
 }

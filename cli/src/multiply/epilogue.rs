@@ -5,10 +5,15 @@ use std::str::FromStr;
 
 use anygemm::{DType, Device, Expr, Formula, Layout};
 
-use super::array::Array;
+use super::array::{Array, Scalar};
 use super::axes::Axes;
 use crate::error::{Result, bad_input};
-use crate::memory::{Host, Resident, with_matrix};
+use crate::input::Input;
+use crate::memory::Host;
+use crate::resident::{self, Resident};
+
+/// The functions that make fractions of integers. Each name also stands for those that contain it.
+const FRACTIONAL: [&str; 10] = ["sqrt", "exp", "log", "tanh", "sigmoid", "silu", "gelu", "swiglu", "geglu", "softmax"];
 
 /// One `--with NAME=FILE`.
 #[derive(Clone)]
@@ -49,6 +54,19 @@ pub fn parse(text: &str, bindings: &[Binding]) -> Result<Formula> {
     }
 }
 
+/// An operand keeps its type, or takes the nearest that the library has. Only an f64 product computes in f64, so
+/// beside any other nothing is lost by narrowing, and the device need not have that type.
+fn operand_type(array: &Array, input: Input) -> DType {
+    let float = if input.is_double() { DType::F64 } else { DType::F32 };
+    match array.scalar {
+        Scalar::Known(DType::F64) => float,
+        Scalar::Known(DType::C64) if !input.is_double() => DType::C32,
+        Scalar::Known(dtype) => dtype,
+        Scalar::Bool => DType::U8,
+        _ => [DType::I32, DType::U32].into_iter().find(|&dtype| array.fits(dtype)).unwrap_or(float),
+    }
+}
+
 pub struct Epilogue {
     formula: Formula,
     operands: Vec<Operand>,
@@ -63,11 +81,10 @@ struct Operand {
 }
 
 impl Epilogue {
-    pub fn load(formula: Formula, bindings: &[Binding], axes: &Axes) -> Result<Self> {
+    pub fn load(formula: Formula, bindings: &[Binding], axes: &Axes, input: Input) -> Result<Self> {
         let load = |Binding { name, file }: &Binding| {
             let array = Array::read(file)?;
-            // The arithmetic is in f32, so nothing is lost on the way there.
-            let dtype = array.scalar.dtype().unwrap_or(DType::F32);
+            let dtype = operand_type(&array, input);
             let (rank, layout) = (array.shape.len(), axes.operand(name, &array)?);
             Ok(Operand { name: name.clone(), rank, layout, elements: array.convert(name, dtype)? })
         };
@@ -77,6 +94,21 @@ impl Epilogue {
     /// The most axes of any operand.
     pub fn rank(&self) -> usize {
         self.operands.iter().map(|operand| operand.rank).max().unwrap_or(0)
+    }
+
+    /// Whether it has a division, a function, a number or an operand that can make a fraction of integers. `text` is
+    /// its formula.
+    pub fn has_fractions(&self, text: &str) -> bool {
+        let is_name = |word: &str| self.operands.iter().any(|operand| operand.name == word);
+        let mut words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_' && c != '.');
+        let fractional = |word: &str| match word.parse::<f64>() {
+            Ok(number) => number.is_finite() && number.fract() != 0.0,
+            // Only an exponent's minus sign cuts a number short.
+            Err(_) if word.starts_with(|c: char| c.is_ascii_digit() || c == '.') => text.contains(&format!("{word}-")),
+            Err(_) => !is_name(word) && FRACTIONAL.iter().any(|function| word.contains(function)),
+        };
+        let floats = self.operands.iter().any(|operand| !operand.elements.dtype().is_integer());
+        floats || text.contains('/') || words.any(fractional)
     }
 
     pub fn bytes(&self) -> usize {
@@ -89,25 +121,22 @@ impl Epilogue {
     }
 
     pub fn upload(&self, device: &Device) -> Result<Vec<Resident>> {
-        self.operands.iter().map(|operand| operand.elements.upload(device)).collect()
+        self.operands.iter().map(|operand| resident::upload(device, &operand.elements)).collect()
     }
 
     /// The expression on what [`upload`](Self::upload) gave.
     pub fn expr<'a>(&self, acc: Expr<'a>, uploaded: &'a [Resident]) -> anygemm::Result<Expr<'a>> {
-        self.build(
-            acc,
-            |index, operand| with_matrix!(&uploaded[index], all => all.view_as(operand.layout).map(Expr::from)),
-        )
+        self.build(acc, |index, operand| uploaded[index].expr(operand.layout))
     }
 
-    /// A scalar is passed as a number, and any other operand as what `matrix` makes of it.
+    /// A real scalar is passed as a number, and any other operand as what `matrix` makes of it.
     fn build<'a>(
         &self,
         acc: Expr<'a>,
         matrix: impl Fn(usize, &Operand) -> anygemm::Result<Expr<'a>>,
     ) -> anygemm::Result<Expr<'a>> {
         let exprs = self.operands.iter().enumerate().map(|(index, operand)| match operand.rank {
-            0 => Ok(operand.elements.get(0).into()),
+            0 if !operand.elements.dtype().is_complex() => Ok(operand.elements.get(0).into()),
             _ => matrix(index, operand),
         });
         let exprs = exprs.collect::<anygemm::Result<Vec<_>>>()?;

@@ -4,21 +4,25 @@
 mod array;
 mod axes;
 mod epilogue;
+mod factor;
 mod npy;
 mod tensors;
 
-use anygemm::{DType, Gemm, Layout, Problem};
+use anygemm::{DType, Layout, Problem};
 
 use self::array::Array;
 use self::axes::Axes;
 pub use self::epilogue::Binding;
 use self::epilogue::Epilogue;
-use crate::args::Multiply;
+use self::factor::Factor;
+use crate::args::{self, Multiply};
 use crate::case::shape;
 use crate::devices::Machine;
 use crate::error::{Error, Result, bad_input};
-use crate::memory::{self, Host, Resident, with_matrix};
+use crate::input::Input;
+use crate::memory::{self, Host};
 use crate::output::{self, note, sizes_or_scalar};
+use crate::resident;
 
 pub fn run(args: &Multiply) -> Result<()> {
     if tensors::is_named_like_one(&args.output) {
@@ -27,22 +31,27 @@ pub fn run(args: &Multiply) -> Result<()> {
     let formula = args.epilogue.as_ref().map(|text| epilogue::parse(text, &args.with)).transpose()?;
     let (a, b) = (Array::read(&args.a)?, Array::read(&args.b)?);
     let input = args.convert.map_or_else(|| common_type(&a, &b), Ok)?;
-    let output = args.output_type.unwrap_or(input);
-    if formula.is_none() && output != input && output != DType::F32 {
-        return Err(bad_input!(
-            "{input} inputs give no {output} output: leave out --output-type, or add --as {output}"
-        ));
+    let output = args.output_type.unwrap_or(input.output()?);
+    if formula.is_none() {
+        input.require_output(output).map_err(|error| {
+            let convert =
+                if output.product(output) == Ok(output) { format!("--as {output}") } else { "--epilogue acc".into() };
+            bad_input!("{error}, or add {convert}")
+        })?;
     }
+    let (a, b) = (a.read_as("A", input.types[0])?, b.read_as("B", input.types[1])?);
     let vectors = usize::from(a.is_vector()) + usize::from(b.is_vector());
-    let [a_layout, b_layout] = layouts(args, &a, &b)?;
+    let ([a_layout, b_layout], [a_type, b_type]) = (layouts(args, &a, &b)?, input.types);
+    let [a_sparse, b_sparse] = [args::Factor::A, args::Factor::B].map(|factor| args.sparse == Some(factor));
+    let a =
+        Factor { name: "A", dtype: a_type, layout: a_layout, conjugate: args.conjugate_a, sparse: a_sparse, array: a };
+    let b =
+        Factor { name: "B", dtype: b_type, layout: b_layout, conjugate: args.conjugate_b, sparse: b_sparse, array: b };
     // A column is computed as its transpose, which has the same elements in the same order.
-    let [(a_name, a, a_layout), (b_name, b, b_layout)] = match b.is_vector() {
-        true => [("B", b, b_layout.t()), ("A", a, a_layout.t())],
-        false => [("A", a, a_layout), ("B", b, b_layout)],
-    };
-    let mut problem = Problem::new(input, a_layout, b_layout);
+    let [left, right] = if b.array.is_vector() { [b.t(), a.t()] } else { [a, b] };
+    let mut problem = Problem::new(left.dtype, left.layout, right.layout).types(left.dtype, right.dtype);
     let axes = Axes::new(problem.output_layout()?, vectors);
-    let epilogue = formula.map(|formula| Epilogue::load(formula, &args.with, &axes)).transpose()?;
+    let epilogue = formula.map(|formula| Epilogue::load(formula, &args.with, &axes, input)).transpose()?;
     if let Some(epilogue) = &epilogue {
         problem = problem.epilogue(|acc| epilogue.outline(acc));
     }
@@ -50,24 +59,34 @@ pub fn run(args: &Multiply) -> Result<()> {
     let d_shape = axes.result(d_layout, epilogue.as_ref().map_or(0, Epilogue::rank));
 
     let machine = Machine::open(&args.on)?;
-    let inputs = (a_layout.span() + b_layout.span()) * input.size() + epilogue.as_ref().map_or(0, Epilogue::bytes);
+    let inputs = left.bytes() + right.bytes() + epilogue.as_ref().map_or(0, Epilogue::bytes);
     let bytes = d_layout.span().saturating_mul(output.size()).saturating_add(inputs);
     memory::require(&machine.device, bytes, bytes)?;
-    let (a, b) =
-        (a.convert(a_name, input)?.upload(&machine.device)?, b.convert(b_name, input)?.upload(&machine.device)?);
+    let (left, right) = (left.upload(&machine.device, false)?, right.upload(&machine.device, true)?);
     let operands = epilogue.as_ref().map_or(Ok(Vec::new()), |epilogue| epilogue.upload(&machine.device))?;
-    let mut gemm = with_matrix!(&a, a => with_matrix!(&b, b => Gemm::new(a.view_as(a_layout)?, b.view_as(b_layout)?)));
+    let mut gemm = resident::product(left.side(), right.side())?.precision(input.precision);
     if let Some(epilogue) = &epilogue {
         gemm = gemm.epilogue(|acc| epilogue.expr(acc, &operands));
     }
-    let mut d = Resident::zeros(&machine.device, output, d_layout.span())?;
-    with_matrix!(&mut d, d => machine.direct(gemm, args.plan.unwrap_or_default()).run(d.view_as_mut(d_layout)?))?;
+    let mut d = resident::zeros(&machine.device, output, d_layout.span())?;
+    machine.direct(gemm, args.plan.unwrap_or_default()).run(d.output(d_layout)?)?;
     let mut result = Host::zeros(output, d_layout.span())?;
     d.read(&mut result)?;
 
     output::write_file(&args.output, |file| npy::write(file, &d_shape, &result))?;
-    let widened = if npy::stored_type(output) == output { "" } else { " widened to f32" };
-    note!("wrote {}: {}, {output}{widened}", args.output.display(), sizes_or_scalar(&d_shape));
+    let stored = match npy::stored_type(output) {
+        same if same == output => String::new(),
+        part if output.is_complex() => format!(" as a last axis of two {part}"),
+        wider => format!(" widened to {wider}"),
+    };
+    note!("wrote {}: {}, {output}{stored}", args.output.display(), sizes_or_scalar(&d_shape));
+    let fractions = epilogue.zip(args.epilogue.as_ref()).is_some_and(|(epilogue, text)| epilogue.has_fractions(text));
+    if fractions && output.is_integer() && args.output_type.is_none() {
+        let float = if output.is_complex() { DType::C32 } else { DType::F32 };
+        note!(
+            "note: the epilogue's values were rounded to {output}: add --output-type {float} to keep their fractions"
+        );
+    }
     Ok(())
 }
 
@@ -83,12 +102,15 @@ fn layouts(args: &Multiply, a: &Array, b: &Array) -> Result<[Layout; 2]> {
 }
 
 /// Precision is never lowered unasked.
-fn common_type(a: &Array, b: &Array) -> Result<DType> {
-    a.scalar.dtype().filter(|_| a.scalar == b.scalar).ok_or_else(|| {
+fn common_type(a: &Array, b: &Array) -> Result<Input> {
+    let stored = Input::all().find(|input| input.types.map(Some) == [a.scalar.dtype(), b.scalar.dtype()]);
+    stored.ok_or_else(|| {
+        let pairs: Vec<_> = Input::all().map(|input| input.to_string()).collect();
         bad_input!(
-            "A holds {} and B holds {}, but both must be bf16, f16 or f32 alike: convert them, as with --as f32",
+            "A holds {} and B holds {}, but these types and pairs can be multiplied: {}; convert them, as with --as f32",
             a.scalar,
-            b.scalar
+            b.scalar,
+            pairs.join(", ")
         )
     })
 }

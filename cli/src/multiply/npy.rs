@@ -3,11 +3,12 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use anygemm::{DType, f16};
+use anygemm::DType;
 use npyz::{Endianness, NpyHeader, Order, TypeChar, WriterBuilder};
 
 use super::array::{Array, Scalar};
 use crate::memory::Host;
+use crate::number::parts;
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 /// The limit of `numpy.load`.
@@ -20,7 +21,10 @@ pub fn read(path: &Path) -> Result<Array, String> {
     let header =
         NpyHeader::from_reader(&bytes[..start]).map_err(|_| format!("its header cannot be read: {DAMAGED}"))?;
     let (scalar, big_endian) = scalar(&header.dtype()).ok_or_else(|| {
-        format!("it holds {}, but only real floats and integers can be multiplied: convert it", header.dtype().descr())
+        format!(
+            "it holds {}, but only numbers of up to 64 bits a part can be multiplied: convert it",
+            header.dtype().descr()
+        )
     })?;
     let shape: Vec<_> = header.shape().iter().map(|&size| size as usize).collect();
     let (needed, present) = (header.len().saturating_mul(scalar.size() as u64), bytes.len() - start);
@@ -30,7 +34,7 @@ pub fn read(path: &Path) -> Result<Array, String> {
         ));
     }
     bytes.drain(..start);
-    Ok(Array { scalar, shape, fortran: header.order() == Order::Fortran, big_endian, bytes })
+    Ok(Array::new(scalar, shape, header.order() == Order::Fortran, big_endian, bytes))
 }
 
 /// Finds where the header ends. npyz allocates the length that it states, recurses into its brackets and multiplies its
@@ -65,29 +69,48 @@ fn screen_header(bytes: &[u8]) -> Result<usize, String> {
 fn scalar(dtype: &npyz::DType) -> Option<(Scalar, bool)> {
     let npyz::DType::Plain(plain) = dtype else { return None };
     let scalar = match (plain.type_char(), plain.num_bytes()?) {
-        (TypeChar::Float, 2) => Scalar::F16,
-        (TypeChar::Float, 4) => Scalar::F32,
-        (TypeChar::Float, 8) => Scalar::F64,
-        (TypeChar::Int, bytes @ (1 | 2 | 4 | 8)) => Scalar::Signed(bytes),
-        (TypeChar::Uint | TypeChar::Bool, bytes @ (1 | 2 | 4 | 8)) => Scalar::Unsigned(bytes),
+        (TypeChar::Float, 2) => Scalar::Known(DType::F16),
+        (TypeChar::Float, 4) => Scalar::Known(DType::F32),
+        (TypeChar::Float, 8) => Scalar::Known(DType::F64),
+        (TypeChar::Complex, 8) => Scalar::Known(DType::C32),
+        (TypeChar::Complex, 16) => Scalar::Known(DType::C64),
+        (TypeChar::Int, bytes @ (1 | 2 | 4 | 8)) => Scalar::integer(true, bytes),
+        (TypeChar::Uint, bytes @ (1 | 2 | 4 | 8)) => Scalar::integer(false, bytes),
+        (TypeChar::Bool, 1) => Scalar::Bool,
         _ => return None,
     };
     Some((scalar, plain.endianness() == Endianness::Big))
 }
 
-/// A type that NumPy lacks is widened.
+/// A float that NumPy lacks is widened, and a complex integer is stored as its two parts.
 pub fn stored_type(dtype: DType) -> DType {
-    if dtype == DType::F16 { dtype } else { DType::F32 }
+    match dtype {
+        DType::Bf16 | DType::E4m3 | DType::E5m2 => DType::F32,
+        _ if dtype.is_integer() => dtype.part(),
+        _ => dtype,
+    }
 }
 
-/// Writes `elements` in C order.
+/// Writes `elements` in C order. The parts of complex integers make a further axis.
 pub fn write(file: &mut dyn Write, shape: &[usize], elements: &Host) -> io::Result<()> {
-    let stored = stored_type(elements.dtype());
-    let dtype = npyz::DType::Plain(format!("<f{}", stored.size()).parse().map_err(io::Error::other)?);
-    let shape: Vec<_> = shape.iter().map(|&size| size as u64).collect();
-    npyz::WriteOptions::new_header_only().dtype(dtype).shape(&shape).writer(&mut *file).write_header_only()?;
-    match stored {
-        DType::F16 => elements.elements::<f16>().iter().try_for_each(|value| file.write_all(&value.to_le_bytes())),
-        _ => (0..elements.len()).try_for_each(|index| file.write_all(&elements.get(index).to_le_bytes())),
+    let (dtype, stored) = (elements.dtype(), stored_type(elements.dtype()));
+    let kind = match stored {
+        DType::I8 | DType::I32 => 'i',
+        DType::U8 | DType::U32 => 'u',
+        DType::C32 | DType::C64 => 'c',
+        _ => 'f',
+    };
+    let order = match stored.size() {
+        1 => '|',
+        _ if cfg!(target_endian = "big") => '>',
+        _ => '<',
+    };
+    let descr = npyz::DType::Plain(format!("{order}{kind}{}", stored.size()).parse().map_err(io::Error::other)?);
+    let pair = (parts(dtype) > parts(stored)).then_some(2);
+    let shape: Vec<_> = shape.iter().map(|&size| size as u64).chain(pair).collect();
+    npyz::WriteOptions::new_header_only().dtype(descr).shape(&shape).writer(&mut *file).write_header_only()?;
+    match stored.part() == dtype.part() {
+        true => file.write_all(elements.bytes()),
+        false => (0..elements.len()).try_for_each(|index| file.write_all(&(elements.get(index) as f32).to_ne_bytes())),
     }
 }

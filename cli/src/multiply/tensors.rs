@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
 
+use anygemm::DType;
 use safetensors::Dtype;
 use safetensors::tensor::Metadata;
 
@@ -33,19 +34,25 @@ pub fn read(path: &Path, tensor: &str) -> Result<Array, String> {
     let (start, metadata) = read_header(&mut file)?;
     let info = metadata.info(tensor).ok_or_else(|| missing(tensor, &metadata))?;
     let scalar = match info.dtype {
-        Dtype::BF16 => Scalar::Bf16,
-        Dtype::F16 => Scalar::F16,
-        Dtype::F32 => Scalar::F32,
-        Dtype::F64 => Scalar::F64,
-        Dtype::I8 | Dtype::I16 | Dtype::I32 | Dtype::I64 => Scalar::Signed(info.dtype.bitsize() / 8),
-        Dtype::BOOL | Dtype::U8 | Dtype::U16 | Dtype::U32 | Dtype::U64 => Scalar::Unsigned(info.dtype.bitsize() / 8),
+        Dtype::BF16 => Scalar::Known(DType::Bf16),
+        Dtype::F16 => Scalar::Known(DType::F16),
+        Dtype::F32 => Scalar::Known(DType::F32),
+        Dtype::F64 => Scalar::Known(DType::F64),
+        Dtype::F8_E4M3 => Scalar::Known(DType::E4m3),
+        Dtype::F8_E5M2 => Scalar::Known(DType::E5m2),
+        Dtype::C64 => Scalar::Known(DType::C32),
+        Dtype::I8 | Dtype::I16 | Dtype::I32 | Dtype::I64 => Scalar::integer(true, info.dtype.bitsize() / 8),
+        Dtype::U8 | Dtype::U16 | Dtype::U32 | Dtype::U64 => Scalar::integer(false, info.dtype.bitsize() / 8),
+        Dtype::BOOL => Scalar::Bool,
         other => {
-            return Err(format!("{tensor:?} holds {other}, which is not supported: convert it to bf16, f16 or f32"));
+            return Err(format!(
+                "{tensor:?} holds {other}, which is not supported: convert it to e4m3, e5m2 or a wider float"
+            ));
         }
     };
     let (first, end) = info.data_offsets;
     let bytes = read_at(&mut file, start + first as u64, (end - first) as u64).map_err(|error| error.to_string())?;
-    Ok(Array { scalar, shape: info.shape.clone(), fortran: false, big_endian: false, bytes })
+    Ok(Array::new(scalar, info.shape.clone(), false, false, bytes))
 }
 
 /// Where the data starts, and tensors whose shapes and offsets agree with each other and with the file's length.

@@ -22,9 +22,13 @@ pub enum Cell {
     Count(u64),
     /// A measurement, shown to five significant digits.
     Measure(f64),
+    /// Names, each with a value unless it is refused.
+    Map(Vec<(String, Option<String>)>),
 }
 
 impl Cell {
+    pub const REFUSED: &str = "refused";
+
     pub fn text(text: impl ToString) -> Self {
         Self::Text(text.to_string())
     }
@@ -39,6 +43,11 @@ impl Cell {
             Self::Text(text) => text.clone(),
             Self::Count(count) => count.to_string(),
             Self::Measure(value) => format!("{value:.*}", (4.0 - value.log10().floor()).clamp(0.0, 6.0) as usize),
+            Self::Map(pairs) => {
+                let pairs =
+                    pairs.iter().map(|(name, value)| format!("{name}={}", value.as_deref().unwrap_or(Self::REFUSED)));
+                pairs.collect::<Vec<_>>().join("; ")
+            }
         }
     }
 
@@ -61,6 +70,7 @@ impl Cell {
             Self::Text(text) => text.as_str().into(),
             Self::Count(count) => (*count).into(),
             Self::Measure(_) => self.plain().parse::<f64>().ok().into(),
+            Self::Map(pairs) => pairs.iter().cloned().collect(),
         }
     }
 }
@@ -90,10 +100,11 @@ pub struct Table {
 
 impl Table {
     /// Prints a table whose rows are all known.
-    pub fn print<const N: usize>(format: Format, names: [&'static str; N], rows: &[[Cell; N]]) -> Result<()> {
-        let columns = (0..N).map(|index| Column::fitting(names[index], rows.iter().map(|row| &row[index])));
+    pub fn print(format: Format, names: &[&'static str], rows: &[impl AsRef<[Cell]>]) -> Result<()> {
+        let columns =
+            (0..names.len()).map(|index| Column::fitting(names[index], rows.iter().map(|row| &row.as_ref()[index])));
         let mut table = Self::start(format, columns.collect())?;
-        rows.iter().try_for_each(|row| table.row(row))?;
+        rows.iter().try_for_each(|row| table.row(row.as_ref()))?;
         table.finish()
     }
 

@@ -3,16 +3,23 @@
 use anygemm::{DType, Layout};
 
 use super::plans::Kernel;
+use super::types::Family;
 use crate::case::{Addend, Case, Op};
 use crate::error::Result;
+use crate::input::Input;
 
-/// Pitches that are multiples of this many elements are aligned for every access.
-pub const ALIGNED: usize = 8;
+/// Pitches that are multiples of this many elements are aligned for every access; of single bytes, twice as many.
+const ALIGNED: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Level {
     /// Of the inputs and of D.
-    Types(DType, DType),
+    Types(Input, DType),
+    /// Stands for the types, conjugations and sparse factors of its members, which take turns.
+    Family(&'static Family),
+    /// Of A and of B.
+    Conjugate([bool; 2]),
+    Sparse([bool; 2]),
     /// Of A (0), B (1), or C and D (2).
     Order(usize, Order),
     Edge(Edge),
@@ -73,17 +80,15 @@ pub enum Epilogue {
     Matrix,
     /// One f32 row, added to every row.
     Row,
-    /// One column in the inputs' type, added to every column.
+    /// One column in A's type, added to every column.
     Column,
     InPlace,
 }
 
+/// The factors for bf16, f16 and f32.
 pub fn of_problems() -> Vec<Vec<Level>> {
-    use Fit::{Dense, OddPitch, Padded, Shifted};
-    let same = DType::ALL.iter().map(|&dtype| Level::Types(dtype, dtype));
-    let widened = DType::ALL.iter().filter(|&&dtype| dtype != DType::F32).map(|&dtype| Level::Types(dtype, DType::F32));
-    let orders =
-        |operand| [Order::Rows, Order::Columns, Order::Strided].map(|order| Level::Order(operand, order)).into();
+    use DType::{Bf16, F16, F32};
+    let types = [(Bf16, Bf16), (F16, F16), (F32, F32), (Bf16, F32), (F16, F32)];
     let sizes = [
         [40, 24, 0],
         [33, 65, 1],
@@ -94,6 +99,14 @@ pub fn of_problems() -> Vec<Vec<Level>> {
         [259, 135, 333],
         [24, 40, 2056],
     ];
+    among(types.map(|(input, output)| Level::Types(Input::of(input), output)).into(), &sizes)
+}
+
+/// The factors for these `types`, at these `sizes` and with many tiles.
+pub fn among(types: Vec<Level>, sizes: &[[usize; 3]]) -> Vec<Vec<Level>> {
+    use Fit::{Dense, OddPitch, Padded, Shifted};
+    let orders =
+        |operand| [Order::Rows, Order::Columns, Order::Strided].map(|order| Level::Order(operand, order)).into();
     let fits = [
         [Dense; 3],
         [Padded; 3],
@@ -105,11 +118,11 @@ pub fn of_problems() -> Vec<Vec<Level>> {
     let epilogues =
         [Epilogue::None, Epilogue::Alpha, Epilogue::Matrix, Epilogue::Row, Epilogue::Column, Epilogue::InPlace];
     vec![
-        same.chain(widened).collect(),
+        types,
         orders(0),
         orders(1),
         orders(2),
-        sizes.map(Edge::Sizes).into_iter().chain([Edge::ManyTiles]).map(Level::Edge).collect(),
+        sizes.iter().copied().map(Edge::Sizes).chain([Edge::ManyTiles]).map(Level::Edge).collect(),
         fits.map(Level::Fits).into(),
         [Batch::None, Batch::Strided, Batch::SharedA, Batch::SharedB, Batch::TwoAxes].map(Level::Batch).into(),
         epilogues.map(Level::Epilogue).into(),
@@ -132,10 +145,12 @@ impl Edge {
         }
     }
 
-    fn sizes(self, units: usize, matrices: usize) -> [usize; 3] {
-        /// Two and a half of the largest tiles.
-        const ELEMENTS_PER_UNIT: usize = 128 * 256 * 5 / 2;
-        let side = (units.clamp(4, 160) * ELEMENTS_PER_UNIT / matrices).isqrt().next_multiple_of(64) + ALIGNED;
+    fn sizes(self, units: usize, matrices: usize, output: DType) -> [usize; 3] {
+        /// Two and a half of the largest tiles, whose sums have at least 4 bytes each.
+        const BYTES_PER_UNIT: usize = 128 * 256 * 4 * 5 / 2;
+        let side =
+            (units.clamp(4, 160) * BYTES_PER_UNIT / output.size().max(4) / matrices).isqrt().next_multiple_of(64)
+                + ALIGNED;
         match self {
             Self::Sizes(sizes) => sizes,
             Self::ManyTiles => [side, side + 2 * ALIGNED, self.k()],
@@ -145,19 +160,22 @@ impl Edge {
 
 /// The case for `levels` on a device with `units` multiprocessors. Factors that are left out take their plainest level.
 pub fn case(levels: &[Level], units: usize) -> Result<Case> {
-    let (mut input, mut output, mut edge) = (DType::Bf16, DType::Bf16, Edge::Sizes([1; 3]));
+    let (mut input, mut output, mut edge) = (Input::of(DType::Bf16), DType::Bf16, Edge::Sizes([1; 3]));
+    let (mut conjugate, mut sparse) = ([false; 2], [false; 2]);
     let (mut orders, mut fits) = ([Order::Rows, Order::Columns, Order::Rows], [Fit::Dense; 3]);
     let (mut batch, mut epilogue, mut op) = (Batch::None, Epilogue::None, Op::Plain);
     for &level in levels {
         match level {
             Level::Types(of_inputs, of_d) => (input, output) = (of_inputs, of_d),
+            Level::Conjugate(level) => conjugate = level,
+            Level::Sparse(level) => sparse = level,
             Level::Order(operand, order) => orders[operand] = order,
             Level::Edge(level) => edge = level,
             Level::Fits(level) => fits = level,
             Level::Batch(level) => batch = level,
             Level::Epilogue(level) => epilogue = level,
             Level::Op(level) => op = level,
-            Level::Kernel(_) | Level::Fields(_) => {}
+            Level::Family(_) | Level::Kernel(_) | Level::Fields(_) => {}
         }
     }
     let axes: [&[usize]; 3] = match batch {
@@ -166,35 +184,55 @@ pub fn case(levels: &[Level], units: usize) -> Result<Case> {
         Batch::SharedB => [&[2], &[], &[2]],
         Batch::TwoAxes => [&[2, 3], &[2, 1], &[2, 3]],
     };
-    let [m, n, k] = edge.sizes(units, axes[2].iter().product());
+    let [m, n, k] = edge.sizes(units, axes[2].iter().product(), output);
+    let types = [input.types[0], input.types[1], output];
     let lay = |operand: usize, sizes| {
-        place(axes[operand], operand == 0 && batch == Batch::SharedA, sizes, orders[operand], fits[operand])
+        place(
+            types[operand],
+            axes[operand],
+            operand == 0 && batch == Batch::SharedA,
+            sizes,
+            orders[operand],
+            fits[operand],
+        )
     };
     let (a, b, d) = (lay(0, [m, k])?, lay(1, [k, n])?, lay(2, [m, op.columns(n)])?);
     let (alpha, beta, c) = match epilogue {
         Epilogue::None => (1.0, 0.0, Addend::None),
+        // A whole alpha keeps an integer product exact.
+        Epilogue::Alpha if output.is_integer() => (-3.0, 0.0, Addend::None),
         Epilogue::Alpha => (-0.5, 0.0, Addend::None),
         Epilogue::Matrix => (2.0, -3.0, Addend::Matrix(output, lay(2, [m, n])?)),
-        Epilogue::Row => (1.0, 1.0, Addend::Matrix(DType::F32, place(&[], false, [1, n], Order::Rows, fits[2])?)),
-        Epilogue::Column => (-1.0, 2.0, Addend::Matrix(input, lay(2, [m, 1])?)),
+        Epilogue::Row => {
+            (1.0, 1.0, Addend::Matrix(DType::F32, place(DType::F32, &[], false, [1, n], Order::Rows, fits[2])?))
+        }
+        Epilogue::Column => (-1.0, 2.0, Addend::Matrix(types[0], lay(2, [m, 1])?)),
         Epilogue::InPlace => (1.0, 0.5, Addend::Output),
     };
-    Ok(Case { op, input, output, a, b, c, d, alpha, beta })
+    Ok(Case { op, input, conjugate, sparse, output, a, b, c, d, alpha, beta })
 }
 
 /// Lays out a batch of matrices, which are all the same one if they are `shared`.
-fn place(batch: &[usize], shared: bool, [rows, columns]: [usize; 2], order: Order, fit: Fit) -> Result<Layout> {
+fn place(
+    dtype: DType,
+    batch: &[usize],
+    shared: bool,
+    [rows, columns]: [usize; 2],
+    order: Order,
+    fit: Fit,
+) -> Result<Layout> {
     let (lines, length, step) = match order {
         Order::Rows => (rows, columns, 1),
         Order::Columns => (columns, rows, 1),
         Order::Strided => (rows, columns, 2),
     };
-    let padded = (length * step).next_multiple_of(ALIGNED) + ALIGNED;
+    let unit = if dtype.size() == 1 { 2 * ALIGNED } else { ALIGNED };
+    let padded = (length * step).next_multiple_of(unit) + unit;
     let (pitch, gap, offset) = match fit {
         Fit::Dense => (length * step, 0, 0),
-        Fit::Padded => (padded, ALIGNED, 0),
+        Fit::Padded => (padded, unit, 0),
         Fit::OddPitch => (padded + 1, 3, 0),
-        Fit::Shifted(offset) => (padded, ALIGNED, offset),
+        Fit::Shifted(offset) => (padded, unit, offset),
     };
     let (mut strides, mut reach) = (vec![pitch as isize, step as isize], lines * pitch);
     for size in batch.iter().rev() {

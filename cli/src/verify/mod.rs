@@ -3,23 +3,28 @@
 
 mod factors;
 mod fused;
+mod numbers;
 mod pairs;
 mod plans;
 mod suite;
+mod types;
 
 use std::collections::BTreeSet;
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Mutex, PoisonError, mpsc};
 
 use anygemm::{Plan, Target};
 
+pub use self::numbers::Numbers;
 use self::suite::Test;
 use crate::args::Verify;
+use crate::case::Case;
 use crate::check::{Data, Inputs, Operands, Trial};
 use crate::devices::Machine;
-use crate::error::{Error, Result};
-use crate::memory;
+use crate::error::{Error, Result, bad_input};
 use crate::output::{self, Cell, Format, Table, note};
+use crate::{memory, workload};
 
 /// How many bytes of operands the cases that run at once may have in all. Each keeps a few copies.
 const CONCURRENT_BYTES: usize = 2 << 30;
@@ -30,11 +35,19 @@ pub fn run(args: &Verify) -> Result<()> {
     let (forced, units) = (args.plan.unwrap_or_default(), machine.device.units());
     // The suite varies the plan only if the user leaves that to it.
     let varied = machine.chip().filter(|_| workloads.is_none() && args.plan.is_none());
+    let groups = if workloads.is_none() { &args.problems.group[..] } else { &[] };
     let tests = match workloads {
         Some(workloads) => workloads.iter().map(|workload| Test::stated(workload, forced)).collect(),
         None => suite::conformance(units, forced, varied)?,
     };
-    let tests: Vec<_> = (1..).zip(tests).step_by(args.every.get()).collect();
+    let all = tests.len();
+    let mut tests =
+        workload::select("the conformance suite", (1..).zip(tests).collect(), groups, |(_, test)| test.group)?;
+    tests.retain(|(number, _)| args.case.is_empty() || args.case.iter().any(|numbers| numbers.0.contains(number)));
+    if tests.is_empty() {
+        return Err(bad_input!("--case leaves nothing to run: there are cases 1 to {all}, in all groups together"));
+    }
+    let tests: Vec<_> = tests.into_iter().step_by(args.every.get()).collect();
 
     let outcomes = run_all(&machine, &tests, args.format)?;
     let count = |verdict| outcomes.iter().filter(|outcome| outcome.verdict == verdict).count();
@@ -44,13 +57,26 @@ pub fn run(args: &Verify) -> Result<()> {
         output::print(summary + "\n")?;
     } else {
         let rows: Vec<_> = outcomes.iter().map(Outcome::cells).collect();
-        Table::print(args.format, ["case", "result", "problem", "plan", "detail"], &rows)?;
+        Table::print(args.format, &["case", "result", "problem", "plan", "detail"], &rows)?;
         note!("{summary}");
     }
+    advise(&tests, &outcomes);
     match (passed, failed, outcomes.first()) {
         (_, 1.., _) => Err(Error::Wrong(format!("{failed} of {} cases failed on {}", tests.len(), machine.device))),
         (0, _, Some(first)) => Err(Error::Unsupported(format!("no case could run: {}", first.detail))),
-        _ => varied.filter(|_| args.every.get() == 1).map_or(Ok(()), |target| require_coverage(target, &outcomes)),
+        _ => varied.filter(|_| tests.len() == all).map_or(Ok(()), |target| require_coverage(target, &outcomes)),
+    }
+}
+
+/// Says how to repeat the cases that failed, and how to go on if a fault has ended the run.
+fn advise(tests: &[(usize, Test)], outcomes: &[Outcome]) {
+    let failed = outcomes.iter().filter(|outcome| outcome.verdict == Verdict::Failed);
+    let numbers: Vec<_> = failed.map(|outcome| outcome.number.to_string()).collect();
+    if !numbers.is_empty() {
+        note!("to repeat what failed, on the same data, add --case {}", numbers.join(","));
+    }
+    if let Some((next, _)) = tests.get(outcomes.len()) {
+        note!("the device takes no more work after a fault; to run the rest, add --case {next}-");
     }
 }
 
@@ -63,8 +89,10 @@ fn run_all(machine: &Machine, tests: &[(usize, Test)], format: Format) -> Result
     // Threads of our own, since a rayon worker that waits while it has the turn may start a case that needs it too.
     std::thread::scope(|scope| {
         for sender in std::iter::repeat_n(sender, workers) {
-            let claimed = std::iter::from_fn(|| tests.get(next.fetch_add(1, Ordering::Relaxed)));
-            let mut claimed = claimed.take_while(|_| !runner.device_lost.load(Ordering::Relaxed));
+            let mut claimed = std::iter::from_fn(|| match runner.device_lost.load(Ordering::Relaxed) {
+                true => None,
+                false => tests.get(next.fetch_add(1, Ordering::Relaxed)),
+            });
             let runner = &runner;
             scope.spawn(move || claimed.try_for_each(|(number, test)| sender.send(runner.outcome(*number, test)).ok()));
         }
@@ -143,12 +171,14 @@ struct Runner<'a> {
 impl Runner<'_> {
     fn outcome(&self, number: usize, test: &Test) -> Outcome {
         let mut plan = test.plan;
-        let result = self.check(test, &mut plan);
+        let result = panic::catch_unwind(AssertUnwindSafe(|| self.check(test, &mut plan)));
+        let result = result.unwrap_or_else(|_| Err(Error::Failed("it panicked, as standard error shows".into())));
+        let lacks_f64 = || test.case.as_ref().is_ok_and(Case::has_doubles) && !self.machine.has_f64();
         let (verdict, detail) = match result {
             Ok(()) => (Verdict::Passed, String::new()),
             Err(error) if test.case.is_err() => (Verdict::Skipped, error.to_string()),
-            // The planner must find a plan for any case by itself; only a forced one may not exist.
-            Err(Error::Unsupported(why)) if test.plan != Plan::default() => (Verdict::Skipped, why),
+            // The planner must find a plan for any case whose types the chip has; only a forced one may not exist.
+            Err(Error::Unsupported(why)) if test.plan != Plan::default() || lacks_f64() => (Verdict::Skipped, why),
             Err(error) => (Verdict::Failed, error.to_string()),
         };
         if verdict == Verdict::Failed && self.machine.device.synchronize().is_err() {
@@ -175,7 +205,7 @@ impl Runner<'_> {
             };
             trial.check(&mut operands, call)?;
             // Exact sums are the same in any order, so only random data can show an order that varies.
-            if data == Data::Normal {
+            if data == Data::random(case.input) {
                 trial.repeat(&mut operands, call)?;
             }
         }

@@ -3,11 +3,12 @@
 
 use std::collections::BTreeSet;
 
-use anygemm::{DType, Plan, Target};
+use anygemm::{DType, Plan, Precision, Target};
 
 use super::factors::{Edge, Fit, Level, Order};
-use super::fused;
+use super::{fused, types};
 use crate::error::Result;
+use crate::input::Input;
 
 /// The fields that only make sense together: the instruction, its copy engine and their geometry.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -30,9 +31,20 @@ const MMA_SYNC: &[Kernel] = &[
     Kernel("mma=mma.sync,copy=async,tile=128x256x64,stages=2"),
     Kernel("mma=mma.sync,copy=async,tile=64x16x64,stages=5"),
     Kernel("mma=mma.sync,copy=async,tile=64x64x32,stages=4"),
+];
+const MMA_SYNC_LOAD: &[Kernel] = &[
     Kernel("mma=mma.sync,copy=load,tile=64x64x32,stages=1"),
     Kernel("mma=mma.sync,copy=load,tile=128x64x32,stages=2"),
 ];
+const WMMA_ASYNC: &[Kernel] = &[Kernel("mma=wmma,copy=async,tile=128x128x32,warps=4x2,stages=3")];
+const WMMA_LOAD: &[Kernel] = &[Kernel("mma=wmma,copy=load,tile=64x64x32,stages=2")];
+/// For the chips on which wmma is the planner's choice.
+const WMMA_OLD: &[Kernel] = &[
+    Kernel("mma=wmma,copy=load,tile=128x128x32,warps=4x2,stages=1"),
+    Kernel("mma=wmma,copy=load,tile=32x16x64,stages=2"),
+];
+const TMA_WITHOUT_WGMMA: &[Kernel] =
+    &[Kernel("mma=mma.sync,copy=tma,tile=128x64x64,stages=3"), Kernel("mma=fma,copy=tma,tile=64x64x32,stages=2")];
 const FMA_ASYNC: &[Kernel] =
     &[Kernel("mma=fma,copy=async,tile=128x128x16,stages=3"), Kernel("mma=fma,copy=async,tile=32x32x16,stages=2")];
 const FMA: &[Kernel] = &[
@@ -70,18 +82,40 @@ pub fn has_matrix_engines(target: Target) -> bool {
     !matrix_engines(target).is_empty()
 }
 
+pub fn has_f64(target: Target) -> bool {
+    target != Target::Dg2
+}
+
+/// Whether it is an NVIDIA chip from before `copy=async` and bf16.
+fn is_old(target: Target) -> bool {
+    matches!(target, Target::Sm70 | Target::Sm75)
+}
+
 /// Every other target runs OpenCL C.
 pub fn is_nvidia(target: Target) -> bool {
     target.to_string().starts_with("sm_")
 }
 
-/// The factors of `target`'s plans. An empty level leaves its field to the planner.
-pub fn factors(target: Target) -> Vec<Vec<Level>> {
+/// The factors of `target`'s plans. An empty level leaves its field to the planner. A `second` cover has only
+/// the kernels that the planner tends to choose for these types.
+pub fn factors(target: Target, second: bool) -> Vec<Vec<Level>> {
     let (hopper, nvidia) = (target == Target::Sm90a, is_nvidia(target));
     let dpas = matrix_engines(target);
     // With matrix engines, FMA is left to the planner's own cases: `--target opencl` pairs the same kernels.
     let plain = !nvidia && dpas.is_empty();
-    let kernels = [(hopper, WGMMA), (nvidia, MMA_SYNC), (nvidia, FMA_ASYNC), (nvidia, FMA), (plain, FMA_SMALL)];
+    let recent = nvidia && !is_old(target);
+    let kernels = [
+        (hopper, WGMMA),
+        (hopper && !second, TMA_WITHOUT_WGMMA),
+        (recent, MMA_SYNC),
+        (nvidia && target != Target::Sm70, MMA_SYNC_LOAD),
+        (recent && !second, WMMA_ASYNC),
+        (nvidia && !second, WMMA_LOAD),
+        (is_old(target), WMMA_OLD),
+        (recent, FMA_ASYNC),
+        (nvidia, FMA),
+        (plain, FMA_SMALL),
+    ];
     let kernels = kernels
         .into_iter()
         .filter(|&(present, _)| present)
@@ -93,7 +127,18 @@ pub fn factors(target: Target) -> Vec<Vec<Level>> {
         (true, &["split=1", "split=2,fixup=last", "split=3,fixup=last", "split=2,fixup=pass", "split=5,fixup=pass"]),
         (true, &["persistent=0", "persistent=1"]),
         (true, &["raster=1", "raster=3", "raster=8"]),
-        (dpas.is_empty(), &["swizzle=0", "swizzle=32", "swizzle=64", "swizzle=128"]),
+        (
+            dpas.is_empty(),
+            &[
+                "swizzle=0",
+                "swizzle=0,pad=0",
+                "swizzle=0,pad=16",
+                "swizzle=0,pad=32",
+                "swizzle=32",
+                "swizzle=64",
+                "swizzle=128",
+            ],
+        ),
         (true, &["vector=2", "vector=4", "vector=8", "vector=16"]),
         (true, &["", "repack=none", "repack=a", "repack=b", "repack=ab"]),
         (hopper, &["cluster=1x1", "cluster=2x1", "cluster=1x2", "cluster=2x2"]),
@@ -104,6 +149,38 @@ pub fn factors(target: Target) -> Vec<Vec<Level>> {
     let fields = fields.into_iter().filter(|&(present, _)| present);
     let fields = fields.map(|(_, levels)| levels.iter().copied().map(Level::Fields).collect());
     [kernels.copied().map(Level::Kernel).collect()].into_iter().chain(fields).collect()
+}
+
+/// The same for the other types, whose tiles differ and are left to the planner.
+pub fn factors_for_types(target: Target) -> Vec<Vec<Level>> {
+    let (hopper, nvidia) = (target == Target::Sm90a, is_nvidia(target));
+    let recent = nvidia && !is_old(target);
+    let kernels = [
+        (hopper, "mma=wgmma,copy=tma"),
+        (hopper, "mma=mma.sync,copy=tma"),
+        (recent, "mma=mma.sync,copy=async"),
+        (nvidia && target != Target::Sm70, "mma=mma.sync,copy=load"),
+        (hopper, "mma=dp4a,copy=tma"),
+        (recent, "mma=dp4a,copy=async"),
+        (nvidia, "mma=dp4a,copy=load"),
+        (hopper, "mma=fma,copy=tma"),
+        (recent, "mma=fma,copy=async"),
+        (nvidia, "mma=fma,copy=load"),
+        (!nvidia, ""),
+    ];
+    let kernels = kernels.into_iter().filter(|&(present, _)| present).map(|(_, text)| Level::Kernel(Kernel(text)));
+    let fields: [(bool, &[&str]); 5] = [
+        (true, &["swap=0", "swap=1"]),
+        (true, &["split=1", "split=2,fixup=pass", "split=3,fixup=last"]),
+        (nvidia, &["", "vector=1", "vector=4", "swizzle=0,pad=16", "repack=ab"]),
+        (hopper, &["store=direct", "store=tma"]),
+        (hopper, &["", "cluster=2x1", "cluster=1x2"]),
+    ];
+    let fields = fields.into_iter().filter(|&(present, _)| present);
+    [kernels.collect()]
+        .into_iter()
+        .chain(fields.map(|(_, all)| all.iter().copied().map(Level::Fields).collect()))
+        .collect()
 }
 
 /// Whole cases for the kernels and stores that `target` has but [`factors`] leaves out.
@@ -122,7 +199,7 @@ pub fn unpaired(target: Target) -> Vec<Vec<Level>> {
         let order = |bit: usize| [Order::Rows, Order::Columns][index >> bit & 1];
         let fields =
             ["repack=none,store=block,split=1,swap=0", "repack=none,store=block,split=2,fixup=last,swap=1"][index >> 2];
-        let types = Level::Types(DType::F16, [DType::F16, DType::F32][index % 3 % 2]);
+        let types = Level::Types(Input::of(DType::F16), [DType::F16, DType::F32][index % 3 % 2]);
         let mut case =
             vec![Level::Kernel(kernel), Level::Fields(fields), types, Level::Edge(Edge::Sizes([266, 138, 202]))];
         case.extend((0..3).map(|operand| Level::Order(operand, order(operand))).chain([Level::Fits([Fit::Padded; 3])]));
@@ -135,7 +212,8 @@ pub fn unpaired(target: Target) -> Vec<Vec<Level>> {
 pub fn required(target: Target) -> BTreeSet<&'static str> {
     let optional =
         |level: &Level| target == Target::OpenCl && matches!(level, Level::Fields(text) if text.contains("fixup=last"));
-    let levels = factors(target).into_iter().chain(unpaired(target)).chain(fused::cases(Some(target))).flatten();
+    let levels = factors(target, false).into_iter().chain(unpaired(target)).chain(fused::cases(Some(target)));
+    let levels = levels.chain(types::cases(Some(target))).flatten();
     settings(&levels.filter(|level| !optional(level)).collect::<Vec<_>>()).collect()
 }
 
@@ -154,7 +232,8 @@ fn settings(levels: &[Level]) -> impl Iterator<Item = &'static str> {
 /// What is known so far of a row of levels.
 #[derive(Default)]
 struct Facts {
-    input: Option<DType>,
+    input: Option<Input>,
+    sparse: [bool; 2],
     orders: [Option<Order>; 3],
     edge: Option<Edge>,
     fits: Option<[Fit; 3]>,
@@ -168,6 +247,7 @@ impl Facts {
         for &level in levels {
             match level {
                 Level::Types(input, _) => facts.input = Some(input),
+                Level::Sparse(sparse) => facts.sparse = sparse,
                 Level::Order(operand, order) => facts.orders[operand] = Some(order),
                 Level::Edge(edge) => facts.edge = Some(edge),
                 Level::Fits(fits) => facts.fits = Some(fits),
@@ -207,22 +287,43 @@ impl Facts {
     }
 }
 
+/// Whether `mma` takes `input` on `target`, if need be after a repack has widened it.
+fn multiplies(target: Target, mma: &str, input: Input) -> bool {
+    let (dtype, lowered) = (input.types[0], input.precision != Precision::Full);
+    let half = dtype == DType::F16 || input.is_fp8() || dtype == DType::Bf16 && !is_old(target);
+    match mma {
+        "fma" => !input.is_integer(),
+        "dp4a" => input.is_integer(),
+        "wgmma" => half || input.is_integer() || lowered,
+        "mma.sync" => half || input.is_integer() || !is_old(target) && (lowered || input.is_double()),
+        _ => half,
+    }
+}
+
 /// Whether a plan can exist for `levels`, which may lack some factors.
-pub fn allowed(levels: &[Level]) -> bool {
+pub fn allowed(target: Target, levels: &[Level]) -> bool {
     let facts = Facts::new(levels);
-    let (wide, k) = (facts.input == Some(DType::F32), facts.edge.map(Edge::k));
-    let steps = k.map(|k| k.div_ceil(facts.number("tile", 2).unwrap_or(1)).max(1));
+    let (size, k) = (facts.input.map(|input| input.types[0].size()), facts.edge.map(Edge::k));
+    // Where the planner chooses the tile, a step may be as deep as a line of 128 single bytes.
+    let depth = facts.number("tile", 2).unwrap_or(if facts.get("mma").is_some() { 128 } else { 1 });
+    let steps = k.map(|k| k.div_ceil(depth).max(1));
     let left_in_place =
         |operand: usize| facts.get("repack").is_some_and(|repack| repack != "ab" && repack != ["a", "b"][operand]);
     let (straight, swapped) = (facts.is("swap", "0"), facts.is("swap", "1"));
     let narrow = facts.number("tile", 1).is_some_and(|n| n % 16 != 0);
     let short = matches!(facts.edge, Some(Edge::Sizes(sizes)) if sizes.iter().any(|&size| size < 32));
     let crowded = facts.is("mma", "mma.sync") && facts.number("tile", 1) >= Some(128);
+    let scalar = facts.is("mma", "fma") || facts.is("mma", "dp4a");
     let conflicts = [
         // Block loads need lines of 64 bytes, and operands that are aligned beyond what most layouts here are.
         facts.is("copy", "block") && (short || (0..2).any(left_in_place)),
-        wide && (facts.is_not("mma", "fma") || facts.is("vector", "2")),
-        facts.is("copy", "async") && facts.is("vector", "2"),
+        facts.get("mma").zip(facts.input).is_some_and(|(mma, input)| !multiplies(target, mma, input)),
+        facts.number("vector", 0).zip(size).is_some_and(|(vector, size)| vector < size),
+        facts.is("copy", "async") && facts.number("vector", 0).is_some_and(|vector| vector < 4),
+        facts.is("mma", "wmma") && facts.is_not("swizzle", "0"),
+        facts.is("copy", "tma") && facts.is_not("pad", "0"),
+        // A sparse instruction takes its sparse factor on the kernel's M side, and as it lies.
+        facts.get("mma").is_some() && !scalar && (facts.sparse[0] && swapped || facts.sparse[1] && straight),
         facts.is("mma", "wgmma") && facts.is("swizzle", "0"),
         facts.is_not("teams", "1") && facts.is("persistent", "0"),
         k == Some(0) && (facts.is_not("copy", "load") || facts.is_not("repack", "none")),
@@ -231,7 +332,9 @@ pub fn allowed(levels: &[Level]) -> bool {
         facts.number("split", 0).zip(steps).is_some_and(|(split, steps)| split > steps),
         // The largest sums leave no registers for the addresses of narrow copies.
         crowded && (facts.is_not("vector", "16") || facts.fits.is_some_and(|fits| fits.contains(&Fit::Shifted(4)))),
-        facts.is("store", "tma") && (facts.is("fixup", "pass") || narrow),
+        // Their stages fill the shared memory of the smaller chips without padding.
+        crowded && facts.is_not("pad", "0"),
+        facts.is("store", "tma") && (facts.is("fixup", "pass") || narrow || scalar),
         // The copy engine stores aligned lines that run along the kernel's N.
         facts.is("store", "tma") && facts.is_unaligned(2),
         facts.is("store", "tma") && straight && facts.order_is_not(2, Order::Rows),

@@ -1,16 +1,19 @@
 //! The conformance suite: cases that have broken other libraries, every pair of problem factors with the planner's own
-//! plan, every pair of problem and plan factors with that plan forced, and fused operations.
+//! plan, every pair of problem and plan factors with that plan forced, fused operations, and the other types.
 
 use anygemm::{DType, Layout, Plan, Target};
 
 use super::factors::{self, Batch, Edge, Epilogue, Fit, Level};
-use super::{fused, pairs, plans};
+use super::{fused, pairs, plans, types};
 use crate::case::{Addend, Case};
 use crate::check::Data;
 use crate::error::Result;
+use crate::input::Input;
 use crate::workload::Workload;
 
 pub struct Test {
+    /// Its part of the conformance suite.
+    pub group: &'static str,
     pub name: String,
     /// Or why the library cannot run what the user stated.
     pub case: Result<Case>,
@@ -22,20 +25,22 @@ pub struct Test {
 }
 
 impl Test {
-    fn new(case: Case, plan: Plan) -> Self {
-        Self { name: case.to_string(), case: Ok(case), plan, special: None, brief: false }
+    fn new(group: &'static str, case: Case, plan: Plan) -> Self {
+        Self { group, name: case.to_string(), case: Ok(case), plan, special: None, brief: false }
     }
 
     pub fn stated(workload: &Workload, plan: Plan) -> Self {
         match workload.case() {
-            Ok(case) => Self::new(case, plan),
-            refused => Self { name: workload.to_string(), case: refused, plan, special: None, brief: false },
+            Ok(case) => Self::new("", case, plan),
+            refused => Self { group: "", name: workload.to_string(), case: refused, plan, special: None, brief: false },
         }
     }
 
     pub fn data(&self, case: &Case) -> impl Iterator<Item = Data> {
         let unrounded = Some(Data::unrounded(case)).filter(|&data| data != Data::EXACT);
-        let all = [self.special, Some(Data::EXACT), unrounded, Some(Data::Normal)].into_iter().flatten();
+        let extreme = case.input.is_integer().then_some(Data::Extreme);
+        let all =
+            [self.special, Some(Data::EXACT), unrounded, extreme, Some(Data::random(case.input))].into_iter().flatten();
         let only = self.brief.then(|| Data::unrounded(case));
         all.filter(move |&data| only.is_none_or(|only| data == only))
     }
@@ -47,16 +52,28 @@ pub fn conformance(units: usize, forced: Plan, varied: Option<Target>) -> Result
     // PTX compiles fast enough to cover each pair twice, in different company. OpenCL C is so slow that the forced
     // plans, which cover the pairs of problem factors too, take the place of most of the planner's own.
     let (stride, covers) = if varied.is_some_and(|target| !plans::is_nvidia(target)) { (5, 1) } else { (1, 2) };
-    let mut rows: Vec<_> = pairs::cover(&factors::of_problems(), |_| true, 0).into_iter().step_by(stride).collect();
-    if let Some(target) = varied {
-        let factors = [factors::of_problems(), plans::factors(target)].concat();
-        rows.extend(plans::unpaired(target));
-        rows.extend((0..covers).flat_map(|seed| pairs::cover(&factors, plans::allowed, seed)));
+    let problems = pairs::cover(&factors::of_problems(), |_| true, 0).into_iter().step_by(stride).collect();
+    let with_plans = varied.map_or_else(Vec::new, |target| {
+        let covers = (0..covers).flat_map(|seed| {
+            let factors = [factors::of_problems(), plans::factors(target, seed > 0)].concat();
+            pairs::cover(&factors, |levels| plans::allowed(target, levels), seed)
+        });
+        plans::unpaired(target).into_iter().chain(covers).collect()
+    });
+    let groups = [
+        ("problems", problems),
+        ("plans", with_plans),
+        ("fused", fused::cases(varied)),
+        ("types", types::cases(varied)),
+    ];
+    for (group, rows) in groups {
+        for levels in rows {
+            let plan = if varied.is_some() { plans::plan(&levels)? } else { forced };
+            tests.push(Test::new(group, factors::case(&levels, units)?, plan));
+        }
     }
-    rows.extend(fused::cases(varied));
-    for levels in rows {
-        let plan = if varied.is_some() { plans::plan(&levels)? } else { forced };
-        tests.push(Test::new(factors::case(&levels, units)?, plan));
+    for (levels, special) in types::known_faults(varied) {
+        tests.push(Test { special, ..Test::new("types", factors::case(&levels, units)?, forced) });
     }
     Ok(tests)
 }
@@ -64,7 +81,7 @@ pub fn conformance(units: usize, forced: Plan, varied: Option<Target>) -> Result
 /// Intel's matrix engines may be emulated, which takes seconds for each run of the two large cases.
 fn known_faults(plan: Plan, slow: bool) -> Result<Vec<Test>> {
     let case = |dtype, sizes, more: &[Level]| {
-        factors::case(&[&[Level::Types(dtype, dtype), Level::Edge(Edge::Sizes(sizes))], more].concat(), 1)
+        factors::case(&[&[Level::Types(Input::of(dtype), dtype), Level::Edge(Edge::Sizes(sizes))], more].concat(), 1)
     };
     let (in_place, biased) = (Level::Epilogue(Epilogue::InPlace), Level::Epilogue(Epilogue::Row));
     let aligned = case(DType::Bf16, [128, 128, 64], &[])?;
@@ -73,7 +90,7 @@ fn known_faults(plan: Plan, slow: bool) -> Result<Vec<Test>> {
         case(DType::F32, [1, 1, 1], &[])?,
         case(DType::Bf16, [0, 8, 8], &[])?,
         case(DType::F16, [8, 0, 8], &[in_place])?,
-        Workload::plain("", "bf16", [8, 8, 8], 0).case()?,
+        Workload::plain("", DType::Bf16, [8, 8, 8], 0).case()?,
         Case { beta: 1.0, ..case(DType::Bf16, [40, 24, 0], &[in_place])? },
         // With beta = 0, C and D are full of NaN and must not be read.
         Case { c: Addend::Matrix(DType::Bf16, aligned.d), ..aligned },
@@ -81,13 +98,16 @@ fn known_faults(plan: Plan, slow: bool) -> Result<Vec<Test>> {
         Case { c: Addend::Matrix(DType::Bf16, Layout::from([1, 128]).at(1)), beta: 1.0, ..shifted },
         case(DType::F32, [4, 1, 3], &[biased])?,
     ];
-    let mut tests: Vec<_> = cases.into_iter().map(|case| Test::new(case, plan)).collect();
+    let mut tests: Vec<_> = cases.into_iter().map(|case| Test::new("faults", case, plan)).collect();
     for (sizes, batch) in [([8, 12288, 8192], 1), ([8, 8, 64], 65_536)] {
-        tests.push(Test { brief: slow, ..Test::new(Workload::plain("", "f16", sizes, batch).case()?, plan) });
+        tests.push(Test {
+            brief: slow,
+            ..Test::new("faults", Workload::plain("", DType::F16, sizes, batch).case()?, plan)
+        });
     }
     for shared in [Batch::SharedA, Batch::SharedB] {
         let case = case(DType::F16, [16, 16, 32], &[Level::Batch(shared)])?;
-        tests.push(Test { special: Some(Data::Ones), ..Test::new(case, plan) });
+        tests.push(Test { special: Some(Data::Ones), ..Test::new("faults", case, plan) });
     }
     Ok(tests)
 }
@@ -102,6 +122,7 @@ mod tests {
 
     #[test]
     fn every_case_has_a_kernel_on_every_target_and_every_plan_value_has_a_case() {
+        let mut faults = Vec::new();
         for &target in Target::ALL {
             let tests = conformance(132, Plan::default(), Some(target)).unwrap();
             let cases = tests.par_iter().map(|test| (test, test.case.clone().unwrap()));
@@ -112,11 +133,13 @@ mod tests {
                 source.map(|source| source.plan().to_string()).map_err(|error| format!("{case}: {error}"))
             });
             let (plans, refusals): (Vec<_>, Vec<_>) = emitted.partition(Result::is_ok);
-            let refusals: Vec<_> = refusals.into_iter().filter_map(Result::err).collect();
-            assert!(refusals.is_empty(), "{}", refusals.join("\n"));
+            faults.extend(refusals.into_iter().filter_map(Result::err));
             let present: BTreeSet<_> = plans.iter().flatten().flat_map(|plan| plan.split(',')).collect();
-            assert!(plans::required(target).is_subset(&present), "{target} has only {present:?}");
+            faults.extend(
+                plans::required(target).difference(&present).map(|value| format!("{target} never has {value}")),
+            );
         }
+        assert!(faults.is_empty(), "{}", faults.join("\n"));
     }
 
     #[test]

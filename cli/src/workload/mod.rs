@@ -1,5 +1,5 @@
-//! A problem as users state it: a row of a problem file, or PROBLEM and its flags. It may name an operation or a type
-//! that the library lacks; [`Workload::case`] finds out.
+//! A problem as users state it: a row of a problem file, or PROBLEM and its flags. It may name an operation or a pair of
+//! types that the library lacks; [`Workload::case`] finds out.
 
 mod file;
 
@@ -10,24 +10,41 @@ use anygemm::{DType, Layout};
 pub use self::file::read;
 use crate::case::{Addend, Case, Op};
 use crate::error::{Error, Result, bad_input};
+use crate::input::Input;
+use crate::resident::Compressed;
 
 const COLUMNS: &[&str] = &[
-    "group", "op", "input", "output", "m", "n", "k", "batch", "layout", "pad_a", "pad_b", "pad_d", "offset_a",
-    "offset_b", "offset_d", "alpha", "beta",
+    "group",
+    "op",
+    "input",
+    "output",
+    "m",
+    "n",
+    "k",
+    "batch",
+    "layout",
+    "pad_a",
+    "pad_b",
+    "pad_d",
+    "offset_a",
+    "offset_b",
+    "offset_d",
+    "alpha",
+    "beta",
+    "conjugate",
 ];
-const OPS: &[&str] = &["plain", "bias_gelu", "swiglu", "softmax", "gather", "grouped", "sparse"];
+const OPS: &[&str] = &["plain", "bias_gelu", "swiglu", "softmax", "gather", "grouped", "sparse", "sparse_b"];
+/// The plain products in which A, or B, is sparse.
+const SPARSE: [&str; 2] = ["sparse", "sparse_b"];
 const LAYOUTS: &[&str] = &["rc", "rr", "cr", "cc"];
-const TYPES: &[&str] = &[
-    "bf16", "f16", "f32", "f64", "tf32", "tf32x3", "e4m3", "e5m2", "i8", "u8", "i32", "u32", "c32", "c64", "ci8",
-    "cu8", "ci32",
-];
+const FACTORS: &[&str] = &["none", "a", "b", "ab"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Workload {
     pub group: String,
     pub op: &'static str,
-    pub input: &'static str,
-    output: Option<&'static str>,
+    pub input: Input,
+    pub output: Option<DType>,
     /// M, N and K.
     pub sizes: [usize; 3],
     pub batch: usize,
@@ -37,6 +54,8 @@ pub struct Workload {
     offsets: [usize; 3],
     alpha: f32,
     beta: f32,
+    /// Of A and B.
+    conjugate: [bool; 2],
 }
 
 impl Default for Workload {
@@ -44,7 +63,7 @@ impl Default for Workload {
         Self {
             group: String::new(),
             op: "plain",
-            input: "bf16",
+            input: Input::of(DType::Bf16),
             output: None,
             sizes: [0; 3],
             batch: 1,
@@ -53,14 +72,15 @@ impl Default for Workload {
             offsets: [0; 3],
             alpha: 1.0,
             beta: 0.0,
+            conjugate: [false; 2],
         }
     }
 }
 
 impl Workload {
     /// A plain product with the default layout.
-    pub fn plain(group: &str, input: &'static str, sizes: [usize; 3], batch: usize) -> Self {
-        Self { group: group.into(), input, sizes, batch, ..Self::default() }
+    pub fn plain(group: &str, input: DType, sizes: [usize; 3], batch: usize) -> Self {
+        Self { group: group.into(), input: Input::of(input), sizes, batch, ..Self::default() }
     }
 
     /// Reads one cell, or says what is wrong with it.
@@ -69,8 +89,8 @@ impl Workload {
         match column {
             "group" => self.group = text.into(),
             "op" => self.op = one_of("operation", OPS, text)?,
-            "input" => self.input = one_of("type", TYPES, text)?,
-            "output" => self.output = Some(one_of("type", TYPES, text)?),
+            "input" => self.input = text.parse()?,
+            "output" => self.output = Some(one_type(text)?),
             "m" => self.sizes[0] = count(text)?,
             "n" => self.sizes[1] = count(text)?,
             "k" => self.sizes[2] = count(text)?,
@@ -84,24 +104,25 @@ impl Workload {
             "offset_d" => self.offsets[2] = count(text)?,
             "alpha" => self.alpha = factor(text)?,
             "beta" => self.beta = factor(text)?,
+            "conjugate" => {
+                let factors = one_of("choice of factors", FACTORS, text)?;
+                self.conjugate = ['a', 'b'].map(|factor| factors.contains(factor));
+            }
             _ => return Err(format!("there is no such column: choose from {}", COLUMNS.join(", "))),
         }
         Ok(())
     }
 
     /// The stated type of D, or else the natural one for the inputs.
-    pub fn output(&self) -> &'static str {
-        self.output.unwrap_or(match self.input {
-            "e4m3" | "e5m2" => "bf16",
-            "tf32" | "tf32x3" => "f32",
-            "i8" => "i32",
-            "u8" => "u32",
-            "ci8" | "cu8" => "ci32",
-            same => same,
-        })
+    pub fn output(&self) -> Result<DType> {
+        self.output.map_or_else(|| self.input.output(), Ok)
     }
 
-    /// The same without what follows the product.
+    pub fn is_sparse(&self) -> bool {
+        SPARSE.contains(&self.op)
+    }
+
+    /// The dense product of the same factors, with nothing after it.
     pub fn product(&self) -> Self {
         Self { op: Op::Plain.name(), ..self.clone() }
     }
@@ -113,19 +134,36 @@ impl Workload {
 
     /// The types and layouts to hand to the library.
     pub fn case(&self) -> Result<Case> {
-        let op = Op::ALL.into_iter().find(|op| op.name() == self.op).ok_or_else(|| {
-            let names = Op::ALL.map(Op::name).join(", ");
+        let (input, sparse) = (self.input, SPARSE.map(|name| name == self.op));
+        let op = Op::ALL.into_iter().find(|op| op.name() == self.op).or(self.is_sparse().then_some(Op::Plain));
+        let op = op.ok_or_else(|| {
+            let names = [&Op::ALL.map(Op::name)[..], &SPARSE].concat().join(", ");
             Error::Unsupported(format!("the operation {} is not supported yet: choose from {names}", self.op))
         })?;
-        let (input, output) = (supported(self.input)?, supported(self.output())?);
-        if op == Op::Plain && output != input && output != DType::F32 {
-            return Err(Error::Unsupported(format!("{input} inputs give no {output} output: choose {input} or f32")));
+        let output = input.output().and(self.output())?;
+        if op == Op::Plain {
+            input.require_output(output)?;
+        } else if input.is_complex() || output.is_complex() {
+            return Err(Error::Unsupported(format!("{} needs real numbers: choose real types, or plain", self.op)));
         }
+        (0..2).filter(|&side| sparse[side]).try_for_each(|side| Compressed::require_type(input.types[side]))?;
         let ([m, n, k], [a_rows, b_rows]) = (self.sizes, self.row_major());
         let (a, b) = (self.place(0, [m, k], a_rows)?, self.place(1, [k, n], b_rows)?);
         let d = self.place(2, [m, op.columns(n)], true)?;
         let c = if self.beta == 0.0 { Addend::None } else { Addend::Matrix(output, self.place(2, [m, n], true)?) };
-        let case = Case { op, input, output, a, b, c, d, alpha: self.alpha, beta: self.beta };
+        let case = Case {
+            op,
+            input,
+            conjugate: self.conjugate,
+            sparse,
+            output,
+            a,
+            b,
+            c,
+            d,
+            alpha: self.alpha,
+            beta: self.beta,
+        };
         case.problem().output_layout()?;
         Ok(case)
     }
@@ -156,24 +194,24 @@ pub fn column(name: &str) -> String {
     name.trim().to_lowercase().replace([' ', '-'], "_").trim_end_matches("_type").into()
 }
 
-/// The workloads of `groups`, or all if none is named.
-pub fn select(mut workloads: Vec<Workload>, groups: &[String]) -> Result<Vec<Workload>> {
-    let belongs = |workload: &Workload, group: &str| workload.group.to_lowercase() == group.trim().to_lowercase();
-    if let Some(missing) = groups.iter().find(|group| !workloads.iter().any(|workload| belongs(workload, group))) {
-        let mut present: Vec<_> = workloads.iter().map(|workload| workload.group.as_str()).collect();
+/// The items that belong to `groups`, or all if none is named. `source` is what to call the list.
+pub fn select<T>(source: &str, mut items: Vec<T>, groups: &[String], label: fn(&T) -> &str) -> Result<Vec<T>> {
+    let belongs = |item: &T, group: &str| label(item).to_lowercase() == group.trim().to_lowercase();
+    if let Some(missing) = groups.iter().find(|group| !items.iter().any(|item| belongs(item, group))) {
+        let mut present: Vec<_> = items.iter().map(label).collect();
         present.sort_unstable();
         present.dedup();
-        return Err(bad_input!("the problem file has no group {missing:?}: choose from {present:?}"));
+        return Err(bad_input!("{source} has no group {missing:?}: choose from {present:?}"));
     }
-    workloads.retain(|workload| groups.is_empty() || groups.iter().any(|group| belongs(workload, group)));
-    Ok(workloads)
+    items.retain(|item| groups.is_empty() || groups.iter().any(|group| belongs(item, group)));
+    Ok(items)
 }
 
-fn supported(name: &str) -> Result<DType> {
-    name.parse().map_err(|_| {
-        let names: Vec<_> = DType::ALL.iter().map(DType::to_string).collect();
-        Error::Unsupported(format!("the type {name} is not supported yet: choose from {}", names.join(", ")))
-    })
+fn one_type(text: &str) -> Result<DType, String> {
+    match text.parse::<Input>()?.types {
+        [one, other] if one == other => Ok(one),
+        _ => Err(format!("{text:?} is a pair of types, but D has one: keep one")),
+    }
 }
 
 fn one_of(kind: &str, names: &[&'static str], text: &str) -> Result<&'static str, String> {

@@ -13,6 +13,20 @@ fn exactly_one_device_is_the_default_and_each_other_says_why_not() {
 }
 
 #[test]
+fn devices_shows_the_route_of_each_type() {
+    let cpu = run("devices --format json").succeeds().rows().pop().unwrap();
+    let table = run("devices").succeeds().stdout;
+    let routes = table.split_once("instruction").unwrap().1;
+    for data in ["bf16", "f64", "tf32", "ci8", "2:4 i8"] {
+        let instruction = cpu["routes"][data].as_str().unwrap_or_else(|| panic!("no {data} in {cpu}"));
+        assert!(
+            routes.lines().any(|line| ["cpu", instruction, data].iter().all(|text| line.contains(text))),
+            "{table}"
+        );
+    }
+}
+
+#[test]
 fn without_a_problem_a_short_benchmark_runs_on_the_best_device() {
     let rows = run("bench --format json").exits(0, &["device: ", "standard normal"]).rows();
     assert!(rows.len() >= 5 && rows.iter().all(|row| row["us"].as_f64().unwrap() > 0.0), "{rows:?}");
@@ -35,12 +49,11 @@ fn rates_follow_from_the_time_on_every_device() {
 #[test]
 fn an_unsupported_row_has_no_times_and_the_run_goes_on() {
     let folder = Folder::new();
-    folder.write("s.csv", "group,input,m,n,k\ntypes,i8,8,8,8\nother,f16,8,8,8\nsmall,f32,8,9,10\n");
-    let run = folder
-        .run("bench --suite s.csv --group types,SMALL --format csv --device cpu")
-        .exits(0, &["i8 is not supported"]);
+    folder.write("s.csv", "group,input,m,n,k\ntypes,i32,8,8,8\nother,f16,8,8,8\nsmall,f32,8,9,10\n");
+    let run =
+        folder.run("bench --suite s.csv --group types,SMALL --format csv --device cpu").exits(0, &["i32", "e4m3"]);
     let [header, unsupported, timed] = run.stdout.lines().collect::<Vec<_>>()[..] else { panic!("{}", run.stdout) };
-    assert_eq!([header, unsupported], [HEADER, "types,plain,i8,i32,8,8,8,1,rc,,,,,,,unsupported"]);
+    assert_eq!([header, unsupported], [HEADER, "types,plain,i32,,8,8,8,1,rc,,,,,,,unsupported"]);
     let us = timed.strip_prefix("small,plain,f32,f32,8,9,10,1,rc,").unwrap().split(',').next().unwrap();
     assert!(us.parse::<f64>().unwrap() > 0.0);
 }
@@ -83,4 +96,20 @@ fn a_fused_operation_is_timed_and_counts_the_bytes_that_it_moves() {
             assert!((gbps - bytes / us / 1e3).abs() < 1e-6 + gbps * 2e-4, "{row}");
         }
     }
+}
+
+#[test]
+fn a_complex_product_counts_eight_operations_and_a_sparse_rate_stands_apart() {
+    let folder = Folder::new();
+    folder.write("s.csv", "op,input,m,n,k\nplain,ci8,96,128,64\nsparse,f16,96,128,64\n");
+    let bench = |format| folder.run(&format!("bench --suite s.csv --device cpu --format {format}"));
+    let rows = bench("json").exits(0, &["standard normal data and uniform integers"]).rows();
+    let columns = ["tflops", "dense_equivalent_tflops"];
+    for (index, (row, each)) in rows.iter().zip([8.0, 2.0]).enumerate() {
+        let [us, rate] = ["us", columns[index]].map(|column| row[column].as_f64().unwrap());
+        assert!((rate - each * 96.0 * 128.0 * 64.0 / us / 1e6).abs() < 1e-6 + rate * 2e-4, "{row}");
+        assert!(row[columns[1 - index]].is_null(), "{row}");
+    }
+    assert!(bench("csv").succeeds().stdout.starts_with(&format!("{HEADER},dense_equivalent_tflops\n")));
+    assert!(bench("table").succeeds().stdout.contains("tflops  dense-equivalent tflops"));
 }

@@ -36,3 +36,25 @@ fn a_fused_operation_is_part_of_the_kernel() {
     }
     run("emit 8x7x8 --op swiglu --target sm_90a").exits(2, &["7 columns", "even"]);
 }
+
+#[test]
+fn each_type_gets_its_instruction_and_only_a_sparse_problem_a_sparse_one() {
+    let kernels = [
+        ("--target sm_90a --input-type u8xi8", ".s32.u8.s8"),
+        ("--target sm_90a --input-type e4m3", ".e4m3.e4m3"),
+        ("--target sm_80 --input-type tf32", ".tf32.tf32"),
+        ("--target sm_80 --input-type c64 --conjugate b", ".f64.f64.f64.f64"),
+        ("--target sm_75 --input-type ci8", ".s32.s8.s8"),
+        ("--target sm_70 --input-type ci8", "dp4a"),
+        ("--target sm_70 --input-type f16", "wmma.mma"),
+        ("--target sm_80 --op sparse", "mma.sp"),
+        ("--target sm_90a --op sparse_b", "wgmma.mma_async.sp"),
+    ];
+    for (flags, instruction) in kernels {
+        let kernel = run(&format!("emit 4096x4096x4096 {flags}")).succeeds().stdout;
+        assert!(kernel.contains(instruction), "{flags} gives no {instruction}");
+        assert_eq!(kernel.contains("mma.sp") || kernel.contains("async.sp"), flags.contains("sparse"), "{flags}");
+    }
+    run("emit 8x8x8 --target sm_80 --input-type c32 --op softmax").exits(2, &["softmax needs real numbers"]);
+    run("emit 8x8x8 --target sm_80 --input-type u8 --op sparse").exits(2, &["bf16, f16 or i8"]);
+}

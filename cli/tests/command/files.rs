@@ -35,10 +35,16 @@ pub fn safetensors(tensors: &[(&str, &str, &[usize], &[u8])]) -> Vec<u8> {
 pub enum Loaded {
     F16(Vec<usize>, Vec<f32>),
     F32(Vec<usize>, Vec<f32>),
+    /// NumPy's name of any other type. A complex value is two numbers.
+    Other(String, Vec<usize>, Vec<f64>),
 }
 
 pub fn f32s(shape: &[usize], values: &[f32]) -> Loaded {
     Loaded::F32(shape.into(), values.into())
+}
+
+pub fn other(descr: &str, shape: &[usize], values: &[f64]) -> Loaded {
+    Loaded::Other(descr.into(), shape.into(), values.into())
 }
 
 pub fn load(file: &[u8]) -> Loaded {
@@ -47,10 +53,19 @@ pub fn load(file: &[u8]) -> Loaded {
     assert!(file.starts_with(b"\x93NUMPY\x01\x00") && header.contains("False"), "{header}");
     let sizes = header.split(['(', ')']).nth(1).unwrap().split(',').map(str::trim).filter(|size| !size.is_empty());
     let shape = sizes.map(|size| size.parse().unwrap()).collect();
-    if header.contains("<f2") {
-        Loaded::F16(shape, data.as_chunks().0.iter().map(|&bytes| f16::from_le_bytes(bytes).into()).collect())
-    } else {
-        assert!(header.contains("<f4"), "{header}");
-        Loaded::F32(shape, data.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect())
+    fn numbers<const N: usize, T: Into<U>, U>(data: &[u8], decode: fn([u8; N]) -> T) -> Vec<U> {
+        data.as_chunks().0.iter().map(|&bytes| decode(bytes).into()).collect()
     }
+    let descr = header.split('\'').nth(3).unwrap();
+    let values = match descr {
+        "<f2" => return Loaded::F16(shape, numbers(data, f16::from_le_bytes)),
+        "<f4" => return Loaded::F32(shape, numbers(data, f32::from_le_bytes)),
+        "<c8" => numbers(data, f32::from_le_bytes),
+        "<f8" | "<c16" => numbers(data, f64::from_le_bytes),
+        "|i1" => numbers(data, i8::from_le_bytes),
+        "<i4" => numbers(data, i32::from_le_bytes),
+        "<u4" => numbers(data, u32::from_le_bytes),
+        _ => panic!("{header}"),
+    };
+    Loaded::Other(descr.into(), shape, values)
 }

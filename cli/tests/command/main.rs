@@ -10,4 +10,5 @@ mod intel;
 mod multiply;
 mod problem_files;
 mod refusals;
+mod types;
 mod verify;

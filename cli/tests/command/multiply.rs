@@ -13,7 +13,7 @@ const A_TRANSPOSED: [f32; 6] = [1.0, 4.0, 2.0, 5.0, 3.0, -6.0];
 const B_TRANSPOSED: [f32; 6] = [1.0, 2.0, 0.0, 0.0, 1.0, -3.0];
 
 #[track_caller]
-fn product(a: &[u8], b: &[u8], flags: &str) -> Loaded {
+pub fn product(a: &[u8], b: &[u8], flags: &str) -> Loaded {
     let folder = Folder::new();
     let device = if flags.contains("--device") { "" } else { "--device cpu" };
     folder

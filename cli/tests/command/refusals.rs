@@ -81,7 +81,7 @@ fn a_file_cut_short_anywhere_is_refused() {
 fn a_file_of_another_kind_is_refused_for_what_it_is() {
     refuses("multiply a.npy bad.npy", b"1,2\n3,4\n", 2, &["not a .npy file", "numpy.save"]);
     refuses("multiply a.npy bad.npy", b"PK\x03\x04", 2, &[".npz"]);
-    refuses("multiply a.npy bad.npy", &npy_of("<c8", false, "1,", &[0; 8]), 2, &["<c8", "real"]);
+    refuses("multiply a.npy bad.npy", &npy_of("<U2", false, "1,", &[0; 8]), 2, &["<U2", "only numbers"]);
     refuses("multiply a.npy bad.npy", &npy_of("<f4", false, &"(".repeat(5000), &[]), 2, &["bad.npy"]);
     refuses("multiply a.npy absent.npy", &[], 2, &["absent.npy", "check the path"]);
 }
@@ -96,7 +96,17 @@ fn a_missing_tensor_lists_the_nearest_names_first() {
 #[test]
 fn types_are_not_converted_unasked() {
     refuses("multiply a.npy bad.npy", &npy_of("<f2", false, "8,", &[0; 16]), 2, &["f32", "f16", "--as"]);
-    refuses("multiply bad.npy bad.npy", &npy_of("<f8", false, "1,", &[0; 8]), 2, &["f64", "--as"]);
+    refuses("multiply bad.npy bad.npy", &npy_of("<i8", false, "1,", &[0; 8]), 2, &["i64", "c64", "u8xi8", "--as"]);
+    refuses("multiply a.npy b.npy --as i8xf16", &[], 2, &["i8", "f16", "e4m3", "ci8"]);
+    refuses("multiply a.npy b.npy --as i8 --output-type bf16", &[], 2, &["choose i32 or f32"]);
+    refuses(
+        "multiply bad.npy bad.npy --as f32",
+        &npy_of("<c8", false, "1,", &[0; 8]),
+        2,
+        &["c32", "no imaginary part"],
+    );
+    refuses("multiply a.npy b.npy --as ci8", &[], 2, &["A is 4×8", "last axis of 2"]);
+    refuses("multiply a.npy b.npy --sparse a", &[], 2, &["f32", "bf16, f16 or i8"]);
     refuses("multiply a.npy b.npy --output-type f16", &[], 2, &["--as f16"]);
 }
 

@@ -11,7 +11,7 @@ fn passes_at_least(cases: usize, flags: &str) {
 
 #[test]
 fn the_cpu_passes_the_conformance_suite() {
-    passes_at_least(70, "--device cpu");
+    passes_at_least(200, "--device cpu");
 }
 
 #[test]
@@ -60,6 +60,30 @@ fn every_nth_case_is_the_same_case_in_each_run() {
         [24, 12].map(|n| run(&format!("verify --device cpu --format json --every {n}")).succeeds().rows());
     assert_eq!(coarse[1]["case"], 25);
     assert_eq!(coarse, fine.into_iter().step_by(2).collect::<Vec<_>>());
+}
+
+#[test]
+fn a_group_or_a_number_selects_cases_and_keeps_their_numbers() {
+    let rows = |flags: &str| run(&format!("verify --device cpu --format json {flags}")).succeeds().rows();
+    let fused = rows("--group fused");
+    assert_eq!(fused.len(), 3);
+    let first = fused[0]["case"].as_u64().unwrap();
+    assert_eq!(rows(&format!("--case {first},{}-{}", first + 1, first + 2)), fused);
+    run("verify --device cpu --group typos").exits(2, &["\"typos\"", "\"types\""]);
+    run("verify --device cpu --case 9000-").exits(2, &["nothing to run"]);
+}
+
+#[test]
+fn a_problem_states_a_pair_of_types_a_conjugation_or_a_sparse_factor() {
+    let problems = [
+        ("--input-type cu8xci8 --conjugate b", ["cu8xci8→ci32; A", "; conjugated B"]),
+        ("--input-type u8xi8 --op sparse_b", ["u8xi8→i32; A", "; sparse B"]),
+        ("--input-type TF32X3 --beta 1", ["tf32x3→f32; A", "C in f32"]),
+    ];
+    for (flags, parts) in problems {
+        let rows = run(&format!("verify 5x6x7 --device cpu --format json {flags}")).succeeds().rows();
+        assert!(parts.iter().all(|part| rows[0]["problem"].as_str().unwrap().contains(part)), "{rows:?}");
+    }
 }
 
 #[test]

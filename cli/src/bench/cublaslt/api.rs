@@ -4,27 +4,11 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 
 use libloading::Library;
 
+use super::types::Scalar;
 use crate::error::{Error, Result};
 
-const NAMES: &[&str] = if cfg!(windows) {
-    &["cublasLt64_13.dll", "cublasLt64_12.dll"]
-} else {
-    &[
-        "libcublasLt.so.13",
-        "libcublasLt.so.12",
-        "libcublasLt.so",
-        "/usr/local/cuda/lib64/libcublasLt.so.13",
-        "/usr/local/cuda/lib64/libcublasLt.so.12",
-        "/usr/local/cuda/lib64/libcublasLt.so",
-    ]
-};
-
 pub const STATUS_NOT_SUPPORTED: c_int = 15;
-pub const R_32F: c_int = 0;
-pub const R_16F: c_int = 2;
-pub const R_16BF: c_int = 14;
-pub const COMPUTE_32F: c_int = 68;
-/// `int32_t`: 1 to transpose.
+/// `int32_t`: a `cublasOperation_t`.
 pub const DESC_TRANSPOSE: [c_int; 2] = [3, 4];
 /// `uint32_t`.
 pub const DESC_EPILOGUE: c_int = 7;
@@ -57,21 +41,23 @@ pub struct Heuristic {
 }
 
 macro_rules! functions {
-    ($($field:ident = $symbol:literal: $type:ty,)*) => {
-        pub struct Api {
+    ($name:ident, $($field:ident = $symbol:literal: $type:ty,)*) => {
+        pub struct $name {
             $(pub $field: $type,)*
         }
 
-        impl Api {
-            fn find(library: &'static Library) -> Result<Self, libloading::Error> {
-                // SAFETY: each type is that of cublasLt.h, and the library is never unloaded.
+        impl $name {
+            fn find(library: &'static libloading::Library) -> Result<Self, libloading::Error> {
+                // SAFETY: each type is that of the library's header, and the library is never unloaded.
                 unsafe { Ok(Self { $($field: *library.get($symbol)?,)* }) }
             }
         }
     };
 }
+pub(super) use functions;
 
 functions! {
+    Api,
     version = "cublasLtGetVersion": unsafe extern "C" fn() -> usize,
     status_text = "cublasLtGetStatusString": unsafe extern "C" fn(c_int) -> *const c_char,
     create = "cublasLtCreate": unsafe extern "C" fn(*mut Raw) -> c_int,
@@ -92,25 +78,36 @@ functions! {
     ) -> c_int,
     matmul = "cublasLtMatmul": unsafe extern "C" fn(
         handle: Raw, operation: Raw,
-        alpha: *const f32, a: Raw, a_layout: Raw, b: Raw, b_layout: Raw,
-        beta: *const f32, c: Raw, c_layout: Raw, d: Raw, d_layout: Raw,
+        alpha: *const Scalar, a: Raw, a_layout: Raw, b: Raw, b_layout: Raw,
+        beta: *const Scalar, c: Raw, c_layout: Raw, d: Raw, d_layout: Raw,
         algorithm: *const [u64; 8], workspace: Raw, workspace_bytes: usize, stream: Raw,
     ) -> c_int,
 }
 
+/// Loads `cublas` or `cublasLt`, and lets `find` look up its functions.
+pub fn open<T>(stem: &str, find: fn(&'static Library) -> Result<T, libloading::Error>) -> Result<T> {
+    let names: Vec<_> = match cfg!(windows) {
+        true => [13, 12].map(|version| format!("{stem}64_{version}.dll")).into(),
+        false => ["", "/usr/local/cuda/lib64/"]
+            .into_iter()
+            .flat_map(|folder| [".13", ".12", ""].map(|version| format!("{folder}lib{stem}.so{version}")))
+            .collect(),
+    };
+    // SAFETY: these names are NVIDIA's library, whose initialisers have no preconditions.
+    let library = names.iter().find_map(|name| unsafe { Library::new(name) }.ok()).ok_or_else(|| {
+        Error::Failed(format!(
+            "cannot load any of {}: add its folder to the library path, or leave out --against",
+            names.join(", ")
+        ))
+    })?;
+    // It registers handlers that run when the process exits, so it stays loaded.
+    find(Box::leak(Box::new(library)))
+        .map_err(|error| Error::Failed(format!("this {stem} lacks a function ({error}): use version 12 or later")))
+}
+
 impl Api {
     pub fn load() -> Result<Self> {
-        // SAFETY: these names are NVIDIA's library, whose initialisers have no preconditions.
-        let library = NAMES.iter().find_map(|&name| unsafe { Library::new(name) }.ok()).ok_or_else(|| {
-            Error::Failed(format!(
-                "cannot load cuBLASLt as any of {}: add its folder to the library path, or leave out --against",
-                NAMES.join(", ")
-            ))
-        })?;
-        // It registers handlers that run when the process exits, so it stays loaded.
-        Self::find(Box::leak(Box::new(library))).map_err(|error| {
-            Error::Failed(format!("this cuBLASLt lacks a function ({error}): use version 12 or later"))
-        })
+        open("cublasLt", Self::find)
     }
 
     pub fn check(&self, doing: &str, status: c_int) -> Result<()> {
@@ -119,7 +116,7 @@ impl Api {
         }
         // SAFETY: the function returns a static string for any value.
         let text = unsafe { CStr::from_ptr((self.status_text)(status)) }.to_string_lossy();
-        let message = format!("cuBLASLt cannot {doing}: {text}");
+        let message = format!("NVIDIA's library cannot {doing}: {text}");
         Err(if status == STATUS_NOT_SUPPORTED { Error::Unsupported(message) } else { Error::Failed(message) })
     }
 

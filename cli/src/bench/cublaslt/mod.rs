@@ -1,19 +1,24 @@
-//! cuBLASLt as a peer: its top heuristics, with f32 sums and ample workspace, on anygemm's own buffers and stream.
+//! cuBLASLt as a peer: its top heuristics, with ample workspace, on anygemm's own buffers and stream.
 //! It is column-major, so it is asked for Dᵀ = Bᵀ·Aᵀ, and the first operand that it sees is B.
 
 mod api;
+mod cublas;
+mod types;
 
+use std::cell::OnceCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use anygemm::cudarc::driver::CudaStream;
-use anygemm::{DType, Device, Layout, Matrix};
+use anygemm::{DType, Device, Matrix};
 
 use self::api::{Api, Heuristic, Owned, Raw};
+use self::cublas::Cublas;
+use self::types::{Arithmetic, Stored};
 use super::{Call, Peer};
 use crate::case::{Case, Op, shape};
 use crate::check::Operands;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::output::note;
 use crate::workload::Workload;
 
@@ -24,6 +29,8 @@ const FULL_ALIGNMENT: u64 = 256;
 
 pub struct CublasLt {
     handle: Owned,
+    /// Loaded for the first row that needs it.
+    cublas: OnceCell<Result<Cublas>>,
     api: Api,
     stream: Arc<CudaStream>,
     workspace: Matrix<f32>,
@@ -35,8 +42,7 @@ struct Description {
     first: Owned,
     second: Owned,
     output: Owned,
-    alpha: f32,
-    beta: f32,
+    arithmetic: Arithmetic,
 }
 
 impl CublasLt {
@@ -46,51 +52,43 @@ impl CublasLt {
         // SAFETY: the two functions are a pair, and the version has no preconditions.
         let (handle, version) = unsafe { (api.own(|raw| (api.create)(raw), api.destroy)?, (api.version)()) };
         note!("peer: cuBLASLt {}.{}.{}", version / 10_000, version / 100 % 100, version % 100);
-        Ok(Self { handle, api, stream: stream.clone(), workspace: device.zeros([WORKSPACE_BYTES / size_of::<f32>()])? })
+        Ok(Self {
+            handle,
+            cublas: OnceCell::new(),
+            api,
+            stream: stream.clone(),
+            workspace: device.zeros([WORKSPACE_BYTES / size_of::<f32>()])?,
+        })
     }
 
     fn describe(&self, workload: &Workload, case: &Case) -> Result<Description> {
-        let (api, [a_rows, b_rows]) = (&self.api, workload.row_major());
+        let (api, arithmetic, [first, second, output]) =
+            (&self.api, Arithmetic::new(case)?, Stored::all(workload, case)?);
         // SAFETY: the two functions are a pair.
-        let operation =
-            unsafe { api.own(|raw| (api.create_operation)(raw, api::COMPUTE_32F, api::R_32F), api.destroy_operation) }?;
-        // Read as column-major, a row-major matrix already is the transpose that is wanted.
-        for (attribute, row_major) in api::DESC_TRANSPOSE.into_iter().zip([b_rows, a_rows]) {
+        let operation = unsafe {
+            api.own(|raw| (api.create_operation)(raw, arithmetic.compute, arithmetic.scale), api.destroy_operation)
+        }?;
+        for (attribute, stored) in api::DESC_TRANSPOSE.into_iter().zip([first, second]) {
             // SAFETY: the attribute is an operation's, and an `int32_t`.
-            unsafe { api.set(api.set_operation, &operation, attribute, i32::from(!row_major)) }?;
+            unsafe { api.set(api.set_operation, &operation, attribute, stored.operation) }?;
         }
         if case.op == Op::BiasGelu {
             // SAFETY: the attribute is an operation's, and a `uint32_t`.
             unsafe { api.set(api.set_operation, &operation, api::DESC_EPILOGUE, api::EPILOGUE_GELU_BIAS) }?;
         }
-        Ok(Description {
-            operation,
-            first: self.layout(case.input, if b_rows { case.b } else { case.b.t() })?,
-            second: self.layout(case.input, if a_rows { case.a } else { case.a.t() })?,
-            output: self.layout(case.output, case.d)?,
-            alpha: case.alpha,
-            beta: case.beta,
-        })
+        let (first, second, output) = (self.layout(first)?, self.layout(second)?, self.layout(output)?);
+        Ok(Description { operation, first, second, output, arithmetic })
     }
 
-    /// Describes a row-major layout as the column-major one of its transpose.
-    fn layout(&self, dtype: DType, layout: Layout) -> Result<Owned> {
-        let api = &self.api;
-        let dtype = match dtype {
-            DType::Bf16 => api::R_16BF,
-            DType::F16 => api::R_16F,
-            DType::F32 => api::R_32F,
-            other => return Err(Error::Unsupported(format!("the benchmark knows no cuBLASLt type for {other}"))),
-        };
-        let ([_, batch, lines, length], strides) = (shape(layout), layout.strides());
-        let pitch = strides[strides.len() - 2].max(1) as i64;
+    fn layout(&self, stored: Stored) -> Result<Owned> {
+        let (api, [_, batch, lines, length], [pitch, stride]) = (&self.api, shape(stored.layout), stored.strides());
         // SAFETY: the two functions are a pair, and the attributes are a layout's, an `int32_t` and an `int64_t`.
         unsafe {
-            let create = |raw| (api.create_layout)(raw, dtype, length as u64, lines as u64, pitch);
+            let create = |raw| (api.create_layout)(raw, stored.dtype, length as u64, lines as u64, pitch);
             let described = api.own(create, api.destroy_layout)?;
             if batch > 1 {
                 api.set(api.set_layout, &described, api::LAYOUT_BATCH_COUNT, batch as i32)?;
-                api.set(api.set_layout, &described, api::LAYOUT_BATCH_STRIDE, strides[0] as i64)?;
+                api.set(api.set_layout, &described, api::LAYOUT_BATCH_STRIDE, stride)?;
             }
             Ok(described)
         }
@@ -145,7 +143,6 @@ impl CublasLt {
     /// `operands` must be of the case that `problem` describes, or have admitted it.
     fn multiply(&self, problem: &Description, heuristic: &Heuristic, operands: &mut Operands) -> Result<()> {
         let [a, b, c, d] = self.bind(problem, operands)?.map(|address| address as Raw);
-        let workspace = self.workspace.view().cuda_address().unwrap_or_default() as Raw;
         self.stream.context().bind_to_thread()?;
         // SAFETY: the layouts are those of the operands, whose memory, like the workspace, is on this stream and
         // outlives the work queued there.
@@ -153,37 +150,67 @@ impl CublasLt {
             (self.api.matmul)(
                 self.handle.raw,
                 problem.operation.raw,
-                &raw const problem.alpha,
+                &raw const problem.arithmetic.alpha,
                 b,
                 problem.first.raw,
                 a,
                 problem.second.raw,
-                &raw const problem.beta,
+                &raw const problem.arithmetic.beta,
                 c,
                 problem.output.raw,
                 d,
                 problem.output.raw,
                 &raw const heuristic.algorithm,
-                workspace,
+                self.workspace(),
                 WORKSPACE_BYTES,
                 self.stream.cu_stream().cast(),
             )
         };
         self.api.check("multiply", status)
     }
+
+    fn workspace(&self) -> Raw {
+        self.workspace.view().cuda_address().unwrap_or_default() as Raw
+    }
+
+    fn by_cublas(&self, workload: &Workload, case: &Case) -> Result<Call<'_>> {
+        let (problem, stream) = (cublas::Description::new(workload, case)?, self.stream.cu_stream().cast());
+        // SAFETY: the caller has made the stream's context current, and the handle is dropped before the stream and
+        // the workspace are.
+        let load = || unsafe { Cublas::load(&self.api, stream, self.workspace(), WORKSPACE_BYTES) };
+        let cublas = self.cublas.get_or_init(load).as_ref().map_err(Clone::clone)?;
+        Ok(Box::new(move |operands| {
+            let [a, b, _, d, _] = operands.cuda_addresses()?.map(|address| address as Raw);
+            self.stream.context().bind_to_thread()?;
+            // SAFETY: the operands are of `case` or have admitted it, and their memory outlives the work on its stream.
+            self.api.check("multiply", unsafe { cublas.multiply(&problem, [b, a, d]) })
+        }))
+    }
+}
+
+fn needs_cublas(workload: &Workload) -> bool {
+    workload.input.is_complex() && workload.input.is_integer()
 }
 
 impl Peer for CublasLt {
-    fn name(&self) -> &'static str {
-        "cublaslt"
+    fn name(&self, workload: &Workload) -> &'static str {
+        if needs_cublas(workload) { "cublas" } else { "cublaslt" }
     }
 
-    fn fuses(&self, op: Op) -> bool {
-        op == Op::BiasGelu
+    fn counterpart(&self, workload: &Workload) -> Workload {
+        let fused = workload.op == Op::BiasGelu.name();
+        let mut counterpart = if fused { workload.clone() } else { workload.product() };
+        if needs_cublas(workload) {
+            counterpart.output = Some(DType::C32);
+        }
+        counterpart
     }
 
     fn algorithms(&self, workload: &Workload, case: &Case, operands: &Operands) -> Result<Vec<Call<'_>>> {
         self.stream.context().bind_to_thread()?;
+        if needs_cublas(workload) {
+            return Ok(vec![self.by_cublas(workload, case)?]);
+        }
         let problem = Rc::new(self.describe(workload, case)?);
         let calls = self.heuristics(&problem, operands)?.into_iter().map(|heuristic| -> Call<'_> {
             let problem = problem.clone();

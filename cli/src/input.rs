@@ -1,0 +1,108 @@
+//! The types of A and B as users name them: `bf16`, a pair such as `u8xi8`, or f32 data at a precision such as `tf32`.
+
+use std::fmt;
+use std::str::FromStr;
+
+use anygemm::{DType, Precision};
+
+use crate::error::{Error, Result};
+
+const PRECISIONS: [(&str, Precision); 2] = [("tf32", Precision::Tf32), ("tf32x3", Precision::Tf32x3)];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Input {
+    /// Of A and of B.
+    pub types: [DType; 2],
+    pub precision: Precision,
+}
+
+impl Input {
+    pub const fn of(dtype: DType) -> Self {
+        Self::pair(dtype, dtype)
+    }
+
+    pub const fn pair(a: DType, b: DType) -> Self {
+        Self { types: [a, b], precision: Precision::Full }
+    }
+
+    pub const fn f32_as(precision: Precision) -> Self {
+        Self { types: [DType::F32; 2], precision }
+    }
+
+    /// Every pair that can be multiplied, at full precision.
+    pub fn all() -> impl Iterator<Item = Self> {
+        let pairs = DType::ALL.iter().flat_map(|&a| DType::ALL.iter().map(move |&b| Self::pair(a, b)));
+        pairs.filter(|input| input.output().is_ok())
+    }
+
+    pub fn is_complex(self) -> bool {
+        self.types[0].is_complex()
+    }
+
+    pub fn is_integer(self) -> bool {
+        self.types[0].is_integer()
+    }
+
+    pub fn is_fp8(self) -> bool {
+        matches!(self.types[0], DType::E4m3 | DType::E5m2)
+    }
+
+    pub fn is_double(self) -> bool {
+        self.types[0].part() == DType::F64
+    }
+
+    /// D's type unless another is asked for. The error lists the pairs that can be multiplied.
+    pub fn output(self) -> Result<DType> {
+        Ok(self.types[0].product(self.types[1])?)
+    }
+
+    /// The types that D may have without an epilogue, the default first.
+    pub fn outputs(self) -> Result<Vec<DType>> {
+        let default = self.output()?;
+        let others: &[DType] = match default {
+            _ if self.is_fp8() => &[DType::F16, DType::F32],
+            DType::Bf16 | DType::F16 | DType::I32 => &[DType::F32],
+            DType::U32 => &[DType::I32, DType::F32],
+            DType::Ci32 => &[DType::C32],
+            _ => &[],
+        };
+        Ok([&[default], others].concat())
+    }
+
+    /// Refuses a D that only an epilogue could give.
+    pub fn require_output(self, output: DType) -> Result<()> {
+        let outputs = self.outputs()?;
+        if outputs.contains(&output) {
+            return Ok(());
+        }
+        let names: Vec<_> = outputs.iter().map(DType::to_string).collect();
+        Err(Error::Unsupported(format!("{self} inputs give no {output} output: choose {}", names.join(" or "))))
+    }
+}
+
+impl FromStr for Input {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let name = text.to_lowercase();
+        if let Some(&(_, precision)) = PRECISIONS.iter().find(|&&(known, _)| known == name) {
+            return Ok(Self::f32_as(precision));
+        }
+        let (a, b) = name.split_once(['x', '×']).unwrap_or((&name, &name));
+        a.parse().ok().zip(b.parse().ok()).map(|(a, b)| Self::pair(a, b)).ok_or_else(|| {
+            let names = DType::ALL.iter().map(DType::to_string).chain(PRECISIONS.map(|(name, _)| name.into()));
+            let names = names.collect::<Vec<_>>().join(", ");
+            format!("there is no type {text:?}: choose from {names}, or give A and B one each, as in u8xi8")
+        })
+    }
+}
+
+impl fmt::Display for Input {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (PRECISIONS.iter().find(|&&(_, precision)| precision == self.precision), self.types) {
+            (Some((name, _)), _) => f.write_str(name),
+            (None, [a, b]) if a == b => write!(f, "{a}"),
+            (None, [a, b]) => write!(f, "{a}x{b}"),
+        }
+    }
+}

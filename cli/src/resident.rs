@@ -1,0 +1,195 @@
+//! Device memory whose element type is known only at run time. This is the one file that lists the Rust type of each
+//! [`DType`], and all that is generic in it is a call or two deep.
+
+use std::any::Any;
+
+use anygemm::{
+    Complex, DType, Device, Element, Expr, F8E4M3, F8E5M2, Factor, Gemm, Layout, Matrix, Output, Sparse, bf16, f16,
+};
+use rayon::prelude::*;
+
+use crate::error::{Error, Result};
+use crate::memory::Host;
+
+/// Downloads move this many bytes at a time: few enough that the allocator reuses their memory.
+const DOWNLOAD_CHUNK: usize = 1 << 21;
+
+/// Elements on a device, as one row that layouts give a shape.
+pub type Resident = Box<dyn Row>;
+
+pub trait Row: Any + Send + Sync {
+    fn dtype(&self) -> DType;
+    /// Replaces the elements by those of `host`, which has the same type and length.
+    fn write(&mut self, host: &Host) -> anygemm::Result<()>;
+    /// Waits for the device and fills `bytes` with the elements from `start` on.
+    fn download(&self, start: usize, bytes: &mut [u8]) -> anygemm::Result<()>;
+    fn expr(&self, layout: Layout) -> anygemm::Result<Expr<'_>>;
+    /// Adds `beta` times this matrix to `gemm`.
+    fn add_to<'a>(&'a self, gemm: Gemm<'a>, beta: f32, layout: Layout) -> anygemm::Result<Gemm<'a>>;
+    fn output(&mut self, layout: Layout) -> anygemm::Result<Output<'_>>;
+    #[cfg(feature = "cuda")]
+    fn cuda_address(&self, layout: Layout) -> anygemm::Result<Option<u64>>;
+}
+
+impl<T: Element> Row for Matrix<T> {
+    fn dtype(&self) -> DType {
+        T::DTYPE
+    }
+
+    fn write(&mut self, host: &Host) -> anygemm::Result<()> {
+        Matrix::write(self, bytemuck::cast_slice(host.bytes()))
+    }
+
+    fn download(&self, start: usize, bytes: &mut [u8]) -> anygemm::Result<()> {
+        let elements = self.view_as(Layout::from([bytes.len() / size_of::<T>()]).at(start))?.to_vec()?;
+        bytes.copy_from_slice(bytemuck::cast_slice(&elements));
+        Ok(())
+    }
+
+    fn expr(&self, layout: Layout) -> anygemm::Result<Expr<'_>> {
+        Ok(self.view_as(layout)?.into())
+    }
+
+    fn add_to<'a>(&'a self, gemm: Gemm<'a>, beta: f32, layout: Layout) -> anygemm::Result<Gemm<'a>> {
+        Ok(gemm.plus(beta, self.view_as(layout)?))
+    }
+
+    fn output(&mut self, layout: Layout) -> anygemm::Result<Output<'_>> {
+        Ok(self.view_as_mut(layout)?.into())
+    }
+
+    #[cfg(feature = "cuda")]
+    fn cuda_address(&self, layout: Layout) -> anygemm::Result<Option<u64>> {
+        Ok(self.view_as(layout)?.cuda_address())
+    }
+}
+
+impl dyn Row {
+    /// Waits for the device and copies the elements to `host`, which has the same type and length.
+    pub fn read(&self, host: &mut Host) -> Result<()> {
+        let (per_chunk, chunks) =
+            (DOWNLOAD_CHUNK / self.dtype().size(), host.bytes_mut().par_chunks_mut(DOWNLOAD_CHUNK));
+        Ok(chunks.enumerate().try_for_each(|(index, chunk)| self.download(index * per_chunk, chunk))?)
+    }
+
+    fn typed<T: Element>(&self) -> &Matrix<T> {
+        (self as &dyn Any).downcast_ref().expect("the caller has matched on the type")
+    }
+}
+
+pub fn zeros(device: &Device, dtype: DType, len: usize) -> Result<Resident> {
+    create(device, dtype, len, None)
+}
+
+pub fn upload(device: &Device, host: &Host) -> Result<Resident> {
+    create(device, host.dtype(), host.len(), Some(host))
+}
+
+fn create(device: &Device, dtype: DType, len: usize, host: Option<&Host>) -> Result<Resident> {
+    fn typed<T: Element>(device: &Device, len: usize, host: Option<&Host>) -> anygemm::Result<Resident> {
+        Ok(Box::new(match host {
+            Some(host) => device.upload::<T>(bytemuck::cast_slice(host.bytes()), [len])?,
+            None => device.zeros([len])?,
+        }))
+    }
+    let typed = match dtype {
+        DType::Bf16 => typed::<bf16>,
+        DType::F16 => typed::<f16>,
+        DType::F32 => typed::<f32>,
+        DType::F64 => typed::<f64>,
+        DType::E4m3 => typed::<F8E4M3>,
+        DType::E5m2 => typed::<F8E5M2>,
+        DType::I8 => typed::<i8>,
+        DType::U8 => typed::<u8>,
+        DType::I32 => typed::<i32>,
+        DType::U32 => typed::<u32>,
+        DType::C32 => typed::<Complex<f32>>,
+        DType::C64 => typed::<Complex<f64>>,
+        DType::Ci8 => typed::<Complex<i8>>,
+        DType::Cu8 => typed::<Complex<u8>>,
+        DType::Ci32 => typed::<Complex<i32>>,
+        other => unreachable!("{other} has no Rust type, although a test holds them against DType::ALL"),
+    };
+    Ok(typed(device, len, host)?)
+}
+
+/// A 2:4 matrix on a device.
+pub struct Compressed(Box<dyn Any + Send + Sync>);
+
+impl Compressed {
+    pub fn require_type(dtype: DType) -> Result<()> {
+        match dtype {
+            DType::Bf16 | DType::F16 | DType::I8 => Ok(()),
+            _ => Err(Error::Unsupported(format!("a sparse factor cannot be {dtype}: choose bf16, f16 or i8"))),
+        }
+    }
+
+    /// Compresses along the rows of `layout`, and refuses a matrix that is not 2:4.
+    pub fn new(dense: &dyn Row, layout: Layout) -> Result<Self> {
+        Self::require_type(dense.dtype())?;
+        Ok(Self(match dense.dtype() {
+            DType::Bf16 => Box::new(Sparse::<bf16>::compress(dense.typed::<bf16>().view_as(layout)?)?),
+            DType::F16 => Box::new(Sparse::<f16>::compress(dense.typed::<f16>().view_as(layout)?)?),
+            _ => Box::new(Sparse::<i8>::compress(dense.typed::<i8>().view_as(layout)?)?),
+        }))
+    }
+}
+
+/// One side of a product.
+#[derive(Clone, Copy)]
+pub struct Side<'a> {
+    pub dense: &'a dyn Row,
+    pub layout: Layout,
+    /// Takes the place of `dense`. On the right it holds the transpose.
+    pub sparse: Option<&'a Compressed>,
+    pub conjugate: bool,
+}
+
+impl<'a> Side<'a> {
+    fn factor<T: Element>(self, right: bool) -> anygemm::Result<Factor<'a, T>> {
+        let factor = match self.sparse.and_then(|sparse| sparse.0.downcast_ref::<Sparse<T>>()) {
+            Some(sparse) if right => sparse.t(),
+            Some(sparse) => sparse.into(),
+            None => self.dense.typed::<T>().view_as(self.layout)?.into(),
+        };
+        Ok(if self.conjugate { factor.conj() } else { factor })
+    }
+}
+
+/// The request for `a` times `b`.
+pub fn product<'a>(a: Side<'a>, b: Side<'a>) -> Result<Gemm<'a>> {
+    fn typed<'a, A: Element, B: Element>(a: Side<'a>, b: Side<'a>) -> anygemm::Result<Gemm<'a>> {
+        Ok(Gemm::new::<A, B>(a.factor::<A>(false)?, b.factor::<B>(true)?))
+    }
+    let types = (a.dense.dtype(), b.dense.dtype());
+    types.0.product(types.1)?;
+    macro_rules! among {
+        ($($left:ty, $right:ty;)*) => {$(
+            if types == (<$left>::DTYPE, <$right>::DTYPE) {
+                return Ok(typed::<$left, $right>(a, b)?);
+            }
+        )*};
+    }
+    among! {
+        bf16, bf16; f16, f16; f32, f32; f64, f64; Complex<f32>, Complex<f32>; Complex<f64>, Complex<f64>;
+        F8E4M3, F8E4M3; F8E4M3, F8E5M2; F8E5M2, F8E4M3; F8E5M2, F8E5M2;
+        i8, i8; i8, u8; u8, i8; u8, u8;
+        Complex<i8>, Complex<i8>; Complex<i8>, Complex<u8>; Complex<u8>, Complex<i8>; Complex<u8>, Complex<u8>;
+    }
+    unreachable!("{types:?} is not listed, although a test holds the pairs against DType::product")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_type_has_memory_and_every_pair_that_the_library_takes_has_a_product() {
+        let all: Vec<_> = DType::ALL.iter().map(|&dtype| zeros(&Device::cpu(), dtype, 1).unwrap()).collect();
+        assert!(all.iter().map(|memory| memory.dtype()).eq(DType::ALL.iter().copied()));
+        let sides = all.iter().map(|one| Side { dense: &**one, layout: [1, 1].into(), sparse: None, conjugate: false });
+        for (a, b) in sides.clone().flat_map(|a| sides.clone().map(move |b| (a, b))) {
+            assert_eq!(product(a, b).is_ok(), a.dense.dtype().product(b.dense.dtype()).is_ok());
+        }
+    }
+}

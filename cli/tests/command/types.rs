@@ -1,0 +1,129 @@
+//! `anygemm multiply` on integers, fp8, doubles, complex numbers and sparse factors.
+
+use crate::files::{bytes, f32s, load, npy, npy_of, other, safetensors};
+use crate::harness::{Folder, Run, devices};
+use crate::multiply::product;
+
+fn i8s(shape: &str, values: &[i8]) -> Vec<u8> {
+    npy_of("|i1", false, shape, bytemuck::cast_slice(values))
+}
+
+fn f64s(descr: &str, shape: &str, values: &[f64]) -> Vec<u8> {
+    npy_of(descr, false, shape, &values.iter().flat_map(|value| value.to_le_bytes()).collect::<Vec<_>>())
+}
+
+/// Multiplies `a` by `b` into `d.npy`, with `x` for the formula's one name.
+fn with_x([a, b, x]: [&[u8]; 3], formula: &str, flags: &str) -> (Run, Folder) {
+    let folder = Folder::new();
+    folder.write("a.npy", a).write("b.npy", b).write("x.npy", x);
+    let line = format!("multiply a.npy b.npy -o d.npy --device cpu --with x=x.npy {flags} --epilogue");
+    (Run::of(folder.command(&line).arg(formula)).succeeds(), folder)
+}
+
+#[test]
+fn bytes_give_exact_32_bit_integers_in_each_mix() {
+    let (signed, unsigned) = (i8s("3,", &[-128, -128, 127]), npy_of("|u1", false, "3,", &[255, 255, 1]));
+    assert_eq!(product(&signed, &signed, ""), other("<i4", &[], &[48_897.0]));
+    assert_eq!(product(&unsigned, &unsigned, ""), other("<u4", &[], &[130_051.0]));
+    assert_eq!(product(&signed, &unsigned, "--output-type f32"), f32s(&[], &[-65_153.0]));
+    for device in devices() {
+        assert_eq!(product(&unsigned, &signed, &format!("--device {device}")), other("<i4", &[], &[-65_153.0]));
+    }
+}
+
+#[test]
+fn a_conversion_to_bytes_rounds_to_even_and_announces_what_it_clamps() {
+    let folder = Folder::new();
+    folder.write("a.npy", npy(&[3], &[2.5, 300.0, -4.0])).write("b.npy", npy(&[3], &[1.0, -1.0, 1.0]));
+    let run = folder.run("multiply a.npy b.npy --as u8xi8 -o d.npy --device cpu");
+    run.exits(0, &["u8 is too narrow for 2 of A's values, which were clamped"]);
+    assert_eq!(load(&folder.read("d.npy")), other("<i4", &[], &[-253.0]));
+}
+
+#[test]
+fn fp8_tensors_give_bf16_written_as_f32() {
+    // 448 and 1.5 by 1 and -2.
+    let model = safetensors(&[("a", "F8_E4M3", &[1, 2], &[0x7e, 0x3c]), ("b", "F8_E5M2", &[2, 1], &[0x3c, 0xc0])]);
+    let folder = Folder::new();
+    folder.write("m.safetensors", model);
+    for (flags, value) in [("", 444.0), ("--output-type f32", 445.0), ("--output-type e4m3 --epilogue acc*2", 448.0)] {
+        folder.run(&format!("multiply m.safetensors:a m.safetensors:b -o d.npy --device cpu {flags}")).succeeds();
+        assert_eq!(load(&folder.read("d.npy")), f32s(&[1, 1], &[value]), "{flags}");
+    }
+}
+
+#[test]
+fn doubles_keep_their_bits_also_in_an_operand_of_the_epilogue() {
+    let (a, one) = (f64s("<f8", "1,", &[0.1]), f64s("<f8", "1,", &[1.0]));
+    assert_eq!(product(&a, &one, ""), other("<f8", &[], &[0.1]));
+    for (shape, axes) in [("1,", &[1][..]), ("", &[])] {
+        let (_, folder) = with_x([&a, &one, &f64s("<f8", shape, &[1e-12])], "acc + x", "");
+        assert_eq!(load(&folder.read("d.npy")), other("<f8", axes, &[0.1 + 1e-12]));
+    }
+}
+
+#[test]
+fn tf32_is_f32_data() {
+    let a = npy(&[2], &[1.5, 2.0]);
+    assert_eq!([product(&a, &a, "--as tf32"), product(&a, &a, "--as tf32x3")], [(); 2].map(|()| f32s(&[], &[6.25])));
+}
+
+#[test]
+fn either_complex_factor_can_be_conjugated() {
+    let a = npy_of(">c8", false, "1, 1", &bytes(&[1.0, 2.0], f32::to_be_bytes));
+    let b = npy_of("<c8", false, "1,", &bytes(&[3.0, 5.0], f32::to_le_bytes));
+    let products = [("", [-7.0, 11.0]), ("--conjugate-a", [13.0, -1.0]), ("--conjugate-b", [13.0, 1.0])];
+    for (flags, expected) in products {
+        assert_eq!(product(&a, &b, flags), other("<c8", &[1], &expected), "{flags}");
+    }
+    let double = f64s("<c16", "1,", &[0.1, 1.0]);
+    assert_eq!(product(&double, &npy(&[1], &[2.0]), "--as c64"), other("<c16", &[], &[0.2, 2.0]));
+    let (_, folder) = with_x([&a, &b, &f64s("<c16", "", &[0.0, 1.0])], "acc * x", "");
+    assert_eq!(load(&folder.read("d.npy")), other("<c8", &[1], &[-11.0, -7.0]));
+}
+
+#[test]
+fn complex_integers_have_their_parts_along_a_last_axis() {
+    // [1 + 2i, -128 - 128i] times [3 + 5i, -128 - 128i].
+    let (a, expected) = (i8s("1, 2, 2", &[1, 2, -128, -128]), other("<i4", &[1, 1, 2], &[-7.0, 32_779.0]));
+    let planar = npy_of("<f4", true, "2, 1, 2", &bytes(&[3.0, -128.0, 5.0, -128.0], f32::to_le_bytes));
+    assert_eq!(product(&a, &i8s("2, 1, 2", &[3, 5, -128, -128]), "--as ci8"), expected);
+    assert_eq!(product(&a, &planar, "--as ci8"), expected);
+    let unsigned = npy_of("|u1", false, "1, 2", &[255, 1]);
+    assert_eq!(product(&unsigned, &unsigned, "--as cu8 --conjugate-a"), other("<i4", &[2], &[65_026.0, 0.0]));
+    assert_eq!(product(&unsigned, &unsigned, "--as cu8 --output-type c32"), other("<c8", &[], &[65_024.0, 510.0]));
+}
+
+#[test]
+fn an_integer_epilogue_is_exact_and_a_fractional_one_is_rounded_with_a_note() {
+    let (a, large) = (i8s("1,", &[3]), npy_of("<i8", false, "1,", &16_777_216_i64.to_le_bytes()));
+    let (run, folder) = with_x([&a, &a, &large], "acc + x", "");
+    assert_eq!(load(&folder.read("d.npy")), other("<i4", &[1], &[16_777_225.0]));
+    assert!(!run.stderr.contains("rounded"), "{}", run.stderr);
+
+    let (half, one) = (npy(&[1], &[0.5]), i8s("1,", &[1]));
+    for (x, formula) in [(&half, "acc * x"), (&one, "acc * x / 2"), (&one, "acc * x * 5e-1"), (&one, "sqrt(acc) + x")] {
+        let (run, folder) = with_x([&a, &a, x], formula, "");
+        run.exits(0, &["rounded to i32", "--output-type f32"]);
+        assert_eq!(load(&folder.read("d.npy")), other("<i4", &[1], &[4.0]), "{formula}");
+    }
+    let (_, folder) = with_x([&a, &a, &half], "acc * x", "--output-type f32");
+    assert_eq!(load(&folder.read("d.npy")), f32s(&[1], &[4.5]));
+    let (_, folder) = with_x([&a, &a, &half], "acc * x * 100", "--output-type i8");
+    assert_eq!(load(&folder.read("d.npy")), other("|i1", &[1], &[127.0]));
+}
+
+#[test]
+fn either_factor_can_be_sparse_and_one_that_is_not_2_of_4_is_refused() {
+    let sparse = i8s("2, 5", &[1, 0, 0, 2, 3, 0, -4, 5, 0, 0]);
+    let (dense, expected) = (i8s("1, 5", &[1, 2, 3, 4, 5]), [24.0, 7.0]);
+    assert_eq!(product(&sparse, &dense, "--transpose-b --sparse a"), other("<i4", &[2, 1], &expected));
+    assert_eq!(product(&dense, &sparse, "--transpose-b --sparse b"), other("<i4", &[1, 2], &expected));
+    assert_eq!(product(&sparse, &i8s("5,", &[1, 2, 3, 4, 5]), "--sparse a"), other("<i4", &[2], &expected));
+
+    let folder = Folder::new();
+    folder.write("a.npy", i8s("2, 8", &[1, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 0, 1]));
+    let run = folder.run("multiply a.npy a.npy --transpose-b --sparse a -o d.npy --device cpu");
+    run.exits(2, &["A, with K along its rows, cannot be compressed", "row 1"]);
+    assert_eq!(folder.file_count(), 1);
+}
