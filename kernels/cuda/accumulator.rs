@@ -12,6 +12,8 @@ use crate::kernels::{DType, sparse};
 pub const BLOCK: [u32; 2] = [16, 8];
 /// The bytes of a row that one dense instruction multiplies, whatever their type.
 pub const SLICE_BYTES: u32 = 32;
+/// The instructions after which a sum is promoted: 128 of K in fp8.
+pub const PROMOTED_SLICES: usize = 4;
 /// A lane's registers in one block, in the instructions' order.
 pub const IN_BLOCK: [[u32; 2]; 4] = [[0, 0], [0, 1], [8, 0], [8, 1]];
 

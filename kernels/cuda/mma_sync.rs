@@ -4,7 +4,7 @@
 //! The loads run one slice of K ahead of the multiplies, also from stage to stage, so the tensor cores have work
 //! while a warp passes the barrier and waits for a new stage's first fragments.
 
-use super::accumulator::{Accumulator, BLOCK, LANES, SLICE_BYTES, indices, type_names};
+use super::accumulator::{Accumulator, BLOCK, LANES, PROMOTED_SLICES, SLICE_BYTES, indices, type_names};
 use super::chips::Architecture;
 use crate::kernels::backend::{Comb, Mma, Sum, Team};
 use crate::kernels::fragment::Fragment;
@@ -46,7 +46,8 @@ impl MmaSync<'_> {
     /// The registers that it keeps.
     pub fn needs(spec: &Spec) -> Result<u32, Rejection> {
         whole_blocks(spec, [LOADED, LOADED, if spec.sparsity().is_some() { sparse::BLOCK[1] } else { depth(spec) }])?;
-        Ok(spec.accumulators() + 2 * registers(spec).iter().sum::<u32>())
+        let short_sums = if spec.promotes() { spec.accumulators() } else { 0 };
+        Ok(spec.accumulators() + 2 * registers(spec).iter().sum::<u32>() + short_sums)
     }
 }
 
@@ -110,8 +111,19 @@ impl Warp<'_> {
         self.pending.each_ref().map(|registers| registers.iter().map(|register| register.get()).collect())
     }
 
+    /// Has `multiply` add to the sum, through a short one where that is promoted.
+    fn promoting(&self, multiply: impl FnOnce(&Accumulator)) {
+        if !self.spec.promotes() {
+            return multiply(&self.sum);
+        }
+        let short = Accumulator::new(self.spec, [0.into(); 2], self.lane, BLOCK[0]);
+        multiply(&short);
+        let [sums, shorts] = [&self.sum, &short].map(|sum| sum.strips.concat().concat());
+        sums.into_iter().zip(shorts).for_each(|(sum, short)| sum.set(sum.get() + short.get()));
+    }
+
     /// Multiplies the slice at `k`.
-    fn add(&self, [a, b, indices]: &Slice<Value>, k: u32) {
+    fn add(&self, sum: &Accumulator, [a, b, indices]: &Slice<Value>, k: u32) {
         let (spec, [a_words, b_words]) = (self.spec, loads(self.spec).map(|loads| 4 * loads as usize));
         for term in spec.terms().all() {
             for (strip, a) in a.chunks(a_words).enumerate() {
@@ -120,13 +132,7 @@ impl Warp<'_> {
                     let pairs = b[block / 2 * b_words..][..b_words].chunks(4).map(|words| &words[block % 2 * 2..][..2]);
                     let b =
                         pairs.skip(term.parts[1]).take(1 + usize::from(sparse.is_some())).collect::<Vec<_>>().concat();
-                    multiply(
-                        spec,
-                        self.sum.block(strip, term.accumulator, block),
-                        &a[4 * term.parts[0]..][..4],
-                        &b,
-                        sparse,
-                    );
+                    multiply(spec, sum.block(strip, term.accumulator, block), &a[4 * term.parts[0]..][..4], &b, sparse);
                 }
             }
         }
@@ -140,15 +146,20 @@ impl Warp<'_> {
 impl Sum<SharedStage> for Warp<'_> {
     fn multiply(&self, stage: &SharedStage) {
         let (mut slice, mut at) = (self.pending(), self.last());
-        for k in (0..self.spec.config.tile[2]).step_by(depth(self.spec) as usize) {
-            let next = self.load(stage, k);
-            self.add(&std::mem::replace(&mut slice, next), std::mem::replace(&mut at, k));
+        let slices: Vec<_> = (0..self.spec.config.tile[2]).step_by(depth(self.spec) as usize).collect();
+        for slices in slices.chunks(PROMOTED_SLICES) {
+            self.promoting(|sum| {
+                for &k in slices {
+                    let next = self.load(stage, k);
+                    self.add(sum, &std::mem::replace(&mut slice, next), std::mem::replace(&mut at, k));
+                }
+            });
         }
         self.pending.iter().flatten().zip(slice.into_iter().flatten()).for_each(|(register, word)| register.set(word));
     }
 
     fn drain(&self) -> Vec<Fragment> {
-        self.add(&self.pending(), self.last());
+        self.promoting(|sum| self.add(sum, &self.pending(), self.last()));
         self.sum.fragments(|sums| self.spec.terms().finish(sums))
     }
 }
@@ -178,11 +189,7 @@ fn multiply(spec: &Spec, sum: &[Variable], a: &[Value], b: &[Value], sparse: Opt
             "mma{kind}.sync.aligned.{shape}.row.col.{total}.{left}.{right}.{total} {{{sum}}}, {{{a}}}, {{{b}}}, {{{sum}}}{indices}"
         ));
     };
-    if spec.promotes() {
-        let short = [Type::F32; 4].map(Variable::zero);
-        issue(&short, a, b);
-        sum.iter().zip(short).for_each(|(sum, short)| sum.set(sum.get() + short.get()));
-    } else if since([8, 0]) {
+    if since([8, 0]) {
         issue(sum, a, b);
     } else {
         // Turing's instructions have half the K, and on integers half the rows too.

@@ -3,7 +3,7 @@
 //! One stage's multiplies stay in flight while the next stage's are issued, so a stage is released one step late.
 //! Those that involve other registers than the sum's finish within their step, and another warpgroup fills the gap.
 
-use super::accumulator::{Accumulator, BLOCK, LANES, PERIODS, SLICE_BYTES, indices, type_names};
+use super::accumulator::{Accumulator, BLOCK, LANES, PERIODS, PROMOTED_SLICES, SLICE_BYTES, indices, type_names};
 use super::instructions::{WARPGROUP, produce};
 use super::mma_sync::{load_matrices, selector};
 use crate::kernels::backend::{Comb, Mma, Sum, Team, WARP};
@@ -21,8 +21,6 @@ const ROWS: u32 = WARPS * BLOCK[0];
 const MAX_COLUMNS: u32 = 256;
 /// Above this many, the columns of an integer instruction come in sixteens.
 const FINE_INTEGER_COLUMNS: u32 = 32;
-/// The instructions after which a sum is promoted: 128 of K in fp8.
-const PROMOTED_SLICES: usize = 4;
 /// The most registers for a sum and the one that is promoted to it.
 const PROMOTING_REGISTERS: u32 = 192;
 /// Two forms of A for each of two instructions in flight.

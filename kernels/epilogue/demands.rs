@@ -11,7 +11,7 @@ use crate::kernels::spec::Spec;
 const MAX_UNROLLED: u32 = 16 << 10;
 /// The registers of the values that are being worked on.
 const WORKING_REGISTERS: u32 = 8;
-/// The registers of the rows' states, where they wait through a round that also stores.
+/// The registers of the rows' states, where they wait through a round that also stores. Loads take as many again.
 const STATE_REGISTERS: u32 = 8;
 
 /// One step's demands, for each position that a thread holds.
@@ -22,8 +22,9 @@ pub struct Demands {
     pub special: u32,
     /// The most registers that wait from one round to the next.
     pub carried: u32,
-    /// Whether it stores in a round after a gather.
+    /// Whether it stores in a round after a gather, and whether it reads a matrix or a vector.
     pub stores_late: bool,
+    pub loads: bool,
 }
 
 impl Demands {
@@ -62,6 +63,7 @@ impl Demands {
             special: ops().filter(|op| op.is_special()).count() as u32,
             carried: (0..step.last_round()).map(carried).fold(graph.halves(), u32::max),
             stores_late: step.stores.iter().any(|store| step.ready[store.value] > 0),
+            loads: evaluated().any(|id| matches!(graph[id].op, Op::Load { .. })),
         }
     }
 }
@@ -103,7 +105,8 @@ pub fn needs(spec: &Spec) -> Result<u32, Rejection> {
     let registers = |demands: &Demands| {
         let working =
             if demands.instructions > 0 { WORKING_REGISTERS * spec.epilogue.graph.number_bytes() / 4 } else { 0 };
-        demands.carried * positions + working + if demands.stores_late { STATE_REGISTERS } else { 0 }
+        let states = if demands.stores_late { STATE_REGISTERS << u32::from(demands.loads) } else { 0 };
+        demands.carried * positions + working + states
     };
     Ok(products().map(registers).max().unwrap_or(0))
 }

@@ -102,6 +102,8 @@ fn engines(target: Target, product: &Product, plan: Plan) -> Vec<(MmaKind, CopyK
     let takes = |mma| Intake::of(target, mma, dtype, product.method.precision).is_some();
     let feeds = |mma, copy| match copy {
         _ if mma == MmaKind::Wgmma => copy == CopyKind::Tma,
+        // It cannot pad lines.
+        CopyKind::Tma if mma == MmaKind::Wmma && plan.copy.is_none() => false,
         CopyKind::Tma => nvidia.is_some_and(Architecture::has_wgmma),
         CopyKind::Async => nvidia.is_some_and(|chip| chip.is_at_least([8, 0])),
         CopyKind::Block => mma == MmaKind::Dpas && Xe::of(target).is_some_and(|xe| xe.block_io),

@@ -39,8 +39,15 @@ fn opcode(line: &str) -> Option<String> {
 pub fn assemble(ptx: &str, target: Target, options: &[&str]) -> Result<Assembly, String> {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("in.ptx"), ptx).unwrap();
-    let arguments = ["-v", &format!("-arch={target}"), "in.ptx", "-o", "out.cubin"];
-    let log = run(Command::new("ptxas").current_dir(&folder).args(arguments).args(options))?;
+    let ptxas = |program: &str, target: Target| {
+        let arguments = ["-v", &format!("-arch={target}"), "in.ptx", "-o", "out.cubin"];
+        run(Command::new(program).current_dir(&folder).args(arguments).args(options))
+    };
+    // CUDA 13 has dropped sm_70, so its instructions are read from the same text assembled for the next chip.
+    let log = match target {
+        Target::Sm70 => ptxas("ptxas-12", target).and_then(|log| ptxas("ptxas", Target::Sm75).map(|_| log))?,
+        _ => ptxas("ptxas", target)?,
+    };
     let entries = ptx.split(".entry ").skip(1).filter_map(|entry| entry.split(['(', ' ', '\n']).next());
     let gemms = entries.filter(|name| name.starts_with("gemm")).collect::<Vec<_>>().join(",");
     let sass = run(Command::new("cuobjdump").current_dir(&folder).args(["-sass", "-fun", &gemms, "out.cubin"]))?;

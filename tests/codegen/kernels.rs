@@ -60,6 +60,7 @@ const EVERYWHERE: &[&str] = &[
     "mma=mma.sync,copy=load,vector=2",
     "mma=mma.sync,repack=ab,vector=16",
     "mma=fma,split=2,fixup=last",
+    "mma=wmma,copy=async,pad=16,tile=128x128x32",
 ];
 
 const HOPPER: &[&str] = &[
@@ -68,6 +69,7 @@ const HOPPER: &[&str] = &[
     "mma=wgmma,tile=256x128x64,cluster=1x1,persistent=0,repack=a",
     "mma=wgmma,tile=192x192x64,stages=3,repack=b",
     "mma=wgmma,tile=128x208x64,teams=1",
+    "mma=mma.sync,copy=tma,store=tma,pad=0",
     "mma=wgmma,tile=64x16x64,swap=1,split=8,fixup=last",
     "mma=wgmma,tile=128x256x64,split=2,fixup=last",
     "mma=wgmma,tile=64x256x64,split=2,fixup=pass",

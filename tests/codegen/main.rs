@@ -8,6 +8,7 @@ mod assembler;
 mod epilogues;
 mod intel;
 mod kernels;
+mod types;
 
 use anygemm::{Plan, Problem, Target, emit};
 use assembler::{Assembly, assemble, complaints};
@@ -15,11 +16,14 @@ use kernels::Kernel;
 use rayon::prelude::*;
 use support::needs;
 
-/// The SASS instructions that a field of a complete plan calls for, and those that it rules out.
+/// The SASS instructions that a field of a complete plan calls for, of which a `|` parts the alternatives, and those
+/// that it rules out.
 const INSTRUCTIONS: &[(&str, &[&str], &[&str])] = &[
-    ("mma=wgmma", &["HGMMA"], &["HMMA"]),
-    ("mma=mma.sync", &["HMMA", "LDSM"], &["HGMMA"]),
-    ("mma=fma", &["FFMA"], &["HMMA", "HGMMA"]),
+    ("mma=wgmma", &["HGMMA|IGMMA|QGMMA"], &["HMMA", "IMMA"]),
+    ("mma=mma.sync", &["HMMA|IMMA|QMMA|DMMA", "LDSM|DMMA"], &["HGMMA"]),
+    ("mma=wmma", &["HMMA"], &["HGMMA"]),
+    ("mma=fma", &["FFMA|DFMA"], &["HMMA", "HGMMA", "DMMA"]),
+    ("mma=dp4a", &["IDP"], &["IMMA", "IGMMA"]),
     ("copy=tma", &["UTMALDG"], &["LDGSTS"]),
     ("copy=async", &["LDGSTS"], &["UTMALDG"]),
     ("copy=load", &["LDG"], &["LDGSTS", "UTMALDG"]),
@@ -34,7 +38,7 @@ fn has(plan: Plan, field: &str) -> bool {
 fn wrong_instructions(plan: Plan, assembly: &Assembly) -> Vec<String> {
     let mut faults = Vec::new();
     for (field, wanted, banned) in INSTRUCTIONS.iter().filter(|(field, ..)| has(plan, field)) {
-        let absent = wanted.iter().filter(|name| !assembly.uses(name));
+        let absent = wanted.iter().filter(|names| !names.split('|').any(|name| assembly.uses(name)));
         faults.extend(absent.map(|name| format!("{field}, but the SASS has no {name}")));
         let present = banned.iter().filter(|name| assembly.uses(name));
         faults.extend(present.map(|name| format!("{field}, but the SASS has {name}")));
@@ -100,6 +104,13 @@ for_targets! {
 }
 
 #[test]
+fn every_type_assembles_cleanly_with_its_fastest_instruction() {
+    for target in [Target::Sm70, Target::Sm75, Target::Sm80, Target::Sm89, Target::Sm90a, Target::Sm120] {
+        assert_sound(target, types::kernels);
+    }
+}
+
+#[test]
 fn the_common_epilogues_assemble_cleanly() {
     for target in [Target::Sm90a, Target::Sm80] {
         assert_sound(target, epilogues::kernels);
@@ -160,6 +171,6 @@ fn the_check_notices_missing_tensor_instructions() {
         let plain = emit(&square(), Target::Sm80, "mma=fma".parse().unwrap()).unwrap();
         let assembly = assemble(plain.text(), Target::Sm80, &[]).unwrap();
         let found = wrong_instructions("mma=mma.sync".parse().unwrap(), &assembly);
-        assert!(found.iter().any(|fault| fault.ends_with("no HMMA")), "{found:?}");
+        assert!(found.iter().any(|fault| fault.contains("no HMMA")), "{found:?}");
     }
 }
