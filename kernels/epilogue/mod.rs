@@ -25,7 +25,7 @@ pub use self::demands::{Demands, needs};
 pub use self::evaluate::{Alone, Holder, Site};
 pub use self::functions::Function;
 pub(crate) use self::functions::functions;
-pub use self::graph::{Graph, Id, Op, Store, Varies};
+pub use self::graph::{Graph, Id, Node, Op, Store, Varies};
 pub use self::host::Host;
 pub use self::real::Number;
 pub use self::reduction::{Combine, Merge, Reduction};
