@@ -13,4 +13,6 @@ mod huge;
 mod numerics;
 mod prepared;
 mod sharing;
+mod sites;
+mod types;
 mod views;

@@ -6,7 +6,7 @@ use anygemm::{DType, Expr, Gemm, bf16, f16};
 use super::generator::ROUNDINGS;
 use super::reference::functions::FUNCTIONS;
 use super::reference::span::{Span, round};
-use super::sites::Site;
+use crate::sites::Site;
 use crate::support::host::Host;
 
 /// Each of the `count` expressions that `build` makes of the vectors `operands`, as a row.

@@ -6,8 +6,8 @@ use anygemm::{Each, Pairs, Rounding};
 use super::formula::{ACC, Formula, Op};
 use super::generator::generate;
 use super::random::SMALL;
-use super::sites::Site;
 use super::trial::Trial;
+use crate::sites::Site;
 use crate::support::host::{Host, indices, strided};
 
 /// Runs `trial` with a fault, and judges the result as if it had none.

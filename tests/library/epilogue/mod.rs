@@ -4,7 +4,6 @@
 mod formula;
 mod generator;
 mod reference;
-mod sites;
 mod trial;
 
 mod accuracy;

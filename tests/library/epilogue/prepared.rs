@@ -2,8 +2,8 @@
 
 use anygemm::{Device, Each, Gemm, Layout, Matrix, Pairs, bf16};
 
-use super::sites::Site;
 use crate::assert_error;
+use crate::sites::Site;
 use crate::support::case::{Case, assert_same};
 use crate::support::host::Host;
 

@@ -8,8 +8,8 @@ use anygemm::Target;
 use super::formula::{ACC, Op};
 use super::generator::{EACH, PAIRS, ROUNDINGS, Scope, generate};
 use super::reference::functions::FUNCTIONS;
-use super::sites::{Site, in_parallel};
 use super::trial::Failure;
+use crate::sites::{Site, in_parallel};
 use crate::support::needs::skip;
 
 pub const SMALL: Scope = Scope {

@@ -4,8 +4,8 @@ use anygemm::DType::{Bf16, F32};
 use anygemm::{Each, Layout, Pairs, Target};
 
 use super::formula::{ACC, Formula, Op};
-use super::sites::{Site, in_parallel};
 use super::trial::Trial;
+use crate::sites::{Site, in_parallel};
 use crate::support::host::Host;
 
 #[test]

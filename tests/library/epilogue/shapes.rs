@@ -4,8 +4,8 @@ use anygemm::DType::{Bf16, F32};
 use anygemm::{Device, Each, Gemm, Layout, Pairs};
 
 use super::formula::{ACC, Formula, Op};
-use super::sites::Site;
 use super::trial::Trial;
+use crate::sites::Site;
 use crate::support::host::Host;
 
 const LEAST: f32 = f32::NEG_INFINITY;

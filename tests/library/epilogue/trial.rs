@@ -6,7 +6,7 @@ use anygemm::{DType, Element, Error, Expr, Gemm, Layout, Output, Plan, Rounding,
 
 use super::formula::{Formula, Id, Op};
 use super::reference::span::{Span, format, round};
-use super::sites::Site;
+use crate::sites::Site;
 use crate::support::case::CANARY;
 use crate::support::host::{Host, indices};
 use crate::support::typed::{Typed, Uploaded};

@@ -1,0 +1,130 @@
+//! The real element types from their definitions: the value of each bit pattern, and the rounding of any value.
+
+use anygemm::DType::{self, *};
+use anygemm::Rounding;
+
+/// The bits of a float's exponent and fraction.
+fn fields(dtype: DType) -> [i32; 2] {
+    match dtype {
+        Bf16 => [8, 7],
+        F16 => [5, 10],
+        F32 => [8, 23],
+        E4m3 => [4, 3],
+        E5m2 => [5, 2],
+        _ => panic!("{dtype} is no narrow float"),
+    }
+}
+
+/// The exponent of the smallest normal number.
+fn least_exponent(dtype: DType) -> i32 {
+    2 - (1 << (fields(dtype)[0] - 1))
+}
+
+fn exponent(dtype: DType, x: f64) -> i32 {
+    ((x.abs().to_bits() >> 52) as i32 - 1023).max(least_exponent(dtype))
+}
+
+/// The distance from `x`, if the type has it, to its neighbour away from zero.
+pub fn step(dtype: DType, x: f64) -> f64 {
+    if dtype.is_integer() { 1.0 } else { 2f64.powi(exponent(dtype, x) - fields(dtype)[1]) }
+}
+
+/// The least and the largest finite value.
+pub fn range(dtype: DType) -> [f64; 2] {
+    let most = match dtype {
+        I8 => return [-128.0, 127.0],
+        U8 => return [0.0, 255.0],
+        I32 => return [-2_147_483_648.0, 2_147_483_647.0],
+        U32 => return [0.0, 4_294_967_295.0],
+        F64 => f64::MAX,
+        E4m3 => 448.0,
+        _ => (2.0 - step(dtype, 1.0)) * 2f64.powi(1 - least_exponent(dtype)),
+    };
+    [-most, most]
+}
+
+pub fn decode(dtype: DType, bits: u64) -> f64 {
+    match dtype {
+        I8 => (bits as i8).into(),
+        I32 => (bits as i32).into(),
+        U8 | U32 => bits as f64,
+        F64 => f64::from_bits(bits),
+        _ => {
+            let [exponents, fractions] = fields(dtype);
+            let (top, one) = ((1 << exponents) - 1, 1 << fractions);
+            let magnitude = match (bits >> fractions & top, bits % one) {
+                (15, 7) if dtype == E4m3 => f64::NAN,
+                (biased, 0) if biased == top && dtype != E4m3 => f64::INFINITY,
+                (biased, _) if biased == top && dtype != E4m3 => f64::NAN,
+                (0, fraction) => fraction as f64 * step(dtype, 0.0),
+                (biased, fraction) => (one + fraction) as f64 * step(dtype, 0.0) * 2f64.powi(biased as i32 - 1),
+            };
+            if bits >> (exponents + fractions) == 1 { -magnitude } else { magnitude }
+        }
+    }
+}
+
+/// The bits of a value that the type has, in the lower end.
+pub fn encode(dtype: DType, x: f64) -> u64 {
+    match dtype {
+        F64 => x.to_bits(),
+        _ if dtype.is_integer() => (x as i64).cast_unsigned(),
+        _ => {
+            let [exponents, fractions] = fields(dtype);
+            let magnitude = match x {
+                _ if x.is_nan() => (1 << (exponents + fractions)) - 1,
+                _ if x.is_infinite() => ((1 << exponents) - 1) << fractions,
+                _ => {
+                    (((exponent(dtype, x) - least_exponent(dtype)) as u64) << fractions)
+                        + (x.abs() / step(dtype, x)) as u64
+                }
+            };
+            u64::from(x.is_sign_negative()) << (exponents + fractions) | magnitude
+        }
+    }
+}
+
+/// IEEE 754's conversion, except that integers and 8-bit floats always saturate, and NaN is the integer 0.
+pub fn cast(dtype: DType, x: f64, rounding: Rounding, saturates: bool) -> f64 {
+    let [least, most] = range(dtype);
+    let x = if saturates || dtype.is_integer() || dtype.size() == 1 { x.clamp(least, most) } else { x };
+    if !x.is_finite() || dtype == F64 {
+        return if dtype.is_integer() { 0.0 } else { x };
+    }
+    let steps = x / step(dtype, x);
+    let (steps, outwards) = match rounding {
+        Rounding::NearestEven => (steps.round_ties_even(), true),
+        Rounding::TowardZero => (steps.trunc(), false),
+        Rounding::Down => (steps.floor(), x < 0.0),
+        _ => (steps.ceil(), x > 0.0),
+    };
+    let (rounded, beyond) = (steps * step(dtype, x), if outwards { f64::INFINITY } else { most });
+    if (least..=most).contains(&rounded) { rounded } else { beyond.copysign(x) }
+}
+
+/// What an output of this type holds for `x`.
+pub fn stored(dtype: DType, x: f64) -> f64 {
+    cast(dtype, x, Rounding::NearestEven, false)
+}
+
+/// A whole number modulo the size of i32 or u32.
+pub fn wrapped(dtype: DType, x: f64) -> f64 {
+    decode(dtype, encode(dtype, x) & 0xffff_ffff)
+}
+
+#[test]
+fn the_reference_rounds_as_rust_does_and_decodes_what_it_encodes() {
+    for bits in (0..u32::MAX).step_by(65_521) {
+        let single = f32::from_bits(bits);
+        let (x, beside) = (f64::from(single), f64::from(single) * 1.000_000_1);
+        assert_eq!(decode(F32, bits.into()).to_string(), x.to_string());
+        assert_eq!(stored(F32, beside).to_string(), f64::from(beside as f32).to_string());
+        assert_eq!(stored(F16, x).to_string(), anygemm::f16::from_f32(single).to_f64().to_string());
+    }
+    for dtype in [E4m3, E5m2, Bf16, F16] {
+        for bits in (0..1 << (8 * dtype.size())).filter(|&bits| !decode(dtype, bits).is_nan()) {
+            assert_eq!(encode(dtype, decode(dtype, bits)), bits, "{dtype}");
+        }
+    }
+    assert_eq!([decode(E4m3, 0x7e), decode(E4m3, 1), decode(E5m2, 0x7b)], [448.0, 1.0 / 512.0, 57_344.0]);
+}

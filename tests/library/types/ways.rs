@@ -1,0 +1,75 @@
+//! The ways in which this machine can run a trial: each device, each chip that it can stand in for, and each
+//! instruction that takes the trial's type.
+
+use anygemm::DType::{self, *};
+use anygemm::{DeviceId, Precision, Target};
+
+use super::trial::Trial;
+use crate::sites::{Site, in_parallel};
+use crate::support::needs;
+
+/// Each runs on the chips after it.
+const NVIDIA: [Target; 6] = [Target::Sm70, Target::Sm75, Target::Sm80, Target::Sm86, Target::Sm89, Target::Sm90a];
+
+/// The tensor instructions that take a type on an NVIDIA chip, the fastest first, and then its scalar one.
+fn instructions(target: Target, dtype: DType, precision: Precision) -> Vec<&'static str> {
+    let position = |target| NVIDIA.iter().position(|&other| other == target).unwrap_or(NVIDIA.len());
+    let (since, hopper) = (|first| position(target) >= position(first), target == Target::Sm90a);
+    let takes = match dtype {
+        F16 | E4m3 | E5m2 => [hopper, since(Target::Sm75), true],
+        Bf16 => [hopper, since(Target::Sm80), since(Target::Sm80)],
+        I8 | U8 | Ci8 | Cu8 => [hopper, since(Target::Sm75), false],
+        F32 if precision != Precision::Full => [hopper, since(Target::Sm80), false],
+        F64 | C64 => [false, since(Target::Sm80), false],
+        _ => [false; 3],
+    };
+    let tensor = ["wgmma", "mma.sync", "wmma"].into_iter().zip(takes).filter_map(|(mma, takes)| takes.then_some(mma));
+    tensor.chain([if dtype.is_integer() { "dp4a" } else { "fma" }]).collect()
+}
+
+/// Every instruction of the card, and the fastest of each older chip.
+fn on_cuda(site: &Site, trial: &Trial) -> Vec<(Site, String)> {
+    let (own, dtype) = (site.device.target().unwrap(), trial.factors[0].dtype);
+    // TMA cannot describe an empty matrix.
+    let exists = |&mma: &&str| trial.factors[0].shape[3] > 0 || mma != "wgmma";
+    let older = NVIDIA.into_iter().take_while(|&target| target != own);
+    let older = older.filter(|target| ![Target::Sm86, Target::Sm90a].contains(target));
+    let older = older.map(|target| (target, instructions(target, dtype, trial.precision)[0]));
+    let all = instructions(own, dtype, trial.precision).into_iter().filter(exists).map(|mma| (own, mma)).chain(older);
+    let forced = all.map(|(target, mma)| (Site { target: Some(target), ..site.clone() }, format!("mma={mma}")));
+    forced.chain([(site.clone(), String::new())]).collect()
+}
+
+/// Plans with small tiles: the time of an OpenCL compiler grows with the tile.
+fn ways(site: &Site, trial: &Trial) -> Vec<(Site, String)> {
+    let ways = match (site.device.id(), site.target) {
+        (DeviceId::Cpu, _) => return vec![(site.clone(), String::new())],
+        (DeviceId::Cuda(_), _) => on_cuda(site, trial),
+        (_, None) => vec![(site.clone(), "tile=16x16x16".into())],
+        (_, Some(_)) => vec![(site.clone(), "tile=16x32x32".into())],
+    };
+    ways.into_iter().map(|(site, plan)| (site, format!("{plan},{}", trial.plan))).collect()
+}
+
+pub fn check_on(sites: &[Site], trials: &[Trial]) {
+    let mut jobs = Vec::new();
+    for trial in trials {
+        jobs.extend(sites.iter().flat_map(|site| ways(site, trial)).map(|(site, plan)| (trial, site, plan)));
+    }
+    in_parallel(&jobs, |(trial, site, plan)| {
+        let fault = trial.run(site, plan).map_or_else(|error| Some(error.to_string()), |outputs| trial.fault(outputs));
+        assert!(fault.is_none(), "on {site} with {plan:?}: {}\n{trial}", fault.unwrap_or_default());
+    });
+}
+
+/// On the CPU, OpenCL and CUDA.
+pub fn check(trials: &[Trial]) {
+    check_on(&Site::all(), trials);
+}
+
+/// On those, and on both kinds of Intel's matrix engines.
+pub fn check_with_intel(trials: &[Trial]) {
+    let emulated = needs::emulator()
+        .map(|device| [Target::Dg2, Target::Bmg].map(|target| Site { device: device.clone(), target: Some(target) }));
+    check_on(&Site::all().into_iter().chain(emulated.into_iter().flatten()).collect::<Vec<_>>(), trials);
+}
