@@ -34,7 +34,7 @@ fn a_fused_operation_is_part_of_the_kernel() {
         let kernel = run(&format!("emit 512x256x64 --op {op} --target sm_90a")).succeeds().stdout;
         assert_eq!(kernel.contains("ex2."), op != "plain", "{op}");
     }
-    run("emit 8x7x8 --op swiglu --target sm_90a").exits(2, &["7 columns", "even"]);
+    run("emit 8x7x8 --op swiglu --target sm_90a").exits(2, &["8×7", "even"]);
 }
 
 #[test]
