@@ -82,10 +82,6 @@ pub fn has_matrix_engines(target: Target) -> bool {
     !matrix_engines(target).is_empty()
 }
 
-pub fn has_f64(target: Target) -> bool {
-    target != Target::Dg2
-}
-
 /// Whether it is an NVIDIA chip from before `copy=async` and bf16.
 fn is_old(target: Target) -> bool {
     matches!(target, Target::Sm70 | Target::Sm75)
@@ -154,7 +150,7 @@ pub fn factors(target: Target, second: bool) -> Vec<Vec<Level>> {
 /// The same for the other types, whose tiles differ and are left to the planner.
 pub fn factors_for_types(target: Target) -> Vec<Vec<Level>> {
     let (hopper, nvidia) = (target == Target::Sm90a, is_nvidia(target));
-    let recent = nvidia && !is_old(target);
+    let (recent, engines) = (nvidia && !is_old(target), matrix_engines(target).len());
     let kernels = [
         (hopper, "mma=wgmma,copy=tma"),
         (hopper, "mma=mma.sync,copy=tma"),
@@ -166,7 +162,10 @@ pub fn factors_for_types(target: Target) -> Vec<Vec<Level>> {
         (hopper, "mma=fma,copy=tma"),
         (recent, "mma=fma,copy=async"),
         (nvidia, "mma=fma,copy=load"),
-        (!nvidia, ""),
+        (engines > 1, "mma=dpas,copy=block"),
+        (engines > 0, "mma=dpas,copy=load"),
+        // With matrix engines, the scalar kernels are left to `--target opencl`, which has the same ones.
+        (!nvidia && engines == 0, ""),
     ];
     let kernels = kernels.into_iter().filter(|&(present, _)| present).map(|(_, text)| Level::Kernel(Kernel(text)));
     let fields: [(bool, &[&str]); 5] = [

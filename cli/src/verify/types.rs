@@ -22,8 +22,6 @@ const SIZES: [[usize; 3]; 8] = [
     [40, 24, 0],
 ];
 const PLANNED_SIZES: usize = 4;
-/// OpenCL C is so slow to compile that each family gets this many cases.
-const OPENCL_CASES: usize = 1;
 
 const CONJUGATE_A: Level = Level::Conjugate([true, false]);
 const CONJUGATE_B: Level = Level::Conjugate([false, true]);
@@ -84,7 +82,7 @@ const FAMILIES: &[Family] = &[
     Family(&[&[mixed(U8, I8, I32), SPARSE_B], &[same(I8, I32), SPARSE_B], &[same(I8, F32), SPARSE_B]]),
 ];
 
-/// Each real family after a fused operation. Only the first two run on OpenCL.
+/// Each real family after a fused operation. OpenCL runs the first two, and Intel's matrix engines the first.
 const FUSED: &[(Op, &[Level])] = &[
     (Op::BiasGelu, &[same(I8, Bf16)]),
     (Op::Softmax, &[same(F64, F64)]),
@@ -111,37 +109,34 @@ fn allowed(target: Target, levels: &[Level]) -> bool {
     }
 }
 
-fn runs_on(target: Option<Target>, member: &[Level]) -> bool {
-    let double = member.iter().any(|level| matches!(level, Level::Types(input, _) if input.is_double()));
-    !double || target.is_none_or(plans::has_f64)
-}
-
-/// Without a target, the cases leave the whole plan open.
+/// Without a target, the cases leave the whole plan open. OpenCL C is so slow to compile that a family gets one.
 pub fn cases(target: Option<Target>) -> Vec<Vec<Level>> {
-    let families: Vec<_> = FAMILIES.iter().filter(|family| runs_on(target, family.0[0])).map(Level::Family).collect();
+    let families: Vec<_> = FAMILIES.iter().map(Level::Family).collect();
     let slow = target.is_some_and(|target| !plans::is_nvidia(target));
     let mut rows = if slow { Vec::new() } else { pairs::cover(&factors::among(families.clone(), &SIZES), |_| true, 0) };
     if let Some(target) = target {
         let factors = [factors::among(families, &SIZES[..PLANNED_SIZES]), plans::factors_for_types(target)].concat();
         rows.extend(pairs::cover(&factors, |levels| allowed(target, levels), 0));
     }
-    let mut turns = vec![0; FAMILIES.len()];
-    rows.retain_mut(|row| {
-        let index =
-            FAMILIES.iter().position(|family| row[0] == Level::Family(family)).expect("rows start with a family");
-        let (Family(members), turn) = (&FAMILIES[index], turns[index]);
-        row.splice(..1, members[turn % members.len()].iter().copied());
-        turns[index] += 1;
-        !slow || turn < OPENCL_CASES
-    });
-    let fused = FUSED.iter().take(if slow { 2 } else { FUSED.len() }).filter(|(_, member)| runs_on(target, member));
-    rows.extend(
-        fused.map(|&(op, member)| [&[Level::Op(op), Level::Edge(Edge::Sizes([67, 134, 136]))], member].concat()),
-    );
-    rows
+    rows.retain(|row| !slow || !row.contains(&Level::Edge(Edge::ManyTiles)));
+    let mut cases = Vec::new();
+    for (index, family @ Family(members)) in FAMILIES.iter().enumerate() {
+        let own = rows.iter().filter(|row| row[0] == Level::Family(family));
+        let own = own.zip(members.iter().cycle()).map(|(row, &member)| [member, &row[1..]].concat());
+        cases.extend(own.skip(if slow { index % PLANNED_SIZES } else { 0 }).take(if slow { 1 } else { usize::MAX }));
+    }
+    let fused = match target {
+        Some(target) if plans::has_matrix_engines(target) => &FUSED[..1],
+        _ if slow => &FUSED[..2],
+        _ => FUSED,
+    };
+    let ragged = Level::Edge(Edge::Sizes([67, 134, 136]));
+    cases.extend(fused.iter().map(|&(op, member)| [&[Level::Op(op), ragged], member].concat()));
+    cases
 }
 
 /// Cases that have broken other libraries, with any data that they are about. Integers always meet extreme values.
+/// Intel's matrix engines may be emulated, which takes too long over these sums.
 pub fn known_faults(target: Option<Target>) -> impl Iterator<Item = (Vec<Level>, Option<Data>)> {
     const FAULTS: &[(&[Level], [usize; 3], Option<Data>)] = &[
         // Negating -128 overflows.
@@ -151,6 +146,6 @@ pub fn known_faults(target: Option<Target>) -> impl Iterator<Item = (Vec<Level>,
         (&[same(U8, U32)], [3, 5, 66_064], None),
         (&[same(C64, C64), CONJUGATE_A], [16, 16, 32], Some(Data::Ones)),
     ];
-    let faults = FAULTS.iter().filter(move |(member, ..)| runs_on(target, member));
+    let faults = FAULTS.iter().filter(move |_| !target.is_some_and(plans::has_matrix_engines));
     faults.map(|&(member, sizes, data)| ([member, &[Level::Edge(Edge::Sizes(sizes))]].concat(), data))
 }
