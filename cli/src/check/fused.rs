@@ -162,8 +162,8 @@ impl Functions {
         bounded.collect()
     }
 
-    /// The relative error of a probability whose exact logit lies `depth` below the largest of `n`: 2ε for each unit of the
-    /// exponent, ε for each term of the sum, and 32ε for the exponentials, the merging of parts and the quotient.
+    /// The relative error of a probability whose exact logit lies `depth` below the largest of `n`: 2ε for each unit of
+    /// the exponent, ε for each term of the sum, and 32ε for the exponentials, the merging of parts and the quotient.
     fn softmax_error(self, n: usize, depth: f64) -> f64 {
         self.epsilon * (2.0 * depth + n as f64 + 32.0)
     }

@@ -107,7 +107,8 @@ fn common_type(a: &Array, b: &Array) -> Result<Input> {
     stored.ok_or_else(|| {
         let pairs: Vec<_> = Input::all().map(|input| input.to_string()).collect();
         bad_input!(
-            "A holds {} and B holds {}, but these types and pairs can be multiplied: {}; convert them, as with --as f32",
+            "A holds {} and B holds {}, but only these types and pairs can be multiplied: {}; convert them, as with \
+             --as f32",
             a.scalar,
             b.scalar,
             pairs.join(", ")

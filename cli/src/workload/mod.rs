@@ -1,5 +1,5 @@
-//! A problem as users state it: a row of a problem file, or PROBLEM and its flags. It may name an operation or a pair of
-//! types that the library lacks; [`Workload::case`] finds out.
+//! A problem as users state it: a row of a problem file, or PROBLEM and its flags. It may name an operation or a pair
+//! of types that the library lacks; [`Workload::case`] finds out.
 
 mod file;
 
@@ -120,11 +120,6 @@ impl Workload {
 
     pub fn is_sparse(&self) -> bool {
         SPARSE.contains(&self.op)
-    }
-
-    /// The dense product of the same factors, with nothing after it.
-    pub fn product(&self) -> Self {
-        Self { op: Op::Plain.name(), ..self.clone() }
     }
 
     /// Whether A and B are row-major.

@@ -198,8 +198,10 @@ impl Peer for CublasLt {
     }
 
     fn counterpart(&self, workload: &Workload) -> Workload {
-        let fused = workload.op == Op::BiasGelu.name();
-        let mut counterpart = if fused { workload.clone() } else { workload.product() };
+        let mut counterpart = workload.clone();
+        if workload.op != Op::BiasGelu.name() {
+            counterpart.op = Op::Plain.name();
+        }
         if needs_cublas(workload) {
             counterpart.output = Some(DType::C32);
         }
