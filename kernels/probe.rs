@@ -6,7 +6,7 @@ use std::cell::Cell;
 
 use super::arguments::Slot;
 use super::backend::{Backend, Team};
-use super::cuda::publish_shared;
+use super::cuda::fence_shared;
 use super::fragment::Fragment;
 use super::frame::Frame;
 use super::ir::{self, Type, Value};
@@ -88,7 +88,7 @@ fn mma<B: Backend<Stage: 'static>>(frame: &Frame<'_>, backend: &B, team: &Team, 
         });
     }
     if spec.config.mma == MmaKind::Wgmma {
-        publish_shared();
+        fence_shared();
     }
     team.sync();
     ir::when(member, || {

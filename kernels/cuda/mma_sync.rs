@@ -93,7 +93,7 @@ impl Warp<'_> {
         let [a, b] = [0, 1].map(|side| {
             let first = k * loads(spec)[side] / loads(spec)[1];
             let strip = |row| {
-                let load = |index| load_matrices(stage[side], self.origins[side], [row, first + index * width]);
+                let load = |index| load_matrices(spec, stage[side], self.origins[side], [row, first + index * width]);
                 let mut words: Vec<_> = (0..loads(spec)[side]).flat_map(load).collect();
                 for index in (0..4).filter(|_| spec.dtype().is_complex()) {
                     [words[index], words[index + 4]] = ir::deinterleave([words[index], words[index + 4]]);
@@ -165,8 +165,8 @@ impl Sum<SharedStage> for Warp<'_> {
 }
 
 /// Four matrices with K along a lane's word, whichever way the lines of a 16-bit tile run.
-pub fn load_matrices(tile: SharedTile, origin: [Value; 2], step: [u32; 2]) -> [Value; 4] {
-    let (address, words) = (tile.address(origin, step), [Type::U32; 4].map(ir::declare));
+pub fn load_matrices(spec: &Spec, tile: SharedTile, origin: [Value; 2], step: [u32; 2]) -> [Value; 4] {
+    let (address, words) = (tile.operand_address(spec, origin, step), [Type::U32; 4].map(ir::declare));
     let transpose = if tile.layout.inner == 1 { "" } else { ".trans" };
     ir::intrinsic(format!("ldmatrix.sync.aligned.m8n8.x4{transpose}.shared.b16 {{{}}}, [{address}]", list(words)));
     words

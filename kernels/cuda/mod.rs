@@ -17,7 +17,7 @@ mod wmma;
 
 pub use printer::print;
 #[cfg(test)]
-pub use tensor_map::publish_shared;
+pub use tensor_map::fence_shared;
 
 use self::chips::{Architecture, MAX_THREADS, register_limit};
 use self::cp_async::CpAsync;

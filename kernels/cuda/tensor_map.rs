@@ -69,8 +69,8 @@ impl<'f> Mapped<'f> {
     }
 }
 
-/// Lets the copy engine see this thread's ordinary stores to shared memory.
-pub fn publish_shared() {
+/// Orders this thread's ordinary accesses to shared memory before the copy engine's.
+pub fn fence_shared() {
     ir::intrinsic("fence.proxy.async.shared::cta");
 }
 

@@ -9,7 +9,7 @@
 
 use super::chips::{REGISTER_STEP, REGISTERS_PER_UNIT, register_limit};
 use super::instructions::{self as ptx, Mbarrier, WARPGROUP};
-use super::tensor_map::{MAX_BOX_LINES, Mapped};
+use super::tensor_map::{MAX_BOX_LINES, Mapped, fence_shared};
 use super::tma_store::Outbox;
 use crate::kernels::MAX_MAPPED_ELEMENT;
 use crate::kernels::backend::{Consumer, Copier, Stages, Team, WARP};
@@ -334,8 +334,9 @@ impl Stages<SharedStage> for Held<'_> {
 
     fn release(&self) {
         let (spec, empty) = (self.cursor.tma.frame.spec, self.cursor.tma.empty(self.oldest.get()));
-        // One lane answers for the reads of all. wgmma has waited for its own.
+        // An arrival could overtake ordinary reads, and one lane answers for those of all. wgmma has waited for its own.
         if spec.config.mma != MmaKind::Wgmma {
+            fence_shared();
             ptx::sync_warp();
         }
         match spec.cluster_size() {

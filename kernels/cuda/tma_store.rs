@@ -5,7 +5,7 @@ use std::cell::Cell;
 
 use super::accumulator::{BLOCK, IN_BLOCK, lane_origin};
 use super::instructions::{self as ptx, STAGE_ALIGNMENT};
-use super::tensor_map::{Mapped, publish_shared, wait_until_reading};
+use super::tensor_map::{Mapped, fence_shared, wait_until_reading};
 use crate::kernels::arguments::Slot;
 use crate::kernels::backend::{Team, WARP};
 use crate::kernels::fragment::{Fragment, Offset};
@@ -111,7 +111,7 @@ impl<'f> Outbox<'f> {
             write_box(SharedTile { base, layout }, team.lane, |places| {
                 fragment.pack(layout.dtype, places.iter().map(|[y, x]| registers[&[row + y, column + x]]))
             });
-            publish_shared();
+            fence_shared();
             ptx::sync_warp();
             ir::when(ptx::elect_one(), || self.map(to).store(to.batch, [origin[0] + row, origin[1] + column], base));
         }

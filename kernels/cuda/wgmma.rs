@@ -201,7 +201,7 @@ impl Warpgroup<'_> {
         let origin = [self.own_row + self.lane % BLOCK[0], self.lane / BLOCK[0] * (MAX_VECTOR / 2)];
         for k in self.slices() {
             for (row, sums) in self.strips() {
-                let words = load_matrices(left.tile, origin, [row, k]);
+                let words = load_matrices(self.spec, left.tile, origin, [row, k]);
                 let form = |bytes| Left::Registers(words.map(|word| ir::permute([word, 0.into()], bytes)));
                 let forms = [Left::Shared(left.at([row, k])), form(0x2301), form(if a == b { 0x4240 } else { 0x4341 })];
                 group(1, || sums.iter().zip(forms).for_each(|(sum, a)| self.issue(sum, a, right.at([0, k]), true)));

@@ -109,6 +109,7 @@ impl Value {
             (Op::Or, Some(x), Some(y)) => x | y,
             (Op::ShiftLeft, Some(x), Some(y)) => x << y,
             (Op::ShiftRight, Some(x), Some(y)) => x >> y,
+            (Op::Xor, Some(x), Some(y)) => x ^ y,
             (Op::Less, Some(x), Some(y)) => (x < y).into(),
             (Op::Equal, Some(x), Some(y)) => (x == y).into(),
             (Op::Mul | Op::And, Some(0), _) | (Op::Mul | Op::And | Op::Less, _, Some(0)) | (Op::Rem, _, Some(1)) => 0,
@@ -180,6 +181,11 @@ impl Value {
 
     pub fn abs(self) -> Self {
         if self.ty == Type::U32 { self } else { apply(self.ty, Op::Abs, &[self]) }
+    }
+
+    /// A shared address with some of its low bits inverted. They must lie within its claim's alignment.
+    pub fn toggled(self, bits: Self) -> Self {
+        if bits == 0.into() { self } else { apply(Type::Shared, Op::Xor, &[self.expect(Type::Shared), bits]) }
     }
 
     /// See [`Op::Convert`].

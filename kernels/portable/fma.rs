@@ -15,6 +15,8 @@ use crate::kernels::spec::Spec;
 const LANES: [u32; 2] = [4, 8];
 /// The most numbers that one shared-memory read brings, or words of integers.
 const READ: u32 = 4;
+/// The most rows whose factors a thread holds at once.
+const HELD_ROWS: u32 = 8;
 /// Beyond this many instructions in a step, the unrolled code takes too long to compile.
 const MAX_UNROLLED: u32 = 4096;
 
@@ -42,7 +44,7 @@ impl Fma<'_> {
             unrolled <= MAX_UNROLLED.into(),
             "tile={m}x{n}x{k} gives each thread {unrolled} instructions a step, above {MAX_UNROLLED}: use a smaller tile"
         );
-        Ok(spec.accumulators() + READ * (rows / LANES[0] + columns / LANES[1]))
+        Ok(spec.accumulators() + READ * ((rows / LANES[0]).min(HELD_ROWS) + columns / LANES[1]))
     }
 }
 
@@ -57,9 +59,11 @@ struct Share {
 impl Share {
     /// For each row, the factors of one read from `k`, part after part: numbers, or words of four integers. Reads run
     /// along the tile's lines.
-    fn read(&self, tile: SharedTile, k: u32) -> Vec<Vec<Value>> {
+    fn read(&self, spec: &Spec, tile: SharedTile, k: u32) -> Vec<Vec<Value>> {
         let (dtype, depth) = (tile.layout.dtype, read_depth(tile.layout.dtype));
-        let load = |step, count| ir::load(tile.address([self.origin, 0.into()], step), count * dtype.bytes(), true);
+        let load = |step, count| {
+            ir::load(tile.operand_address(spec, [self.origin, 0.into()], step), count * dtype.bytes(), true)
+        };
         let rows = self.offsets.iter().copied();
         let factors: Vec<Vec<Value>> = if tile.layout.inner == 1 {
             let unpack = |words: Vec<_>| {
@@ -125,6 +129,22 @@ impl Mma<SharedStage> for Fma<'_> {
 }
 
 impl OuterProducts<'_> {
+    /// Adds the products of one read.
+    fn add(&self, rows: &[Vec<Value>], columns: &[Vec<Value>], sums: &mut [Vec<Value>]) {
+        let (dtype, signed) = (self.spec.dtype(), self.spec.dtypes().map(|dtype| dtype.part() == DType::I8));
+        for k in (0..rows[0].len()).step_by(dtype.parts() as usize) {
+            for term in self.spec.terms().all() {
+                for (row, sums) in rows.iter().zip(sums.chunks_mut(columns.len())) {
+                    let a = if term.negated { -row[k + term.parts[0]] } else { row[k + term.parts[0]] };
+                    for (column, sums) in columns.iter().zip(sums) {
+                        let (b, sum) = (column[k + term.parts[1]], &mut sums[term.accumulator]);
+                        *sum = if dtype.is_integer() { ir::dot([a, b], signed, *sum) } else { a.fma(b, *sum) };
+                    }
+                }
+            }
+        }
+    }
+
     fn current(&self) -> Vec<Vec<Value>> {
         self.sums.iter().map(|sums| sums.iter().map(|sum| sum.get()).collect()).collect()
     }
@@ -133,19 +153,11 @@ impl OuterProducts<'_> {
 impl Sum<SharedStage> for OuterProducts<'_> {
     fn multiply(&self, stage: &SharedStage) {
         let (dtype, mut sums) = (self.spec.dtype(), self.current());
-        let signed = self.spec.dtypes().map(|dtype| dtype.part() == DType::I8);
         for first in (0..self.spec.config.tile[2]).step_by(read_depth(dtype) as usize) {
-            let [rows, columns] = [0, 1].map(|side| self.shares[side].read(stage[side], first));
-            for k in (0..rows[0].len()).step_by(dtype.parts() as usize) {
-                for term in self.spec.terms().all() {
-                    for (row, sums) in rows.iter().zip(sums.chunks_mut(columns.len())) {
-                        let a = if term.negated { -row[k + term.parts[0]] } else { row[k + term.parts[0]] };
-                        for (column, sums) in columns.iter().zip(sums) {
-                            let (b, sum) = (column[k + term.parts[1]], &mut sums[term.accumulator]);
-                            *sum = if dtype.is_integer() { ir::dot([a, b], signed, *sum) } else { a.fma(b, *sum) };
-                        }
-                    }
-                }
+            let [rows, columns] = [0, 1].map(|side| self.shares[side].read(self.spec, stage[side], first));
+            let held = HELD_ROWS as usize;
+            for (rows, sums) in rows.chunks(held).zip(sums.chunks_mut(held * columns.len())) {
+                self.add(rows, &columns, sums);
             }
         }
         self.sums.concat().into_iter().zip(sums.concat()).for_each(|(register, sum)| register.set(sum));

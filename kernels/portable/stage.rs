@@ -81,10 +81,16 @@ impl TileLayout {
         if !self.swizzled {
             return self.plain_offset(origin) + self.plain_offset(step.map(Value::from));
         }
+        let [near, far] = self.divide(step);
+        let near = self.plain_offset([0, 1].map(|axis| origin[axis] + near[axis]));
+        (near ^ ((near / BANK_ROW) % (self.span / CHUNK) * CHUNK)) + self.plain_offset(far.map(Value::from))
+    }
+
+    /// A step as what lies within one period of the swizzle, and whole periods.
+    fn divide(self, step: [u32; 2]) -> [[u32; 2]; 2] {
         let period = |axis| if axis == self.inner { self.span / self.dtype.bytes() } else { SWIZZLE_LINES };
-        let near = self.plain_offset([0, 1].map(|axis| origin[axis] + step[axis] % period(axis)));
-        let far = self.plain_offset([0, 1].map(|axis| (step[axis] / period(axis) * period(axis)).into()));
-        (near ^ ((near / BANK_ROW) % (self.span / CHUNK) * CHUNK)) + far
+        let near = [0, 1].map(|axis| step[axis] % period(axis));
+        [near, [0, 1].map(|axis| step[axis] - near[axis])]
     }
 }
 
@@ -98,6 +104,16 @@ pub struct SharedTile {
 impl SharedTile {
     pub fn address(self, origin: [Value; 2], step: [u32; 2]) -> Value {
         self.base + self.layout.offset(origin, step)
+    }
+
+    /// The same for an MMA, whose steps have no bit in common with a lane's place in its warp's tile. If that tile's
+    /// sides are powers of two the addition cannot carry, and the swizzle of a sum is one XOR with a constant.
+    pub fn operand_address(self, spec: &Spec, origin: [Value; 2], step: [u32; 2]) -> Value {
+        if !self.layout.swizzled || !spec.warp_tile().iter().all(|side| side.is_power_of_two()) {
+            return self.address(origin, step);
+        }
+        let [near, far] = self.layout.divide(step).map(|step| self.layout.offset([0.into(); 2], step));
+        self.address(origin, [0, 0]).toggled(near) + far
     }
 }
 

@@ -134,11 +134,8 @@ impl Geometry<'_> {
         match pass {
             Pass::Repack(input) => {
                 let (shape, inner) = (self.packed(input).shape, self.spec.packed[input].inner);
-                let ([lines, length], copies) =
-                    (repack::block(self.spec, input), 1 + 2 * u32::from(self.spec.intakes[input].thirds));
-                let [down, along] =
-                    [shape[3 - inner].div_ceil(lines as usize), shape[2 + inner].div_ceil((copies * length) as usize)];
-                if lines == 1 { [shape[0] * shape[1], down, along] } else { [shape[0] * shape[1], along, down] }
+                let [lines, vectors] = repack::threads(self.spec, input, [shape[3 - inner], shape[2 + inner]]);
+                [shape[0] * shape[1], lines, vectors]
             }
             Pass::Sweep(step) => {
                 let (threads, inner) = (self.swept(step), self.spec.epilogue.inner());

@@ -3,7 +3,7 @@
 
 use super::passes::each_vector;
 use crate::kernels::arguments::Count;
-use crate::kernels::fragment::{Fetched, Fragment, Offset};
+use crate::kernels::fragment::{Fetched, Fragment};
 use crate::kernels::frame::Frame;
 use crate::kernels::ir::{self, Type, Value};
 use crate::kernels::method::Sparsity;
@@ -11,43 +11,55 @@ use crate::kernels::spec::{INPUTS, PACKED, Spec};
 use crate::kernels::tensor::Tensor;
 use crate::kernels::{DType, MAX_VECTOR, sparse};
 
-/// The lines that a thread writes where it transposes, and their vectors. Both sides then move whole cache sectors.
-const TRANSPOSED: [u32; 2] = [4, 2];
+/// Where it transposes, so many neighbouring threads fill a cache line of the copy, and the next ones read on.
+const ABREAST: usize = 8;
 /// The bits of an f32 that tf32 lacks.
 const DROPPED: u32 = 0x1fff;
 
-/// The lines of the copy in a thread's block, and the factor's elements in each.
-pub fn block(spec: &Spec, input: usize) -> [u32; 2] {
-    let [lines, vectors] = if spec.packed[input].inner == spec.inputs[input].inner { [1, 1] } else { TRANSPOSED };
-    [lines, vectors * spec.packed[input].width()]
+/// The lines of the copy in which a thread writes one vector each. In a transposition it reads at least 8 bytes across them.
+fn lines(spec: &Spec, input: usize) -> u32 {
+    let (from, to) = (spec.inputs[input], spec.packed[input]);
+    if to.inner == from.inner { 1 } else { (MAX_VECTOR / from.dtype.bytes()).clamp(2, 8) }
+}
+
+/// The threads that cover one matrix of the copy, `[lines, length]`, as [`each_vector`] counts them.
+pub fn threads(spec: &Spec, input: usize, [count, length]: [usize; 2]) -> [usize; 2] {
+    let vectors = length / spec.packed[input].width() as usize / if spec.intakes[input].thirds { 3 } else { 1 };
+    match lines(spec, input) as usize {
+        1 => [count, vectors],
+        lines => [vectors.div_ceil(ABREAST), count.div_ceil(lines) * ABREAST],
+    }
 }
 
 /// Copies A (0) or B (1).
 pub fn repack(frame: &Frame<'_>, input: usize) {
     let spec = frame.spec;
-    let (halves, [lines, length]) = (if input == 1 { spec.epilogue.graph.halves() } else { 1 }, block(spec, input));
+    let (halves, lines) = (if input == 1 { spec.epilogue.graph.halves() } else { 1 }, lines(spec, input));
     let (dtype, width, thirds) = (spec.packed[input].dtype, spec.packed[input].width(), spec.intakes[input].thirds);
     each_vector(frame, |matrix, [line, vector]| {
-        let batch = frame.batch(Count::Extent(PACKED[input], 1), matrix);
-        // Neighbouring threads read neighbouring memory.
-        let origin = if lines == 1 { [line, vector * length] } else { [vector * lines, line * length] };
+        let (batch, abreast) = (frame.batch(Count::Extent(PACKED[input], 1), matrix), ABREAST as u32);
+        let origin = match lines {
+            1 => [line, vector * width],
+            _ => [vector / abreast * lines, (line * abreast + vector % abreast) * width],
+        };
         for half in 0..halves {
             let [from, to] = [INPUTS, PACKED].map(|slots| frame.tensor(slots[input]).at(batch).half(half));
             let [from, to] = [from, to].map(|tensor| if to.form.inner == 1 { tensor } else { tensor.t() });
-            let offsets: Vec<_> = (0..lines * length).map(|index| [index / length, index % length]).collect();
+            let offsets = (0..lines * width).map(|index| [index / width, index % width]).collect();
             let vectors = match spec.method.sparse.filter(|sparse| sparse.input == input) {
                 Some(sparsity) => vec![decompress(frame, sparsity, from, origin)],
-                None => read(from, dtype, Fragment::places(origin, offsets.clone()), width),
+                None => read(from, dtype, Fragment::places(origin, offsets), width),
             };
-            let copies = if thirds { 3 } else { 1 };
-            let corner = [origin[0], origin[1] * copies];
-            let (first, room) = (to.address(corner), to.room(corner));
-            for (words, &[line, along]) in vectors.into_iter().zip(offsets.iter().step_by(width as usize)) {
-                let pieces = if thirds { split(&words, input) } else { vec![words] };
-                for (piece, words) in (0..).zip(pieces) {
-                    let at: Offset = [line, along * copies + piece * width];
-                    let address = first + to.stride(0) * at[0] + at[1] * dtype.bytes();
-                    ir::store(address, MAX_VECTOR, &words, room[0].gt(at[0]) & room[1].gt(at[1]));
+            let (first, length) = (to.address(origin), to.extent(1) / if thirds { 3 } else { 1 });
+            for (line, words) in (0..).zip(vectors) {
+                let inside = to.room(origin)[0].gt(line) & origin[1].lt(length);
+                for (third, words) in (0..).zip(if thirds { split(&words, input) } else { vec![words] }) {
+                    ir::store(
+                        first + to.stride(0) * line + to.stride(1) * (length * third),
+                        MAX_VECTOR,
+                        &words,
+                        inside,
+                    );
                 }
             }
         }

@@ -128,6 +128,10 @@ fn expression(ty: Type, op: Op, operands: &[Value]) -> String {
         Op::Rem => infix("%"),
         Op::And => infix("&"),
         Op::Or => infix("|"),
+        // The claim's alignment holds for its offset, but perhaps not for its address.
+        Op::Xor if ty == Type::Shared => {
+            format!("(__local uchar*)scratch + ((uint)({} - (__local uchar*)scratch) ^ {})", x[0], x[1])
+        }
         Op::Xor => infix("^"),
         Op::ShiftLeft => infix("<<"),
         Op::ShiftRight => infix(">>"),

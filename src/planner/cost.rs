@@ -20,6 +20,11 @@ const SCHEDULERS: f64 = 4.0;
 /// Warps that both copy and multiply reach this share of the instruction rate, and pay for on-chip bytes on top.
 const LOCKSTEP_EFFICIENCY: f64 = 0.83;
 const LOCKSTEP_RATE: f64 = 256.0;
+/// Warps that a copy engine feeds meet at no barrier, but wait for their first read and their last in each step.
+const FED_WARPS: f64 = 0.85;
+const HANDOVER_CYCLES: f64 = 200.0;
+/// A scheduler with one such warp waits for its loads.
+const LONE_WARP: f64 = 1.12;
 /// wmma moves more registers than mma.sync does.
 const WMMA_EFFICIENCY: f64 = 0.85;
 /// Block loads transpose only 32-bit elements, so an A whose lines run along M is unpacked in registers.
@@ -46,6 +51,9 @@ const EXCHANGE_CYCLES: f64 = 150.0;
 /// A team that is alone in its ending takes this much longer, and taking turns slows a kernel by this much.
 const LONE_TEAM: f64 = 1.3;
 const TURN_TAKING: f64 = 1.03;
+/// What a sparse step loses without multicast, and a stream of lines that are shorter than a cache line.
+const STARVED: f64 = 1.04;
+const SHORT_LINES: f64 = 1.15;
 /// One more kernel.
 const PASS_CYCLES: f64 = 3000.0;
 /// The share of the memory's bandwidth that a GEMM gets, and that a repack gets.
@@ -71,6 +79,8 @@ pub(super) fn seconds(geometry: Geometry<'_>, needs: Needs, chip: &Chip) -> f64 
         }
         Pass::Gemm(step) => {
             let bytes = product.read().map(|matrix| traffic(&matrix)).sum::<f64>() + written(step);
+            let short = spec.sparsity().is_some() && spec.config.tile[2] / 2 * spec.dtype().bytes() < 128;
+            let bytes = bytes * if short { SHORT_LINES } else { 1.0 };
             let (compute, memory) = (
                 gemm(geometry, needs, chip, ending(spec, step, demands[step]), waiting(spec, step)),
                 bytes / (chip.bandwidth * STREAMING_EFFICIENCY),
@@ -162,15 +172,23 @@ impl Step {
         let math = self.math * (SCHEDULERS / (warps * together)).max(1.0) * if unpacks { UNPACKING } else { 1.0 };
         // A narrow load costs as much as a wide one, and one through registers is a store as well.
         let narrowest = spec.operands().map(|form| form.vector).into_iter().min().map_or(1.0, f64::from);
+        let math = math * if config.mma != MmaKind::Wgmma && warps * together <= SCHEDULERS { LONE_WARP } else { 1.0 };
         let lockstep = |trips: f64| {
             math / LOCKSTEP_EFFICIENCY + (self.reads + self.fills * trips * 16.0 / narrowest) / LOCKSTEP_RATE
         };
         let (busy, ahead) = match config.copy {
-            CopyKind::Tma if config.mma != MmaKind::Wgmma => (lockstep(0.0), config.stages),
+            CopyKind::Tma if config.mma != MmaKind::Wgmma => {
+                (lockstep(0.0) * FED_WARPS + HANDOVER_CYCLES, config.stages)
+            }
+            // With two stages, each load starts only when the multiplies that should hide it do.
+            CopyKind::Tma if config.stages == 2 => (math + LATENCY / 2.0, 1),
             CopyKind::Tma | CopyKind::Block => (math.max(self.reads / SHARED_RATE), config.stages),
             CopyKind::Async => (lockstep(1.0), config.stages - 1),
             CopyKind::Load => (lockstep(2.0), 1),
         };
+        // Sparse instructions outrun L2 unless blocks share their loads.
+        let starved = spec.sparsity().is_some() && config.cluster[0] == 1;
+        let busy = busy * if starved { STARVED } else { 1.0 };
         busy.max(self.fills / chip.fill_rate).max(LATENCY / (f64::from(ahead) * together))
     }
 

@@ -1,6 +1,7 @@
 //! The tiles that each instruction is tried with, and how warps share a tile. K is listed for 16-bit elements.
 
 use super::Chip;
+use crate::DType;
 use crate::kernels::plan::{CopyKind, MmaKind};
 use crate::kernels::scalar_instructions;
 use crate::kernels::spec::Spec;
@@ -48,7 +49,7 @@ pub(super) fn tiles(spec: &Spec, chip: &Chip) -> Vec<[u32; 3]> {
         _ => (2 * k / dtype.bytes()).max(8),
     };
     tiles.iter_mut().for_each(|tile| tile[2] = depth(tile[2]));
-    if spec.sparsity().is_some() {
+    if spec.sparsity().is_some() || (spec.config.copy == CopyKind::Tma && spec.sum_type() == DType::F64) {
         tiles.extend(tiles.clone().into_iter().map(|[m, n, k]| [m, n, 2 * k]));
     }
     let threads = |tile| spec.lanes() * warps(spec, tile, 1, chip).iter().product::<u32>();
@@ -58,10 +59,9 @@ pub(super) fn tiles(spec: &Spec, chip: &Chip) -> Vec<[u32; 3]> {
     tiles
 }
 
-/// A thread that only multiplies has the registers for twice as much.
+/// A thread that only multiplies has the registers for twice as much, and a complex factor serves twice as many.
 fn unrolled(spec: &Spec, chip: &Chip) -> u32 {
-    let wider = if spec.config.copy == CopyKind::Tma { 2 } else { 1 };
-    chip.unrolled * wider * spec.dtype().parts()
+    chip.unrolled << u32::from(spec.config.copy == CopyKind::Tma || spec.dtype().is_complex())
 }
 
 /// Halves the side of a warp's tile that has more of the instruction's blocks, until each thread's sum fits.
@@ -85,7 +85,10 @@ pub(super) fn warps(spec: &Spec, [m, n, k]: [u32; 3], teams: u32, chip: &Chip) -
     let mut warps = [1, 1];
     while lanes * warps[0] * warps[1] < MIN_THREADS || m * n / (lanes * warps[0] * warps[1]) > most_positions {
         let sides = [m / warps[0], n / warps[1]];
-        let halvable = [1, 0].into_iter().filter(|&axis| sides[axis] % (2 * block[axis]) == 0);
+        // Of equal sides it is the last.
+        let halvable = if spec.config.mma.is_scalar() { [0, 1] } else { [1, 0] }
+            .into_iter()
+            .filter(|&axis| sides[axis] % (2 * block[axis]) == 0);
         match halvable.max_by_key(|&axis| sides[axis] / block[axis]) {
             Some(axis) => warps[axis] *= 2,
             None => break,
