@@ -9,7 +9,7 @@ use crate::kernels::{MAX_MAPPED_ELEMENT, MAX_VECTOR, Placement};
 /// Values of cuda.h's enums. The engine copies bits, so unsigned integers of 1, 2, 4 and 8 bytes stand for every type.
 const UINTS: [u32; 4] = [0, 1, 2, 4];
 const NO_INTERLEAVE: u32 = 0;
-const PROMOTE_256_BYTES: u32 = 3;
+const PROMOTE_128_BYTES: u32 = 2;
 const FILL_WITH_ZEROS: u32 = 0;
 
 /// `CUtensorMap`.
@@ -36,7 +36,7 @@ impl Encoded {
         let status = unsafe {
             (driver.encode_tiled)(
                 encoded.0.as_mut_ptr().cast(), element, rank, address, sizes.as_ptr(), strides.as_ptr(), extents.as_ptr(),
-                steps.as_ptr(), NO_INTERLEAVE, swizzle, PROMOTE_256_BYTES, FILL_WITH_ZEROS,
+                steps.as_ptr(), NO_INTERLEAVE, swizzle, PROMOTE_128_BYTES, FILL_WITH_ZEROS,
             )
         };
         status.result().map(|()| encoded)
