@@ -130,6 +130,16 @@ impl Unbound {
             "this GEMM was prepared with beta {} 0: prepare another for this beta",
             if self.adds { "≠" } else { "=" }
         );
+        // Other factors need not have a product of the prepared output's type, which is not what to complain of.
+        for ((name, prepared), given) in
+            [("A", self.product.a), ("B", self.product.b)].into_iter().zip(statement.factors())
+        {
+            let (prepared, given) = (prepared.dtype, given.dtype);
+            require!(
+                prepared == given,
+                "this GEMM was prepared for {name} as {prepared}, but was given {given}: prepare another"
+            );
+        }
         let types: Vec<_> = self.product.outputs.iter().map(|output| output.dtype).collect();
         let (prepared, (given, operands)) = (&*self.product, gemm.resolve(None, &types)?);
         require!(
