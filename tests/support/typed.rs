@@ -6,6 +6,9 @@ use anygemm::{DType, Device, Layout, Matrix, bf16, f16};
 
 use super::host::{Float, Host, rounded};
 
+/// The types that a [`Typed`] can have.
+pub const FLOATS: &[DType] = &[DType::Bf16, DType::F16, DType::F32];
+
 /// A host matrix whose memory holds values of `dtype` alone.
 #[derive(Clone)]
 pub struct Typed {

@@ -1,13 +1,14 @@
 //! Each function over the whole range of f32, and each cast bit for bit. A row of the output shows one of them, so
 //! that one kernel serves them all.
 
-use anygemm::{DType, Expr, Gemm, bf16, f16};
+use anygemm::{Expr, Gemm, bf16, f16};
 
 use super::generator::ROUNDINGS;
 use super::reference::functions::FUNCTIONS;
 use super::reference::span::{Span, round};
 use crate::sites::Site;
 use crate::support::host::Host;
+use crate::support::typed::FLOATS;
 
 /// Each of the `count` expressions that `build` makes of the vectors `operands`, as a row.
 fn rows(
@@ -90,7 +91,7 @@ fn hard_to_round() -> Vec<f32> {
 #[test]
 fn each_cast_rounds_and_saturates_exactly() {
     let modes = ROUNDINGS.into_iter().flat_map(|rounding| [(rounding, false), (rounding, true)]);
-    let casts: Vec<_> = modes.flat_map(|mode| DType::ALL.iter().map(move |&dtype| (dtype, mode))).collect();
+    let casts: Vec<_> = modes.flat_map(|mode| FLOATS.iter().map(move |&dtype| (dtype, mode))).collect();
     let operands = [hard_to_round()];
     for site in Site::all() {
         let found = rows(&site, &operands, casts.len(), |index, x| match casts[index] {

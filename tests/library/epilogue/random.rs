@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use anygemm::DType::{self, Bf16, F16};
+use anygemm::DType::{Bf16, F16};
 use anygemm::Target;
 
 use super::formula::{ACC, Op};
@@ -11,11 +11,12 @@ use super::reference::functions::FUNCTIONS;
 use super::trial::Failure;
 use crate::sites::{Site, in_parallel};
 use crate::support::needs::skip;
+use crate::support::typed::FLOATS;
 
 pub const SMALL: Scope = Scope {
     sizes: [[1, 70], [1, 90], [1, 70]],
     batches: &[[1, 1], [1, 1], [1, 3], [2, 2]],
-    inputs: DType::ALL,
+    inputs: FLOATS,
     steps: [1, 12],
     reductions: 4,
     softmax: false,
@@ -82,7 +83,7 @@ fn random_graphs_are_right_on_the_cpu() {
 
 #[test]
 fn random_graphs_are_right_on_opencl() {
-    let any = Scope { inputs: DType::ALL, ..RICH };
+    let any = Scope { inputs: FLOATS, ..RICH };
     let lines = [
         ("tile=16x16x16,split=1,swap=0", 2, any),
         ("tile=16x16x16,split=1,swap=1", 2, any),
@@ -116,7 +117,7 @@ fn random_graphs_are_right_on_cuda() {
         ("swap=1", 8, LARGE),
         ("split=3,fixup=last", 8, LARGE),
         ("split=2,fixup=pass", 8, LARGE),
-        ("mma=fma,tile=64x64x16", 6, Scope { inputs: DType::ALL, ..LARGE }),
+        ("mma=fma,tile=64x64x16", 6, Scope { inputs: FLOATS, ..LARGE }),
     ];
     assert_agreement(Site::cuda(), 400, &lines);
 }

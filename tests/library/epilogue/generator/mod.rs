@@ -12,7 +12,7 @@ use super::reference::table::{Table, broadcast};
 use super::trial::Trial;
 use crate::support::case::CANARY;
 use crate::support::host::{Host, Index};
-use crate::support::typed::Typed;
+use crate::support::typed::{FLOATS, Typed};
 
 pub const EACH: [Each; 4] = [Each::Row, Each::Column, Each::Matrix, Each::Call];
 pub const PAIRS: [Pairs; 2] = [Pairs::SideBySide, Pairs::Interleaved];
@@ -121,7 +121,7 @@ impl Generator {
     fn step(&mut self, x: Id) -> Option<Id> {
         let (shape, whole) = (self.formula.shape(x), self.formula.shape(ACC));
         let pairs = self.pairs.filter(|_| shape[3] == whole[3]);
-        let (each, dtype, rounding) = (self.dice.pick(&EACH), self.dice.pick(DType::ALL), self.dice.pick(&ROUNDINGS));
+        let (each, dtype, rounding) = (self.dice.pick(&EACH), self.dice.pick(FLOATS), self.dice.pick(&ROUNDINGS));
         let op = match (self.dice.below(12), pairs) {
             (0..3, Some(pairs)) if self.dice.one_in(2) => self.dice.pick(&[Op::Swiglu(pairs), Op::Geglu(pairs)]),
             (0..3, Some(pairs)) => {
