@@ -36,7 +36,8 @@ impl Intake {
             (MmaKind::MmaSync, Bf16 | F32 | F64 | C64) | (MmaKind::Wmma, Bf16) => since([8, 0]),
             (MmaKind::MmaSync, E4m3 | E5m2) => since([8, 9]),
             (MmaKind::Wmma, F16) => since([7, 0]),
-            (MmaKind::Dpas, Bf16 | F16) => xmx.is_some(),
+            (MmaKind::Dpas, Bf16 | F16 | I8 | U8 | Ci8 | Cu8) => xmx.is_some(),
+            (MmaKind::Dpas, F32) => Xe::of(target).is_some_and(|xe| xe.tf32),
             _ => false,
         };
         if !native {

@@ -32,6 +32,9 @@ impl Device {
         let route = |(data, dtype, precision, sparse): (String, DType, _, _)| {
             let instruction = match self.target() {
                 _ if dtype.part() == DType::F64 && !self.description().has_f64 => None,
+                Some(_) if precision != Precision::Full && self.description().lacks_tf32 => {
+                    Some("fma, in full f32".into())
+                }
                 Some(target) => instruction(target, dtype, precision, sparse),
                 None => Some(format!("gemm crate, {}", if dtype.part() == DType::F64 { "f64" } else { "f32" })),
             };

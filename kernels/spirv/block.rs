@@ -2,11 +2,11 @@
 //! registers that DPAS reads, while the work-group together prefetches the steps ahead into L1. No shared memory is
 //! used: a stage is registers.
 
-use super::builtins::{INT8, SHORT8};
-use super::dpas::{DEPTH, Slices, coverage};
+use std::ops::{Div, Mul};
+
+use super::dpas::{self, Slices, coverage, vectors};
 use super::sub_group;
 use super::surface::{COLUMNS, MAX_READ_LINES, Read, Surface, WRITE_LINES};
-use crate::kernels::Form;
 use crate::kernels::backend::{Consumer, Copier, Stages, Team};
 use crate::kernels::fragment::Fragment;
 use crate::kernels::frame::Frame;
@@ -18,6 +18,7 @@ use crate::kernels::schedule::Tiles;
 use crate::kernels::spec::Spec;
 use crate::kernels::stream;
 use crate::kernels::tensor::Tensor;
+use crate::kernels::{DType, Form};
 
 const MAX_STAGES: u32 = 8;
 /// The registers that hold a read's message header.
@@ -26,6 +27,11 @@ const HEADER_REGISTERS: u32 = 8;
 /// A block store moves real elements of 2 or 4 bytes.
 fn is_writable(form: Form) -> bool {
     form.blockable && matches!(form.dtype.bytes(), 2 | 4) && !form.dtype.is_complex()
+}
+
+/// A K as the columns that a read counts. Only 16-bit elements have K across their lines.
+fn columns<T: Mul<u32, Output = T> + Div<u32, Output = T>>(spec: &Spec, k: T) -> T {
+    if spec.dtype().bytes() == 1 { k / 2 } else { k * (spec.dtype().bytes() / 2) }
 }
 
 pub struct Block<'f>(pub &'f Frame<'f>);
@@ -57,7 +63,7 @@ impl Block<'_> {
             forms[0].inner == 1 || rows.is_multiple_of(COLUMNS),
             "copy=block transposes {COLUMNS} rows at a time, but a warp has {rows}: use a taller tile"
         );
-        let registers = slice * (config.tile[2] / DEPTH) + HEADER_REGISTERS;
+        let registers = slice * (config.tile[2] / dpas::depth(spec)) + HEADER_REGISTERS;
         Ok(Needs { threads: spec.team_size(), shared_bytes: 0, stage_bytes: 0, registers })
     }
 }
@@ -69,6 +75,7 @@ impl Copier<Slices> for Block<'_> {
         let operands = [0, 1].map(|side| stream::Stream::all(spec)[side].tensor(self.0));
         let corner = team.warp_origin(spec.config.warps, spec.warp_tile());
         tiles.for_each(|work| {
+            let depth = columns(spec, work.depth);
             let streams = [0, 1].map(|side| {
                 let halves = Gate::of(spec, side).halves();
                 let stream = |half| Stream {
@@ -92,13 +99,13 @@ impl Copier<Slices> for Block<'_> {
                     },
                     _ => streams[half as usize],
                 });
-                Prefetch::share(spec, &team, &parts, work.depth)
+                Prefetch::share(spec, &team, &parts, depth)
             };
             let prefetches: Vec<_> = (0..halves).flat_map(share).collect();
             for _ in 1..spec.config.stages {
                 prefetches.iter().for_each(Prefetch::issue);
             }
-            let stages = Ahead { spec, streams, prefetches, depth: Variable::new(work.depth) };
+            let stages = Ahead { spec, streams, prefetches, depth: Variable::new(depth) };
             consume(&team, work, &stages);
         });
     }
@@ -119,7 +126,7 @@ impl Copier<Slices> for Block<'_> {
     }
 }
 
-/// One operand, `[M or N, K]`, or one half of a gated one, for one piece of work.
+/// One operand, `[M or N, K]`, or one half of a gated one, for one piece of work. Its K is counted in [`columns`].
 #[derive(Clone, Copy)]
 struct Stream<'s> {
     spec: &'s Spec,
@@ -140,27 +147,28 @@ impl Stream<'_> {
 
     /// The sub-group's vectors for the step at `depth`, by slice, in as few reads as there can be.
     fn load(&self, depth: Value) -> Vec<Vec<Value>> {
-        let extents = [self.tile_rows / self.spec.config.warps[self.side], self.spec.config.tile[2]];
-        let vector = [coverage(self.spec)[self.side], DEPTH];
+        let extents =
+            [self.tile_rows / self.spec.config.warps[self.side], columns(self.spec, self.spec.config.tile[2])];
+        let vector = [coverage(self.spec)[self.side], COLUMNS];
         let ([lines, length], [vector_lines, _]) = (self.oriented(extents), self.oriented(vector));
         let widest = [MAX_READ_LINES.min(1 << lines.trailing_zeros()), 2.min(1 << (length / COLUMNS).trailing_zeros())];
         // A's lanes go along K and B's along N; lanes that go across lines take a transposing read.
         let (read, shape) = match (self.side, self.inner) {
+            (0, 1) if self.spec.dtype() == DType::F32 => (Read::Words, widest),
             (0, 1) => (Read::Plain, widest),
             (1, 0) => (Read::Transform, widest),
             _ => (Read::Transpose, [COLUMNS, 1]),
         };
-        let columns = self.oriented(vector)[1];
-        let mut slices = vec![vec![Value::from(0); (extents[0] / vector[0]) as usize]; (extents[1] / DEPTH) as usize];
+        let (width, ty) = (self.oriented(vector)[1], vectors(self.spec)[self.side]);
+        let mut slices = vec![vec![Value::from(0); (extents[0] / vector[0]) as usize]; (extents[1] / COLUMNS) as usize];
         let origin = self.oriented([self.own_row, depth]);
         for line in (0..lines).step_by(shape[0] as usize) {
             for along in (0..length).step_by((shape[1] * COLUMNS) as usize) {
-                let vectors =
-                    self.surface.read(read, shape, [origin[0] + line, origin[1] + along], [SHORT8, INT8][self.side]);
+                let vectors = self.surface.read(read, shape, [origin[0] + line, origin[1] + along], ty);
                 for (index, value) in (0..).zip(vectors) {
                     let down = shape[0] / vector_lines;
-                    let [row, k] = self.oriented([line + index % down * vector_lines, along + index / down * columns]);
-                    slices[(k / DEPTH) as usize][(row / vector[0]) as usize] = value;
+                    let [row, k] = self.oriented([line + index % down * vector_lines, along + index / down * width]);
+                    slices[(k / COLUMNS) as usize][(row / vector[0]) as usize] = value;
                 }
             }
         }
@@ -181,8 +189,8 @@ impl Prefetch {
     /// Cuts both tiles into blocks, and deals them out. Neighbouring sub-groups take different operands, so that each
     /// has one message a step where it can.
     fn share(spec: &Spec, team: &Team, streams: &[Stream<'_>; 2], depth: Value) -> Vec<Self> {
-        let (tile, warps, width) = (spec.config.tile, team.size / team.lanes, 2 * COLUMNS);
-        let shapes = streams.each_ref().map(|stream| stream.oriented([stream.tile_rows, tile[2]]));
+        let (step, warps, width) = (columns(spec, spec.config.tile[2]), team.size / team.lanes, 2 * COLUMNS);
+        let shapes = streams.each_ref().map(|stream| stream.oriented([stream.tile_rows, step]));
         let blocks = |lines: u32| shapes.map(|shape| shape[0].div_ceil(lines) * shape[1].div_ceil(width));
         let messages = |lines| 2 * blocks(lines)[0].max(blocks(lines)[1]);
         let mut heights = (0..MAX_READ_LINES.ilog2()).map(|power| 1 << power);
@@ -194,10 +202,7 @@ impl Prefetch {
                 let (block, across) =
                     (message / 2 % blocks(lines)[stream.side], shapes[stream.side][1].div_ceil(width));
                 let origin = stream.oriented([stream.tile_row, depth]);
-                (
-                    [origin[0] + block / across * lines, origin[1] + block % across * width],
-                    stream.oriented([0, tile[2]]),
-                )
+                ([origin[0] + block / across * lines, origin[1] + block % across * width], stream.oriented([0, step]))
             });
             let of_a = (message % 2).is(0);
             Self {
@@ -228,8 +233,8 @@ struct Ahead<'a> {
 
 impl Stages<Slices> for Ahead<'_> {
     fn acquire(&self) -> Slices {
-        let (config, depth) = (self.spec.config, self.depth.get());
-        self.depth.set(depth + config.tile[2]);
+        let (spec, depth, slice) = (self.spec, self.depth.get(), dpas::depth(self.spec));
+        self.depth.set(depth + columns(spec, spec.config.tile[2]));
         ir::intrinsic("pace_arrive()");
         let loaded =
             self.streams.each_ref().map(|halves| halves.iter().map(|half| half.load(depth)).collect::<Vec<_>>());
@@ -237,7 +242,7 @@ impl Stages<Slices> for Ahead<'_> {
         Box::new(move |k| {
             loaded
                 .each_ref()
-                .map(|halves| halves.iter().flat_map(|slices| slices[(k / DEPTH) as usize].clone()).collect())
+                .map(|halves| halves.iter().flat_map(|slices| slices[(k / slice) as usize].clone()).collect())
         })
     }
 

@@ -5,6 +5,7 @@ use std::fmt::Display;
 use crate::kernels::ir::{self, Type, Value};
 
 pub const FLOAT8: Type = Type::Native("float8");
+pub const INT4: Type = Type::Native("int4");
 pub const INT8: Type = Type::Native("int8");
 pub const SHORT8: Type = Type::Native("short8");
 

@@ -16,6 +16,8 @@ pub struct Xe {
     pub matrix_lanes: Option<u32>,
     /// Whether it has 2D block loads, stores and prefetches.
     pub block_io: bool,
+    /// Whether its DPAS takes tf32.
+    pub tf32: bool,
     /// The major and first minor number of its IP version.
     pub version: [u32; 2],
     /// The vector engines of one Xe core.
@@ -23,20 +25,24 @@ pub struct Xe {
     pub shared_per_block: u32,
     /// 16-bit multiply-adds a cycle in one Xe core's matrix engines.
     pub tensor_rate: f64,
+    /// The same in f64, on its vector engines. It is 0 if they lack f64.
+    pub double_rate: f64,
     /// The Xe cores, hertz and bytes a second of a typical chip, to plan for when there is no device.
     pub typical: (u32, f64, f64),
 }
 
 macro_rules! chips {
-    ($($target:ident $lanes:expr, $block:literal $version:tt $engines:literal $kib:literal $tensor:literal $typical:tt)*) => {
+    ($($target:ident $lanes:expr, $block:literal $tf32:literal $version:tt $engines:literal $kib:literal $tensor:literal $double:literal $typical:tt)*) => {
         &[$(Xe {
             target: Target::$target,
             matrix_lanes: $lanes,
             block_io: $block,
+            tf32: $tf32,
             version: $version,
             engines: $engines,
             shared_per_block: $kib << 10,
             tensor_rate: $tensor,
+            double_rate: $double,
             typical: $typical,
         }),*]
     };
@@ -44,14 +50,14 @@ macro_rules! chips {
 
 /// In order of version.
 const CHIPS: &[Xe] = chips! {
-    //   lanes     blocks version  engines KiB tensor
-    Dg2  Some(8),  false  [12, 55] 16      64  1024.0 (32, 2.1e9, 5.6e11)
-    Pvc  Some(16), true   [12, 60] 8       128 2048.0 (56, 1.55e9, 1.2e12)
-    Mtl  None,     false  [12, 70] 16      64  0.0    (8, 2.25e9, 1.2e11)
-    ArlH Some(8),  false  [12, 74] 16      64  1024.0 (8, 2.25e9, 1.3e11)
-    Bmg  Some(16), true   [20, 1]  8       128 1024.0 (20, 2.67e9, 4.56e11)
-    Lnl  Some(16), true   [20, 4]  8       128 1024.0 (8, 1.95e9, 1.36e11)
-    Ptl  Some(16), true   [30, 0]  8       128 1024.0 (12, 2.5e9, 1.5e11)
+    //   lanes     blocks tf32  version  engines KiB tensor double
+    Dg2  Some(8),  false  false [12, 55] 16      64  1024.0 0.0   (32, 2.1e9, 5.6e11)
+    Pvc  Some(16), true   true  [12, 60] 8       128 2048.0 128.0 (56, 1.55e9, 1.2e12)
+    Mtl  None,     false  false [12, 70] 16      64  0.0    8.0   (8, 2.25e9, 1.2e11)
+    ArlH Some(8),  false  false [12, 74] 16      64  1024.0 8.0   (8, 2.25e9, 1.3e11)
+    Bmg  Some(16), true   true  [20, 1]  8       128 1024.0 8.0   (20, 2.67e9, 4.56e11)
+    Lnl  Some(16), true   true  [20, 4]  8       128 1024.0 8.0   (8, 1.95e9, 1.36e11)
+    Ptl  Some(16), true   true  [30, 0]  8       128 1024.0 8.0   (12, 2.5e9, 1.5e11)
 };
 
 impl Xe {

@@ -1,6 +1,6 @@
 // Intel's matrix and block builtins for a CPU device, written from their specifications. What those leave undefined is
 // checked: the first broken rule is recorded, and the operation gives NaN bits or writes nothing.
-// emulation.rs defines XE_MATRIX_LANES (0 without a matrix engine), XE_BLOCK_IO and an XE_RULE_* number for each rule.
+// emulation.rs defines XE_MATRIX_LANES (0 without a matrix engine), XE_BLOCK_IO, XE_TF32 and an XE_RULE_* for each rule.
 
 // A builtin is a thin shell around one shared helper, which keeps a kernel with many calls quick to build.
 #define XE_BUILTIN static inline __attribute__((always_inline, overloadable))
@@ -89,35 +89,94 @@ XE_HELPER float8 xe_mad_k16(uint ticket, enum xe_format format, uint8 a, int8 b,
   return acc;
 }
 
+// Byte `index`, counted from the low bits, of each of eight words.
+XE_HELPER int8 xe_byte(bool is_signed, uint8 words, int index) {
+  uint8 top = words << 24 - 8 * index;
+  return is_signed ? as_int8(top) >> 24 : as_int8(top >> 24);
+}
+
+// The same layout for bytes, 32 deep, with four consecutive k in each word of `b`. `signs` says whether a (bit 0) and
+// b (bit 1) are signed. The sum wraps.
+XE_HELPER int8 xe_mad_k32(uint ticket, int signs, uint8 a, int8 b, int8 acc) {
+  if (!xe_together(ticket, XE_MATRIX_LANES)) return as_int(XE_NAN);
+  const int per_lane = 32 / XE_MATRIX_LANES;
+  int8 a_columns[4], b_rows[4], product = 0;
+  for (int i = 0; i < 4; i++) {
+    a_columns[i] = xe_byte(signs & 1, a, i);
+    b_rows[i] = xe_byte(signs & 2, as_uint8(b), i);
+  }
+  for (int k = 0; k < 32; k++) {
+    product += sub_group_broadcast(a_columns[k % per_lane], k / per_lane) * b_rows[k % 4][k / 4];
+  }
+  return as_int8(as_uint8(acc) + as_uint8(product));
+}
+
 // A is `int` at sub-group 8 and `short` at 16. A GPU's compiler takes both and computes nothing for the wrong one.
+// `u` is empty, or the letter that makes a type unsigned.
 #if XE_MATRIX_LANES == 8
-#define XE_A(m) int##m
-#define XE_WRONG_A(m) short##m
+#define XE_A(u, m) u##int##m
+#define XE_WRONG_A(u, m) u##short##m
 #else
-#define XE_A(m) short##m
-#define XE_WRONG_A(m) int##m
+#define XE_A(u, m) u##short##m
+#define XE_WRONG_A(u, m) u##int##m
 #endif
 
 // The overload for `m` rows. It repeats them to make eight, and keeps the components `first` of the result.
-#define XE_MAD_ROWS(name, helper, format, Acc, m, first, repeat)                                             \
-  XE_BUILTIN Acc##m name(XE_A(m) a, int8 b, Acc##m acc) {                                                    \
-    return helper(xe_ticket(), format, convert_uint8((XE_A(8))(repeat(a))), b, (Acc##8)(repeat(acc))).first; \
+#define XE_MAD_ROWS(name, helper, format, u, B, Acc, m, first, repeat)                                       \
+  XE_BUILTIN Acc##m name(XE_A(u, m) a, B b, Acc##m acc) {                                                    \
+    uint8 rows = convert_uint8((XE_A(u, 8))(repeat(a)));                                                     \
+    return helper(xe_ticket(), format, rows, as_int8(b), (Acc##8)(repeat(acc))).first;                       \
   }                                                                                                          \
-  Acc##m name(XE_WRONG_A(m) a, int8 b, Acc##m acc)                                                           \
+  Acc##m name(XE_WRONG_A(u, m) a, B b, Acc##m acc)                                                           \
       __attribute__((overloadable, unavailable("this overload is for chips of the other sub-group size")));
 
 #define XE_ONCE(x) x
 #define XE_TWICE(x) x, x
 #define XE_FOUR_TIMES(x) x, x, x, x
 
-#define XE_MAD(name, helper, format, Acc)                       \
-  XE_MAD_ROWS(name, helper, format, Acc, , s0, XE_ONCE)         \
-  XE_MAD_ROWS(name, helper, format, Acc, 2, s01, XE_FOUR_TIMES) \
-  XE_MAD_ROWS(name, helper, format, Acc, 4, s0123, XE_TWICE)    \
-  XE_MAD_ROWS(name, helper, format, Acc, 8, s01234567, XE_ONCE)
+#define XE_MAD(name, helper, format, u, B, Acc)                       \
+  XE_MAD_ROWS(name, helper, format, u, B, Acc, , s0, XE_ONCE)         \
+  XE_MAD_ROWS(name, helper, format, u, B, Acc, 2, s01, XE_FOUR_TIMES) \
+  XE_MAD_ROWS(name, helper, format, u, B, Acc, 4, s0123, XE_TWICE)    \
+  XE_MAD_ROWS(name, helper, format, u, B, Acc, 8, s01234567, XE_ONCE)
 
-XE_MAD(intel_sub_group_bf16_bf16_matrix_mad_k16, xe_mad_k16, XE_BF16, float)
-XE_MAD(intel_sub_group_f16_f16_matrix_mad_k16, xe_mad_k16, XE_F16, float)
+XE_MAD(intel_sub_group_bf16_bf16_matrix_mad_k16, xe_mad_k16, XE_BF16, , int8, float)
+XE_MAD(intel_sub_group_f16_f16_matrix_mad_k16, xe_mad_k16, XE_F16, , int8, float)
+XE_MAD(intel_sub_group_i8_i8_matrix_mad_k32, xe_mad_k32, 3, , int8, int)
+XE_MAD(intel_sub_group_i8_u8_matrix_mad_k32, xe_mad_k32, 1, , uint8, int)
+XE_MAD(intel_sub_group_u8_i8_matrix_mad_k32, xe_mad_k32, 2, u, int8, int)
+XE_MAD(intel_sub_group_u8_u8_matrix_mad_k32, xe_mad_k32, 0, u, uint8, int)
+
+#endif
+
+// ---- cl_intel_subgroup_matrix_multiply_accumulate_tf32 ----
+
+#if XE_TF32
+
+// Only 10 bits of a mantissa are used. The specification does not say that the others are rounded, so they are cut off.
+#define XE_TF32_BITS 0xffffe000u
+
+// acc[8, 16] + a[8, 8] * b[8, 16]. In `b` a component is a k. Lanes 0 to 7 hold the even rows of `a` and the others
+// its odd rows, one k each.
+XE_HELPER float8 xe_mad_k8(uint ticket, float4 a, float8 b, float8 acc) {
+  if (!xe_together(ticket, 16)) return as_float(XE_NAN);
+  a = as_float4(as_uint4(a) & XE_TF32_BITS);
+  b = as_float8(as_uint8(b) & XE_TF32_BITS);
+  for (int k = 0; k < 8; k++) {
+    acc.even += sub_group_broadcast(a, k) * b[k];
+    acc.odd += sub_group_broadcast(a, 8 + k) * b[k];
+  }
+  return acc;
+}
+
+#define XE_TF32_MAD(A, Acc, first, repeat_a, repeat)                                                \
+  XE_BUILTIN Acc intel_sub_group_tf32_tf32_matrix_mad_k8(A a, float8 b, Acc acc) {                  \
+    return xe_mad_k8(xe_ticket(), (float4)(repeat_a(a)), b, (float8)(repeat(acc))).first;           \
+  }
+XE_TF32_MAD(float, float, s0, XE_ONCE, XE_ONCE)
+XE_TF32_MAD(float, float2, s01, XE_ONCE, XE_FOUR_TIMES)
+XE_TF32_MAD(float2, float4, s0123, XE_TWICE, XE_TWICE)
+XE_TF32_MAD(float4, float8, s01234567, XE_ONCE, XE_ONCE)
 
 #endif
 

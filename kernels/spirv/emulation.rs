@@ -40,11 +40,13 @@ const RULES: &[(&str, &str)] = &[
 pub fn wrap(target: Target, text: &str) -> String {
     let chip = Xe::of(target);
     let lanes = chip.and_then(|chip| chip.matrix_lanes).unwrap_or(0);
-    let block_io = u32::from(chip.is_some_and(|chip| chip.block_io));
+    let [block_io, tf32] = chip.map_or([false; 2], |chip| [chip.block_io, chip.tf32]).map(u32::from);
     let rules: String =
         RULES.iter().zip(1..).map(|((name, _), number)| format!("#define XE_RULE_{name} {number}\n")).collect();
     let emulation = include_str!("emulation.cl");
-    format!("#define XE_MATRIX_LANES {lanes}\n#define XE_BLOCK_IO {block_io}\n{rules}{emulation}#line 1\n{text}")
+    let abilities =
+        format!("#define XE_MATRIX_LANES {lanes}\n#define XE_BLOCK_IO {block_io}\n#define XE_TF32 {tf32}\n");
+    format!("{abilities}{rules}{emulation}#line 1\n{text}")
 }
 
 /// The broken rule that the words from [`REPORT`] stand for, if there is one.

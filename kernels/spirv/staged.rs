@@ -1,28 +1,26 @@
 //! Stages in shared memory for DPAS: the path of Arc A, which has no 2D block I/O, and of operands that break its rules.
 //!
 //! Threads pair up neighbouring K as they store a tile, once, so that the many sub-groups that read it find DPAS's
-//! register images there and only load. Each slice of 16 K is a run of such images, in words that hold two K:
+//! register images there and only load. Each slice is a run of such images. K runs across lines only for 16-bit
+//! elements, of which a word holds a pair:
 //!
 //! ```text
-//! K along lines:    [row][8 pairs]                    A: one block read    B: 32 bytes for each lane
+//! K along lines:    [row][8 words]                    A: one block read    B: 32 bytes for each lane
 //! K across lines:   [image][8 pairs][8 or lanes rows] A: 32 bytes a lane   B: one block read
 //! ```
 
-use super::builtins::{INT8, SHORT8, compute};
-use super::dpas::{DEPTH, Slices, coverage};
+use super::builtins::{INT4, INT8, SHORT8, compute};
+use super::dpas::{ROW_BYTES, Slices, coverage, depth, vectors};
 use super::sub_group;
 use crate::kernels::backend::Team;
 use crate::kernels::frame::Frame;
-use crate::kernels::ir::{self, Value};
+use crate::kernels::ir::{self, Type, Value};
 use crate::kernels::needs::{Rejection, need};
 use crate::kernels::portable::feed::{Cover, Feed};
 use crate::kernels::portable::load::Staging;
 use crate::kernels::spec::Spec;
 use crate::kernels::stream::Stream;
 use crate::kernels::text::list;
-
-/// The bytes of one row in one slice.
-const ROW_BYTES: u32 = 2 * DEPTH;
 
 /// One operand's tile.
 #[derive(Clone, Copy)]
@@ -31,31 +29,36 @@ struct Image {
     side: usize,
     inner: usize,
     rows: u32,
-    /// The rows of one vector.
+    /// The K of one slice.
+    depth: u32,
+    /// The rows of one vector, and its type.
     coverage: u32,
-    lanes: u32,
+    vector: Type,
 }
 
 impl Image {
     /// The byte offset of a row and a K. All sizes are powers of two, so offsets of parts with no common bit add up.
     fn offset(self, [row, k]: [Value; 2]) -> Value {
         let within = match self.inner {
-            1 => row * ROW_BYTES + k % DEPTH * 2,
+            1 => row * ROW_BYTES + k % self.depth * (ROW_BYTES / self.depth),
             _ => {
                 row / self.coverage * (self.coverage * ROW_BYTES)
-                    + k % DEPTH / 2 * (self.coverage * 4)
+                    + k % self.depth / 2 * (self.coverage * 4)
                     + row % self.coverage * 4
             }
         };
-        k / DEPTH * (self.rows * ROW_BYTES) + within
+        k / self.depth * (self.rows * ROW_BYTES) + within
     }
 
     /// The vector whose image starts at `at`.
     fn read(self, at: Value, lane: Value) -> Value {
-        let half_words = self.side == 0 && self.lanes == DEPTH;
+        let half_words = self.vector == SHORT8;
         match (self.side != self.inner, half_words) {
             (true, true) => {
                 compute(SHORT8, format_args!("as_short8(intel_sub_group_block_read_us8((const __local ushort*){at}))"))
+            }
+            (true, false) if self.vector == INT4 => {
+                compute(INT4, format_args!("as_int4(intel_sub_group_block_read4((const __local uint*){at}))"))
             }
             (true, false) => {
                 compute(INT8, format_args!("as_int8(intel_sub_group_block_read8((const __local uint*){at}))"))
@@ -74,7 +77,7 @@ impl Image {
 }
 
 fn tile_bytes(spec: &Spec, side: usize) -> u32 {
-    spec.config.tile[side] * spec.config.tile[2] / DEPTH * ROW_BYTES
+    spec.config.tile[side] * spec.config.tile[2] / depth(spec) * ROW_BYTES
 }
 
 fn stage_bytes(spec: &Spec) -> u32 {
@@ -106,7 +109,8 @@ impl<'f> Images<'f> {
             inner: spec.operands()[side].inner,
             rows: spec.config.tile[side],
             coverage: coverage(spec)[side],
-            lanes: spec.lanes(),
+            depth: depth(spec),
+            vector: vectors(spec)[side],
         });
         Self { spec, base: frame.shared(spec.config.stages * stage_bytes(spec), 16), images }
     }

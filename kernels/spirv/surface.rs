@@ -1,22 +1,26 @@
 //! The builtins of Intel's 2D block I/O. A sub-group moves a block between a matrix and its registers; outside the
 //! matrix it reads zeros and writes nothing. The matrix must be [`blockable`](crate::kernels::Form::blockable).
 
+use super::builtins::INT8;
 use crate::kernels::DType;
 use crate::kernels::ir::{self, Type, Value};
 use crate::kernels::tensor::Tensor;
 use crate::kernels::text::list;
 
-/// The elements of a block's row. A call may move two blocks side by side.
+/// The columns of a block. A call may move two blocks side by side. To a read or a prefetch, a column is two bytes of
+/// whatever type the matrix has.
 pub const COLUMNS: u32 = 16;
 /// The most lines of a read or a prefetch, and of a write.
 pub const MAX_READ_LINES: u32 = 32;
 pub const WRITE_LINES: u32 = 8;
 
-/// How a read of 16-bit elements hands them to the lanes.
+/// How a read hands a block to the lanes.
 #[derive(Clone, Copy)]
 pub enum Read {
     /// A lane is a column, and gets one `ushort` for each line.
     Plain,
+    /// A lane is a pair of columns, and gets one `uint` for every other line. The upper lanes have the odd lines.
+    Words,
     /// A lane is a column, and gets one `uint` for each pair of lines.
     Transform,
     /// A lane is a line, and gets one `uint` for each pair of columns. The block is 16 × 16.
@@ -56,13 +60,14 @@ impl Surface {
     pub fn read(self, read: Read, [lines, blocks]: [u32; 2], [line, along]: [Value; 2], ty: Type) -> Vec<Value> {
         let (name, element, count, along) = match read {
             Read::Plain => (format!("16b_{lines}r{COLUMNS}x{blocks}c"), "ushort", lines * blocks, along),
+            Read::Words => (format!("32b_{lines}r{}x{blocks}c", COLUMNS / 2), "uint", lines * blocks / 2, along / 2),
             Read::Transform => {
                 (format!("transform_16b_{lines}r{COLUMNS}x{blocks}c"), "uint", lines * blocks / 2, along)
             }
             Read::Transpose => (format!("transpose_32b_{lines}r{}x1c", COLUMNS / 2), "uint", COLUMNS / 2, along / 2),
         };
         let Type::Native(vector) = ty else { unreachable!("blocks are read into vectors") };
-        let width = if element == "uint" && vector.starts_with("short") { 4 } else { 8 };
+        let width = if element == "uint" && ty != INT8 { 4 } else { 8 };
         let vectors: Vec<_> = (0..count / width).map(|_| ir::declare(ty)).collect();
         let cut = |(index, name): (u32, &Value)| {
             let parts = list((index * width..).take(width as usize).map(|part| format!("t[{part}]")));

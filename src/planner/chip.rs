@@ -30,6 +30,8 @@ pub(crate) struct Chip {
     pub unrolled: u32,
     /// Whether the driver offers 2D block I/O. An old one does not, even on a chip that has it.
     pub block_io: bool,
+    /// The same for tf32 in DPAS.
+    pub tf32_dpas: bool,
     /// Whether one block can see another's stores within a kernel.
     pub device_atomics: bool,
 }
@@ -54,6 +56,7 @@ impl Chip {
             registers_per_unit: 64 << 10,
             unrolled: 1024,
             block_io: false,
+            tf32_dpas: false,
             device_atomics: false,
         };
         match (Architecture::of(target), Xe::of(target)) {
@@ -78,9 +81,11 @@ impl Chip {
                 hertz: xe.typical.1,
                 bandwidth: xe.typical.2,
                 tensor_rate: xe.tensor_rate,
+                double_rate: xe.double_rate,
                 threads_per_block: 512,
                 unrolled: 256,
                 block_io: xe.block_io,
+                tf32_dpas: xe.tf32,
                 threads_per_unit: xe.engines * THREADS_PER_ENGINE * xe.matrix_lanes.unwrap_or(NARROWEST_SUB_GROUP),
                 shared_per_block: xe.shared_per_block,
                 shared_per_unit: 128 << 10,

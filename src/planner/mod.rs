@@ -9,7 +9,7 @@ mod shapes;
 pub(crate) use chip::Chip;
 
 use crate::kernels::needs::{Needs, Rejection, need};
-use crate::kernels::plan::{CopyKind, Fixup, Grf};
+use crate::kernels::plan::{CopyKind, Fixup, Grf, MmaKind};
 use crate::kernels::spec::{Product, Spec};
 use crate::kernels::{self, COUNTER_BYTES, Geometry, Placement};
 use crate::{DType, Error, Plan, Result};
@@ -112,6 +112,11 @@ fn check(geometry: Geometry<'_>, chip: &Chip) -> Result<Needs, Rejection> {
         Mechanism,
         chip.block_io || config.copy != CopyKind::Block,
         "this driver lacks 2D block I/O: update it, or use copy=load"
+    );
+    need!(
+        Mechanism,
+        chip.tf32_dpas || config.mma != MmaKind::Dpas || spec.dtype() != DType::F32,
+        "this driver lacks tf32: update it, or use mma=fma"
     );
     // The large register file halves a unit's threads.
     let threads = chip.threads_per_block.min(chip.threads_per_unit >> u32::from(config.grf == Grf::Large));

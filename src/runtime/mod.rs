@@ -74,6 +74,8 @@ pub(crate) struct Description {
     /// The most alignment, in bytes, that its kernels depend on.
     pub alignment: u32,
     pub has_f64: bool,
+    /// Whether the driver withholds the tf32 that its chip has.
+    pub lacks_tf32: bool,
     /// Why the device is used only when it is asked for.
     pub only_by_name: Option<&'static str>,
 }

@@ -3,8 +3,8 @@
 
 use std::process::Command;
 
-use anygemm::DType::{Bf16, F16, F32};
-use anygemm::{Layout, Plan, Problem, Target, emit};
+use anygemm::DType::*;
+use anygemm::{Layout, Plan, Precision, Problem, Target, emit};
 use rayon::prelude::*;
 
 use crate::assembler::run;
@@ -133,6 +133,45 @@ for_targets! {
     the_planners_kernels_compile_cleanly_for_lnl: Lnl,
     the_planners_kernels_compile_cleanly_for_bmg: Bmg,
     the_planners_kernels_compile_cleanly_for_ptl: Ptl,
+}
+
+#[test]
+fn every_type_compiles_without_spills_to_the_instruction_that_it_should_have() {
+    use Target::{Bmg, Dg2, Mtl, Pvc};
+    let large = |dtype| linear(dtype, [4096; 3]);
+    let beams = Problem::new(Ci8, [256, 256, 512], Layout::from([256, 256, 512]).t()).conjugate([false, true]);
+    // Each line of the assembly that is meant has all of these words.
+    let problems: [(_, _, &[Target], &[&str]); 15] = [
+        ("i8", large(I8), &[Bmg, Pvc, Dg2], &["dpas", ":b "]),
+        ("u8 by i8, one row", linear(U8, [1, 4096, 4096]).types(U8, I8), &[Bmg, Dg2], &["dpas", ":ub ", ":b "]),
+        ("u8 A·B", Problem::new(U8, [4096, 4096], [4096, 4096]), &[Bmg], &["dpas", ":ub "]),
+        ("ci8", large(Ci8), &[Bmg, Dg2], &["dpas", ":b "]),
+        ("ci8 batch", beams, &[Pvc], &["dpas", ":b "]),
+        ("tf32", large(F32).precision(Precision::Tf32), &[Bmg, Pvc], &["dpas", ":tf32"]),
+        ("tf32x3", large(F32).precision(Precision::Tf32x3), &[Bmg], &["dpas", ":tf32"]),
+        ("i8", large(I8), &[Mtl], &["dp4a"]),
+        ("cu8", large(Cu8), &[Mtl], &["dp4a"]),
+        ("c32", large(C32), &[Bmg, Dg2], &["mad", ":f "]),
+        ("f64", large(F64), &[Bmg, Mtl], &["mad", ":df"]),
+        ("c64", large(C64), &[Pvc], &["mad", ":df"]),
+        ("e4m3", large(E4m3), &[Bmg, Dg2], &["dpas", ":hf"]),
+        ("2:4 bf16", large(Bf16).sparse([false, true]), &[Bmg], &["dpas", ":bf"]),
+        ("2:4 i8", large(I8).sparse([true, false]), &[Dg2], &["dpas", ":b "]),
+    ];
+    if needs::ocloc() {
+        let kernels: Vec<_> =
+            problems.iter().flat_map(|entry| entry.2.iter().map(move |&target| (entry, target))).collect();
+        let faults = kernels.par_iter().filter_map(|&((name, problem, _, words), target)| {
+            let source = emit(problem, target, Plan::default()).unwrap();
+            let (plan, text) = (source.plan(), source.text());
+            let compiled = compile(text, target, if has(plan, "grf=large") { LARGE_GRF } else { "" }).unwrap();
+            let found = compiled.lines.iter().any(|line| words.iter().all(|word| format!("{line} ").contains(word)));
+            let fault = if compiled.spills() { "spills".into() } else { format!("has no {words:?}") };
+            (compiled.spills() || !found).then(|| format!("{name} on {target} as {plan} {fault}"))
+        });
+        let faults: Vec<_> = faults.collect();
+        assert!(faults.is_empty(), "{}", faults.join("\n"));
+    }
 }
 
 #[test]

@@ -3,7 +3,8 @@
 use std::path::Path;
 use std::process::{Command, Output};
 
-use anygemm::{DType, Device, DeviceId, Gemm, Layout, Matrix, Plan, Problem, Target, View, ViewMut, bf16, matmul};
+use anygemm::{DType, Device, DeviceId, Gemm, Layout, Matrix, Plan, Precision, Problem, Target};
+use anygemm::{View, ViewMut, bf16, matmul};
 use opencl3::command_queue::CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE;
 use opencl3::memory::ClMem;
 
@@ -146,6 +147,27 @@ fn a_callers_opencl_queue_buffers_and_pointers_are_accepted() {
         let a = View::<f32>::from_opencl(device, buffer.get(), [16, 16]).unwrap();
         Gemm::new(a, a).run(ViewMut::from_usm(device, base.add(1), [16, 16]).unwrap()).unwrap();
         device.record().unwrap().wait().unwrap();
+    });
+}
+
+#[test]
+fn both_apis_tell_which_chips_have_f64_and_tf32_and_build_for_those() {
+    on(&["dg2", "mtl", "arl-h", "pvc", "lnl", "bmg", "ptl"], |chip| {
+        let (has_f64, has_tf32) = (chip != Target::Dg2, ![Target::Dg2, Target::Mtl, Target::ArlH].contains(&chip));
+        for device in APIS.map(|id| Device::open(id).unwrap()) {
+            let route = |data| device.routes().into_iter().find(|route| route.data == data).unwrap().instruction;
+            assert_eq!((route("f64").is_some(), route("tf32").unwrap() == "dpas"), (has_f64, has_tf32), "{device}");
+            let (single, double) = (device.zeros::<f32>([8, 8]).unwrap(), device.zeros::<f64>([8, 8]).unwrap());
+            match chip {
+                Target::Dg2 => assert_error!(matmul(&double, &double), Unsupported, "no f64"),
+                Target::Bmg => {
+                    let short = Gemm::new(&single, &single).precision(Precision::Tf32);
+                    short.plan("mma=dpas".parse().unwrap()).compute::<f32>().unwrap();
+                    matmul(&double, &double).unwrap();
+                }
+                _ => (),
+            }
+        }
     });
 }
 

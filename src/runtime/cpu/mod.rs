@@ -48,6 +48,7 @@ impl Cpu {
             // It needs none, but refuses what a GPU would, so that a program that works here works there.
             alignment: MAX_VECTOR,
             has_f64: true,
+            lacks_tf32: false,
             only_by_name: None,
         })
     }

@@ -110,6 +110,7 @@ impl Cuda {
             memory,
             alignment: MAX_VECTOR,
             has_f64: true,
+            lacks_tf32: false,
             only_by_name: None,
         };
         let session = Arc::new(Session { queue, workspaces: Workspaces::default() });

@@ -56,6 +56,7 @@ pub unsafe fn describe(api: &Api, Gpu { driver, device }: Gpu) -> Result<Describ
 
     // The product counts engines that are fused off too.
     let most_engines = core.numSlices * core.numSubslicesPerSlice * core.numEUsPerSubslice;
+    let block_io = blocks.flags & BLOCK_STORE_AND_LOAD == BLOCK_STORE_AND_LOAD;
     let properties = Properties {
         name: CStr::from_bytes_until_nul(&core.name).unwrap_or_default().to_string_lossy().trim().into(),
         identity: format!(
@@ -74,7 +75,10 @@ pub unsafe fn describe(api: &Api, Gpu { driver, device }: Gpu) -> Result<Describ
         device_atomics: true,
         sub_group_sizes: compute.subGroupSizes.into_iter().take(compute.numSubGroupSizes as usize).collect(),
         matrix_instructions: products.flags & DPAS != 0,
-        block_io: blocks.flags & BLOCK_STORE_AND_LOAD == BLOCK_STORE_AND_LOAD,
+        block_io,
+        // It has no query for this either. The chips that have DPAS and 2D blocks are those that have tf32.
+        tf32: block_io && products.flags & DPAS != 0,
+        f64: module.flags & ZE_DEVICE_MODULE_FLAG_FP64 != 0,
         ip_version: Some(version.ipVersion).filter(|&version| version != 0),
     };
     let computes =

@@ -96,6 +96,8 @@ pub fn properties(device: &ClDevice) -> opencl3::Result<Properties> {
         sub_group_sizes: sub_group_sizes.into_iter().flatten().map(|size| size as u32).collect(),
         matrix_instructions: has("cl_intel_subgroup_matrix_multiply_accumulate"),
         block_io: has("cl_intel_subgroup_2d_block_io"),
+        tf32: has("cl_intel_subgroup_matrix_multiply_accumulate_tf32"),
+        f64: has("cl_khr_fp64"),
         ip_version,
     })
 }

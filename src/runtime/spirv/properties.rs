@@ -11,6 +11,8 @@ use crate::{DeviceId, Error, Result, Target};
 pub const INTEL: u32 = 0x8086;
 /// A processor offers blocks and shared memory of almost any size; no plan gains from more than this.
 const MAX_SHARED: u64 = 1 << 20;
+/// The multiply-adds a cycle of a unit whose driver offers f64 that the chip lacks.
+const SOFTWARE_DOUBLE_RATE: f64 = 1.0;
 
 #[derive(Clone)]
 pub struct Properties {
@@ -31,6 +33,8 @@ pub struct Properties {
     pub sub_group_sizes: Vec<u32>,
     pub matrix_instructions: bool,
     pub block_io: bool,
+    pub tf32: bool,
+    pub f64: bool,
     pub ip_version: Option<u32>,
 }
 
@@ -64,7 +68,8 @@ impl Properties {
             units: self.units() as usize,
             memory: Some(self.memory),
             alignment: BLOCK_ALIGNMENT,
-            has_f64: self.chip(self.target()).double_rate > 0.0,
+            has_f64: self.f64,
+            lacks_tf32: Chip::typical(self.target()).tf32_dpas && !self.tf32,
             only_by_name: match (self.is_gpu, self.vendor) {
                 (true, INTEL) => None,
                 (true, _) => Some("of the OpenCL GPUs, only Intel's are chosen unasked"),
@@ -92,6 +97,13 @@ impl Properties {
             // A processor vectorises across threads, so it has few registers for each and compiles large tiles slowly.
             unrolled: if own && !self.is_gpu { 128 } else { typical.unrolled },
             block_io: if own { self.block_io } else { typical.block_io },
+            // A device without matrix engines emulates them.
+            tf32_dpas: typical.tf32_dpas && (self.tf32 || !self.matrix_instructions),
+            double_rate: match (self.f64, own) {
+                (false, _) => 0.0,
+                (true, true) => typical.double_rate.max(SOFTWARE_DOUBLE_RATE),
+                (true, false) => typical.double_rate,
+            },
             device_atomics: self.device_atomics && (own || typical.device_atomics),
             ..typical
         }
@@ -124,6 +136,7 @@ impl Properties {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{DType, Precision};
 
     fn device(vendor: u32, sub_group_sizes: &[u32], matrix_instructions: bool, block_io: bool) -> Properties {
         Properties {
@@ -141,6 +154,8 @@ mod tests {
             sub_group_sizes: sub_group_sizes.into(),
             matrix_instructions,
             block_io,
+            tf32: block_io,
+            f64: true,
             ip_version: None,
         }
     }
@@ -175,6 +190,21 @@ mod tests {
         let plan = crate::planner::choose(&product, &device.chip(device.target()), Default::default()).unwrap().plan();
         assert!(plan.to_string().contains("mma=dpas") && plan.to_string().contains("copy=load"), "{plan}");
         assert_eq!(device.emulates(DeviceId::OpenCl(0), device.target()), Ok(false));
+    }
+
+    #[test]
+    fn f64_and_tf32_follow_the_driver_and_not_the_chip() {
+        let plan = |device: &Properties, dtype, precision| {
+            let product = crate::Problem::new(dtype, [4096, 4096], [4096, 4096]).precision(precision).validate(64)?;
+            Ok(crate::planner::choose(&product, &device.chip(device.target()), Default::default())?.plan().to_string())
+        };
+        let (single, double) =
+            (|device| plan(device, DType::F32, Precision::Tf32), |device| plan(device, DType::F64, Precision::Full));
+        let (bmg, dg2) = (device(INTEL, &[16, 32], true, true), device(INTEL, &[8, 16, 32], true, false));
+        let old = Properties { tf32: false, f64: false, ..bmg.clone() };
+        assert!(single(&bmg).unwrap().contains("mma=dpas") && single(&old).unwrap().contains("mma=fma"));
+        assert!(double(&bmg).is_ok() && double(&dg2).is_ok());
+        assert!(matches!(double(&old), Err(Error::Unsupported(reason)) if reason.contains("no f64")));
     }
 
     #[test]

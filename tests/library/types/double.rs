@@ -3,17 +3,26 @@
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, SQRT_2};
 
 use anygemm::DType::*;
-use anygemm::{Each, Expr, Layout, Pairs};
+use anygemm::{Each, Expr, Layout, Pairs, Plan, Problem, Target, emit};
 
 use super::array::Array;
 use super::trial::Trial;
 use super::ways::check;
+use crate::assert_error;
 
 const EPSILON: f64 = f64::EPSILON;
 
 // SAFETY: the C library's function of this name has this signature, and takes any number.
 unsafe extern "C" {
     safe fn erfc(x: f64) -> f64;
+}
+
+/// Φ(x). In the tail the rounding of x / √2 would be most of the error, so the slope makes up for it.
+fn normal(x: f64) -> f64 {
+    const REST_OF_ROOT: f64 = -4.833_646_656_726_457e-17;
+    let z = -x * FRAC_1_SQRT_2;
+    let lost = if x.is_finite() { (-x).mul_add(FRAC_1_SQRT_2, -z) - x * REST_OF_ROOT } else { 0.0 };
+    0.5 * (erfc(z) - FRAC_2_SQRT_PI * (-z * z).exp() * lost)
 }
 
 fn sigmoid(x: f64) -> f64 {
@@ -36,7 +45,7 @@ const FUNCTIONS: [Function; 9] = [
     (|x| x.tanh(), f64::tanh, |_| 24.0),
     (|x| x.sigmoid(), sigmoid, |x| 8.0 - x.min(0.0)),
     (|x| x.silu(), |x| x * sigmoid(x), |x| 8.5 - x.min(0.0)),
-    (|x| x.gelu(), |x| x * (0.5 * erfc(-x * FRAC_1_SQRT_2)), |x| 16.5 + x.min(0.0).powi(2)),
+    (|x| x.gelu(), |x| x * normal(x), |x| 16.5 + x.min(0.0).powi(2)),
     (|x| x.gelu_tanh(), |x| x * sigmoid(cubic(x)), |x| 8.5 - 3.0 * cubic(x).min(0.0)),
 ];
 
@@ -50,6 +59,14 @@ fn products_keep_their_error_bound_and_alpha_all_its_bits() {
     let trial = Trial::new(Array::fractions(F64, [37, 104], 1), Array::fractions(F64, Layout::from([24, 104]).t(), 2));
     let scaled = Trial::exact([F64; 2], [37, 24, 104]).alpha(0.1).gives_each(F64, |acc, _| acc * 0.1);
     check(&[trial.gives_product_within(F64, 0.0), scaled]);
+}
+
+#[test]
+fn a_chip_without_f64_refuses_it_as_a_factor_and_as_an_output() {
+    let square = |dtype| Problem::new(dtype, [8, 8], [8, 8]);
+    for problem in [square(F64), square(C64), square(F32).epilogue(|acc| acc).output(F64, [8, 8])] {
+        assert_error!(emit(&problem, Target::Dg2, Plan::default()), Unsupported, "dg2", "no f64", "CPU");
+    }
 }
 
 #[test]

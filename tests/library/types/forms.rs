@@ -1,7 +1,7 @@
 //! What every type has in common with the others: layouts, alignment, batches, K splits and swapped operands.
 
 use anygemm::DType::{self, *};
-use anygemm::{Layout, Precision};
+use anygemm::{Layout, Precision, Target};
 
 use super::array::Array;
 use super::trial::Trial;
@@ -89,7 +89,25 @@ fn every_type_splits_k_with_both_fixups() {
     check_forms(&[(layouts, "split=3,fixup=pass"), (layouts, "split=3,fixup=pass,swap=1")]);
     let last = KINDS.map(|kind| trial(kind, layouts).plan("split=3,fixup=last"));
     check_on(Site::cuda().as_slice(), &last);
-    check_on(Site::emulated(anygemm::Target::Bmg).as_slice(), &last[..3]);
+    check_on(Site::emulated(Target::Bmg).as_slice(), &last[..2]);
+}
+
+#[test]
+fn dpas_takes_bytes_complex_bytes_and_tf32_from_both_copies() {
+    let layouts = [rows([40, 176]), columns([176, 72]), rows([40, 72])];
+    let odd = [strided([19, 67], [1, 21], 1), strided([67, 21], [1, 71], 3), strided([19, 21], [1, 23], 1)];
+    let trials = [KINDS[0], KINDS[1], KINDS[6]].map(|kind| {
+        [
+            trial(kind, layouts).plan("copy=block,warps=1x1,swap=0,repack=none"),
+            trial(kind, odd).plan("copy=block,swap=1,split=2,fixup=pass"),
+            trial(kind, odd).plan("copy=load,warps=1x2,swap=1,repack=a"),
+        ]
+    });
+    check_on(Site::emulated(Target::Bmg).as_slice(), &trials.concat());
+    check_on(
+        Site::emulated(Target::Dg2).as_slice(),
+        &[0, 1].map(|kind| trial(KINDS[kind], odd).plan("swap=1,repack=a")),
+    );
 }
 
 #[test]

@@ -46,7 +46,9 @@ fn ways(site: &Site, trial: &Trial) -> Vec<(Site, String)> {
         (DeviceId::Cpu, _) => return vec![(site.clone(), String::new())],
         (DeviceId::Cuda(_), _) => on_cuda(site, trial),
         (_, None) => vec![(site.clone(), "tile=16x16x16".into())],
-        (_, Some(_)) => vec![(site.clone(), "tile=16x32x32".into())],
+        // Arc A has no tf32.
+        (_, Some(Target::Dg2)) if trial.factors[0].dtype == F32 => return Vec::new(),
+        (_, Some(_)) => vec![(site.clone(), format!("mma=dpas,tile=16x32x{}", 64 / trial.factors[0].dtype.size()))],
     };
     ways.into_iter().map(|(site, plan)| (site, format!("{plan},{}", trial.plan))).collect()
 }
