@@ -120,6 +120,11 @@ impl Trial {
         [a[0].max(b[0]), a[1].max(b[1]), a[2], b[3]]
     }
 
+    /// Whether the first output has half the product's columns.
+    pub fn is_gated(&self) -> bool {
+        2 * self.answers[0].after.shape[3] == self.shape()[3]
+    }
+
     /// Σ term(a, b) over K for each element, as c64.
     fn sums(&self, term: fn(Number, Number) -> Number) -> Array {
         let ([outer, inner, m, n], k) = (self.shape(), self.factors[0].shape[3]);

@@ -40,12 +40,16 @@ fn on_cuda(site: &Site, trial: &Trial) -> Vec<(Site, String)> {
     forced.chain([(site.clone(), String::new())]).collect()
 }
 
-/// Plans with small tiles: the time of an OpenCL compiler grows with the tile.
+/// On OpenCL each thread gets few elements, since the compiler's time grows with them.
 fn ways(site: &Site, trial: &Trial) -> Vec<(Site, String)> {
     let ways = match (site.device.id(), site.target) {
         (DeviceId::Cpu, _) => return vec![(site.clone(), String::new())],
         (DeviceId::Cuda(_), _) => on_cuda(site, trial),
-        (_, None) => vec![(site.clone(), "tile=16x16x16".into())],
+        (_, None) if trial.is_gated() => vec![(site.clone(), "tile=16x16x16".into())],
+        (_, None) if trial.factors[0].dtype.part().size() == 1 => {
+            vec![(site.clone(), "tile=16x16x16,warps=4x2".into())]
+        }
+        (_, None) => vec![(site.clone(), "tile=16x16x8,warps=4x2".into())],
         // Arc A has no tf32.
         (_, Some(Target::Dg2)) if trial.factors[0].dtype == F32 => return Vec::new(),
         (_, Some(_)) => vec![(site.clone(), format!("mma=dpas,tile=16x32x{}", 64 / trial.factors[0].dtype.size()))],
