@@ -29,6 +29,8 @@ pub enum Slot {
     Partials,
     /// For each tile, how many of its partial sums are written. Zero between kernels.
     Counters,
+    /// The group of each row of tiles.
+    Directory,
     /// The states of a deferred total: those of its parts, and the merged ones.
     Parts(Id),
     Totals(Id),

@@ -138,16 +138,17 @@ pub struct Team {
 }
 
 impl Team {
-    /// The team that is a whole block.
+    /// The team that is a whole block, or one of several that share the block's barriers.
     pub fn block(spec: &Spec, thread: Value) -> Self {
         let (size, lanes) = (spec.team_size(), spec.lanes());
+        let (index, thread) = if spec.abreast() > 1 { (thread / size, thread % size) } else { (0.into(), thread) };
         Self {
             size,
             lanes,
             member: thread,
             warp: thread / lanes,
             lane: thread % lanes,
-            index: 0.into(),
+            index,
             barrier: |_, scope| ir::barrier(scope),
         }
     }

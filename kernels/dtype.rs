@@ -3,7 +3,7 @@
 use std::fmt;
 
 macro_rules! types {
-    ($($(#[$doc:meta])* $variant:ident $name:literal $bytes:literal $part:ident,)*) => {
+    ($($(#[$doc:meta])* $variant:ident $name:literal $bytes:literal $part:ident,)*; $($(#[$index_doc:meta])* $index:ident $index_name:literal,)*) => {
         /// The type of a matrix's elements. It prints and parses as its name in lower case.
         ///
         /// ```
@@ -18,10 +18,11 @@ macro_rules! types {
         #[non_exhaustive]
         pub enum DType {
             $($(#[$doc])* $variant,)*
+            $($(#[$index_doc])* $index,)*
         }
 
         impl DType {
-            /// Every type.
+            /// Every type that can be computed with.
             pub const ALL: &[Self] = &[$(Self::$variant),*];
 
             /// The type of a complex number's real and imaginary part. A real type is its own.
@@ -29,12 +30,14 @@ macro_rules! types {
             pub const fn part(self) -> Self {
                 match self {
                     $(Self::$variant => Self::$part,)*
+                    $(Self::$index => self,)*
                 }
             }
 
             pub(crate) const fn bytes(self) -> u32 {
                 match self {
                     $(Self::$variant => $bytes,)*
+                    $(Self::$index => 8,)*
                 }
             }
         }
@@ -43,6 +46,7 @@ macro_rules! types {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 f.pad(match self {
                     $(Self::$variant => $name,)*
+                    $(Self::$index => $index_name,)*
                 })
             }
         }
@@ -80,6 +84,11 @@ types! {
     Cu8 "cu8" 2 U8,
     /// Two i32.
     Ci32 "ci32" 8 I32,
+    ;
+    /// For indices alone.
+    I64 "i64",
+    /// For device addresses alone.
+    U64 "u64",
 }
 
 impl DType {
@@ -95,7 +104,7 @@ impl DType {
 
     /// Whether an element, or each of its parts, is a whole number.
     pub const fn is_integer(self) -> bool {
-        matches!(self.part(), Self::I8 | Self::U8 | Self::I32 | Self::U32)
+        matches!(self.part(), Self::I8 | Self::U8 | Self::I32 | Self::U32 | Self::I64 | Self::U64)
     }
 
     pub(crate) const fn parts(self) -> u32 {

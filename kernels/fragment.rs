@@ -103,9 +103,13 @@ impl Fragment {
 
     /// Rounds the values and writes those that lie inside `to`.
     pub fn store(&self, to: Tensor<'_>) {
-        let dtype = to.form.dtype;
+        self.write(to, |run| self.pack(to.form.dtype, run.iter().copied()));
+    }
+
+    /// Writes the `words` of each run of registers that are neighbours in `to`, and lie inside it.
+    pub fn write(&self, to: Tensor<'_>, words: impl Fn(&[usize]) -> Vec<Value>) {
         self.each_access(to, &self.runs(to), |run, address, inside| {
-            ir::store(address, run.len() as u32 * dtype.bytes(), &self.pack(dtype, run.iter().copied()), inside);
+            ir::store(address, run.len() as u32 * to.form.dtype.bytes(), &words(run), inside);
         });
     }
 
@@ -138,12 +142,17 @@ impl Fragment {
         if runs.is_empty() {
             return;
         }
-        let (inner, first, room) = (tensor.form.inner, tensor.address(self.origin), tensor.room(self.origin));
+        let outer = tensor.gathered().unwrap_or(1 - tensor.form.inner);
+        let (inner, first, room) = (1 - outer, tensor.address(self.origin), tensor.room(self.origin));
         let mut lines = HashMap::new();
         for run in runs {
-            let (along, line) = (self.offsets[run[0]][inner], self.offsets[run[0]][1 - inner]);
+            let (along, line) = (self.offsets[run[0]][inner], self.offsets[run[0]][outer]);
             let (start, length) = *lines.entry(line).or_insert_with(|| {
-                (first + tensor.stride(1 - inner) * line, room[1 - inner].gt(line).select(room[inner], 0))
+                let [line, exists] = match tensor.gathered() {
+                    Some(_) => tensor.chosen(self.origin[outer] + line),
+                    None => [line.into(), room[outer].gt(line)],
+                };
+                (first + tensor.stride(outer) * line, exists.select(room[inner], 0))
             });
             visit(run, start + tensor.stride(inner) * along, length.gt(along));
         }

@@ -4,8 +4,9 @@ use std::cell::{Cell, RefCell};
 
 use super::arguments::{Argument, Count, Slot};
 use super::ir::{self, Op, Type, Value};
+use super::reach::Ragged;
 use super::spec::{Pass, Spec};
-use super::tensor::Tensor;
+use super::tensor::{Member, Tensor, record};
 
 /// A kernel's entry point, and all that a runtime needs to launch it.
 #[derive(Clone, Debug)]
@@ -86,9 +87,17 @@ impl Frame<'_> {
         [quotient, number - quotient * self.count(by)]
     }
 
-    /// The two batch indices of the `matrix`th matrix, where the inner axis has `inner` of them.
-    pub fn batch(&self, inner: Count, matrix: Value) -> [Value; 2] {
-        if self.spec.batched { self.divide(matrix, inner) } else { [0.into(); 2] }
+    /// The `matrix`th matrix of the product's batch, whole.
+    pub fn member(&self, matrix: Value) -> Member {
+        Member::new(matrix, if self.spec.batched { self.divide(matrix, Count::Size(1)) } else { [0.into(); 2] })
+    }
+
+    /// The same as far as a list says that it reaches, and then its K too.
+    pub fn listed_member(&self, matrix: Value) -> (Member, Option<Value>) {
+        let member = self.member(matrix);
+        let Some(Ragged::List { .. }) = self.spec.method.ragged else { return (member, None) };
+        let [m, n, k, _] = record(self, member, 0);
+        (Member { limits: [Some(m), Some(n)], ..member }, Some(k))
     }
 
     /// The first byte of a slot.

@@ -5,6 +5,7 @@ use std::ops::{Add, Mul, Neg, Sub};
 
 use super::DType;
 use super::arguments::Slot;
+use super::reach::Ragged;
 
 /// How exactly f32 factors are multiplied. A chip without tf32 computes in full precision whatever is asked.
 ///
@@ -51,6 +52,7 @@ pub struct Method {
     /// Of A and B.
     pub conjugate: [bool; 2],
     pub sparse: Option<Sparsity>,
+    pub ragged: Option<Ragged>,
 }
 
 /// The pairs that [`outputs`] knows.

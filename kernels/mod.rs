@@ -20,11 +20,12 @@ pub mod plan;
 mod portable;
 #[cfg(test)]
 pub mod probe;
+pub mod reach;
 mod schedule;
 pub mod sparse;
 pub mod spec;
 pub mod spirv;
-mod stream;
+pub mod stream;
 mod target;
 mod tensor;
 mod text;
@@ -41,7 +42,7 @@ use self::backend::Backend;
 use self::cuda::chips::Architecture;
 use self::frame::Frame;
 use self::needs::{Needs, Rejection, need};
-use self::schedule::{merge, passes, repack};
+use self::schedule::{groups, merge, passes, repack};
 use self::spec::{Pass, Spec};
 
 /// The most warps in a team, on any chip.
@@ -57,7 +58,7 @@ pub struct Program {
 
 /// What the GEMM kernel of `spec` needs, or why there is none.
 pub fn needs(spec: &Spec) -> Result<Needs, Rejection> {
-    let plan::Config { vector, swizzle, pad, raster, split, teams, warps: [down, across], .. } = spec.config;
+    let plan::Config { vector, swizzle, pad, raster, split, warps: [down, across], .. } = spec.config;
     let least = spec.dtype().bytes().min(spec.inputs[0].dtype.bytes());
     need!(
         Mechanism,
@@ -71,11 +72,7 @@ pub fn needs(spec: &Spec) -> Result<Needs, Rejection> {
         "pad={pad} must be 0, or a multiple of {MAX_VECTOR} with swizzle=0 and without copy=tma"
     );
     need!(Mechanism, raster > 0 && split > 0, "raster={raster} and split={split} must both be at least 1");
-    need!(
-        Mechanism,
-        teams == 1 || (teams > 1 && spec.config.copy == plan::CopyKind::Tma && spec.config.persistent),
-        "teams={teams} must be 1, or more with copy=tma and persistent=1"
-    );
+    schedule::needs(spec)?;
     need!(Mechanism, down * across <= MAX_WARPS, "warps={down}x{across} has more than {MAX_WARPS} warps");
     match Architecture::of(spec.target) {
         Some(architecture) => cuda::needs(spec, architecture),
@@ -117,6 +114,7 @@ fn body(frame: &Frame<'_>, pass: Pass, backend: &impl Backend<Stage: 'static>) {
     }
     match pass {
         Pass::Repack(input) => repack::repack(frame, input),
+        Pass::Directory => groups::directory(frame),
         Pass::Gemm(step) => schedule::gemm(frame, backend, step),
         Pass::Sweep(step) => passes::sweep(frame, step),
         Pass::Merge(step) => merge::merge(frame, step),

@@ -3,7 +3,7 @@
 use super::Form;
 use super::arguments::Slot;
 use super::gate::Gate;
-use super::plan::{Config, Fixup};
+use super::plan::{Config, Fixup, StoreKind};
 use super::spec::Spec;
 
 /// The resources of one block.
@@ -75,6 +75,11 @@ pub fn bulk_outputs(spec: &Spec, keeps_rules: fn(Form) -> bool) -> impl Iterator
 pub fn bulk_store(spec: &Spec, keeps_rules: fn(Form) -> bool, rules: &str) -> Result<(), Rejection> {
     let Config { store, swap, .. } = spec.config;
     need!(Mechanism, !spec.splits(Fixup::Pass), "with fixup=pass the second kernel writes D: use store=direct");
+    need!(
+        Operands,
+        spec.method.ragged.is_none() || store == StoreKind::Shared,
+        "store={store} would write past the end of a group or a problem: use store=direct"
+    );
     need!(
         Operands,
         bulk_outputs(spec, keeps_rules).next().is_some(),

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::DType;
+use super::reach::Reach;
 
 /// The largest M, N, K or batch. It leaves room for a tile's overhang below 2³¹, the limit of 32-bit coordinates.
 pub const MAX_EXTENT: usize = 2_000_000_000;
@@ -27,6 +28,8 @@ pub struct Placement {
     pub twin: Option<usize>,
     /// Of the first element, in bytes, up to [`BLOCK_ALIGNMENT`].
     pub alignment: u32,
+    /// Along an axis that indices choose from, the shape is that of the memory and not the product's.
+    pub reach: Reach,
 }
 
 /// What a kernel is specialised on for one matrix.
@@ -43,6 +46,7 @@ pub struct Form {
     pub mappable: bool,
     /// Whether each matrix keeps the rules of Intel's 2D block I/O.
     pub blockable: bool,
+    pub reach: Reach,
 }
 
 impl Placement {
@@ -68,6 +72,7 @@ impl Placement {
             strides,
             twin: None,
             alignment: 1 << (address | u64::from(BLOCK_ALIGNMENT)).trailing_zeros(),
+            reach: Reach::default(),
         }
     }
 
@@ -83,7 +88,7 @@ impl Placement {
         for axis in (0..2).filter(|&axis| shape[axis] == 1) {
             strides[axis] = 0;
         }
-        Self { dtype, shape, strides, twin: None, alignment: BLOCK_ALIGNMENT }
+        Self { dtype, shape, strides, twin: None, alignment: BLOCK_ALIGNMENT, reach: Reach::default() }
     }
 
     /// This layout of our own, followed by another like it if it is to hold `pairs`.
@@ -114,19 +119,21 @@ impl Placement {
         let [outer_batch, inner_batch, down, along] = self.strides;
         let inner = usize::from(along == 1 || (down != 1 && along <= down));
         let (length, pitch) = (self.shape[2 + inner], self.strides[3 - inner]);
-        let dense = self.strides[2 + inner] == 1;
+        let dense = self.strides[2 + inner] == 1 && self.reach.lines.is_none_or(|(_, axis)| axis != inner);
         let bytes = [outer_batch, inner_batch, pitch, self.twin.unwrap_or(0)]
             .map(|stride| (stride as u64).saturating_mul(self.dtype.size() as u64));
         let starts = bytes.into_iter().fold(u64::from(self.alignment), |all, stride| all | stride);
         let width = length * self.dtype.size();
         let ends = starts | width as u64 | u64::from(MAX_VECTOR);
         let mappable = dense
+            && self.reach.is_regular()
             && starts.is_multiple_of(MAX_VECTOR.into())
             && pitch >= length
             && width / MAX_MAPPED_ELEMENT <= MAX_EXTENT
             && bytes.iter().all(|&stride| stride < MAX_MAPPED_STRIDE)
             && !self.shape.contains(&0);
         let blockable = mappable
+            && !self.reach.is_indirect()
             && (u64::from(self.alignment) | bytes[0] | bytes[1] | bytes[3]).is_multiple_of(BLOCK_ALIGNMENT.into())
             && width.is_multiple_of(4)
             && width >= BLOCK_ALIGNMENT as usize
@@ -138,6 +145,7 @@ impl Placement {
             vector: if dense { 1 << ends.trailing_zeros() } else { self.dtype.bytes() },
             mappable,
             blockable,
+            reach: self.reach,
         }
     }
 }
@@ -145,11 +153,20 @@ impl Placement {
 impl Form {
     /// The form of [`Placement::padded`].
     pub fn padded(dtype: DType, inner: usize) -> Self {
-        Self { dtype, inner, dense: true, vector: MAX_VECTOR, mappable: true, blockable: false }
+        Self {
+            dtype,
+            inner,
+            dense: true,
+            vector: MAX_VECTOR,
+            mappable: true,
+            blockable: false,
+            reach: Reach::default(),
+        }
     }
 
     pub fn t(self) -> Self {
-        Self { inner: 1 - self.inner, ..self }
+        let lines = self.reach.lines.map(|(table, axis)| (table, 1 - axis));
+        Self { inner: 1 - self.inner, reach: Reach { lines, ..self.reach }, ..self }
     }
 
     /// The form with vectors of at most `bytes`.

@@ -106,6 +106,8 @@ choices! {
     StoreKind {
         /// Through shared memory and the copy engine.
         Tma = "tma",
+        /// Through shared memory, in whole lines.
+        Shared = "shared",
         /// Intel's 2D block stores.
         Block = "block",
         /// From registers.
@@ -212,7 +214,7 @@ fields! {
     tile: [u32; 3],
     /// The warps that share a tile, along M and N.
     warps: [u32; 2],
-    /// How many such teams of warps take turns in a block, each with a tile of its own.
+    /// How many such teams of warps a block has, each with a tile of its own.
     teams: u32,
     copy: CopyKind,
     /// How many steps' operands are on chip or on their way.

@@ -9,7 +9,8 @@ use super::gate::Gate;
 use super::intake::Intake;
 use super::method::{self, Method, Sparsity, Terms};
 use super::placement::Form;
-use super::plan::{Config, Fixup, MmaKind};
+use super::plan::{Config, CopyKind, Fixup, MmaKind};
+use super::reach::{Ragged, Reach};
 use super::spirv::chips::Xe;
 use super::{DType, Placement, Target};
 
@@ -23,7 +24,7 @@ pub struct Product {
     pub a: Placement,
     pub b: Placement,
     pub method: Method,
-    /// The epilogue's matrices, and then a sparse factor's indices.
+    /// The epilogue's matrices, and then the tables: a sparse factor's indices, and those of a [`Reach`].
     pub inputs: Vec<Placement>,
     pub outputs: Vec<Placement>,
     pub graph: Arc<Graph>,
@@ -52,10 +53,27 @@ impl Product {
     /// The layout of the copy of A (0) or B (1) that an instruction takes.
     pub fn packed(&self, input: usize, intake: Intake, mma: MmaKind) -> Placement {
         let source = [self.a, self.b][input];
-        let (mut shape, along_k) = (source.distinct_shape(), intake.k_major || mma == MmaKind::Dp4a);
+        let (mut shape, along_k) = (self.visited(source), intake.k_major || mma == MmaKind::Dp4a);
         shape[3 - input] = if intake.thirds { 3 * self.depth.next_multiple_of(4) } else { self.depth };
         let inner = if along_k { 1 - input } else { source.form().inner };
-        Placement::padded(intake.dtype, shape, inner).doubled(source.twin.is_some())
+        let reach = Reach { per_group: source.reach.per_group, ..Reach::default() };
+        Placement { reach, ..Placement::padded(intake.dtype, shape, inner).doubled(source.twin.is_some()) }
+    }
+
+    /// The shape of what a call touches of a matrix, without the batch axes that only repeat it.
+    pub fn visited(&self, matrix: Placement) -> [usize; 4] {
+        let mut shape = matrix.distinct_shape();
+        if matrix.reach.is_indirect() {
+            [shape[0], shape[1]] =
+                if matrix.reach.per_group { [1, self.groups()] } else { [self.shape[0], self.shape[1]] };
+        }
+        matrix.reach.lines.into_iter().for_each(|(_, axis)| shape[2 + axis] = self.shape[2 + axis]);
+        shape
+    }
+
+    /// How many groups its rows come in; 0 if they do not.
+    pub fn groups(&self) -> usize {
+        if let Some(Ragged::Groups { table, .. }) = self.method.ragged { self.inputs[table].shape[3] } else { 0 }
     }
 
     /// Whether no output has an element, so that there is nothing to do.
@@ -69,6 +87,8 @@ impl Product {
 pub enum Pass {
     /// Copies A (0) or B (1) to the form that the kernel takes.
     Repack(usize),
+    /// Finds the group of each row of tiles.
+    Directory,
     /// Multiplies and takes the step, or with `fixup=pass` leaves partial sums.
     Gemm(usize),
     /// Takes a step on those partial sums, or one that needs no product.
@@ -80,6 +100,7 @@ impl Pass {
     pub fn name(self) -> String {
         let (name, step) = match self {
             Self::Repack(input) => (["repack_a", "repack_b"][input], 0),
+            Self::Directory => ("directory", 0),
             Self::Gemm(step) => ("gemm", step),
             Self::Sweep(step) => ("sweep", step),
             Self::Merge(step) => ("merge", step),
@@ -176,9 +197,28 @@ impl Spec {
 
     pub fn passes(&self) -> impl Iterator<Item = Pass> {
         let [a, b] = self.config.repack.inputs();
-        let before = [(a, Pass::Repack(0)), (b, Pass::Repack(1)), (self.splits(Fixup::Pass), Pass::Gemm(0))];
+        let before = [
+            (a, Pass::Repack(0)),
+            (b, Pass::Repack(1)),
+            (self.is_grouped(), Pass::Directory),
+            (self.splits(Fixup::Pass), Pass::Gemm(0)),
+        ];
         let before = before.into_iter().filter_map(|(present, pass)| present.then_some(pass));
         before.chain((0..self.route().steps.len()).map(|step| self.pass(step)))
+    }
+
+    pub fn is_grouped(&self) -> bool {
+        matches!(self.method.ragged, Some(Ragged::Groups { .. }))
+    }
+
+    /// The product's rows in a cluster's tiles.
+    pub fn cluster_rows(&self) -> u32 {
+        self.ordered(self.covered())[0] * self.ordered(self.config.cluster)[0]
+    }
+
+    /// The teams of a block that work side by side. With a copy engine they take turns instead.
+    pub fn abreast(&self) -> u32 {
+        if self.config.copy == CopyKind::Tma { 1 } else { self.config.teams }
     }
 
     /// Whether K is split, and added up in this way.
@@ -227,7 +267,7 @@ impl Spec {
             Slot::Output(index) => self.epilogue.outputs[index],
             Slot::PackedA => self.packed[0],
             Slot::PackedB => self.packed[1],
-            Slot::Partials | Slot::Counters | Slot::Parts(_) | Slot::Totals(_) => {
+            Slot::Partials | Slot::Counters | Slot::Directory | Slot::Parts(_) | Slot::Totals(_) => {
                 Form::padded(self.sum_type(), self.epilogue.inner())
             }
         }

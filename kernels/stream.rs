@@ -2,15 +2,16 @@
 
 use arrayvec::ArrayVec;
 
-use super::Form;
 use super::arguments::Slot;
 use super::frame::Frame;
 use super::gate::Gate;
 use super::ir::Value;
+use super::plan::{Config, CopyKind, MmaKind};
 use super::schedule::Work;
 use super::sparse;
 use super::spec::Spec;
 use super::tensor::Tensor;
+use super::{DType, Form, MAX_VECTOR};
 
 /// Something for each stream: the kernel's M side, its N side, and perhaps the indices.
 pub type PerStream<T> = ArrayVec<T, 3>;
@@ -26,9 +27,18 @@ pub struct Stream {
     pub extents: [u32; 2],
     pub gate: Gate,
     pub is_indices: bool,
+    /// Whether its lines are copied from the 16-byte boundary before them.
+    pub skewed: bool,
     /// How many of the product's rows and K one of its own stands for.
     shrink: [u32; 2],
     transposed: bool,
+}
+
+/// Whether the plan can read a matrix of this form where its lines are aligned to their elements alone.
+pub fn reads_skewed(spec: &Spec, form: Form) -> bool {
+    let Config { copy, mma, vector, .. } = spec.config;
+    let suits = matches!(form.dtype, DType::Bf16 | DType::F16) && form.dense && form.reach.lines.is_none();
+    suits && copy == CopyKind::Async && mma == MmaKind::MmaSync && vector == MAX_VECTOR
 }
 
 impl Stream {
@@ -43,6 +53,7 @@ impl Stream {
                 extents: [tile[side] / shrink[0], tile[2] / shrink[1]],
                 gate: Gate::of(spec, side),
                 is_indices: shrink == sparse::INDEX_SHRINK,
+                skewed: form.vector == 2 && reads_skewed(spec, form) && Gate::of(spec, side).run.is_none(),
                 shrink,
                 transposed,
             }

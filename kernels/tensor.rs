@@ -2,8 +2,26 @@
 
 use super::arguments::{Argument, Count, Slot};
 use super::frame::Frame;
-use super::ir::Value;
+use super::ir::{self, Op, Type, Value};
 use super::placement::Form;
+use super::reach::{Matrices, Ragged};
+
+/// One matrix of the product's batch, as far as some work is about it.
+#[derive(Clone, Copy)]
+pub struct Member {
+    /// Its number, and the same as two batch indices.
+    pub index: Value,
+    pub batch: [Value; 2],
+    pub group: Value,
+    /// Where its rows and its columns end, if that is before the product's do.
+    pub limits: [Option<Value>; 2],
+}
+
+impl Member {
+    pub fn new(index: Value, batch: [Value; 2]) -> Self {
+        Self { index, batch, group: batch[1], limits: [None; 2] }
+    }
+}
 
 /// One matrix of a slot's batch. Axis 0 is its rows and axis 1 its columns.
 #[derive(Clone, Copy)]
@@ -11,22 +29,64 @@ pub struct Tensor<'f> {
     frame: &'f Frame<'f>,
     pub slot: Slot,
     pub form: Form,
+    pub member: Member,
+    /// Its place among the slot's own matrices, and whether there is one. An absent matrix has no elements.
     pub batch: [Value; 2],
+    pub present: Value,
     /// Of a matrix whose columns are taken in pairs.
     pub half: Value,
     /// The slot's axis for each of ours.
     axes: [usize; 2],
+    /// What a table says of this matrix: its first byte, its rows and columns, and the bytes from line to line.
+    first: Option<Value>,
+    sizes: Option<[Value; 2]>,
+    pitch: Option<Value>,
 }
 
 impl<'f> Tensor<'f> {
     /// The first matrix of `slot`.
     pub fn new(frame: &'f Frame<'f>, slot: Slot) -> Self {
-        let form = frame.spec.form(slot).limited(frame.spec.config.vector);
-        Self { frame, slot, form, batch: [0.into(); 2], half: 0.into(), axes: [2, 3] }
+        let (form, zero) = (frame.spec.form(slot).limited(frame.spec.config.vector), Value::from(0));
+        let (member, present) = (Member::new(zero, [zero; 2]), true.into());
+        Self {
+            frame,
+            slot,
+            form,
+            member,
+            batch: [zero; 2],
+            present,
+            half: zero,
+            axes: [2, 3],
+            first: None,
+            sizes: None,
+            pitch: None,
+        }
     }
 
-    pub fn at(self, batch: [Value; 2]) -> Self {
-        Self { batch, ..self }
+    /// The matrix that belongs to `member`. This reads the tables that say where it is.
+    pub fn at(self, member: Member) -> Self {
+        let (frame, slot) = (self.frame, self.slot);
+        let batch = if self.form.reach.per_group { [0.into(), member.group] } else { member.batch };
+        let (plain, count) = (Self { member, batch, ..self }, || frame.count(Count::Extent(slot, 1)));
+        match self.form.reach.matrices {
+            Matrices::Strided => plain,
+            Matrices::Chosen(table) => {
+                let [index, negative] = frame.tensor(Slot::Input(table)).at(member).index(0.into(), true.into());
+                Self { batch: [0.into(), index], present: !negative & index.lt(count()), ..plain }
+            }
+            Matrices::Pointed => {
+                let words = ir::load(frame.memory(slot) + batch[1].min(count() - 1).widen() * 8, 8, true);
+                let first = Some(ir::apply(Type::Global, Op::Join, &words));
+                Self { first, batch: [0.into(); 2], present: !(words[0] | words[1]).is(0), ..plain }
+            }
+            Matrices::Listed(operand) => {
+                let ([m, n, k, _], words) = (record(frame, member, 0), record(frame, member, 1 + operand as u32));
+                let [offset, pitch] =
+                    [0, 2].map(|at| ir::apply(Type::U64, Op::Join, &words[at..at + 2]) * self.form.dtype.bytes());
+                let (first, sizes) = (Some(frame.memory(slot) + offset), Some([[m, k], [k, n], [m, n]][operand]));
+                Self { first, sizes, pitch: Some(pitch), batch: [0.into(); 2], ..plain }
+            }
+        }
     }
 
     pub fn half(self, half: impl Into<Value>) -> Self {
@@ -47,8 +107,21 @@ impl<'f> Tensor<'f> {
         if self.form.inner == 1 { self } else { self.t() }
     }
 
+    /// The axis along which indices choose positions.
+    pub fn gathered(self) -> Option<usize> {
+        self.form.reach.lines.map(|(_, axis)| axis)
+    }
+
+    /// The positions along an axis, as the product counts them. What is written ends where its member does.
     pub fn extent(self, axis: usize) -> Value {
-        self.frame.count(Count::Extent(self.slot, self.axes[axis]))
+        let own = match (self.form.reach.lines, self.sizes) {
+            (Some((table, gathered)), _) if gathered == axis => self.frame.count(Count::Extent(Slot::Input(table), 3)),
+            (_, Some(sizes)) => sizes[self.axes[axis] - 2],
+            _ => self.frame.count(Count::Extent(self.slot, self.axes[axis])),
+        };
+        let limit =
+            self.member.limits[self.axes[axis] - 2].filter(|_| matches!(self.slot, Slot::Output(_) | Slot::Partials));
+        self.present.select(limit.map_or(own, |limit| own.min(limit)), 0)
     }
 
     /// How many rows and columns there are from `position` on.
@@ -58,22 +131,47 @@ impl<'f> Tensor<'f> {
 
     /// The bytes between neighbours along `axis`.
     pub fn stride(self, axis: usize) -> Value {
-        if self.form.dense && axis == self.form.inner {
-            Value::from(self.form.dtype.bytes()).widen()
-        } else {
-            self.frame.argument(Argument::Stride(self.slot, self.axes[axis]))
+        match self.pitch {
+            _ if self.form.dense && axis == self.form.inner => Value::from(self.form.dtype.bytes()).widen(),
+            Some(pitch) => pitch,
+            None => self.frame.argument(Argument::Stride(self.slot, self.axes[axis])),
         }
     }
 
-    /// The address of a row and column, which need not lie inside.
+    /// The address of a row and column, which need not lie inside. A gathered axis is left to [`chosen`](Self::chosen).
     pub fn address(self, position: [Value; 2]) -> Value {
-        let mut address = self.frame.memory(self.slot) + self.twin(self.half);
+        let mut address = self.first.unwrap_or_else(|| self.frame.memory(self.slot)) + self.twin(self.half);
         for axis in [0, 1] {
             if self.batch[axis] != 0.into() {
                 address = address + self.frame.argument(Argument::Stride(self.slot, axis)) * self.batch[axis];
             }
-            address = address + self.stride(axis) * position[axis];
+            if self.gathered() != Some(axis) {
+                address = address + self.stride(axis) * position[axis];
+            }
         }
         address
     }
+
+    /// The row or column in memory that stands for a `position` along the gathered axis, and whether there is one.
+    pub fn chosen(self, position: Value) -> [Value; 2] {
+        let (table, axis) = self.form.reach.lines.expect("the matrix is gathered");
+        let (inside, half) = (position.lt(self.extent(axis)), if self.axes[axis] == 3 { self.half } else { 0.into() });
+        let [index, negative] =
+            self.frame.tensor(Slot::Input(table)).at(self.member).half(half).index(position, inside);
+        [index, inside & !negative & index.lt(self.frame.count(Count::Extent(self.slot, self.axes[axis])))]
+    }
+
+    /// An entry of a row of i32 or i64: as much of it as 32 bits hold, and whether it is negative.
+    pub fn index(self, position: Value, guard: Value) -> [Value; 2] {
+        let words = ir::load(self.address([0.into(), position]), self.form.dtype.bytes(), guard);
+        let low = if let [low, high] = words[..] { high.is(0).select(low, u32::MAX) } else { words[0] };
+        [low, words[words.len() - 1].gt(i32::MAX as u32)]
+    }
+}
+
+/// Four words of a list's [record](super::reach::RECORD_WORDS).
+pub fn record(frame: &Frame<'_>, member: Member, quarter: u32) -> [Value; 4] {
+    let Some(Ragged::List { table }) = frame.spec.method.ragged else { unreachable!("only a list has records") };
+    let words = ir::load(frame.tensor(Slot::Input(table)).address([member.index, (4 * quarter).into()]), 16, true);
+    std::array::from_fn(|word| words[word])
 }

@@ -62,6 +62,8 @@ elements! {
     u8: U8, by Self => u32, by i8 => i32;
     i32: I32;
     u32: U32;
+    i64: I64;
+    u64: U64;
     Complex<f32>: C32, by Self => Self;
     Complex<f64>: C64, by Self => Self;
     Complex<i8>: Ci8, by Self => Complex<i32>, by Complex<u8> => Complex<i32>;

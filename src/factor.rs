@@ -1,8 +1,9 @@
-//! One side of a product: a view, perhaps conjugated, or a sparse matrix.
+//! One side of a product: a view, perhaps conjugated or gathered, or a sparse matrix.
 
 use std::fmt;
 use std::marker::PhantomData;
 
+use crate::indices::Indices;
 use crate::problem::Side;
 use crate::runtime::Input;
 use crate::{Element, Matrix, View};
@@ -22,17 +23,23 @@ pub struct Factor<'a, T: Element> {
     /// Of a sparse matrix, the kept elements' memory with the dense matrix's layout.
     pub(crate) input: Input<'a>,
     /// A sparse matrix's indices, and the axis of `input` that they thin out.
-    pub(crate) indices: Option<(Input<'a>, usize)>,
+    pub(crate) sparse: Option<(Input<'a>, usize)>,
+    pub(crate) indices: Indices<'a>,
     conjugated: bool,
     element: PhantomData<T>,
 }
 
-impl<T: Element> Factor<'_, T> {
+impl<'a, T: Element> Factor<'a, T> {
+    pub(crate) fn new(input: Input<'a>) -> Self {
+        Self { input, sparse: None, indices: Indices::default(), conjugated: false, element: PhantomData }
+    }
+
     /// The transpose of each matrix.
     #[must_use]
     pub fn t(mut self) -> Self {
         self.input.operand.layout = self.input.operand.layout.t();
-        Self { indices: self.indices.map(|(indices, axis)| (indices, 1 - axis)), ..self }
+        self.indices.lines.reverse();
+        Self { sparse: self.sparse.map(|(indices, axis)| (indices, 1 - axis)), ..self }
     }
 
     /// The complex conjugate of each element. A real one is its own.
@@ -41,8 +48,13 @@ impl<T: Element> Factor<'_, T> {
         Self { conjugated: !self.conjugated, ..self }
     }
 
-    pub(crate) fn side(&self) -> Side {
-        Side { operand: self.input.operand, conjugated: self.conjugated, sparse: self.indices.map(|(_, axis)| axis) }
+    pub(crate) fn side(&self) -> Side<'a> {
+        Side {
+            operand: self.input.operand,
+            conjugated: self.conjugated,
+            sparse: self.sparse.map(|(_, axis)| axis),
+            indices: self.indices,
+        }
     }
 }
 
@@ -62,7 +74,7 @@ impl<T: Element> Matrix<T> {
 
 impl<'a, T: Element> From<View<'a, T>> for Factor<'a, T> {
     fn from(view: View<'a, T>) -> Self {
-        Self { input: view.borrowed, indices: None, conjugated: false, element: PhantomData }
+        Self::new(view.borrowed)
     }
 }
 

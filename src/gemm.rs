@@ -67,7 +67,7 @@ impl<'a> Gemm<'a> {
     pub fn new<A: Element, B: Element>(a: impl Into<Factor<'a, A>>, b: impl Into<Factor<'a, B>>) -> Self {
         let (a, b) = (a.into(), b.into());
         let (statement, indices) =
-            (Statement::new([a.side(), b.side()]), a.indices.or(b.indices).map(|(input, _)| input));
+            (Statement::new([a.side(), b.side()]), a.sparse.or(b.sparse).map(|(input, _)| input));
         Self { inputs: [a.input, b.input], indices, statement, plan: Plan::default(), target: None }
     }
 
@@ -146,6 +146,10 @@ impl<'a> Gemm<'a> {
             "accumulate({}) adds to an existing D, but compute() makes a new one: call run(&mut d)",
             self.statement.beta
         );
+        require!(
+            !self.statement.needs_its_outputs(),
+            "a call that scatters, or has a list, writes into an existing D, but compute() makes a new one: call run(&mut d)"
+        );
         let layout = self.output_layouts()?[0];
         let (product, operands) = self.resolve(Some(&[Operand::new(D::DTYPE, layout)]), &[])?;
         let mut d = Matrix::allocate(self.device(), layout)?;
@@ -186,7 +190,7 @@ impl<'a> Gemm<'a> {
         let request = self.request(product);
         let executable = self.device().executable(&request)?;
         executable.reserve()?;
-        Ok(Prepared::new(Unbound::new(self, request.product, operands.pairs, executable), operands))
+        Ok(Prepared::new(Unbound::new(self, request.product, outputs, operands.pairs, executable), operands))
     }
 
     pub(crate) fn device(&self) -> &'a Device {
@@ -215,8 +219,12 @@ impl<'a> Gemm<'a> {
             on_one_device(device, || self.input_name().into(), input.device)?;
             matrices.push(input);
         }
-        let product = self.statement.validate(&lowered, outputs, types, device.description().alignment)?;
+        let (product, tables) = self.statement.validate(&lowered, outputs, types, device.description().alignment)?;
         matrices.extend(self.indices.filter(|_| product.method.sparse.is_some()));
+        for table in tables.into_iter().filter_map(|table| table.input) {
+            on_one_device(device, || "a table of indices or sizes".into(), table.device)?;
+            matrices.push(table);
+        }
         Ok((product, Operands { matrices, scalars: lowered.scalars, pairs: lowered.pairs }))
     }
 

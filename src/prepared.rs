@@ -6,10 +6,11 @@ use std::sync::Arc;
 use crate::error::require;
 use crate::gemm::on_one_device;
 use crate::kernels::Placement;
+use crate::kernels::reach::{Matrices, Reach};
 use crate::kernels::spec::Product;
 use crate::problem::{Addend, Operand};
 use crate::runtime::{Executable, Operands};
-use crate::validate::{count_outputs, oriented, output_name, place};
+use crate::validate::{count_outputs, orientations, output_name, place};
 use crate::{Device, Gemm, Output, Outputs, Pairs, Plan, Result};
 
 /// A [`Gemm`] that is planned and compiled. On a GPU, running it neither allocates nor waits, and it can be captured
@@ -89,6 +90,8 @@ impl<'a> Prepared<'a> {
 pub struct Unbound {
     device: Device,
     product: Arc<Product>,
+    /// The outputs as they were given, if one is found through a table.
+    indirect: Option<Arc<[Operand]>>,
     pairs: Option<Pairs>,
     /// Whether it multiplies by alpha, and whether it adds beta·C.
     scaled: bool,
@@ -100,11 +103,14 @@ impl Unbound {
     pub(crate) fn new(
         gemm: &Gemm<'_>,
         product: Product,
+        outputs: Option<&[Operand]>,
         pairs: Option<Pairs>,
         executable: Arc<dyn Executable>,
     ) -> Self {
         let (scaled, adds) = (gemm.statement.alpha.is_some(), !matches!(gemm.statement.c, Addend::None));
-        Self { device: gemm.device().clone(), product: Arc::new(product), pairs, scaled, adds, executable }
+        let indirect =
+            outputs.filter(|_| product.outputs.iter().any(|output| output.reach.is_indirect())).map(Arc::from);
+        Self { indirect, device: gemm.device().clone(), product: Arc::new(product), pairs, scaled, adds, executable }
     }
 
     /// Takes the operands and the numbers of `gemm`; the plan stays as it was prepared.
@@ -141,10 +147,15 @@ impl Unbound {
             );
         }
         let types: Vec<_> = self.product.outputs.iter().map(|output| output.dtype).collect();
-        let (prepared, (given, operands)) = (&*self.product, gemm.resolve(None, &types)?);
+        let (prepared, (given, operands)) = (&*self.product, gemm.resolve(self.indirect.as_deref(), &types)?);
         require!(
             prepared.method == given.method && (prepared.depth == given.depth || given.method.sparse.is_none()),
-            "this GEMM was prepared with another precision, conjugation or sparse factor: prepare one for this"
+            "this GEMM was prepared with another precision, conjugation, sparse factor or grouping: prepare one for this"
+        );
+        require!(
+            prepared.inputs.len() == given.inputs.len()
+                && (self.indirect.is_none() || prepared.outputs == given.outputs),
+            "this GEMM was prepared for another epilogue, or with other kinds of indices: prepare one for this"
         );
         let names = ["A", "B"].into_iter().chain(std::iter::repeat(gemm.input_name()));
         for (name, (prepared, given)) in names.zip(prepared.read().zip(given.read())) {
@@ -162,7 +173,19 @@ impl Unbound {
         count_outputs(self.product.outputs.len(), outputs.len())?;
         for (index, (Output(output), &prepared)) in outputs.iter().zip(&self.product.outputs).enumerate() {
             on_one_device(&self.device, || output_name(index), output.device)?;
-            let layout = oriented(output.operand.layout, prepared.whole_shape());
+            let first = self.indirect.as_ref().map(|outputs| outputs[index]);
+            require!(
+                first.is_some_and(|first| first.pointers.is_some()) == output.operand.pointers.is_some(),
+                "{} is given by pointers either when it is prepared or when it is run: use prepare_for(&mut d)",
+                output_name(index)
+            );
+            let prepared = match (prepared.reach.matrices, first) {
+                (Matrices::Listed(_), Some(memory)) => {
+                    Placement { alignment: prepared.alignment, ..place(memory, None, 1)? }
+                }
+                _ => Placement { reach: Reach::default(), ..prepared },
+            };
+            let layout = orientations(output.operand.layout).find(|layout| layout.shape == prepared.whole_shape());
             let pairs = self.pairs.filter(|_| layout.is_some() && prepared.twin.is_some());
             let operand = Operand { layout: layout.unwrap_or(output.operand.layout), ..output.operand };
             let given = place(operand, pairs, self.device.description().alignment)?;

@@ -1,6 +1,7 @@
 //! A GEMM as the caller states it: types, layouts and the epilogue, with or without memory.
 
 use crate::expr::Results;
+use crate::indices::{Indices, Sizes};
 use crate::runtime::Input;
 use crate::{DType, Expr, Layout, Precision, Result, Scalar};
 
@@ -11,22 +12,30 @@ pub(crate) struct Operand {
     pub layout: Layout,
     /// Where the memory starts, or any address that is as well aligned.
     pub address: u64,
+    /// Where the matrices' addresses start, in bytes, if the memory holds those.
+    pub pointers: Option<usize>,
 }
 
 impl Operand {
     /// A matrix in an allocation of its own.
     pub fn new(dtype: DType, layout: impl Into<Layout>) -> Self {
-        Self { dtype, layout: layout.into(), address: 0 }
+        Self { dtype, layout: layout.into(), address: 0, pointers: None }
+    }
+
+    /// Where the first element lies, in bytes from the start of the memory. An empty view has none.
+    pub fn offset(&self) -> usize {
+        self.pointers.unwrap_or(if self.layout.span() == 0 { 0 } else { self.layout.offset() * self.dtype.size() })
     }
 }
 
 /// A or B.
 #[derive(Clone, Copy)]
-pub(crate) struct Side {
+pub(crate) struct Side<'a> {
     pub operand: Operand,
     pub conjugated: bool,
     /// The axis along which it is 2:4 sparse.
     pub sparse: Option<usize>,
+    pub indices: Indices<'a>,
 }
 
 /// A matrix that an epilogue reads.
@@ -61,7 +70,9 @@ pub(crate) enum Addend<'a> {
 /// results(alpha·A·B + beta·C).
 #[derive(Clone)]
 pub(crate) struct Statement<'a> {
-    pub sides: [Side; 2],
+    pub sides: [Side<'a>; 2],
+    pub scatter: Indices<'a>,
+    pub sizes: Option<Sizes<'a>>,
     pub precision: Precision,
     /// None leaves no multiplication in the kernel.
     pub alpha: Option<Scalar>,
@@ -72,12 +83,21 @@ pub(crate) struct Statement<'a> {
 }
 
 impl<'a> Statement<'a> {
-    pub fn new(sides: [Side; 2]) -> Self {
-        Self { sides, precision: Precision::Full, alpha: None, beta: 0.into(), c: Addend::None, results: None }
+    pub fn new(sides: [Side<'a>; 2]) -> Self {
+        Self {
+            sides,
+            scatter: Indices::default(),
+            sizes: None,
+            precision: Precision::Full,
+            alpha: None,
+            beta: 0.into(),
+            c: Addend::None,
+            results: None,
+        }
     }
 
     pub fn factors(&self) -> [Operand; 2] {
-        self.sides.map(|side| side.operand)
+        self.sides.each_ref().map(|side| side.operand)
     }
 
     pub fn with_epilogue<R: Results<'a>>(self, build: impl FnOnce(Expr<'a>) -> R) -> Self {
@@ -111,7 +131,12 @@ pub struct Problem {
 impl Problem {
     /// D = A·B, with D dense, row-major and of the [product's type](DType::product).
     pub fn new(input: DType, a: impl Into<Layout>, b: impl Into<Layout>) -> Self {
-        let side = |layout| Side { operand: Operand::new(input, layout), conjugated: false, sparse: None };
+        let side = |layout| Side {
+            operand: Operand::new(input, layout),
+            conjugated: false,
+            sparse: None,
+            indices: Indices::default(),
+        };
         Self { statement: Statement::new([side(a.into()), side(b.into())]), outputs: None }
     }
 

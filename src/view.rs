@@ -18,10 +18,8 @@ pub(crate) struct Borrowed<'a, Memory> {
 }
 
 impl<Memory> Borrowed<'_, Memory> {
-    /// Where the first element lies, in bytes from the start of the memory. An empty view has none.
     pub fn offset(&self) -> usize {
-        let Operand { dtype, layout, .. } = self.operand;
-        if layout.span() == 0 { 0 } else { layout.offset() * dtype.size() }
+        self.operand.offset()
     }
 }
 
@@ -109,7 +107,7 @@ macro_rules! shared_methods {
         impl<'a, T: Element> $view<'a, T> {
             /// The caller has checked `layout` against `memory`, which is on `device` and holds elements of type `T`.
             pub(crate) fn unchecked(device: &'a Device, memory: $memory<'a>, layout: Layout) -> Self {
-                let operand = Operand { dtype: T::DTYPE, layout, address: memory.address() };
+                let operand = Operand { dtype: T::DTYPE, layout, address: memory.address(), pointers: None };
                 Self { borrowed: Borrowed { device, memory, operand }, element: PhantomData }
             }
 

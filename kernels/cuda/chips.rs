@@ -7,6 +7,7 @@ pub const MAX_REGISTERS: u32 = 255;
 /// A thread's registers come in multiples of this.
 pub const REGISTER_STEP: u32 = 8;
 pub const MAX_THREADS: u32 = 1024;
+pub const BLOCKS_PER_UNIT: u32 = 32;
 /// The shared memory that the system keeps for each block.
 pub const RESERVED_SHARED: u32 = 1 << 10;
 

@@ -1,11 +1,13 @@
 //! The copy on sm_80 and later: every thread starts asynchronous copies into a ring of stages, several steps ahead.
 
-use crate::kernels::backend::{Consumer, Copier, Stages, Team};
+use super::instructions::sync_warp;
+use super::skewed::SkewedFeed;
+use crate::kernels::backend::{Consumer, Copier, Stages, Team, WARP};
 use crate::kernels::frame::Frame;
-use crate::kernels::ir::{self, Value, Variable};
+use crate::kernels::ir::{self, Variable};
 use crate::kernels::needs::{Needs, Rejection, need};
-use crate::kernels::portable::feed::{Cover, Feed, Source};
-use crate::kernels::portable::stage::{SharedStage, StageRing};
+use crate::kernels::portable::feed::{Cover, Feed};
+use crate::kernels::portable::stage::{SharedStage, SharedTile, StageRing};
 use crate::kernels::schedule::Tiles;
 use crate::kernels::spec::Spec;
 use crate::kernels::stream::{PerStream, Stream};
@@ -20,19 +22,31 @@ impl CpAsync<'_> {
         let (stages, vector) = (spec.config.stages, spec.config.vector);
         need!(Mechanism, stages >= 2, "copy=async needs at least 2 stages, not stages={stages}");
         need!(Mechanism, vector >= MIN_VECTOR, "copy=async moves at least {MIN_VECTOR} bytes, not vector={vector}");
-        for (name, form) in spec.ordered(["A", "B"]).into_iter().zip(spec.operands()) {
+        let streams = Stream::all(spec);
+        for (name, stream) in spec.ordered(["A", "B"]).into_iter().zip(&streams) {
             need!(
                 Operands,
-                form.vector >= MIN_VECTOR,
+                stream.form.vector >= MIN_VECTOR || stream.skewed,
                 "copy=async needs the lines of {name} dense and aligned to {MIN_VECTOR} bytes: allow repack, or use copy=load"
             );
         }
         let (threads, stage_bytes) = (spec.team_size(), StageRing::stage_bytes(spec)?);
-        Stream::all(spec).into_iter().try_for_each(|stream| Cover::new(spec, stream, 1).needs().map(drop))?;
-        let narrowest = spec.operands().map(|form| form.vector).into_iter().fold(vector, u32::min);
+        let covers =
+            streams.iter().filter(|stream| !stream.skewed).map(|&stream| Cover::new(threads, stream, 1).needs());
+        let gathering: u32 = covers.map(|cover| cover.map(Cover::gathering_registers)).sum::<Result<_, _>>()?;
+        let narrowest = streams
+            .iter()
+            .map(|stream| if stream.skewed { MIN_VECTOR } else { stream.form.vector })
+            .fold(vector, u32::min);
         // About one register for each copy of a step holds an address.
-        let registers = stage_bytes / narrowest / threads;
-        Ok(Needs { threads, shared_bytes: stages.saturating_mul(stage_bytes), stage_bytes, registers })
+        let (registers, stage_bytes) =
+            (stage_bytes / narrowest / threads + gathering, stage_bytes.saturating_mul(spec.abreast()));
+        Ok(Needs {
+            threads: spec.abreast() * threads,
+            shared_bytes: stages.saturating_mul(stage_bytes),
+            stage_bytes,
+            registers,
+        })
     }
 }
 
@@ -40,9 +54,15 @@ impl Copier<SharedStage> for CpAsync<'_> {
     fn pipeline(&self, tiles: &Tiles<'_>, consume: Consumer<'_, SharedStage>) {
         let Self(frame) = self;
         let (config, ring) = (frame.spec.config, StageRing::new(frame));
-        let team = Team::block(frame.spec, frame.thread);
+        let mut team = Team::block(frame.spec, frame.thread);
+        if team.size == WARP {
+            team.barrier = |_, _| sync_warp();
+        }
         tiles.for_each(|work| {
-            let feed = |stream| Feed::new(frame, stream, Cover::new(frame.spec, stream, 1), &team, work);
+            let feed = |stream: Stream| match stream.skewed {
+                true => Supply::Skewed(SkewedFeed::new(frame, stream, work)),
+                false => Supply::Aligned(Feed::new(frame, stream, Cover::new(team.size, stream, 1), team.member, work)),
+            };
             let feeds = Stream::all(frame.spec).into_iter().map(feed).collect();
             let (read, write) = (Variable::new(0), Variable::new(0));
             let stages = Ring { team: &team, ring: &ring, count: config.stages, feeds, read, write };
@@ -57,11 +77,16 @@ impl Copier<SharedStage> for CpAsync<'_> {
     }
 }
 
+enum Supply<'a> {
+    Aligned(Feed<'a>),
+    Skewed(SkewedFeed<'a>),
+}
+
 struct Ring<'a> {
     team: &'a Team,
     ring: &'a StageRing,
     count: u32,
-    feeds: PerStream<Feed<'a>>,
+    feeds: PerStream<Supply<'a>>,
     read: Variable,
     write: Variable,
 }
@@ -72,8 +97,9 @@ impl Ring<'_> {
         let stage = self.ring.stage(self.write.get());
         self.write.cycle(self.count);
         for (feed, tile) in self.feeds.iter().zip(stage) {
-            for (source, place) in feed.take().into_iter().zip(feed.places()) {
-                ir::when(place.exists, || copy(tile.address(feed.origin, place.step), &source, feed.vector()));
+            match feed {
+                Supply::Aligned(feed) => copy(feed, tile),
+                Supply::Skewed(feed) => feed.copy(self.team, tile),
             }
         }
         ir::intrinsic("cp.async.commit_group");
@@ -85,7 +111,10 @@ impl Stages<SharedStage> for Ring<'_> {
     fn acquire(&self) -> SharedStage {
         wait_until_pending(self.count - 2);
         self.team.sync();
-        let stage = self.ring.stage(self.read.get());
+        let mut stage = self.ring.stage(self.read.get());
+        for (feed, tile) in self.feeds.iter().zip(&mut stage) {
+            tile.skew = if let Supply::Skewed(feed) = feed { Some(feed.skew) } else { None };
+        }
         self.read.cycle(self.count);
         stage
     }
@@ -96,10 +125,18 @@ impl Stages<SharedStage> for Ring<'_> {
     }
 }
 
-/// Only 16-byte copies can bypass L1.
-fn copy(to: Value, from: &Source, bytes: u32) {
-    let (cache, outside) = (if bytes == 16 { "cg" } else { "ca" }, !from.inside);
-    ir::intrinsic(format!("cp.async.{cache}.shared.global.L2::128B [{to}], [{}], {bytes}, {outside}", from.address));
+/// Starts a thread's copies of a feed's next step. Only 16-byte ones can bypass L1.
+pub fn copy(feed: &Feed<'_>, tile: SharedTile) {
+    let (bytes, cache) = (feed.vector(), if feed.vector() == 16 { "cg" } else { "ca" });
+    for (from, place) in feed.take().into_iter().zip(feed.places()) {
+        ir::when(place.exists, || {
+            let (to, outside) = (tile.address(feed.origin, place.step), !from.inside);
+            ir::intrinsic(format!(
+                "cp.async.{cache}.shared.global.L2::128B [{to}], [{}], {bytes}, {outside}",
+                from.address
+            ));
+        });
+    }
 }
 
 fn wait_until_pending(groups: u32) {

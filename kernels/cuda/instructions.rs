@@ -56,6 +56,11 @@ pub fn await_previous_kernel() {
     ir::intrinsic("griddepcontrol.launch_dependents");
 }
 
+/// Waits for all of this thread's asynchronous copies.
+pub fn await_copies() {
+    ir::intrinsic("cp.async.wait_all");
+}
+
 /// Hands a warpgroup's registers back until it has `count` for each thread.
 pub fn shrink_registers(count: u32) {
     ir::intrinsic(format!("setmaxnreg.dec.sync.aligned.u32 {count}"));
@@ -95,6 +100,11 @@ impl Mbarrier {
 
     pub fn arrive(self, guard: Value) {
         ir::intrinsic(format!("@{guard} mbarrier.arrive.shared::cta.b64 _, [{}]", self.0));
+    }
+
+    /// Arrives when the asynchronous copies that this thread has started are done.
+    pub fn arrive_after_copies(self) {
+        ir::intrinsic(format!("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [{}]", self.0));
     }
 
     /// Arrives at the same barrier in another block of the cluster.

@@ -6,6 +6,7 @@
 
 use super::accumulator::{Accumulator, BLOCK, LANES, PROMOTED_SLICES, SLICE_BYTES, indices, type_names};
 use super::chips::Architecture;
+use super::skewed;
 use crate::kernels::backend::{Comb, Mma, Sum, Team};
 use crate::kernels::fragment::Fragment;
 use crate::kernels::ir::{self, Type, Value, Variable};
@@ -57,7 +58,7 @@ struct Warp<'s> {
     spec: &'s Spec,
     /// For each operand, the row and K whose address this lane gives to ldmatrix.
     origins: [[Value; 2]; 2],
-    first_row: Value,
+    corner: [Value; 2],
     lane: Value,
     /// Loaded but not yet multiplied. It starts as zeros.
     pending: Slice<Variable>,
@@ -78,7 +79,7 @@ impl Mma<SharedStage> for MmaSync<'_> {
         });
         let pending = registers(spec).map(|count| (0..count).map(|_| Variable::new(0)).collect());
         let sum = Accumulator::new(spec, corner, lane, BLOCK[0]);
-        Box::new(Warp { spec, origins, first_row: corner[0], lane, pending, sum })
+        Box::new(Warp { spec, origins, corner, lane, pending, sum })
     }
 
     fn lanes(&self) -> [Comb; 2] {
@@ -93,7 +94,13 @@ impl Warp<'_> {
         let [a, b] = [0, 1].map(|side| {
             let first = k * loads(spec)[side] / loads(spec)[1];
             let strip = |row| {
-                let load = |index| load_matrices(spec, stage[side], self.origins[side], [row, first + index * width]);
+                let load = |index| {
+                    let (tile, step) = (stage[side], [row, first + index * width]);
+                    match tile.skew {
+                        Some(skew) => skewed::load_matrices(tile, skew, side, [self.corner[side], self.lane], step),
+                        None => load_matrices(spec, tile, self.origins[side], step),
+                    }
+                };
                 let mut words: Vec<_> = (0..loads(spec)[side]).flat_map(load).collect();
                 for index in (0..4).filter(|_| spec.dtype().is_complex()) {
                     [words[index], words[index + 4]] = ir::deinterleave([words[index], words[index + 4]]);
@@ -103,7 +110,7 @@ impl Warp<'_> {
             rows(side).flat_map(strip).collect()
         });
         let words =
-            stage.get(2).map(|&tile| rows(0).map(|row| indices(tile, self.first_row, self.lane, [row, k])).collect());
+            stage.get(2).map(|&tile| rows(0).map(|row| indices(tile, self.corner[0], self.lane, [row, k])).collect());
         [a, b, words.unwrap_or_default()]
     }
 

@@ -8,10 +8,12 @@ mod instructions;
 mod mailbox;
 mod mma_sync;
 mod operations;
+mod outbox;
 mod printer;
+mod producer;
+mod skewed;
 mod tensor_map;
 mod tma;
-mod tma_store;
 mod wgmma;
 mod wmma;
 
@@ -24,6 +26,7 @@ use self::cp_async::CpAsync;
 use self::double::Double;
 use self::mailbox::Mailbox;
 use self::mma_sync::MmaSync;
+use self::outbox::{Outbox, Posting};
 use self::tma::Tma;
 use self::wgmma::Wgmma;
 use self::wmma::Wmma;
@@ -72,8 +75,8 @@ impl Backend for Cuda<'_> {
     fn copy(&self) -> Box<dyn Copier<SharedStage> + '_> {
         match self.0.spec.config.copy {
             CopyKind::Tma => Box::new(Tma::new(self.0)),
-            CopyKind::Async => Box::new(CpAsync(self.0)),
-            _ => Box::new(Load(self.0, Swizzled::new(self.0))),
+            CopyKind::Async => Box::new(Posting(Outbox::new(self.0), CpAsync(self.0))),
+            _ => Box::new(Posting(Outbox::new(self.0), Load(self.0, Swizzled::new(self.0)))),
         }
     }
 
@@ -119,7 +122,7 @@ pub fn needs(spec: &Spec, architecture: &Architecture) -> Result<Needs, Rejectio
         "copy={} needs sm_80 or later, not {target}: use copy=load",
         config.copy
     );
-    need!(Mechanism, tma || config.store == StoreKind::Direct, "store=tma needs copy=tma, on sm_90a");
+    need!(Mechanism, tma || config.store != StoreKind::Tma, "store=tma needs copy=tma, on sm_90a");
     need!(Mechanism, tma || config.cluster == [1, 1], "a cluster needs copy=tma, on sm_90a");
     need!(
         Mechanism,
@@ -141,7 +144,7 @@ pub fn needs(spec: &Spec, architecture: &Architecture) -> Result<Needs, Rejectio
         CopyKind::Async => CpAsync::needs(spec),
         _ => load::needs::<Swizzled>(spec, StageRing::stage_bytes(spec)?),
     }?;
-    let threads = copy.threads;
+    let (threads, outbox) = (copy.threads, Outbox::needs(spec)?);
     need!(Resources, threads <= MAX_THREADS, "the block has {threads} threads, above {MAX_THREADS}: use fewer warps");
     let registers = (kept + copy.registers).max(epilogue::needs(spec)?) + SPARE_REGISTERS;
     // The assembler holds each instruction to the registers that a thread starts with.
@@ -161,7 +164,7 @@ pub fn needs(spec: &Spec, architecture: &Architecture) -> Result<Needs, Rejectio
     );
     let scratch = SharedReduce::shared_bytes(spec, true) + Mailbox::shared_bytes(spec) + Wmma::shared_bytes(spec);
     Ok(Needs {
-        shared_bytes: copy.shared_bytes.saturating_add(scratch),
+        shared_bytes: copy.shared_bytes.saturating_add(outbox + scratch),
         registers: if limit > even { even } else { registers },
         ..copy
     })

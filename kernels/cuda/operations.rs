@@ -82,6 +82,9 @@ pub fn instruction(architecture: &Architecture, result: Value, op: Op, operands:
         Op::Convert => format!("cvt.{rounded}.{}", name(operands[0].ty)),
         Op::Word(0) => return format!("{{ .reg .b32 high; mov.b64 {{{result}, high}}, {}; }}", x[0]),
         Op::Word(_) => return format!("{{ .reg .b32 low; mov.b64 {{low, {result}}}, {}; }}", x[0]),
+        Op::Join if result.ty == Type::Global => {
+            return format!("mov.b64 {result}, {{{}}}; cvta.to.global.u64 {result}, {result};", x.join(", "));
+        }
         Op::Join => return format!("mov.b64 {result}, {{{}}};", x.join(", ")),
         Op::Permute(bytes) => {
             x.push(format!("{bytes:#x}"));

@@ -7,6 +7,7 @@ use crate::kernels::arguments::{Argument, Count, TensorMap};
 use crate::kernels::frame::Frame;
 use crate::kernels::ir::{self, Type, Value};
 use crate::kernels::portable::stage::TileLayout;
+use crate::kernels::reach::Reach;
 use crate::kernels::tensor::Tensor;
 use crate::kernels::text::list;
 
@@ -23,8 +24,9 @@ pub struct Mapped<'f> {
 impl<'f> Mapped<'f> {
     pub fn new(frame: &'f Frame<'f>, tensor: Tensor<'_>, lines: u32, layout: TileLayout) -> Self {
         let half = tensor.half.constant().expect("a map reaches one half") as u32;
+        let batched = frame.spec.batched || tensor.form.reach != Reach::default();
         let TileLayout { span, swizzled, .. } = layout;
-        Self { frame, map: TensorMap { slot: tensor.slot, half, lines, span, swizzled, batched: frame.spec.batched } }
+        Self { frame, map: TensorMap { slot: tensor.slot, half, lines, span, swizzled, batched } }
     }
 
     fn descriptor(self) -> Value {
@@ -32,13 +34,14 @@ impl<'f> Mapped<'f> {
     }
 
     /// The rank, and the operand that names the box at a line and an element of it. A repeated matrix has one entry
-    /// in the map.
-    fn operand(self, batch: [Value; 2], [line, along]: [Value; 2]) -> (usize, String) {
+    /// in the map, and an absent one lies outside it.
+    fn operand(self, matrix: Tensor<'_>, [line, along]: [Value; 2]) -> (usize, String) {
         let mut coordinates =
             vec![along * self.frame.spec.form(self.map.slot).dtype.size().div_ceil(MAX_MAPPED_ELEMENT) as u32, line];
         if self.map.batched {
+            let [outer, inner] = [0, 1].map(|axis| self.frame.count(Count::LastMatrix(self.map.slot, axis)));
             coordinates
-                .extend([1, 0].map(|axis| batch[axis].min(self.frame.count(Count::LastMatrix(self.map.slot, axis)))));
+                .extend([matrix.present.select(matrix.batch[1].min(inner), inner + 1), matrix.batch[0].min(outer)]);
         }
         (coordinates.len(), format!("[{}, {{{}}}]", self.descriptor(), list(coordinates)))
     }
@@ -48,8 +51,8 @@ impl<'f> Mapped<'f> {
     }
 
     /// Copies a box to `to` and counts its bytes at `full`: in this block, or in each block of the mask `receivers`.
-    pub fn load(self, batch: [Value; 2], corner: [Value; 2], to: Value, full: Mbarrier, receivers: Option<Value>) {
-        let (rank, from) = self.operand(batch, corner);
+    pub fn load(self, matrix: Tensor<'_>, corner: [Value; 2], to: Value, full: Mbarrier, receivers: Option<Value>) {
+        let (rank, from) = self.operand(matrix, corner);
         let opcode = format!("cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes");
         let operands = format!("[{to}], {from}, [{}]", full.0);
         ir::intrinsic(match receivers {
@@ -62,8 +65,8 @@ impl<'f> Mapped<'f> {
     }
 
     /// Starts copying a box from shared memory, as a group of its own.
-    pub fn store(self, batch: [Value; 2], corner: [Value; 2], from: Value) {
-        let (rank, to) = self.operand(batch, corner);
+    pub fn store(self, matrix: Tensor<'_>, corner: [Value; 2], from: Value) {
+        let (rank, to) = self.operand(matrix, corner);
         ir::intrinsic(format!("cp.async.bulk.tensor.{rank}d.global.shared::cta.bulk_group {to}, [{from}]"));
         ir::intrinsic("cp.async.bulk.commit_group");
     }

@@ -13,7 +13,7 @@ use crate::kernels::arguments::{Argument, Count, Slot};
 use crate::kernels::fragment::{Fetched, Fragment, Offset};
 use crate::kernels::frame::Frame;
 use crate::kernels::ir::{self, Value, Variable};
-use crate::kernels::tensor::Tensor;
+use crate::kernels::tensor::{Member, Tensor};
 
 /// The threads that hold a part together. The defaults are those of a thread that is alone.
 pub trait Holder {
@@ -50,7 +50,7 @@ impl Holder for Alone {}
 pub struct Site<'a> {
     pub frame: &'a Frame<'a>,
     pub holder: &'a dyn Holder,
-    pub matrix: Value,
+    pub member: Member,
     /// The part's index along each axis.
     pub part: [Value; 2],
     /// The positions, once for each half or part, with A·B there if the step needs it.
@@ -59,9 +59,9 @@ pub struct Site<'a> {
 
 impl Site<'_> {
     pub fn evaluate(&self, step: &Step) {
-        let (graph, batch) = (&self.frame.spec.route().graph, self.frame.batch(Count::Size(1), self.matrix));
-        let (values, fetched, states) = Default::default();
-        let mut evaluation = Evaluation { site: self, graph, step, batch, values, fetched, states };
+        let graph = &self.frame.spec.route().graph;
+        let (values, fetched, states, tensors) = Default::default();
+        let mut evaluation = Evaluation { site: self, graph, step, values, fetched, states, tensors };
         for (id, node) in graph.nodes.iter().enumerate().filter(|_| step.kind == StepKind::Product) {
             if let Op::Sum { half } = node.op {
                 let Fragment { offsets, values, .. } = &self.sums[half as usize];
@@ -85,7 +85,8 @@ struct Evaluation<'a> {
     site: &'a Site<'a>,
     graph: &'a Graph,
     step: &'a Step,
-    batch: [Value; 2],
+    /// Finding one may read a table.
+    tensors: HashMap<Slot, Tensor<'a>>,
     values: HashMap<(Id, Offset), Value>,
     /// Elements that may still be on their way from memory.
     fetched: HashMap<(Slot, u32, Offset), Fetched>,
@@ -147,7 +148,7 @@ impl<'a> Evaluation<'a> {
             Op::Part(word) => {
                 let (site, states) = (self.site, States::new(self.site.frame, node.operands[0]));
                 let position = site.position(offset);
-                let part = states.part(site.matrix, [0.into(), position[1] / site.frame.spec.part_columns()]);
+                let part = states.part(site.member.index, [0.into(), position[1] / site.frame.spec.part_columns()]);
                 states.of_part(part, position).load(true)[word]
             }
             op => unreachable!("{op:?} is known by now, or has no one value"),
@@ -160,8 +161,8 @@ impl<'a> Evaluation<'a> {
         self.graph[id].operands.iter().map(|&operand| self.value(operand, offset)).collect()
     }
 
-    fn tensor(&self, slot: Slot, half: u32) -> Tensor<'a> {
-        self.site.frame.tensor(slot).at(self.batch).half(half)
+    fn tensor(&mut self, slot: Slot, half: u32) -> Tensor<'a> {
+        self.tensors.entry(slot).or_insert_with(|| self.site.frame.tensor(slot).at(self.site.member)).half(half)
     }
 
     fn half_and_part(&self, slot: Slot, half: u32) -> [u32; 2] {
@@ -182,7 +183,8 @@ impl<'a> Evaluation<'a> {
                 self.fetched.extend(places.offsets.into_iter().map(|offset| (slot, half, offset)).zip(elements));
             }
             Op::Total { .. } if site.frame.spec.route().defers(id) => {
-                let merged = |offset| States::new(site.frame, id).merged(site.matrix, site.position(offset)).load(true);
+                let merged =
+                    |offset| States::new(site.frame, id).merged(site.member.index, site.position(offset)).load(true);
                 self.states.extend(offsets.into_iter().map(|offset| ((id, offset), merged(offset))));
             }
             _ => (),
@@ -241,7 +243,8 @@ impl<'a> Evaluation<'a> {
         let (site, variables) = (self.site, values.iter().copied().map(Variable::new).collect::<Vec<_>>());
         for axis in (0..2).filter(|&axis| along[axis]) {
             let Some(furthest) = offsets.iter().map(|offset| offset[axis]).max() else { continue };
-            let room = site.frame.count(Count::Size(2 + axis)).saturating_sub(site.sums[0].origin[axis]);
+            let end = site.member.limits[axis].unwrap_or_else(|| site.frame.count(Count::Size(2 + axis)));
+            let room = end.saturating_sub(site.sums[0].origin[axis]);
             ir::when(!room.gt(furthest), || {
                 for (offset, variable) in offsets.iter().zip(&variables) {
                     let value = variable.get();
@@ -258,9 +261,12 @@ impl<'a> Evaluation<'a> {
         let repeats = (0..2).filter(|&axis| !node.along()[axis] && !node.varies.axes[axis]);
         let writes =
             repeats.fold(site.holder.leads(node.along()), |writes, axis| writes & site.sums[0].origin[axis].is(0));
-        let part = states.part(site.matrix, site.part);
+        let part = states.part(site.member.index, site.part);
         for line in project(node.varies, &site.sums[0].offsets) {
-            states.of_part(part, site.position(line)).store(&self.operands(total, line), writes);
+            // The rows after a group's end are the next group's.
+            let end = site.member.limits[0].filter(|_| node.varies.axes[0] && site.frame.spec.is_grouped());
+            let (position, state) = (site.position(line), self.operands(total, line));
+            states.of_part(part, position).store(&state, end.map_or(writes, |end| writes & position[0].lt(end)));
         }
     }
 }

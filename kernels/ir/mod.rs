@@ -104,7 +104,7 @@ pub enum Op {
     Bitcast,
     /// A number as another type, rounded to nearest even. Integers saturate, and NaN gives them 0.
     Convert,
-    /// The lower (0) or upper word of an f64, and the f64 of two words.
+    /// The lower (0) or upper word of 64 bits, and the f64, integer or global address of two words.
     Word(u32),
     Join,
     /// See [`permute`] and [`dot`].

@@ -1,16 +1,19 @@
 //! Shares out the copying of one operand's tile among a team, for the copies that threads make themselves.
 //! Neighbouring threads take neighbouring vectors of a line, so that their accesses coalesce.
 
-use crate::kernels::backend::Team;
+use std::collections::BTreeMap;
+
 use crate::kernels::frame::Frame;
 use crate::kernels::gate::Gate;
 use crate::kernels::ir::{Value, Variable};
 use crate::kernels::needs::Rejection;
 use crate::kernels::placement::Form;
 use crate::kernels::schedule::Work;
-use crate::kernels::spec::Spec;
 use crate::kernels::stream::Stream;
 use crate::kernels::tensor::Tensor;
+
+/// Stands for a row that an index names but the matrix lacks.
+const NONE: u32 = u32::MAX;
 
 /// How a team covers one operand's tile: `across` threads along a line and `down` across lines, again and again.
 #[derive(Clone, Copy)]
@@ -26,8 +29,8 @@ pub struct Cover {
 }
 
 impl Cover {
-    pub fn new(spec: &Spec, stream: Stream, group: u32) -> Self {
-        let (Stream { form, extents, gate, .. }, threads) = (stream, spec.team_size());
+    pub fn new(threads: u32, stream: Stream, group: u32) -> Self {
+        let Stream { form, extents, gate, .. } = stream;
         let vectors = extents[form.inner] / form.width();
         let divides_both = |&across: &u32| vectors.is_multiple_of(across) && threads.is_multiple_of(across);
         let across = (1..=vectors).rfind(divides_both).unwrap_or(1);
@@ -55,6 +58,12 @@ impl Cover {
             (0..length).step_by((self.across * self.form.width()) as usize).flat_map(move |along| group(first, along))
         };
         (0..lines).step_by((self.down * self.group) as usize).flat_map(line)
+    }
+
+    /// The registers that hold a thread's gathered rows: an index, and an address that follows from it.
+    pub fn gathering_registers(self) -> u32 {
+        let rows: std::collections::BTreeSet<_> = self.steps().map(|[row, _]| row).collect();
+        if self.form.reach.lines.is_some() { 3 * rows.len() as u32 } else { 0 }
     }
 
     /// The registers that a thread's vectors of one step fill.
@@ -86,21 +95,30 @@ pub struct Feed<'f> {
     pub origin: [Value; 2],
     /// The rows from there to the operand's end.
     rows: Value,
+    /// If they are gathered: for each of the thread's rows in the tile, the row in memory, or none.
+    chosen: BTreeMap<u32, Value>,
     /// That vector's address at the next step, and the K from there to the end of the work.
     next: Variable,
     depth: Variable,
 }
 
 impl<'f> Feed<'f> {
-    pub fn new(frame: &'f Frame<'f>, stream: Stream, cover: Cover, team: &Team, work: &Work) -> Self {
-        let origin =
-            cover.position(team.member / cover.across * cover.group, team.member % cover.across * cover.form.width());
+    pub fn new(frame: &'f Frame<'f>, stream: Stream, cover: Cover, thread: Value, work: &Work) -> Self {
+        let origin = cover.position(thread / cover.across * cover.group, thread % cover.across * cover.form.width());
         let [half, row] = cover.gate.locate(origin[0]);
-        let (tensor, corner) = (stream.tensor(frame).at(work.batch).half(half), stream.start(work));
+        let (tensor, corner) = (stream.tensor(frame).at(work.member).half(half), stream.start(work));
         let start = [corner[0] + row, corner[1] + origin[1]];
         let [rows, depth] = tensor.room(start);
         let depth = Variable::new(depth.min((work.steps * cover.extents[1]).saturating_sub(origin[1])));
-        Self { tensor, cover, origin, rows, next: Variable::new(tensor.address(start)), depth }
+        let mut chosen = BTreeMap::new();
+        for [step, _] in cover.steps().filter(|_| tensor.gathered().is_some()) {
+            chosen.entry(step).or_insert_with(|| {
+                let [further, row] = cover.gate.locate(step);
+                let [row, exists] = tensor.half(half + further).chosen(start[0] + row);
+                exists.select(row, NONE)
+            });
+        }
+        Self { tensor, cover, origin, rows, chosen, next: Variable::new(tensor.address(start)), depth }
     }
 
     /// The bytes of each vector.
@@ -115,6 +133,10 @@ impl<'f> Feed<'f> {
         self.depth.set(room[1].saturating_sub(tile_k.into()));
         let inner = self.cover.form.inner;
         let source = |[row, k]: [u32; 2]| {
+            if let Some(&row) = self.chosen.get(&row) {
+                let address = first + self.tensor.stride(0) * row + self.tensor.stride(1) * k;
+                return Source { address, inside: !row.is(NONE) & room[1].gt(k) };
+            }
             let [half, row] = self.cover.gate.locate(row);
             let (first, step) = (first + self.tensor.twin(half.into()), [row, k]);
             let lines = room[inner].gt(step[inner]).select(room[1 - inner], 0);

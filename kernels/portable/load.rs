@@ -39,7 +39,7 @@ impl Staging for Swizzled<'_> {
     type Stage = SharedStage;
 
     fn cover(spec: &Spec, stream: Stream) -> Cover {
-        Cover::new(spec, stream, 1)
+        Cover::new(spec.team_size(), stream, 1)
     }
 
     fn team(&self) -> Team {
@@ -62,9 +62,10 @@ pub fn needs<S: Staging>(spec: &Spec, stage_bytes: u32) -> Result<Needs, Rejecti
     let stages = spec.config.stages;
     need!(Mechanism, matches!(stages, 1 | 2), "copy=load has 1 or 2 stages, not stages={stages}");
     // Each word waits in a register, and about as many again hold addresses and guards.
-    let words = |stream| S::cover(spec, stream).needs().map(Cover::words);
-    let registers = 2 * Stream::all(spec).into_iter().map(words).sum::<Result<u32, _>>()?;
-    Ok(Needs { threads: spec.team_size(), shared_bytes: stages * stage_bytes, stage_bytes, registers })
+    let words = |stream| S::cover(spec, stream).needs().map(|cover| 2 * cover.words() + cover.gathering_registers());
+    let registers = Stream::all(spec).into_iter().map(words).sum::<Result<u32, _>>()?;
+    let (threads, stage_bytes) = (spec.abreast() * spec.team_size(), stage_bytes.saturating_mul(spec.abreast()));
+    Ok(Needs { threads, shared_bytes: stages.saturating_mul(stage_bytes), stage_bytes, registers })
 }
 
 pub struct Load<'f, S>(pub &'f Frame<'f>, pub S);
@@ -74,7 +75,7 @@ impl<S: Staging> Copier<S::Stage> for Load<'_, S> {
         let Self(frame, staging) = self;
         let (spec, team, slot) = (frame.spec, staging.team(), Variable::new(0));
         tiles.for_each(|work| {
-            let feed = |stream| Feed::new(frame, stream, S::cover(spec, stream), &team, work);
+            let feed = |stream| Feed::new(frame, stream, S::cover(spec, stream), team.member, work);
             let feeds: PerStream<_> = Stream::all(spec).into_iter().map(feed).collect();
             let held = feeds.iter().map(|feed| fetch(feed).map(Variable::new).collect()).collect();
             consume(&team, work, &Relay { team: &team, staging, stages: spec.config.stages, slot, feeds, held });

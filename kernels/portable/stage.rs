@@ -12,6 +12,7 @@
 //! ```
 
 use crate::kernels::DType;
+use crate::kernels::backend::Team;
 use crate::kernels::frame::Frame;
 use crate::kernels::ir::Value;
 use crate::kernels::needs::{Rejection, need};
@@ -99,6 +100,8 @@ impl TileLayout {
 pub struct SharedTile {
     pub base: Value,
     pub layout: TileLayout,
+    /// The bytes by which its first line is moved on, and those that each further line adds, modulo 16.
+    pub skew: Option<[Value; 2]>,
 }
 
 impl SharedTile {
@@ -120,7 +123,7 @@ impl SharedTile {
 /// The tiles `[tile_m, tile_k]` and `[tile_n, tile_k]`, and a sparse factor's indices.
 pub type SharedStage = PerStream<SharedTile>;
 
-/// All of a plan's stages.
+/// All of a team's stages.
 #[derive(Clone)]
 pub struct StageRing {
     base: Value,
@@ -129,12 +132,13 @@ pub struct StageRing {
 
 impl StageRing {
     pub fn layouts(spec: &Spec) -> PerStream<TileLayout> {
-        let layout = |Stream { form, extents, is_indices, .. }| match is_indices {
-            true => TileLayout::new(form.dtype, form.inner, extents, 0),
-            false => TileLayout {
-                pad: spec.config.pad,
-                ..TileLayout::new(form.dtype, form.inner, extents, spec.config.swizzle)
-            },
+        let layout = |Stream { form, extents, is_indices, skewed, .. }| {
+            let (swizzle, pad) = match () {
+                _ if is_indices => (0, 0),
+                _ if skewed => (0, CHUNK),
+                _ => (spec.config.swizzle, spec.config.pad),
+            };
+            TileLayout { pad, ..TileLayout::new(form.dtype, form.inner, extents, swizzle) }
         };
         Stream::all(spec).into_iter().map(layout).collect()
     }
@@ -162,12 +166,14 @@ impl StageRing {
     pub fn new(frame: &Frame<'_>) -> Self {
         let layouts = Self::layouts(frame.spec);
         let bytes = frame.spec.config.stages * Self::bytes(&layouts, layouts.len());
-        Self { base: frame.shared(bytes, Self::alignment(&layouts)), layouts }
+        let (teams, team) = (frame.spec.abreast(), Team::block(frame.spec, frame.thread).index);
+        Self { base: frame.shared(teams * bytes, Self::alignment(&layouts)) + team * bytes, layouts }
     }
 
     pub fn stage(&self, index: impl Into<Value>) -> SharedStage {
         let base = self.base + index.into() * Self::bytes(&self.layouts, self.layouts.len());
-        let tile = |(before, &layout)| SharedTile { base: base + Self::bytes(&self.layouts, before), layout };
+        let tile =
+            |(before, &layout)| SharedTile { base: base + Self::bytes(&self.layouts, before), layout, skew: None };
         self.layouts.iter().enumerate().map(tile).collect()
     }
 }

@@ -1,6 +1,6 @@
 //! The host's side of the schedule: the numbers that its kernels ask for, the workspace and the size of each grid.
 
-use super::{merge, passes, repack};
+use super::{groups, merge, passes, repack};
 use crate::kernels::Placement;
 use crate::kernels::arguments::{Argument, Count, Slot, reciprocal};
 use crate::kernels::epilogue::Id;
@@ -28,7 +28,8 @@ impl Geometry<'_> {
     pub fn grid(self) -> [usize; 2] {
         let ([m, n, _], covered) = (self.product.sizes(), self.spec.covered());
         let sizes = self.spec.ordered([m, n]);
-        [0, 1].map(|axis| sizes[axis].div_ceil((covered[axis] * self.spec.config.cluster[axis]) as usize))
+        let spare = self.spec.ordered([self.product.groups(), 0]);
+        [0, 1].map(|axis| sizes[axis].div_ceil((covered[axis] * self.spec.config.cluster[axis]) as usize) + spare[axis])
     }
 
     /// The block-sized tiles of all matrices.
@@ -65,7 +66,9 @@ impl Geometry<'_> {
                 Placement::padded(self.spec.sum_type(), shape, self.spec.epilogue.inner())
                     .doubled(self.spec.planes() > 1)
             }
-            Slot::Counters | Slot::Parts(_) | Slot::Totals(_) => unreachable!("{slot:?} is not a matrix"),
+            Slot::Counters | Slot::Directory | Slot::Parts(_) | Slot::Totals(_) => {
+                unreachable!("{slot:?} is not a matrix")
+            }
         }
     }
 
@@ -93,6 +96,14 @@ impl Geometry<'_> {
             (Slot::PackedA, packed(0)),
             (Slot::PackedB, packed(1)),
             (Slot::Partials, partials),
+            (
+                Slot::Directory,
+                if self.spec.is_grouped() {
+                    volume(self.visited(Pass::Directory)) * groups::ENTRY_BYTES as usize
+                } else {
+                    0
+                },
+            ),
         ];
         fixed.into_iter().chain(states)
     }
@@ -145,6 +156,7 @@ impl Geometry<'_> {
                 let [outer, inner, rows, columns] = self.spec.route().steps[step].domain.shape(self.product.shape);
                 [outer * inner, rows * columns, 1]
             }
+            Pass::Directory => [1, self.spec.ordered(self.grid())[0], 1],
             Pass::Gemm(_) => unreachable!("the GEMM visits tiles"),
         }
     }
@@ -182,11 +194,14 @@ impl Geometry<'_> {
 
     /// The blocks to launch for a pass, on a chip that holds `resident` GEMM blocks at once.
     pub fn blocks(self, pass: Pass, resident: usize) -> usize {
-        let cluster = self.spec.cluster_size() as usize;
+        let (cluster, clusters) =
+            (self.spec.cluster_size() as usize, self.pieces().div_ceil(self.spec.abreast() as usize));
         match pass {
-            Pass::Gemm(_) if self.spec.config.persistent => self.pieces().min((resident / cluster).max(1)) * cluster,
-            Pass::Gemm(_) => self.pieces() * cluster,
-            Pass::Repack(_) | Pass::Sweep(_) => volume(self.visited(pass)).div_ceil(passes::THREADS as usize),
+            Pass::Gemm(_) if self.spec.config.persistent => clusters.min((resident / cluster).max(1)) * cluster,
+            Pass::Gemm(_) => clusters * cluster,
+            Pass::Repack(_) | Pass::Directory | Pass::Sweep(_) => {
+                volume(self.visited(pass)).div_ceil(passes::THREADS as usize)
+            }
             Pass::Merge(step) => volume(self.visited(pass)).div_ceil(1 << self.result_bits(step)),
         }
     }

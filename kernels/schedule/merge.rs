@@ -43,7 +43,9 @@ pub fn merge(frame: &Frame<'_>, index: usize) {
         states.merged(matrix, position).store(&state.get(), leads);
     }
     let sums = vec![Fragment::places(position, vec![[0, 0]])];
-    ir::when(leads, || Site { frame, holder: &Alone, matrix, part: [0.into(); 2], sums }.evaluate(step));
+    ir::when(leads, || {
+        Site { frame, holder: &Alone, member: frame.member(matrix), part: [0.into(); 2], sums }.evaluate(step)
+    });
 }
 
 /// The state of the parts that a thread has seen.

@@ -1,17 +1,20 @@
 //! The one tiled GEMM. It is written against the [`Backend`] trait and names no vendor: read this file first.
 //!
 //! [`tiles`] says who works on what, [`split`] joins the parts of a K split, and [`tile`] hands the sum to the epilogue.
-//! [`repack`], [`passes`] and [`merge`] hold the small kernels that may run before and after. [`geometry`] is the same arithmetic
+//! [`repack`], [`groups`], [`passes`] and [`merge`] hold the small kernels that may run before and after. [`geometry`] is the same arithmetic
 //! on the host.
 
 pub mod geometry;
+pub mod groups;
 pub mod merge;
 pub mod passes;
 pub mod repack;
+mod rules;
 mod split;
 mod tile;
 mod tiles;
 
+pub use rules::needs;
 pub use tiles::{Tiles, Work};
 
 use self::tile::Tile;

@@ -36,12 +36,12 @@ pub fn sweep(frame: &Frame<'_>, index: usize) {
         let part = if spec.epilogue.inner() == 1 { [line, vector] } else { [vector, line] };
         let offsets = (0..height * width).map(|index| [index / width, index % width]).collect();
         let places = Fragment::places([part[0] * height, part[1] * width], offsets);
+        let (member, _) = frame.listed_member(matrix);
         let sum = |half: u32| {
-            let batch = frame.batch(Count::Size(1), matrix);
-            let partial = |split| places.load(split::partial_matrix(frame, split, batch).half(half)).values;
+            let partial = |split| places.load(split::partial_matrix(frame, split, member).half(half)).values;
             places.with(split::add_up(frame, places.offsets.len(), partial))
         };
         let sums = if step.kind == StepKind::Product { (0..spec.planes()).map(sum).collect() } else { vec![places] };
-        Site { frame, holder: &Alone, matrix, part, sums }.evaluate(step);
+        Site { frame, holder: &Alone, member, part, sums }.evaluate(step);
     });
 }

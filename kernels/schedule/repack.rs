@@ -8,7 +8,7 @@ use crate::kernels::frame::Frame;
 use crate::kernels::ir::{self, Type, Value};
 use crate::kernels::method::Sparsity;
 use crate::kernels::spec::{INPUTS, PACKED, Spec};
-use crate::kernels::tensor::Tensor;
+use crate::kernels::tensor::{Member, Tensor};
 use crate::kernels::{DType, MAX_VECTOR, sparse};
 
 /// Where it transposes, so many neighbouring threads fill a cache line of the copy, and the next ones read on.
@@ -37,13 +37,15 @@ pub fn repack(frame: &Frame<'_>, input: usize) {
     let (halves, lines) = (if input == 1 { spec.epilogue.graph.halves() } else { 1 }, lines(spec, input));
     let (dtype, width, thirds) = (spec.packed[input].dtype, spec.packed[input].width(), spec.intakes[input].thirds);
     each_vector(frame, |matrix, [line, vector]| {
-        let (batch, abreast) = (frame.batch(Count::Extent(PACKED[input], 1), matrix), ABREAST as u32);
+        let several = spec.batched || spec.packed[input].reach.per_group;
+        let batch = if several { frame.divide(matrix, Count::Extent(PACKED[input], 1)) } else { [0.into(); 2] };
+        let (member, abreast) = (Member::new(matrix, batch), ABREAST as u32);
         let origin = match lines {
             1 => [line, vector * width],
             _ => [vector / abreast * lines, (line * abreast + vector % abreast) * width],
         };
         for half in 0..halves {
-            let [from, to] = [INPUTS, PACKED].map(|slots| frame.tensor(slots[input]).at(batch).half(half));
+            let [from, to] = [INPUTS, PACKED].map(|slots| frame.tensor(slots[input]).at(member).half(half));
             let [from, to] = [from, to].map(|tensor| if to.form.inner == 1 { tensor } else { tensor.t() });
             let offsets = (0..lines * width).map(|index| [index / width, index % width]).collect();
             let vectors = match spec.method.sparse.filter(|sparse| sparse.input == input) {
@@ -95,7 +97,7 @@ fn split(words: &[Value], input: usize) -> Vec<Vec<Value>> {
 fn decompress(frame: &Frame<'_>, sparsity: Sparsity, kept: Tensor<'_>, [row, k]: [Value; 2]) -> Vec<Value> {
     let (dtype, unpaired) = (kept.form.dtype, sparsity.unpaired(row, kept.half, frame.count(Count::Size(3))));
     let (place, bit) = sparse::locate(dtype, [unpaired, k]);
-    let indices = ir::load(frame.tensor(sparsity.indices).at(kept.batch).address(place), 4, true)[0];
+    let indices = ir::load(frame.tensor(sparsity.indices).at(kept.member).address(place), 4, true)[0];
     let (indices, words) =
         ((indices ^ sparse::BLANK) >> bit, ir::load(kept.address([row, k / 2]), MAX_VECTOR / 2, true));
     let element = |index: u32| {

@@ -8,7 +8,7 @@ use crate::kernels::fragment::Fragment;
 use crate::kernels::frame::Frame;
 use crate::kernels::ir::{self, Value, Variable};
 use crate::kernels::plan::Fixup;
-use crate::kernels::tensor::Tensor;
+use crate::kernels::tensor::{Member, Tensor};
 use crate::kernels::{DType, MAX_VECTOR};
 
 /// Calls `whole` with a tile's complete sum, in the team that ends up holding it, if any does.
@@ -23,7 +23,7 @@ pub fn finish(
     if frame.spec.splits(Fixup::Pass) {
         (0..)
             .zip(&partials)
-            .for_each(|(half, partial)| partial.store(partial_matrix(frame, work.split, work.batch).half(half)));
+            .for_each(|(half, partial)| partial.store(partial_matrix(frame, work.split, work.member).half(half)));
     } else if frame.spec.splits(Fixup::Last) {
         let values: Vec<_> = partials.iter().flat_map(|partial| partial.values.clone()).collect();
         let parking = Parking::new(frame, team, work, values.len());
@@ -39,8 +39,9 @@ pub fn finish(
 }
 
 /// Where a second pass finds one split of one matrix: the splits are stacked along the outer batch axis.
-pub fn partial_matrix<'f>(frame: &'f Frame<'f>, split: Value, batch: [Value; 2]) -> Tensor<'f> {
-    frame.tensor(Slot::Partials).at([split * frame.count(Count::Size(0)) + batch[0], batch[1]])
+pub fn partial_matrix<'f>(frame: &'f Frame<'f>, split: Value, member: Member) -> Tensor<'f> {
+    let batch = [split * frame.count(Count::Size(0)) + member.batch[0], member.batch[1]];
+    frame.tensor(Slot::Partials).at(Member { batch, ..member })
 }
 
 /// Sums `count` registers over all splits.

@@ -37,7 +37,7 @@ impl<Stage> Tile<'_, Stage> {
         let (spec, warps) = (self.frame.spec, self.warps());
         let part = [0, 1]
             .map(|axis| spec.ordered(work.place)[axis] * warps[axis].count + warps[axis].position(self.team.warp));
-        Site { frame: self.frame, holder: self, matrix: work.matrix, part, sums }.evaluate(step);
+        Site { frame: self.frame, holder: self, member: work.member, part, sums }.evaluate(step);
     }
 
     /// As `lanes`, but along the user's axes; and the same for warps.

@@ -10,15 +10,16 @@
 //! 12 13 ...
 //! ```
 
+use super::groups::Entry;
+use crate::kernels::MAX_EXTENT;
 use crate::kernels::arguments::Count;
 use crate::kernels::frame::Frame;
 use crate::kernels::ir::{self, Value};
+use crate::kernels::tensor::Member;
 
 /// One block's part of a piece.
 pub struct Work {
-    /// The matrix, and its two batch indices.
-    pub matrix: Value,
-    pub batch: [Value; 2],
+    pub member: Member,
     /// The tile's index along the kernel's M and N.
     pub place: [Value; 2],
     /// Its first row and column. In a cluster it may lie outside D.
@@ -47,13 +48,54 @@ impl<'f> Tiles<'f> {
 
     pub fn for_each(&self, body: impl FnOnce(&Work)) {
         let Frame { spec, block, blocks, .. } = *self.frame;
-        let cluster = block / spec.cluster_size();
+        let (first, stride) =
+            (block / spec.cluster_size() * spec.abreast(), blocks / spec.cluster_size() * spec.abreast());
+        let visit = |piece| {
+            let (work, matters) =
+                self.ragged(if spec.abreast() > 1 { self.side_by_side(piece) } else { self.work(piece) });
+            ir::when(matters, || body(&work));
+        };
         if spec.config.persistent {
-            let pieces = self.frame.count(Count::Pieces);
-            ir::count(cluster, pieces, blocks / spec.cluster_size(), |piece| body(&self.work(piece)));
+            ir::count(first, self.frame.count(Count::Pieces), stride, visit)
         } else {
-            body(&self.work(cluster));
+            visit(first)
         }
+    }
+
+    /// This team's piece of those from `first` on. A team that is left over has to meet the others at their barriers,
+    /// so it works on a tile outside the product.
+    fn side_by_side(&self, first: Value) -> Work {
+        let (piece, pieces) =
+            (first + self.frame.thread / self.frame.spec.team_size(), self.frame.count(Count::Pieces));
+        let work = self.work(piece.min(pieces - 1));
+        Work { origin: [piece.lt(pieces).select(work.origin[0], MAX_EXTENT as u32), work.origin[1]], ..work }
+    }
+
+    /// The work as far as a group or a list lets it reach, and whether any is left. A tile with nothing in it still
+    /// matters if a later kernel expects its part of a reduction.
+    fn ragged(&self, mut work: Work) -> (Work, Value) {
+        let (frame, spec, route) = (self.frame, self.frame.spec, self.frame.spec.route());
+        let mut origin = spec.ordered(work.origin);
+        let holds_elements = if spec.is_grouped() {
+            let (row, height) = (spec.ordered(work.place)[0], spec.ordered(spec.config.cluster)[0]);
+            let Entry { group, first, end, multiplies } = Entry::read(frame, row / height);
+            origin[0] = first + row % height * spec.ordered(spec.covered())[0];
+            work.member = Member { group, limits: [Some(end), None], ..work.member };
+            work.steps = multiplies.select(work.steps, 0);
+            first.lt(end)
+        } else if let (member @ Member { limits: [Some(m), Some(n)], .. }, Some(k)) =
+            frame.listed_member(work.member.index)
+        {
+            let (inside, depth) = (origin[0].lt(m) & origin[1].lt(n), spec.config.tile[2]);
+            let steps = if spec.intakes[0].thirds { work.steps } else { (k + (depth - 1)) / depth };
+            (work.member, work.steps) = (member, inside.select(steps, 0));
+            // A row without columns has sums too.
+            origin[0].lt(m) & origin[1].lt(n.max(1))
+        } else {
+            true.into()
+        };
+        let defers = (0..route.graph.nodes.len()).any(|id| route.defers(id));
+        (Work { origin: spec.ordered(origin), ..work }, if defers { true.into() } else { holds_elements })
     }
 
     fn work(&self, piece: Value) -> Work {
@@ -73,8 +115,7 @@ impl<'f> Tiles<'f> {
             (first, steps) = (split * steps + split.min(long), steps + split.lt(long).select(1, 0));
         }
         let tile = (matrix * frame.count(Count::Tiles) + tile) * spec.cluster_size() + self.rank;
-        let batch = frame.batch(Count::Size(1), matrix);
-        Work { matrix, batch, place, origin, tile, split, depth: first * config.tile[2], steps }
+        Work { member: frame.member(matrix), place, origin, tile, split, depth: first * config.tile[2], steps }
     }
 
     /// The row and column of the `tile`th cluster-sized tile.

@@ -81,7 +81,7 @@ impl Copier<Slices> for Block<'_> {
                 let stream = |half| Stream {
                     spec,
                     side,
-                    surface: Surface::new(operands[side].at(work.batch).half(half)),
+                    surface: Surface::new(operands[side].at(work.member).half(half)),
                     inner: operands[side].form.inner,
                     tile_row: work.origin[side],
                     tile_rows: spec.covered()[side],

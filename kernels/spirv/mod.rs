@@ -106,7 +106,11 @@ pub fn needs(spec: &Spec) -> Result<Needs, Rejection> {
     );
     need!(Mechanism, dpas || !block, "copy=block feeds mma=dpas alone: use copy=load");
     let store = config.store;
-    need!(Mechanism, store != StoreKind::Tma, "{target} has no store={store}: use store=direct");
+    need!(
+        Mechanism,
+        matches!(store, StoreKind::Direct | StoreKind::Block),
+        "{target} has no store={store}: use store=direct"
+    );
     need!(Mechanism, store == StoreKind::Direct || block, "store={store} needs copy=block: use store=direct");
     need!(Mechanism, config.cluster == [1, 1], "{target} has no clusters: use cluster=1x1");
     need!(Mechanism, !config.overlap, "kernels on {target} cannot overlap: use overlap=0");

@@ -158,7 +158,8 @@ fn expression(ty: Type, op: Op, operands: &[Value]) -> String {
         Op::Bitcast => call(&format!("as_{}", name(ty))),
         Op::Convert => call(&format!("convert_{}{}_rte", name(ty), if ty.is_float() { "" } else { "_sat" })),
         Op::Word(word) => format!("as_uint2({}).s{word}", x[0]),
-        Op::Join => format!("as_double((uint2)({}, {}))", x[0], x[1]),
+        Op::Join if ty == Type::Global => format!("({})as_ulong((uint2)({}, {}))", name(ty), x[0], x[1]),
+        Op::Join => format!("as_{}((uint2)({}, {}))", name(ty), x[0], x[1]),
         Op::Permute(bytes) => {
             format!("as_uint(as_uchar8((uint2)({}, {})).s{:04x})", x[0], x[1], reversed_digits(bytes))
         }

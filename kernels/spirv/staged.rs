@@ -125,7 +125,7 @@ impl Staging for Images<'_> {
 
     /// Where K runs across lines, a thread takes two neighbouring lines.
     fn cover(spec: &Spec, stream: Stream) -> Cover {
-        Cover::new(spec, stream, if stream.form.inner == 1 { 1 } else { 2 })
+        Cover::new(spec.team_size(), stream, if stream.form.inner == 1 { 1 } else { 2 })
     }
 
     fn team(&self) -> Team {

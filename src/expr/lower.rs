@@ -188,6 +188,7 @@ impl<'a> Lowering<'_, 'a> {
         if pairs.is_some() && !whole {
             wanted[3] /= 2;
         }
+        wanted[1] = self.statement.groups().unwrap_or(wanted[1]);
         require!(
             shape.into_iter().zip(wanted).all(|(size, wanted)| size == wanted || size == 1),
             "{name} is {layout} but the product is {product}: each axis must match or be 1{}",

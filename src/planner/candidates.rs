@@ -18,6 +18,8 @@ const MIN_STEPS: usize = 4;
 const MAX_SPLIT: usize = 256;
 /// The most blocks that are tried for one row.
 const MAX_CLUSTER: usize = 8;
+/// Smaller teams are also tried side by side, in blocks of this many threads.
+const FULL_BLOCK: u32 = 128;
 /// More stages than this hide no more latency.
 const MAX_STAGES: u32 = 12;
 
@@ -76,7 +78,14 @@ fn with_tiles(product: &Product, chip: &Chip, plan: Plan, mut spec: Spec, accept
     let (base, holds_rows) = (spec.config, spec.holds_rows());
     let (hopper, sparse) = (base.copy == CopyKind::Tma, spec.sparsity());
     for tile in choices(plan.tile, shapes::tiles(&spec, chip)) {
-        for teams in choices(plan.teams, 1..=if base.mma == MmaKind::Wgmma && base.persistent { 2 } else { 1 }) {
+        let threads =
+            spec.lanes() * plan.warps.unwrap_or_else(|| shapes::warps(&spec, tile, 1, chip)).iter().product::<u32>();
+        let several = if hopper {
+            Some(2).filter(|_| base.mma == MmaKind::Wgmma && base.persistent)
+        } else {
+            Some(FULL_BLOCK / threads).filter(|&teams| teams > 1)
+        };
+        for teams in choices(plan.teams, [1].into_iter().chain(several)) {
             let warps = plan.warps.unwrap_or_else(|| shapes::warps(&spec, tile, teams, chip));
             for swap in choices(plan.swap.or(sparse.map(|sparse| sparse.input == 1)), [false, true]) {
                 spec.config = Config { tile, warps, teams, swap, ..base };
@@ -139,6 +148,8 @@ fn repacks(spec: &Spec) -> Vec<Repack> {
         let form = spec.inputs[input];
         intake::obstacle(spec, input).is_some()
             || match spec.config.copy {
+                // What is found through a table is not copied for a copy's sake.
+                _ if form.reach.is_indirect() => false,
                 CopyKind::Tma => !form.mappable,
                 CopyKind::Block => !form.blockable,
                 CopyKind::Async | CopyKind::Load => false,
@@ -146,7 +157,8 @@ fn repacks(spec: &Spec) -> Vec<Repack> {
     });
     let should = [0, 1].map(|input| {
         let (form, by_threads) = (spec.inputs[input], matches!(spec.config.copy, CopyKind::Async | CopyKind::Load));
-        must[input] || (by_threads && form.vector < MAX_VECTOR / 2) || form.inner != spec.packed[input].inner
+        let is_slow = (by_threads && form.vector < MAX_VECTOR / 2) || form.inner != spec.packed[input].inner;
+        must[input] || (is_slow && !form.reach.is_indirect())
     });
     let mut repacks = [must, should]
         .map(|[a, b]| [Repack::None, Repack::A, Repack::B, Repack::Both][usize::from(a) + 2 * usize::from(b)])
@@ -166,24 +178,25 @@ fn with_splits(product: &Product, chip: &Chip, plan: Plan, mut spec: Spec, accep
         let fixups = if split > 1 { vec![Fixup::Last, Fixup::Pass] } else { vec![spec.config.fixup] };
         for fixup in choices(plan.fixup, fixups) {
             (spec.config.split, spec.config.fixup) = (split, fixup);
-            first_fit(chip, plan, &spec, accept);
+            first_fit(product, chip, plan, &spec, accept);
         }
     }
 }
 
 /// Takes the best store and the smallest register file that exist.
-fn first_fit(chip: &Chip, plan: Plan, spec: &Spec, accept: Accept<'_>) {
-    let special = match spec.config.copy {
-        CopyKind::Tma => Some(StoreKind::Tma).filter(|_| !spec.config.mma.is_scalar()),
-        CopyKind::Block => Some(StoreKind::Block),
-        CopyKind::Async | CopyKind::Load => None,
+fn first_fit(product: &Product, chip: &Chip, plan: Plan, spec: &Spec, accept: Accept<'_>) {
+    let stores: &[_] = match (spec.config.mma, spec.config.copy) {
+        (_, CopyKind::Block) => &[StoreKind::Block, StoreKind::Direct],
+        (MmaKind::Fma | MmaKind::Dp4a | MmaKind::Dpas, _) => &[StoreKind::Direct],
+        (_, CopyKind::Tma) => &[StoreKind::Tma, StoreKind::Shared, StoreKind::Direct],
+        _ => &[StoreKind::Shared, StoreKind::Direct],
     };
     let has_large = Xe::of(chip.target).is_some_and(|xe| xe.matrix_lanes.is_some());
     let grf =
         plan.grf.unwrap_or_else(|| if has_large && kernels::needs(spec).is_err() { Grf::Large } else { Grf::Normal });
-    for store in choices(plan.store, special.into_iter().chain([StoreKind::Direct])) {
+    for store in choices(plan.store, stores.iter().copied()) {
         let mut spec = Spec { config: Config { store, grf, ..spec.config }, ..spec.clone() };
-        spec.config.stages = plan.stages.unwrap_or_else(|| stages(&spec, chip));
+        spec.config.stages = plan.stages.unwrap_or_else(|| stages(Geometry { product, spec: &spec }, chip));
         if accept(&spec) {
             return;
         }
@@ -191,11 +204,13 @@ fn first_fit(chip: &Chip, plan: Plan, spec: &Spec, accept: Accept<'_>) {
 }
 
 /// As many stages as help and fit, counting on from the two that `spec` has.
-fn stages(spec: &Spec, chip: &Chip) -> u32 {
+fn stages(geometry: Geometry<'_>, chip: &Chip) -> u32 {
+    let spec = geometry.spec;
     let Ok(needs) = kernels::needs(spec) else { return spec.config.stages };
     let fit = |bytes: u32| spec.config.stages + bytes.saturating_sub(needs.shared_bytes) / needs.stage_bytes;
     match spec.config.copy {
         CopyKind::Tma => fit(chip.shared_per_block).min(MAX_STAGES),
+        CopyKind::Async if geometry.steps() <= 1 => spec.config.stages,
         // Two blocks in a unit hide each other's barriers, which is worth more than a fourth stage.
         CopyKind::Async => fit(chip.shared_per_block / 2).clamp(3, 4).min(fit(chip.shared_per_block)),
         // Prefetching two steps ahead is sycl-tla's choice.

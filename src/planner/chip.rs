@@ -108,6 +108,6 @@ impl Chip {
         let by_shared = self.shared_per_unit / (needs.shared_bytes + reserved).max(1);
         let by_registers =
             self.registers_per_unit / (needs.threads * needs.registers.next_multiple_of(chips::REGISTER_STEP));
-        by_shared.min(by_registers).min(self.threads_per_unit / needs.threads).max(1)
+        by_shared.min(by_registers).min(chips::BLOCKS_PER_UNIT).min(self.threads_per_unit / needs.threads).max(1)
     }
 }

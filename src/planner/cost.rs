@@ -8,7 +8,8 @@ use crate::kernels::arguments::Slot;
 use crate::kernels::epilogue::{Demands, StepKind};
 use crate::kernels::needs::Needs;
 use crate::kernels::plan::{CopyKind, Fixup, MmaKind, StoreKind};
-use crate::kernels::spec::{PACKED, Pass, Spec};
+use crate::kernels::spec::{PACKED, Pass, Product, Spec};
+use crate::kernels::stream::Stream;
 use crate::kernels::{DType, Geometry, Placement};
 
 /// What shared memory delivers.
@@ -25,6 +26,8 @@ const FED_WARPS: f64 = 0.85;
 const HANDOVER_CYCLES: f64 = 200.0;
 /// A scheduler with one such warp waits for its loads.
 const LONE_WARP: f64 = 1.12;
+/// What each operand that is read an element at a time adds to the reads.
+const SKEWED_READS: f64 = 1.5;
 /// wmma moves more registers than mma.sync does.
 const WMMA_EFFICIENCY: f64 = 0.85;
 /// Block loads transpose only 32-bit elements, so an A whose lines run along M is unpacked in registers.
@@ -34,10 +37,13 @@ const READS_PER_CYCLE_LOST: f64 = 660.0;
 const FILLS_PER_CYCLE_LOST: f64 = 380.0;
 /// What a cluster's barriers add to the start, and to each step.
 const CLUSTER_CYCLES: [f64; 2] = [240.0, 7.0];
+/// A unit starts one block in this time.
+const BLOCK_CYCLES: f64 = 320.0;
 /// Starting and draining a tile.
 const TILE_CYCLES: f64 = 580.0;
-/// Stores by a copy engine or in blocks, and from registers.
+/// Stores by a copy engine or in blocks, through shared memory, and from registers.
 const BULK_STORE_RATE: f64 = 126.0;
+const SHARED_STORE_RATE: f64 = 40.0;
 const DIRECT_STORE_RATE: f64 = 12.0;
 /// The fences and the atomic of `fixup=last`, and the rate of its partial sums.
 const ARRIVAL_CYCLES: f64 = 7000.0;
@@ -69,29 +75,30 @@ pub(super) fn seconds(geometry: Geometry<'_>, needs: Needs, chip: &Chip) -> f64 
         route.steps[step]
             .stores
             .iter()
-            .map(|store| traffic(&Placement { twin: None, ..product.outputs[store.output] }))
+            .map(|store| traffic(product, Placement { twin: None, ..product.outputs[store.output] }))
             .sum()
     };
     let pass = |pass| match pass {
         Pass::Repack(input) => {
-            let bytes = traffic(&[product.a, product.b][input]) + traffic(&geometry.placement(PACKED[input]));
+            let bytes =
+                traffic(product, [product.a, product.b][input]) + traffic(product, geometry.placement(PACKED[input]));
             bytes / (chip.bandwidth * REPACK_EFFICIENCY)
         }
         Pass::Gemm(step) => {
-            let bytes = product.read().map(|matrix| traffic(&matrix)).sum::<f64>() + written(step);
+            let bytes = product.read().map(|matrix| traffic(product, matrix)).sum::<f64>() + written(step);
             let short = spec.sparsity().is_some() && spec.config.tile[2] / 2 * spec.dtype().bytes() < 128;
             let bytes = bytes * if short { SHORT_LINES } else { 1.0 };
             let (compute, memory) = (
                 gemm(geometry, needs, chip, ending(spec, step, demands[step]), waiting(spec, step)),
                 bytes / (chip.bandwidth * STREAMING_EFFICIENCY),
             );
-            let turns = if spec.config.teams > 1 { TURN_TAKING } else { 1.0 };
+            let turns = if spec.config.teams > spec.abreast() { TURN_TAKING } else { 1.0 };
             turns * (compute.powf(OVERLAP_ORDER) + memory.powf(OVERLAP_ORDER)).powf(OVERLAP_ORDER.recip())
         }
         Pass::Sweep(step) if route.steps[step].kind == StepKind::Sweep => {
             2.0 * written(step) / (chip.bandwidth * STREAMING_EFFICIENCY)
         }
-        Pass::Sweep(_) | Pass::Merge(_) => 0.0,
+        Pass::Directory | Pass::Sweep(_) | Pass::Merge(_) => 0.0,
     };
     spec.passes().map(|each| pass(each) + PASS_CYCLES / chip.hertz).sum()
 }
@@ -101,16 +108,20 @@ fn gemm(geometry: Geometry<'_>, needs: Needs, chip: &Chip, ending: f64, waiting:
     let (spec, config) = (geometry.spec, geometry.spec.config);
     // Large clusters leave out some units of each group.
     let units = if spec.cluster_size() > 2 { chip.units * 10 / 11 } else { chip.units };
-    let load = geometry.tiles() as f64 * f64::from(config.split) / f64::from(units);
+    // On average, a group fills half of its last row of tiles.
+    let filled = 1.0 - geometry.product.groups() as f64 / (2 * spec.ordered(geometry.grid())[0]).max(1) as f64;
+    let (load, teams) =
+        (filled * geometry.tiles() as f64 * f64::from(config.split) / f64::from(units), config.teams / spec.abreast());
     let (rounds, steps) = (load.ceil(), geometry.steps().div_ceil(config.split as usize) as f64);
-    let together = f64::from(chip.blocks_per_unit(needs)).min(rounds).max(1.0);
+    let together = f64::from(chip.blocks_per_unit(needs) * spec.abreast()).min(rounds).max(1.0);
     let [start, pace] = if spec.cluster_size() > 1 { CLUSTER_CYCLES } else { [0.0; 2] };
 
     let step = Step::new(spec, chip);
     let (multiplying, ending) = (steps * (step.cycles(spec, chip, together) + pace), TILE_CYCLES / together + ending);
-    let last = multiplying + waiting / together + ending * if config.teams > 1 { LONE_TEAM } else { 1.0 };
+    let last = multiplying + waiting / together + ending * if teams > 1 { LONE_TEAM } else { 1.0 };
     // Teams that take turns hide each other's endings, except the last.
-    let period = match config.teams {
+    let period = match teams {
+        1 if !config.persistent => last.max(BLOCK_CYCLES / f64::from(spec.abreast())),
         1 => last,
         teams => multiplying.max(ending).max(last / f64::from(teams)),
     };
@@ -118,10 +129,11 @@ fn gemm(geometry: Geometry<'_>, needs: Needs, chip: &Chip, ending: f64, waiting:
 }
 
 /// The bytes of a matrix's distinct elements, without the gaps between them.
-fn traffic(matrix: &Placement) -> f64 {
-    let elements: f64 = matrix.distinct_shape().iter().map(|&size| size as f64).product();
+fn traffic(product: &Product, matrix: Placement) -> f64 {
+    let elements: f64 = product.visited(matrix).iter().map(|&size| size as f64).product();
     let halves = if matrix.twin.is_some() { 2.0 } else { 1.0 };
-    (halves * elements * f64::from(matrix.dtype.bytes())).min(matrix.bytes() as f64)
+    let most = if matrix.reach.is_indirect() { f64::INFINITY } else { matrix.bytes() as f64 };
+    (halves * elements * f64::from(matrix.dtype.bytes())).min(most)
 }
 
 /// The products of two elements that a unit adds in a cycle.
@@ -171,11 +183,14 @@ impl Step {
         let unpacks = config.copy == CopyKind::Block && spec.operands()[0].inner == 0;
         let math = self.math * (SCHEDULERS / (warps * together)).max(1.0) * if unpacks { UNPACKING } else { 1.0 };
         // A narrow load costs as much as a wide one, and one through registers is a store as well.
-        let narrowest = spec.operands().map(|form| form.vector).into_iter().min().map_or(1.0, f64::from);
+        let (streams, width) =
+            (Stream::all(spec), |stream: &Stream| if stream.skewed { 8 } else { stream.form.vector });
+        let narrowest = streams.iter().map(width).min().map_or(1.0, f64::from);
+        let reads =
+            self.reads * SKEWED_READS.mul_add(streams.iter().filter(|stream| stream.skewed).count() as f64, 1.0);
         let math = math * if config.mma != MmaKind::Wgmma && warps * together <= SCHEDULERS { LONE_WARP } else { 1.0 };
-        let lockstep = |trips: f64| {
-            math / LOCKSTEP_EFFICIENCY + (self.reads + self.fills * trips * 16.0 / narrowest) / LOCKSTEP_RATE
-        };
+        let lockstep =
+            |trips: f64| math / LOCKSTEP_EFFICIENCY + (reads + self.fills * trips * 16.0 / narrowest) / LOCKSTEP_RATE;
         let (busy, ahead) = match config.copy {
             CopyKind::Tma if config.mma != MmaKind::Wgmma => {
                 (lockstep(0.0) * FED_WARPS + HANDOVER_CYCLES, config.stages)
@@ -206,7 +221,12 @@ fn waiting(spec: &Spec, step: usize) -> f64 {
 /// The cycles of work from a tile's last multiply to its last store.
 fn ending(spec: &Spec, step: usize, demands: Demands) -> f64 {
     let (config, elements) = (spec.config, f64::from(spec.config.tile[0] * spec.config.tile[1]));
-    let rate = if config.store == StoreKind::Direct { DIRECT_STORE_RATE } else { BULK_STORE_RATE };
+    let vector = spec.epilogue.whole_outputs().map(|(_, form)| form.vector.min(config.vector)).min().unwrap_or(1);
+    let rate = match config.store {
+        StoreKind::Direct => DIRECT_STORE_RATE * if vector < 4 { 0.5 } else { 1.0 },
+        StoreKind::Shared => SHARED_STORE_RATE.min(8.0 * f64::from(vector)),
+        StoreKind::Tma | StoreKind::Block => BULK_STORE_RATE,
+    };
     let (route, positions) = (spec.route(), elements / f64::from(spec.epilogue.graph.halves()));
     let whole = route.steps[step].stores.iter().filter(|store| route.graph.is_whole(store.output));
     let bytes: u32 = whole.map(|store| spec.form(Slot::Output(store.output)).dtype.bytes()).sum();

@@ -4,8 +4,10 @@ use crate::kernels::arguments::{Argument, MAX_INPUTS, MAX_OUTPUTS, Slot, TensorM
 use crate::kernels::{DType, Geometry, Kernel, Placement};
 use crate::planner::Blueprint;
 
-/// The allocations of a call are numbered A, B, the epilogue's inputs, a sparse factor's indices, the outputs, and the workspace.
-pub(super) const MAX_ALLOCATIONS: usize = 2 + MAX_INPUTS + 1 + MAX_OUTPUTS + 1;
+/// Two for each of A, B and the outputs, and one of sizes.
+const MAX_TABLES: usize = 7;
+/// The allocations of a call are numbered A, B, the epilogue's inputs, the tables, the outputs, and the workspace.
+pub(super) const MAX_ALLOCATIONS: usize = 2 + MAX_INPUTS + MAX_TABLES + MAX_OUTPUTS + 1;
 
 /// An argument, as far as it is known before the run.
 #[derive(Clone, Copy)]

@@ -13,6 +13,7 @@ mod memory;
 pub(crate) mod ocloc;
 #[cfg(feature = "opencl")]
 pub(crate) mod opencl;
+mod pointers;
 #[cfg(any(feature = "opencl", feature = "level-zero"))]
 pub(crate) mod spirv;
 
@@ -93,7 +94,7 @@ pub(crate) type Input<'a> = Borrowed<'a, Source<'a>>;
 /// What a run reads.
 #[derive(Clone)]
 pub(crate) struct Operands<'a> {
-    /// A, B, the epilogue's inputs, and a sparse factor's indices.
+    /// A, B, the epilogue's inputs, and the tables.
     pub matrices: Vec<Input<'a>>,
     pub scalars: Vec<f64>,
     pub pairs: Option<Pairs>,

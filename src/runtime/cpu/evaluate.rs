@@ -4,7 +4,7 @@
 use arrayvec::ArrayVec;
 
 use super::block::Block;
-use super::memory::Call;
+use super::call::Call;
 use super::reduce::{self, State};
 use crate::kernels::arguments::Slot;
 use crate::kernels::epilogue::{Function, Graph, Host, Id, Op, Step, Varies};
@@ -40,9 +40,13 @@ impl<N: Host> Evaluation<'_, N> {
         values.nodes.resize_with(graph.nodes.len(), Vec::new);
         let strips = block.cut([1, STRIP / block.size[2].max(1), block.size[2]]);
         let mut parts = Vec::new();
-        for strip in (0..strips.count()).map(|index| strips.piece(index)).filter(|strip| strip.leads(step.domain)) {
+        let strips = (0..strips.count()).flat_map(|index| call.by_groups(strips.piece(index)));
+        for (strip, group) in strips.filter(|(strip, _)| strip.leads(step.domain)) {
+            let group = group.unwrap_or(call.product.groups().max(1) - 1);
             // Every load comes before any store, since an output may also be an input.
-            (0..graph.nodes.len()).filter(|&id| step.rounds[id].is_some()).for_each(|id| self.node(id, strip, values));
+            (0..graph.nodes.len())
+                .filter(|&id| step.rounds[id].is_some())
+                .for_each(|id| self.node(id, strip, group, values));
             for store in &step.stores {
                 let varies = graph[store.value].varies;
                 if strip.leads(varies) {
@@ -64,7 +68,7 @@ impl<N: Host> Evaluation<'_, N> {
         totals.map(|&total| State::merged(graph, total, block, &parts)).collect()
     }
 
-    fn node(&self, id: Id, strip: Block, values: &mut Values<N>) {
+    fn node(&self, id: Id, strip: Block, group: usize, values: &mut Values<N>) {
         let (node, (known, rest)) = (&self.graph[id], values.nodes.split_at_mut(id));
         let (here, result) = (strip.project(node.varies), &mut rest[0]);
         let place = |operand: Id| strip.project(self.graph[operand].varies);
@@ -86,7 +90,7 @@ impl<N: Host> Evaluation<'_, N> {
             Op::Weighted => apply(Function::Times, &node.operands[..2]),
             Op::Sum { half } => self.block.copy(&self.sums[half as usize * self.block.len()..], here, result),
             Op::Scalar(index) => here.copy(&[N::wrapped(self.call.scalar(index))], here, result),
-            Op::Load { slot, half } => self.call.matrix(slot, half).load(here, result),
+            Op::Load { slot, half } => self.call.matrix(slot, half).in_group(group).load(here, result),
             Op::Cast(cast) => {
                 result.clear();
                 result.extend(known[node.operands[0]].iter().map(|&value| cast.apply(value)));
@@ -94,6 +98,8 @@ impl<N: Host> Evaluation<'_, N> {
             Op::Gather { combine, along } => {
                 result.clone_from(&known[node.operands[0]]);
                 node.operands[1..].iter().for_each(|&other| reduce::combine_into(combine, result, &known[other]));
+                let [rows, columns, _] = self.call.sizes(strip.start[0]);
+                reduce::leave_out(combine, along, place(node.operands[0]), [rows, columns], result);
                 reduce::gather(combine, along, strip.size[2], here.len(), result);
             }
             Op::Total { .. } | Op::Complex => (),

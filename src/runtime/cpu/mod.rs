@@ -1,6 +1,7 @@
 //! The CPU runtime: host memory, and work that has finished when the call returns. Start reading at [`schedule`].
 
 mod block;
+mod call;
 mod evaluate;
 mod memory;
 mod multiply;

@@ -2,7 +2,7 @@
 //! integers the panels are so shallow that f32 holds every sum, and those are added up as integers.
 
 use super::block::Block;
-use super::memory::Call;
+use super::call::Call;
 use crate::DType;
 use crate::kernels::epilogue::Host;
 use crate::kernels::method::{self, Sparsity, Terms};
@@ -25,16 +25,17 @@ pub struct Panels {
 impl Panels {
     /// Fills `sums` with the block, which lies in one matrix: a row-major array for each half, or each part.
     pub fn multiply<N: Host>(&mut self, call: &Call<'_>, block: Block, sums: &mut [N]) {
-        let (product, count) = (call.product, sums.len());
+        let (product, count, [.., k]) =
+            (call.product, sums.len(), if block.len() > 0 { call.sizes(block.start[0]) } else { [0; 3] });
         match method::sum([product.a.dtype, product.b.dtype]) {
-            DType::F32 => convert(self.single.sum(call, block, 0..product.depth, count), sums),
-            DType::F64 => convert(self.double.sum(call, block, 0..product.depth, count), sums),
+            DType::F32 => convert(self.single.sum(call, block, 0..k, count), sums),
+            DType::F64 => convert(self.double.sum(call, block, 0..k, count), sums),
             dtype => {
                 let depth = EXACT_PRODUCTS / product.a.dtype.parts() as usize;
                 self.whole.clear();
                 self.whole.resize(count, 0);
-                for start in (0..product.depth).step_by(depth) {
-                    let panel = self.single.sum(call, block, start..product.depth.min(start + depth), count);
+                for start in (0..k).step_by(depth) {
+                    let panel = self.single.sum(call, block, start..k.min(start + depth), count);
                     self.whole.iter_mut().zip(panel).for_each(|(sum, &term)| *sum = sum.wrapping_add(term as i32));
                 }
                 match dtype {
@@ -60,21 +61,30 @@ struct Floats<T> {
 impl<T: Host> Floats<T> {
     /// The `count` sums over a range of K.
     fn sum(&mut self, call: &Call<'_>, block: Block, range: std::ops::Range<usize>, count: usize) -> &[T] {
-        let (product, Block { start: [matrix, top, left], size: [_, rows, columns] }) = (call.product, block);
+        self.sums.clear();
+        self.sums.resize(count, T::default());
+        for (piece, group) in call.by_groups(block).filter_map(|(piece, group)| Some((piece, group?))) {
+            self.add(call, block, piece, group, range.clone());
+        }
+        &self.sums
+    }
+
+    /// Adds the products of a `piece` of the block that lies in one group.
+    fn add(&mut self, call: &Call<'_>, block: Block, piece: Block, group: usize, range: std::ops::Range<usize>) {
+        let (product, Block { start: [matrix, top, left], size: [_, rows, columns] }) = (call.product, piece);
         // As floats, complex integers can be negated too.
         let dtype = if product.a.dtype.is_complex() { DType::C32 } else { DType::F32 };
         let terms = Terms { dtype, conjugate: product.method.conjugate };
-        self.sums.clear();
-        self.sums.resize(count, T::default());
-        for start in range.clone().step_by(DEPTH).take_while(|_| count > 0) {
+        for start in range.clone().step_by(DEPTH).take_while(|_| piece.len() > 0) {
             let depth = DEPTH.min(range.end - start);
             let a = Block { start: [matrix, top, start], size: [1, rows, depth] };
             let b = Block { start: [matrix, start, left], size: [1, depth, columns] };
             for term in terms.all() {
-                let (a, a_strides) = panel(call, 0, term.parts[0] as u32, a, &mut self.panels[0]);
+                let (a, a_strides) = panel(call, [0, group], term.parts[0] as u32, a, &mut self.panels[0]);
                 for half in 0..product.graph.halves() {
-                    let (b, b_strides) = panel(call, 1, half + term.parts[1] as u32, b, &mut self.panels[1]);
-                    let sum = &mut self.sums[(half as usize + term.accumulator) * block.len()..][..block.len()];
+                    let (b, b_strides) = panel(call, [1, group], half + term.parts[1] as u32, b, &mut self.panels[1]);
+                    let first = (half as usize + term.accumulator) * block.len() + (top - block.start[1]) * columns;
+                    let sum = &mut self.sums[first..][..piece.len()];
                     let negated = term.negated != (term.accumulator == 1 && terms.conjugate == [true; 2]);
                     // SAFETY: the three matrices have the sizes and strides given, and `sum` overlaps neither input.
                     #[rustfmt::skip]
@@ -91,21 +101,20 @@ impl<T: Host> Floats<T> {
                 }
             }
         }
-        &self.sums
     }
 }
 
-/// A block of one half or part of A (0) or B (1), with its row and column strides.
+/// A block of one half or part of A (0) or of a group's B (1), with its row and column strides.
 fn panel<T: Host>(
     call: &Call<'_>,
-    input: usize,
+    [input, group]: [usize; 2],
     half: u32,
     block: Block,
     spare: &mut Vec<T>,
 ) -> (*const T, [isize; 2]) {
     match call.product.method.sparse.filter(|sparse| sparse.input == input) {
-        Some(sparsity) => decompressed(call, sparsity, half, block, spare),
-        None => call.matrix(INPUTS[input], half).widened(block, spare),
+        Some(sparsity) => decompressed(call, sparsity, group, half, block, spare),
+        None => call.matrix(INPUTS[input], half).in_group(group).widened(block, spare),
     }
 }
 
@@ -113,6 +122,7 @@ fn panel<T: Host>(
 fn decompressed<T: Host>(
     call: &Call<'_>,
     sparsity: Sparsity,
+    group: usize,
     half: u32,
     block: Block,
     to: &mut Vec<T>,
@@ -126,9 +136,9 @@ fn decompressed<T: Host>(
     to.resize(rows * pitch, T::default());
     for (row, line) in (first..).zip(to.chunks_exact_mut(pitch)) {
         let position = if input == 0 { [matrix, row, start / 2] } else { [matrix, start / 2, row] };
-        call.matrix(INPUTS[input], half).load_line(position, 1 - input, &mut kept);
+        call.matrix(INPUTS[input], half).in_group(group).load_line(position, 1 - input, &mut kept);
         let row = sparsity.unpaired(row as u32, half, call.product.shape[3] as u32);
-        call.matrix(sparsity.indices, 0).load_line(
+        call.matrix(sparsity.indices, 0).in_group(group).load_line(
             [matrix, (row / sparse::BLOCK[0]) as usize, start / 2],
             1,
             &mut words,

@@ -9,6 +9,14 @@ pub fn combine_into<N: Host>(combine: Combine, to: &mut [N], from: &[N]) {
     to.iter_mut().zip(from).for_each(|(to, &from)| *to = combine.apply(*to, from));
 }
 
+/// Makes those of a block's `values` neutral that lie past `sizes` `along` a marked axis, as in a list's smaller problems.
+pub fn leave_out<N: Host>(combine: Combine, along: [bool; 2], block: Block, sizes: [usize; 2], values: &mut [N]) {
+    for ([_, row, left], line) in block.lines().zip(values.chunks_exact_mut(block.size[2].max(1))) {
+        let kept = if along[1] { sizes[1].saturating_sub(left).min(line.len()) } else { line.len() };
+        line[if along[0] && row >= sizes[0] { 0 } else { kept }..].fill(N::default().constant(combine.neutral()));
+    }
+}
+
 /// Replaces `values`, which are row-major with rows of `width`, with the `count` results of combining them `along`
 /// the marked axes.
 pub fn gather<N: Host>(combine: Combine, along: [bool; 2], width: usize, count: usize, values: &mut Vec<N>) {

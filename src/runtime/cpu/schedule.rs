@@ -11,8 +11,8 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use super::block::{Block, Grid, axes};
+use super::call::Call;
 use super::evaluate::{Evaluation, Values, reduced};
-use super::memory::Call;
 use super::multiply::Panels;
 use super::reduce::State;
 use super::zeroed;

@@ -1,0 +1,184 @@
+//! Fills the stages of Hopper's pipeline. One thread has the copy engine bring each stream; blocks of a cluster that
+//! need the same tile each load a slice of it and multicast that. The engine can neither gather nor follow a pointer,
+//! so such a stream is copied *by hand*: by all threads of the producer's warpgroup, with cp.async.
+
+use super::cp_async;
+use super::instructions::{Mbarrier, WARPGROUP};
+use super::tensor_map::{MAX_BOX_LINES, Mapped};
+use crate::kernels::frame::Frame;
+use crate::kernels::ir::{self, Value};
+use crate::kernels::needs::{Rejection, need};
+use crate::kernels::portable::feed::{Cover, Feed};
+use crate::kernels::portable::stage::{SWIZZLE_LINES, SharedStage, SharedTile, StageRing, TileLayout};
+use crate::kernels::schedule::Work;
+use crate::kernels::spec::Spec;
+use crate::kernels::stream::{PerStream, Stream};
+use crate::kernels::tensor::Tensor;
+use crate::kernels::{MAX_MAPPED_ELEMENT, MAX_VECTOR};
+
+/// The registers that a producer keeps when it gives the rest to the consumers: as a rule, where it reads tables, and
+/// where it copies by hand.
+const REGISTERS: [u32; 3] = [24, 40, 72];
+
+pub struct Producer<'f> {
+    frame: &'f Frame<'f>,
+    /// For each stream, a map for each half; none if it is copied by hand.
+    maps: PerStream<Vec<Mapped<'f>>>,
+}
+
+/// One stream of one piece of work.
+pub enum Source<'f> {
+    /// The matrix, and the row and column where the work starts.
+    Engine(Tensor<'f>, [Value; 2]),
+    Hand(Feed<'f>),
+}
+
+fn is_by_hand(stream: Stream) -> bool {
+    !stream.form.reach.is_regular()
+}
+
+/// How many blocks of the cluster need the same tile of a stream. Indices are too few to share.
+fn sharers(spec: &Spec, stream: Stream) -> u32 {
+    if stream.is_indices { 1 } else { spec.config.cluster[1 - stream.side] }
+}
+
+/// The lines of a tile that come from one place. The blocks that share them each load a slice, as one box.
+fn run_lines(spec: &Spec, stream: Stream, layout: TileLayout) -> u32 {
+    let run = stream.gate.run.filter(|_| layout.inner == 1);
+    run.unwrap_or(layout.lines.min(sharers(spec, stream) * MAX_BOX_LINES))
+}
+
+impl<'f> Producer<'f> {
+    pub fn copies_by_hand(spec: &Spec) -> bool {
+        spec.sources().into_iter().any(|slot| !spec.form(slot).reach.is_regular())
+    }
+
+    pub fn registers(spec: &Spec) -> u32 {
+        let reads_tables = spec.method.ragged.is_some() || spec.inputs.iter().any(|form| form.reach.is_indirect());
+        REGISTERS[if Self::copies_by_hand(spec) { 2 } else { usize::from(reads_tables) }]
+    }
+
+    pub fn needs(spec: &Spec) -> Result<(), Rejection> {
+        let ([down, across], [first, second]) = (spec.config.cluster, spec.ordered(["A", "B"]));
+        for ((stream, layout), name) in
+            Stream::all(spec).into_iter().zip(StageRing::layouts(spec)).zip([first, second, first])
+        {
+            need!(
+                Operands,
+                stream.form.mappable || (is_by_hand(stream) && stream.form.vector == MAX_VECTOR),
+                "copy=tma needs the lines of {name} dense and aligned to 16 bytes: allow repack, or use copy=load"
+            );
+            if is_by_hand(stream) {
+                need!(Operands, down * across == 1, "a cluster cannot share {name}, which is found through a table");
+                let held = Cover::new(WARPGROUP, stream, 1).needs()?.gathering_registers();
+                need!(Resources, 2 * held <= REGISTERS[2], "the tile has too many rows of {name} to gather: use fewer");
+                continue;
+            }
+            let (lines, sharers) = (layout.lines, sharers(spec, stream));
+            need!(
+                Shape,
+                layout.span / layout.dtype.bytes().min(MAX_MAPPED_ELEMENT as u32) <= MAX_BOX_LINES,
+                "with copy=tma, a line of {} bytes must be swizzled",
+                layout.span
+            );
+            need!(
+                Shape,
+                (stream.is_indices || lines % (sharers * SWIZZLE_LINES) == 0)
+                    && (lines <= sharers * MAX_BOX_LINES || lines % (sharers * MAX_BOX_LINES) == 0),
+                "with copy=tma and cluster={down}x{across}, a tile's side of {lines} must be a multiple of {}, and of {} if it is longer",
+                sharers * SWIZZLE_LINES,
+                sharers * MAX_BOX_LINES
+            );
+            let boxed = if layout.inner == 1 { sharers * SWIZZLE_LINES } else { layout.span / layout.dtype.bytes() };
+            stream.gate.needs(boxed, "copy=tma")?;
+        }
+        Ok(())
+    }
+
+    pub fn new(frame: &'f Frame<'f>) -> Self {
+        let spec = frame.spec;
+        let maps = |(stream, layout): (Stream, _)| {
+            let (tensor, lines) = (stream.tensor(frame), run_lines(spec, stream, layout) / sharers(spec, stream));
+            let halves = if is_by_hand(stream) { 0 } else { stream.gate.halves() };
+            (0..halves).map(|half| Mapped::new(frame, tensor.half(half), lines, layout)).collect()
+        };
+        Self { frame, maps: Stream::all(spec).into_iter().zip(StageRing::layouts(spec)).map(maps).collect() }
+    }
+
+    pub fn maps(&self) -> impl Iterator<Item = Mapped<'f>> {
+        self.maps.iter().flatten().copied()
+    }
+
+    /// Those that fill a stage.
+    pub fn arrivals(&self) -> u32 {
+        u32::from(self.maps().next().is_some()) + if Self::copies_by_hand(self.frame.spec) { WARPGROUP } else { 0 }
+    }
+
+    pub fn sources(&self, work: &Work) -> PerStream<Source<'f>> {
+        let (frame, thread) = (self.frame, self.frame.thread % WARPGROUP);
+        let source = |stream| match is_by_hand(stream) {
+            true => Source::Hand(Feed::new(frame, stream, Cover::new(WARPGROUP, stream, 1), thread, work)),
+            false => Source::Engine(stream.tensor(frame).at(work.member), stream.start(work)),
+        };
+        Stream::all(frame.spec).into_iter().map(source).collect()
+    }
+
+    /// Starts the copies of one step, which complete `full`. `place` is the block's in its cluster.
+    pub fn fill(&self, sources: &[Source<'_>], place: [Value; 2], step: Value, stage: &SharedStage, full: Mbarrier) {
+        let (streams, by_hand) = (Stream::all(self.frame.spec), Self::copies_by_hand(self.frame.spec));
+        let bytes: u32 = streams
+            .iter()
+            .zip(stage)
+            .filter(|&(&stream, _)| !is_by_hand(stream))
+            .map(|(_, tile)| tile.layout.bytes())
+            .sum();
+        let leads = if by_hand { (self.frame.thread % WARPGROUP).is(0) } else { true.into() };
+        ir::when(leads & (bytes > 0), || {
+            full.expect(bytes);
+            for (index, source) in sources.iter().enumerate() {
+                if let Source::Engine(matrix, [top, left]) = *source {
+                    self.load(index, matrix, [top, left + step * streams[index].extents[1]], stage[index], full, place);
+                }
+            }
+        });
+        for (source, &tile) in sources.iter().zip(stage) {
+            if let Source::Hand(feed) = source {
+                cp_async::copy(feed, tile);
+            }
+        }
+        if by_hand {
+            full.arrive_after_copies();
+        }
+    }
+
+    /// Loads this block's slice of the lines of each panel of `tile`, for all the blocks that share it.
+    fn load(
+        &self,
+        index: usize,
+        matrix: Tensor<'_>,
+        start: [Value; 2],
+        tile: SharedTile,
+        full: Mbarrier,
+        place: [Value; 2],
+    ) {
+        let (spec, layout) = (self.frame.spec, tile.layout);
+        let stream @ Stream { side, gate, .. } = Stream::all(spec)[index];
+        let (sharers, run) = (sharers(spec, stream), run_lines(spec, stream, layout));
+        let slice = if sharers > 1 { place[1 - side] * (run / sharers) } else { 0.into() };
+        let pitch = [1, spec.config.cluster[0]]; // of ranks, along M and N
+        let mask: u32 = (0..sharers).map(|sharer| 1 << (sharer * pitch[1 - side])).sum();
+        let receivers = (sharers > 1).then(|| Value::from(mask) << (place[side] * pitch[side]));
+
+        for line in (0..layout.lines).step_by(run as usize) {
+            for panel in 0..layout.line_bytes / layout.span {
+                let along = panel * layout.span / layout.dtype.bytes();
+                let [row, k] = if layout.inner == 1 { [line, along] } else { [along, line] };
+                let [half, row] = gate.locate(row);
+                let corner = [start[0] + row, start[1] + k];
+                let corner = [corner[1 - layout.inner] + slice, corner[layout.inner]];
+                let to = tile.base + (slice + line) * layout.span + panel * layout.panel_bytes();
+                self.maps[index][half as usize].load(matrix, corner, to, full, receivers);
+            }
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! Asynchronous copies of 16-bit operands whose lines start on any 2-byte boundary. Each line is copied from the
+//! 16-byte boundary before it, so it lies *skewed* in shared memory, and the MMA reads it an element at a time.
+//! The bytes before a line are in its allocation, since that is aligned; those after it are never read.
+
+use super::accumulator::lane_origin;
+use crate::kernels::MAX_VECTOR;
+use crate::kernels::backend::Team;
+use crate::kernels::frame::Frame;
+use crate::kernels::ir::{self, Op, Type, Value, Variable};
+use crate::kernels::portable::stage::SharedTile;
+use crate::kernels::schedule::Work;
+use crate::kernels::stream::Stream;
+use crate::kernels::tensor::Tensor;
+
+/// One thread's part in streaming such an operand.
+pub struct SkewedFeed<'f> {
+    tensor: Tensor<'f>,
+    stream: Stream,
+    /// The tile's first element at the next step, the rows from there, and the K.
+    next: Variable,
+    rows: Value,
+    depth: Variable,
+    /// The skew of the tile's first line, and what each line adds to it. No step changes them.
+    pub skew: [Value; 2],
+}
+
+fn misalignment(address: Value) -> Value {
+    ir::apply(Type::U32, Op::Word(0), &[address]) % MAX_VECTOR
+}
+
+impl<'f> SkewedFeed<'f> {
+    pub fn new(frame: &'f Frame<'f>, stream: Stream, work: &Work) -> Self {
+        let (tensor, start) = (stream.tensor(frame).at(work.member), stream.start(work));
+        let (first, [rows, depth]) = (tensor.address(start), tensor.room(start));
+        let (skew, depth) = (
+            [first, tensor.stride(1 - stream.form.inner)].map(misalignment),
+            depth.min(work.steps * stream.extents[1]),
+        );
+        Self { tensor, stream, next: Variable::new(first), rows, depth: Variable::new(depth), skew }
+    }
+
+    /// Starts the copies of the next step.
+    pub fn copy(&self, team: &Team, to: SharedTile) {
+        let (first, room, Stream { extents, form, .. }) = (self.next.get(), [self.rows, self.depth.get()], self.stream);
+        self.next.set(first + self.tensor.stride(1) * extents[1]);
+        self.depth.set(room[1].saturating_sub(extents[1].into()));
+        let (inner, chunks) = (form.inner, to.layout.pitch() / MAX_VECTOR);
+        let length = room[inner].min(extents[inner]) * form.dtype.bytes();
+        for before in (0..to.layout.lines * chunks).step_by(team.size as usize) {
+            let index = team.member + before;
+            let (line, byte) = (index / chunks, index % chunks * MAX_VECTOR);
+            let skew = (self.skew[0] + line * self.skew[1]) % MAX_VECTOR;
+            let bytes = (line.lt(room[1 - inner]) & length.gt(0))
+                .select((skew + length).saturating_sub(byte).min(MAX_VECTOR), 0);
+            let from = first + (self.tensor.stride(1 - inner) * line + byte - skew);
+            let exists =
+                if before + team.size <= to.layout.lines * chunks { true.into() } else { line.lt(to.layout.lines) };
+            ir::when(exists, || {
+                ir::intrinsic(format!(
+                    "cp.async.cg.shared.global [{}], [{from}], {MAX_VECTOR}, {bytes}",
+                    to.base + index * MAX_VECTOR
+                ));
+            });
+        }
+    }
+}
+
+/// What ldmatrix would give for the 16 × 16 elements at `step` from the row `corner`, of A (0) or B (1).
+pub fn load_matrices(
+    tile: SharedTile,
+    [first, each]: [Value; 2],
+    side: usize,
+    [corner, lane]: [Value; 2],
+    step: [u32; 2],
+) -> [Value; 4] {
+    let [row, k] = lane_origin(lane);
+    let element = |offset: [u32; 2], second: u32| {
+        // Lines that are 8 apart have the same skew.
+        let origin = [corner + row, k + second];
+        let skew = (first + origin[1 - tile.layout.inner] * each) % MAX_VECTOR;
+        ir::load(tile.address(origin, [step[0] + offset[0], step[1] + offset[1]]) + skew, 2, true)[0]
+    };
+    let matrices = if side == 0 { [[0, 0], [8, 0], [0, 8], [8, 8]] } else { [[0, 0], [0, 8], [8, 0], [8, 8]] };
+    matrices.map(|offset| ir::permute([element(offset, 0), element(offset, 1)], 0x5410))
+}

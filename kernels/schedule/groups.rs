@@ -1,0 +1,63 @@
+//! Groups of rows whose sizes only the device knows. Each group starts a new row of tiles, so there are at most as
+//! many such rows as without groups, plus one for each. A small kernel writes a *directory* with an entry for each of
+//! them; the grid and the order of tiles then stay as they always are.
+
+use super::passes::THREADS;
+use crate::kernels::arguments::{Count, Slot};
+use crate::kernels::frame::Frame;
+use crate::kernels::ir::{self, Value, Variable};
+use crate::kernels::reach::Ragged;
+
+pub const ENTRY_BYTES: u32 = 16;
+/// The sizes that a thread asks for at once.
+const BATCH: u32 = 16;
+
+/// One row of cluster-sized tiles.
+pub struct Entry {
+    pub group: Value,
+    /// Its first row, and the end of its group. They are equal in a row of tiles that is left over.
+    pub first: Value,
+    pub end: Value,
+    /// Fails after the last group, where the sums are 0.
+    pub multiplies: Value,
+}
+
+fn address(frame: &Frame<'_>, row: Value) -> Value {
+    frame.memory(Slot::Directory) + row.widen() * ENTRY_BYTES
+}
+
+impl Entry {
+    pub fn read(frame: &Frame<'_>, row: Value) -> Self {
+        let words = ir::load(address(frame, row), ENTRY_BYTES, true);
+        Self { group: words[0], first: words[1], end: words[2], multiplies: words[3].is(1) }
+    }
+}
+
+/// Each thread walks through all groups, and keeps the one that its row of tiles falls in.
+pub fn directory(frame: &Frame<'_>) {
+    let spec = frame.spec;
+    let Some(Ragged::Groups { table, ends }) = spec.method.ragged else { unreachable!("only groups have a directory") };
+    let (sizes, rows) = (frame.tensor(Slot::Input(table)), frame.count(Count::Size(2)));
+    let (row, groups, height) = (frame.block * THREADS + frame.thread, sizes.extent(1), spec.cluster_rows());
+    let entry = [0.into(), rows, rows, 0.into()].map(Variable::new);
+    let (start, before) = (Variable::new(0), Variable::new(0));
+    ir::count(0, groups + 1, BATCH, |first| {
+        let batch: Vec<_> =
+            (0..BATCH).map(|next| first + next).map(|group| (group, sizes.index(group, group.lt(groups)))).collect();
+        for (group, [number, negative]) in batch {
+            let (from, number, exists) = (start.get(), negative.select(0, number), group.lt(groups));
+            let size = exists.select(if ends { number.saturating_sub(from) } else { number }, rows).min(rows - from);
+            let (within, tiles) = (row - before.get(), (size + (height - 1)) / height);
+            let found = [group.min(groups - 1), from + within * height, from + size, exists.select(1, 0)];
+            entry.iter().zip(found).for_each(|(word, found)| word.set(within.lt(tiles).select(found, word.get())));
+            start.set(from + size);
+            before.set(before.get() + tiles);
+        }
+    });
+    ir::store(
+        address(frame, row),
+        ENTRY_BYTES,
+        &entry.map(Variable::get),
+        row.lt(frame.count(Count::Lines(frame.pass))),
+    );
+}

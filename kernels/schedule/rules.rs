@@ -1,0 +1,45 @@
+//! Which plans the schedule itself can carry out, whatever the primitives.
+
+use crate::kernels::needs::{Rejection, need};
+use crate::kernels::plan::{Config, CopyKind, Fixup, MmaKind, ReduceKind};
+use crate::kernels::reach::Ragged;
+use crate::kernels::spec::Spec;
+
+pub fn needs(spec: &Spec) -> Result<(), Rejection> {
+    let Config { teams, copy, persistent, split, mma, cluster, reduce, .. } = spec.config;
+    need!(Mechanism, teams > 0, "teams=0 must be at least 1");
+    need!(
+        Mechanism,
+        teams == 1 || copy != CopyKind::Tma || persistent,
+        "teams={teams} with copy=tma needs persistent=1"
+    );
+    if spec.abreast() > 1 {
+        let route = spec.route();
+        need!(
+            Mechanism,
+            mma != MmaKind::Dpas && split == 1 && spec.method.ragged.is_none(),
+            "teams={teams} with copy={copy} goes with neither mma=dpas, a split, groups nor a list: use teams=1"
+        );
+        need!(
+            Mechanism,
+            (0..route.graph.nodes.len()).all(|id| !route.defers(id)),
+            "teams={teams} with copy={copy} cannot reduce across blocks: use teams=1"
+        );
+    }
+    need!(
+        Mechanism,
+        !matches!(spec.method.ragged, Some(Ragged::List { .. })) || (split == 1 && cluster == [1, 1]),
+        "a list's problems have sizes of their own: use split=1 and cluster=1x1"
+    );
+    need!(
+        Mechanism,
+        !spec.splits(Fixup::Pass) || !spec.is_grouped(),
+        "with fixup=pass the second kernel knows no groups: use fixup=last, or split=1"
+    );
+    need!(
+        Mechanism,
+        reduce != ReduceKind::Rescale || spec.epilogue.outputs.iter().all(|output| !output.reach.is_indirect()),
+        "reduce=rescale would scale a row twice that two indices name: use reduce=pass"
+    );
+    Ok(())
+}

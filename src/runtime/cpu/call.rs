@@ -1,0 +1,203 @@
+//! The matrices of one call in host memory, and where each of their elements is.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+
+use super::block::{Block, Position};
+use crate::kernels::Placement;
+use crate::kernels::arguments::Slot;
+use crate::kernels::reach::{Matrices, Ragged};
+use crate::kernels::spec::Product;
+use crate::runtime::Operands;
+use crate::{DType, Output};
+
+/// All that a call reads and writes. Its memory is typed and aligned for its elements, and borrowed for the whole call.
+pub struct Call<'a> {
+    pub product: &'a Product,
+    operands: &'a Operands<'a>,
+    outputs: Vec<*mut u8>,
+    /// The row at which each group ends.
+    ends: Vec<usize>,
+    /// The outputs, matrices and rows that are not stored, because a later row is scattered to the same place.
+    displaced: HashSet<(Slot, [usize; 2])>,
+}
+
+// SAFETY: inputs are only read, and each element of an output belongs to one task at a time.
+unsafe impl Sync for Call<'_> {}
+
+impl<'a> Call<'a> {
+    pub fn new(product: &'a Product, operands: &'a Operands<'a>, outputs: &'a mut [Output<'_>]) -> Self {
+        let first = |Output(output): &mut Output<'_>| {
+            let offset = output.offset();
+            output.memory.reborrow().host()[offset..].as_mut_ptr()
+        };
+        let (ends, displaced) = Default::default();
+        let mut call = Self { product, operands, outputs: outputs.iter_mut().map(first).collect(), ends, displaced };
+        if let Some(Ragged::Groups { table, ends }) = product.method.ragged {
+            let (sizes, rows) = (call.matrix(Slot::Input(table), 0), product.shape[2]);
+            let end = |start: &mut usize, group| {
+                let number = sizes.entry([0, 0, group]).try_into().unwrap_or(0);
+                *start = if ends { number } else { start.saturating_add(number) }.clamp(*start, rows);
+                Some(*start)
+            };
+            call.ends = (0..product.groups()).scan(0, end).collect();
+        }
+        call.displaced = call.find_displaced();
+        call
+    }
+
+    fn find_displaced(&self) -> HashSet<(Slot, [usize; 2])> {
+        let mut displaced = HashSet::new();
+        for (index, output) in self.product.outputs.iter().enumerate() {
+            if output.reach.lines.is_some() || matches!(output.reach.matrices, Matrices::Chosen(_)) {
+                let ([.., rows, _], slot, mut owners) =
+                    (self.product.visited(*output), Slot::Output(index), HashMap::new());
+                for [matrix, row, _] in (Block { start: [0; 3], size: [self.product.batch(), rows, 1] }).lines() {
+                    let before = self
+                        .matrix(slot, 0)
+                        .run([matrix, row, 0], 1)
+                        .and_then(|run| owners.insert(run.first, [matrix, row]));
+                    displaced.extend(before.map(|before| (slot, before)));
+                }
+            }
+        }
+        displaced
+    }
+
+    pub fn scalar(&self, index: usize) -> f64 {
+        self.operands.scalars[index]
+    }
+
+    /// One half of a paired matrix, one part of a complex one, or all of another.
+    pub fn matrix(&self, slot: Slot, half: u32) -> Raw<'_> {
+        let input = |index: usize| {
+            let input = self.operands.matrices[index];
+            input.memory.host()[input.offset()..].as_ptr().cast_mut()
+        };
+        let (memory, placement) = match slot {
+            Slot::A => (input(0), &self.product.a),
+            Slot::B => (input(1), &self.product.b),
+            Slot::Input(index) => (input(2 + index), &self.product.inputs[index]),
+            Slot::Output(index) => (self.outputs[index], &self.product.outputs[index]),
+            _ => unreachable!("the CPU has no workspace"),
+        };
+        Raw { call: self, slot, memory, placement, half: half as usize, group: 0 }
+    }
+
+    /// M, N and K of one matrix of the batch.
+    pub fn sizes(&self, matrix: usize) -> [usize; 3] {
+        let Some(Ragged::List { table }) = self.product.method.ragged.filter(|_| self.product.batch() > 0) else {
+            return self.product.sizes();
+        };
+        [0, 1, 2].map(|word| self.matrix(Slot::Input(table), 0).entry([0, matrix, word]) as usize)
+    }
+
+    /// Cuts a block where a group ends, and gives each piece its group; after the last there is none. Without groups
+    /// there is one piece, in group 0.
+    pub fn by_groups(&self, block: Block) -> impl Iterator<Item = (Block, Option<usize>)> {
+        let (mut top, bottom) = (Some(block.start[1]), block.start[1] + block.size[1]);
+        std::iter::from_fn(move || {
+            let (row, group) = (top?, self.ends.partition_point(|&end| end <= top.unwrap_or(0)));
+            let end = self.ends.get(group).map_or(bottom, |&end| end.min(bottom));
+            top = (end < bottom).then_some(end);
+            let piece =
+                Block { start: [block.start[0], row, block.start[2]], size: [block.size[0], end - row, block.size[2]] };
+            Some((piece, (group < self.ends.len().max(1)).then_some(group)))
+        })
+    }
+}
+
+/// A matrix whose placement, and all that its tables lead to, lies within its memory.
+#[derive(Clone, Copy)]
+pub struct Raw<'c> {
+    call: &'c Call<'c>,
+    slot: Slot,
+    memory: *mut u8,
+    pub placement: &'c Placement,
+    half: usize,
+    group: usize,
+}
+
+/// Elements that are evenly spaced.
+#[derive(Clone, Copy)]
+pub struct Run {
+    pub first: *mut u8,
+    /// In parts of elements.
+    pub stride: usize,
+    /// How many the matrix has, at most.
+    length: usize,
+}
+
+impl Raw<'_> {
+    pub fn in_group(self, group: usize) -> Self {
+        Self { group, ..self }
+    }
+
+    /// Whether an output's row is the one to be stored in its place.
+    pub fn owns(self, [matrix, row, _]: Position) -> bool {
+        self.call.displaced.is_empty() || !self.call.displaced.contains(&(self.slot, [matrix, row]))
+    }
+
+    /// An element of a table.
+    fn entry(self, position: Position) -> i64 {
+        let first = self.run(position, 1).expect("a table is found by its strides").first;
+        // SAFETY: the position lies within the table, whose type this is.
+        unsafe {
+            match self.placement.dtype {
+                DType::I64 => *first.cast(),
+                DType::U32 => (*first.cast::<u32>()).into(),
+                _ => (*first.cast::<i32>()).into(),
+            }
+        }
+    }
+
+    /// The elements from a position on along `axis`, if it exists.
+    pub fn run(self, [matrix, row, column]: Position, axis: usize) -> Option<Run> {
+        let Placement { dtype, shape, mut strides, twin, reach, .. } = *self.placement;
+        let (inner, mut memory, mut length) = (self.call.product.shape[1].max(1), self.memory, usize::MAX);
+        let mut index =
+            if reach.per_group { [0, self.group, row, column] } else { [matrix / inner, matrix % inner, row, column] };
+        let table = |table, half| self.call.matrix(Slot::Input(table), half).in_group(self.group);
+        let within = |entry: i64, size: usize| usize::try_from(entry).ok().filter(|&entry| entry < size);
+        match (reach.matrices, self.call.product.method.ragged) {
+            (Matrices::Chosen(indices), _) => {
+                [index[0], index[1]] = [0, within(table(indices, 0).entry([matrix, 0, 0]), shape[1])?]
+            }
+            (Matrices::Pointed, _) => {
+                // SAFETY: the memory holds a pointer for each matrix.
+                let address = unsafe { *memory.cast::<u64>().add(index[1].min(shape[1] - 1)) };
+                memory = std::ptr::with_exposed_provenance_mut((address > 0).then_some(address as usize)?);
+            }
+            (Matrices::Listed(operand), Some(Ragged::List { table: records })) => {
+                let word = |word: usize| table(records, 0).entry([0, matrix, 4 + 4 * operand + word]) as u64;
+                let ([offset, pitch], [m, n, k]) =
+                    ([0, 2].map(|at| (word(at) | word(at + 1) << 32) as usize), self.call.sizes(matrix));
+                let (sizes, inner) = ([[m, k], [k, n], [m, n]][operand], self.placement.form().inner);
+                length = (row < sizes[0] && column < sizes[1]).then(|| sizes[axis] - index[2 + axis])?;
+                (memory, strides[3 - inner]) = (memory.wrapping_add(offset * dtype.size()), pitch);
+            }
+            _ => (),
+        }
+        if let Some((indices, gathered)) = reach.lines {
+            let half = if gathered == 1 && twin.is_some() { self.half as u32 } else { 0 };
+            index[2 + gathered] =
+                within(table(indices, half).entry([matrix, 0, index[2 + gathered]]), shape[2 + gathered])?;
+            length = if gathered == axis { 1 } else { length };
+        }
+        let elements: usize = index.into_iter().zip(strides).map(|(index, stride)| index * stride).sum();
+        let second = twin.map_or(dtype.part().size(), |twin| twin * dtype.size());
+        let first = memory.wrapping_add(elements * dtype.size() + self.half * second);
+        Some(Run { first, stride: strides[2 + axis].wrapping_mul(dtype.parts() as usize), length })
+    }
+
+    /// Those of `count` elements from `start` on that exist, each run with its place among them.
+    pub fn runs(self, start: Position, axis: usize, count: usize) -> impl Iterator<Item = (Range<usize>, Run)> {
+        let step =
+            if self.placement.reach.lines.is_some_and(|(_, gathered)| gathered == axis) { 1 } else { count.max(1) };
+        (0..count).step_by(step).filter_map(move |skipped| {
+            let mut position = start;
+            position[1 + axis] += skipped;
+            self.run(position, axis).map(|run| (skipped..skipped + step.min(run.length), run))
+        })
+    }
+}

@@ -1,0 +1,221 @@
+//! Puts each matrix of a statement, and each table through which one is found, in its normal form.
+
+use crate::error::require;
+use crate::expr::lower::Lowered;
+use crate::indices::{Indices, Sizes};
+use crate::kernels::epilogue::Varies;
+use crate::kernels::reach::{Matrices, Ragged, Reach};
+use crate::kernels::{MAX_EXTENT, Placement};
+use crate::problem::{Leaf, Operand, Statement};
+use crate::{DType, Error, Layout, Pairs, Result, sparse, text};
+
+/// Gathers the product's inputs: the epilogue's matrices, then the tables.
+pub struct Placer<'s, 'a> {
+    statement: &'s Statement<'a>,
+    lowered: &'s Lowered<'a>,
+    alignment: u32,
+    pub inputs: Vec<Placement>,
+    /// The memory of the tables, except for a sparse factor's indices.
+    pub tables: Vec<Leaf<'a>>,
+    pub ragged: Option<Ragged>,
+    /// How outputs are scattered.
+    scatter: Reach,
+}
+
+impl<'s, 'a> Placer<'s, 'a> {
+    /// `sparse` is the factor whose indices are to follow the epilogue's matrices.
+    pub fn new(
+        statement: &'s Statement<'a>,
+        lowered: &'s Lowered<'a>,
+        sparse: Option<usize>,
+        alignment: u32,
+    ) -> Result<Self> {
+        let (inputs, tables, scatter) = Default::default();
+        let mut placer = Self { statement, lowered, alignment, inputs, tables, ragged: None, scatter };
+        for &(leaf, paired) in &lowered.inputs {
+            let placement = place(leaf.operand, lowered.pairs.filter(|_| paired), alignment)?;
+            placer.inputs.push(placer.grouped(placement, placement.shape[1] > 1));
+        }
+        if let Some(input) = sparse {
+            let [_, indices] = placer.compressed(input);
+            let placement = place(Operand::new(DType::U32, indices), None, alignment)?;
+            placer.inputs.push(placer.grouped(placement, input == 1));
+        }
+        placer.ragged = match statement.sizes {
+            Some(Sizes::Groups { table, ends }) => {
+                Some(Ragged::Groups { table: placer.indices(table, 0, None, false)?, ends })
+            }
+            Some(Sizes::List { table, .. }) => {
+                Some(Ragged::List { table: placer.table(table, place(table.operand, None, alignment)?) })
+            }
+            None => None,
+        };
+        let scatter = &statement.scatter;
+        require!(!scatter.repeated, "the call has two sets of groups, or of indices to scatter by: keep one");
+        if !scatter.is_empty() {
+            let product = lowered.product;
+            let chosen = scatter.chosen(
+                "D",
+                if scatter.matrices.is_some() { [product.shape[2], product.shape[3]].into() } else { product },
+            )?;
+            require!(
+                chosen.shape == product.shape && !matches!(statement.sizes, Some(Sizes::List { .. })),
+                "the product is {product} but the indices to scatter by describe {chosen}: give one for each row or \
+                 matrix, and none with a list"
+            );
+            placer.scatter = placer.reach(scatter, false, false)?;
+        }
+        Ok(placer)
+    }
+
+    fn grouped(&self, mut placement: Placement, has_entries: bool) -> Placement {
+        placement.reach.per_group = has_entries && self.statement.groups().is_some();
+        placement
+    }
+
+    fn table(&mut self, leaf: Leaf<'a>, placement: Placement) -> usize {
+        self.tables.push(leaf);
+        self.inputs.push(placement);
+        self.inputs.len() - 1
+    }
+
+    /// Adds indices as a batch of rows: their last axis becomes the row, or with `shift` 2 each row has one index.
+    fn indices(&mut self, leaf: Leaf<'a>, shift: usize, pairs: Option<Pairs>, of_b: bool) -> Result<usize> {
+        let Operand { dtype, layout, .. } = leaf.operand;
+        require!(matches!(dtype, DType::I32 | DType::I64), "indices must be i32 or i64, not {dtype}");
+        let mut rows = Layout::dense(&[1; 4]).at(layout.offset());
+        for (to, from) in if shift == 2 { &[(0, 2), (1, 3)][..] } else { &[(0, 1), (1, 2), (3, 3)] }.iter().copied() {
+            (rows.shape[to], rows.strides[to]) = (layout.shape[from], layout.strides[from]);
+        }
+        let placement = place(Operand { layout: rows, ..leaf.operand }, pairs, self.alignment)?;
+        Ok(self.table(leaf, self.grouped(placement, of_b)))
+    }
+
+    fn reach(&mut self, indices: &Indices<'a>, of_b: bool, paired: bool) -> Result<Reach> {
+        let (axis, mut reach) = (usize::from(of_b), Reach::default());
+        if let Some(leaf) = indices.lines[axis] {
+            reach.lines = Some((self.indices(leaf, 0, self.lowered.pairs.filter(|_| paired), of_b)?, axis));
+        }
+        if let Some(leaf) = indices.matrices {
+            reach.matrices = Matrices::Chosen(self.indices(leaf, 2, None, of_b)?);
+        }
+        Ok(reach)
+    }
+
+    /// The layouts of a sparse factor's kept elements and of its indices.
+    fn compressed(&self, input: usize) -> [Layout; 2] {
+        let along_rows = |layout: Layout| if input == 0 { layout } else { layout.t() };
+        let [kept, indices] = sparse::layouts(along_rows(self.statement.sides[input].operand.layout).shape);
+        [along_rows(kept), indices]
+    }
+
+    /// A (0) or B (1), which may be `compressed`.
+    pub fn factor(&mut self, input: usize, compressed: bool) -> Result<Placement> {
+        let (side, name) = (&self.statement.sides[input], ["A", "B"][input]);
+        require!(
+            side.indices.lines[1 - input].is_none(),
+            "{name} is gathered along K, but only A's rows and B's columns can be: gather it beforehand"
+        );
+        require!(
+            side.sparse.is_none() || side.indices.is_empty(),
+            "{name} is sparse, and so cannot be gathered: decompress it"
+        );
+        let (mut operand, mut reach) = (side.operand, self.reach(&side.indices, input == 1, input == 1)?);
+        if compressed {
+            operand.layout = self.compressed(input)[0];
+        }
+        if let Some(Sizes::List { bounds, .. }) = self.statement.sizes {
+            (operand, reach.matrices) = (bounds[input].cover(name, operand)?, Matrices::Listed(input));
+        }
+        // Under a gate it is the indices of gathered columns that are paired.
+        let pairs = self.lowered.pairs.filter(|_| input == 1);
+        let mut placement = self.reached(name, operand, pairs.filter(|_| reach.lines.is_none()), reach)?;
+        placement.twin = placement.twin.or(pairs.map(|_| 0));
+        Ok(self.grouped(placement, input == 1))
+    }
+
+    fn reached(&self, name: &str, operand: Operand, pairs: Option<Pairs>, mut reach: Reach) -> Result<Placement> {
+        let layout = operand.layout;
+        require!(
+            layout.shape.iter().all(|&size| size <= MAX_EXTENT),
+            "{name} is {layout}, but each axis may have at most {MAX_EXTENT} entries: pass a part of it"
+        );
+        if operand.pointers.is_some() {
+            require!(
+                reach.matrices == Matrices::Strided,
+                "{name} is given by pointers, so nothing else can choose its matrices"
+            );
+            reach.matrices = Matrices::Pointed;
+        }
+        Ok(Placement { reach, ..place(operand, pairs, self.alignment)? })
+    }
+
+    /// An output whose value `varies` so.
+    pub fn output(&self, index: usize, mut given: Operand, varies: Varies) -> Result<Placement> {
+        let ((natural, paired), name) = (self.lowered.outputs[index], output_name(index));
+        let mut reach = Reach {
+            matrices: if varies.batch { self.scatter.matrices } else { Matrices::Strided },
+            lines: self.scatter.lines.filter(|_| varies.axes[0]),
+            per_group: false,
+        };
+        if let (Some(Sizes::List { bounds, .. }), 0, Varies::BY_ELEMENT) = (self.statement.sizes, index, varies) {
+            require!(given.pointers.is_none(), "a list says where each D is: pass their memory, and no pointers");
+            (given, reach.matrices) = (bounds[2].cover("D", given)?, Matrices::Listed(2));
+        }
+        // Indices choose from an axis of any size, and may send all matrices' rows to one.
+        let suits = |layout: &Layout| {
+            (0..4).all(|axis| match (axis, reach.matrices) {
+                (0, Matrices::Chosen(_)) => layout.shape[0] == 1,
+                (1, Matrices::Chosen(_)) => true,
+                (0..=2, _) if reach.lines.is_some() && (axis == 2 || layout.shape[axis] == 1) => true,
+                _ => layout.shape[axis] == natural.shape[axis],
+            })
+        };
+        let Some(layout) = orientations(given.layout).find(suits) else {
+            let [a, b] = self.statement.shapes()?;
+            return Err(Error::Invalid(format!(
+                "A is {a} and B is {b}, so {name} must be {natural}, but it is {}",
+                given.layout
+            )));
+        };
+        let placement =
+            self.reached(&name, Operand { layout, ..given }, self.lowered.pairs.filter(|_| paired), reach)?;
+        if matches!(placement.reach.matrices, Matrices::Pointed | Matrices::Listed(_)) {
+            Ok(placement)
+        } else {
+            layout.distinct().map(|_| placement)
+        }
+    }
+}
+
+pub(crate) fn output_name(index: usize) -> String {
+    if index == 0 { "D".into() } else { format!("output {index}") }
+}
+
+/// A vector may stand for a column as well as for a row.
+pub(crate) fn orientations(layout: Layout) -> impl Iterator<Item = Layout> {
+    [layout].into_iter().chain((layout.shape().len() == 1).then(|| layout.t()))
+}
+
+/// With `pairs`, the placement has the first column of each pair, and its twin the second.
+pub(crate) fn place(
+    Operand { dtype, layout, address, .. }: Operand,
+    pairs: Option<Pairs>,
+    alignment: u32,
+) -> Result<Placement> {
+    require!(
+        layout.span().checked_mul(dtype.size()).is_some_and(|bytes| isize::try_from(bytes).is_ok()),
+        "a {} {dtype} matrix with strides {:?} is larger than any memory: multiply in blocks",
+        text::sizes(layout.shape()),
+        layout.strides()
+    );
+    let (mut shape, mut strides) = (layout.shape, layout.strides);
+    let twin = pairs.map(|pairs| {
+        let (stride, interleaved) = (if layout.span() == 0 { 0 } else { strides[3] }, pairs == Pairs::Interleaved);
+        shape[3] /= 2;
+        strides[3] = stride * if interleaved { 2 } else { 1 };
+        stride * if interleaved { 1 } else { shape[3] }
+    });
+    let first = address.wrapping_add((layout.offset() as u64).wrapping_mul(dtype.size() as u64));
+    Ok(Placement { twin, ..Placement::new(dtype, shape, strides, first | u64::from(alignment)) })
+}
