@@ -27,6 +27,7 @@ pub struct Producer<'f> {
 }
 
 /// One stream of one piece of work.
+#[allow(clippy::large_enum_variant, reason = "it exists only while a kernel is recorded")]
 pub enum Source<'f> {
     /// The matrix, and the row and column where the work starts.
     Engine(Tensor<'f>, [Value; 2]),

@@ -74,11 +74,15 @@ pub fn load_matrices(
     step: [u32; 2],
 ) -> [Value; 4] {
     let [row, k] = lane_origin(lane);
-    let element = |offset: [u32; 2], second: u32| {
-        // Lines that are 8 apart have the same skew.
+    let (layout, across) = (tile.layout, 1 - tile.layout.inner as u32);
+    // A lane's two K lie on one line, or on two. Lines that are 8 apart have the same skew.
+    let starts = [0, across].map(|second| {
         let origin = [corner + row, k + second];
-        let skew = (first + origin[1 - tile.layout.inner] * each) % MAX_VECTOR;
-        ir::load(tile.address(origin, [step[0] + offset[0], step[1] + offset[1]]) + skew, 2, true)[0]
+        tile.base + (layout.plain_offset(origin) + (first + origin[1 - layout.inner] * each) % MAX_VECTOR)
+    });
+    let element = |offset: [u32; 2], second: u32| {
+        let rest = [step[0] + offset[0], step[1] + offset[1] + second * (1 - across)];
+        ir::load(starts[second as usize] + layout.plain_offset(rest.map(Value::from)), 2, true)[0]
     };
     let matrices = if side == 0 { [[0, 0], [8, 0], [0, 8], [8, 8]] } else { [[0, 0], [0, 8], [8, 0], [8, 8]] };
     matrices.map(|offset| ir::permute([element(offset, 0), element(offset, 1)], 0x5410))
