@@ -69,6 +69,9 @@ pub struct Multiply {
     /// Compress this factor, in which at most two of every four elements along K may be other than 0
     #[arg(long, value_enum, value_name = "FACTOR", ignore_case = true)]
     pub sparse: Option<Factor>,
+    /// Multiply only the rows of A that these integers name, in their order; axes before the last are batches
+    #[arg(long, value_name = "FILE")]
+    pub gather_rows: Option<PathBuf>,
     /// Write this formula of the product, acc, as in 'gelu(acc + bias)'
     #[arg(long, value_name = "EXPR", allow_hyphen_values = true)]
     pub epilogue: Option<String>,
@@ -225,7 +228,8 @@ impl Problems {
 pub struct Problem {
     /// MxNxK: A is M×K, B is K×N and D is M×N
     problem: Option<String>,
-    /// plain; bias_gelu, swiglu or softmax after the product; sparse for a 2:4 A, sparse_b for B [default: plain]
+    /// plain; bias_gelu, swiglu or softmax after the product; sparse for a 2:4 A, sparse_b for B; gather,
+    /// grouped or pointers for a batch that arrays on the device describe [default: plain]
     #[arg(long)]
     op: Option<String>,
     /// The type of A and B, or one for each, as in u8xi8; tf32 and tf32x3 are f32 at that precision [default: bf16]

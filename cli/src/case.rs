@@ -4,14 +4,17 @@ use std::fmt;
 
 use anygemm::{DType, Expr, Layout, Pairs, Problem};
 
+use crate::addressing::{self, Addressing};
+use crate::error::{Error, Result};
 use crate::input::Input;
 use crate::number::parts;
 use crate::output::sizes;
 
-/// D = op(alpha·A·B + beta·C).
+/// D = op(alpha·A·B + beta·C). The layouts are those of the plain batched product: see [`Case::stored`].
 #[derive(Clone, Copy, Debug)]
 pub struct Case {
     pub op: Op,
+    pub addressing: Addressing,
     pub input: Input,
     /// Of A and of B.
     pub conjugate: [bool; 2],
@@ -75,6 +78,15 @@ pub enum Addend {
 }
 
 impl Case {
+    /// The same with the layouts that the operands have in memory, which differ for a gather and for groups.
+    pub fn stored(&self) -> Self {
+        let (addressing, mut c) = (self.addressing, self.c);
+        if let Addend::Matrix(_, layout) = &mut c {
+            *layout = addressing.d(*layout);
+        }
+        Self { a: addressing.a(self.a), b: addressing.b(self.b), c, d: addressing.d(self.d), ..*self }
+    }
+
     /// M, N and K.
     pub fn sizes(&self) -> [usize; 3] {
         let ([.., m, k], [.., n]) = (shape(self.a), shape(self.b));
@@ -113,21 +125,38 @@ impl Case {
     }
 
     /// The name, type and layout of each operand that has memory of its own.
-    pub fn matrices(&self) -> impl Iterator<Item = (&'static str, DType, Layout)> {
+    pub fn matrices(&self) -> impl Iterator<Item = (&'static str, DType, Layout)> + use<> {
         let c = if let Addend::Matrix(dtype, layout) = self.c { Some(("C", dtype, layout)) } else { None };
         let always =
             [("A", self.input.types[0], self.a), ("B", self.input.types[1], self.b), ("D", self.output, self.d)];
         always.into_iter().chain(c).chain(self.bias().map(|layout| ("bias", self.output, layout)))
     }
 
+    /// The problem, if it says all about the case.
+    pub fn to_emit(self) -> Result<Problem> {
+        if self.addressing == Addressing::Pointers {
+            return Err(Error::Unsupported(
+                "kernels for pointers are only made for a device: emit the op plain".into(),
+            ));
+        }
+        Ok(self.problem())
+    }
+
+    /// Arrays of addresses count as the strided batch.
     pub fn problem(&self) -> Problem {
         let Input { types: [a, b], precision } = self.input;
-        let factors = Problem::new(a, self.a, self.b).types(a, b).conjugate(self.conjugate).sparse(self.sparse);
-        let product = factors.precision(precision).output(self.output, self.d);
+        let stored = self.stored();
+        let factors = Problem::new(a, stored.a, stored.b).types(a, b).conjugate(self.conjugate).sparse(self.sparse);
+        let factors = match self.addressing {
+            Addressing::Gather => factors.gather_rows(DType::I64, addressing::index_layout(self.d)),
+            Addressing::Grouped => factors.groups(DType::I32, self.batch()),
+            Addressing::Strided | Addressing::Pointers => factors,
+        };
+        let product = factors.precision(precision).output(self.output, stored.d);
         let scaled = if self.alpha == 1.0 { product } else { product.scaled() };
-        let sum = match self.c {
+        let sum = match stored.c {
             Addend::Matrix(dtype, layout) if self.beta != 0.0 => scaled.plus(dtype, layout),
-            Addend::Output if self.beta != 0.0 => scaled.plus(self.output, self.d),
+            Addend::Output if self.beta != 0.0 => scaled.plus(self.output, stored.d),
             _ => scaled,
         };
         let bias = self.bias().map(|layout| Expr::placeholder(self.output, layout));
@@ -153,11 +182,14 @@ pub fn strides(layout: Layout) -> [usize; 4] {
 impl fmt::Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [m, n, k] = self.sizes();
+        if self.addressing != Addressing::Strided {
+            write!(f, "{} ", self.addressing.name())?;
+        }
         if self.op != Op::Plain {
             write!(f, "{} ", self.op.name())?;
         }
         write!(f, "{m}x{n}x{k} {}→{}", self.input, self.output)?;
-        for (index, (name, _, layout)) in self.matrices().enumerate() {
+        for (index, (name, _, layout)) in self.stored().matrices().enumerate() {
             let word = |flags: [bool; 2], word| if flags.get(index) == Some(&true) { word } else { "" };
             let (sparse, conjugated) = (word(self.sparse, "sparse "), word(self.conjugate, "conjugated "));
             write!(f, "; {sparse}{conjugated}{name} {} strides {:?}", sizes(layout.shape()), layout.strides())?;

@@ -10,7 +10,7 @@ pub fn run(args: &Emit) -> Result<()> {
     if matches!(args.form, Form::Spirv) && args.output.is_none() && io::stdout().is_terminal() {
         return Err(bad_input!("SPIR-V is binary: write it to a file with -o FILE, or to a pipe"));
     }
-    let problem = args.problem.read()?.case()?.problem();
+    let problem = args.problem.read()?.case()?.to_emit()?;
     let source = anygemm::emit(&problem, args.target, args.plan.unwrap_or_default())?;
     let contents = match args.form {
         Form::Kernel => source.text().into(),

@@ -1,6 +1,7 @@
 //! The `anygemm` command. `args` reads the command line, and each subcommand is a module with a `run`.
 //! `verify` and `bench` share one path: a `workload` becomes a `case`, whose result `check` judges.
 
+mod addressing;
 mod args;
 mod bench;
 mod case;

@@ -4,7 +4,8 @@
 use std::any::Any;
 
 use anygemm::{
-    Complex, DType, Device, Element, Expr, F8E4M3, F8E5M2, Factor, Gemm, Layout, Matrix, Output, Sparse, bf16, f16,
+    Complex, DType, Device, Element, Expr, F8E4M3, F8E5M2, Factor, Gemm, Layout, Matrix, Output, Sparse, View, bf16,
+    f16,
 };
 use rayon::prelude::*;
 
@@ -27,8 +28,17 @@ pub trait Row: Any + Send + Sync {
     /// Adds `beta` times this matrix to `gemm`.
     fn add_to<'a>(&'a self, gemm: Gemm<'a>, beta: f32, layout: Layout) -> anygemm::Result<Gemm<'a>>;
     fn output(&mut self, layout: Layout) -> anygemm::Result<Output<'_>>;
-    #[cfg(feature = "cuda")]
-    fn cuda_address(&self, layout: Layout) -> anygemm::Result<Option<u64>>;
+    /// The matrices at `addresses` as an output of this type.
+    ///
+    /// # Safety
+    /// As for [`Output::from_pointers`].
+    unsafe fn output_at<'a>(
+        &self,
+        addresses: &'a mut Matrix<u64>,
+        layout: Layout,
+        alignment: usize,
+    ) -> anygemm::Result<Output<'a>>;
+    fn address(&self, layout: Layout) -> anygemm::Result<u64>;
 }
 
 impl<T: Element> Row for Matrix<T> {
@@ -58,9 +68,18 @@ impl<T: Element> Row for Matrix<T> {
         Ok(self.view_as_mut(layout)?.into())
     }
 
-    #[cfg(feature = "cuda")]
-    fn cuda_address(&self, layout: Layout) -> anygemm::Result<Option<u64>> {
-        Ok(self.view_as(layout)?.cuda_address())
+    unsafe fn output_at<'a>(
+        &self,
+        addresses: &'a mut Matrix<u64>,
+        layout: Layout,
+        alignment: usize,
+    ) -> anygemm::Result<Output<'a>> {
+        // SAFETY: the caller's.
+        unsafe { Output::from_pointers::<T>(addresses, layout, alignment) }
+    }
+
+    fn address(&self, layout: Layout) -> anygemm::Result<u64> {
+        self.view_as(layout)?.address()
     }
 }
 
@@ -135,11 +154,22 @@ impl Compressed {
     }
 }
 
+/// How a factor is found in its memory.
+#[derive(Clone, Copy)]
+pub enum Through<'a> {
+    Layout,
+    /// Indices of the layout's rows, or on the right of its columns.
+    Indices(View<'a, i64>),
+    /// The addresses of matrices of that layout within the memory, and their alignment.
+    Pointers(View<'a, u64>, usize),
+}
+
 /// One side of a product.
 #[derive(Clone, Copy)]
 pub struct Side<'a> {
     pub dense: &'a dyn Row,
     pub layout: Layout,
+    pub through: Through<'a>,
     /// Takes the place of `dense`. On the right it holds the transpose.
     pub sparse: Option<&'a Compressed>,
     pub conjugate: bool,
@@ -150,7 +180,17 @@ impl<'a> Side<'a> {
         let factor = match self.sparse.and_then(|sparse| sparse.0.downcast_ref::<Sparse<T>>()) {
             Some(sparse) if right => sparse.t(),
             Some(sparse) => sparse.into(),
-            None => self.dense.typed::<T>().view_as(self.layout)?.into(),
+            None => match self.through {
+                Through::Layout => self.dense.typed::<T>().view_as(self.layout)?.into(),
+                Through::Indices(indices) if right => {
+                    self.dense.typed::<T>().view_as(self.layout)?.gather_columns(indices)
+                }
+                Through::Indices(indices) => self.dense.typed::<T>().view_as(self.layout)?.gather_rows(indices),
+                // SAFETY: the matrices lie in `dense`, which is borrowed for as long as the factor lives.
+                Through::Pointers(addresses, alignment) => unsafe {
+                    Factor::from_pointers(addresses, self.layout, alignment)?
+                },
+            },
         };
         Ok(if self.conjugate { factor.conj() } else { factor })
     }
@@ -187,7 +227,13 @@ mod tests {
     fn every_type_has_memory_and_every_pair_that_the_library_takes_has_a_product() {
         let all: Vec<_> = DType::ALL.iter().map(|&dtype| zeros(&Device::cpu(), dtype, 1).unwrap()).collect();
         assert!(all.iter().map(|memory| memory.dtype()).eq(DType::ALL.iter().copied()));
-        let sides = all.iter().map(|one| Side { dense: &**one, layout: [1, 1].into(), sparse: None, conjugate: false });
+        let sides = all.iter().map(|one| Side {
+            dense: &**one,
+            layout: [1, 1].into(),
+            through: Through::Layout,
+            sparse: None,
+            conjugate: false,
+        });
         for (a, b) in sides.clone().flat_map(|a| sides.clone().map(move |b| (a, b))) {
             assert_eq!(product(a, b).is_ok(), a.dense.dtype().product(b.dense.dtype()).is_ok());
         }

@@ -4,6 +4,7 @@
 use anygemm::Device;
 
 use super::Call;
+use crate::addressing::Addressing;
 use crate::case::{Case, Op};
 use crate::check::{Data, Inputs, Operands, Trial};
 use crate::error::{Error, Result};
@@ -48,7 +49,7 @@ impl Arena {
 
     /// Finds any wrong element in a peer's result for `case`, which may be the product alone, or give another type.
     pub fn check_peer(&mut self, device: &Device, case: Case, call: &Call<'_>) -> Result<()> {
-        if self.case.op == Op::Plain && self.case.output == case.output {
+        if (self.case.op, self.case.addressing, self.case.output) == (Op::Plain, Addressing::Strided, case.output) {
             return self.check_exactly(call);
         }
         let mut trial = Trial::of_peer(case)?;

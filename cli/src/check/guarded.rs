@@ -80,6 +80,20 @@ impl Guarded {
         }
     }
 
+    /// The `drawn` rows of this table, in order, as the rows of `layout`.
+    pub fn gather(&self, drawn: &[i64], layout: Layout) -> Result<Self> {
+        let mut copy = Self::new(self.memory.dtype(), layout, None, 0)?;
+        let ([.., columns], [.., step], [.., down, along]) = (shape(layout), strides(layout), strides(self.layout));
+        let run = if (step, along) == (1, 1) { columns.max(1) } else { 1 };
+        for ((_, first), &row) in rows(copy.layout).zip(drawn) {
+            for column in (0..columns).step_by(run) {
+                let (from, to) = (self.layout.offset() + row as usize * down + column * along, first + column * step);
+                copy.memory.elements_mut(to..to + run).copy_from_slice(self.memory.elements(from..from + run));
+            }
+        }
+        Ok(copy)
+    }
+
     pub fn sheet(&self, Plane { batch: [outer, inner], part }: Plane) -> Sheet<'_> {
         let parts = parts(self.memory.dtype());
         let [outer_stride, inner_stride, down, along] = strides(self.layout).map(|stride| stride * parts);
@@ -159,6 +173,11 @@ pub struct Sheet<'a> {
 impl Sheet<'_> {
     pub fn t(self) -> Self {
         Self { down: self.along, along: self.down, ..self }
+    }
+
+    /// The rows from `top` on.
+    pub fn below(self, top: usize) -> Self {
+        Self { start: self.place(top, 0), ..self }
     }
 
     pub fn negated_if(self, negate: bool) -> Self {

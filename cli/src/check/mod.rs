@@ -5,11 +5,14 @@ mod accuracy;
 mod data;
 mod fused;
 mod guarded;
+mod indices;
 mod operands;
 mod reference;
 mod sum;
 #[cfg(test)]
 mod tests;
+
+use std::ops::Range;
 
 use anygemm::Device;
 
@@ -18,6 +21,7 @@ use self::fused::Rows;
 use self::guarded::{Guarded, Plane, Sheet};
 pub use self::operands::Operands;
 use self::reference::Reference;
+use crate::addressing::{self, Addressing};
 use crate::case::{Addend, Case, Op};
 use crate::error::{Error, Result};
 use crate::memory::Host;
@@ -36,36 +40,48 @@ pub struct Inputs {
     bias: Option<Guarded>,
     /// All canaries, unless the case adds to it.
     d: Guarded,
+    /// Of a gather: the rows of `a` that it reads, and a copy of them.
+    drawn: Vec<i64>,
+    gathered: Option<Guarded>,
+    /// The rows of each group.
+    groups: Vec<Range<usize>>,
 }
 
 impl Inputs {
     pub fn new(case: Case, data: Data) -> Result<Self> {
         // What must not be read is left full of canaries.
         let addend = (case.beta != 0.0).then_some(data);
-        let c = match case.c {
+        let stored = case.stored();
+        let c = match stored.c {
             Addend::Matrix(dtype, layout) => Some(Guarded::new(dtype, layout, addend, 3)?),
             Addend::None | Addend::Output => None,
         };
-        let mut a = Guarded::new(case.input.types[0], case.a, Some(data), 1)?;
-        let mut b = Guarded::new(case.input.types[1], case.b, Some(data), 2)?;
+        let mut a = Guarded::new(case.input.types[0], stored.a, Some(data), 1)?;
+        let mut b = Guarded::new(case.input.types[1], stored.b, Some(data), 2)?;
         match case.sparse {
             [true, _] => a.prune(a.layout),
             [_, true] => b.prune(b.layout.t()),
             _ => {}
         }
+        let (gathers, [m, ..]) = (case.addressing == Addressing::Gather, case.sizes());
+        let drawn = addressing::draw_rows(if gathers { case.batch() * m } else { 0 });
         Ok(Self {
+            gathered: gathers.then(|| a.gather(&drawn, case.a)).transpose()?,
+            drawn,
+            groups: addressing::draw_groups(if case.addressing == Addressing::Grouped { case.batch() } else { 0 }, m),
             case,
             a,
             b,
             c,
             bias: case.bias().map(|layout| Guarded::new(case.output, layout, Some(data), 5)).transpose()?,
-            d: Guarded::new(case.output, case.d, addend.filter(|_| case.c == Addend::Output), 4)?,
+            d: Guarded::new(case.output, stored.d, addend.filter(|_| case.c == Addend::Output), 4)?,
         })
     }
 
     /// The bytes of one copy of a case's operands, canaries included.
     pub fn bytes(case: &Case) -> usize {
-        let bytes = case.matrices().map(|(_, dtype, layout)| guarded::length(layout).saturating_mul(dtype.size()));
+        let bytes =
+            case.stored().matrices().map(|(_, dtype, layout)| guarded::length(layout).saturating_mul(dtype.size()));
         bytes.fold(0, usize::saturating_add)
     }
 
@@ -75,9 +91,14 @@ impl Inputs {
         [&mut self.a].into_iter().chain(addend).for_each(|matrix| matrix.repeat_rows(period));
     }
 
+    /// The rows of A, C and D that a plane has: all, or those of its group.
+    fn rows(&self, plane: Plane) -> Range<usize> {
+        self.groups.get(plane.batch[1]).cloned().unwrap_or(0..self.case.sizes()[0])
+    }
+
     /// The real products, as a sheet of A and one of B, that add up to a plane of A·B.
     fn terms(&self, plane: Plane) -> Vec<[Sheet<'_>; 2]> {
-        let [a, b] = [(&self.a, 0), (&self.b, 1)].map(|(factor, side)| {
+        let [a, b] = [(self.gathered.as_ref().unwrap_or(&self.a), 0), (&self.b, 1)].map(|(factor, side)| {
             move |part| factor.sheet(Plane { part, ..plane }).negated_if(part == 1 && self.case.conjugate[side])
         });
         match (self.case.input.is_complex(), plane.part) {
@@ -157,9 +178,9 @@ impl Trial {
     }
 
     fn run(&mut self, operands: &mut Operands, call: impl FnOnce(&mut Operands) -> Result<()>) -> Result<()> {
-        operands.d.write(&self.inputs.d.memory)?;
+        operands.d.memory.write(&self.inputs.d.memory)?;
         call(operands)?;
-        operands.d.read(&mut self.result.memory)
+        operands.d.memory.read(&mut self.result.memory)
     }
 
     fn judge(&self) -> Result<(), String> {

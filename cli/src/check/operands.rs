@@ -1,25 +1,53 @@
 //! The operands of a case on a device, and the library's calls on them.
 
-use anygemm::{Device, Gemm, Plan, Unbound};
+use anygemm::{Device, Gemm, Layout, Output, Plan, Unbound};
 
 use super::Inputs;
 use super::guarded::{Guarded, inside, length};
+use super::indices::{Indices, Pointers};
+use crate::addressing::Addressing;
 use crate::case::{Addend, Case, Op};
 use crate::devices::Machine;
 use crate::error::{Error, Result};
 use crate::memory::Host;
-use crate::resident::{self, Compressed, Resident, Side};
+use crate::resident::{self, Compressed, Resident, Side, Through};
 
 pub struct Operands {
     sources: Sources,
-    pub(super) d: Resident,
+    pub(super) d: Destination,
     /// Where a peer writes, if its D is not of the case's size and type.
     peers_d: Option<Resident>,
+}
+
+/// D, and the addresses of its matrices if the case finds them so.
+pub(super) struct Destination {
+    pub memory: Resident,
+    layout: Layout,
+    pointers: Option<Pointers>,
+}
+
+impl Destination {
+    fn new(device: &Device, case: &Case, memory: Resident) -> Result<Self> {
+        let layout = inside(case.stored().d);
+        let pointers = (case.addressing == Addressing::Pointers).then(|| Pointers::to(device, &*memory, layout));
+        Ok(Self { pointers: pointers.transpose()?, memory, layout })
+    }
+
+    fn output(&mut self) -> anygemm::Result<Output<'_>> {
+        match &mut self.pointers {
+            // SAFETY: the matrices lie apart in `memory`, which is borrowed exclusively for as long as the output lives.
+            Some(Pointers { addresses, layout, alignment }) => unsafe {
+                self.memory.output_at(addresses, *layout, *alignment)
+            },
+            None => self.memory.output(self.layout),
+        }
+    }
 }
 
 /// What a call only reads.
 struct Sources {
     case: Case,
+    indices: Indices,
     a: Resident,
     b: Resident,
     /// The sparse one of those two, compressed. A peer reads it as it was.
@@ -30,14 +58,21 @@ struct Sources {
 
 impl Sources {
     fn gemm(&self) -> Result<Gemm<'_>> {
-        let Self { case, a, b, compressed, c, bias } = self;
-        let [a, b] = [(a, case.a, 0), (b, case.b, 1)].map(|(dense, layout, side)| Side {
-            dense: &**dense,
-            layout: inside(layout),
-            sparse: compressed.as_ref().filter(|_| case.sparse[side]),
-            conjugate: case.conjugate[side],
+        let (Self { indices, a, b, compressed, c, bias, .. }, case) = (self, self.case.stored());
+        let [a, b] = [(a, case.a, 0), (b, case.b, 1)].map(|(dense, layout, side)| {
+            let (layout, through) = match indices {
+                Indices::Rows(rows) if side == 0 => (inside(layout), Through::Indices(rows.view())),
+                Indices::Pointers(both) => {
+                    let Pointers { addresses, layout, alignment } = &both[side];
+                    (*layout, Through::Pointers(addresses.view(), *alignment))
+                }
+                _ => (inside(layout), Through::Layout),
+            };
+            let sparse = compressed.as_ref().filter(|_| case.sparse[side]);
+            Side { dense: &**dense, layout, through, sparse, conjugate: case.conjugate[side] }
         });
         let product = resident::product(a, b)?.precision(case.input.precision).alpha(case.alpha);
+        let product = if let Indices::GroupSizes(sizes) = indices { product.groups(sizes) } else { product };
         let sum = match (case.c, c) {
             (Addend::Matrix(_, layout), Some(c)) => c.add_to(product, case.beta, inside(layout))?,
             (Addend::Output, _) => product.accumulate(case.beta),
@@ -58,12 +93,16 @@ impl Operands {
             _ => None,
         };
         let [c, bias] = [&inputs.c, &inputs.bias].map(|input| input.as_ref().map(upload).transpose());
-        let sources = Sources { case: inputs.case, a, b, compressed, c: c?, bias: bias? };
-        Ok(Self { sources, d: upload(&inputs.d)?, peers_d: None })
+        let indices = Indices::upload(inputs, device, &*a, &*b)?;
+        let sources = Sources { case: inputs.case, indices, a, b, compressed, c: c?, bias: bias? };
+        Ok(Self { sources, d: Destination::new(device, &inputs.case, upload(&inputs.d)?)?, peers_d: None })
     }
 
     /// Makes room for a peer that computes `case` from the same inputs.
     pub fn admit(&mut self, device: &Device, case: &Case) -> Result<()> {
+        if case.a.span() > self.sources.case.stored().a.span() {
+            return Err(Error::Unsupported("its padded batch of A does not fit in this A: leave out pad_a".into()));
+        }
         if (case.d, case.output) != (self.sources.case.d, self.sources.case.output) {
             self.peers_d = Some(resident::zeros(device, case.output, length(case.d))?);
         }
@@ -75,8 +114,9 @@ impl Operands {
     pub fn prepare(&self, machine: &Machine, plan: Plan) -> Result<Unbound> {
         let case = self.sources.case;
         let gemm = machine.direct(self.sources.gemm()?, plan);
-        let mut d = resident::zeros(&machine.device, case.output, length(case.d))?;
-        Ok(gemm.prepare_for(d.output(inside(case.d))?)?.unbind())
+        let memory = resident::zeros(&machine.device, case.output, length(case.stored().d))?;
+        let mut d = Destination::new(&machine.device, &case, memory)?;
+        Ok(gemm.prepare_for(d.output()?)?.unbind())
     }
 
     /// The complete plan of `kernel`.
@@ -87,7 +127,7 @@ impl Operands {
     /// Queues one call.
     pub fn multiply(&mut self, kernel: &Unbound) -> Result<()> {
         let prepared = kernel.bind(self.sources.gemm()?)?;
-        Ok(prepared.run(self.d.output(inside(self.sources.case.d))?)?)
+        Ok(prepared.run(self.d.output()?)?)
     }
 
     /// Checks that the inputs and their canaries still are what was uploaded.
@@ -110,11 +150,8 @@ impl Operands {
     #[cfg(feature = "cuda")]
     pub fn cuda_addresses(&self) -> Result<[u64; 5]> {
         let Sources { case, a, b, c, bias, .. } = &self.sources;
-        let address = |resident: &Resident, layout| {
-            let address = resident.cuda_address(inside(layout))?;
-            address.ok_or_else(|| Error::Unsupported("the operands are not on a CUDA device: use --device cuda".into()))
-        };
-        let d = address(self.peers_d.as_ref().unwrap_or(&self.d), case.d)?;
+        let address = |resident: &Resident, layout| resident.address(inside(layout));
+        let d = address(self.peers_d.as_ref().unwrap_or(&self.d.memory), case.d)?;
         let c = match (case.c, c) {
             (Addend::Matrix(_, layout), Some(c)) => address(c, layout)?,
             _ => d,

@@ -2,7 +2,7 @@
 //! rows is held against a projection, D·x against A·(B·x); a row that differs is then worked out in full to name the
 //! element. Each part of a complex result is treated as a real matrix of its own.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
 use fastrand::Rng;
 use rayon::prelude::*;
@@ -11,6 +11,7 @@ use super::accuracy::{Accuracy, Bounded};
 use super::guarded::{Guarded, Plane, Sheet};
 use super::sum::Sum;
 use super::{Data, Inputs};
+use crate::addressing::Addressing;
 use crate::case::Case;
 use crate::number::{self, MODULUS, parts};
 
@@ -31,14 +32,21 @@ pub struct Reference {
 impl Reference {
     pub fn new(inputs: &Inputs, data: Data) -> Self {
         let (case, mut rng) = (&inputs.case, Rng::with_seed(0));
-        let ([m, n, _], accuracy, small) = (case.sizes(), Accuracy::new(case, data), is_small(case));
+        let ([_, n, _], accuracy, small) = (case.sizes(), Accuracy::new(case, data), is_small(case));
         if case.d.span() == 0 {
             return Self { accuracy, blocks: Vec::new(), projection: None };
         }
-        let mut choose = |size, samples| if small { (0..size).collect() } else { sample(size, samples, &mut rng) };
-        let (rows, columns) = (choose(m, SAMPLED_LINES), choose(n, SAMPLED_LINES));
-        let planes = choose(Plane::count(case), SAMPLED_MATRICES).into_par_iter();
-        let blocks = planes.map(|plane| Block::new(inputs, &accuracy, plane, rows.clone(), columns.clone())).collect();
+        let mut choose = |all: Range<usize>, samples| match small || all.is_empty() {
+            true => all.collect::<Vec<_>>(),
+            false => sample(all.len(), samples, &mut rng).iter().map(|chosen| all.start + chosen).collect(),
+        };
+        let (columns, planes) = (choose(0..n, SAMPLED_LINES), choose(0..Plane::count(case), SAMPLED_MATRICES));
+        let planes = planes.into_iter().map(|plane| Plane::nth(case, plane));
+        let places: Vec<_> = planes.map(|plane| (plane, choose(inputs.rows(plane), SAMPLED_LINES))).collect();
+        let blocks = places
+            .into_par_iter()
+            .map(|(plane, rows)| Block::new(inputs, &accuracy, plane, rows, columns.clone()))
+            .collect();
         Self { accuracy, blocks, projection: (!small).then(|| Projection::new(inputs, &accuracy, &mut rng)) }
     }
 
@@ -46,9 +54,9 @@ impl Reference {
     pub fn judge(&self, inputs: &Inputs, d: &Guarded) -> Result<(), String> {
         let case = &inputs.case;
         if let Some(projection) = &self.projection {
-            let [m, n, _] = case.sizes();
-            for suspect in projection.suspects(case, &self.accuracy, d) {
-                Block::new(inputs, &self.accuracy, suspect / m, vec![suspect % m], (0..n).collect()).judge(case, d)?;
+            let [_, n, _] = case.sizes();
+            for (plane, row) in projection.suspects(inputs, &self.accuracy, d) {
+                Block::new(inputs, &self.accuracy, plane, vec![row], (0..n).collect()).judge(case, d)?;
             }
         }
         self.blocks.iter().try_for_each(|block| block.judge(case, d))
@@ -107,7 +115,8 @@ pub fn sums(
 
 pub fn element(case: &Case, Plane { batch: [outer, inner], part }: Plane, [row, column]: [usize; 2]) -> String {
     let part = if case.output.is_complex() { [".re", ".im"][part] } else { "" };
-    format!("D{:?}{part}", &[outer, inner, row, column][4 - case.d.shape().len()..])
+    let axes = if case.addressing == Addressing::Grouped { 2 } else { case.d.shape().len() };
+    format!("D{:?}{part}", &[outer, inner, row, column][4 - axes..])
 }
 
 pub fn wrong(case: &Case, plane: Plane, at: [usize; 2], found: f64, allowed: &RangeInclusive<f64>) -> String {
@@ -129,8 +138,7 @@ struct Block {
 }
 
 impl Block {
-    fn new(inputs: &Inputs, accuracy: &Accuracy, plane: usize, rows: Vec<usize>, columns: Vec<usize>) -> Self {
-        let plane = Plane::nth(&inputs.case, plane);
+    fn new(inputs: &Inputs, accuracy: &Accuracy, plane: Plane, rows: Vec<usize>, columns: Vec<usize>) -> Self {
         let sums = sums(inputs, accuracy, plane, &rows, &columns).into_par_iter();
         let allowed = sums.map(|column| column.into_iter().map(|sum| accuracy.allowed(sum)).collect());
         Self { allowed: allowed.collect(), plane, rows, columns }
@@ -160,15 +168,19 @@ struct Projection {
 impl Projection {
     fn new(inputs: &Inputs, accuracy: &Accuracy, rng: &mut Rng) -> Self {
         let case = &inputs.case;
-        let ([m, n, k], alpha, beta) = (case.sizes(), f64::from(case.alpha), f64::from(case.beta));
+        let ([_, n, k], alpha, beta) = (case.sizes(), f64::from(case.alpha), f64::from(case.beta));
         let x: Vec<_> = (0..n).map(|_| Sum::term(f64::from(rng.i32(-512..512) | 1))).collect();
         let expected = (0..Plane::count(case)).into_par_iter().flat_map_iter(|plane| {
-            let (plane, mut abx) = (Plane::nth(case, plane), vec![Sum::default(); m]);
+            let plane = Plane::nth(case, plane);
+            let (top, m) = (inputs.rows(plane).start, inputs.rows(plane).len());
+            let mut abx = vec![Sum::default(); m];
             for [a, b] in inputs.terms(plane) {
-                let term = project(a, m, &project(b, k, &x, Sum::term), Sum::term);
+                let term = project(a.below(top), m, &project(b, k, &x, Sum::term), Sum::term);
                 abx.iter_mut().zip(term).for_each(|(sum, term)| sum.add(term, Sum::term(alpha)));
             }
-            let cx = inputs.addend(plane).map_or_else(|| vec![Sum::default(); m], |c| project(c, m, &x, Sum::term));
+            let cx = inputs
+                .addend(plane)
+                .map_or_else(|| vec![Sum::default(); m], |c| project(c.below(top), m, &x, Sum::term));
             abx.into_iter().zip(cx).map(move |(abx, cx)| {
                 (abx.value + beta * cx.value, accuracy.error(abx.magnitude, beta.abs() * cx.magnitude))
             })
@@ -176,17 +188,20 @@ impl Projection {
         Self { expected: expected.collect(), x }
     }
 
-    /// The rows, counted through the planes, that are further off than their elements' errors add up to.
-    fn suspects(&self, case: &Case, accuracy: &Accuracy, d: &Guarded) -> Vec<usize> {
-        let ([m, ..], rounding) = (case.sizes(), accuracy.rounding());
+    /// The rows that are further off than their elements' errors add up to.
+    fn suspects(&self, inputs: &Inputs, accuracy: &Accuracy, d: &Guarded) -> Vec<(Plane, usize)> {
+        let (case, rounding) = (&inputs.case, accuracy.rounding());
         let rounded = |value| Sum { value, magnitude: rounding(value) };
-        let planes = (0..Plane::count(case)).into_par_iter().map(|plane| d.sheet(Plane::nth(case, plane)));
-        let found: Vec<_> = planes.flat_map_iter(|d| project(d, m, &self.x, rounded)).collect();
+        let planes = (0..Plane::count(case)).map(|plane| Plane::nth(case, plane));
+        let planes: Vec<_> = planes.map(|plane| (plane, inputs.rows(plane))).collect();
+        let sheets = planes.par_iter().map(|(plane, rows)| (d.sheet(*plane).below(rows.start), rows.len()));
+        let found: Vec<_> = sheets.flat_map_iter(|(d, m)| project(d, m, &self.x, rounded)).collect();
         let agrees = |found: Sum, (value, error): Bounded| {
             let off = if accuracy.wraps { (found.value - value) % MODULUS } else { found.value - value };
             found.value.is_finite() && off.abs() <= error + found.magnitude
         };
-        (0..found.len()).filter(|&row| !agrees(found[row], self.expected[row])).collect()
+        let rows = planes.into_iter().flat_map(|(plane, rows)| rows.map(move |row| (plane, row)));
+        rows.enumerate().filter(|&(at, _)| !agrees(found[at], self.expected[at])).map(|(_, row)| row).collect()
     }
 }
 

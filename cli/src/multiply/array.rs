@@ -136,6 +136,16 @@ impl Array {
         self.bytes.chunks_exact(part.size()).map(|bytes| part.value(bytes)).all(|value| format.round(value) == value)
     }
 
+    /// The elements in the file's order, if they are integers. Those past 2⁵³ are rounded.
+    pub fn integers(&self) -> Option<Vec<i64>> {
+        let whole = match self.scalar {
+            Scalar::Known(dtype) => dtype.is_integer() && !dtype.is_complex(),
+            other => other != Scalar::Bool,
+        };
+        whole
+            .then(|| self.bytes.chunks_exact(self.scalar.size()).map(|bytes| self.scalar.value(bytes) as i64).collect())
+    }
+
     pub fn is_vector(&self) -> bool {
         self.shape.len() == 1
     }

@@ -5,6 +5,7 @@ mod array;
 mod axes;
 mod epilogue;
 mod factor;
+mod gather;
 mod npy;
 mod tensors;
 
@@ -15,6 +16,7 @@ use self::axes::Axes;
 pub use self::epilogue::Binding;
 use self::epilogue::Epilogue;
 use self::factor::Factor;
+use self::gather::Gather;
 use crate::args::{self, Multiply};
 use crate::case::shape;
 use crate::devices::Machine;
@@ -43,13 +45,28 @@ pub fn run(args: &Multiply) -> Result<()> {
     let vectors = usize::from(a.is_vector()) + usize::from(b.is_vector());
     let ([a_layout, b_layout], [a_type, b_type]) = (layouts(args, &a, &b)?, input.types);
     let [a_sparse, b_sparse] = [args::Factor::A, args::Factor::B].map(|factor| args.sparse == Some(factor));
-    let a =
-        Factor { name: "A", dtype: a_type, layout: a_layout, conjugate: args.conjugate_a, sparse: a_sparse, array: a };
-    let b =
-        Factor { name: "B", dtype: b_type, layout: b_layout, conjugate: args.conjugate_b, sparse: b_sparse, array: b };
+    let gather = gather(args, &a, a_layout)?;
+    let a = Factor {
+        name: "A",
+        dtype: a_type,
+        layout: a_layout,
+        conjugate: args.conjugate_a,
+        sparse: a_sparse,
+        gather,
+        array: a,
+    };
+    let b = Factor {
+        name: "B",
+        dtype: b_type,
+        layout: b_layout,
+        conjugate: args.conjugate_b,
+        sparse: b_sparse,
+        gather: None,
+        array: b,
+    };
     // A column is computed as its transpose, which has the same elements in the same order.
     let [left, right] = if b.array.is_vector() { [b.t(), a.t()] } else { [a, b] };
-    let mut problem = Problem::new(left.dtype, left.layout, right.layout).types(left.dtype, right.dtype);
+    let mut problem = Problem::new(left.dtype, left.outline(false), right.outline(true)).types(left.dtype, right.dtype);
     let axes = Axes::new(problem.output_layout()?, vectors);
     let epilogue = formula.map(|formula| Epilogue::load(formula, &args.with, &axes, input)).transpose()?;
     if let Some(epilogue) = &epilogue {
@@ -99,6 +116,19 @@ fn layouts(args: &Multiply, a: &Array, b: &Array) -> Result<[Layout; 2]> {
         return Err(mismatch(args, [a, b], [a_layout, b_layout]));
     }
     Ok([a_layout, b_layout])
+}
+
+fn gather(args: &Multiply, a: &Array, layout: Layout) -> Result<Option<Gather>> {
+    match &args.gather_rows {
+        None => Ok(None),
+        Some(_) if a.is_vector() => {
+            Err(bad_input!("A is a vector, which has no rows to gather: reshape it to a matrix"))
+        }
+        Some(_) if args.sparse == Some(args::Factor::A) => {
+            Err(bad_input!("the rows of a compressed A cannot be gathered: leave out --sparse a or --gather-rows"))
+        }
+        Some(path) => Gather::read(path, layout).map(Some),
+    }
 }
 
 /// Precision is never lowered unasked.

@@ -4,6 +4,7 @@ use anygemm::{DType, Layout};
 
 use super::plans::Kernel;
 use super::types::Family;
+use crate::addressing::Addressing;
 use crate::case::{Addend, Case, Op};
 use crate::error::Result;
 use crate::input::Input;
@@ -209,7 +210,7 @@ pub fn case(levels: &[Level], units: usize) -> Result<Case> {
         Epilogue::Column => (-1.0, 2.0, Addend::Matrix(types[0], lay(2, [m, 1])?)),
         Epilogue::InPlace => (1.0, 0.5, Addend::Output),
     };
-    Ok(Case { op, input, conjugate, sparse, output, a, b, c, d, alpha, beta })
+    Ok(Case { op, addressing: Addressing::Strided, input, conjugate, sparse, output, a, b, c, d, alpha, beta })
 }
 
 /// Lays out a batch of matrices, which are all the same one if they are `shared`.

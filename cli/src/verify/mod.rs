@@ -3,6 +3,7 @@
 
 mod factors;
 mod fused;
+mod indexed;
 mod numbers;
 mod pairs;
 mod plans;
@@ -14,10 +15,11 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Mutex, PoisonError, mpsc};
 
-use anygemm::{Plan, Target};
+use anygemm::{DeviceId, Plan, Target};
 
 pub use self::numbers::Numbers;
 use self::suite::Test;
+use crate::addressing::Addressing;
 use crate::args::Verify;
 use crate::case::Case;
 use crate::check::{Data, Inputs, Operands, Trial};
@@ -174,11 +176,18 @@ impl Runner<'_> {
         let result = panic::catch_unwind(AssertUnwindSafe(|| self.check(test, &mut plan)));
         let result = result.unwrap_or_else(|_| Err(Error::Failed("it panicked, as standard error shows".into())));
         let lacks_f64 = || test.case.as_ref().is_ok_and(Case::has_doubles) && !self.machine.has_f64();
+        // OpenCL's buffers have no addresses.
+        let lacks_addresses = || {
+            test.case.as_ref().is_ok_and(|case| case.addressing == Addressing::Pointers)
+                && matches!(self.machine.device.id(), DeviceId::OpenCl(_))
+        };
         let (verdict, detail) = match result {
             Ok(()) => (Verdict::Passed, String::new()),
             Err(error) if test.case.is_err() => (Verdict::Skipped, error.to_string()),
             // The planner must find a plan for any case whose types the chip has; only a forced one may not exist.
-            Err(Error::Unsupported(why)) if test.plan != Plan::default() || lacks_f64() => (Verdict::Skipped, why),
+            Err(Error::Unsupported(why)) if test.plan != Plan::default() || lacks_f64() || lacks_addresses() => {
+                (Verdict::Skipped, why)
+            }
             Err(error) => (Verdict::Failed, error.to_string()),
         };
         if verdict == Verdict::Failed && self.machine.device.synchronize().is_err() {

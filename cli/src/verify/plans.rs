@@ -31,10 +31,12 @@ const MMA_SYNC: &[Kernel] = &[
     Kernel("mma=mma.sync,copy=async,tile=128x256x64,stages=2"),
     Kernel("mma=mma.sync,copy=async,tile=64x16x64,stages=5"),
     Kernel("mma=mma.sync,copy=async,tile=64x64x32,stages=4"),
+    Kernel("mma=mma.sync,copy=async,tile=32x32x32,warps=1x1,stages=2,teams=4"),
 ];
 const MMA_SYNC_LOAD: &[Kernel] = &[
     Kernel("mma=mma.sync,copy=load,tile=64x64x32,stages=1"),
     Kernel("mma=mma.sync,copy=load,tile=128x64x32,stages=2"),
+    Kernel("mma=mma.sync,copy=load,tile=16x16x16,warps=1x1,stages=1,teams=3"),
 ];
 const WMMA_ASYNC: &[Kernel] = &[Kernel("mma=wmma,copy=async,tile=128x128x32,warps=4x2,stages=3")];
 const WMMA_LOAD: &[Kernel] = &[Kernel("mma=wmma,copy=load,tile=64x64x32,stages=2")];
@@ -51,12 +53,13 @@ const FMA: &[Kernel] = &[
     Kernel("mma=fma,copy=load,tile=128x128x16,stages=1"),
     Kernel("mma=fma,copy=load,tile=64x64x16,stages=2"),
     Kernel("mma=fma,copy=load,tile=32x32x8,stages=2"),
+    Kernel("mma=fma,copy=load,tile=16x16x16,stages=1,teams=2"),
 ];
 /// An OpenCL compiler takes seconds over a large tile, so small ones carry the pairs there.
 const FMA_SMALL: &[Kernel] = &[
     Kernel("mma=fma,copy=load,tile=32x32x8,stages=2"),
     Kernel("mma=fma,copy=load,tile=32x16x16,stages=1"),
-    Kernel("mma=fma,copy=load,tile=16x16x16,stages=2"),
+    Kernel("mma=fma,copy=load,tile=16x16x16,stages=2,teams=2"),
 ];
 
 const DPAS_BLOCK: &[Kernel] = &[
@@ -118,7 +121,7 @@ pub fn factors(target: Target, second: bool) -> Vec<Vec<Level>> {
         .map(|(_, kernels)| kernels)
         .chain(dpas.iter().copied())
         .flatten();
-    let fields: [(bool, &[&str]); 11] = [
+    let fields: [(bool, &[&str]); 12] = [
         (true, &["swap=0", "swap=1"]),
         (true, &["split=1", "split=2,fixup=last", "split=3,fixup=last", "split=2,fixup=pass", "split=5,fixup=pass"]),
         (true, &["persistent=0", "persistent=1"]),
@@ -138,7 +141,8 @@ pub fn factors(target: Target, second: bool) -> Vec<Vec<Level>> {
         (true, &["vector=2", "vector=4", "vector=8", "vector=16"]),
         (true, &["", "repack=none", "repack=a", "repack=b", "repack=ab"]),
         (hopper, &["cluster=1x1", "cluster=2x1", "cluster=1x2", "cluster=2x2"]),
-        (hopper, &["store=direct", "store=tma"]),
+        (hopper, &["store=direct", "store=shared", "store=tma"]),
+        (nvidia && !hopper, &["store=direct", "store=shared"]),
         (dpas.len() > 1, &["", "store=direct"]),
         (hopper || target == Target::Sm120, &["overlap=0", "overlap=1"]),
     ];
@@ -168,11 +172,12 @@ pub fn factors_for_types(target: Target) -> Vec<Vec<Level>> {
         (!nvidia && engines == 0, ""),
     ];
     let kernels = kernels.into_iter().filter(|&(present, _)| present).map(|(_, text)| Level::Kernel(Kernel(text)));
-    let fields: [(bool, &[&str]); 5] = [
+    let fields: [(bool, &[&str]); 6] = [
         (true, &["swap=0", "swap=1"]),
         (true, &["split=1", "split=2,fixup=pass", "split=3,fixup=last"]),
         (nvidia, &["", "vector=1", "vector=4", "swizzle=0,pad=16", "repack=ab"]),
-        (hopper, &["store=direct", "store=tma"]),
+        (hopper, &["store=direct", "store=shared", "store=tma"]),
+        (nvidia && !hopper, &["store=direct", "store=shared"]),
         (hopper, &["", "cluster=2x1", "cluster=1x2"]),
     ];
     let fields = fields.into_iter().filter(|&(present, _)| present);
@@ -313,6 +318,7 @@ pub fn allowed(target: Target, levels: &[Level]) -> bool {
     let short = matches!(facts.edge, Some(Edge::Sizes(sizes)) if sizes.iter().any(|&size| size < 32));
     let crowded = facts.is("mma", "mma.sync") && facts.number("tile", 1) >= Some(128);
     let scalar = facts.is("mma", "fma") || facts.is("mma", "dp4a");
+    let staged = facts.is("store", "tma") || facts.is("store", "shared");
     let conflicts = [
         // Block loads need lines of 64 bytes, and operands that are aligned beyond what most layouts here are.
         facts.is("copy", "block") && (short || (0..2).any(left_in_place)),
@@ -324,7 +330,8 @@ pub fn allowed(target: Target, levels: &[Level]) -> bool {
         // A sparse instruction takes its sparse factor on the kernel's M side, and as it lies.
         facts.get("mma").is_some() && !scalar && (facts.sparse[0] && swapped || facts.sparse[1] && straight),
         facts.is("mma", "wgmma") && facts.is("swizzle", "0"),
-        facts.is_not("teams", "1") && facts.is("persistent", "0"),
+        facts.is_not("teams", "1") && facts.is("copy", "tma") && facts.is("persistent", "0"),
+        facts.is_not("teams", "1") && facts.is_not("copy", "tma") && facts.is_not("split", "1"),
         k == Some(0) && (facts.is_not("copy", "load") || facts.is_not("repack", "none")),
         facts.is_not("copy", "tma") && (facts.is_not("cluster", "1x1") || facts.is("store", "tma")),
         facts.is_not("copy", "load") && (0..2).any(|operand| left_in_place(operand) && facts.is_unaligned(operand)),
@@ -333,11 +340,16 @@ pub fn allowed(target: Target, levels: &[Level]) -> bool {
         crowded && (facts.is_not("vector", "16") || facts.fits.is_some_and(|fits| fits.contains(&Fit::Shifted(4)))),
         // Their stages fill the shared memory of the smaller chips without padding.
         crowded && facts.is_not("pad", "0"),
-        facts.is("store", "tma") && (facts.is("fixup", "pass") || narrow || scalar),
-        // The copy engine stores aligned lines that run along the kernel's N.
+        staged && (facts.is("fixup", "pass") || narrow || scalar),
+        // Lines that pass through shared memory run along the kernel's N, and the copy engine needs them aligned.
+        staged && straight && facts.order_is_not(2, Order::Rows),
+        staged && swapped && facts.order_is_not(2, Order::Columns),
+        staged && facts.orders[2] == Some(Order::Strided),
         facts.is("store", "tma") && facts.is_unaligned(2),
-        facts.is("store", "tma") && straight && facts.order_is_not(2, Order::Rows),
-        facts.is("store", "tma") && swapped && facts.order_is_not(2, Order::Columns),
+        // A single row or column counts as one line, whichever way the kernel's N runs.
+        facts.is("store", "shared") && matches!(facts.edge, Some(Edge::Sizes([1, ..] | [_, 1, _]))),
+        // The stages of a large tile leave the smaller chips no room for it.
+        facts.is("store", "shared") && facts.is("copy", "async") && facts.number("tile", 1) >= Some(128),
         narrow && facts.number("cluster", 0) > Some(1),
         // An N of 8 times an odd number needs its operand's lines to run along K.
         narrow && k == Some(1),

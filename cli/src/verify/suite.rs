@@ -1,10 +1,11 @@
 //! The conformance suite: cases that have broken other libraries, every pair of problem factors with the planner's own
-//! plan, every pair of problem and plan factors with that plan forced, fused operations, and the other types.
+//! plan, every pair of problem and plan factors with that plan forced, fused operations, the other types, and
+//! gathers and groups.
 
 use anygemm::{DType, Layout, Plan, Target};
 
 use super::factors::{self, Batch, Edge, Epilogue, Fit, Level};
-use super::{fused, pairs, plans, types};
+use super::{fused, indexed, pairs, plans, types};
 use crate::case::{Addend, Case};
 use crate::check::Data;
 use crate::error::Result;
@@ -74,6 +75,9 @@ pub fn conformance(units: usize, forced: Plan, varied: Option<Target>) -> Result
     }
     for (levels, special) in types::known_faults(varied) {
         tests.push(Test { special, ..Test::new("types", factors::case(&levels, units)?, forced) });
+    }
+    for workload in indexed::cases(varied)? {
+        tests.push(Test::new("indexed", workload.case()?, forced));
     }
     Ok(tests)
 }

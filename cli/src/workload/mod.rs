@@ -1,5 +1,5 @@
-//! A problem as users state it: a row of a problem file, or PROBLEM and its flags. It may name an operation or a pair
-//! of types that the library lacks; [`Workload::case`] finds out.
+//! A problem as users state it: a row of a problem file, or PROBLEM and its flags. It may name an operation and
+//! types whose combination the library lacks; [`Workload::case`] finds out.
 
 mod file;
 
@@ -8,6 +8,7 @@ use std::fmt;
 use anygemm::{DType, Layout};
 
 pub use self::file::read;
+use crate::addressing::Addressing;
 use crate::case::{Addend, Case, Op};
 use crate::error::{Error, Result, bad_input};
 use crate::input::Input;
@@ -33,7 +34,8 @@ const COLUMNS: &[&str] = &[
     "beta",
     "conjugate",
 ];
-const OPS: &[&str] = &["plain", "bias_gelu", "swiglu", "softmax", "gather", "grouped", "sparse", "sparse_b"];
+const OPS: &[&str] =
+    &["plain", "bias_gelu", "swiglu", "softmax", "gather", "grouped", "pointers", "sparse", "sparse_b"];
 /// The plain products in which A, or B, is sparse.
 const SPARSE: [&str; 2] = ["sparse", "sparse_b"];
 const LAYOUTS: &[&str] = &["rc", "rr", "cr", "cc"];
@@ -130,11 +132,8 @@ impl Workload {
     /// The types and layouts to hand to the library.
     pub fn case(&self) -> Result<Case> {
         let (input, sparse) = (self.input, SPARSE.map(|name| name == self.op));
-        let op = Op::ALL.into_iter().find(|op| op.name() == self.op).or(self.is_sparse().then_some(Op::Plain));
-        let op = op.ok_or_else(|| {
-            let names = [&Op::ALL.map(Op::name)[..], &SPARSE].concat().join(", ");
-            Error::Unsupported(format!("the operation {} is not supported yet: choose from {names}", self.op))
-        })?;
+        let op = Op::ALL.into_iter().find(|op| op.name() == self.op).unwrap_or(Op::Plain);
+        let addressing = Addressing::INDEXED.into_iter().find(|way| way.name() == self.op);
         let output = input.output().and(self.output())?;
         if op == Op::Plain {
             input.require_output(output)?;
@@ -148,6 +147,7 @@ impl Workload {
         let c = if self.beta == 0.0 { Addend::None } else { Addend::Matrix(output, self.place(2, [m, n], true)?) };
         let case = Case {
             op,
+            addressing: addressing.unwrap_or(Addressing::Strided),
             input,
             conjugate: self.conjugate,
             sparse,

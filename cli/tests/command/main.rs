@@ -6,6 +6,7 @@ mod emit;
 mod epilogue;
 mod files;
 mod harness;
+mod indexed;
 mod intel;
 mod multiply;
 mod problem_files;

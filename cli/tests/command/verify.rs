@@ -101,9 +101,11 @@ fn a_problem_is_laid_out_as_its_flags_say() {
 #[test]
 fn an_unsupported_row_is_skipped_and_not_passed() {
     let folder = Folder::new();
-    let run = folder.write("s.csv", "op,m,n,k\ngather,4,4,4\nplain,4,4,4\n").run("verify --suite s.csv --device cpu");
+    let run = folder
+        .write("s.csv", "op,input,m,n,k\nsoftmax,c32,4,4,4\nplain,c32,4,4,4\n")
+        .run("verify --suite s.csv --device cpu");
     let stdout = run.succeeds().stdout;
-    assert!(stdout.contains("case 1 skipped: the operation gather"), "{stdout}");
+    assert!(stdout.contains("case 1 skipped: softmax needs real numbers"), "{stdout}");
     assert!(stdout.ends_with("1 passed, 0 failed, 1 skipped, of 2 cases\n"), "{stdout}");
 }
 

@@ -1,0 +1,83 @@
+//! Gathers, groups and pointer arrays in each command.
+
+use crate::files::{bytes, f32s, load, npy, npy_of};
+use crate::harness::{Folder, devices, has, run};
+
+fn indices(fortran: bool, shape: &str, values: &[i64]) -> Vec<u8> {
+    npy_of("<i8", fortran, shape, &values.iter().flat_map(|value| value.to_le_bytes()).collect::<Vec<_>>())
+}
+
+/// A 3×2 table, and a B that gives each of its rows as two digits and as their sum.
+fn folder(indices: &[u8]) -> Folder {
+    let folder = Folder::new();
+    folder.write("a.npy", npy(&[3, 2], &[1.0, 2.0, 3.0, 4.0, 5.0, 6.0])).write("i.npy", indices);
+    folder.write("b.npy", npy(&[2, 2], &[10.0, 1.0, 1.0, 1.0])).write("v.npy", npy(&[2], &[10.0, 1.0]));
+    folder
+}
+
+#[test]
+fn multiply_gathers_rows_and_warns_of_those_that_a_lacks() {
+    let folder = folder(&indices(false, "5,", &[2, -1, 0, 2, 1 << 32]));
+    for device in devices() {
+        let run = folder.run(&format!("multiply a.npy b.npy --gather-rows i.npy -o d.npy --device {device}"));
+        run.exits(0, &["2 of the indices", "A's 3 rows"]);
+        let expected = f32s(&[5, 2], &[56.0, 11.0, 0.0, 0.0, 12.0, 3.0, 56.0, 11.0, 0.0, 0.0]);
+        assert_eq!(load(&folder.read("d.npy")), expected);
+    }
+}
+
+#[test]
+fn indices_of_any_integer_type_and_order_have_batch_axes_and_meet_a_vector() {
+    let narrow = npy_of(">u2", false, "2, 2", &bytes(&[2.0, 0.0, 1.0, 1.0], |index| (index as u16).to_be_bytes()));
+    for indices in [narrow, indices(true, "2, 2", &[2, 1, 0, 1])] {
+        let folder = folder(&indices);
+        folder.run("multiply a.npy v.npy --gather-rows i.npy --epilogue acc+1 -o d.npy --device cpu").succeeds();
+        assert_eq!(load(&folder.read("d.npy")), f32s(&[2, 2], &[57.0, 13.0, 35.0, 35.0]));
+    }
+}
+
+#[test]
+fn what_cannot_be_gathered_is_refused() {
+    let refused = |indices: &[u8], factors: &str, texts: &[&str]| {
+        folder(indices).run(&format!("multiply {factors} --gather-rows i.npy -o d.npy --device cpu")).exits(2, texts);
+    };
+    refused(&npy(&[1], &[0.0]), "a.npy b.npy", &["holds f32", "integers"]);
+    refused(&indices(false, "", &[0]), "a.npy b.npy", &["1 to 3 axes"]);
+    refused(&indices(false, "1,", &[0]), "v.npy b.npy", &["A is a vector"]);
+    refused(&indices(false, "1,", &[0]), "a.npy b.npy --sparse a", &["--sparse a"]);
+}
+
+#[test]
+fn each_way_of_addressing_is_verified_small_and_large_and_in_each_order() {
+    let sizes = ["5,6,7,1,rc,0,0", "9,6,7,3,cr,3,2", "0,6,7,2,rc,0,0", "5,6,0,2,cc,0,0", "130,264,256,4,rr,1,-1"];
+    let rows = ["gather", "grouped", "pointers"].map(|op| sizes.map(|sizes| format!("{op},{sizes}\n")).concat());
+    let folder = Folder::new();
+    folder.write("s.csv", format!("op,m,n,k,batch,layout,pad_a,beta\n{}", rows.concat()));
+    let stdout = folder.run("verify --suite s.csv --device cpu").succeeds().stdout;
+    assert_eq!(stdout, "15 passed, 0 failed, 0 skipped, of 15 cases\n");
+}
+
+#[test]
+fn each_way_of_addressing_is_timed_as_the_work_of_its_plain_product() {
+    for op in ["gather", "grouped", "pointers"] {
+        let line = format!("bench 96x128x256 --batch 2 --op {op} --device cpu --format json");
+        let row = &run(&line).succeeds().rows()[0];
+        let [us, tflops] = ["us", "tflops"].map(|column| row[column].as_f64().unwrap());
+        assert!((tflops - 4.0 * 96.0 * 128.0 * 256.0 / us / 1e6).abs() < 1e-6 + tflops * 2e-4, "{row}");
+    }
+}
+
+#[test]
+fn pointers_into_opencl_buffers_are_skipped() {
+    if has("opencl") {
+        run("verify 8x8x8 --op pointers --device opencl").exits(2, &["no case could run"]);
+    }
+}
+
+#[test]
+fn emit_prints_another_kernel_for_a_gather_and_for_groups() {
+    let kernel = |op| run(&format!("emit 64x64x64 --batch 4 --op {op} --target sm_80")).succeeds().stdout;
+    let [plain, gather, grouped] = ["plain", "gather", "grouped"].map(kernel);
+    assert!(plain != gather && plain != grouped && gather != grouped);
+    run("emit 64x64x64 --batch 4 --op pointers --target sm_80").exits(2, &["pointers"]);
+}
