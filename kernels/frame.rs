@@ -17,7 +17,17 @@ pub struct Kernel {
     pub arguments: Vec<Argument>,
 }
 
+/// Who runs a body.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Caller {
+    /// It is a kernel.
+    Host,
+    /// It is a function in a user's kernel. Its first parameter stands for the block's index.
+    Device,
+}
+
 pub struct Frame<'s> {
+    caller: Caller,
     pub spec: &'s Spec,
     pub pass: Pass,
     pub thread: Value,
@@ -30,13 +40,21 @@ pub struct Frame<'s> {
 
 impl Frame<'_> {
     /// Records `body` as the kernel for `pass`.
-    pub fn record(spec: &Spec, pass: Pass, threads: u32, body: impl FnOnce(&Frame<'_>)) -> (Kernel, ir::Function) {
+    pub fn record(
+        spec: &Spec,
+        pass: Pass,
+        caller: Caller,
+        threads: u32,
+        body: impl FnOnce(&Frame<'_>),
+    ) -> (Kernel, ir::Function) {
         let mut kernel = Kernel { pass, threads, shared_bytes: 0, arguments: Vec::new() };
         let function = ir::record(|| {
             let [thread, block, blocks] =
                 [Op::ThreadIndex, Op::BlockIndex, Op::BlockCount].map(|op| ir::apply(Type::U32, op, &[]));
+            let block = if caller == Caller::Device { ir::parameter(Type::U32) } else { block };
             let shared_base = ir::apply(Type::Shared, Op::SharedBase, &[]);
             let frame = Frame {
+                caller,
                 spec,
                 pass,
                 thread,
@@ -82,8 +100,14 @@ impl Frame<'_> {
 
     /// The quotient and remainder of `number`, which is below 2³¹, by a count.
     pub fn divide(&self, number: Value, by: Count) -> [Value; 2] {
-        let high = number.mul_high(self.argument(Argument::Multiplier(by)));
-        let quotient = (high + number) >> self.argument(Argument::Shift(by));
+        let quotient = match self.caller {
+            Caller::Host => {
+                let high = number.mul_high(self.argument(Argument::Multiplier(by)));
+                (high + number) >> self.argument(Argument::Shift(by))
+            }
+            // Working out the reciprocal would cost more than it saves.
+            Caller::Device => number / self.count(by).max(1),
+        };
         [quotient, number - quotient * self.count(by)]
     }
 

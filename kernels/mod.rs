@@ -11,6 +11,7 @@ pub mod epilogue;
 mod fragment;
 mod frame;
 mod gate;
+pub mod header;
 pub mod intake;
 mod ir;
 pub mod method;
@@ -40,7 +41,7 @@ pub use target::Target;
 
 use self::backend::Backend;
 use self::cuda::chips::Architecture;
-use self::frame::Frame;
+use self::frame::{Caller, Frame};
 use self::needs::{Needs, Rejection, need};
 use self::schedule::{groups, merge, passes, repack};
 use self::spec::{Pass, Spec};
@@ -84,15 +85,7 @@ pub fn needs(spec: &Spec) -> Result<Needs, Rejection> {
 pub fn generate(spec: &Spec) -> Program {
     let needs = needs(spec).expect("the planner passes on only the plans that exist");
     let architecture = Architecture::of(spec.target);
-    let record = |pass: Pass| {
-        let threads = if pass.is_gemm() { needs.threads } else { passes::THREADS };
-        Frame::record(spec, pass, threads, |frame| match architecture {
-            Some(_) => body(frame, pass, &cuda::Cuda::enter(frame, pass)),
-            None if spec.config.mma == plan::MmaKind::Dpas => body(frame, pass, &spirv::Xmx(frame)),
-            None => body(frame, pass, &spirv::Portable(frame)),
-        })
-    };
-    let recorded: Vec<_> = spec.passes().map(record).collect();
+    let recorded: Vec<_> = spec.passes().map(|pass| record(spec, needs, pass, Caller::Host)).collect();
     let text = match architecture {
         Some(architecture) => cuda::print(spec, architecture, &recorded),
         None => spirv::print(spec, &recorded),
@@ -105,6 +98,15 @@ pub fn generate(spec: &Spec) -> Program {
         "a primitive understates its needs"
     );
     Program { kernels, text, options: spirv::options(spec) }
+}
+
+fn record(spec: &Spec, needs: Needs, pass: Pass, caller: Caller) -> (Kernel, ir::Function) {
+    let threads = if pass.is_gemm() { needs.threads } else { passes::THREADS };
+    Frame::record(spec, pass, caller, threads, |frame| match Architecture::of(spec.target) {
+        Some(_) => body(frame, pass, &cuda::Cuda::enter(frame, pass)),
+        None if spec.config.mma == plan::MmaKind::Dpas => body(frame, pass, &spirv::Xmx(frame)),
+        None => body(frame, pass, &spirv::Portable(frame)),
+    })
 }
 
 fn body(frame: &Frame<'_>, pass: Pass, backend: &impl Backend<Stage: 'static>) {

@@ -18,7 +18,7 @@
 //!
 //! A [`Device`] owns [`Matrix`] values. A [`View`] or [`ViewMut`] borrows one, or the caller's own memory, through a
 //! [`Layout`]. [`matmul`] is the one-line call, and [`Gemm`] the full one, whose epilogue is an [`Expr`]. [`emit`]
-//! prints kernels without a device.
+//! prints kernels without a device, and [`emit_header`] a GEMM for the caller's own kernels.
 
 // Without every GPU runtime, part of what describes a launch has no reader.
 #![cfg_attr(not(all(feature = "cuda", feature = "opencl", feature = "level-zero")), allow(dead_code))]
@@ -35,6 +35,7 @@ mod error;
 mod expr;
 mod factor;
 mod gemm;
+mod header;
 mod indices;
 mod layout;
 mod list;
@@ -71,6 +72,7 @@ pub use crate::error::{Error, Result};
 pub use crate::expr::{Condition, Each, Expr, Formula, Pairs, Results};
 pub use crate::factor::Factor;
 pub use crate::gemm::{Gemm, matmul};
+pub use crate::header::{Header, emit_header};
 pub use crate::indices::Index;
 pub use crate::kernels::epilogue::Rounding;
 pub use crate::kernels::method::Precision;
@@ -101,3 +103,7 @@ struct Readme;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/epilogues.md")]
 struct Epilogues;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/device-side.md")]
+struct DeviceSide;

@@ -141,6 +141,12 @@ pub struct Emit {
     /// What to print
     #[arg(long, value_enum, default_value_t)]
     pub form: Form,
+    /// With --form header, its namespace in CUDA and the prefix of its names in OpenCL [default: gemm]
+    #[arg(long, value_name = "IDENTIFIER")]
+    pub name: Option<String>,
+    /// Make C and D column-major
+    #[arg(long, conflicts_with = "pad_d")]
+    pub column_major_output: bool,
     /// Write to this file in place of standard output
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
@@ -177,6 +183,8 @@ pub enum Form {
     /// Self-contained PTX or OpenCL C
     #[default]
     Kernel,
+    /// A CUDA or OpenCL header whose functions your own kernels call, on any sizes
+    Header,
     /// The OpenCL C as a binary SPIR-V module; needs Intel's libocloc
     Spirv,
 }

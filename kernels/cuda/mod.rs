@@ -4,6 +4,7 @@ mod accumulator;
 pub mod chips;
 mod cp_async;
 mod double;
+pub mod header;
 mod instructions;
 mod mailbox;
 mod mma_sync;

@@ -49,7 +49,7 @@ fn access(address: Value, bytes: u32, words: &[Value], guard: Value) -> [String;
     [guard, format!("{space}.{ty}"), registers]
 }
 
-fn statements(text: &mut Text, architecture: &Architecture, labels: &mut u32, body: &[Statement]) {
+pub fn statements(text: &mut Text, architecture: &Architecture, labels: &mut u32, body: &[Statement]) {
     for statement in body {
         match statement {
             Statement::Declare(value) => text.line(format_args!(".reg .{} {value};", untyped(value.ty))),

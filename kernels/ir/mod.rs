@@ -21,6 +21,8 @@ use super::DType;
 pub struct Function {
     pub parameters: Vec<Value>,
     pub body: Vec<Statement>,
+    /// How many names it has used.
+    names: u32,
 }
 
 pub enum Statement {
@@ -140,7 +142,6 @@ pub enum Scope {
 #[derive(Default)]
 struct Recorder {
     function: Function,
-    names: u32,
 }
 
 thread_local! {
@@ -155,14 +156,28 @@ pub fn record(body: impl FnOnce()) -> Function {
     RECORDER.take().function
 }
 
+/// Records `arguments`, and then `function` with what they return in place of its parameters.
+pub fn with_arguments(function: Function, arguments: impl FnOnce() -> Vec<Value>) -> Function {
+    record(|| {
+        RECORDER.with_borrow_mut(|recorder| recorder.function.names = function.names);
+        let arguments = arguments();
+        assert_eq!(arguments.len(), function.parameters.len());
+        for (result, argument) in function.parameters.into_iter().zip(arguments) {
+            push(Statement::Declare(result));
+            push(Statement::Set { result, op: Op::Copy, operands: vec![argument.expect(result.ty)] });
+        }
+        function.body.into_iter().for_each(push);
+    })
+}
+
 fn push(statement: Statement) {
     RECORDER.with_borrow_mut(|recorder| recorder.function.body.push(statement));
 }
 
 fn fresh(ty: Type) -> Value {
     RECORDER.with_borrow_mut(|recorder| {
-        recorder.names += 1;
-        Value::named(ty, recorder.names)
+        recorder.function.names += 1;
+        Value::named(ty, recorder.function.names)
     })
 }
 

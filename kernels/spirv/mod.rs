@@ -6,6 +6,7 @@ mod builtins;
 pub mod chips;
 mod dpas;
 pub mod emulation;
+pub mod header;
 mod printer;
 mod staged;
 mod sub_group;

@@ -1,6 +1,3 @@
-// A multiply and an add fuse only where the kernel says fma.
-#pragma OPENCL FP_CONTRACT OFF
-
 #ifdef cl_khr_fp64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #endif

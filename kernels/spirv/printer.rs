@@ -6,9 +6,13 @@ use crate::kernels::ir::{Function, Op, Scope, Statement, Type, Value};
 use crate::kernels::spec::Spec;
 use crate::kernels::text::{Text, list};
 
+/// A multiply and an add fuse only where the kernel says fma.
+pub const NO_CONTRACTION: &str = "#pragma OPENCL FP_CONTRACT OFF";
+pub const PRELUDE: &str = include_str!("prelude.cl");
+
 pub fn print(spec: &Spec, kernels: &[(Kernel, Function)]) -> String {
     let mut text = Text::default();
-    text.line(include_str!("prelude.cl"));
+    text.line(format_args!("{NO_CONTRACTION}\n\n{PRELUDE}"));
     for (kernel, function) in kernels {
         let parameters = list(function.parameters.iter().map(|value| format!("{} {value}", name(value.ty))));
         text.line(format_args!("__kernel __attribute__((reqd_work_group_size({}, 1, 1)))", kernel.threads));
@@ -23,7 +27,7 @@ pub fn print(spec: &Spec, kernels: &[(Kernel, Function)]) -> String {
     text.finish()
 }
 
-fn name(ty: Type) -> &'static str {
+pub fn name(ty: Type) -> &'static str {
     match ty {
         Type::Bool => "bool",
         Type::U16 => "ushort",
@@ -61,7 +65,7 @@ fn guarded(guard: Value) -> String {
     if guard.constant().is_some() { String::new() } else { format!("if ({guard}) ") }
 }
 
-fn statements(text: &mut Text, mut body: &[Statement]) {
+pub fn statements(text: &mut Text, mut body: &[Statement]) {
     while let [statement, rest @ ..] = body {
         body = rest;
         match statement {

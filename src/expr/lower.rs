@@ -10,6 +10,7 @@ use super::{Each, Expr, Kind, MAX_TERMS, Pairs, Term, complex};
 use crate::error::require;
 use crate::kernels::arguments::{MAX_INPUTS, MAX_OUTPUTS, MAX_REDUCTIONS, MAX_SCALARS, Slot};
 use crate::kernels::epilogue::{Combine, Function, Graph, Id, Op, Reduction, Softmax, Store, Varies};
+use crate::kernels::header::Terms;
 use crate::problem::{Addend, Leaf, Statement};
 use crate::{Error, Layout, Result, Scalar};
 
@@ -26,6 +27,8 @@ pub(crate) struct Lowered<'a> {
     /// The matrices that it reads, and whether each is taken in pairs.
     pub inputs: Vec<(Leaf<'a>, bool)>,
     pub scalars: Vec<f64>,
+    /// Where alpha and beta start among those, and C's place among the inputs.
+    pub terms: Terms,
     /// The dense row-major layout of each output, and the same.
     pub outputs: Vec<(Layout, bool)>,
 }
@@ -50,7 +53,15 @@ impl<'a> Statement<'a> {
             "the epilogue pairs columns, but the product is {product}: it needs an even number of columns"
         );
         let graph = Graph { gated: pairs.is_some(), ..Graph::default() };
-        let lowered = Lowered { graph, pairs, product, inputs: Vec::new(), scalars: Vec::new(), outputs: Vec::new() };
+        let lowered = Lowered {
+            graph,
+            pairs,
+            product,
+            inputs: Vec::new(),
+            scalars: Vec::new(),
+            terms: Terms::default(),
+            outputs: Vec::new(),
+        };
         let mut lowering = Lowering { statement: self, lowered, known: HashMap::new(), acc: None, reductions: 0 };
         match &self.results {
             None => lowering.acc().map(|acc| lowering.store(&acc))?,
@@ -142,18 +153,23 @@ impl<'a> Lowering<'_, 'a> {
         let is_complex = self.statement.factors()[0].dtype.is_complex();
         let mut acc = self.leaf(true, is_complex, Varies::BY_ELEMENT, |half| Op::Sum { half })?;
         if let Some(alpha) = alpha {
+            self.lowered.terms.alpha = Some(self.lowered.scalars.len());
             let alpha = self.number(alpha)?;
             acc = self.elementwise(Op::Apply(Function::Times), &[acc, alpha])?;
         }
         let c = match c {
             Addend::None => None,
-            Addend::Matrix(c) => Some(self.matrix("C", c)?),
+            Addend::Matrix(c) => {
+                self.lowered.terms.c = Some(self.lowered.inputs.len());
+                Some(self.matrix("C", c)?)
+            }
             Addend::Output => {
                 let load = |half| Op::Load { slot: Slot::Output(0), half };
                 Some(self.leaf(true, is_complex, Varies::BY_ELEMENT, load)?)
             }
         };
         if let Some(c) = c {
+            self.lowered.terms.beta = Some(self.lowered.scalars.len());
             let beta = self.number(beta)?;
             acc = self.elementwise(Op::Apply(Function::MulAdd), &[c, beta, acc])?;
         }

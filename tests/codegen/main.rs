@@ -6,8 +6,10 @@ mod support;
 
 mod assembler;
 mod epilogues;
+mod headers;
 mod intel;
 mod kernels;
+mod nvrtc;
 mod types;
 
 use anygemm::{Plan, Problem, Target, emit};

@@ -7,6 +7,7 @@ mod support;
 
 mod binaries;
 mod gpu;
+mod header;
 mod level_zero;
 mod missing;
 mod opencl;

@@ -21,8 +21,8 @@ const ORDERS: [u64; 2] = [0, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE];
 
 /// An application with a context and a queue of its own, on the device `opencl:0`.
 pub struct Caller {
-    context: Context,
-    queue: CommandQueue,
+    pub context: Context,
+    pub queue: CommandQueue,
     pub device: Device,
 }
 
@@ -47,7 +47,7 @@ impl Caller {
     }
 
     /// A read that waits for nothing but the queue's own order.
-    fn read(&self, buffer: &Buffer<f32>, count: usize) -> Vec<f32> {
+    pub fn read(&self, buffer: &Buffer<f32>, count: usize) -> Vec<f32> {
         let mut data = vec![0.0; count];
         // SAFETY: the read blocks.
         unsafe { self.queue.enqueue_read_buffer(buffer, 1, 0, &mut data, &[]) }.unwrap();

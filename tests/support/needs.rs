@@ -10,7 +10,7 @@ use anygemm::{Device, DeviceId, Gemm, Target, bf16};
 
 use super::{say, test_name};
 
-const NEEDS: [&str; 9] = ["opencl", "emulation", "ptxas", "cuda", "ocloc", "no-gpu", "cc", "ze-api", "sycl"];
+const NEEDS: [&str; 10] = ["opencl", "emulation", "ptxas", "nvcc", "cuda", "ocloc", "no-gpu", "cc", "ze-api", "sycl"];
 
 /// Fails if `need` is required. Otherwise gives the reason, once in a process.
 fn lack(need: &'static str, reason: impl Display) {
@@ -95,6 +95,13 @@ fn tools(need: &'static str, tools: &[&str], way_out: &str) -> bool {
 /// Whether NVIDIA's assembler and disassemblers are on PATH.
 pub fn ptxas() -> bool {
     tools("ptxas", &["ptxas", "cuobjdump", "nvdisasm"], "scripts/test installs it")
+}
+
+/// The folder of a CUDA 13 toolkit's nvcc and NVRTC.
+pub fn nvcc() -> Option<PathBuf> {
+    let root = std::env::var_os("NVCC_ROOT").map(PathBuf::from).filter(|root| root.join("lib/libnvrtc.so.13").exists());
+    (cc() && has("nvcc", root.is_some(), "NVCC_ROOT holds no nvcc and NVRTC; scripts/test installs them"))
+        .then_some(root?)
 }
 
 /// Whether Intel's offline compiler is on PATH.

@@ -58,3 +58,13 @@ fn each_type_gets_its_instruction_and_only_a_sparse_problem_a_sparse_one() {
     run("emit 8x8x8 --target sm_80 --input-type c32 --op softmax").exits(2, &["softmax needs real numbers"]);
     run("emit 8x8x8 --target sm_80 --input-type u8 --op sparse").exits(2, &["bf16, f16 or i8"]);
 }
+
+#[test]
+fn a_header_has_the_given_name_and_layouts() {
+    let line = "emit 99x99x99 --input-type f32 --layout cc --column-major-output --beta 1 --form header --target";
+    let cuda = run(&format!("{line} sm_70 --name sgemm")).exits(0, &["plan: mma=fma"]).stdout;
+    assert!(cuda.contains("namespace sgemm {") && cuda.matches("column-major").count() == 4);
+    assert!(run(&format!("{line} opencl")).succeeds().stdout.contains("gemm_multiply("));
+    run(&format!("{line} sm_70 --name a-b")).exits(2, &["\"a-b\"", "letters and digits"]);
+    run("emit 8x8x8 --target sm_80 --name sgemm").exits(2, &["--form header"]);
+}

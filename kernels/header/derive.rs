@@ -1,0 +1,105 @@
+//! The device's side of [`Geometry`](crate::kernels::Geometry): records each argument of the schedule's body as
+//! arithmetic on a signature's parameters.
+
+use std::collections::HashMap;
+
+use super::signature::{Extent, Kind, Matrix, Parameter, Signature};
+use crate::kernels::arguments::{Argument, Count, Slot};
+use crate::kernels::ir::{self, Function, Type, Value};
+
+/// `body`, which takes a block's index and `arguments`, as a function of a tile's number and the signature's parameters.
+pub fn function(signature: &Signature<'_>, arguments: &[Argument], body: Function) -> Function {
+    ir::with_arguments(body, || {
+        let tile = ir::parameter(Type::U32);
+        let declare = |Parameter { name, kind }| (name, ir::parameter(holder(kind)));
+        let call = Call { signature, values: signature.parameters().into_iter().map(declare).collect() };
+        [tile].into_iter().chain(arguments.iter().map(|&argument| call.argument(argument))).collect()
+    })
+}
+
+fn holder(kind: Kind) -> Type {
+    match kind {
+        Kind::Size => Type::U32,
+        Kind::Stride => Type::U64,
+        Kind::Input(_) | Kind::Output(_) => Type::Global,
+        Kind::Number(dtype) => ir::holder(dtype),
+    }
+}
+
+struct Call<'a> {
+    signature: &'a Signature<'a>,
+    values: HashMap<String, Value>,
+}
+
+impl Call<'_> {
+    fn matrix(&self, slot: Slot) -> &Matrix {
+        self.signature.matrices.iter().find(|matrix| matrix.slot == slot).expect("a header has no workspace")
+    }
+
+    fn argument(&self, argument: Argument) -> Value {
+        let interleaved = self.signature.interleaved;
+        match argument {
+            Argument::Allocation(slot) => self.values[&self.matrix(slot).name],
+            Argument::Offset(_) => Value::from(0).widen(),
+            Argument::Stride(slot, 3) if interleaved && self.matrix(slot).paired => self.stride(slot, 3) * 2,
+            Argument::Stride(slot, axis) => self.stride(slot, axis),
+            Argument::Twin(slot) if interleaved => self.stride(slot, 3),
+            Argument::Twin(slot) => self.stride(slot, 3) * self.count(Count::Size(3)),
+            Argument::Count(count) => self.count(count),
+            Argument::Scalar(index, _) => match self.signature.numbers().find(|&(_, other)| other == index) {
+                Some((name, _)) => self.values[name].wrapped(argument.ty()),
+                None => constant(argument.ty(), self.signature.scalars[index]),
+            },
+            _ => unreachable!("a header's body does not ask for {argument:?}"),
+        }
+    }
+
+    /// The bytes between neighbours along one of a slot's four axes.
+    fn stride(&self, slot: Slot, axis: usize) -> Value {
+        let matrix = self.matrix(slot);
+        let given = |name: &Option<String>| name.as_ref().map_or(0.into(), |name| self.values[name]);
+        let elements = match axis {
+            0 => 0.into(),
+            1 => given(&matrix.stride),
+            _ if axis == 2 + matrix.inner => 1.into(),
+            _ => given(&matrix.leading),
+        };
+        elements.widen() * matrix.dtype.bytes()
+    }
+
+    /// While beta is 0, C has no elements, so that it is not read.
+    fn extent(&self, slot: Slot, axis: usize) -> Value {
+        let size = |Extent { size, divisor }| self.values[size] / divisor;
+        let extent = self.matrix(slot).extents[axis].map_or(1.into(), size);
+        if self.signature.terms.c.map(Slot::Input) != Some(slot) {
+            return extent;
+        }
+        let beta = self.values["beta"];
+        beta.is(Value::number(beta.ty, 0.0)).select(0, extent)
+    }
+
+    fn count(&self, count: Count) -> Value {
+        let spec = self.signature.spec;
+        let steps = |size: Value, step: u32| (size + (step - 1)) / step;
+        let grid = |axis: usize| steps(self.count(Count::Size(spec.ordered([2, 3])[axis])), spec.covered()[axis]);
+        match count {
+            Count::Size(1) if spec.batched => self.values["batch"],
+            Count::Size(0 | 1) => 1.into(),
+            Count::Size(2) => self.values["m"],
+            Count::Size(_) => self.values["n"] / spec.epilogue.graph.halves(),
+            Count::Extent(slot, axis @ (2 | 3)) => self.extent(slot, axis - 2),
+            Count::Tiles => grid(0) * grid(1),
+            Count::BandHeight => grid(0).min(spec.config.raster),
+            Count::BandTiles => self.count(Count::BandHeight) * grid(1),
+            Count::FullBands => grid(0) / self.count(Count::BandHeight),
+            Count::LastBandHeight => grid(0) % self.count(Count::BandHeight),
+            Count::Steps => steps(self.values["k"], spec.config.tile[2]),
+            _ => unreachable!("a header's body does not ask for {count:?}"),
+        }
+    }
+}
+
+/// An integer wraps, as it does when the host passes it.
+fn constant(ty: Type, number: f64) -> Value {
+    if ty.is_float() { Value::number(ty, number) } else { Value::from(number as i64 as u32).bitcast(ty) }
+}

@@ -1,0 +1,116 @@
+//! The schedule's body as a function that a user's kernel calls, with plain pointers, sizes and leading dimensions.
+//!
+//! [`signature`] lists those parameters, [`derive`] records the body's arguments from them, and [`checks`] states what
+//! the body assumes of them. Each backend wraps the result in a template of its own language.
+
+mod checks;
+mod derive;
+mod signature;
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+pub use self::signature::{Kind, Parameter, Signature, Terms};
+use super::cuda::chips::Architecture;
+use super::frame::{Caller, Kernel};
+use super::ir::Function;
+use super::spec::{Pass, Spec};
+use super::text::{Text, list};
+use super::{Plan, cuda, spirv};
+
+/// What multiplies one tile. The function's parameters are the tile's number, and then the signature's.
+pub struct Routine<'a> {
+    pub name: &'a str,
+    pub signature: &'a Signature<'a>,
+    pub kernel: Kernel,
+    pub function: Function,
+}
+
+/// What a template needs to know of its language.
+pub struct Language {
+    /// A template, in which `${word}` stands for a piece of text.
+    pub template: &'static str,
+    pub type_name: fn(Kind) -> String,
+    /// How it declares a constant.
+    pub constant: fn(header: &str, name: &str, value: u32) -> String,
+}
+
+/// Writes the header of a spec that is one kernel, in which a block multiplies one tile.
+pub fn generate(name: &str, signature: &Signature<'_>) -> (Kernel, String) {
+    let spec = signature.spec;
+    let needs = super::needs(spec).expect("the planner passes on only the plans that exist");
+    let (kernel, body) = super::record(spec, needs, Pass::Gemm(0), Caller::Device);
+    let function = derive::function(signature, &kernel.arguments, body);
+    let routine = Routine { name, signature, kernel, function };
+    let text = match Architecture::of(spec.target) {
+        Some(architecture) => cuda::header::print(&routine, architecture),
+        None => spirv::header::print(&routine),
+    };
+    (routine.kernel, text)
+}
+
+impl Routine<'_> {
+    pub fn spec(&self) -> &Spec {
+        self.signature.spec
+    }
+
+    /// Fills in a language's template, with `own` for the words that only it has.
+    pub fn fill(&self, language: &Language, own: &[(&str, String)]) -> String {
+        let (signature, spec) = (self.signature, self.spec());
+        let parameters = signature.parameters();
+        let declared = |parameter: &Parameter| format!("{} {}", (language.type_name)(parameter.kind), parameter.name);
+        let counted = || parameters.iter().filter(|parameter| ["m", "n", "batch"].contains(&parameter.name.as_str()));
+        let [tile_m, tile_n] = signature.tile();
+        let shape = [
+            ("threads", self.kernel.threads),
+            ("shared_bytes", self.kernel.shared_bytes),
+            ("tile_m", tile_m),
+            ("tile_n", tile_n),
+        ];
+        let alignments = signature.matrices.iter().map(|matrix| (format!("alignment_{}", matrix.name), matrix.vector));
+        let constants = shape.into_iter().map(|(name, value)| (name.into(), value)).chain(alignments);
+        let wide = (language.type_name)(Kind::Stride);
+        let common = [
+            ("name", self.name.into()),
+            ("target", spec.target.to_string()),
+            ("plan", Plan::from(spec.config).to_string()),
+            ("matrices", lines(signature.matrices.iter().map(|matrix| format!("//   {matrix}")))),
+            ("constants", lines(constants.map(|(name, value)| (language.constant)(self.name, &name, value)))),
+            ("parameters", list(parameters.iter().map(declared))),
+            ("arguments", list(parameters.iter().map(|parameter| &parameter.name))),
+            ("counted_parameters", list(counted().map(declared))),
+            ("counted_arguments", list(counted().map(|parameter| &parameter.name))),
+            ("tiles", checks::tiles(signature, &wide)),
+            ("checks", self.refusals(checks::all(signature, &wide))),
+        ];
+        let words = [&common[..], own].concat();
+        let fingerprint = BuildHasherDefault::<DefaultHasher>::new().hash_one(&words) as u32;
+        substitute(language.template, &[words, vec![("fingerprint", format!("{fingerprint:#x}"))]].concat())
+    }
+
+    /// Statements that return the message of the first condition that holds.
+    pub fn refusals(&self, faults: impl IntoIterator<Item = [String; 2]>) -> String {
+        lines(faults.into_iter().map(|[fault, message]| format!("  if ({fault}) return \"{}: {message}\";", self.name)))
+    }
+}
+
+/// The text that `write` leaves, without its last line break.
+pub fn written(write: impl FnOnce(&mut Text)) -> String {
+    let mut text = Text::default();
+    write(&mut text);
+    text.finish().trim_end().into()
+}
+
+pub fn lines(lines: impl IntoIterator<Item = String>) -> String {
+    lines.into_iter().collect::<Vec<_>>().join("\n")
+}
+
+/// Replaces each `${word}`.
+fn substitute(template: &str, words: &[(&str, String)]) -> String {
+    let mut parts = template.split("${");
+    let start = parts.next().unwrap_or_default().to_string();
+    parts.fold(start, |text, part| {
+        let (word, rest) = part.split_once('}').expect("a template closes its braces");
+        let (_, value) = words.iter().find(|(known, _)| *known == word).expect("a template uses known words");
+        text + value + rest
+    })
+}
