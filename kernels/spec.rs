@@ -55,7 +55,8 @@ impl Product {
         let source = [self.a, self.b][input];
         let (mut shape, along_k) = (self.visited(source), intake.k_major || mma == MmaKind::Dp4a);
         shape[3 - input] = if intake.thirds { 3 * self.depth.next_multiple_of(4) } else { self.depth };
-        let inner = if along_k { 1 - input } else { source.form().inner };
+        // A group may start at any row.
+        let inner = if along_k || (input == 0 && self.groups() > 0) { 1 - input } else { source.form().inner };
         let reach = Reach { per_group: source.reach.per_group, ..Reach::default() };
         Placement { reach, ..Placement::padded(intake.dtype, shape, inner).doubled(source.twin.is_some()) }
     }

@@ -57,7 +57,7 @@ impl<'f> SkewedFeed<'f> {
                 if before + team.size <= to.layout.lines * chunks { true.into() } else { line.lt(to.layout.lines) };
             ir::when(exists, || {
                 ir::intrinsic(format!(
-                    "cp.async.cg.shared.global [{}], [{from}], {MAX_VECTOR}, {bytes}",
+                    "cp.async.cg.shared.global.L2::256B [{}], [{from}], {MAX_VECTOR}, {bytes}",
                     to.base + index * MAX_VECTOR
                 ));
             });

@@ -55,12 +55,15 @@ pub struct Site<'a> {
     pub part: [Value; 2],
     /// The positions, once for each half or part, with A·B there if the step needs it.
     pub sums: Vec<Fragment>,
+    /// The member's matrices that have been looked up already.
+    pub found: &'a [Tensor<'a>],
 }
 
 impl Site<'_> {
     pub fn evaluate(&self, step: &Step) {
         let graph = &self.frame.spec.route().graph;
-        let (values, fetched, states, tensors) = Default::default();
+        let ((values, fetched, states), tensors) =
+            (Default::default(), self.found.iter().map(|&tensor| (tensor.slot, tensor)).collect());
         let mut evaluation = Evaluation { site: self, graph, step, values, fetched, states, tensors };
         for (id, node) in graph.nodes.iter().enumerate().filter(|_| step.kind == StepKind::Product) {
             if let Op::Sum { half } = node.op {

@@ -44,7 +44,8 @@ pub fn merge(frame: &Frame<'_>, index: usize) {
     }
     let sums = vec![Fragment::places(position, vec![[0, 0]])];
     ir::when(leads, || {
-        Site { frame, holder: &Alone, member: frame.member(matrix), part: [0.into(); 2], sums }.evaluate(step)
+        Site { frame, holder: &Alone, member: frame.member(matrix), part: [0.into(); 2], sums, found: &[] }
+            .evaluate(step)
     });
 }
 

@@ -28,7 +28,8 @@ pub fn gemm(frame: &Frame<'_>, backend: &impl Backend, step: usize) {
     let (mma, copy, reduce) = (backend.mma(), backend.copy(), backend.reduce());
 
     copy.pipeline(&Tiles::new(frame), &|team, work, stages| {
-        let tile = Tile { frame, team, copy: &*copy, reduce: &*reduce, lanes: mma.lanes() };
+        let outputs = tile::look_up_outputs(frame, work);
+        let tile = Tile { frame, team, copy: &*copy, reduce: &*reduce, lanes: mma.lanes(), outputs };
         let sums = tile.place(work, accumulate(&*mma, team, work, stages)); // the user's rows and columns from here on
         split::finish(frame, &*reduce, team, work, sums, |sums| {
             tile.evaluate(&frame.spec.route().steps[step], work, sums)

@@ -42,6 +42,6 @@ pub fn sweep(frame: &Frame<'_>, index: usize) {
             places.with(split::add_up(frame, places.offsets.len(), partial))
         };
         let sums = if step.kind == StepKind::Product { (0..spec.planes()).map(sum).collect() } else { vec![places] };
-        Site { frame, holder: &Alone, member, part, sums }.evaluate(step);
+        Site { frame, holder: &Alone, member, part, sums, found: &[] }.evaluate(step);
     });
 }

@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 
 use super::Work;
+use crate::kernels::arguments::Slot;
 use crate::kernels::backend::{Comb, Copier, Reduce, Team};
 use crate::kernels::epilogue::{Combine, Holder, Merge, Site, Step};
 use crate::kernels::fragment::{Fragment, Offset};
 use crate::kernels::frame::Frame;
 use crate::kernels::gate::Gate;
 use crate::kernels::ir::Value;
+use crate::kernels::reach::Matrices;
 use crate::kernels::tensor::Tensor;
 
 /// The kernel's rows and columns of a chunk: the first of these that leaves a thread at most [`CHUNK_REGISTERS`].
@@ -22,6 +24,13 @@ pub struct Tile<'a, Stage> {
     pub reduce: &'a dyn Reduce,
     /// The lanes that hold different rows of a column, and different columns of a row, along the kernel's axes.
     pub lanes: [Comb; 2],
+    pub outputs: Vec<Tensor<'a>>,
+}
+
+/// The outputs that a table leads to. Asked for before the K loop, they have arrived after it.
+pub fn look_up_outputs<'f>(frame: &'f Frame<'f>, work: &Work) -> Vec<Tensor<'f>> {
+    let indirect = frame.spec.epilogue.whole_outputs().filter(|(_, form)| form.reach.matrices != Matrices::Strided);
+    indirect.map(|(output, _)| frame.tensor(Slot::Output(output)).at(work.member)).collect()
 }
 
 impl<Stage> Tile<'_, Stage> {
@@ -37,7 +46,7 @@ impl<Stage> Tile<'_, Stage> {
         let (spec, warps) = (self.frame.spec, self.warps());
         let part = [0, 1]
             .map(|axis| spec.ordered(work.place)[axis] * warps[axis].count + warps[axis].position(self.team.warp));
-        Site { frame: self.frame, holder: self, member: work.member, part, sums }.evaluate(step);
+        Site { frame: self.frame, holder: self, member: work.member, part, sums, found: &self.outputs }.evaluate(step);
     }
 
     /// As `lanes`, but along the user's axes; and the same for warps.

@@ -34,7 +34,7 @@ impl<'s, 'a> Placer<'s, 'a> {
         let mut placer = Self { statement, lowered, alignment, inputs, tables, ragged: None, scatter };
         for &(leaf, paired) in &lowered.inputs {
             let placement = place(leaf.operand, lowered.pairs.filter(|_| paired), alignment)?;
-            placer.inputs.push(placer.grouped(placement, placement.shape[1] > 1));
+            placer.inputs.push(placer.grouped(placer.in_rows(placement), placement.shape[1] > 1));
         }
         if let Some(input) = sparse {
             let [_, indices] = placer.compressed(input);
@@ -71,6 +71,15 @@ impl<'s, 'a> Placer<'s, 'a> {
     fn grouped(&self, mut placement: Placement, has_entries: bool) -> Placement {
         placement.reach.per_group = has_entries && self.statement.groups().is_some();
         placement
+    }
+
+    /// A matrix whose rows are the product's. A group starts at any of them, so columns are not aligned for its tiles.
+    fn in_rows(&self, placement: Placement) -> Placement {
+        let is_cut = self.statement.groups().is_some() && placement.form().inner == 0;
+        Placement {
+            alignment: if is_cut { placement.alignment.min(placement.dtype.bytes()) } else { placement.alignment },
+            ..placement
+        }
     }
 
     fn table(&mut self, leaf: Leaf<'a>, placement: Placement) -> usize {
@@ -120,6 +129,10 @@ impl<'s, 'a> Placer<'s, 'a> {
             side.sparse.is_none() || side.indices.is_empty(),
             "{name} is sparse, and so cannot be gathered: decompress it"
         );
+        require!(
+            input == 1 || side.sparse.is_none() || self.statement.groups().is_none(),
+            "A is sparse, and so cannot be cut into groups: decompress it"
+        );
         let (mut operand, mut reach) = (side.operand, self.reach(&side.indices, input == 1, input == 1)?);
         if compressed {
             operand.layout = self.compressed(input)[0];
@@ -131,7 +144,7 @@ impl<'s, 'a> Placer<'s, 'a> {
         let pairs = self.lowered.pairs.filter(|_| input == 1);
         let mut placement = self.reached(name, operand, pairs.filter(|_| reach.lines.is_none()), reach)?;
         placement.twin = placement.twin.or(pairs.map(|_| 0));
-        Ok(self.grouped(placement, input == 1))
+        Ok(if input == 0 { self.in_rows(placement) } else { self.grouped(placement, true) })
     }
 
     fn reached(&self, name: &str, operand: Operand, pairs: Option<Pairs>, mut reach: Reach) -> Result<Placement> {
@@ -180,6 +193,7 @@ impl<'s, 'a> Placer<'s, 'a> {
         };
         let placement =
             self.reached(&name, Operand { layout, ..given }, self.lowered.pairs.filter(|_| paired), reach)?;
+        let placement = self.in_rows(placement);
         if matches!(placement.reach.matrices, Matrices::Pointed | Matrices::Listed(_)) {
             Ok(placement)
         } else {

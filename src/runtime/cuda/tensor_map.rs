@@ -10,6 +10,7 @@ use crate::kernels::{MAX_MAPPED_ELEMENT, MAX_VECTOR, Placement};
 const UINTS: [u32; 4] = [0, 1, 2, 4];
 const NO_INTERLEAVE: u32 = 0;
 const PROMOTE_128_BYTES: u32 = 2;
+const PROMOTE_256_BYTES: u32 = 3;
 const FILL_WITH_ZEROS: u32 = 0;
 
 /// `CUtensorMap`.
@@ -31,12 +32,14 @@ impl Encoded {
         let (extents, steps) = ([map.span / unit, map.lines, 1, 1], [1; 4]);
         let (element, rank) = (UINTS[unit.ilog2() as usize], if map.batched { 4 } else { 2 });
         let swizzle = if map.swizzled { (map.span / 16).ilog2() } else { 0 }; // 1, 2 and 3 stand for 32, 64 and 128 bytes
+        // Reading ahead pays where it completes a line, and slows a stream of long ones.
+        let promotion = if strides[0] <= 256 { PROMOTE_256_BYTES } else { PROMOTE_128_BYTES };
         // SAFETY: the map is aligned and large enough, and each array has an entry for each axis.
         #[rustfmt::skip]
         let status = unsafe {
             (driver.encode_tiled)(
                 encoded.0.as_mut_ptr().cast(), element, rank, address, sizes.as_ptr(), strides.as_ptr(), extents.as_ptr(),
-                steps.as_ptr(), NO_INTERLEAVE, swizzle, PROMOTE_128_BYTES, FILL_WITH_ZEROS,
+                steps.as_ptr(), NO_INTERLEAVE, swizzle, promotion, FILL_WITH_ZEROS,
             )
         };
         status.result().map(|()| encoded)
