@@ -105,5 +105,9 @@ struct Readme;
 struct Epilogues;
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/types.md")]
+struct Types;
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/device-side.md")]
 struct DeviceSide;
