@@ -11,4 +11,5 @@ mod header;
 mod level_zero;
 mod missing;
 mod opencl;
+mod pointers;
 mod ze_api;

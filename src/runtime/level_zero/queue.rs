@@ -156,6 +156,16 @@ impl Queue for ZeQueue {
         }
     }
 
+    unsafe fn follow_pointers(&self, kernel: &Object) -> Result<()> {
+        let Context { id, api, .. } = *self.context;
+        let kinds = ZE_KERNEL_INDIRECT_ACCESS_FLAG_HOST
+            | ZE_KERNEL_INDIRECT_ACCESS_FLAG_DEVICE
+            | ZE_KERNEL_INDIRECT_ACCESS_FLAG_SHARED;
+        // SAFETY: the kernel is live, and the caller keeps other threads from it.
+        check(unsafe { (api.zeKernelSetIndirectAccess)(kernel.handle(), kinds) })
+            .map_err(failed(id, "let a kernel follow pointers"))
+    }
+
     unsafe fn set_argument(&self, kernel: &Object, index: u32, value: Value) -> Result<()> {
         let Context { id, api, .. } = *self.context;
         let (bytes, value): (_, *const c_void) = match &value {

@@ -109,6 +109,9 @@ constants! {
     ZE_EVENT_SCOPE_FLAG_HOST = 4,
     ZE_MODULE_FORMAT_IL_SPIRV = 0,
     ZE_MODULE_FORMAT_NATIVE = 1,
+    ZE_KERNEL_INDIRECT_ACCESS_FLAG_HOST = 1,
+    ZE_KERNEL_INDIRECT_ACCESS_FLAG_DEVICE = 2,
+    ZE_KERNEL_INDIRECT_ACCESS_FLAG_SHARED = 4,
     ZE_RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE = 1,
 }
 
@@ -186,6 +189,7 @@ functions! {
     zeKernelCreate(Handle, *const ze_kernel_desc_t, *mut Handle);
     zeKernelDestroy(Handle);
     zeKernelSetGroupSize(Handle, u32, u32, u32);
+    zeKernelSetIndirectAccess(Handle, u32);
     zeKernelSetArgumentValue(Handle, u32, usize, *const c_void);
 
     zeCommandListCreate(Handle, Handle, *const ze_command_list_desc_t, *mut Handle);

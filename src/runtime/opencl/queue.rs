@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use opencl3::command_queue::{self as commands, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, CL_QUEUE_PROPERTIES};
 use opencl3::memory::{CL_MEM_READ_WRITE, create_buffer, release_mem_object};
-use opencl3::types::{CL_BLOCKING, cl_command_queue, cl_event};
+use opencl3::types::{CL_BLOCKING, CL_TRUE, cl_command_queue, cl_event};
 use opencl3::{event, kernel, program};
 
-use super::usm::{Usm, checked};
+use super::usm::{INDIRECT_ACCESS, Usm, checked};
 use crate::runtime::spirv::cl::{Context, Counted, failed};
 use crate::runtime::spirv::{Dispatch, Handle, Kind, Memory, Object, Properties, Queue, Signal, Value};
 use crate::{DeviceId, Error, Result};
@@ -172,6 +172,21 @@ impl Queue for ClQueue {
         let kernel = kernel::create_kernel(program.handle().0, name).map_err(failed(self.id(), "load a kernel"))?;
         // SAFETY: a new kernel has one reference.
         Ok(unsafe { Object::new(self, Kind::Kernel, Handle(kernel)) })
+    }
+
+    unsafe fn follow_pointers(&self, kernel: &Object) -> Result<()> {
+        if self.usm.is_none() {
+            return Err(Error::Unsupported(format!(
+                "{} lacks cl_intel_unified_shared_memory, so its kernels cannot follow pointers: choose the matrices \
+                 with gather_batch and scatter_batch",
+                self.id()
+            )));
+        }
+        // SAFETY: each switch is a `cl_bool`, which the driver copies before it returns.
+        let allow = |kind| unsafe {
+            kernel::set_kernel_exec_info(kernel.handle().0, kind, size_of_val(&CL_TRUE), ptr::from_ref(&CL_TRUE).cast())
+        };
+        INDIRECT_ACCESS.into_iter().try_for_each(allow).map_err(failed(self.id(), "let a kernel follow pointers"))
     }
 
     unsafe fn set_argument(&self, kernel: &Object, index: u32, value: Value) -> Result<()> {

@@ -10,6 +10,8 @@ use crate::runtime::spirv::Handle;
 
 const ALLOCATION_BASE: u32 = 0x419b;
 const ALLOCATION_SIZE: u32 = 0x419c;
+/// The switches that let a kernel follow pointers into host, device and shared allocations.
+pub const INDIRECT_ACCESS: [u32; 3] = [0x4200, 0x4201, 0x4202];
 
 type Info = unsafe extern "system" fn(cl_context, Handle, u32, usize, *mut c_void, *mut usize) -> i32;
 type SetArgument = unsafe extern "system" fn(cl_kernel, u32, Handle) -> i32;

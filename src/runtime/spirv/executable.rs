@@ -9,6 +9,7 @@ use super::module::{Module, Recipe};
 use super::{Allocation, Dispatch, Memory, Session, Value};
 use crate::cache::lock;
 use crate::kernels::COUNTER_BYTES;
+use crate::kernels::reach::Matrices;
 use crate::planner::Blueprint;
 use crate::runtime::launch::{Bound, Launch, MAX_ALLOCATIONS, scalar_bits};
 use crate::runtime::{Executable, Operands};
@@ -27,8 +28,9 @@ impl Launches {
     pub fn new(session: Arc<Session>, blueprint: &Blueprint, emulated: bool) -> Result<Self> {
         let (product, workspace) = (&blueprint.product, blueprint.geometry().workspace());
         let sizes = product.matrices().map(|operand| operand.bytes());
-        let recipe =
-            Recipe { spec: blueprint.spec.key(), emulated, large: session.needs_large(sizes.chain([workspace])) };
+        let pointed = product.matrices().any(|operand| operand.reach.matrices == Matrices::Pointed);
+        let large = session.needs_large(sizes.chain([workspace]));
+        let recipe = Recipe { spec: blueprint.spec.key(), emulated, large, pointed };
         let module = session.module(&recipe)?;
         let launches =
             module.kernels.iter().map(|(kernel, _)| Launch::new(blueprint, kernel, blueprint.resident)).collect();
@@ -99,8 +101,8 @@ impl Executable for Launches {
         }
         let mut dispatches =
             passes().map(|(kernel, &Launch { blocks, threads, .. })| Dispatch { kernel, blocks, threads });
-        // SAFETY: the kernels stay within the views, which were checked against their memory, and the workspace. The
-        // claim keeps other threads out.
+        // SAFETY: the kernels stay within the views, which were checked against their memory, the matrices that
+        // the caller vouched for with their pointers, and the workspace. The claim keeps other threads out.
         unsafe {
             queue.launch(&mut dispatches)?;
             module.check(&self.session)

@@ -21,6 +21,8 @@ pub struct Recipe {
     pub emulated: bool,
     /// Whether the kernels must reach all of an allocation over 4 GB.
     pub large: bool,
+    /// Whether an operand is an array of addresses.
+    pub pointed: bool,
 }
 
 pub struct Module {
@@ -32,8 +34,13 @@ pub struct Module {
 }
 
 impl Module {
-    pub fn new(session: &Session, &Recipe { ref spec, emulated, large }: &Recipe) -> Result<Self> {
-        Self::of(session, kernels::generate(spec), spec.target, emulated, large)
+    pub fn new(session: &Session, &Recipe { ref spec, emulated, large, pointed }: &Recipe) -> Result<Self> {
+        let module = Self::of(session, kernels::generate(spec), spec.target, emulated, large)?;
+        for (_, kernel) in module.kernels.iter().filter(|_| pointed) {
+            // SAFETY: the module is new.
+            unsafe { session.queue.follow_pointers(kernel) }?;
+        }
+        Ok(module)
     }
 
     fn of(session: &Session, program: Program, target: Target, emulated: bool, large: bool) -> Result<Self> {

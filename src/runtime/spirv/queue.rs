@@ -110,12 +110,18 @@ pub trait Queue: Any + Send + Sync {
     fn load(self: Arc<Self>, binary: &[u8], options: &str) -> Result<Object>;
     /// A program's kernel, for blocks of `threads`.
     fn kernel(self: Arc<Self>, program: &Object, name: &CStr, threads: u32) -> Result<Object>;
+    /// Lets a kernel reach all unified shared memory of the context, whether or not an argument names it.
+    ///
+    /// # Safety
+    /// No other thread is using the kernel.
+    unsafe fn follow_pointers(&self, kernel: &Object) -> Result<()>;
 
     /// # Safety
     /// The kernel declares that type at `index`, and no other thread is using it.
     unsafe fn set_argument(&self, kernel: &Object, index: u32, value: Value) -> Result<()>;
     /// # Safety
-    /// Each kernel stays within its arguments' memory, and no other thread is using it.
+    /// Each kernel stays within its arguments' memory and any that it may
+    /// [follow pointers](Self::follow_pointers) to, and no other thread is using it.
     unsafe fn launch(&self, dispatches: &mut dyn Iterator<Item = Dispatch<'_>>) -> Result<()>;
 
     /// Holds later commands back until all of `events`, at least one, have happened.
