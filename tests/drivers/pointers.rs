@@ -57,7 +57,7 @@ fn opencl_follows_pointers_into_unified_shared_memory() {
 #[test]
 fn an_opencl_buffer_has_no_address() {
     let Some(device) = needs::opencl() else { return };
-    assert_error!(device.zeros::<f32>([1]).unwrap().view().address(), Unsupported, "opencl:0");
+    assert_error!(device.zeros::<f32>([1]).unwrap().view().address(), Unsupported, "unified shared memory");
 }
 
 #[test]

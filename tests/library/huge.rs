@@ -129,3 +129,44 @@ fn a_dense_cuda_matrix_may_have_more_than_2_to_the_31_elements() {
         assert_same(&found, &expected.elements(), format!("row {row} as A"));
     }
 }
+
+#[test]
+fn a_gather_and_a_scatter_reach_rows_past_2_to_the_31_elements() {
+    const SIZE: usize = 40;
+    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    let rows = (1 << 31) / SIZE + 2 * SIZE;
+    let (x, y) = (Host::integers([SIZE, SIZE], 1), Host::integers([SIZE, SIZE], 2));
+    let (identity, last) = (Host::new(x.layout, 0.0, |[.., row, column]| f32::from(row == column)), rows - SIZE..rows);
+    for device in needs::devices() {
+        let Some(mut table) = zeros::<bf16>(&device, [rows, SIZE].into()) else { continue };
+        let indices = device.upload(&Vec::from_iter(last.clone().map(|row| row as i32)), [SIZE]).unwrap();
+        let [left, identity, right] = [&x, &identity, &y].map(|host| host.upload::<bf16>(&device));
+        Gemm::new(&left, &identity).scatter_rows(&indices).run(&mut table).unwrap();
+        assert_same(&table.view().rows(last.clone()).unwrap().to_vec().unwrap(), &x.elements(), &device);
+        let expected = Case::of(x.clone(), y.clone(), x.layout);
+        assert_gives::<bf16>(Gemm::new(table.gather_rows(&indices), &right), expected, device.to_string());
+    }
+}
+
+#[test]
+fn cuda_takes_384_groups_whose_weights_pass_2_to_the_32_elements() {
+    let Some(device) = needs::cuda() else { return };
+    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    let (groups, n, k) = (384, 3072, 7168);
+    let Some(mut weights) = zeros::<bf16>(&device, [groups, n, k].into()) else { return };
+    // Each group's weights are a column of its own times one row, which leaves the host little to multiply.
+    let (columns, shared) = (Host::integers([groups, n, 1], 1), Host::integers([1, k], 2));
+    Gemm::new(&columns.upload::<bf16>(&device), &shared.upload::<bf16>(&device)).run(&mut weights).unwrap();
+    let sizes: Vec<i32> = (0..groups as i32).map(|group| if group == 200 { 150 } else { group % 5 }).collect();
+    let of_rows: Vec<_> = (0..groups).flat_map(|group| vec![group; sizes[group] as usize]).collect();
+    let a = Host::integers([of_rows.len(), k], 3);
+    let sum = |row| (0..k).map(|at| a[[0, 0, row, at]] * shared[[0, 0, 0, at]]).sum::<f32>();
+    let sums: Vec<_> = (0..of_rows.len()).map(sum).collect();
+    let expected = Host::new([sums.len(), n], 0.0, |[.., row, at]| sums[row] * columns[[0, of_rows[row], at, 0]]);
+
+    let (a, sizes) = (a.upload::<bf16>(&device), device.upload(&sizes, [groups]).unwrap());
+    for plan in ["", "mma=mma.sync"] {
+        let d = Gemm::new(&a, weights.t()).groups(&sizes).plan(plan.parse().unwrap()).compute::<f32>().unwrap();
+        assert_same(&d.to_vec().unwrap(), &expected.elements(), format!("plan {plan:?}"));
+    }
+}

@@ -10,6 +10,7 @@ mod edges;
 mod epilogue;
 mod errors;
 mod huge;
+mod indexed;
 mod numerics;
 mod prepared;
 mod sharing;

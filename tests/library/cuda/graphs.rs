@@ -55,6 +55,32 @@ fn assert_untouched(successors: &[Matrix<f32>]) {
 }
 
 #[test]
+fn a_graph_replays_a_grouped_product_with_the_sizes_of_that_time() {
+    on_a_stream_of_its_own(|stream, device| {
+        let [m, n, k] = [300, 72, 256];
+        let (a, b) = (Host::integers([m, k], 1), Host::integers([4, k, n], 2));
+        let [left, right] = [&a, &b].map(|host| host.upload::<bf16>(&device));
+        for plan in ["", "mma=mma.sync,split=2,fixup=last"] {
+            let (mut sizes, mut d) = (device.upload(&[75; 4], [4]).unwrap(), device.zeros::<f32>([m, n]).unwrap());
+            let gemm = Gemm::new(&left, &right).groups::<i32>(&sizes).plan(plan.parse().unwrap());
+            let prepared = gemm.prepare_for(&mut d).unwrap();
+            let graph = capture(&stream, || prepared.run(&mut d).unwrap());
+
+            for counts in [[0, 299, 0, 1], [1, 130, 129, 40], [0; 4], [300, 0, 0, 0], [7, 0, 9, 3]] {
+                sizes.write(&counts).unwrap();
+                graph.launch().unwrap();
+                let groups: Vec<_> = (0..4).flat_map(|group| vec![group; counts[group] as usize]).collect();
+                let expected = Host::new([m, n], 0.0, |[.., row, column]| {
+                    let sum = |&group| (0..k).fold(0.0, |sum, at| sum + a[[0, 0, row, at]] * b[[0, group, at, column]]);
+                    groups.get(row).map_or(0.0, sum)
+                });
+                assert_same(&d.to_vec().unwrap(), &expected.elements(), format!("plan {plan:?}, sizes {counts:?}"));
+            }
+        }
+    });
+}
+
+#[test]
 fn a_graph_replays_a_k_split_on_new_contents() {
     on_a_stream_of_its_own(|stream, device| {
         for plan in [kernel_plans(&device, DType::Bf16), split_plans(&device)].concat() {

@@ -1,0 +1,80 @@
+//! Batches whose matrices indices or addresses choose.
+
+use anygemm::DType::{Bf16, F16, F32, I32, I64};
+
+use super::operand::{Indices, blank, exact, weights};
+use super::trial::{Then, Trial};
+use super::ways::{OTHER_TYPES, check, check_every_kernel, check_without_opencl};
+use crate::support::host::strided;
+
+#[test]
+fn every_kernel_reads_zeros_and_writes_nothing_for_a_matrix_out_of_range() {
+    check_every_kernel(&[Trial::new(
+        exact(F16, [3, 70, 72]).matrices(Indices::new(I32, &[2, 3, 0, 2, 1, 1])),
+        weights(F16, [4, 40, 72]).matrices(Indices::new(I64, &[3, 0, 1 << 32, 1, 1, 2])),
+        blank(F16, [7, 70, 40]).matrices(Indices::new(I32, &[6, 0, 3, 1, -1, 4])),
+    )]);
+}
+
+#[test]
+fn every_kernel_reads_zeros_and_writes_nothing_for_a_null_pointer() {
+    check_every_kernel(&[Trial::new(
+        exact(Bf16, [3, 70, 72]).pointers(&[2, -1, 0, 2, 1, 1]),
+        weights(Bf16, [4, 40, 72]).pointers(&[3, 0, -1, 1, 1, 2]),
+        blank(Bf16, [7, 70, 40]).pointers(&[6, 0, 3, 1, -1, 4]),
+    )]);
+}
+
+#[test]
+fn indices_with_two_axes_broadcast_against_a_strided_batch() {
+    let a = exact(Bf16, [5, 20, 32]).matrices(Indices::random(I64, &[2, 3], 5).spread());
+    let d = blank(F32, [8, 20, 24]).matrices(Indices::distinct(I32, &[2, 3], 8));
+    check(&[Trial::new(a, exact(Bf16, [3, 32, 24]), d)]);
+}
+
+#[test]
+fn rows_are_gathered_from_a_gathered_batch() {
+    let a = exact(Bf16, [5, 20, 64]).matrices(Indices::new(I32, &[4, 5, 0]));
+    let a = a.lines(Indices::random(I64, &[3, 33], 20).spoiled(20));
+    check_without_opencl(&[Trial::new(a, weights(Bf16, [24, 64]), blank(F32, [3, 33, 24]))]);
+}
+
+#[test]
+fn pointers_may_be_unaligned_and_mix_with_strides() {
+    let a = || exact(F16, strided([3, 19, 67], [1301, 67, 1], 1));
+    let b = || exact(F16, strided([3, 67, 21], [1501, 21, 1], 3));
+    let d = || blank(F16, strided([3, 19, 21], [501, 1, 19], 1));
+    check(&[
+        Trial::new(a(), b().pointers(&[1, 2, 0]), d()),
+        Trial::new(a().pointers(&[2, 0, 0]), b(), d()),
+        Trial::new(a(), b(), d().pointers(&[1, 2, 0])),
+    ]);
+}
+
+#[test]
+fn every_dense_type_is_found_by_pointers_and_indices() {
+    check_without_opencl(&OTHER_TYPES.map(|[input, output]| {
+        Trial::new(
+            exact(input, [2, 35, 80]).pointers(&[1, 0, -1]),
+            weights(input, [3, 24, 80]).matrices(Indices::new(I32, &[2, 1, 1])).conj(),
+            blank(output, [4, 35, 24]).pointers(&[3, 0, 1]),
+        )
+    }));
+}
+
+#[test]
+fn an_epilogue_counts_the_matrices_of_the_product() {
+    let trial = |d| {
+        Trial::new(exact(Bf16, [2, 35, 64]).matrices(Indices::new(I32, &[1, 0, 1])), weights(Bf16, [3, 48, 64]), d)
+            .bias([3, 1, 48])
+    };
+    let pointed = |columns| exact(F32, [4, 35, columns]).pointers(&[3, -1, 0]);
+    let scattered = || exact(F32, [4, 35, 48]).matrices(Indices::new(I64, &[2, 4, 0]));
+    check(&[trial(pointed(48)).then(Then::Accumulate), trial(scattered()).then(Then::Sums)]);
+    check_without_opencl(&[
+        trial(pointed(24)).then(Then::Swiglu),
+        trial(pointed(48)).then(Then::Softmax),
+        trial(pointed(48)).then(Then::Sums),
+        trial(scattered()).then(Then::Accumulate),
+    ]);
+}

@@ -1,0 +1,104 @@
+//! Rows of one A that sizes in device memory share out among several B.
+
+use anygemm::DType::{Bf16, F16, F32, I32, I64};
+use anygemm::Layout;
+
+use super::operand::{Indices, blank, exact, weights};
+use super::trial::Groups::{self, Ends, Sizes};
+use super::trial::{Then, Trial};
+use super::ways::{OTHER_TYPES, check, check_every_kernel, check_without_opencl};
+use crate::support::host::strided;
+
+/// 200 rows: empty groups at both ends and within, one of a single row, and one of more than a tile.
+fn uneven() -> Groups {
+    Sizes(Indices::new(I32, &[0, 37, 1, 0, 0, 130, 32, 0]))
+}
+
+/// 100 rows in five groups.
+fn five(groups: Groups) -> Trial {
+    Trial::new(exact(Bf16, [100, 64]), weights(Bf16, [5, 24, 64]), blank(F32, [100, 24])).groups(groups)
+}
+
+#[test]
+fn every_kernel_gives_the_neighbours_of_an_empty_group_their_own_rows() {
+    let trial = Trial::new(exact(Bf16, [200, 72]), weights(Bf16, [8, 136, 72]), blank(Bf16, [200, 136]));
+    check_every_kernel(&[trial.groups(uneven())]);
+}
+
+#[test]
+fn every_kernel_gathers_groups_and_scatters_them() {
+    let a = exact(F16, [60, 72]).lines(Indices::random(I32, &[210], 60).spoiled(60));
+    let b = exact(F16, [3, 72, 40]).matrices(Indices::new(I64, &[0, 2, 1, 7, 0, 1, -1, 2]));
+    let d = blank(F16, [230, 40]).lines(Indices::distinct(I32, &[210], 230).spoiled(230));
+    check_every_kernel(&[Trial::new(a, b, d).groups(uneven())]);
+}
+
+#[test]
+fn a_negative_size_is_an_empty_group_and_groups_end_at_the_last_row() {
+    let narrow = [[30, -5, 50, 40, 7], [i32::MAX; 5], [i32::MIN, 3, i32::MAX, i32::MAX, 2]];
+    check(&narrow.map(|sizes| five(Sizes(Indices::new(I32, &sizes.map(i64::from))))));
+    let wide = [[i64::MIN, 9, (1 << 32) + 1, 4, 4], [5, i64::MAX, i64::MAX, 2, 2], [-(1 << 32) + 9, 50, 0, 0, 50]];
+    check_without_opencl(&wide.map(|sizes| five(Sizes(Indices::new(I64, &sizes).spread()))));
+}
+
+#[test]
+fn an_end_that_decreases_is_an_empty_group_and_groups_end_at_the_last_row() {
+    let all = [[10, 10, 45, 99, 100], [40, 20, 30, 70, 900], [-3, 8, i64::MIN, (1 << 32) + 9, 50]];
+    check(&all.map(|ends| five(Ends(Indices::new(I64, &ends)))));
+    check_without_opencl(&[five(Ends(Indices::new(I32, &[40, -1, 30, i32::MAX.into(), 50])))]);
+}
+
+#[test]
+fn rows_after_the_last_group_are_computed_from_zeros_and_its_bias() {
+    check(&[[3, 0, 20, 1, 0], [0; 5]].map(|sizes| five(Sizes(Indices::new(I32, &sizes))).bias([5, 1, 24])));
+}
+
+#[test]
+fn groups_may_have_no_depth_or_no_rows() {
+    let trial = |m: usize, k: usize, sizes: &[i64]| {
+        let trial = Trial::new(exact(Bf16, [m, k]), exact(Bf16, [sizes.len(), k, 24]), blank(Bf16, [m, 24]));
+        trial.groups(Sizes(Indices::new(I32, sizes)))
+    };
+    check(&[trial(40, 0, &[7, 0, 33]), trial(0, 8, &[0, 5])]);
+}
+
+#[test]
+fn there_may_be_more_groups_than_rows_and_than_threads() {
+    let trial = Trial::new(exact(F16, [1000, 16]), weights(F16, [1100, 8, 16]), blank(F32, [1000, 8]));
+    check(&[trial.groups(Sizes(Indices::random(I32, &[1100], 3).spread()))]);
+}
+
+#[test]
+fn groups_may_lie_in_any_order_and_at_any_alignment() {
+    let trial =
+        |a: Layout, b: Layout, d: Layout| Trial::new(exact(F16, a), exact(F16, b), blank(F16, d)).groups(uneven());
+    check_without_opencl(&[
+        trial(Layout::from([72, 200]).t(), [8, 72, 40].into(), Layout::from([40, 200]).t()),
+        trial(strided([200, 67], [69, 1], 1), strided([8, 67, 21], [1501, 21, 1], 3), strided([200, 21], [23, 1], 1)),
+    ]);
+}
+
+#[test]
+fn every_dense_type_has_groups() {
+    let trials = OTHER_TYPES.map(|[input, output]| {
+        Trial::new(exact(input, [200, 80]), weights(input, [8, 24, 80]).conj(), blank(output, [200, 24]))
+            .groups(uneven())
+    });
+    check_without_opencl(&trials[..3]);
+    check(&trials[3..]);
+}
+
+#[test]
+fn a_bias_has_an_entry_for_each_group_and_reductions_span_all_groups() {
+    let trial = |then, n: usize, columns: usize| {
+        let trial = Trial::new(exact(Bf16, [200, 64]), weights(Bf16, [8, n, 64]), exact(F32, [200, columns]));
+        trial.groups(uneven()).bias([8, 1, n]).then(then)
+    };
+    check(&[trial(Then::Sums, 40, 40), trial(Then::Softmax, 40, 40), trial(Then::Swiglu, 48, 24)]);
+    check_without_opencl(&[
+        trial(Then::Accumulate, 40, 40).bias([200, 1]),
+        trial(Then::Softmax, 520, 520),
+        trial(Then::Sums, 520, 520),
+        trial(Then::Swiglu, 528, 264),
+    ]);
+}
