@@ -111,3 +111,7 @@ struct Types;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/device-side.md")]
 struct DeviceSide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/batches.md")]
+struct Batches;
