@@ -105,6 +105,7 @@ pub fn statements(text: &mut Text, mut body: &[Statement]) {
             }),
             Statement::Barrier(Scope::Shared) => text.line("barrier(CLK_LOCAL_MEM_FENCE);"),
             Statement::Barrier(Scope::All) => text.line("barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);"),
+            Statement::Prefetch(at) => text.line(format_args!("prefetch({at}, 1);")),
             Statement::Fence => {
                 text.line("atomic_work_item_fence(CLK_GLOBAL_MEM_FENCE, memory_order_acq_rel, memory_scope_device);");
             }

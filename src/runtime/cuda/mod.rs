@@ -140,7 +140,9 @@ impl Runtime for Cuda {
     }
 
     fn allocate(&self, bytes: usize) -> Result<Buffer> {
-        Ok(Buffer::Cuda(Allocation { resource: self.session.queue.allocate(bytes)?, bytes }))
+        // compute-sanitizer counts a copy of a line's last bytes as one of their whole vector.
+        let whole = bytes.checked_next_multiple_of(MAX_VECTOR as usize).unwrap_or(bytes);
+        Ok(Buffer::Cuda(Allocation { resource: self.session.queue.allocate(whole)?, bytes }))
     }
 
     fn write(&self, buffer: &mut Buffer, data: Option<&[u8]>) -> Result<()> {
