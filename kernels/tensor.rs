@@ -6,9 +6,6 @@ use super::ir::{self, Op, Type, Value};
 use super::placement::Form;
 use super::reach::{Matrices, Ragged};
 
-/// More small matrices than a chip works on at once. The pointer so far ahead is then in cache when its turn comes.
-const POINTERS_AHEAD: u32 = 8192;
-
 /// One matrix of the product's batch, as far as some work is about it.
 #[derive(Clone, Copy)]
 pub struct Member {
@@ -41,7 +38,7 @@ pub struct Tensor<'f> {
     /// The slot's axis for each of ours.
     axes: [usize; 2],
     /// What a table says of this matrix: its first byte, its rows and columns, and the bytes from line to line.
-    first: Option<Value>,
+    pub first: Option<Value>,
     sizes: Option<[Value; 2]>,
     pitch: Option<Value>,
 }
@@ -78,9 +75,7 @@ impl<'f> Tensor<'f> {
                 Self { batch: [0.into(), index], present: !negative & index.lt(count()), ..plain }
             }
             Matrices::Pointed => {
-                let pointer = |index: Value| frame.memory(slot) + index.min(count() - 1).widen() * 8;
-                let words = ir::load(pointer(batch[1]), 8, true);
-                ir::prefetch(pointer(batch[1] + POINTERS_AHEAD));
+                let words = ir::load(frame.memory(slot) + batch[1].min(count() - 1).widen() * 8, 8, true);
                 let first = Some(ir::apply(Type::Global, Op::Join, &words));
                 Self { first, batch: [0.into(); 2], present: !(words[0] | words[1]).is(0), ..plain }
             }

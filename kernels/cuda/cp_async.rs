@@ -64,8 +64,8 @@ impl Copier<SharedStage> for CpAsync<'_> {
                 false => Supply::Aligned(Feed::new(frame, stream, Cover::new(team.size, stream, 1), team.member, work)),
             };
             let feeds = Stream::all(frame.spec).into_iter().map(feed).collect();
-            let (read, write) = (Variable::new(0), Variable::new(0));
-            let stages = Ring { team: &team, ring: &ring, count: config.stages, feeds, read, write };
+            let [read, write, left] = [0.into(), 0.into(), work.steps].map(Variable::new);
+            let stages = Ring { team: &team, ring: &ring, count: config.stages, feeds, read, write, left };
             ir::count(1, config.stages.into(), 1, |_| stages.fill());
             consume(&team, work, &stages);
             // The copies past the last step still write zeros, and slower warps may still read.
@@ -89,6 +89,8 @@ struct Ring<'a> {
     feeds: PerStream<Supply<'a>>,
     read: Variable,
     write: Variable,
+    /// The steps that are yet to be copied.
+    left: Variable,
 }
 
 impl Ring<'_> {
@@ -96,12 +98,19 @@ impl Ring<'_> {
     fn fill(&self) {
         let stage = self.ring.stage(self.write.get());
         self.write.cycle(self.count);
-        for (feed, tile) in self.feeds.iter().zip(stage) {
-            match feed {
-                Supply::Aligned(feed) => copy(feed, tile),
-                Supply::Skewed(feed) => feed.copy(self.team, tile),
+        // Copies past the last step only write zeros. That is cheaper than a branch among the multiplies, except in the
+        // plans for a short K.
+        let skips = self.count == 2 || self.feeds.iter().any(|feed| matches!(feed, Supply::Skewed(_)));
+        let left = self.left.get();
+        self.left.set(left.saturating_sub(1.into()));
+        ir::when(if skips { left.gt(0) } else { true.into() }, || {
+            for (feed, tile) in self.feeds.iter().zip(stage) {
+                match feed {
+                    Supply::Aligned(feed) => copy(feed, tile),
+                    Supply::Skewed(feed) => feed.copy(self.team, tile),
+                }
             }
-        }
+        });
         ir::intrinsic("cp.async.commit_group");
     }
 }

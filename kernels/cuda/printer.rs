@@ -85,7 +85,6 @@ pub fn statements(text: &mut Text, architecture: &Architecture, labels: &mut u32
                 });
             }
             Statement::Barrier(_) => text.line("bar.sync 0;"),
-            Statement::Prefetch(at) => text.line(format_args!("prefetch.global.L2 [{at}];")),
             Statement::Fence => text.line("fence.acq_rel.gpu;"),
             Statement::Intrinsic(code) => text.line(format_args!("{code};")),
         }

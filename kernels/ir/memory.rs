@@ -31,11 +31,6 @@ pub fn store(to: Value, bytes: u32, words: &[Value], guard: impl Into<Value>) {
     }
 }
 
-/// Starts bringing a global address, which must be valid, closer.
-pub fn prefetch(at: Value) {
-    push(Statement::Prefetch(at.expect(Type::Global)));
-}
-
 /// Orders this thread's global accesses, and those that a barrier has shown it, as the whole device sees them.
 pub fn fence() {
     push(Statement::Fence);

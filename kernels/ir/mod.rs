@@ -11,7 +11,7 @@ mod value;
 use std::cell::RefCell;
 
 pub use elements::{deinterleave, dot, element, field, holder, join, pack, permute, unpack};
-pub use memory::{fence, fetch_add, load, prefetch, store};
+pub use memory::{fence, fetch_add, load, store};
 pub use value::{Type, Value, Variable};
 
 use super::DType;
@@ -46,8 +46,6 @@ pub enum Statement {
         bytes: u32,
         guard: Value,
     },
-    /// Asks the device's shared cache for a global address.
-    Prefetch(Value),
     If {
         condition: Value,
         then: Vec<Statement>,

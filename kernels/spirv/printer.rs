@@ -105,7 +105,6 @@ pub fn statements(text: &mut Text, mut body: &[Statement]) {
             }),
             Statement::Barrier(Scope::Shared) => text.line("barrier(CLK_LOCAL_MEM_FENCE);"),
             Statement::Barrier(Scope::All) => text.line("barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);"),
-            Statement::Prefetch(at) => text.line(format_args!("prefetch({at}, 1);")),
             Statement::Fence => {
                 text.line("atomic_work_item_fence(CLK_GLOBAL_MEM_FENCE, memory_order_acq_rel, memory_scope_device);");
             }
@@ -161,7 +160,9 @@ fn expression(ty: Type, op: Op, operands: &[Value]) -> String {
         Op::Fma => call("fma"),
         Op::Widen => call("(ulong)"),
         Op::Bitcast => call(&format!("as_{}", name(ty))),
-        Op::Convert => call(&format!("convert_{}{}_rte", name(ty), if ty.is_float() { "" } else { "_sat" })),
+        Op::Convert if ty.is_float() => call(&format!("convert_{}_rte", name(ty))),
+        // NVIDIA's driver saturates an f64 NaN to the least integer.
+        Op::Convert => format!("isnan({0}) ? 0 : convert_{1}_sat_rte({0})", x[0], name(ty)),
         Op::Word(word) => format!("as_uint2({}).s{word}", x[0]),
         Op::Join if ty == Type::Global => format!("({})as_ulong((uint2)({}, {}))", name(ty), x[0], x[1]),
         Op::Join => format!("as_{}((uint2)({}, {}))", name(ty), x[0], x[1]),

@@ -11,7 +11,7 @@ const WGMMA_COLUMNS: [u32; 11] = [256, 224, 192, 160, 128, 96, 64, 48, 32, 16, 8
 #[rustfmt::skip]
 const MMA_SYNC: &[[u32; 3]] = &[
     [128, 128, 64], [128, 256, 64], [128, 128, 32], [128, 64, 64], [64, 128, 64], [64, 64, 64], [64, 64, 32],
-    [64, 32, 64], [64, 16, 64], [32, 32, 32], [16, 16, 16],
+    [64, 32, 64], [64, 16, 64], [32, 32, 32], [16, 16, 16], [16, 8, 64],
 ];
 /// The first is sycl-tla's default. The flat ones are for small M, which DPAS takes 8 rows at a time.
 #[rustfmt::skip]

@@ -30,12 +30,13 @@ fn instructions(target: Target, dtype: DType, precision: Precision) -> Vec<&'sta
 /// Every instruction of the card, and the fastest of each older chip.
 fn on_cuda(site: &Site, trial: &Trial) -> Vec<(Site, String)> {
     let (own, dtype) = (site.device.target().unwrap(), trial.factors[0].dtype);
-    // TMA cannot describe an empty matrix.
-    let exists = |&mma: &&str| trial.factors[0].shape[3] > 0 || mma != "wgmma";
+    // An empty matrix can be neither repacked nor described to TMA.
+    let needs_neither = |mma| ["fma", "dp4a"].contains(&mma) || (matches!(dtype, F16 | Bf16) && mma != "wgmma");
+    let exists = |&(_, mma): &(Target, &'static str)| trial.factors[0].shape[3] > 0 || needs_neither(mma);
     let older = NVIDIA.into_iter().take_while(|&target| target != own);
     let older = older.filter(|target| ![Target::Sm86, Target::Sm90a].contains(target));
     let older = older.map(|target| (target, instructions(target, dtype, trial.precision)[0]));
-    let all = instructions(own, dtype, trial.precision).into_iter().filter(exists).map(|mma| (own, mma)).chain(older);
+    let all = instructions(own, dtype, trial.precision).into_iter().map(|mma| (own, mma)).chain(older).filter(exists);
     let forced = all.map(|(target, mma)| (Site { target: Some(target), ..site.clone() }, format!("mma={mma}")));
     forced.chain([(site.clone(), String::new())]).collect()
 }
