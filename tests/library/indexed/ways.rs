@@ -132,6 +132,7 @@ fn check_on(sites: &[Site], checks: &[&dyn Check], thorough: bool) {
                 refused.fetch_add(1, Ordering::Relaxed);
                 None
             }
+            Err(Error::Unsupported(why)) if why.contains("device-wide atomics") => return skip(why),
             Err(error) => Some(error.to_string()),
             Ok(outputs) => (0..)
                 .zip(answers.get_or_init(|| check.answers()))
