@@ -137,7 +137,8 @@ fn a_gather_and_a_scatter_reach_rows_past_2_to_the_31_elements() {
     let rows = (1 << 31) / SIZE + 2 * SIZE;
     let (x, y) = (Host::integers([SIZE, SIZE], 1), Host::integers([SIZE, SIZE], 2));
     let (identity, last) = (Host::new(x.layout, 0.0, |[.., row, column]| f32::from(row == column)), rows - SIZE..rows);
-    for device in needs::devices() {
+    // OpenCL shares CUDA's arithmetic of addresses, and on a CPU takes many seconds to clear the table.
+    for device in [Device::cpu()].into_iter().chain(needs::cuda()) {
         let Some(mut table) = zeros::<bf16>(&device, [rows, SIZE].into()) else { continue };
         let indices = device.upload(&Vec::from_iter(last.clone().map(|row| row as i32)), [SIZE]).unwrap();
         let [left, identity, right] = [&x, &identity, &y].map(|host| host.upload::<bf16>(&device));
