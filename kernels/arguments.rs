@@ -62,8 +62,9 @@ pub enum Count {
     ResultBits(usize),
     /// The pieces of work of all clusters.
     Pieces,
-    /// The cluster-sized tiles of one matrix.
+    /// The cluster-sized tiles of one matrix, and those that share rows of the user's D.
     Tiles,
+    RowTiles,
     /// The height of a band, in such tiles, and the tiles in it.
     BandHeight,
     BandTiles,

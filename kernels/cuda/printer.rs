@@ -20,7 +20,11 @@ pub fn print(spec: &Spec, architecture: &Architecture, kernels: &[(Kernel, Funct
             ty => format!(".param .{} {value}_in", name(ty)),
         }));
         text.line(format_args!("\n.visible .entry {}({parameters})", kernel.pass.name()));
-        text.line(format_args!(".maxntid {}, 1, 1\n.minnctapersm 1", kernel.threads));
+        text.line(format_args!(".maxntid {}, 1, 1", kernel.threads));
+        // Left alone, the assembler saves registers to fit more blocks. Only the smallest tiles gain by that.
+        if spec.abreast() == 1 {
+            text.line(".minnctapersm 1");
+        }
         if kernel.pass.is_gemm() && spec.cluster_size() > 1 {
             text.line(format_args!(".explicitcluster\n.reqnctapercluster {}, 1, 1", spec.cluster_size()));
         }

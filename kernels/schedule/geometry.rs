@@ -242,6 +242,7 @@ impl Geometry<'_> {
             Count::ResultBits(step) => self.result_bits(step) as usize,
             Count::Pieces => self.pieces(),
             Count::Tiles => rows * columns,
+            Count::RowTiles => self.spec.ordered([rows, columns])[1],
             Count::BandHeight => height,
             Count::BandTiles => height * columns,
             Count::FullBands => rows / height,

@@ -82,8 +82,10 @@ pub(super) fn warps(spec: &Spec, [m, n, k]: [u32; 3], teams: u32, chip: &Chip) -
             ([4, 8], quick.max(m * n / (8 * lanes)).min(fit.max(64 / spec.position_registers())))
         }
     };
-    let mut warps = [1, 1];
-    while lanes * warps[0] * warps[1] < MIN_THREADS || m * n / (lanes * warps[0] * warps[1]) > most_positions {
+    // Reading by element is dear, and each warp that shares the lines repeats it.
+    let by_element = spec.config.copy == CopyKind::Async && spec.operands().iter().any(|form| form.vector < 4);
+    let (mut warps, least) = ([1, 1], MIN_THREADS >> u32::from(by_element));
+    while lanes * warps[0] * warps[1] < least || m * n / (lanes * warps[0] * warps[1]) > most_positions {
         let sides = [m / warps[0], n / warps[1]];
         // Of equal sides it is the last.
         let halvable = if spec.config.mma.is_scalar() { [0, 1] } else { [1, 0] }
