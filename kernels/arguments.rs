@@ -62,13 +62,13 @@ pub enum Count {
     ResultBits(usize),
     /// The pieces of work of all clusters.
     Pieces,
-    /// The cluster-sized tiles of one matrix, and those that share rows of the user's D.
+    /// The cluster-sized tiles of one matrix, and of one row of them.
     Tiles,
     RowTiles,
     /// The height of a band, in such tiles, and the tiles in it.
     BandHeight,
     BandTiles,
-    /// How many bands have that height, and the height of the one after them.
+    /// How many bands have that height, and the height of the one after them: 0 if groups may leave it all empty.
     FullBands,
     LastBandHeight,
     Splits,

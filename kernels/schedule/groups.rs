@@ -1,6 +1,6 @@
 //! Groups of rows whose sizes only the device knows. Each group starts a new row of tiles, so there are at most as
 //! many such rows as without groups, plus one for each. A small kernel writes a *directory* with an entry for each of
-//! them. Bands of tiles cover only the rows in use: empty tiles among them would load the blocks unevenly.
+//! them; the grid and the order of tiles then stay as they always are.
 
 use super::passes::THREADS;
 use crate::kernels::arguments::{Count, Slot};
@@ -20,8 +20,6 @@ pub struct Entry {
     pub end: Value,
     /// Fails after the last group, where the sums are 0.
     pub multiplies: Value,
-    /// How many rows of tiles are not left over.
-    used: Value,
 }
 
 fn address(frame: &Frame<'_>, row: Value) -> Value {
@@ -31,21 +29,8 @@ fn address(frame: &Frame<'_>, row: Value) -> Value {
 impl Entry {
     pub fn read(frame: &Frame<'_>, row: Value) -> Self {
         let words = ir::load(address(frame, row), ENTRY_BYTES, true);
-        Self { group: words[0], first: words[1], end: words[2], multiplies: (words[3] & 1).is(1), used: words[3] >> 1 }
+        Self { group: words[0], first: words[1], end: words[2], multiplies: words[3].is(1) }
     }
-}
-
-/// The row and column of the `tile`th cluster-sized tile, in the user's order. Bands run on across groups: ending them
-/// with each group reads less memory, but parts the neighbouring blocks that share B, and is slower.
-pub fn raster(frame: &Frame<'_>, tile: Value) -> [Value; 2] {
-    let (used, raster) = (Entry::read(frame, 0.into()).used, frame.spec.config.raster);
-    // A band has the same tiles as if it were visited row by row.
-    let [row, column] = frame.divide(tile, Count::RowTiles);
-    let above = row.lt(used).select(row % raster, 0);
-    let height = used.saturating_sub(row - above).min(raster).max(1);
-    let within = above * frame.count(Count::RowTiles) + column;
-    let column = within / height;
-    [row - above + within - column * height, column]
 }
 
 /// Each thread walks through all groups, and keeps the one that its row of tiles falls in.
@@ -69,7 +54,10 @@ pub fn directory(frame: &Frame<'_>) {
             before.set(before.get() + tiles);
         }
     });
-    let ([group, first, end, multiplies], exists) =
-        (entry.map(Variable::get), row.lt(frame.count(Count::Lines(frame.pass))));
-    ir::store(address(frame, row), ENTRY_BYTES, &[group, first, end, before.get() << 1 | multiplies], exists);
+    ir::store(
+        address(frame, row),
+        ENTRY_BYTES,
+        &entry.map(Variable::get),
+        row.lt(frame.count(Count::Lines(frame.pass))),
+    );
 }

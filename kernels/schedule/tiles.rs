@@ -10,7 +10,7 @@
 //! 12 13 ...
 //! ```
 
-use super::groups::{self, Entry};
+use super::groups::Entry;
 use crate::kernels::MAX_EXTENT;
 use crate::kernels::arguments::Count;
 use crate::kernels::frame::Frame;
@@ -78,7 +78,7 @@ impl<'f> Tiles<'f> {
         let mut origin = spec.ordered(work.origin);
         let holds_elements = if spec.is_grouped() {
             let (row, height) = (spec.ordered(work.place)[0], spec.ordered(spec.config.cluster)[0]);
-            let Entry { group, first, end, multiplies, .. } = Entry::read(frame, row / height);
+            let Entry { group, first, end, multiplies } = Entry::read(frame, row / height);
             origin[0] = first + row % height * spec.ordered(spec.covered())[0];
             work.member = Member { group, limits: [Some(end), None], ..work.member };
             work.steps = multiplies.select(work.steps, 0);
@@ -105,7 +105,7 @@ impl<'f> Tiles<'f> {
         let [rest, tile] = if whole { [zero, piece] } else { frame.divide(piece, Count::Tiles) };
         let [matrix, split] = if config.split > 1 { frame.divide(rest, Count::Splits) } else { [rest, zero] };
 
-        let corner = if spec.is_grouped() { spec.ordered(groups::raster(frame, tile)) } else { self.raster(tile) };
+        let corner = self.raster(tile);
         let place = [0, 1].map(|axis| corner[axis] * config.cluster[axis] + self.place[axis]);
         let origin = [0, 1].map(|axis| place[axis] * spec.covered()[axis]);
 
@@ -125,6 +125,12 @@ impl<'f> Tiles<'f> {
         let full = band.lt(frame.count(Count::FullBands));
         let [usual, last] = [Count::BandHeight, Count::LastBandHeight].map(|height| frame.divide(within, height));
         let [column, row] = [0, 1].map(|part| full.select(usual[part], last[part]));
-        [band * frame.count(Count::BandHeight) + row, column]
+        let banded = [band * frame.count(Count::BandHeight) + row, column];
+        if !frame.spec.is_grouped() {
+            return banded;
+        }
+        // Empty tiles among the others would load the blocks unevenly, so spare rows are visited one by one.
+        let (spare, plain) = (!full & frame.count(Count::LastBandHeight).is(0), frame.divide(tile, Count::RowTiles));
+        [0, 1].map(|axis| spare.select(plain[axis], banded[axis]))
     }
 }

@@ -79,7 +79,7 @@ fn with_tiles(product: &Product, chip: &Chip, plan: Plan, mut spec: Spec, accept
     let (hopper, sparse) = (base.copy == CopyKind::Tma, spec.sparsity());
     for tile in choices(plan.tile, shapes::tiles(&spec, chip)) {
         let threads =
-            spec.lanes() * plan.warps.unwrap_or_else(|| shapes::warps(&spec, tile, 1, chip)).iter().product::<u32>();
+            spec.lanes() * plan.warps.unwrap_or_else(|| shapes::warps(&spec, tile, 2, chip)).iter().product::<u32>();
         let several = if hopper {
             Some(2).filter(|_| base.mma == MmaKind::Wgmma && base.persistent)
         } else {
@@ -197,7 +197,9 @@ fn first_fit(product: &Product, chip: &Chip, plan: Plan, spec: &Spec, accept: Ac
     for store in choices(plan.store, stores.iter().copied()) {
         let mut spec = Spec { config: Config { store, grf, ..spec.config }, ..spec.clone() };
         spec.config.stages = plan.stages.unwrap_or_else(|| stages(Geometry { product, spec: &spec }, chip));
-        if accept(&spec) {
+        // The space for a store through shared memory may be what keeps a second block out of the unit.
+        let crowds = || kernels::needs(&spec).is_ok_and(|needs| chip.blocks_per_unit(needs) == 1);
+        if accept(&spec) && !(spec.config.copy == CopyKind::Async && store == StoreKind::Shared && crowds()) {
             return;
         }
     }

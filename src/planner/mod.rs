@@ -189,7 +189,7 @@ mod tests {
     #[test]
     fn a_large_device_repacks_what_a_small_one_reads_in_place() {
         let problem = Problem::new(DType::Bf16, [32768, 16385], Layout::from([4096, 16385]).t());
-        for (gib, expected) in [(80, "repack=ab"), (8, "copy=load")] {
+        for (gib, expected) in [(80, "repack=ab"), (8, "repack=none")] {
             let plan = plan_for(&problem, Chip { memory: gib << 30, ..Chip::typical(Target::Sm90a) }, "").unwrap();
             assert!(plan.contains(expected), "{plan}");
         }

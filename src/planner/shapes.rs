@@ -71,6 +71,8 @@ pub(super) fn warps(spec: &Spec, [m, n, k]: [u32; 3], teams: u32, chip: &Chip) -
         MmaKind::Wgmma if n > 256 => return [4, 2],
         MmaKind::Wgmma if teams > 1 => return [4, 1],
         MmaKind::Wgmma => return [[8, 12, 4].into_iter().find(|warps| m % (16 * warps) == 0).unwrap_or(4), 1],
+        // A warp with a small matrix to itself has the most loads in flight.
+        MmaKind::MmaSync if teams > 1 && m * n <= lanes * fit / 4 => return [1, 1],
         MmaKind::MmaSync | MmaKind::Wmma => ([16, 16], fit >> u32::from(spec.promotes())),
         MmaKind::Dpas => ([8, lanes], fit),
         // Eight warps at most, unless the sum would not fit otherwise.

@@ -18,11 +18,14 @@ use kernels::Kernel;
 use rayon::prelude::*;
 use support::needs;
 
+/// mma.sync has its operands from these, except for f64 and for lines at odd addresses.
+const MATRIX_LOADS: &str = "LDSM|DMMA";
+
 /// The SASS instructions that a field of a complete plan calls for, of which a `|` parts the alternatives, and those
 /// that it rules out.
 const INSTRUCTIONS: &[(&str, &[&str], &[&str])] = &[
     ("mma=wgmma", &["HGMMA|IGMMA|QGMMA"], &["HMMA", "IMMA"]),
-    ("mma=mma.sync", &["HMMA|IMMA|QMMA|DMMA", "LDSM|DMMA"], &["HGMMA"]),
+    ("mma=mma.sync", &["HMMA|IMMA|QMMA|DMMA", MATRIX_LOADS], &["HGMMA"]),
     ("mma=wmma", &["HMMA"], &["HGMMA"]),
     ("mma=fma", &["FFMA|DFMA"], &["HMMA", "HGMMA", "DMMA"]),
     ("mma=dp4a", &["IDP"], &["IMMA", "IGMMA"]),
@@ -37,10 +40,11 @@ fn has(plan: Plan, field: &str) -> bool {
     plan.to_string().split(',').any(|given| given == field)
 }
 
-fn wrong_instructions(plan: Plan, assembly: &Assembly) -> Vec<String> {
+fn wrong_instructions(plan: Plan, odd: bool, assembly: &Assembly) -> Vec<String> {
     let mut faults = Vec::new();
     for (field, wanted, banned) in INSTRUCTIONS.iter().filter(|(field, ..)| has(plan, field)) {
-        let absent = wanted.iter().filter(|names| !names.split('|').any(|name| assembly.uses(name)));
+        let wanted = wanted.iter().map(|&names| if odd && names == MATRIX_LOADS { "LDSM|LDS" } else { names });
+        let absent = wanted.filter(|names| !names.split('|').any(|name| assembly.uses(name)));
         faults.extend(absent.map(|name| format!("{field}, but the SASS has no {name}")));
         let present = banned.iter().filter(|name| assembly.uses(name));
         faults.extend(present.map(|name| format!("{field}, but the SASS has {name}")));
@@ -53,7 +57,7 @@ fn inspect(Kernel { name, problem, plan, expected }: &Kernel, target: Target) ->
     let source = emit(problem, target, plan.parse().unwrap()).map_err(|error| format!("{name} [{plan}]: {error}"))?;
     let complete = source.plan();
     let mut faults = match assemble(source.text(), target, &[]) {
-        Ok(assembly) => [complaints(&assembly.log), wrong_instructions(complete, &assembly)].concat(),
+        Ok(assembly) => [complaints(&assembly.log), wrong_instructions(complete, name.ends_with("odd"), &assembly)].concat(),
         Err(log) => vec![log],
     };
     let fields = plan.split(',').chain(expected.split(',')).filter(|field| !field.is_empty());

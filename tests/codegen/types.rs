@@ -12,6 +12,8 @@ pub fn kernels(target: Target) -> Vec<Kernel> {
     let scales = |acc: Expr<'static>| acc * Expr::placeholder(F32, [4096, 1]) * Expr::placeholder(F32, [4096]);
     let sums = |acc: Expr<'static>| [acc.conj(), acc.sum(Each::Row)];
     let (halves, bytes, floats) = ([wmma, sync, wgmma, sync], [dp4a, sync, wgmma, sync], [fma, fma, wgmma, sync]);
+    // Ada's tf32 is not three times as fast as its FMA.
+    let thirds_pay = target != Target::Sm89;
     let problems = [
         ("f16", linear(F16, size), halves),
         ("bf16 A·B", Problem::new(Bf16, rows, rows), floats),
@@ -20,7 +22,7 @@ pub fn kernels(target: Target) -> Vec<Kernel> {
         ("ci8 conjugated", linear(Ci8, size).conjugate([false, true]), bytes),
         ("e4m3 × e5m2", linear(E4m3, size).types(E4m3, E5m2), halves),
         ("tf32 A·B", Problem::new(F32, rows, rows).precision(Precision::Tf32), floats),
-        ("tf32x3", linear(F32, size).precision(Precision::Tf32x3), floats),
+        ("tf32x3", linear(F32, size).precision(Precision::Tf32x3), if thirds_pay { floats } else { [fma; 4] }),
         ("f64", linear(F64, size), [fma, fma, sync, sync]),
         ("c32", linear(C32, size), [fma; 4]),
         ("c64 with row sums", linear(C64, size).epilogue(sums), [fma, fma, sync, sync]),
