@@ -9,6 +9,11 @@ fn passes_at_least(cases: usize, flags: &str) {
     assert!(passed >= cases, "{passed} of {} cases passed", rows.len());
 }
 
+/// OpenCL compiles so slowly that only `scripts/test --full` runs every case.
+fn stride() -> usize {
+    if std::env::var_os("ANYGEMM_FULL").is_some() { 1 } else { 3 }
+}
+
 #[test]
 fn the_cpu_passes_the_conformance_suite() {
     passes_at_least(200, "--device cpu");
@@ -18,7 +23,7 @@ fn the_cpu_passes_the_conformance_suite() {
 fn opencl_passes_the_conformance_suite() {
     if has("opencl") {
         // A device without device-wide atomics skips the cases with `fixup=last`.
-        passes_at_least(70, "--device opencl");
+        passes_at_least(70 / stride(), &format!("--device opencl --every {}", stride()));
     }
 }
 
@@ -33,18 +38,18 @@ fn passes_emulated(target: &str, every: usize) {
 
 #[test]
 fn emulated_dg2_passes_the_conformance_suite() {
-    passes_emulated("dg2", 1);
+    passes_emulated("dg2", stride());
 }
 
 /// For one plan it has the kernels of bmg, as the suite's own tests show, so only its planner's choices are new.
 #[test]
 fn emulated_pvc_passes_a_sample_of_the_conformance_suite() {
-    passes_emulated("pvc", 4);
+    passes_emulated("pvc", 4 * stride());
 }
 
 #[test]
 fn emulated_bmg_passes_the_conformance_suite() {
-    passes_emulated("bmg", 1);
+    passes_emulated("bmg", stride());
 }
 
 #[test]
