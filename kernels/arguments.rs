@@ -8,11 +8,6 @@ use super::spec::Pass;
 /// The bytes of a tensor map.
 pub const TENSOR_MAP_BYTES: u32 = 128;
 
-/// A map of matrices that pointers lead to spans all memory: its batch axes count 16 bytes and 4 GiB from this address.
-pub const POINTED_ORIGIN: u32 = 16;
-/// Their sizes, which cover 57 bits.
-pub const POINTED_BATCH: [u32; 2] = [1 << 28, 1 << 25];
-
 /// The most that an epilogue has of each. They keep a kernel's arguments within what drivers take.
 pub const MAX_INPUTS: usize = 8;
 pub const MAX_OUTPUTS: usize = 4;

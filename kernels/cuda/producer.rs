@@ -1,5 +1,5 @@
 //! Fills the stages of Hopper's pipeline. One thread has the copy engine bring each stream; blocks of a cluster that
-//! need the same tile each load a slice of it and multicast that. The engine can neither gather nor change its sizes,
+//! need the same tile each load a slice of it and multicast that. The engine can neither gather nor follow a pointer,
 //! so such a stream is copied *by hand*: by all threads of the producer's warpgroup, with cp.async.
 
 use super::cp_async;

@@ -2,14 +2,14 @@
 //! zeros outside the matrix and writes nothing there.
 
 use super::instructions::{Mbarrier, produce};
-use crate::kernels::arguments::{Argument, Count, POINTED_BATCH, POINTED_ORIGIN, TensorMap};
+use crate::kernels::MAX_MAPPED_ELEMENT;
+use crate::kernels::arguments::{Argument, Count, TensorMap};
 use crate::kernels::frame::Frame;
-use crate::kernels::ir::{self, Op, Type, Value};
+use crate::kernels::ir::{self, Type, Value};
 use crate::kernels::portable::stage::TileLayout;
 use crate::kernels::reach::Reach;
 use crate::kernels::tensor::Tensor;
 use crate::kernels::text::list;
-use crate::kernels::{MAX_MAPPED_ELEMENT, MAX_VECTOR};
 
 /// The most lines in a box, and elements in a line.
 pub const MAX_BOX_LINES: u32 = 256;
@@ -38,12 +38,7 @@ impl<'f> Mapped<'f> {
     fn operand(self, matrix: Tensor<'_>, [line, along]: [Value; 2]) -> (usize, String) {
         let mut coordinates =
             vec![along * self.frame.spec.form(self.map.slot).dtype.size().div_ceil(MAX_MAPPED_ELEMENT) as u32, line];
-        if let Some(first) = matrix.first {
-            // A null pointer wraps around, to beyond the map.
-            let [low, high] = [0, 1].map(|word| ir::apply(Type::U32, Op::Word(word), &[first]));
-            let high = (high - low.lt(POINTED_ORIGIN).select(1, 0)).min(POINTED_BATCH[1]);
-            coordinates.extend([(low - POINTED_ORIGIN) / MAX_VECTOR, high]);
-        } else if self.map.batched {
+        if self.map.batched {
             let [outer, inner] = [0, 1].map(|axis| self.frame.count(Count::LastMatrix(self.map.slot, axis)));
             coordinates
                 .extend([matrix.present.select(matrix.batch[1].min(inner), inner + 1), matrix.batch[0].min(outer)]);

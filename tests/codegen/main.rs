@@ -178,7 +178,7 @@ fn the_check_notices_missing_tensor_instructions() {
     if needs::ptxas() {
         let plain = emit(&square(), Target::Sm80, "mma=fma".parse().unwrap()).unwrap();
         let assembly = assemble(plain.text(), Target::Sm80, &[]).unwrap();
-        let found = wrong_instructions("mma=mma.sync".parse().unwrap(), &assembly);
+        let found = wrong_instructions("mma=mma.sync".parse().unwrap(), false, &assembly);
         assert!(found.iter().any(|fault| fault.contains("no HMMA")), "{found:?}");
     }
 }

@@ -61,7 +61,7 @@ impl Launches {
                 Bound::Offset(allocation) => matrices[allocation][1],
                 Bound::TensorMap { map, placement, allocation, offset } => {
                     let [address, start] = matrices[allocation];
-                    maps.push(Encoded::new(cuda12(), map, placement, [address + start, offset])?);
+                    maps.push(Encoded::new(cuda12(), map, placement, address + start + offset)?);
                     maps.len() as u64 - 1
                 }
             });

@@ -3,8 +3,7 @@
 use cudarc::driver::DriverError;
 
 use super::driver::Cuda12;
-use crate::kernels::arguments::{POINTED_BATCH, POINTED_ORIGIN, TENSOR_MAP_BYTES, TensorMap};
-use crate::kernels::reach::Matrices;
+use crate::kernels::arguments::{TENSOR_MAP_BYTES, TensorMap};
 use crate::kernels::{MAX_MAPPED_ELEMENT, MAX_VECTOR, Placement};
 
 /// Values of cuda.h's enums. The engine copies bits, so unsigned integers of 1, 2, 4 and 8 bytes stand for every type.
@@ -20,25 +19,16 @@ const FILL_WITH_ZEROS: u32 = 0;
 pub struct Encoded([u64; TENSOR_MAP_BYTES as usize / 8]);
 
 impl Encoded {
-    /// `placement` is mappable, and the map's matrix starts `offset` bytes after its memory's `start`.
-    pub fn new(
-        driver: Cuda12,
-        map: TensorMap,
-        placement: Placement,
-        [mut start, offset]: [u64; 2],
-    ) -> Result<Self, DriverError> {
+    /// `placement` is mappable and starts at `address`.
+    pub fn new(driver: Cuda12, map: TensorMap, placement: Placement, address: u64) -> Result<Self, DriverError> {
         let mut encoded = Self::default();
         let (inner, bytes, shape) = (placement.form().inner, placement.dtype.bytes(), placement.distinct_shape());
         let (mut sizes, unit) =
             ([2 + inner, 3 - inner, 1, 0].map(|axis| shape[axis] as u64), bytes.min(MAX_MAPPED_ELEMENT as u32));
         sizes[0] *= u64::from(bytes / unit);
         // The stride of an axis with one entry is never used, but must still be valid.
-        let mut strides =
+        let strides =
             [3 - inner, 1, 0].map(|axis| (placement.strides[axis] as u64 * u64::from(bytes)).max(MAX_VECTOR.into()));
-        if placement.reach.matrices == Matrices::Pointed {
-            [sizes[2], sizes[3]] = POINTED_BATCH.map(u64::from);
-            (start, strides[1], strides[2]) = (POINTED_ORIGIN.into(), MAX_VECTOR.into(), 1 << 32);
-        }
         let (extents, steps) = ([map.span / unit, map.lines, 1, 1], [1; 4]);
         let (element, rank) = (UINTS[unit.ilog2() as usize], if map.batched { 4 } else { 2 });
         let swizzle = if map.swizzled { (map.span / 16).ilog2() } else { 0 }; // 1, 2 and 3 stand for 32, 64 and 128 bytes
@@ -48,7 +38,7 @@ impl Encoded {
         #[rustfmt::skip]
         let status = unsafe {
             (driver.encode_tiled)(
-                encoded.0.as_mut_ptr().cast(), element, rank, start + offset, sizes.as_ptr(), strides.as_ptr(), extents.as_ptr(),
+                encoded.0.as_mut_ptr().cast(), element, rank, address, sizes.as_ptr(), strides.as_ptr(), extents.as_ptr(),
                 steps.as_ptr(), NO_INTERLEAVE, swizzle, promotion, FILL_WITH_ZEROS,
             )
         };
