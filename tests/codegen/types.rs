@@ -12,8 +12,8 @@ pub fn kernels(target: Target) -> Vec<Kernel> {
     let scales = |acc: Expr<'static>| acc * Expr::placeholder(F32, [4096, 1]) * Expr::placeholder(F32, [4096]);
     let sums = |acc: Expr<'static>| [acc.conj(), acc.sum(Each::Row)];
     let (halves, bytes, floats) = ([wmma, sync, wgmma, sync], [dp4a, sync, wgmma, sync], [fma, fma, wgmma, sync]);
-    // Ada's tf32 is not three times as fast as its FMA.
-    let thirds_pay = target != Target::Sm89;
+    // A GeForce's tf32 is not three times as fast as its FMA.
+    let thirds_pay = !matches!(target, Target::Sm89 | Target::Sm120);
     let problems = [
         ("f16", linear(F16, size), halves),
         ("bf16 A·B", Problem::new(Bf16, rows, rows), floats),

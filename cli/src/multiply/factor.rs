@@ -47,6 +47,7 @@ impl Factor {
         let dense = resident::upload(device, &array.convert(name, dtype)?)?;
         let compressed = sparse.then(|| Compressed::new(&*dense, if right { layout.t() } else { layout }));
         let compressed = compressed.transpose().map_err(|error| match error {
+            Error::BadInput(why) if right => bad_input!("{name} cannot be compressed. In its transpose, {why}"),
             Error::BadInput(why) => bad_input!("{name}, with K along its rows, cannot be compressed: {why}"),
             other => other,
         })?;
