@@ -11,6 +11,10 @@ const MAX_REGISTERS: u32 = 255;
 pub const REGISTER_STEP: u32 = 8;
 pub const MAX_THREADS: u32 = 1024;
 pub const BLOCKS_PER_UNIT: u32 = 32;
+/// The most blocks of a cluster.
+pub const MAX_CLUSTER: u32 = 8;
+/// The multiprocessors of an H200 that clusters of 1, 2, … blocks cannot use, as its driver counts them.
+pub const UNCLUSTERED: [u32; MAX_CLUSTER as usize] = [0, 0, 15, 12, 22, 30, 27, 12];
 /// The shared memory that the system keeps for each block.
 pub const RESERVED_SHARED: u32 = 1 << 10;
 

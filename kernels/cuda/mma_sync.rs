@@ -137,7 +137,9 @@ impl Warp<'_> {
         for term in spec.terms().all() {
             for (strip, a) in a.chunks(a_words).enumerate() {
                 let sparse = indices.get(strip).map(|&word| (word ^ sparse::BLANK, selector(spec, k)));
-                for block in 0..2 * b.len() / b_words {
+                // Every second strip goes backwards, so that neighbouring instructions always share an operand.
+                let blocks = 2 * b.len() / b_words;
+                for block in (0..blocks).map(|block| if strip % 2 == 0 { block } else { blocks - 1 - block }) {
                     let pairs = b[block / 2 * b_words..][..b_words].chunks(4).map(|words| &words[block % 2 * 2..][..2]);
                     let b =
                         pairs.skip(term.parts[1]).take(1 + usize::from(sparse.is_some())).collect::<Vec<_>>().concat();

@@ -7,7 +7,7 @@
 //! Several teams take tiles in turn, so that one team's epilogue hides behind the next team's multiplies. A team starts
 //! when the one before it has its last stage; any sooner, and it could mistake an earlier phase of a barrier for its own.
 
-use super::chips::{REGISTER_STEP, REGISTERS_PER_UNIT, register_limit};
+use super::chips::{MAX_CLUSTER, REGISTER_STEP, REGISTERS_PER_UNIT, register_limit};
 use super::exchange::Exchange;
 use super::instructions::{self as ptx, Mbarrier, WARPGROUP};
 use super::outbox::Outbox;
@@ -24,8 +24,6 @@ use crate::kernels::schedule::Tiles;
 use crate::kernels::spec::Spec;
 use crate::kernels::tensor::Tensor;
 
-/// The largest cluster that is allowed.
-const MAX_CLUSTER: u32 = 8;
 /// With this many registers beside the sum, the consumers need no more.
 const AMPLE_REGISTERS: u32 = 80;
 

@@ -2,7 +2,7 @@
 //! reduce, tile, teams, swap, cluster and split are varied; and the other fields follow from those.
 
 use super::{Chip, cost, shapes};
-use crate::kernels::cuda::chips::Architecture;
+use crate::kernels::cuda::chips::{Architecture, MAX_CLUSTER};
 use crate::kernels::intake::{self, Intake};
 use crate::kernels::needs::Needs;
 use crate::kernels::plan::{Config, CopyKind, Evict, Fixup, Grf, MmaKind, ReduceKind, Repack, StoreKind, Swizzle};
@@ -27,8 +27,6 @@ const TALL_GROUP: usize = 64;
 const MUCH_LARGER: f64 = 4.0;
 /// The share of L2 that survives a stream of writes.
 const KEPT: f64 = 1.0 / 16.0;
-/// The most blocks that are tried for one row.
-const MAX_CLUSTER: usize = 8;
 /// Smaller teams are also tried side by side, in blocks of this many threads.
 const FULL_BLOCK: u32 = 128;
 /// With fewer stages than the least a copy engine falls behind, and more than the most hide no more latency.
@@ -120,7 +118,7 @@ fn with_tiles(product: &Product, chip: &Chip, plan: Plan, mut spec: Spec, accept
             let pairs = [[2, 1], [1, 2]].into_iter().zip(grid).filter(|&(_, tiles)| hopper && tiles > 1);
             let mut clusters: Vec<_> = [[1, 1]].into_iter().chain(pairs.map(|(cluster, _)| cluster)).collect();
             let across = spec.ordered(grid)[1];
-            if hopper && holds_rows && (3..=MAX_CLUSTER).contains(&across) {
+            if hopper && holds_rows && (3..=MAX_CLUSTER as usize).contains(&across) {
                 clusters = vec![spec.ordered([1, across.next_power_of_two() as u32])];
             }
             for cluster in choices(plan.cluster, clusters) {
@@ -232,6 +230,7 @@ fn with_splits(product: &Product, chip: &Chip, plan: Plan, spec: Spec, accept: A
     let (most, tiles) = ((geometry.steps() / MIN_STEPS).clamp(1, MAX_SPLIT), geometry.tiles().max(1));
     let bounded = |splits: &[usize]| {
         let mut splits: Vec<_> = splits.iter().map(|&split| split.clamp(1, most) as u32).collect();
+        splits.sort_unstable();
         splits.dedup();
         choices(plan.split, splits)
     };
@@ -242,8 +241,9 @@ fn with_splits(product: &Product, chip: &Chip, plan: Plan, spec: Spec, accept: A
     };
     if plan.stream.is_none_or(|stream| stream == 0) {
         let clusters = spec.config.copy == CopyKind::Tma && spec.config.teams * spec.cluster_size() == 1;
-        for split in
-            bounded(&[0, units / 2, chip.units_in_clusters(3) as usize, units, 2 * units].map(|blocks| blocks / tiles))
+        let fits = |&size: &u32| clusters && tiles <= (chip.units_in_clusters(size) / size) as usize;
+        let one_wave = (1..=MAX_CLUSTER).rfind(fits).unwrap_or(1) as usize;
+        for split in bounded(&[1, one_wave, units / 2 / tiles, units * 7 / 8 / tiles, units / tiles, 2 * units / tiles])
         {
             let ways = [(true, Fixup::Last), (split > 1, Fixup::Pass), (split > 1 && clusters, Fixup::Cluster)];
             let fixups = ways.into_iter().filter_map(|(suits, fixup)| suits.then_some(fixup));
@@ -284,15 +284,18 @@ fn first_fit(product: &Product, chip: &Chip, plan: Plan, spec: &Spec, accept: Ac
             accept(&Spec { config: Config { stages: fewer, ..spec.config }, ..spec.clone() });
         }
         spec.config.stages = usual;
-        if plan.defer.is_none()
-            && store == StoreKind::Tma
-            && (Geometry { product, spec: &spec }).tiles() > chip.units as usize
-        {
+        let has_waves = (Geometry { product, spec: &spec }).tiles() > chip.units as usize;
+        if plan.defer.is_none() && store == StoreKind::Tma && has_waves {
             accept(&Spec { config: Config { defer: true, ..spec.config }, ..spec.clone() });
         }
+        // No other block hides the start of one that has a unit to itself.
+        let is_alone = spec.config.copy == CopyKind::Async
+            && kernels::needs(&spec).is_ok_and(|needs| chip.blocks_per_unit(needs) == 1);
+        if plan.persistent.is_none() && is_alone && has_waves {
+            accept(&Spec { config: Config { persistent: true, ..spec.config }, ..spec.clone() });
+        }
         // The space for a store through shared memory may be what keeps a second block out of the unit.
-        let crowds = || kernels::needs(&spec).is_ok_and(|needs| chip.blocks_per_unit(needs) == 1);
-        if accept(&spec) && !(spec.config.copy == CopyKind::Async && store == StoreKind::Shared && crowds()) {
+        if accept(&spec) && !(is_alone && store == StoreKind::Shared) {
             return;
         }
     }

@@ -10,6 +10,8 @@ pub(crate) struct Chip {
     pub target: Target,
     /// Multiprocessors, or compute units.
     pub units: u32,
+    /// The units that clusters of 1, 2, … blocks leave idle, where each block takes a unit.
+    pub unclustered: [u32; chips::MAX_CLUSTER as usize],
     pub hertz: f64,
     /// The bytes of device memory.
     pub memory: u64,
@@ -46,6 +48,7 @@ impl Chip {
         let plain = Self {
             target,
             units: 32,
+            unclustered: chips::UNCLUSTERED,
             hertz: 1.5e9,
             memory: 16 << 30,
             workspace_limit: usize::MAX,
@@ -109,9 +112,9 @@ impl Chip {
         usize::try_from((self.memory / 16).clamp(1 << 30, 16 << 30)).unwrap_or(usize::MAX).min(self.workspace_limit)
     }
 
-    /// The units that clusters of a size can use. Large ones leave out some of each group.
+    /// The units that clusters of a size can use.
     pub fn units_in_clusters(&self, size: u32) -> u32 {
-        (if size > 2 { self.units * 22 / 25 } else { self.units } / size).max(1) * size
+        (self.units.saturating_sub(self.unclustered[size as usize - 1]) / size).max(1) * size
     }
 
     fn reserved_shared(&self) -> u32 {

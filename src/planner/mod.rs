@@ -288,6 +288,27 @@ mod tests {
     }
 
     #[test]
+    fn the_clusters_of_a_split_run_in_one_wave() {
+        let chip = Chip { bandwidth: 4.8e12, ..Chip::typical(Target::Sm90a) };
+        for [m, n, k] in [[147, 1536, 8960], [192, 192, 13272], [1024, 16, 16384], [64, 512, 4608]] {
+            let product = Problem::new(DType::Bf16, [m, k], Layout::from([n, k]).t()).validate(64).unwrap();
+            let blueprint = choose(&product, &chip, "fixup=cluster".parse().unwrap()).unwrap();
+            let (blocks, split) = (blueprint.geometry().pieces(), blueprint.spec.config.split);
+            assert!(split > 1 && blocks <= chip.units_in_clusters(split) as usize, "{}", blueprint.plan());
+        }
+        assert_eq!([2, 6, 7].map(|size| chip.units_in_clusters(size) / size), [66, 17, 15]);
+    }
+
+    #[test]
+    fn a_block_with_a_unit_to_itself_stays_for_further_tiles() {
+        let problem = Problem::new(DType::Bf16, [4096, 4096], Layout::from([4096, 4096]).t());
+        for (fixed, expected) in [("tile=128x256x64", "persistent=1"), ("tile=128x128x32", "persistent=0")] {
+            let plan = plan_for(&problem, Chip::typical(Target::Sm80), fixed).unwrap();
+            assert!(plan.contains(expected), "{plan}");
+        }
+    }
+
+    #[test]
     fn a_wgmma_that_the_starting_registers_cannot_hold_is_refused() {
         let problem = Problem::new(DType::Bf16, [4096, 4096], [4096, 4096]);
         let refusal = plan_for(&problem, Chip::typical(Target::Sm90a), "tile=192x96x64,warps=12x1,teams=2");

@@ -140,6 +140,7 @@ impl<'a> Model<'a> {
             let period = match () {
                 _ if teams > 1.0 => norm([multiplying, storing, (multiplying + ending) / teams], w.step_order),
                 _ if config.persistent => multiplying + ending,
+                _ if room == 1 && wave.count > 1.0 => multiplying + ending + w.lone_block,
                 _ => (multiplying + ending).max(w.block / f64::from(spec.abreast())),
             };
             let (from_memory, from_cache) = (memory.bytes(self, wave), wave.busy * wave.steps * work.drawn);

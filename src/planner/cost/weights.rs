@@ -32,8 +32,9 @@ weights! {
     cluster_step = 16.0,
     /// The penalty of clusters on a grouped product.
     grouped_cluster = 0.034,
-    /// A unit starts one block in this time.
+    /// A unit starts one block in this time; and idles this long between two that cannot share it.
     block = 300.0,
+    lone_block = 1500.0,
     /// Starting and draining a tile, where a copy engine runs ahead and where it does not.
     tile = 408.0,
     unfed_tile = 354.0,

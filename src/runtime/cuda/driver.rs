@@ -14,7 +14,7 @@ const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
 /// CUDA 11.5, the first whose PTX has all that our oldest kernels use.
 const OLDEST_VERSION: c_int = 11_050;
 
-/// `CUlaunchAttribute` with an integer value.
+/// `CUlaunchAttribute` with a value of integers.
 #[repr(C, align(8))]
 pub struct LaunchAttribute {
     id: c_uint,
@@ -29,6 +29,13 @@ impl LaunchAttribute {
         value[0] = 1;
         Self { id: 6, padding: [0; 4], value }
     };
+
+    /// `CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION`, for a row of `blocks`.
+    pub fn cluster(blocks: u32) -> Self {
+        let mut value = [0; 16];
+        value[..3].copy_from_slice(&[blocks as c_int, 1, 1]);
+        Self { id: 4, padding: [0; 4], value }
+    }
 }
 
 /// `CUlaunchConfig`.

@@ -1,5 +1,6 @@
 //! The CUDA runtime: one stream on one NVIDIA GPU, through the driver alone.
 
+mod clusters;
 mod driver;
 mod executable;
 mod interop;
@@ -22,7 +23,7 @@ use self::executable::Launches;
 pub(crate) use self::memory::{Allocation, Readable, Writable};
 pub use self::memory::{CudaMemory, CudaMemoryMut};
 use self::module::Module;
-use self::queue::Queue;
+use self::queue::{Queue, Resource};
 use self::workspace::Workspaces;
 use super::{Buffer, Description, Executable, Request, Runtime, Source};
 use crate::cache::Cache;
@@ -45,6 +46,7 @@ struct Cuda {
     description: Description,
     capability: [u32; 2],
     chip: Chip,
+    _cluster_probe: Option<Arc<Resource>>,
     session: Arc<Session>,
     modules: Cache<Spec, Arc<Module>>,
 }
@@ -94,7 +96,7 @@ impl Cuda {
             if native.has_dependent_launch() && queue.driver.cuda12.is_none() { Target::Sm80 } else { native.target };
         // Clocks are in kilohertz, and memory moves a bus of bits twice in each cycle.
         let bus = f64::from(get(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)?) / 8.0;
-        let chip = Chip {
+        let mut chip = Chip {
             memory: context.total_mem().map_err(&failed)? as u64,
             units: get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
             hertz: 1e3 * f64::from(get(CU_DEVICE_ATTRIBUTE_CLOCK_RATE)?.max(1)),
@@ -105,6 +107,8 @@ impl Cuda {
             shared_per_unit: get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR)?,
             ..Chip::typical(target)
         };
+        let has_clusters = Architecture::of(target).is_some_and(Architecture::has_wgmma);
+        let _cluster_probe = has_clusters.then(|| clusters::describe(&queue, &mut chip)).transpose()?;
         let memory = Some(chip.memory);
         let description = Description {
             id,
@@ -118,7 +122,7 @@ impl Cuda {
             only_by_name: None,
         };
         let session = Arc::new(Session { queue, workspaces: Workspaces::default() });
-        Ok(Self { description, capability, chip, session, modules: Cache::new("kernels", MODULES) })
+        Ok(Self { description, capability, chip, _cluster_probe, session, modules: Cache::new("kernels", MODULES) })
     }
 
     /// This device, held to what `target` has.

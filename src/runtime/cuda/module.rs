@@ -5,11 +5,12 @@ use std::ptr;
 use std::sync::Arc;
 use std::time::Instant;
 
-use cudarc::driver::result;
 use cudarc::driver::sys::{self, CUfunction, CUfunction_attribute, CUjit_option, CUmodule};
+use cudarc::driver::{DriverError, result};
 use tracing::debug;
 
-use super::driver::{self, LaunchConfig};
+use super::clusters::resident_blocks;
+use super::driver;
 use super::queue::{Handle, Queue, Resource, outside_capture};
 use crate::kernels::{Kernel, Program};
 use crate::{Error, Result};
@@ -20,7 +21,7 @@ const LOG_BYTES: usize = 4096;
 pub struct Module {
     pub resource: Arc<Resource>,
     pub kernels: Vec<(Kernel, CUfunction)>,
-    /// How many blocks run at once in clusters, which cannot span the groups that multiprocessors come in.
+    /// How many blocks run at once, if they are in clusters.
     pub resident: Option<usize>,
 }
 
@@ -34,16 +35,10 @@ impl Module {
         queue.enter()?;
         outside_capture(|| {
             let (text, start) = (CString::new(program.text).expect("PTX has no NUL"), Instant::now());
-            let (resource, module) = as_library(queue, &text).map_or_else(|| as_module(queue, &text), Ok)?;
+            let (resource, module) = compile(queue, &text)?;
             let entry = |kernel: Kernel| {
-                let name = CString::new(kernel.pass.name()).expect("a name has no NUL");
-                let shared = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-                // SAFETY: the module is loaded.
-                unsafe {
-                    let function = result::module::get_function(module, name)?;
-                    sys::cuFuncSetAttribute(function, shared, kernel.shared_bytes as i32).result()?;
-                    Ok((kernel, function))
-                }
+                // SAFETY: `resource` keeps the module loaded.
+                unsafe { function(module, &kernel.pass.name(), kernel.shared_bytes) }.map(|function| (kernel, function))
             };
             let kernels: Vec<_> = program
                 .kernels
@@ -52,27 +47,31 @@ impl Module {
                 .collect::<Result<_, _>>()
                 .map_err(queue.failed("load a kernel"))?;
             let clustered = kernels.iter().filter(|(kernel, _)| cluster > 1 && kernel.pass.is_gemm());
-            let resident =
-                clustered.filter_map(|(kernel, function)| resident_blocks(queue, kernel, *function, cluster)).min();
+            let resident = clustered.filter_map(|(kernel, function)| {
+                resident_blocks(queue, *function, [kernel.threads, kernel.shared_bytes], cluster)
+            });
+            let resident = resident.min().map(|blocks| blocks as usize);
             debug!(device = %queue.id(), bytes = text.count_bytes(), took = ?start.elapsed(), "compiled");
             Ok(Self { resource, kernels, resident })
         })
     }
 }
 
-fn resident_blocks(queue: &Queue, kernel: &Kernel, function: CUfunction, cluster: u32) -> Option<usize> {
-    let (grid, block, shared_bytes, mut clusters) = ([cluster, 1, 1], [kernel.threads, 1, 1], kernel.shared_bytes, 0);
-    let config = LaunchConfig {
-        grid,
-        block,
-        shared_bytes,
-        stream: ptr::null_mut(),
-        attributes: ptr::null(),
-        attribute_count: 0,
-    };
-    // SAFETY: the function is loaded, and its text states the size of its clusters.
-    unsafe { (queue.driver.cuda12?.active_clusters)(&mut clusters, function, &config) }.result().ok()?;
-    Some(clusters as usize * cluster as usize)
+/// A module's kernel, which may then be launched with that much shared memory.
+///
+/// # Safety
+/// The module is loaded.
+pub unsafe fn function(module: CUmodule, name: &str, shared_bytes: u32) -> Result<CUfunction, DriverError> {
+    let shared = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+    // SAFETY: the caller vouches for the module.
+    unsafe {
+        let function = result::module::get_function(module, CString::new(name).expect("a name has no NUL"))?;
+        sys::cuFuncSetAttribute(function, shared, shared_bytes as i32).result().map(|()| function)
+    }
+}
+
+pub fn compile(queue: &Queue, text: &CStr) -> Result<(Arc<Resource>, CUmodule)> {
+    as_library(queue, text).map_or_else(|| as_module(queue, text), Ok)
 }
 
 /// Libraries compile in parallel, whereas modules take turns.
