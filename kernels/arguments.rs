@@ -53,6 +53,8 @@ pub enum Count {
     Vectors(Pass),
     Lines(Pass),
     Matrices(Pass),
+    /// How often those vectors fill a block.
+    Lots(Pass),
     /// The parts of a deferred total along an axis of one matrix, and how many make one result.
     Parts(Id, usize),
     Merged(Id),

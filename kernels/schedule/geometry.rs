@@ -220,9 +220,8 @@ impl Geometry<'_> {
         match pass {
             Pass::Gemm(_) if self.spec.config.persistent => wave.min((resident / cluster).max(1)) * cluster,
             Pass::Gemm(_) => clusters * cluster,
-            Pass::Repack(_) | Pass::Directory | Pass::Sweep(_) => {
-                volume(self.visited(pass)).div_ceil(passes::THREADS as usize)
-            }
+            Pass::Repack(_) | Pass::Sweep(_) => passes::blocks(self.count(Count::Lots(pass))),
+            Pass::Directory => self.count(Count::Lots(pass)),
             Pass::Merge(step) => volume(self.visited(pass)).div_ceil(1 << self.result_bits(step)),
         }
     }
@@ -254,6 +253,7 @@ impl Geometry<'_> {
             Count::Size(axis) => self.product.shape[axis],
             Count::Extent(slot, axis) => self.placement(slot).shape[axis],
             Count::LastMatrix(slot, axis) => self.placement(slot).distinct_shape()[axis] - 1,
+            Count::Lots(pass) => volume(self.visited(pass)).div_ceil(passes::THREADS as usize),
             Count::Matrices(pass) => self.visited(pass)[0],
             Count::Lines(pass) => self.visited(pass)[1],
             Count::Vectors(pass) => self.visited(pass)[2],

@@ -1,4 +1,4 @@
-//! The small kernels around the GEMM in which each thread has one vector of a matrix, and the sweep among them.
+//! The small kernels around the GEMM in which each thread has one vector of a matrix at a time, and the sweep among them.
 
 use super::split;
 use crate::kernels::arguments::{Count, Slot};
@@ -11,14 +11,24 @@ use crate::kernels::spec::Spec;
 
 /// The threads of a block.
 pub const THREADS: u32 = 128;
+/// A *lot* has a vector for each of them. A block takes several lots only while this many blocks are left.
+const MANY_BLOCKS: usize = 4096;
+const MAX_LOTS: usize = 4;
 /// The elements of a thread in a sweep that reads no partial sums: a whole vector of 16-bit ones.
 const SWEPT: u32 = MAX_VECTOR / 2;
 
-/// Runs `body` on the matrix, the line and the index in it of this thread's vector.
+/// Runs `body` on the matrix, the line and the index in it of each of this thread's vectors.
 pub fn each_vector(frame: &Frame<'_>, body: impl FnOnce(Value, [Value; 2])) {
-    let [rest, vector] = frame.divide(frame.block * THREADS + frame.thread, Count::Vectors(frame.pass));
-    let [matrix, line] = frame.divide(rest, Count::Lines(frame.pass));
-    ir::when(matrix.lt(frame.count(Count::Matrices(frame.pass))), || body(matrix, [line, vector]));
+    ir::count(frame.block, frame.count(Count::Lots(frame.pass)), frame.blocks, |lot| {
+        let [rest, vector] = frame.divide(lot * THREADS + frame.thread, Count::Vectors(frame.pass));
+        let [matrix, line] = frame.divide(rest, Count::Lines(frame.pass));
+        ir::when(matrix.lt(frame.count(Count::Matrices(frame.pass))), || body(matrix, [line, vector]));
+    });
+}
+
+/// The blocks that share so many lots. A chip cannot start blocks as fast as they would finish one each.
+pub fn blocks(lots: usize) -> usize {
+    lots.div_ceil((lots / MANY_BLOCKS).clamp(1, MAX_LOTS))
 }
 
 /// The rows and columns that a thread has in a sweep. They are its part.
