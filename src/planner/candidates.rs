@@ -243,8 +243,8 @@ fn with_splits(product: &Product, chip: &Chip, plan: Plan, spec: Spec, accept: A
         let clusters = spec.config.copy == CopyKind::Tma && spec.config.teams * spec.cluster_size() == 1;
         let fits = |&size: &u32| clusters && tiles <= (chip.units_in_clusters(size) / size) as usize;
         let one_wave = (1..=MAX_CLUSTER).rfind(fits).unwrap_or(1) as usize;
-        for split in bounded(&[1, one_wave, units / 2 / tiles, units * 7 / 8 / tiles, units / tiles, 2 * units / tiles])
-        {
+        let [half, nearly_all, all, twice] = [units / 2, units * 7 / 8, units, 2 * units].map(|blocks| blocks / tiles);
+        for split in bounded(&[1, one_wave, half, nearly_all, all, twice]) {
             let ways = [(true, Fixup::Last), (split > 1, Fixup::Pass), (split > 1 && clusters, Fixup::Cluster)];
             let fixups = ways.into_iter().filter_map(|(suits, fixup)| suits.then_some(fixup));
             choices(plan.fixup, fixups).into_iter().for_each(|fixup| offer(split, fixup, 0));

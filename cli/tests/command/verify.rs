@@ -1,6 +1,6 @@
 //! `anygemm verify`: the conformance suite on each device, and what it makes of cases that cannot run.
 
-use crate::harness::{Folder, emulates, has, run};
+use crate::harness::{Folder, devices_with_plans, emulates, has, run};
 
 #[track_caller]
 fn passes_at_least(cases: usize, flags: &str) {
@@ -24,6 +24,15 @@ fn opencl_passes_the_conformance_suite() {
     if has("opencl") {
         // A device without device-wide atomics skips the cases with `fixup=last`.
         passes_at_least(70 / stride(), &format!("--device opencl --every {}", stride()));
+    }
+}
+
+/// Each has over a million vectors.
+#[test]
+fn a_repack_and_a_sweep_are_right_where_blocks_take_several_lots() {
+    for device in devices_with_plans() {
+        passes_at_least(1, &format!("4100x8x2051 --device {device} --plan repack=a"));
+        passes_at_least(1, &format!("130x65600x8 --op softmax --device {device} --plan reduce=rescale"));
     }
 }
 
