@@ -28,7 +28,7 @@ pub struct Product {
     pub inputs: Vec<Placement>,
     pub outputs: Vec<Placement>,
     pub graph: Arc<Graph>,
-    /// Whether a row's bits must not depend on M or on the batch. That restricts the plan, and no kernel knows of it.
+    /// Whether a row's bits must not depend on M or on the batch. That restricts the plan, and the order along K.
     pub invariant: bool,
 }
 
@@ -138,6 +138,7 @@ pub struct Spec {
     pub packed: [Form; 2],
     pub epilogue: Arc<Epilogue>,
     pub batched: bool,
+    pub invariant: bool,
     #[cfg(test)]
     pub probe: Option<super::probe::Probe>,
 }
@@ -166,6 +167,7 @@ impl Spec {
             packed: [0, 1].map(|input| form(product.packed(input, intakes[input], config.mma))),
             epilogue: like.map_or_else(epilogue, |like| like.epilogue.clone()),
             batched: product.batch() > 1,
+            invariant: product.invariant,
             #[cfg(test)]
             probe: super::probe::current(),
         }

@@ -2,7 +2,7 @@
 
 usage: sweep.py ANYGEMM PLANS FILE.csv...
 
-The cost model is fitted to that file, and `src/planner/cost/fit.rs` describes it. A plan that was timed before and is
+The cost model is fitted to that file, and `src/planner/cost/fit/mod.rs` describes it. A plan that was timed before and is
 not now keeps its time, scaled as the plans that were timed twice. So the model does not forget why it dropped a plan.
 """
 

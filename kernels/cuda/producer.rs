@@ -5,6 +5,7 @@
 use super::cp_async;
 use super::instructions::{Mbarrier, WARPGROUP};
 use super::tensor_map::{MAX_BOX_LINES, Mapped};
+use crate::kernels::epilogue::StepKind;
 use crate::kernels::frame::Frame;
 use crate::kernels::ir::{self, Value};
 use crate::kernels::needs::{Rejection, need};
@@ -53,6 +54,14 @@ fn run_lines(spec: &Spec, stream: Stream, layout: TileLayout) -> u32 {
 impl<'f> Producer<'f> {
     pub fn copies_by_hand(spec: &Spec) -> bool {
         spec.sources().into_iter().any(|slot| !spec.form(slot).reach.is_regular())
+    }
+
+    /// Whether every second tile of a block walks K downwards, and so starts on what the tile before has left in L2.
+    pub fn zigzags(spec: &Spec) -> bool {
+        // Three tf32 products add the small ones first, and a second multiply must give the bits of the first.
+        let products = spec.route().steps.iter().filter(|step| step.kind == StepKind::Product).count();
+        let keeps_order = spec.invariant || spec.intakes[0].thirds || products > 1;
+        spec.config.persistent && !keeps_order && spec.method.ragged.is_none() && !Self::copies_by_hand(spec)
     }
 
     pub fn registers(spec: &Spec) -> u32 {

@@ -122,10 +122,13 @@ impl<'f> Tma<'f> {
 
     fn produce(&self, producer: &Producer<'_>, tiles: &Tiles<'_>) {
         let (spec, cursor) = (self.frame.spec, Cursor::new(self, 1));
+        let direction = Producer::zigzags(spec).then(|| Variable::new(0));
         self.await_inputs();
         tiles.for_each(|work| {
             let sources = producer.sources(work);
+            let downwards = direction.map_or(false.into(), |direction| direction.cycle(2));
             ir::count(0, work.steps, 1, |step| {
+                let step = downwards.select(work.steps - 1 - step, step);
                 let slot = cursor.wait(Tma::empty);
                 producer.fill(&sources, tiles.place, step, &self.ring.stage(slot), self.full(slot));
             });

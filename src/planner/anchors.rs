@@ -17,7 +17,7 @@ use crate::kernels::{BLOCK_ALIGNMENT, Placement};
 /// With M = 1, whose layouts are of their own kind, these make 24 kernels at most.
 #[rustfmt::skip]
 const ANCHORS: [usize; 23] = [
-    8, 16, 32, 64, 128, 192, 256, 384, 512, 768, 1024, 1280, 1536, 1792, 2048, 2304, 2560, 2816, 3072, 3328, 3584, 3840, 4096,
+    8, 16, 32, 48, 64, 96, 128, 160, 192, 256, 320, 384, 512, 640, 768, 1024, 1280, 1536, 1792, 2048, 2560, 3072, 4096,
 ];
 /// The anchors on each side whose kernels are tried.
 const NEIGHBOURS: usize = 2;

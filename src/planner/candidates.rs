@@ -21,6 +21,8 @@ const MAX_SPLIT: usize = 256;
 /// A stream is tried where the last wave wastes this much, and cuts a tile in about this many parts at most.
 const IDLE_PERCENT: usize = 6;
 const MAX_STREAM_SPLIT: usize = 6;
+/// Up to so many waves, blocks with a copy engine are also tried with one tile each.
+const FEW_WAVES: usize = 4;
 /// The rows from which groups are not worth swapping.
 const TALL_GROUP: usize = 64;
 /// So many times the other factor's bytes.
@@ -235,9 +237,15 @@ fn with_splits(product: &Product, chip: &Chip, plan: Plan, spec: Spec, accept: A
         choices(plan.split, splits)
     };
     let mut offer = |split, fixup, stream| {
-        let persistent = plan.persistent.unwrap_or(spec.config.persistent && fixup != Fixup::Cluster);
-        let config = Config { split, fixup, stream, persistent, ..spec.config };
-        first_fit(product, chip, plan, &Spec { config, ..spec.clone() }, accept);
+        let waves = tiles.saturating_mul(split as usize).div_ceil(units);
+        let must_stay = stream > 0 || spec.config.teams > 1 || spec.config.defer || spec.is_grouped();
+        let stays = spec.config.persistent && fixup != Fixup::Cluster && (waves > 1 || must_stay);
+        // Where memory sets the pace, some units get more of it. Blocks that leave make room for more in those.
+        let may_leave = stays && !must_stay && waves <= FEW_WAVES && geometry.grid().contains(&1);
+        for persistent in choices(plan.persistent, [stays].into_iter().chain(may_leave.then_some(false))) {
+            let config = Config { split, fixup, stream, persistent, ..spec.config };
+            first_fit(product, chip, plan, &Spec { config, ..spec.clone() }, accept);
+        }
     };
     if plan.stream.is_none_or(|stream| stream == 0) {
         let clusters = spec.config.copy == CopyKind::Tma && spec.config.teams * spec.cluster_size() == 1;
@@ -314,10 +322,14 @@ fn stages(geometry: Geometry<'_>, chip: &Chip) -> [u32; 2] {
     let fit = |bytes: u32| (bytes.saturating_sub(others) / needs.stage_bytes.max(1)).clamp(2, MAX_STAGES);
     let (whole, half) = (fit(chip.shared_per_block), fit(chip.shared_for_two()));
     let usual = match spec.config.copy {
-        CopyKind::Tma if half >= MIN_STAGES && chip.blocks_per_unit(Needs { shared_bytes: 0, ..needs }) > 1 => {
-            return [whole, half];
+        CopyKind::Tma => {
+            // A repack reads unaligned lines through L1.
+            let repacked = spec.config.repack.inputs().into_iter().zip(spec.inputs);
+            let spares_l1 = repacked.into_iter().any(|(repacks, form)| repacks && form.vector < MAX_VECTOR);
+            let whole = if spares_l1 { fit(chip.shared_beside_l1()).max(MIN_STAGES).min(whole) } else { whole };
+            let shares = half >= MIN_STAGES && chip.blocks_per_unit(Needs { shared_bytes: 0, ..needs }) > 1;
+            return [whole, if shares { half } else { whole }];
         }
-        CopyKind::Tma => whole,
         CopyKind::Async if geometry.steps() <= 2 => spec.config.stages,
         CopyKind::Async if Stream::all(spec).iter().any(|stream| stream.skewed) => whole.min(3),
         // Two blocks in a unit hide each other's barriers, which is worth more than a fourth stage.

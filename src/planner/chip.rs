@@ -126,6 +126,11 @@ impl Chip {
         (self.shared_per_unit / 2 - self.reserved_shared()).min(self.shared_per_block)
     }
 
+    /// L1 is what the blocks leave of a unit's shared memory. If they take more than this, it has its least size.
+    pub fn shared_beside_l1(&self) -> u32 {
+        self.shared_per_unit / 20 * 17
+    }
+
     /// How many such blocks one unit holds at once.
     pub fn blocks_per_unit(&self, needs: Needs) -> u32 {
         let by_shared = self.shared_per_unit / (needs.shared_bytes + self.reserved_shared()).max(1);

@@ -1,7 +1,7 @@
 //! Holds a batch-invariant product to the plans that add in one order. That order follows from the chip, the types, N
 //! and the epilogue, and never from M or the batch.
 //!
-//! Without a split, every instruction walks K upwards whatever the tile, so most fields stay free.
+//! Without a split, its kernels walk K upwards whatever the tile, so most fields stay free.
 
 use super::Chip;
 use crate::kernels::epilogue::{Combine, Epilogue, Node, Op, StepKind};

@@ -23,8 +23,11 @@ const DPAS: &[[u32; 3]] = &[
 ];
 #[rustfmt::skip]
 const FMA: &[[u32; 3]] = &[
-    [256, 128, 16], [128, 128, 16], [128, 64, 16], [96, 96, 16], [64, 64, 16], [64, 32, 16], [32, 32, 16], [64, 8, 16], [16, 16, 16],
+    [256, 128, 16], [128, 128, 16], [128, 64, 16], [96, 96, 16], [64, 64, 16],
+    [48, 48, 16], [64, 32, 16], [32, 32, 16], [64, 8, 16], [16, 16, 16],
 ];
+/// In a longer K, what the last step wastes is less than what shorter steps cost.
+const FEW_STEPS: usize = 3;
 /// With fewer threads, a block leaves a unit's schedulers idle.
 const MIN_THREADS: u32 = 128;
 
@@ -64,10 +67,12 @@ pub(super) fn tiles(product: &Product, spec: &Spec, chip: &Chip) -> Vec<[u32; 3]
             tiles.iter().map(|&[m, n, k]| [m, n, 2 * k]).filter(|tile| !tiles.contains(tile)).collect();
         tiles.extend(deeper);
     }
-    if mma.is_scalar() {
-        // FMA pays for each element of a step, also past the end of K.
-        let halved = |&[m, n, k]: &[u32; 3]| (k > 8 && product.depth <= k as usize / 2).then_some([m, n, k / 2]);
-        tiles.extend(tiles.iter().filter_map(halved).collect::<Vec<_>>());
+    if mma.is_scalar() || mma == MmaKind::Wgmma {
+        // A step is paid for in full, also past the end of K.
+        let saves = |k: usize| product.depth <= FEW_STEPS * k && (1..=k / 2).contains(&(product.depth % k));
+        let halved = |&[m, n, k]: &[u32; 3]| (k > 8 && saves(k as usize)).then_some([m, n, k / 2]);
+        let shallower: Vec<_> = tiles.iter().filter_map(halved).filter(|tile| !tiles.contains(tile)).collect();
+        tiles.extend(shallower);
     }
     let threads = |tile| spec.lanes() * warps(spec, tile, 1, chip).iter().product::<u32>();
     tiles.retain(|&[m, n, k]| {

@@ -33,7 +33,7 @@ const BATTLEMAGE: Changes = &[
 
 const HOPPER: Changes = &[
     (
-        "mma=wgmma,tile=64x64x64,warps=4x1,teams=1,stages=4,cluster=1x1,swizzle=128,store=tma,split=1,swap=0,defer=0",
+        "mma=wgmma,tile=64x64x64,warps=4x1,teams=1,stages=4,cluster=1x1,persistent=1,swizzle=128,store=tma,split=1,swap=0,defer=0",
         "mma=mma.sync teams=2 stages=3 cluster=2x1 persistent=0 swizzle=64 store=shared \
          store=direct overlap=0 defer=1 evict=a evict=b",
     ),

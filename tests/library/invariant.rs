@@ -103,7 +103,9 @@ fn rows_keep_their_bits_on_intels_matrix_engines() {
 #[test]
 fn rows_keep_their_bits_on_tensor_cores() {
     for site in [Site::cuda(), Site::ampere()].into_iter().flatten() {
-        let plans = &["tile=128x128x64,swap=0", "tile=64x32x128,swap=1", "repack=ab,stages=2"];
+        // In the last, each block takes several tiles, and would otherwise walk K both ways.
+        let plans =
+            &["tile=128x128x64,swap=0", "tile=64x32x128,swap=1", "repack=ab,stages=2", "tile=64x16x64,persistent=1"];
         Trial { plans, ..Trial::of(bf16::from_f32) }.run::<f32>(&site);
         let plans = &["tile=64x64x128,swap=0", "tile=64x32x256,swap=1"];
         Trial { plans, ..Trial::of(|x| F8E4M3::from_f32(64.0 * x)) }.run::<f32>(&site);

@@ -3,7 +3,7 @@
 use super::{Model, Wave, penalty};
 use crate::kernels::arguments::Slot;
 use crate::kernels::plan::{Fixup, StoreKind};
-use crate::kernels::{MAX_VECTOR, partials_in_flight};
+use crate::kernels::{DType, MAX_VECTOR, partials_in_flight};
 
 /// The bytes that L2 writes at once, and the elements of the largest box that a warp stores.
 const SECTOR: u32 = 32;
@@ -45,16 +45,34 @@ impl Model<'_> {
         }
     }
 
+    fn box_columns(&self, dtype: DType) -> u32 {
+        (1 << self.spec.part_columns().trailing_zeros()).min(BOX[1]).min(128 / dtype.bytes())
+    }
+
+    /// How many of the sectors that the stores of D touch they fill only in part, for each sector of D.
+    pub(super) fn partial_sectors(&self) -> f64 {
+        let (d, sector) = (self.product.outputs[0], SECTOR as usize);
+        let run = match self.spec.config.store {
+            StoreKind::Direct => SECTOR,
+            _ => self.box_columns(d.dtype) * d.dtype.bytes(),
+        };
+        // Lines that do not start on a sector come in groups, of which the first does.
+        let pitch = d.strides[2].max(d.strides[3]) * d.dtype.size();
+        let group = sector >> (pitch | sector).trailing_zeros();
+        (1.0 - 1.0 / group as f64) * f64::from(SECTOR) / f64::from(run)
+    }
+
     fn epilogue(&self, step: usize) -> f64 {
         let (spec, config, w) = (self.spec, self.spec.config, self.w);
         let (route, demands) = spec.epilogue.route(config.reduce);
         let each = |output: usize| {
             let form = spec.form(Slot::Output(output)).limited(config.vector);
             let bytes = f64::from(form.dtype.bytes());
-            let columns = (1 << spec.part_columns().trailing_zeros()).min(BOX[1]).min(128 / form.dtype.bytes());
+            let columns = self.box_columns(form.dtype);
             match config.store {
                 StoreKind::Direct => {
-                    let scattered = penalty(8 * form.dtype.bytes() < SECTOR, w.scattered);
+                    let scattered = penalty(8 * form.dtype.bytes() < SECTOR, w.scattered)
+                        * penalty(config.mma.is_scalar() && config.swap == (form.inner == 1), w.across_lanes);
                     bytes / w.direct_store_rate * scattered * penalty(form.vector < MAX_VECTOR / 2, w.unaligned_store)
                 }
                 StoreKind::Shared => {

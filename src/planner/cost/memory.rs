@@ -11,8 +11,6 @@ pub struct Memory {
     written: f64,
     /// In a step whose loads no other block shares.
     unshared: f64,
-    /// The share of the loads that miss L2.
-    pub misses: f64,
 }
 
 impl Memory {
@@ -27,11 +25,9 @@ impl Memory {
     /// How much longer those take than at the full bandwidth, where `together` blocks share a unit.
     pub fn slowness(&self, model: &Model<'_>, wave: Wave, together: f64) -> f64 {
         let (config, w) = (model.spec.config, model.w);
-        let engine =
-            penalty(together > 1.0, w.shared_unit) * penalty(config.teams > 1 && config.tile[0] > 64, w.tall_turns);
-        let threads = w.many_steps.mul_add(1.0 - wave.steps.max(1.0).recip(), 1.0);
-        w.idle_units.mul_add((1.0 - wave.busy).max(0.0), 1.0)
-            * if config.copy == CopyKind::Tma { engine } else { threads }
+        let is_set = config.persistent && !wave.streams && model.waves[0].count > 0.0;
+        let idling = (w.idle_units + if is_set { w.set_tail } else { 0.0 }) * (1.0 - wave.busy).max(0.0);
+        (1.0 + idling) * penalty(config.copy == CopyKind::Tma && together > 1.0, w.shared_unit)
     }
 }
 
@@ -87,12 +83,10 @@ impl Model<'_> {
             let run = [config.tile[side], config.tile[2]][form.inner] as usize;
             let apart = matrix.strides[2].max(matrix.strides[3]) > run;
             let run = (run * form.dtype.size()).max(32) as f64;
-            let window = run * f64::from(if form.inner == 1 { config.stages * config.split } else { 8 });
             let (own, narrow) = (clusters[1 - side].recip(), f64::from(MAX_VECTOR / form.vector.max(4) - 1));
-            let short = w.short_runs * 128.0 / run + w.short_window * own * (w.window / window).min(1.0);
             let through_l1 =
                 if config.copy == CopyKind::Async && form.vector >= 4 { narrow * w.narrow_reads } else { 0.0 };
-            1.0 + if apart { short } else { 0.0 } + through_l1 + w.several_readers * (1.0 - own)
+            1.0 + if apart { w.short_runs * 128.0 / run } else { 0.0 } + through_l1 + w.several_readers * (1.0 - own)
         });
         let factors: f64 = (0..2).map(|side| once[side] * (1.0 + again[side]) * slowness[side]).sum();
         let others: f64 = self.product.inputs.iter().map(|&matrix| self.bytes(matrix)).sum();
@@ -100,11 +94,12 @@ impl Model<'_> {
         let written = if self.leaves_partials() {
             0.0
         } else {
-            let slowness =
-                penalty(config.evict != Evict::None, w.evicting) * penalty(config.persistent, w.writing_in_step);
-            self.written(step) * (1.0 + w.written) * slowness / tiles
+            let slowness = penalty(config.evict != Evict::None, w.evicting)
+                * penalty(config.persistent, w.writing_in_step)
+                * penalty(config.persistent && config.teams > 1 && !spec.holds_rows(), w.writing_in_turns);
+            self.written(step) * w.partial_sectors.mul_add(self.partial_sectors(), 1.0) * slowness / tiles
         };
         let unshared = (0..2).map(|side| strips[side] / steps * self.lost(once[side])).sum();
-        Memory { read, written, unshared, misses: (read * steps / (strips[0] + strips[1]).max(1.0)).min(1.0) }
+        Memory { read, written, unshared }
     }
 }

@@ -13,12 +13,12 @@ use self::step::Step;
 pub(super) use self::step::rate;
 use self::weights::{FITTED, Weights};
 use super::Chip;
-use crate::kernels::Geometry;
 use crate::kernels::arguments::Slot;
 use crate::kernels::epilogue::StepKind;
 use crate::kernels::needs::Needs;
-use crate::kernels::plan::{CopyKind, Fixup};
+use crate::kernels::plan::{CopyKind, Fixup, MmaKind, StoreKind};
 use crate::kernels::spec::{PACKED, Pass, Product, Spec};
+use crate::kernels::{Geometry, MAX_VECTOR};
 
 pub(super) fn seconds(geometry: Geometry<'_>, needs: Needs, chip: &Chip) -> f64 {
     Model::new(geometry, needs, chip, &FITTED).seconds()
@@ -32,6 +32,7 @@ struct Model<'a> {
     needs: Needs,
     chip: &'a Chip,
     w: &'a Weights,
+    waves: [Wave; 2],
 }
 
 /// Pieces of work that run at the same time, one to a unit.
@@ -60,7 +61,15 @@ fn penalty(applies: bool, share: f64) -> f64 {
 
 impl<'a> Model<'a> {
     fn new(geometry: Geometry<'a>, needs: Needs, chip: &'a Chip, w: &'a Weights) -> Self {
-        Self { geometry, product: geometry.product, spec: geometry.spec, needs, chip, w }
+        Self {
+            geometry,
+            product: geometry.product,
+            spec: geometry.spec,
+            needs,
+            chip,
+            w,
+            waves: Self::waves(geometry, chip),
+        }
     }
 
     fn seconds(&self) -> f64 {
@@ -73,7 +82,10 @@ impl<'a> Model<'a> {
             Pass::Gemm(step) => self.gemm(step),
             Pass::Repack(input) => {
                 let matrices = [[self.product.a, self.product.b][input], self.geometry.placement(PACKED[input])];
-                let turns = penalty(spec.inputs[input].inner != spec.packed[input].inner, w.transposing);
+                let form = spec.inputs[input];
+                let transposing = w.transposing + if form.vector < MAX_VECTOR { w.narrow_transposing } else { 0.0 };
+                let turns = penalty(form.inner != spec.packed[input].inner, transposing)
+                    * penalty(form.vector < MAX_VECTOR && self.starves_l1(), w.starved_repack);
                 w.repack_start
                     + turns * matrices.map(|matrix| self.bytes(matrix)).iter().sum::<f64>() / (bandwidth * w.repacking)
             }
@@ -89,11 +101,11 @@ impl<'a> Model<'a> {
     }
 
     /// The whole waves, and the last one.
-    fn waves(&self) -> [Wave; 2] {
-        let (geometry, spec, config) = (self.geometry, self.spec, self.spec.config);
+    fn waves(geometry: Geometry<'_>, chip: &Chip) -> [Wave; 2] {
+        let (spec, config) = (geometry.spec, geometry.spec.config);
         let together = spec.launched_together();
-        let usable = f64::from(self.chip.units_in_clusters(together));
-        let (units, share) = (f64::from(self.chip.units).max(usable), geometry.share() as f64);
+        let usable = f64::from(chip.units_in_clusters(together));
+        let (units, share) = (f64::from(chip.units).max(usable), geometry.share() as f64);
         let [whole, split] = geometry.whole_and_split().map(|tiles| tiles as f64 * f64::from(spec.cluster_size()));
         let even = Wave { count: 0.0, busy: usable / units, steps: share, splits: config.split.into(), streams: false };
         if config.stream > 0 {
@@ -104,7 +116,7 @@ impl<'a> Model<'a> {
             return [Wave { count: whole / workers.min(usable), steps, splits: 1.0, ..even }, tail];
         }
         // On average, a group fills half of its last row of tiles.
-        let filled = 1.0 - self.product.groups() as f64 / (2 * spec.ordered(geometry.grid())[0]).max(1) as f64;
+        let filled = 1.0 - geometry.product.groups() as f64 / (2 * spec.ordered(geometry.grid())[0]).max(1) as f64;
         let pieces = (filled * (whole + split * even.splits)).max(1.0);
         let count = (pieces / usable).ceil() - 1.0;
         [Wave { count, ..even }, Wave { count: 1.0, busy: (pieces - count * usable) / units, ..even }]
@@ -112,7 +124,7 @@ impl<'a> Model<'a> {
 
     /// The kernel that multiplies, and takes one step of the epilogue.
     fn gemm(&self, step: usize) -> f64 {
-        let (spec, config, w, waves) = (self.spec, self.spec.config, self.w, self.waves());
+        let (spec, config, w, waves) = (self.spec, self.spec.config, self.w, self.waves);
         let (rounds, room) = (waves[0].count + waves[1].count, self.chip.blocks_per_unit(self.needs));
         let (teams, fed) = (f64::from(config.teams / spec.abreast()), config.copy == CopyKind::Tma);
         let one_each = config.stream > 0 && config.persistent;
@@ -122,25 +134,31 @@ impl<'a> Model<'a> {
         let early = f64::from(room * spec.abreast()) >= 2.0 * together;
         let (memory, work) = (self.memory(step), Step::new(self));
         let crowded = if early && together == 1.0 && fed { 1.0 - waves[1].busy.min(1.0) } else { 0.0 };
-        let pace = work.cycles(self, together, memory.misses) * w.crowding.mul_add(crowded, 1.0);
         // A small kernel leaves room for two blocks in every unit at once.
         let follows_small = spec.passes().next() != Some(Pass::Gemm(step));
-        let pace = pace * if follows_small { w.crowding_after_pass.mul_add(crowded, 1.0) } else { 1.0 };
+        let pace = work.cycles(self, together)
+            * w.crowding.mul_add(crowded, 1.0)
+            * penalty(follows_small, w.crowding_after_pass * crowded)
+            * penalty(config.stream > 0 && room > 1, w.crowding_of_stream);
+        let exposed = match config.store {
+            _ if fed => w.fed_exposed,
+            StoreKind::Direct => w.direct_exposed,
+            _ => w.exposed,
+        };
 
-        let mut cycles = w.start + if early || follows_small { 0.0 } else { w.cold_start };
-        cycles += if spec.launched_together() > 1 { w.cluster_start } else { 0.0 };
-        let mut last_ending = 0.0;
+        let (mut cycles, mut last_ending) = (self.overhead(&work, early), 0.0);
         for wave in waves.into_iter().filter(|wave| wave.count > 0.0) {
             let (multiplying, alone) = (wave.steps * pace, penalty(teams > 1.0, w.lone_team));
             let (storing, waiting) =
                 (self.ending(step, wave), self.waiting(step) + if fed { w.tile } else { w.unfed_tile });
             let storing = storing * if config.defer { 1.0 - self.deferred() * w.deferral } else { 1.0 };
-            let ending = waiting / together + storing * alone * if together > 1.0 { w.exposed } else { 1.0 };
+            let ending = waiting / together + storing * alone * if together > 1.0 { exposed } else { 1.0 };
             // Teams that take turns hide each other's endings.
             let period = match () {
                 _ if teams > 1.0 => norm([multiplying, storing, (multiplying + ending) / teams], w.step_order),
                 _ if config.persistent => multiplying + ending,
                 _ if room == 1 && wave.count > 1.0 => multiplying + ending + w.lone_block,
+                _ if fed && wave.count > 1.0 => multiplying + ending + w.fed_block / together,
                 _ => (multiplying + ending).max(w.block / f64::from(spec.abreast())),
             };
             let (from_memory, from_cache) = (memory.bytes(self, wave), wave.busy * wave.steps * work.drawn);
@@ -158,6 +176,25 @@ impl<'a> Model<'a> {
         (cycles + last_ending.max(0.0))
             * penalty(teams > 1.0, w.turn_taking)
             * penalty(clustered_groups, w.grouped_cluster)
+    }
+
+    /// What that kernel spends once. Its blocks are `early` if they can wait in their units for the kernel before.
+    fn overhead(&self, work: &Step, early: bool) -> f64 {
+        let (spec, w) = (self.spec, self.w);
+        let costs = [
+            // A small kernel leaves room, be it this call's first or the last call's last.
+            (!early && spec.passes().count() == 1, w.cold_start),
+            (spec.config.mma != MmaKind::Wgmma, w.warp_start),
+            (spec.config.persistent, w.loop_start),
+            (spec.launched_together() > 1, w.cluster_start),
+            (spec.config.store != StoreKind::Direct, w.last_store),
+        ];
+        let extras: f64 = costs.into_iter().filter_map(|(applies, cycles)| applies.then_some(cycles)).sum();
+        w.start + extras + work.fills / self.chip.fill_rate * w.first_fill
+    }
+
+    fn starves_l1(&self) -> bool {
+        self.chip.blocks_per_unit(self.needs) * self.needs.shared_bytes > self.chip.shared_beside_l1()
     }
 
     /// Whether the GEMM leaves partial sums for a second kernel.

@@ -1,18 +1,17 @@
 //! One block's work in one step of K.
 
 use super::{Chip, Model, Weights, norm, penalty};
-use crate::kernels::plan::{CopyKind, MmaKind};
+use crate::kernels::plan::{CopyKind, Fixup, MmaKind};
 use crate::kernels::spec::Spec;
 use crate::kernels::stream::Stream;
 use crate::kernels::{DType, MAX_VECTOR};
 
 /// A unit's schedulers, each of which needs a warp.
 const SCHEDULERS: f64 = 4.0;
-/// The bytes of a line of L2, and of K in one wgmma.
+/// The bytes of a line of L2.
 const CACHE_LINE: u32 = 128;
-const SLICE_BYTES: f64 = 32.0;
-/// Blocks that take more of a unit's shared memory than this leave L1 its least size.
-const CROWDED: f64 = 0.85;
+/// A sum of this many registers leaves few for anything else.
+const LONG_SUM: u32 = 128;
 /// wmma moves more registers than mma.sync does.
 const WMMA_EFFICIENCY: f64 = 0.85;
 /// Block loads transpose only 32-bit elements, so an A whose lines run along M is unpacked in registers.
@@ -37,7 +36,7 @@ pub struct Step {
     math: f64,
     /// The bytes that warps read from the stage, that fill it, and that the block draws from L2.
     reads: f64,
-    fills: f64,
+    pub fills: f64,
     pub drawn: f64,
     /// The lines that a copy engine writes, and those of them that lie outside the matrix.
     lines: f64,
@@ -60,7 +59,7 @@ impl Step {
         let (size, kept) = (f64::from(spec.dtype().bytes()), if spec.sparsity().is_some() { 0.5 } else { 1.0 });
         let (math, reads) =
             (m * n * k * kept / rate(spec, model.chip), m * n * k * size * (served[0].recip() + kept / served[1]));
-        let rounds: f64 = model.waves().iter().map(|wave| wave.count).sum();
+        let rounds: f64 = model.waves.iter().map(|wave| wave.count).sum();
         let mut step = Self { math, reads, fills: 0.0, drawn: 0.0, lines: 0.0, outside: 0.0, narrow: 0.0 };
 
         let extents = spec.ordered([model.product.shape[2], model.product.shape[3]]);
@@ -74,7 +73,9 @@ impl Step {
             let (lines, sharers) = (bytes / f64::from(span) * uneven, f64::from(config.cluster[1 - side]));
             step.narrow += bytes * f64::from(CACHE_LINE / span - 1);
             step.fills += bytes;
-            step.drawn += bytes * inside * uneven / sharers;
+            let spread = model.bytes(matrix) / (model.w.hot_share * model.chip.cache);
+            let hot = penalty(rounds > 1.0, model.w.hot_lines / spread.mul_add(spread, 1.0));
+            step.drawn += bytes * inside * uneven * hot / sharers;
             step.lines += lines / sharers;
             // The last block of a ragged side is the slowest. All wait for it, unless later waves even that out.
             let (covered, clusters) = (spec.covered()[side] as usize, model.geometry.grid()[side].max(1));
@@ -85,8 +86,8 @@ impl Step {
         step
     }
 
-    /// A unit's time for it, when `together` blocks share the unit and a share of the loads `misses` L2.
-    pub fn cycles(&self, model: &Model<'_>, together: f64, misses: f64) -> f64 {
+    /// A unit's time for it, when `together` blocks share the unit.
+    pub fn cycles(&self, model: &Model<'_>, together: f64) -> f64 {
         let (spec, config, w) = (model.spec, model.spec.config, model.w);
         let (busy, ahead) = match config.copy {
             CopyKind::Tma if config.mma == MmaKind::Wgmma => (self.warpgroups(model, together), config.stages - 1),
@@ -98,28 +99,28 @@ impl Step {
                     config.stages,
                 )
             }
-            CopyKind::Async => (self.warps(model, together, 1.0) + w.warp_step / together, config.stages - 1),
-            // A load through registers is a store as well.
-            CopyKind::Load => (self.warps(model, together, 2.0) + w.warp_step / together, 1),
+            CopyKind::Async => (self.warps(model, together, 1.0), config.stages - 1),
+            CopyKind::Load => (self.warps(model, together, 1.0 + w.through_registers), 1),
         };
         let engine =
             if config.copy == CopyKind::Tma { self.lines * w.line + self.outside * w.outside_line } else { 0.0 };
         let filling = self.fills / model.chip.fill_rate * w.fill + engine;
-        let latency = w.memory_latency.mul_add(misses, w.latency) / (f64::from(ahead) * together);
+        // The first loads all start together.
+        let steps: f64 = model.waves.iter().map(|wave| wave.count * wave.steps).sum();
+        let later = 1.0 - (f64::from(ahead) * together / steps).min(1.0) * w.first_loads.min(1.0);
+        let latency = later * w.latency / (f64::from(ahead) * together);
+        let busy = if config.mma == MmaKind::Wgmma { busy } else { busy.max(self.math) };
         norm([busy, filling, latency], w.step_order) + if spec.cluster_size() > 1 { w.cluster_step } else { 0.0 }
     }
 
     fn warpgroups(&self, model: &Model<'_>, together: f64) -> f64 {
-        let (spec, config, w) = (model.spec, model.spec.config, model.w);
+        let (spec, w) = (model.spec, model.w);
         let alone = spec.team_size() == 128 && together == 1.0;
         let turns = spec.intakes[0].turns_left && spec.operands()[0].inner == 0;
         let waits = turns || spec.promotes() || spec.sparsity().is_some() || spec.dtype().is_complex();
-        let math =
-            self.math * w.wgmma * penalty(alone, w.lone_warpgroup) * penalty(turns || spec.promotes(), w.involved);
+        let math = self.math * w.wgmma * penalty(turns || spec.promotes(), w.involved);
         let shared = (self.fills.mul_add(w.shared_write, self.reads) + self.narrow * w.narrow_panels) / w.shared_rate;
-        let slices = f64::from(config.tile[2] * spec.dtype().bytes()) / SLICE_BYTES;
-        let least = slices.mul_add(w.least_slice, w.least_step) / together;
-        norm([math, shared, least], w.step_order) + if waits && alone { w.unlagged } else { 0.0 }
+        norm([math, shared, w.least_step / together], w.step_order) + if waits && alone { w.unlagged } else { 0.0 }
     }
 
     /// Warps that read their own fragments, and move each byte of the stage in so many `trips`.
@@ -129,11 +130,17 @@ impl Step {
         let (slowness, read_rate, across) = match () {
             _ if spec.config.mma.is_scalar() => (w.warp_fma, w.scalar_read_rate, w.scalar_across),
             _ if spec.sum_type() == DType::F64 => (w.warp_double, w.double_read_rate, w.double_across),
+            // The weights know no DPAS, so its threads get no rate that its block loads lack.
+            _ if spec.config.mma == MmaKind::Dpas => (1.0, w.warp_read_rate, 0.0),
             _ => (w.warp_tensor, w.warp_read_rate, 0.0),
         };
         let skewed = streams.iter().any(|stream| stream.skewed);
-        let thirst = if skewed { w.few_skewed_warps } else { w.few_warps };
-        let few = (1.0 + thirst / each.max(1.0)) * penalty(each <= 1.0, w.lone_warp) / each.min(1.0);
+        let thirst = match spec.config.copy {
+            CopyKind::Tma => w.few_fed_warps,
+            _ if skewed => w.few_skewed_warps,
+            _ => w.few_warps,
+        };
+        let few = (1.0 + thirst / each.max(1.0)) / each.min(1.0);
         let dearer = |stream: &Stream| match stream.form.inner {
             1 if stream.skewed => w.skewed_reads,
             _ if stream.skewed => w.skewed_across,
@@ -142,13 +149,13 @@ impl Step {
         let reads = self.reads * (1.0 + streams.iter().map(dearer).sum::<f64>()) / read_rate;
         // A narrow load costs as much as a wide one.
         let narrowest = streams.iter().map(|stream| if stream.skewed { 8 } else { stream.form.vector }).min();
-        let deep = 1.0 + f64::from(u32::from(skewed) * spec.config.stages.saturating_sub(3)) * w.deep_skewed;
-        // Narrow copies pass through L1, which is what the blocks leave of the shared memory.
-        let shared = model.chip.blocks_per_unit(model.needs) * model.needs.shared_bytes;
+        // Narrow copies pass through L1.
         let is_starved = spec.config.copy == CopyKind::Async
             && streams.iter().any(|stream| !stream.skewed && stream.form.vector < MAX_VECTOR)
-            && f64::from(shared) > CROWDED * f64::from(model.chip.shared_per_unit);
-        deep * few
+            && model.starves_l1();
+        let is_cramped = spec.splits(Fixup::Last) && spec.accumulators() >= LONG_SUM;
+        few * penalty(is_cramped, w.cramped)
+            * penalty(spec.abreast() > 1 && spec.team_size() > spec.lanes(), w.shared_barriers)
             * penalty(is_starved, w.starved)
             * penalty(!spec.team_size().is_power_of_two(), w.odd_warps)
             * (self.math * slowness
@@ -157,6 +164,6 @@ impl Step {
     }
 
     pub fn cycles_lost_to_power(&self, w: &Weights) -> f64 {
-        self.math * w.multiply_power + (self.reads * w.read_power + self.drawn * w.cache_power) / 1024.0
+        (self.reads * w.read_power + self.drawn * w.cache_power) / 1024.0
     }
 }

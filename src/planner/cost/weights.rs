@@ -22,155 +22,169 @@ macro_rules! weights {
 
 weights! {
     /// The start of a kernel, and what it adds if its blocks cannot wait in their units for the kernel before.
-    start = 2350.0,
-    cold_start = 1150.0,
+    start = 1140.0,
+    cold_start = 1010.0,
+    /// What it adds for warps that load their own fragments, and for a loop over tiles.
+    warp_start = 1330.0,
+    loop_start = 108.0,
+    /// The wait for the first stage, in units of its time at the chip's fill rate.
+    first_fill = 2.57,
     /// The start of a repack, and of any other small kernel.
-    repack_start = 2830.0,
-    pass_start = 1880.0,
+    repack_start = 1860.0,
+    pass_start = 1590.0,
     /// What a cluster's barriers add to the start, and to each step.
-    cluster_start = 255.0,
-    cluster_step = 16.0,
+    cluster_start = 575.0,
+    cluster_step = 15.3,
     /// The penalty of clusters on a grouped product.
-    grouped_cluster = 0.034,
-    /// A unit starts one block in this time; and idles this long between two that cannot share it.
-    block = 300.0,
-    lone_block = 1500.0,
+    grouped_cluster = 0.0468,
+    /// A unit starts one block in this time. It idles between two that cannot share it, and for each copy engine to start.
+    block = 349.0,
+    lone_block = 3350.0,
+    fed_block = 1530.0,
     /// Starting and draining a tile, where a copy engine runs ahead and where it does not.
-    tile = 408.0,
-    unfed_tile = 354.0,
-    /// The penalty where blocks that wait for the kernel before can crowd into the units that it left idle.
-    crowding = 0.0171,
-    crowding_after_pass = 0.502,
+    tile = 517.0,
+    unfed_tile = 771.0,
+    /// The penalties where blocks can crowd into some units: after a GEMM, after a small kernel, and in a stream.
+    crowding = 0.263,
+    crowding_after_pass = 0.599,
+    crowding_of_stream = 0.117,
 
-    /// The cycles of wgmma for each that the data sheet promises, and the penalty of a warpgroup that has a unit to itself.
-    wgmma = 0.708,
-    lone_warpgroup = 0.00717,
+    /// The cycles of wgmma for each that the data sheet promises.
+    wgmma = 0.804,
     /// The wait in each step for instructions that cannot stay in flight, and the penalty of promoting or turning.
-    unlagged = 127.0,
-    involved = 0.08,
-    /// The least time of a step of wgmma, and what each of its slices of K adds.
-    least_step = 176.0,
-    least_slice = 2.36,
-    /// What shared memory delivers, and how much of its time a byte takes that is written to it.
-    shared_rate = 354.0,
-    shared_write = 0.0848,
-    /// The same for a byte in a narrow panel.
-    narrow_panels = 2.46,
+    unlagged = 193.0,
+    involved = 0.0546,
+    /// The least time of a step of wgmma.
+    least_step = 198.0,
+    /// What shared memory delivers, and how many reads a byte is worth that is written to it, or to a narrow panel.
+    shared_rate = 695.0,
+    shared_write = 5.02,
+    narrow_panels = 4.58,
     /// The copy engine's time for each byte, in those at the chip's fill rate; and for each line, and each outside the matrix.
-    fill = 0.249,
-    line = 0.319,
-    outside_line = 6.13,
+    fill = 0.117,
+    line = 0.599,
+    outside_line = 6.1,
     /// How much of that counts at the edge of a matrix with several tiles.
-    ragged_edge = 0.207,
-    /// From a load's issue to its data, and what memory adds to L2.
-    latency = 1190.0,
-    memory_latency = 28.8,
+    ragged_edge = 0.246,
+    /// From a load's issue to its data, and the share of it that is saved for the loads with which a block starts.
+    latency = 1310.0,
+    first_loads = 0.544,
     /// A step's limits overlap, but not perfectly: they add as a norm of this order.
-    step_order = 3.78,
+    step_order = 5.17,
 
     /// Warps that load their own fragments: the cycles for each at the full rate of tensor cores, of FMA and of f64.
-    warp_tensor = 0.74,
-    warp_fma = 0.992,
-    warp_double = 0.729,
+    warp_tensor = 0.53,
+    warp_fma = 1.01,
+    warp_double = 0.862,
     /// The rates at which such warps pay for bytes that they read, on tensor cores or not, and for bytes that they copy.
-    warp_read_rate = 186.0,
-    scalar_read_rate = 801.0,
-    double_read_rate = 1100.0,
-    warp_copy_rate = 178.0,
-    /// Their barrier in each step.
-    warp_step = 9.07,
+    warp_read_rate = 227.0,
+    scalar_read_rate = 1050.0,
+    double_read_rate = 3620.0,
+    warp_copy_rate = 299.0,
+    /// The penalty of a load through registers, over an asynchronous copy.
+    through_registers = 0.142,
     /// If a copy engine feeds them, they take this share of the time, but wait for their first read and their last.
-    fed_warps = 0.839,
-    handover = 92.5,
-    /// The penalty of a scheduler with one such warp; and one that is shared out among its warps, plain or skewed.
-    lone_warp = 0.0551,
-    few_warps = 0.256,
-    few_skewed_warps = 0.773,
-    /// The penalty of each stage above three, with a skewed operand.
-    deep_skewed = 0.00367,
+    fed_warps = 0.978,
+    handover = 56.8,
+    /// The penalty that is shared out among a scheduler's warps: fed ones, plain ones and skewed ones.
+    few_fed_warps = 0.198,
+    few_warps = 0.354,
+    few_skewed_warps = 0.128,
     /// The penalty of narrow copies that find little L1.
-    starved = 0.5,
+    starved = 0.599,
+    /// The penalties of a long sum beside the registers of `fixup=last`, and of teams of several warps side by side.
+    cramped = 0.119,
+    shared_barriers = 0.107,
     /// The penalty of a team whose warps do not share the copies and the schedulers evenly.
-    odd_warps = 0.264,
+    odd_warps = 0.152,
     /// The penalties on the reads for each operand that is skewed, and that has K across its lines: skewed, for FMA, for f64.
-    skewed_reads = 2.05,
-    skewed_across = 0.415,
-    scalar_across = 0.141,
-    double_across = 5.75,
+    skewed_reads = 3.54,
+    skewed_across = 3.61,
+    scalar_across = 1.21,
+    double_across = 7.58,
 
-    /// The share of the memory's bandwidth that a GEMM gets, and that a repack gets; the penalty of one that transposes.
-    streaming = 0.981,
-    repacking = 0.774,
-    transposing = 0.269,
-    /// The penalty of writes, and that of reading 128 bytes of a line at a time.
-    written = 0.0306,
-    short_runs = 0.00797,
-    /// The penalties of having under a `window` of each line on its way, and of a line that blocks fetch separately.
-    window = 964.0,
-    short_window = 0.0147,
-    several_readers = 0.699,
+    /// The share of the memory's bandwidth that a GEMM gets, and that a repack gets.
+    streaming = 1.0,
+    repacking = 0.657,
+    /// The penalties of a repack that transposes, more so if its lines are unaligned; and of one that finds little L1 for those.
+    transposing = 0.0531,
+    narrow_transposing = 0.0464,
+    starved_repack = 0.0455,
+    /// The penalties of reading 128 bytes of a line at a time, and of a line that blocks fetch separately.
+    short_runs = 0.0862,
+    several_readers = 0.486,
     /// The penalty of each extra copy that narrow vectors take.
-    narrow_reads = 0.385,
-    /// The penalty on writes where a factor is evicted first.
-    evicting = 0.114,
-    /// The same for persistent blocks, which all write at the same time.
-    writing_in_step = 0.222,
+    narrow_reads = 0.114,
+    /// The penalty on the sectors that a store fills only in part.
+    partial_sectors = 1.66,
+    /// The penalties on writes where a factor is evicted first, where blocks persist, and where their teams take turns.
+    evicting = 0.107,
+    writing_in_step = 0.0898,
+    writing_in_turns = 0.154,
     /// The share of L2 in which half of a working set survives.
-    kept = 4.26,
+    kept = 1.45,
     /// The share of a split tail's loads that no other block makes at the same time.
-    tail_misses = 0.274,
+    tail_misses = 0.251,
     /// What L2 delivers when all units draw on it, as a share of the fill rate; the penalty of lines off its own.
-    cache_rate = 1.86,
-    uneven_lines = 0.0901,
-    /// The penalty on a wave's memory time where each unit has several blocks.
-    shared_unit = 0.171,
-    /// The same where tall tiles take turns, where threads copy many steps of each line, and for the units that idle.
-    tall_turns = 0.00531,
-    many_steps = 0.0161,
-    idle_units = 0.356,
+    cache_rate = 2.85,
+    uneven_lines = 0.904,
+    /// The penalty of a factor so small that all units draw on the same few parts of L2; the share of L2 that halves it.
+    hot_lines = 4.0,
+    hot_share = 0.000835,
+    /// The penalties on a wave's memory time where each unit has several blocks, and for the units that idle.
+    shared_unit = 0.0912,
+    idle_units = 0.285,
+    /// What those add in the last of several waves, where each block's tiles are set beforehand.
+    set_tail = 0.34,
     /// A unit's work, L2 and memory add as a norm of this order.
-    wave_order = 5.63,
+    wave_order = 9.48,
 
-    /// A busy chip runs at its power limit, so it loses cycles: for each of multiplying, and for each kilobyte that is read
-    /// from a stage, comes from L2, or comes from memory.
-    multiply_power = 0.19,
-    read_power = 2.22,
-    cache_power = 2.38,
-    memory_power = 11.3,
+    /// A busy chip runs at its power limit, so it loses cycles: for each kilobyte that is read from a stage, comes from L2,
+    /// or comes from memory.
+    read_power = 2.89,
+    cache_power = 3.1,
+    memory_power = 13.0,
 
     /// Stores by a copy engine or in blocks, and the time of each box; through shared memory; and from registers.
-    bulk_store_rate = 52.3,
-    store_box = 16.6,
-    shared_store_rate = 69.9,
-    direct_store_rate = 31.2,
+    bulk_store_rate = 37.5,
+    store_box = 18.8,
+    shared_store_rate = 37.9,
+    direct_store_rate = 22.5,
     /// The penalties on the last of these where a warp's runs are shorter than a sector, and where they are unaligned.
-    scattered = 3.8,
-    unaligned_store = 0.618,
+    scattered = 2.76,
+    unaligned_store = 0.183,
+    /// The same where the lines of D run along FMA's M, which has half as many lanes as its N.
+    across_lanes = 2.0,
     /// Through shared memory, the time of each vector and of each line of a box, and the penalty of an unaligned line.
-    store_vector = 0.122,
-    store_line = 3.74,
-    unaligned_line = 0.427,
+    store_vector = 0.113,
+    store_line = 2.18,
+    unaligned_line = 0.277,
+    /// The wait for a block's last store, unless that is from registers.
+    last_store = 280.0,
     /// The share of its time that a deferred store hides.
-    deferral = 0.188,
+    deferral = 0.243,
     /// The fences and the atomic of `fixup=last`, the rate of its partial sums, and the wait for each batch of them.
-    arrival = 6270.0,
-    parking_rate = 25.6,
-    parked_batch = 757.0,
+    arrival = 3330.0,
+    parking_rate = 40.3,
+    parked_batch = 934.0,
     /// The barriers of `fixup=cluster`, and its rate.
-    exchange = 84.9,
-    exchange_rate = 12.4,
+    exchange = 37.6,
+    exchange_rate = 6.73,
     /// The rate at which `fixup=pass` writes its partial sums, and reads them.
-    partial_rate = 130.0,
-    sweep_rate = 9.85,
+    partial_rate = 611.0,
+    sweep_rate = 5.13,
     /// An epilogue's instructions a cycle, counted in threads, and its transcendental ones.
-    issue_rate = 100.0,
-    special_rate = 11.6,
+    issue_rate = 101.0,
+    special_rate = 12.6,
     /// The wait for a reduction's result across lanes, and for each block of a cluster that holds the row.
-    round = 293.0,
-    round_block = 100.0,
-    /// The penalties on the ending of a team that is alone in it, and on a kernel whose teams take turns.
-    lone_team = 0.0586,
-    turn_taking = 0.00111,
-    /// The share of its ending in which a block leaves the tensor cores idle, if its unit has other blocks.
-    exposed = 0.341,
+    round = 301.0,
+    round_block = 157.0,
+    /// The penalties on a kernel whose teams take turns, and on the ending of a team that is alone in it.
+    turn_taking = 0.023,
+    lone_team = 0.0231,
+    /// The share of its ending in which a block leaves the tensor cores idle, if its unit has other blocks: with a copy
+    /// engine, with stores from registers, and otherwise.
+    fed_exposed = 0.461,
+    direct_exposed = 0.326,
+    exposed = 0.311,
 }
