@@ -54,14 +54,16 @@ fn headers_of_many_types_share_a_file_under_nvrtc() {
         ("gathered", transposed(DType::Bf16, 64).gather_rows(DType::I64, [3, 40])),
         ("fused", transposed(DType::F16, 64).epilogue(|acc| (acc + bias).gelu())),
         ("bytes", transposed(DType::I8, 512).scaled().plus(DType::I32, [512, 512])),
-        ("fp8", transposed(DType::E4m3, 64)),
+        ("fp8", transposed(DType::E4m3, 512)),
         ("complex", transposed(DType::C64, 16).scaled()),
     ];
     let source: String = problems.iter().map(|(name, problem)| used(name, problem, Target::Sm89)).collect();
     let ptx = nvrtc::compile(&root, &source, &["-arch=compute_89", "-rdc=true"]).unwrap();
     let assembly = assemble(&ptx, Target::Sm89, &["--compile-only"]).unwrap();
     assert_eq!(complaints(&assembly.log), [""; 0]);
-    assert!(["HMMA", "IMMA", "QMMA", "LDGSTS"].iter().all(|opcode| assembly.uses(opcode)));
+    for opcode in ["HMMA", "IMMA", "QMMA", "LDGSTS"] {
+        assert!(assembly.uses(opcode), "{opcode}");
+    }
     assert!(ptx.contains("LaunchDevice"));
 }
 

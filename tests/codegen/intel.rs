@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use crate::assembler::run;
 use crate::kernels::linear;
 use crate::support::{needs, say};
-use crate::{epilogues, has};
+use crate::{epilogues, has, is_due};
 
 /// What the plan's own `grf` asks for, or what a reader of the emitted text would pass.
 const LARGE_GRF: &str = "-cl-intel-256-GRF-per-thread";
@@ -107,7 +107,7 @@ fn inspect(problem: &Problem, [narrow, blockable]: [bool; 2], target: Target) ->
 }
 
 fn assert_sound(target: Target) {
-    if needs::ocloc() {
+    if needs::ocloc() && is_due(target) {
         let fault = |(name, problem, blockable): &(&str, _, _)| {
             inspect(problem, [!name.starts_with("f32"), *blockable], target).err().map(|why| format!("{name}: {why}"))
         };

@@ -69,8 +69,13 @@ fn inspect(Kernel { name, problem, plan, expected, odd }: &Kernel, target: Targe
     }
 }
 
+/// A chip whose kernels are nearly those of another waits for the full run.
+fn is_due(target: Target) -> bool {
+    !matches!(target, Target::Sm86 | Target::ArlH | Target::Lnl | Target::Ptl) || needs::runs_slow_cases()
+}
+
 fn assert_sound(target: Target, kernels: fn(Target) -> Vec<Kernel>) {
-    if needs::ptxas() {
+    if needs::ptxas() && is_due(target) {
         let kernels = kernels(target);
         let faults: Vec<_> = kernels.par_iter().filter_map(|kernel| inspect(kernel, target).err()).collect();
         assert!(

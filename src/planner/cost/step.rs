@@ -1,6 +1,7 @@
 //! One block's work in one step of K.
 
 use super::{Chip, Model, Weights, norm, penalty};
+use crate::Target;
 use crate::kernels::plan::{CopyKind, Fixup, MmaKind};
 use crate::kernels::spec::Spec;
 use crate::kernels::stream::Stream;
@@ -109,7 +110,6 @@ impl Step {
         let steps: f64 = model.waves.iter().map(|wave| wave.count * wave.steps).sum();
         let later = 1.0 - (f64::from(ahead) * together / steps).min(1.0) * w.first_loads.min(1.0);
         let latency = later * w.latency / (f64::from(ahead) * together);
-        let busy = if config.mma == MmaKind::Wgmma { busy } else { busy.max(self.math) };
         norm([busy, filling, latency], w.step_order) + if spec.cluster_size() > 1 { w.cluster_step } else { 0.0 }
     }
 
@@ -130,9 +130,9 @@ impl Step {
         let (slowness, read_rate, across) = match () {
             _ if spec.config.mma.is_scalar() => (w.warp_fma, w.scalar_read_rate, w.scalar_across),
             _ if spec.sum_type() == DType::F64 => (w.warp_double, w.double_read_rate, w.double_across),
-            // The weights know no DPAS, so its threads get no rate that its block loads lack.
-            _ if spec.config.mma == MmaKind::Dpas => (1.0, w.warp_read_rate, 0.0),
-            _ => (w.warp_tensor, w.warp_read_rate, 0.0),
+            _ if model.chip.target == Target::Sm90a => (w.warp_tensor, w.warp_read_rate, 0.0),
+            // On Hopper the tensor cores wait for such warps, and hide some of their reads. Elsewhere they are the limit.
+            _ => (1.0, w.warp_read_rate, 0.0),
         };
         let skewed = streams.iter().any(|stream| stream.skewed);
         let thirst = match spec.config.copy {
