@@ -153,10 +153,13 @@ impl Step {
         let is_starved = spec.config.copy == CopyKind::Async
             && streams.iter().any(|stream| !stream.skewed && stream.form.vector < MAX_VECTOR)
             && model.starves_l1();
+        // Whole vectors gain nothing from their way through registers.
+        let is_needless = spec.config.copy == CopyKind::Load && narrowest == Some(MAX_VECTOR);
         let is_cramped = spec.splits(Fixup::Last) && spec.accumulators() >= LONG_SUM;
         few * penalty(is_cramped, w.cramped)
             * penalty(spec.abreast() > 1 && spec.team_size() > spec.lanes(), w.shared_barriers)
             * penalty(is_starved, w.starved)
+            * penalty(is_needless, w.through_registers)
             * penalty(!spec.team_size().is_power_of_two(), w.odd_warps)
             * (self.math * slowness
                 + reads
