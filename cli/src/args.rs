@@ -10,7 +10,7 @@ use crate::error::{Result, bad_input};
 use crate::input::Input;
 use crate::multiply::Binding;
 use crate::output::Format;
-use crate::profile::{MAX_PLANS, Sweep};
+use crate::profile::{Combinations, MAX_PLANS};
 use crate::verify::Numbers;
 use crate::workload::{self, Workload};
 
@@ -29,6 +29,8 @@ pub enum Command {
     Bench(Bench),
     /// Time many plans for one problem, and rank them
     Profile(Profile),
+    /// Time many plans for many problems, briefly and unchecked
+    Sweep(Sweep),
     /// Show what each optimisation is worth for one problem
     Ablate(Ablate),
     /// Find each problem's fastest plan, and keep it for later calls
@@ -152,14 +154,34 @@ pub struct Bench {
 
 #[derive(Args)]
 pub struct Profile {
-    /// Fix these fields of every plan; or time each combination of a sweep, as in 'stages=2|3|4,raster=1|8'
+    /// Fix these fields of every plan; or time each combination of values, as in 'stages=2|3|4,raster=1|8'
     #[arg(long, value_name = "FIELD=VALUE|...,...")]
-    pub plan: Option<Sweep>,
-    /// How many of the planner's best plans to time, where there is no sweep [default: 200]
+    pub plan: Option<Combinations>,
+    /// How many of the planner's best plans to time, where --plan lists no combinations [default: 200]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=MAX_PLANS as i64))]
     pub top: Option<u16>,
     #[command(flatten)]
     pub study: Study,
+}
+
+#[derive(Args)]
+pub struct Sweep {
+    #[command(flatten)]
+    pub on: On,
+    /// How many of the planner's best plans to time for each problem
+    #[arg(long, value_name = "N", default_value = "30", value_parser = value_parser!(u16).range(1..=MAX_PLANS as i64))]
+    pub top: u16,
+    /// Also time the best plan with these fields, where there is one; it may be repeated
+    #[arg(long, value_name = "FIELD=VALUE,...")]
+    pub plan: Vec<Plan>,
+    /// Also time this library, where it does the same work
+    #[arg(long, value_enum, value_name = "PEER")]
+    pub against: Option<Peer>,
+    /// How to print the results
+    #[arg(long, value_enum, default_value_t)]
+    pub format: Format,
+    #[command(flatten)]
+    pub problems: Problems,
 }
 
 #[derive(Args)]

@@ -23,6 +23,7 @@ const EXAMPLES: &[(&str, &str)] = &[
     ("Time the problems of a file", "bench --suite shapes.csv --format csv"),
     ("Rank the planner's best plans", "profile 4096x4096x4096 --top 20"),
     ("Time six combinations", "profile 4096x4096x4096 --plan 'stages=2|3|4,raster=1|8'"),
+    ("Time 30 plans for each problem of a file", "sweep --suite shapes.csv --format csv"),
     ("Chart what each optimisation is worth", "ablate 4096x4096x4096 --report ablation.html"),
     ("Keep the fastest plan of a problem", "tune 64x4096x4096"),
     ("Tune a file of problems, to ship the plans", "tune --suite shapes.csv --tuning-file plans.txt"),

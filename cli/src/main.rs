@@ -24,6 +24,7 @@ mod number;
 mod output;
 mod profile;
 mod resident;
+mod sweep;
 mod timing;
 mod tune;
 mod verify;
@@ -45,6 +46,7 @@ fn main() -> ExitCode {
         Command::Verify(args) => verify::run(&args),
         Command::Bench(args) => args.tunings.select().and_then(|()| bench::run(&args)),
         Command::Profile(args) => profile::run(&args),
+        Command::Sweep(args) => sweep::run(&args),
         Command::Ablate(args) => ablate::run(&args),
         Command::Tune(args) => tune::run(&args),
         Command::Emit(args) => emit::run(&args),

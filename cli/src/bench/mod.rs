@@ -24,7 +24,7 @@ const ROUNDS: usize = 11;
 const TUNING_ROUNDS: usize = 5;
 
 /// Another library to compare with.
-trait Peer {
+pub trait Peer {
     /// The library that is timed on `workload`.
     fn name(&self, workload: &Workload) -> &'static str;
     /// What it is timed on in place of `workload`: the nearest work that it has, on the same inputs.
@@ -57,7 +57,7 @@ pub fn run(args: &Bench) -> Result<()> {
     ran.and(verdict)
 }
 
-fn load(args::Peer::Cublaslt: args::Peer, device: &Device) -> Result<Box<dyn Peer>> {
+pub fn load(args::Peer::Cublaslt: args::Peer, device: &Device) -> Result<Box<dyn Peer>> {
     #[cfg(feature = "cuda")]
     if let Some(stream) = device.cuda_stream() {
         return Ok(Box::new(cublaslt::CublasLt::load(device, stream)?));

@@ -1,13 +1,13 @@
-//! `anygemm profile`: times the planner's best plans for one problem, or those of a sweep, and ranks them against the
+//! `anygemm profile`: times the planner's best plans for one problem, or combinations of values, and ranks them against the
 //! default.
 
-mod sweep;
+mod combinations;
 
 use std::collections::HashSet;
 
 use anygemm::Plan;
 
-pub use self::sweep::{MAX_PLANS, Sweep};
+pub use self::combinations::{Combinations, MAX_PLANS};
 use crate::args::Profile;
 use crate::error::{Error, Result, bad_input};
 use crate::fields::Fields;
@@ -17,12 +17,12 @@ use crate::timing::{Contest, Measurement, figures};
 const BEST_PLANS: u16 = 200;
 
 pub fn run(args: &Profile) -> Result<()> {
-    let asked = args.plan.as_ref().map_or_else(|| vec![Plan::default()], |sweep| sweep.0.clone());
+    let asked = args.plan.as_ref().map_or_else(|| vec![Plan::default()], |combinations| combinations.0.clone());
     let each = match (asked.len(), args.top) {
         (1, top) => top.unwrap_or(BEST_PLANS).into(),
         (_, None) => 1,
         (count, Some(top)) => {
-            return Err(bad_input!("--top {top} goes with no sweep, but --plan has {count} plans: keep one"));
+            return Err(bad_input!("--top {top} goes with one plan, but --plan has {count} plans: keep one"));
         }
     };
     let mut contest = Contest::new(&args.study)?;

@@ -15,6 +15,14 @@ const ROTATED_BYTES: usize = 200_000_000;
 /// Each set costs a call in every timing, so the tiniest problems rotate through less.
 const MAX_SETS: usize = 2048;
 
+/// How many sets of operands timed calls rotate through.
+pub fn sets(case: &Case) -> Result<usize> {
+    if case.d.span() == 0 {
+        return Err(Error::Unsupported("D is empty, so there is nothing to time: choose sizes above 0".into()));
+    }
+    Ok(ROTATED_BYTES.div_ceil(case.traffic().ceil() as usize).min(MAX_SETS))
+}
+
 pub struct Arena {
     pub case: Case,
     pub sets: Vec<Operands>,
@@ -26,11 +34,7 @@ pub struct Arena {
 
 impl Arena {
     pub fn new(device: &Device, case: Case, data: Data) -> Result<Self> {
-        if case.d.span() == 0 {
-            return Err(Error::Unsupported("D is empty, so there is nothing to time: choose sizes above 0".into()));
-        }
-        let (sets, bytes) =
-            (ROTATED_BYTES.div_ceil(case.traffic().ceil() as usize).min(MAX_SETS), Inputs::bytes(&case));
+        let (sets, bytes) = (sets(&case)?, Inputs::bytes(&case));
         memory::require(device, bytes.saturating_mul(sets + 2), bytes.saturating_mul(3))?;
         let (timed, exact) = (Trial::new(case, data)?, Trial::new(case, Data::unrounded(&case))?);
         let sets = (0..sets).map(|_| timed.upload(device)).collect::<Result<_>>()?;

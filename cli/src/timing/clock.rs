@@ -48,14 +48,28 @@ impl Clock {
 
     /// Warms `call` up and finds how many calls fill a burst.
     pub fn record<'a>(&'a self, call: Call<'a>, sets: &mut [Operands]) -> Result<Side<'a>> {
+        self.fill(BURST, call, sets)
+    }
+
+    /// How many calls take about `length`.
+    pub fn calls_in(&self, length: Duration, call: Call<'_>, sets: &mut [Operands]) -> Result<usize> {
+        self.fill(length, call, sets).map(|side| side.calls)
+    }
+
+    /// Warms `call` up for bursts of so many `calls`.
+    pub fn repeat<'a>(&'a self, call: Call<'a>, sets: &mut [Operands], calls: usize) -> Result<Side<'a>> {
         call(&mut sets[0])?;
+        Ok(Side { burst: self.burst(&call, sets, calls)?, calls, call })
+    }
+
+    fn fill<'a>(&'a self, length: Duration, call: Call<'a>, sets: &mut [Operands]) -> Result<Side<'a>> {
         // A graph starts at the same set each time, so it has to visit them all.
         let unit = if matches!(self, Self::Wall(_)) { 1 } else { sets.len() };
-        let mut side = Side { burst: self.burst(&call, sets, unit)?, calls: unit, call };
+        let mut side = self.repeat(call, sets, unit)?;
         // The first estimate includes the latency of starting, and the second corrects it.
         for _ in 0..2 {
             let elapsed = side.time(sets)?.min(side.time(sets)?);
-            let wanted = side.calls as f64 * BURST.div_duration_f64(elapsed);
+            let wanted = side.calls as f64 * length.div_duration_f64(elapsed);
             let calls = ((wanted / unit as f64).round() as usize).min(MAX_CALLS / unit).max(1) * unit;
             if calls == side.calls {
                 break;

@@ -8,7 +8,7 @@ mod contest;
 mod graph;
 mod measurement;
 
-pub use self::arena::Arena;
+pub use self::arena::{Arena, sets};
 pub use self::clock::{Clock, Side, race};
 pub use self::contest::Contest;
 pub use self::measurement::{Estimate, Measurement, figures};

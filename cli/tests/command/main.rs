@@ -14,6 +14,7 @@ mod multiply;
 mod problem_files;
 mod profile;
 mod refusals;
+mod sweep;
 mod tune;
 mod types;
 mod verify;

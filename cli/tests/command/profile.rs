@@ -1,4 +1,4 @@
-//! `anygemm profile`: rankings, sweeps, and Ctrl-C.
+//! `anygemm profile`: rankings, combinations, and Ctrl-C.
 
 use std::collections::HashSet;
 
@@ -17,7 +17,7 @@ fn the_best_plans_are_ranked_by_time_and_the_default_is_marked() {
 }
 
 #[test]
-fn a_sweep_has_a_row_for_each_combination_and_a_sparse_rate_has_its_own_name() {
+fn each_combination_has_a_row_and_a_sparse_rate_has_its_own_name() {
     if has("opencl") {
         let line = "profile 64x64x64 --op sparse --device opencl --plan stages=2|3,raster=3|5 --format json";
         let rows = run(line).succeeds().rows();
@@ -33,7 +33,7 @@ fn a_sweep_has_a_row_for_each_combination_and_a_sparse_rate_has_its_own_name() {
 }
 
 #[test]
-fn a_bad_sweep_is_refused() {
+fn bad_combinations_are_refused() {
     run("profile 8x8x8 --plan stages=2|x").exits(2, &["stages=x", "a whole number"]);
     run("profile 8x8x8 --plan stages=2|3 --top 5").exits(2, &["--top 5", "2 plans"]);
     run("profile 8x8x8 --top 2001").exits(2, &["2001", "2000"]);

@@ -9,9 +9,9 @@ pub const MAX_PLANS: usize = 2000;
 
 /// Every combination, with the last field varying fastest.
 #[derive(Clone)]
-pub struct Sweep(pub Vec<Plan>);
+pub struct Combinations(pub Vec<Plan>);
 
-impl FromStr for Sweep {
+impl FromStr for Combinations {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -23,7 +23,7 @@ impl FromStr for Sweep {
         let count = fields.iter().map(Vec::len).fold(1, usize::saturating_mul);
         if count > MAX_PLANS {
             return Err(format!(
-                "the sweep has {count} combinations, but at most {MAX_PLANS} are timed: list fewer values"
+                "the list has {count} combinations, but at most {MAX_PLANS} are timed: list fewer values"
             ));
         }
         let combine = |plans: Vec<Plan>, choices: &Vec<String>| {
