@@ -114,6 +114,8 @@ pub struct TensorMap {
     pub span: u32,
     pub swizzled: bool,
     pub batched: bool,
+    /// Whether it is for the matrix's last box, and moves only the lines that are left for that.
+    pub last: bool,
 }
 
 impl Argument {

@@ -55,7 +55,7 @@ pub type Parts<'a> = &'a dyn Fn(&dyn Fn(Value) -> Vec<Value>);
 /// Moves operands in and results out, and so decides what each warp does.
 pub trait Copier<Stage> {
     /// Has a team `consume` each piece of work in `tiles`, while the plan's [streams](super::stream) pass through the
-    /// stages. What lies outside an operand arrives as zeros.
+    /// stages. What lies past K arrives as zeros; rows past M or N may hold anything.
     fn pipeline(&self, tiles: &Tiles<'_>, consume: Consumer<'_, Stage>);
 
     /// Rounds a chunk of a drained fragment, whose positions are now those in `to`, and writes what lies inside.

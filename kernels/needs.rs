@@ -108,9 +108,18 @@ pub fn whole_pairs(spec: &Spec, periods: [u32; 2]) -> Result<(), Rejection> {
     (0..2).try_for_each(|side| Gate::of(spec, side).needs(periods[side], "the instruction"))
 }
 
-/// The outputs that a store of whole boxes or blocks can write: those whose lines run along the kernel's N, and keep its rules.
+/// Whether an output's lines run along the kernel's M.
+pub fn is_crosswise(spec: &Spec, form: Form) -> bool {
+    form.inner == usize::from(spec.config.swap)
+}
+
+/// The outputs that a store of whole boxes or blocks can write: those that keep its rules, and are not crosswise.
+/// On their way to a copy engine, 16-bit elements can be turned.
 pub fn bulk_outputs(spec: &Spec, keeps_rules: fn(Form) -> bool) -> impl Iterator<Item = Slot> {
-    let suits = move |&(_, form): &(usize, Form)| keeps_rules(form) && form.inner == usize::from(!spec.config.swap);
+    let turns = spec.config.store == StoreKind::Tma && spec.method.ragged.is_none();
+    let suits = move |&(_, form): &(usize, Form)| {
+        keeps_rules(form) && (!is_crosswise(spec, form) || (turns && form.dtype.bytes() == 2))
+    };
     spec.epilogue.whole_outputs().filter(suits).map(|(output, _)| Slot::Output(output))
 }
 

@@ -96,8 +96,8 @@ impl Mbarrier {
     }
 
     /// Arrives, and announces `bytes` that copies will bring.
-    pub fn expect(self, bytes: u32) {
-        ir::intrinsic(format!("mbarrier.arrive.expect_tx.shared::cta.b64 _, [{}], {bytes}", self.0));
+    pub fn expect(self, bytes: impl Into<Value>) {
+        ir::intrinsic(format!("mbarrier.arrive.expect_tx.shared::cta.b64 _, [{}], {}", self.0, bytes.into()));
     }
 
     pub fn arrive(self, guard: Value) {

@@ -21,6 +21,7 @@ mod wgmma;
 mod wmma;
 
 pub use printer::print;
+pub use producer::is_trimmed;
 #[cfg(test)]
 pub use tensor_map::fence_shared;
 

@@ -1,6 +1,6 @@
 //! Stores results through shared memory, in boxes of 16 rows by one swizzle span. Each warp has its own, and so waits
 //! for no other. The copy engine empties them while the warp is back at its multiplies, or else the warp does, in
-//! whole lines.
+//! whole lines. Where D's lines run along the kernel's M, a box is turned as it is filled, and has lines of 16 elements.
 
 use std::cell::{Cell, OnceCell};
 use std::ops::Range;
@@ -16,7 +16,7 @@ use crate::kernels::fragment::{Fragment, Offset};
 use crate::kernels::frame::Frame;
 use crate::kernels::gate::Gate;
 use crate::kernels::ir::{self, Value};
-use crate::kernels::needs::{Rejection, bulk_outputs, bulk_store, need};
+use crate::kernels::needs::{Rejection, bulk_outputs, bulk_store, is_crosswise, need};
 use crate::kernels::plan::StoreKind;
 use crate::kernels::portable::layout::{BANK_ROW, TileLayout};
 use crate::kernels::portable::stage::{SharedStage, SharedTile};
@@ -67,11 +67,11 @@ fn layout(spec: &Spec, slot: Slot) -> TileLayout {
     let span =
         TileLayout::new(dtype, 1, [BLOCK[0], spec.part_columns()], BANK_ROW.min(MAX_COLUMNS * dtype.bytes())).span;
     let columns = 1 << (span / dtype.bytes()).trailing_zeros();
-    TileLayout::new(dtype, 1, [BLOCK[0], columns], span)
+    TileLayout::new(dtype, usize::from(!is_crosswise(spec, spec.form(slot))), [BLOCK[0], columns], span)
 }
 
 fn columns(layout: TileLayout) -> u32 {
-    layout.span / layout.dtype.bytes()
+    [layout.lines, layout.span / layout.dtype.bytes()][layout.inner]
 }
 
 /// The boxes of a warp's tile that its `spare` registers can keep.
@@ -134,7 +134,8 @@ impl<'f> Outbox<'f> {
     }
 
     fn map(&self, to: Tensor<'_>) -> Mapped<'f> {
-        Mapped::new(self.frame, to, BLOCK[0], layout(self.frame.spec, to.slot))
+        let layout = layout(self.frame.spec, to.slot);
+        Mapped::new(self.frame, to, layout.lines, layout)
     }
 
     pub fn maps(&self) -> impl Iterator<Item = Mapped<'f>> {
@@ -142,14 +143,14 @@ impl<'f> Outbox<'f> {
         slots(spec).filter(|_| spec.config.store == StoreKind::Tma).map(|slot| self.map(self.frame.tensor(slot)))
     }
 
-    /// `fragment` has the tensor cores' layout, or its transpose where `to` is column-major.
+    /// `fragment` has the tensor cores' layout, or its transpose where the factors are swapped.
     pub fn store(&self, team: &Team, fragment: &Fragment, to: Tensor<'_>) {
         let spec = self.frame.spec;
         if !slots(spec).any(|slot| slot == to.slot) {
             return fragment.store(to);
         }
-        let (fragment, layout, by_engine) =
-            (fragment.by_lines_of(to), layout(spec, to.slot), spec.config.store == StoreKind::Tma);
+        let fragment = if spec.config.swap { fragment.clone().t() } else { fragment.clone() };
+        let (layout, by_engine) = (layout(spec, to.slot), spec.config.store == StoreKind::Tma);
         let (registers, within) = (fragment.registers(), lane_origin(team.lane));
         let mut origin = [0, 1].map(|axis| {
             if by_engine { ptx::from_first_lane(fragment.origin[axis]) } else { fragment.origin[axis] - within[axis] }
@@ -179,6 +180,7 @@ impl<'f> Outbox<'f> {
                 empty_box(tile, team.lane, to.by_lines(), corner);
                 continue;
             }
+            let corner = [corner[1 - layout.inner], corner[layout.inner]];
             let parcel = Parcel { coordinates: self.map(to).coordinates(to, corner), words };
             match self.backlog.get() {
                 Some(backlog) if index >= backlog.first => backlog.keep(index, parcel),
@@ -202,7 +204,7 @@ impl<'f> Outbox<'f> {
         let (to, lane) = (SharedTile { base: own + index % boxes * box_bytes, layout, skew: None }, team.lane);
         for (places, words) in writes(spec, layout).into_iter().zip(words) {
             if has_stmatrix(spec, layout) {
-                store_matrices(to.address([lane % BLOCK[0], lane / BLOCK[0] * BLOCK[1]], places[0]), words);
+                store_matrices(to, lane, places[0], words);
             } else {
                 ir::store(
                     to.address(lane_origin(lane), places[0]),
@@ -274,9 +276,12 @@ fn has_stmatrix(spec: &Spec, layout: TileLayout) -> bool {
     layout.dtype.bytes() == 2 && since(spec.target, [9, 0])
 }
 
-/// Writes four matrices of 8 × 8, with one word of each from every lane. Each lane gives the address of one row.
-fn store_matrices(row: Value, words: &[Value]) {
-    ir::intrinsic(format!("stmatrix.sync.aligned.m8n8.x4.shared.b16 [{row}], {{{}}}", list(words)));
+/// Writes four matrices of 8 × 8 at `corner`, with one word of each from every lane. Each lane gives the address of one line.
+fn store_matrices(to: SharedTile, lane: Value, corner: Offset, words: &[Value]) {
+    let mut start = [lane / 8 % 2 * 8, lane / 16 * 8];
+    start[1 - to.layout.inner] = start[1 - to.layout.inner] + lane % 8;
+    let (line, turn) = (to.address(start, corner), if to.layout.inner == 0 { ".trans" } else { "" });
+    ir::intrinsic(format!("stmatrix.sync.aligned.m8n8.x4{turn}.shared.b16 [{line}], {{{}}}", list(words)));
 }
 
 /// A lane's places in a box, for each instruction that fills it.

@@ -1,6 +1,9 @@
 //! Fills the stages of Hopper's pipeline. One thread has the copy engine bring each stream; blocks of a cluster that
 //! need the same tile each load a slice of it and multicast that. The engine can neither gather nor change its sizes,
 //! so such a stream is copied *by hand*: by all threads of the producer's warpgroup, with cp.async.
+//!
+//! The engine takes several times as long over a line outside the matrix as over one inside, so the copies of a tile at the
+//! edge are *trimmed*. The rest of its stage keeps what it held, and only makes results that lie outside D.
 
 use super::cp_async;
 use super::instructions::{Mbarrier, WARPGROUP};
@@ -31,13 +34,26 @@ pub struct Producer<'f> {
 /// One stream of one piece of work.
 #[allow(clippy::large_enum_variant, reason = "it exists only while a kernel is recorded")]
 pub enum Source<'f> {
-    /// The matrix, and the row and column where the work starts.
-    Engine(Tensor<'f>, [Value; 2]),
+    Engine(Strip<'f>),
     Hand(Feed<'f>),
+}
+
+#[derive(Clone, Copy)]
+pub struct Strip<'f> {
+    matrix: Tensor<'f>,
+    /// The row and column where the work starts.
+    start: [Value; 2],
+    /// The rows of the tile that are copied, if it is trimmed.
+    rows: Option<Value>,
 }
 
 fn is_by_hand(stream: Stream) -> bool {
     !stream.form.reach.is_regular()
+}
+
+/// Only boxes that follow each other from the matrix's first row on can be. Any other indices than zeros might be invalid.
+pub fn is_trimmed(spec: &Spec, stream: Stream) -> bool {
+    spec.method.ragged.is_none() && stream.gate.run.is_none() && !stream.is_indices
 }
 
 /// How many blocks of the cluster need the same tile of a stream. Indices are too few to share.
@@ -125,7 +141,11 @@ impl<'f> Producer<'f> {
     }
 
     pub fn maps(&self) -> impl Iterator<Item = Mapped<'f>> {
-        self.maps.iter().flatten().copied()
+        let spec = self.frame.spec;
+        Stream::all(spec).into_iter().zip(&self.maps).flat_map(move |(stream, maps)| {
+            let last = maps.iter().filter(move |_| is_trimmed(spec, stream) && stream.form.inner == 1);
+            maps.iter().copied().chain(last.map(|map| map.ending_if(true)))
+        })
     }
 
     /// Those that fill a stage.
@@ -135,31 +155,41 @@ impl<'f> Producer<'f> {
 
     pub fn sources(&self, work: &Work) -> PerStream<Source<'f>> {
         let (frame, thread) = (self.frame, self.frame.thread % WARPGROUP);
-        let source = |stream| match is_by_hand(stream) {
+        let source = |(stream, layout)| match is_by_hand(stream) {
             true => Source::Hand(Feed::new(frame, stream, Cover::new(WARPGROUP, stream, 1), thread, work)),
-            false => Source::Engine(stream.tensor(frame).at(work.member), stream.start(work)),
+            false => Source::Engine(self.strip(stream, layout, work)),
         };
-        Stream::all(frame.spec).into_iter().map(source).collect()
+        Stream::all(frame.spec).into_iter().zip(StageRing::layouts(frame.spec)).map(source).collect()
+    }
+
+    fn strip(&self, stream: Stream, layout: TileLayout, work: &Work) -> Strip<'f> {
+        let (tensor, start) = (stream.tensor(self.frame), stream.start(work));
+        let rows = is_trimmed(self.frame.spec, stream).then(|| {
+            // Rows that run along the lines come in whole panels.
+            let least = if layout.inner == 1 { 1 } else { layout.span / layout.dtype.bytes() };
+            (tensor.room(start)[0].min(stream.extents[0]) + (least - 1)) / least * least
+        });
+        Strip { matrix: tensor.at(work.member), start, rows }
     }
 
     /// Starts the copies of one step, which complete `full`. `place` is the block's in its cluster.
     pub fn fill(&self, sources: &[Source<'_>], place: [Value; 2], step: Value, stage: &SharedStage, full: Mbarrier) {
         let (streams, by_hand) = (Stream::all(self.frame.spec), Self::copies_by_hand(self.frame.spec));
-        let bytes: u32 = streams
-            .iter()
-            .zip(stage)
-            .filter(|&(&stream, _)| !is_by_hand(stream))
-            .map(|(_, tile)| tile.layout.bytes())
-            .sum();
-        let leads = if by_hand { (self.frame.thread % WARPGROUP).is(0) } else { true.into() };
-        ir::when(leads & (bytes > 0), || {
-            full.expect(bytes);
-            for (index, source) in sources.iter().enumerate() {
-                if let Source::Engine(matrix, [top, left]) = *source {
-                    self.load(index, matrix, [top, left + step * streams[index].extents[1]], stage[index], full, place);
-                }
-            }
+        let strips = sources.iter().enumerate().filter_map(|(index, source)| match *source {
+            Source::Engine(strip) => Some((index, strip)),
+            Source::Hand(_) => None,
         });
+        let bytes = strips.clone().map(|(index, strip)| {
+            let (whole, rows) = (stage[index].layout.bytes(), streams[index].extents[0]);
+            strip.rows.map_or(whole.into(), |copied| copied * (whole / rows))
+        });
+        if let Some(bytes) = bytes.reduce(|x, y| x + y) {
+            let leads = if by_hand { (self.frame.thread % WARPGROUP).is(0) } else { true.into() };
+            ir::when(leads, || {
+                full.expect(bytes);
+                strips.for_each(|(index, strip)| self.load(index, strip, step, stage[index], full, place));
+            });
+        }
         for (source, &tile) in sources.iter().zip(stage) {
             if let Source::Hand(feed) = source {
                 cp_async::copy(feed, tile);
@@ -171,17 +201,10 @@ impl<'f> Producer<'f> {
     }
 
     /// Loads this block's slice of the lines of each panel of `tile`, for all the blocks that share it.
-    fn load(
-        &self,
-        index: usize,
-        matrix: Tensor<'_>,
-        start: [Value; 2],
-        tile: SharedTile,
-        full: Mbarrier,
-        place: [Value; 2],
-    ) {
+    fn load(&self, index: usize, strip: Strip<'_>, step: Value, tile: SharedTile, full: Mbarrier, place: [Value; 2]) {
         let (spec, layout) = (self.frame.spec, tile.layout);
         let stream @ Stream { side, gate, .. } = Stream::all(spec)[index];
+        let start = [strip.start[0], strip.start[1] + step * stream.extents[1]];
         let (sharers, run) = (sharers(spec, stream), run_lines(spec, stream, layout));
         let slice = if sharers > 1 { place[1 - side] * (run / sharers) } else { 0.into() };
         let pitch = [1, spec.config.cluster[0]]; // of ranks, along M and N
@@ -196,7 +219,13 @@ impl<'f> Producer<'f> {
                 let corner = [start[0] + row, start[1] + k];
                 let corner = [corner[1 - layout.inner] + slice, corner[layout.inner]];
                 let to = tile.base + (slice + line) * layout.span + panel * layout.panel_bytes();
-                self.maps[index][half as usize].load(matrix, corner, to, full, receivers);
+                let [exists, is_last] = match strip.rows {
+                    None => [true.into(), false.into()],
+                    Some(rows) if layout.inner == 0 => [rows.gt(row), false.into()],
+                    Some(rows) => [rows.gt(slice + row), rows.lt(slice + (row + run / sharers))],
+                };
+                let map = self.maps[index][half as usize].ending_if(is_last);
+                ir::when(exists, || map.load(strip.matrix, corner, to, full, receivers));
             }
         }
     }

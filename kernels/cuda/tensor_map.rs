@@ -20,6 +20,8 @@ pub const MAX_BOX_LINES: u32 = 256;
 pub struct Mapped<'f> {
     frame: &'f Frame<'f>,
     map: TensorMap,
+    /// Holds where the box is the matrix's last, and is to end with it.
+    is_last: Value,
 }
 
 impl<'f> Mapped<'f> {
@@ -27,11 +29,21 @@ impl<'f> Mapped<'f> {
         let half = tensor.half.constant().expect("a map reaches one half") as u32;
         let batched = frame.spec.batched || tensor.form.reach != Reach::default();
         let TileLayout { span, swizzled, .. } = layout;
-        Self { frame, map: TensorMap { slot: tensor.slot, half, lines, span, swizzled, batched } }
+        let map = TensorMap { slot: tensor.slot, half, lines, span, swizzled, batched, last: false };
+        Self { frame, map, is_last: false.into() }
+    }
+
+    /// The same map, except that where `is_last` holds, its box has only the lines that whole boxes leave of the matrix.
+    pub fn ending_if(self, is_last: impl Into<Value>) -> Self {
+        Self { is_last: is_last.into(), ..self }
     }
 
     fn descriptor(self) -> Value {
-        self.frame.argument(Argument::TensorMap(self.map))
+        let argument = |last| self.frame.argument(Argument::TensorMap(TensorMap { last, ..self.map }));
+        match self.is_last.constant() {
+            Some(is_last) => argument(is_last != 0),
+            None => self.is_last.select(argument(true), argument(false)),
+        }
     }
 
     pub fn rank(self) -> usize {

@@ -46,6 +46,15 @@ const HOPPER: &[Row] = &[
     ("tile=128x224x64,defer=1,swap=1", &[MANY_TILES, PADDED, COLUMN_MAJOR_D, same(F16, F32)]),
     ("tile=128x256x64,defer=1", &[Level::Edge(Edge::Sizes([3336, 3360, 136])), Level::Op(Op::Swiglu)]),
     ("tile=64x48x64,defer=1", &[Level::Edge(Edge::Sizes([1032, 1040, 520])), Level::Op(Op::BiasGelu)]),
+    // A 16-bit D is turned on its way to the copy engine.
+    ("tile=128x112x64,swap=1,store=tma,cluster=2x2", &[EVEN, IN_PLACE, BATCHED]),
+    ("tile=256x96x64,swap=0,store=tma,split=2,fixup=cluster", &[EVEN, COLUMN_MAJOR_D, Level::Op(Op::BiasGelu)]),
+    ("tile=128x192x64,swap=1,defer=1", &[MANY_TILES, PADDED, same(F16, F16)]),
+    ("tile=64x16x128,swap=1,store=tma", &[THIN]),
+    ("mma=mma.sync,copy=tma,tile=128x64x64,swap=1,store=tma", &[EVEN]),
+    // Whole blocks and slices of a cluster lie outside the matrix.
+    ("tile=128x128x64,cluster=4x1", &[EVEN, ROW_MAJOR_B]),
+    ("tile=128x256x64,cluster=1x4", &[EVEN, COLUMN_MAJOR_A, Level::Op(Op::Softmax)]),
     // The instruction's A comes through registers.
     ("mma=wgmma,repack=none,swap=0,tile=256x96x32", &[RAGGED, PADDED, TF32, COLUMN_MAJOR_A]),
     ("mma=wgmma,repack=none,swap=1,cluster=2x1", &[EVEN, TF32, ROW_MAJOR_B, Level::Op(Op::BiasGelu)]),

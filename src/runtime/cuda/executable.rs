@@ -21,7 +21,7 @@ use crate::{Output, Plan, Result};
 
 /// More than any kernel has.
 const MAX_ARGUMENTS: usize = 512;
-const MAX_TENSOR_MAPS: usize = 4 + 2 * MAX_OUTPUTS;
+const MAX_TENSOR_MAPS: usize = 6 + 2 * MAX_OUTPUTS;
 
 pub struct Launches {
     session: Arc<Session>,

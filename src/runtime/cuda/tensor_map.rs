@@ -41,7 +41,8 @@ impl Encoded {
             (sizes[2], sizes[3]) = (1 << POINTED_BITS, 1 << POINTED_BITS);
             (address, strides[1], strides[2]) = (start / vector * vector, vector, vector << POINTED_BITS);
         }
-        let (extents, steps) = ([map.span / unit, map.lines, 1, 1], [1; 4]);
+        let lines = if map.last { ((sizes[1] - 1) % u64::from(map.lines)) as u32 + 1 } else { map.lines };
+        let (extents, steps) = ([map.span / unit, lines, 1, 1], [1; 4]);
         let (element, rank) = (UINTS[unit.ilog2() as usize], if map.batched { 4 } else { 2 });
         let swizzle = if map.swizzled { (map.span / 16).ilog2() } else { 0 }; // 1, 2 and 3 stand for 32, 64 and 128 bytes
         // Reading ahead pays where it completes a line, and slows a stream of long ones.
