@@ -5,7 +5,7 @@
 
 use std::sync::LazyLock;
 
-use super::{Best, Chip, judge, judge_each, search};
+use super::{Candidate, Chip, Finalists, judge, judge_each, search};
 use crate::Plan;
 use crate::cache::Cache;
 use crate::kernels::arguments::Slot;
@@ -25,7 +25,7 @@ const NEIGHBOURS: usize = 2;
 const REMEMBERED: usize = 1024;
 
 /// The best of the anchors' kernels, with the fields of `fixed`. None where the choice is free.
-pub(super) fn best(product: &Product, chip: &Chip, fixed: Plan) -> Option<Best> {
+pub(super) fn best(product: &Product, chip: &Chip, fixed: Plan) -> Option<Candidate> {
     let m = product.shape[2];
     let above = ANCHORS.iter().position(|&anchor| anchor >= m).filter(|_| m > 1 && is_resizable(product))?;
     let reach = if ANCHORS[above] == m { [0, 1] } else { [NEIGHBOURS; 2] };
@@ -33,20 +33,20 @@ pub(super) fn best(product: &Product, chip: &Chip, fixed: Plan) -> Option<Best> 
     best_of(product, chip, fixed, near).or_else(|| best_of(product, chip, fixed, &ANCHORS))
 }
 
-fn best_of(product: &Product, chip: &Chip, fixed: Plan, anchors: &[usize]) -> Option<Best> {
-    let (mut best, mut like) = (None, None);
+fn best_of(product: &Product, chip: &Chip, fixed: Plan, anchors: &[usize]) -> Option<Candidate> {
+    let (mut finalists, mut like) = (Finalists::default(), None);
     for config in anchors.iter().filter_map(|&anchor| choice(resized(product, anchor), chip, fixed)) {
         let spec = Spec::new(product, chip.target, config, like.as_ref());
-        Best::consider(&mut best, &spec, &judge(product, chip, &spec));
+        finalists.consider(&spec, &judge(product, chip, &spec));
         let kernel = spec.key().config;
         judge_each(product, chip, fixed.completed_by(without_arguments(config)), |spec, verdict| {
             if spec.key().config == kernel {
-                Best::consider(&mut best, spec, &verdict);
+                finalists.consider(spec, &verdict);
             }
         });
         like = Some(spec);
     }
-    best
+    finalists.winner(product, chip)
 }
 
 /// Leaves open the fields that may change while the kernel stays the same.

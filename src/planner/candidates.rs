@@ -4,7 +4,7 @@
 use super::{Chip, cost, shapes};
 use crate::kernels::cuda::chips::{Architecture, MAX_CLUSTER};
 use crate::kernels::intake::{self, Intake};
-use crate::kernels::needs::Needs;
+use crate::kernels::needs::{Needs, is_crosswise};
 use crate::kernels::plan::{Config, CopyKind, Evict, Fixup, Grf, MmaKind, ReduceKind, Repack, StoreKind, Swizzle};
 use crate::kernels::spec::{Product, Spec};
 use crate::kernels::spirv::chips::Xe;
@@ -303,7 +303,9 @@ fn first_fit(product: &Product, chip: &Chip, plan: Plan, spec: &Spec, accept: Ac
             accept(&Spec { config: Config { persistent: true, ..spec.config }, ..spec.clone() });
         }
         // The space for a store through shared memory may be what keeps a second block out of the unit.
-        if accept(&spec) && !(is_alone && store == StoreKind::Shared) {
+        // A few columns are stored sooner than they are turned.
+        let turns = spec.epilogue.whole_outputs().all(|(_, form)| is_crosswise(&spec, form));
+        if accept(&spec) && !(is_alone && store == StoreKind::Shared) && !turns {
             return;
         }
     }
@@ -324,8 +326,8 @@ fn stages(geometry: Geometry<'_>, chip: &Chip) -> [u32; 2] {
     let usual = match spec.config.copy {
         CopyKind::Tma => {
             // A repack reads unaligned lines through L1.
-            let repacked = spec.config.repack.inputs().into_iter().zip(spec.inputs);
-            let spares_l1 = repacked.into_iter().any(|(repacks, form)| repacks && form.vector < MAX_VECTOR);
+            let mut repacked = spec.config.repack.inputs().into_iter().zip(spec.inputs);
+            let spares_l1 = repacked.any(|(repacks, form)| repacks && form.vector < MAX_VECTOR);
             let whole = if spares_l1 { fit(chip.shared_beside_l1()).max(MIN_STAGES).min(whole) } else { whole };
             let shares = half >= MIN_STAGES && chip.blocks_per_unit(Needs { shared_bytes: 0, ..needs }) > 1;
             return [whole, if shares { half } else { whole }];

@@ -5,6 +5,7 @@ mod anchors;
 mod candidates;
 mod chip;
 mod cost;
+mod finalists;
 mod invariant;
 mod ranking;
 mod shapes;
@@ -15,6 +16,7 @@ use tracing::{Level, trace};
 pub(crate) use chip::Chip;
 pub(crate) use ranking::{dropped, ranked};
 
+use self::finalists::{Candidate, Finalists};
 use crate::kernels::needs::{Needs, Rejection, need, unworded};
 use crate::kernels::plan::{CopyKind, Fixup, Grf, MmaKind, Repack};
 use crate::kernels::spec::{Product, Spec};
@@ -65,7 +67,7 @@ pub(crate) fn choose(product: &Product, chip: &Chip, plan: Plan) -> Result<Bluep
         anchored.or_else(|| search(product, chip, fixed))
     };
     let best = if tracing::enabled!(Level::TRACE) { find() } else { unworded(find) };
-    let Best { seconds, spec, needs } = best.ok_or_else(|| {
+    let Candidate { seconds, spec, needs } = best.ok_or_else(|| {
         let subject =
             if plan == Plan::default() { "no plan fits".into() } else { format!("the plan {plan} cannot run") };
         let reason = furthest_reason(product, chip, fixed);
@@ -87,30 +89,16 @@ fn fixed(product: &Product, chip: &Chip, plan: Plan) -> Result<Plan> {
     Ok(repacks.map(|repack| Plan { repack, ..fixed }).into_iter().find(exists).unwrap_or(fixed))
 }
 
-/// The fastest candidate so far.
-struct Best {
-    seconds: f64,
-    spec: Spec,
-    needs: Needs,
+fn search(product: &Product, chip: &Chip, fixed: Plan) -> Option<Candidate> {
+    finalists(product, chip, fixed).winner(product, chip)
 }
 
-impl Best {
-    /// Of equals the earlier stays.
-    fn consider(best: &mut Option<Self>, spec: &Spec, verdict: &Verdict) {
-        if let Ok((seconds, needs)) = *verdict
-            && best.as_ref().is_none_or(|best| seconds < best.seconds)
-        {
-            *best = Some(Self { seconds, spec: spec.clone(), needs });
-        }
-    }
-}
-
-fn search(product: &Product, chip: &Chip, fixed: Plan) -> Option<Best> {
-    let mut best = None;
+fn finalists(product: &Product, chip: &Chip, fixed: Plan) -> Finalists {
+    let mut finalists = Finalists::default();
     for plan in shortlist::of(product, chip, fixed) {
-        judge_each(product, chip, plan, |spec, verdict| Best::consider(&mut best, spec, &verdict));
+        judge_each(product, chip, plan, |spec, verdict| finalists.consider(spec, &verdict));
     }
-    best
+    finalists
 }
 
 /// Why the candidate that got furthest does not exist.

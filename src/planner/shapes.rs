@@ -7,7 +7,7 @@ use crate::kernels::scalar_instructions;
 use crate::kernels::spec::{Product, Spec};
 
 const WGMMA_ROWS: [u32; 4] = [128, 256, 192, 64];
-const WGMMA_COLUMNS: [u32; 15] = [256, 224, 208, 192, 176, 160, 144, 128, 96, 80, 64, 48, 32, 16, 8];
+const WGMMA_COLUMNS: [u32; 17] = [256, 240, 224, 208, 192, 176, 160, 144, 128, 112, 96, 80, 64, 48, 32, 16, 8];
 /// Small tiles also take longer steps: each K, and the most rows and columns in all that have it.
 const DEPTHS: [(u32, u32); 3] = [(64, u32::MAX), (128, 192), (256, 96)];
 #[rustfmt::skip]

@@ -2,6 +2,7 @@
 
 use super::{Model, Wave, penalty};
 use crate::kernels::arguments::Slot;
+use crate::kernels::needs::is_crosswise;
 use crate::kernels::plan::{Fixup, StoreKind};
 use crate::kernels::{DType, MAX_VECTOR, partials_in_flight};
 
@@ -54,6 +55,7 @@ impl Model<'_> {
         let (d, sector) = (self.product.outputs[0], SECTOR as usize);
         let run = match self.spec.config.store {
             StoreKind::Direct => SECTOR,
+            _ if is_crosswise(self.spec, self.spec.form(Slot::Output(0))) => SECTOR,
             _ => self.box_columns(d.dtype) * d.dtype.bytes(),
         };
         // Lines that do not start on a sector come in groups, of which the first does.
@@ -80,7 +82,8 @@ impl Model<'_> {
                     bytes / w.shared_store_rate + bytes / f64::from(form.vector) * w.store_vector + lines
                 }
                 StoreKind::Tma | StoreKind::Block => {
-                    bytes / w.bulk_store_rate + w.store_box / f64::from(BOX[0] * columns)
+                    bytes / w.bulk_store_rate * penalty(is_crosswise(spec, form), w.crosswise)
+                        + w.store_box / f64::from(BOX[0] * columns)
                 }
             }
         };

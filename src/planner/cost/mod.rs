@@ -1,10 +1,12 @@
 //! Predicts a plan's time from waves of tiles, instruction rates and traffic. It knows a chip by its properties, and
 //! takes all else from [`weights`]. Those are fitted on an H200, so for other chips its answers are estimates.
+//! On Hopper a learnt [`residual`] corrects the times of the best few plans.
 
 mod ending;
 #[cfg(test)]
 mod fit;
 mod memory;
+mod residual;
 mod step;
 mod weights;
 
@@ -13,6 +15,7 @@ use self::step::Step;
 pub(super) use self::step::rate;
 use self::weights::{FITTED, Weights};
 use super::Chip;
+use crate::Target;
 use crate::kernels::arguments::Slot;
 use crate::kernels::epilogue::StepKind;
 use crate::kernels::needs::Needs;
@@ -22,6 +25,13 @@ use crate::kernels::{Geometry, MAX_VECTOR};
 
 pub(super) fn seconds(geometry: Geometry<'_>, needs: Needs, chip: &Chip) -> f64 {
     Model::new(geometry, needs, chip, &FITTED).seconds()
+}
+
+/// The same with the [`residual`], on the chip that has one.
+pub(super) fn closer_seconds(geometry: Geometry<'_>, needs: Needs, chip: &Chip) -> f64 {
+    let model = Model::new(geometry, needs, chip, &FITTED);
+    let residual = (chip.target == Target::Sm90a).then(|| residual::residual(&residual::LEARNT, &model.traits()));
+    model.seconds() * residual.map_or(1.0, f64::exp)
 }
 
 /// One plan on one chip. Its methods count cycles unless they say otherwise.

@@ -2,6 +2,7 @@
 
 use super::{Chip, Model, Weights, norm, penalty};
 use crate::Target;
+use crate::kernels::cuda::is_trimmed;
 use crate::kernels::plan::{CopyKind, Fixup, MmaKind};
 use crate::kernels::spec::Spec;
 use crate::kernels::stream::Stream;
@@ -34,7 +35,7 @@ pub fn rate(spec: &Spec, chip: &Chip) -> f64 {
 
 pub struct Step {
     /// The cycles at the instruction's full rate.
-    math: f64,
+    pub math: f64,
     /// The bytes that warps read from the stage, that fill it, and that the block draws from L2.
     reads: f64,
     pub fills: f64,
@@ -64,7 +65,7 @@ impl Step {
         let mut step = Self { math, reads, fills: 0.0, drawn: 0.0, lines: 0.0, outside: 0.0, narrow: 0.0 };
 
         let extents = spec.ordered([model.product.shape[2], model.product.shape[3]]);
-        for (side, (matrix, form)) in model.sources().into_iter().zip(spec.operands()).enumerate() {
+        for (matrix, stream @ Stream { side, form, .. }) in model.sources().into_iter().zip(Stream::all(spec)) {
             let bytes = [m * kept, n][side] * k * size;
             let inside = (extents[side] as f64 / f64::from(spec.covered()[side])).min(1.0);
             let line = [config.tile[side], config.tile[2]][form.inner] * form.dtype.bytes();
@@ -77,6 +78,10 @@ impl Step {
             let spread = model.bytes(matrix) / (model.w.hot_share * model.chip.cache);
             let hot = penalty(rounds > 1.0, model.w.hot_lines / spread.mul_add(spread, 1.0));
             step.drawn += bytes * inside * uneven * hot / sharers;
+            if is_trimmed(spec, stream) {
+                step.lines += lines * inside / sharers;
+                continue;
+            }
             step.lines += lines / sharers;
             // The last block of a ragged side is the slowest. All wait for it, unless later waves even that out.
             let (covered, clusters) = (spec.covered()[side] as usize, model.geometry.grid()[side].max(1));

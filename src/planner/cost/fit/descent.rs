@@ -22,7 +22,7 @@ const NUDGE: f64 = 0.01;
 
 /// The loss of a problem, and its slope by each predicted time. It is what the model's favourites lose, plus its
 /// errors, of which those in the order of the faster plans count most.
-fn loss(plans: &[[f64; 2]], offered: &[usize]) -> (f64, Vec<f64>) {
+pub fn loss(plans: &[[f64; 2]], offered: &[usize], blur: f64) -> (f64, Vec<f64>) {
     let size = |error: f64| error * error / error.hypot(USUAL_ERROR);
     let slope = |error: f64| error * (error * error + 2.0 * USUAL_ERROR.powi(2)) / error.hypot(USUAL_ERROR).powi(3);
     let errors: Vec<_> = plans.iter().map(|[predicted, measured]| predicted - measured).collect();
@@ -34,11 +34,11 @@ fn loss(plans: &[[f64; 2]], offered: &[usize]) -> (f64, Vec<f64>) {
     let mut slopes: Vec<_> = slopes.iter().zip(&speeds).map(|(slope, speed)| speed * (slope + common)).collect();
 
     let least = offered.iter().map(|&plan| plans[plan][0]).fold(f64::INFINITY, f64::min);
-    let favours = shares(offered.iter().map(|&plan| ((least - plans[plan][0]) / BLUR).exp()));
+    let favours = shares(offered.iter().map(|&plan| ((least - plans[plan][0]) / blur).exp()));
     let regrets: Vec<_> = offered.iter().map(|&plan| plans[plan][1] * (1.0 + 5.0 * plans[plan][1])).collect();
     let regret = dot(&favours, &regrets);
     for ((&plan, favour), own) in offered.iter().zip(favours).zip(regrets) {
-        slopes[plan] -= favour * (own - regret) / BLUR;
+        slopes[plan] -= favour * (own - regret) / blur;
     }
     (regret + dot(&speeds, &sizes) + BIAS * size(bias), slopes)
 }
@@ -78,7 +78,7 @@ impl<'a> Tangent<'a> {
     /// The slope of the loss by each weight, after `moves`.
     fn gradient(&self, moves: &[f64]) -> Vec<f64> {
         let there = self.plans.iter().zip(&self.slopes).map(|(plan, slopes)| [plan[0] + dot(slopes, moves), plan[1]]);
-        let (_, by_plan) = loss(&there.collect::<Vec<_>>(), &self.sweep.offered);
+        let (_, by_plan) = loss(&there.collect::<Vec<_>>(), &self.sweep.offered, BLUR);
         let mut gradient = vec![0.0; moves.len()];
         for (factor, slopes) in by_plan.into_iter().zip(&self.slopes) {
             gradient.iter_mut().zip(slopes).for_each(|(sum, slope)| *sum += self.sweep.votes * factor * slope);
@@ -87,17 +87,29 @@ impl<'a> Tangent<'a> {
     }
 }
 
-/// Adam's method: each weight follows its recent slopes, over their usual size.
+/// Adam's method: each number follows its recent slopes, over their usual size.
+#[derive(Clone, Copy, Default)]
+pub struct Moments {
+    mean: f64,
+    square: f64,
+}
+
+impl Moments {
+    /// Steps count from 1.
+    pub fn follow(&mut self, slope: f64, step: usize) -> f64 {
+        self.mean = 0.9 * self.mean + 0.1 * slope;
+        self.square = 0.99 * self.square + 0.01 * slope * slope;
+        self.mean / (self.square / (1.0 - 0.99_f64.powi(step as i32))).sqrt().max(f64::MIN_POSITIVE)
+    }
+}
+
 fn descend(tangents: &[Tangent<'_>], count: usize) -> Vec<f64> {
-    let [mut moves, mut mean, mut square] = [(); 3].map(|()| vec![0.0; count]);
-    for step in 1..=STEPS as i32 {
+    let (mut moves, mut moments) = (vec![0.0; count], vec![Moments::default(); count]);
+    for step in 1..=STEPS {
         let gradients: Vec<_> = tangents.par_iter().map(|tangent| tangent.gradient(&moves)).collect();
         for index in 0..count {
             let slope = gradients.iter().map(|gradient| gradient[index]).sum::<f64>() + 2.0 * DAMPING * moves[index];
-            mean[index] = 0.9 * mean[index] + 0.1 * slope;
-            square[index] = 0.99 * square[index] + 0.01 * slope * slope;
-            let usual = (square[index] / (1.0 - 0.99_f64.powi(step))).sqrt().max(f64::MIN_POSITIVE);
-            moves[index] -= STRIDE * (1.0 - f64::from(step) / STEPS as f64) * mean[index] / usual;
+            moves[index] -= STRIDE * (1.0 - step as f64 / STEPS as f64) * moments[index].follow(slope, step);
         }
     }
     moves
@@ -105,7 +117,7 @@ fn descend(tangents: &[Tangent<'_>], count: usize) -> Vec<f64> {
 
 pub fn fit(sweeps: &[Sweep], mut weights: Weights) -> Weights {
     let total = |weights: &Weights| {
-        let each = sweeps.par_iter().map(|sweep| sweep.votes * loss(&sweep.compare(weights), &sweep.offered).0);
+        let each = sweeps.par_iter().map(|sweep| sweep.votes * loss(&sweep.compare(weights), &sweep.offered, BLUR).0);
         each.collect::<Vec<_>>().iter().sum::<f64>()
     };
     for _ in 0..ROUNDS {
@@ -124,10 +136,10 @@ pub fn fit(sweeps: &[Sweep], mut weights: Weights) -> Weights {
 #[test]
 fn the_slopes_are_those_of_the_loss() {
     let (plans, offered) = ([[0.11, 0.0], [0.10, 0.04], [0.3, 0.2], [0.115, 0.07]], [0, 1, 3]);
-    let (here, slopes) = loss(&plans, &offered);
+    let (here, slopes) = loss(&plans, &offered, BLUR);
     for (index, slope) in slopes.into_iter().enumerate() {
         let mut there = plans;
         there[index][0] += 1e-8;
-        assert!(((loss(&there, &offered).0 - here) / 1e-8 - slope).abs() < 1e-4, "plan {index}: {slope}");
+        assert!(((loss(&there, &offered, BLUR).0 - here) / 1e-8 - slope).abs() < 1e-4, "plan {index}: {slope}");
     }
 }

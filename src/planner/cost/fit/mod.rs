@@ -1,9 +1,10 @@
-//! Holds the model against measured times, and fits its weights to them.
+//! Holds the model against measured times, and fits its weights and its residual to them.
 //!
-//! The sweep has a line for each problem, with the columns `op input output m n k batch layout` of a problem file. Under it,
-//! each indented line has a plan's microseconds and the fields in which it differs from the plan before.
+//! The sweep has a line for each problem, with the card and the columns `op input output m n k batch layout` of a problem file.
+//! Under it, each indented line has a plan's microseconds and the fields in which it differs from the plan before.
 
 mod descent;
+mod network;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -11,7 +12,9 @@ use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 
-use super::super::{check, choose, judge_each, search};
+use super::super::finalists::pick;
+use super::super::{Blueprint, choose, finalists, judge_each};
+use super::residual::{LEARNT, Traits, Unit, residual};
 use super::{Chip, FITTED, Geometry, Model, Needs, Product, Spec, Weights};
 use crate::kernels::needs::unworded;
 use crate::kernels::plan::Config;
@@ -22,6 +25,7 @@ const SUITE_VOTES: f64 = 10.0;
 
 struct Sweep {
     name: String,
+    chip: Chip,
     product: Product,
     /// The seconds of each plan.
     timings: Vec<(Spec, Needs, f64)>,
@@ -35,9 +39,16 @@ fn file(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(name)
 }
 
-/// The card that the sweep is from.
-fn h200() -> Chip {
-    Chip { memory: 140 << 30, bandwidth: 4.814e12, cache: f64::from(60 << 20), ..Chip::typical(Target::Sm90a) }
+/// The card and the problem of a line.
+fn title(line: &str) -> (Chip, Product) {
+    let (card, problem) = line.split_once(' ').unwrap();
+    let (gibibytes, bandwidth, mebibytes) = match card {
+        "H100" => (79, 3.352e12, 50),
+        "H200" => (140, 4.814e12, 60),
+        _ => panic!("{line}"),
+    };
+    let (memory, cache) = (gibibytes << 30, f64::from(mebibytes << 20));
+    (Chip { memory, bandwidth, cache, ..Chip::typical(Target::Sm90a) }, product(problem))
 }
 
 fn product(line: &str) -> Product {
@@ -73,28 +84,22 @@ fn sweeps() -> Vec<Sweep> {
         (fs::read_to_string(file("scripts/sweep.txt")).unwrap(), Vec::new(), BTreeMap::new());
     for line in text.lines() {
         let Some(timing) = line.strip_prefix(' ') else {
-            sweeps.push(Sweep {
-                name: line.into(),
-                product: product(line),
-                timings: Vec::new(),
-                offered: Vec::new(),
-                votes: 1.0,
-            });
+            let (chip, product) = title(line);
+            sweeps.push(Sweep { name: line.into(), chip, product, timings: vec![], offered: vec![], votes: 1.0 });
             continue;
         };
         let (microseconds, changes) = timing.split_once(' ').unwrap();
         fields.extend(changes.split(',').map(|setting| (setting.split('=').next(), setting)));
         let plan = fields.values().copied().collect::<Vec<_>>().join(",").parse().unwrap();
-        let Sweep { product, timings, .. } = sweeps.last_mut().unwrap();
-        let spec = choose(product, &h200(), plan).unwrap().spec;
-        let needs = check(Geometry { product, spec: &spec }, &h200()).unwrap();
+        let Sweep { chip, product, timings, .. } = sweeps.last_mut().unwrap();
+        let Blueprint { spec, needs, .. } = choose(product, chip, plan).unwrap();
         timings.push((spec, needs, microseconds.parse::<f64>().unwrap() * 1e-6));
     }
-    sweeps.par_iter_mut().for_each(|Sweep { product, timings, offered, .. }| {
-        judge_each(product, &h200(), Plan::default(), |spec, _| {
+    sweeps.par_iter_mut().for_each(|Sweep { chip, product, timings, offered, .. }| {
+        judge_each(product, chip, Plan::default(), |spec, _| {
             // The tile order hardly changes the ranking, nor does a loop over one tile. The nearest that was timed stands in.
             let (Config { raster, persistent, .. }, config) = (spec.config, |index: &usize| timings[*index].0.config);
-            let has_waves = Geometry { product, spec }.pieces() * spec.cluster_size() as usize > h200().units as usize;
+            let has_waves = Geometry { product, spec }.pieces() * spec.cluster_size() as usize > chip.units as usize;
             let is_alike = |other: Config| {
                 Config { raster, persistent, ..other } == spec.config && (other.persistent == persistent || !has_waves)
             };
@@ -110,41 +115,54 @@ fn sweeps() -> Vec<Sweep> {
 }
 
 impl Sweep {
-    /// The logarithms of each plan's predicted and measured time, over the best measured one.
+    /// Whether it is among the fifth of the drawn problems on which a residual is tried that has not seen them.
+    fn is_spared(&self) -> bool {
+        self.votes == 1.0 && self.name.bytes().map(usize::from).sum::<usize>().is_multiple_of(5)
+    }
+
+    fn models<'a>(&'a self, weights: &'a Weights) -> impl Iterator<Item = Model<'a>> {
+        let Self { chip, product, timings, .. } = self;
+        timings.iter().map(move |(spec, needs, _)| Model::new(Geometry { product, spec }, *needs, chip, weights))
+    }
+
+    fn traits(&self, weights: &Weights) -> Vec<Traits> {
+        self.models(weights).map(|model| model.traits()).collect()
+    }
+
+    /// The logarithms of each plan's time by the formulas and as measured, over the best measured one.
     fn compare(&self, weights: &Weights) -> Vec<[f64; 2]> {
-        let (best, chip) = (self.timings.iter().map(|timing| timing.2).fold(f64::INFINITY, f64::min), h200());
-        let both = |(spec, needs, seconds): &(Spec, Needs, f64)| {
-            [Model::new(Geometry { product: &self.product, spec }, *needs, &chip, weights).seconds(), *seconds]
-        };
-        self.timings.iter().map(|timing| both(timing).map(|seconds| (seconds / best).ln())).collect()
+        let best = self.timings.iter().map(|timing| timing.2).fold(f64::INFINITY, f64::min);
+        let both = self.models(weights).zip(&self.timings).map(|(model, timing)| [model.seconds(), timing.2]);
+        both.map(|both| both.map(|seconds| (seconds / best).ln())).collect()
     }
 
     /// The plan that the model likes best, and the logarithm of what that loses.
-    fn regret(&self, weights: &Weights) -> (usize, f64) {
-        let all = self.compare(weights);
-        let plans = self.offered.iter().map(|&plan| (plan, all[plan]));
-        plans.min_by(|a, b| a.1[0].total_cmp(&b.1[0])).map(|(plan, [_, measured])| (plan, measured)).unwrap()
+    fn regret(&self, weights: &Weights, units: &[Unit]) -> (usize, f64) {
+        let (all, traits, mut finalists) = (self.compare(weights), self.traits(weights), self.offered.clone());
+        finalists.sort_by(|&one, &other| all[one][0].total_cmp(&all[other][0]));
+        finalists.dedup();
+        let closer = |place: usize| (all[finalists[place]][0] + residual(units, &traits[finalists[place]])).exp();
+        let (place, _) = pick(finalists.iter().map(|&plan| all[plan][0].exp()), closer).unwrap();
+        (finalists[place], all[finalists[place]][1])
     }
 }
 
-fn mean_regret(sweeps: &[Sweep], weights: &Weights) -> f64 {
-    (sweeps.iter().map(|sweep| sweep.regret(weights).1).sum::<f64>() / sweeps.len() as f64).exp()
+fn mean_regret(sweeps: &[&Sweep], weights: &Weights, units: &[Unit]) -> f64 {
+    (sweeps.iter().map(|sweep| sweep.regret(weights, units).1).sum::<f64>() / sweeps.len() as f64).exp()
 }
 
 #[test]
 fn the_models_favourite_is_within_3_percent_of_the_fastest_measured_plan() {
-    let regret = mean_regret(&sweeps(), &FITTED);
+    let regret = mean_regret(&sweeps().iter().collect::<Vec<_>>(), &FITTED, &LEARNT);
     assert!(regret < 1.03, "{regret}");
 }
 
 #[test]
 fn the_shortlist_loses_next_to_nothing() {
     let loss = |line: &str| {
-        let (product, mut least) = (product(line), f64::INFINITY);
-        judge_each(&product, &h200(), Plan::default(), |_, verdict| {
-            least = verdict.map_or(least, |(t, _)| t.min(least))
-        });
-        (search(&product, &h200(), Plan::default()).unwrap().seconds / least, line.to_owned())
+        let ((chip, product), mut least) = (title(line), f64::INFINITY);
+        judge_each(&product, &chip, Plan::default(), |_, verdict| least = verdict.map_or(least, |(t, _)| t.min(least)));
+        (finalists(&product, &chip, Plan::default()).0[0].seconds / least, line.to_owned())
     };
     let text = fs::read_to_string(file("scripts/sweep.txt")).unwrap();
     let losses = text.par_lines().filter(|line| !line.starts_with(' ')).map(|line| unworded(|| loss(line)));
@@ -153,19 +171,30 @@ fn the_shortlist_loses_next_to_nothing() {
 }
 
 #[test]
-#[ignore = "it rewrites the weights"]
+#[ignore = "it rewrites the weights and the residual"]
 fn refit() {
     let (mut sweeps, path) = (sweeps(), file("src/planner/cost/weights.rs"));
     let suite = fs::read_to_string(file("cli/suite.csv")).unwrap().replace(',', " ");
-    sweeps.iter_mut().filter(|sweep| suite.contains(&sweep.name)).for_each(|sweep| sweep.votes = SUITE_VOTES);
+    let is_in_suite = |sweep: &&mut Sweep| sweep.name.split_once(' ').is_some_and(|(_, row)| suite.contains(row));
+    sweeps.iter_mut().filter(is_in_suite).for_each(|sweep| sweep.votes = SUITE_VOTES);
     let mut weights = descent::fit(&sweeps, FITTED);
+    let sweeps: Vec<_> = sweeps.iter().collect();
+    let units = network::train(&sweeps, &weights);
     for sweep in &sweeps {
-        let (plan, regret) = sweep.regret(&weights);
+        let (plan, regret) = sweep.regret(&weights, &units);
         println!("{:5.1}% {}: {}", 100.0 * regret.exp_m1(), sweep.name, Plan::from(sweep.timings[plan].0.config));
     }
-    let [before, after] = [FITTED, weights].map(|weights| mean_regret(&sweeps, &weights));
+    let [before, after] =
+        [(FITTED, &*LEARNT), (weights, &units)].map(|(weights, units)| mean_regret(&sweeps, &weights, units));
     println!("the favourite takes {after:.4} of the best time, and took {before:.4}");
     assert!(after.is_finite());
+    let (spared, taught): (Vec<&Sweep>, Vec<_>) = sweeps.iter().partition(|sweep| sweep.is_spared());
+    let [without, with] =
+        [vec![], network::train(&taught, &weights)].map(|units| mean_regret(&spared, &weights, &units));
+    println!("on problems that the residual has not seen, it takes {with:.4}, and {without:.4} by the formulas alone");
+
+    let line = |unit: &Unit| unit.map(|number| format!("{number:.4}")).join(" ") + "\n";
+    fs::write(file("src/planner/cost/residual.txt"), units.iter().map(line).collect::<String>()).unwrap();
 
     let values: BTreeMap<_, _> =
         weights.each().into_iter().map(|(name, value)| (format!("    {name}"), *value)).collect();
