@@ -48,7 +48,10 @@ pub fn run(args: &Sweep) -> Result<()> {
             interrupt::check()?;
             bar.inc(1);
             let timings = match entry {
-                Err(error) if error.is_refusal() => return Ok(note!("{workload}: unsupported: {error}")),
+                Err(error) if error.is_refusal() => {
+                    note!("{workload}: unsupported: {error}");
+                    return Ok(());
+                }
                 entry => entry?.time(&machine, &clock, peer.as_deref(), workload)?,
             };
             timings.into_iter().try_for_each(|(name, seconds)| {

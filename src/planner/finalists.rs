@@ -47,3 +47,11 @@ pub(super) fn pick(times: impl Iterator<Item = f64> + Clone, closer: impl Fn(usi
     let handicapped = |&(place, time): &(usize, f64)| if place == 0 { time } else { time * HEAD_START };
     (0..close).map(|place| (place, closer(place))).min_by(|one, other| handicapped(one).total_cmp(&handicapped(other)))
 }
+
+#[test]
+fn the_first_loses_only_to_a_close_one_that_seems_clearly_faster() {
+    let winner = |closer: [f64; 3]| pick([1.0, 1.1, 1.4].into_iter(), |place| closer[place]);
+    assert_eq!(winner([1.0, 0.98, 0.5]), Some((0, 1.0)));
+    assert_eq!(winner([1.0, 0.9, 0.5]), Some((1, 0.9)));
+    assert_eq!(pick([].into_iter(), |_| 1.0), None);
+}

@@ -153,8 +153,11 @@ fn mean_regret(sweeps: &[&Sweep], weights: &Weights, units: &[Unit]) -> f64 {
 
 #[test]
 fn the_models_favourite_is_within_3_percent_of_the_fastest_measured_plan() {
-    let regret = mean_regret(&sweeps().iter().collect::<Vec<_>>(), &FITTED, &LEARNT);
+    let sweeps = sweeps();
+    let [regret, by_formulas] = [&LEARNT[..], &[]].map(|units| mean_regret(&Vec::from_iter(&sweeps), &FITTED, units));
     assert!(regret < 1.03, "{regret}");
+    // The residual must not hide a decay of the formulas, which are all that other chips have.
+    assert!(by_formulas < 1.05, "{by_formulas}");
 }
 
 #[test]
