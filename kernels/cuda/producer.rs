@@ -51,7 +51,7 @@ fn is_by_hand(stream: Stream) -> bool {
     !stream.form.reach.is_regular()
 }
 
-/// Only boxes that follow each other from the matrix's first row on can be. Any other indices than zeros might be invalid.
+/// Trimming needs boxes that follow each other from the first row on. Indices are left whole, since old ones may be invalid.
 pub fn is_trimmed(spec: &Spec, stream: Stream) -> bool {
     spec.method.ragged.is_none() && stream.gate.run.is_none() && !stream.is_indices
 }
