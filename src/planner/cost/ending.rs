@@ -1,5 +1,6 @@
 //! The time from a tile's last multiply to its last store.
 
+use super::memory::pitch;
 use super::{Model, Wave, penalty};
 use crate::kernels::arguments::Slot;
 use crate::kernels::needs::is_crosswise;
@@ -59,8 +60,7 @@ impl Model<'_> {
             _ => self.box_columns(d.dtype) * d.dtype.bytes(),
         };
         // Lines that do not start on a sector come in groups, of which the first does.
-        let pitch = d.strides[2].max(d.strides[3]) * d.dtype.size();
-        let group = sector >> (pitch | sector).trailing_zeros();
+        let group = sector >> (pitch(d) | sector).trailing_zeros();
         (1.0 - 1.0 / group as f64) * f64::from(SECTOR) / f64::from(run)
     }
 

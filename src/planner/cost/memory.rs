@@ -39,6 +39,11 @@ pub fn bytes(product: &Product, matrix: Placement) -> f64 {
     (halves * elements * f64::from(matrix.dtype.bytes())).min(most)
 }
 
+/// The bytes from a line of a matrix to the next.
+pub fn pitch(matrix: Placement) -> usize {
+    matrix.strides[2].max(matrix.strides[3]) * matrix.dtype.size()
+}
+
 impl Model<'_> {
     pub(super) fn bytes(&self, matrix: Placement) -> f64 {
         bytes(self.product, matrix)

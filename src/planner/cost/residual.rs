@@ -6,7 +6,8 @@
 use std::sync::LazyLock;
 
 use super::Model;
-use super::step::Step;
+use super::memory::pitch;
+use super::step::{CACHE_LINE, Step};
 use crate::kernels::MAX_VECTOR;
 use crate::kernels::arguments::Slot;
 use crate::kernels::needs::is_crosswise;
@@ -38,10 +39,7 @@ impl Model<'_> {
     pub(super) fn traits(&self) -> Traits {
         let (spec, config, chip, [whole, last]) = (self.spec, self.spec.config, self.chip, self.waves);
         let (forms, sources) = (spec.operands(), self.sources());
-        let straddles = |side: usize| {
-            let pitch = sources[side].strides[2].max(sources[side].strides[3]) * forms[side].dtype.size();
-            !pitch.is_multiple_of(128)
-        };
+        let straddles = |side: usize| !pitch(sources[side]).is_multiple_of(CACHE_LINE as usize);
         let flags = [
             config.mma == MmaKind::Wgmma,
             config.mma.is_scalar(),

@@ -1,5 +1,6 @@
 //! One block's work in one step of K.
 
+use super::memory::pitch;
 use super::{Chip, Model, Weights, norm, penalty};
 use crate::Target;
 use crate::kernels::cuda::is_trimmed;
@@ -11,7 +12,7 @@ use crate::kernels::{DType, MAX_VECTOR};
 /// A unit's schedulers, each of which needs a warp.
 const SCHEDULERS: f64 = 4.0;
 /// The bytes of a line of L2.
-const CACHE_LINE: u32 = 128;
+pub const CACHE_LINE: u32 = 128;
 /// A sum of this many registers leaves few for anything else.
 const LONG_SUM: u32 = 128;
 /// wmma moves more registers than mma.sync does.
@@ -70,8 +71,7 @@ impl Step {
             let inside = (extents[side] as f64 / f64::from(spec.covered()[side])).min(1.0);
             let line = [config.tile[side], config.tile[2]][form.inner] * form.dtype.bytes();
             let span = CACHE_LINE.min(1 << line.trailing_zeros());
-            let pitch = matrix.strides[2].max(matrix.strides[3]) * form.dtype.size();
-            let uneven = penalty(!pitch.is_multiple_of(span as usize), model.w.uneven_lines);
+            let uneven = penalty(!pitch(matrix).is_multiple_of(span as usize), model.w.uneven_lines);
             let (lines, sharers) = (bytes / f64::from(span) * uneven, f64::from(config.cluster[1 - side]));
             step.narrow += bytes * f64::from(CACHE_LINE / span - 1);
             step.fills += bytes;
