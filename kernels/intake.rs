@@ -14,8 +14,10 @@ pub struct Intake {
     pub dtype: DType,
     /// Whether K must run along lines.
     pub k_major: bool,
-    /// Whether the factor along the kernel's M is free of that rule.
-    pub turns_left: bool,
+    /// Whether the factor along the kernel's M, and that along its N, is free of that rule.
+    pub turns: [bool; 2],
+    /// Whether it is faster with K across lines, so that a repack lays a factor out like that.
+    pub across: bool,
     /// Whether each factor is split in an upper and a lower half, and K holds three products of those.
     pub thirds: bool,
     /// Whether it can take a 2:4 factor as it is.
@@ -49,10 +51,13 @@ impl Intake {
                 .flatten()
                 .filter(|_| !mma.is_scalar());
         }
+        let is_tf32 = dtype == F32 && precision == Precision::Tf32;
         Some(Self {
             dtype,
             k_major: !mma.is_scalar() && matches!(dtype.part().bytes(), 1 | 4),
-            turns_left: mma == MmaKind::Wgmma && precision == Precision::Tf32 && dtype == F32,
+            turns: [is_tf32 && matches!(mma, MmaKind::Wgmma | MmaKind::MmaSync), is_tf32 && mma == MmaKind::MmaSync],
+            // Vectors along K put both factors of a product in one bank of NVIDIA's registers.
+            across: mma == MmaKind::Fma && dtype == F32 && Architecture::of(target).is_some(),
             thirds: !mma.is_scalar() && precision == Precision::Tf32x3,
             sparse: matches!(mma, MmaKind::Wgmma | MmaKind::MmaSync) && since(target, [8, 0]),
         })
@@ -60,7 +65,7 @@ impl Intake {
 
     /// For an instruction that has none, which [`needs`] refuses.
     pub fn unchanged(dtype: DType) -> Self {
-        Self { dtype, k_major: false, turns_left: false, thirds: false, sparse: false }
+        Self { dtype, k_major: false, turns: [false; 2], across: false, thirds: false, sparse: false }
     }
 }
 
@@ -68,7 +73,7 @@ impl Intake {
 pub fn obstacle(spec: &Spec, input: usize) -> Option<&'static str> {
     let (intake, form) = (spec.intakes[input], spec.inputs[input]);
     let sparse = spec.method.sparse.is_some_and(|sparse| sparse.input == input);
-    let turned = intake.turns_left && input == usize::from(spec.config.swap);
+    let turned = spec.ordered(intake.turns)[input];
     let obstacles = [
         (intake.dtype != form.dtype, "widened to f16"),
         (intake.thirds, "split in halves"),

@@ -134,10 +134,12 @@ pub fn bulk_store(spec: &Spec, keeps_rules: fn(Form) -> bool, rules: &str) -> Re
             || (store == StoreKind::Tma && spec.is_grouped() && !swap),
         "store={store} would write past the end of a group or a problem: use store=direct"
     );
+    let suits = spec.epilogue.whole_outputs().any(|(_, form)| keeps_rules(form));
+    need!(Operands, suits, "store={store} needs D {rules}: use store=direct");
     need!(
         Operands,
         bulk_outputs(spec, keeps_rules).next().is_some(),
-        "with swap={}, store={store} needs D {}-major and {rules}: use store=direct",
+        "with swap={}, store={store} needs D {}-major: use store=direct",
         u32::from(swap),
         if swap { "column" } else { "row" }
     );

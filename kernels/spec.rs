@@ -58,7 +58,12 @@ impl Product {
         let (mut shape, along_k) = (self.visited(source), intake.k_major || mma == MmaKind::Dp4a);
         shape[3 - input] = if intake.thirds { 3 * self.depth.next_multiple_of(4) } else { self.depth };
         // A group may start at any row.
-        let inner = if along_k || (input == 0 && self.groups() > 0) { 1 - input } else { source.form().inner };
+        let inner = match () {
+            _ if along_k || (input == 0 && self.groups() > 0) => 1 - input,
+            // The layout decides which thread has a column, and so the order of a row's sum.
+            _ if intake.across && !self.invariant => input,
+            _ => source.form().inner,
+        };
         let reach = Reach { per_group: source.reach.per_group, ..Reach::default() };
         Placement { reach, ..Placement::padded(intake.dtype, shape, inner).doubled(source.twin.is_some()) }
     }

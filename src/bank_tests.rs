@@ -2,7 +2,7 @@
 
 use crate::kernels::{self, Conflicts};
 use crate::planner::{self, Chip};
-use crate::{DType, Layout, Problem, Target};
+use crate::{DType, Layout, Precision, Problem, Target};
 
 /// Of reads and of writes, for A·Bᵀ in bf16.
 fn predicted(target: Target, plan: &str) -> [Option<f64>; 2] {
@@ -51,6 +51,14 @@ fn one_word_of_padding_frees_the_reads_of_fma() {
         let plan = format!("mma=fma,tile=16x16x64,warps=4x2,{layout}");
         assert_eq!(predicted(Target::OpenCl, &plan)[0], Some(reads), "{plan}");
     }
+}
+
+#[test]
+fn tf32_with_k_across_the_lines_of_both_factors_is_read_without_a_conflict() {
+    let problem = Problem::new(DType::F32, Layout::from([512, 512]).t(), [512, 512]).precision(Precision::Tf32);
+    let plan = "mma=mma.sync,repack=none,tile=64x64x32".parse().unwrap();
+    let chosen = planner::choose(&problem.validate(64).unwrap(), &Chip::typical(Target::Sm80), plan).unwrap();
+    assert_eq!(kernels::conflicts(&chosen.spec).reads, Some(1.0));
 }
 
 #[test]

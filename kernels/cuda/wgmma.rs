@@ -36,7 +36,7 @@ fn depth(spec: &Spec) -> u32 {
 }
 
 fn transposes(spec: &Spec) -> bool {
-    spec.intakes[0].turns_left && spec.operands()[0].inner == 0
+    spec.intakes[0].turns[0] && spec.operands()[0].inner == 0
 }
 
 /// The columns of one instruction.

@@ -7,7 +7,7 @@ use crate::kernels::MAX_VECTOR;
 use crate::kernels::backend::{Comb, Mma, Sum, Team};
 use crate::kernels::fragment::Fragment;
 use crate::kernels::gate::Gate;
-use crate::kernels::ir::{self, Value, Variable};
+use crate::kernels::ir::{self, Type, Value, Variable};
 use crate::kernels::needs::{Rejection, need, whole_blocks, whole_pairs};
 use crate::kernels::spec::Spec;
 
@@ -17,8 +17,10 @@ const LANES: [u32; 2] = [4, 8];
 const READ: u32 = 4;
 /// The most rows whose factors a thread holds at once.
 const HELD_ROWS: u32 = 8;
-/// Beyond this many instructions in a step, the unrolled code takes too long to compile.
-const MAX_UNROLLED: u32 = 4096;
+/// A loop with more multiplies than the first outgrows a unit's instruction cache. Up to the second, a team with two
+/// warps for each scheduler hides the misses.
+const MAX_UNROLLED: [u32; 2] = [1280, 2048];
+const HIDING_THREADS: u32 = 256;
 
 /// The instructions that add `depth` of K to one element.
 pub fn instructions(dtype: DType, depth: u32) -> u32 {
@@ -30,6 +32,14 @@ fn read_depth(dtype: DType) -> u32 {
     if dtype.is_integer() { MAX_VECTOR / dtype.bytes() } else { READ.min(MAX_VECTOR / dtype.bytes()) }
 }
 
+/// The K of one round of the loop over a step. Short of a whole step it is a power of two, as addresses need it.
+fn unrolled_depth(spec: &Spec) -> u32 {
+    let (dtype, whole) = (spec.dtype(), spec.config.tile[2]);
+    let (most, read) = (MAX_UNROLLED[usize::from(spec.team_size() >= HIDING_THREADS)], read_depth(dtype));
+    let fitting = (most / (spec.positions() * instructions(dtype, read))).max(1) * read;
+    if whole <= fitting { whole } else { 1 << fitting.ilog2().min(whole.trailing_zeros()) }
+}
+
 pub struct Fma<'s>(pub &'s Spec);
 
 impl Fma<'_> {
@@ -38,11 +48,12 @@ impl Fma<'_> {
         whole_blocks(spec, [LANES[0], LANES[1], read_depth(spec.dtype())])?;
         whole_pairs(spec, LANES)?;
         let ([m, n, k], [rows, columns]) = (spec.config.tile, spec.warp_tile());
-        let unrolled = u64::from(spec.positions()) * u64::from(instructions(spec.dtype(), k));
+        let least = u64::from(spec.positions()) * u64::from(instructions(spec.dtype(), read_depth(spec.dtype())));
+        let most = MAX_UNROLLED[1];
         need!(
             Resources,
-            unrolled <= MAX_UNROLLED.into(),
-            "tile={m}x{n}x{k} gives each thread {unrolled} instructions a step, above {MAX_UNROLLED}: use a smaller tile"
+            least <= most.into(),
+            "tile={m}x{n}x{k} gives each thread {least} instructions for one read, above {most}: use a smaller tile"
         );
         Ok(spec.accumulators() + READ * ((rows / LANES[0]).min(HELD_ROWS) + columns / LANES[1]))
     }
@@ -57,11 +68,11 @@ struct Share {
 }
 
 impl Share {
-    /// For each row, the factors of one read from `k`, part after part: numbers, or words of four integers. Reads run
+    /// For each row, the factors of one read from `first + k`, part after part: numbers, or words of four integers. Reads run
     /// along the tile's lines.
-    fn read(&self, spec: &Spec, tile: SharedTile, k: u32) -> Vec<Vec<Value>> {
+    fn read(&self, spec: &Spec, tile: SharedTile, first: Value, k: u32) -> Vec<Vec<Value>> {
         let (dtype, depth) = (tile.layout.dtype, read_depth(tile.layout.dtype));
-        let load = |step, count| tile.read(spec, [self.origin, 0.into()], step, count * dtype.bytes());
+        let load = |step, count| tile.read(spec, [self.origin, first], step, count * dtype.bytes());
         let rows = self.offsets.iter().copied();
         let factors: Vec<Vec<Value>> = if tile.layout.inner == 1 {
             let unpack = |words: Vec<_>| {
@@ -132,10 +143,12 @@ impl OuterProducts<'_> {
         let (dtype, signed) = (self.spec.dtype(), self.spec.dtypes().map(|dtype| dtype.part() == DType::I8));
         for k in (0..rows[0].len()).step_by(dtype.parts() as usize) {
             for term in self.spec.terms().all() {
-                for (row, sums) in rows.iter().zip(sums.chunks_mut(columns.len())) {
+                for (index, (row, sums)) in rows.iter().zip(sums.chunks_mut(columns.len())).enumerate() {
                     let a = if term.negated { -row[k + term.parts[0]] } else { row[k + term.parts[0]] };
-                    for (column, sums) in columns.iter().zip(sums) {
-                        let (b, sum) = (column[k + term.parts[1]], &mut sums[term.accumulator]);
+                    // Every second row goes backwards, so that neighbouring instructions always share a factor.
+                    for column in (0..columns.len()).map(|at| if index % 2 == 0 { at } else { columns.len() - 1 - at })
+                    {
+                        let (b, sum) = (columns[column][k + term.parts[1]], &mut sums[column][term.accumulator]);
                         *sum = if dtype.is_integer() { ir::dot([a, b], signed, *sum) } else { a.fma(b, *sum) };
                     }
                 }
@@ -150,21 +163,27 @@ impl OuterProducts<'_> {
 
 impl Sum<SharedStage> for OuterProducts<'_> {
     fn multiply(&self, stage: &SharedStage) {
-        let (dtype, mut sums) = (self.spec.dtype(), self.current());
-        for first in (0..self.spec.config.tile[2]).step_by(read_depth(dtype) as usize) {
-            let [rows, columns] = [0, 1].map(|side| self.shares[side].read(self.spec, stage[side], first));
-            let held = HELD_ROWS as usize;
-            for (rows, sums) in rows.chunks(held).zip(sums.chunks_mut(held * columns.len())) {
-                self.add(rows, &columns, sums);
+        let (whole, depth, held) = (self.spec.config.tile[2], unrolled_depth(self.spec), HELD_ROWS as usize);
+        let round = |first: Value| {
+            let mut sums = self.current();
+            for k in (0..depth).step_by(read_depth(self.spec.dtype()) as usize) {
+                let [rows, columns] = [0, 1].map(|side| self.shares[side].read(self.spec, stage[side], first, k));
+                for (rows, sums) in rows.chunks(held).zip(sums.chunks_mut(held * columns.len())) {
+                    self.add(rows, &columns, sums);
+                }
             }
-        }
-        self.sums.concat().into_iter().zip(sums.concat()).for_each(|(register, sum)| register.set(sum));
+            self.sums.concat().into_iter().zip(sums.concat()).for_each(|(register, sum)| register.set(sum));
+        };
+        if depth == whole { round(0.into()) } else { ir::count(0, whole.into(), depth, round) }
     }
 
     fn drain(&self) -> Vec<Fragment> {
         let [rows, columns] = &self.shares;
         let offsets = rows.offsets.iter().flat_map(|&row| columns.offsets.iter().map(move |&column| [row, column]));
         let places = Fragment::places([rows.origin, columns.origin], offsets.collect());
-        places.parts(self.current().iter().map(|sums| self.spec.terms().finish(sums)))
+        // A vector store would tie each sum's register to the bank of its factor. Adding zero gives it another register.
+        let untied = |&sum: &Value| if sum.ty == Type::F32 { sum + 0.0 } else { sum };
+        let finish = |sums: &Vec<Value>| self.spec.terms().finish(&sums.iter().map(untied).collect::<Vec<_>>());
+        places.parts(self.current().iter().map(finish))
     }
 }

@@ -14,10 +14,11 @@ use crate::kernels::plan::Config;
 use crate::kernels::spec::{Product, Spec};
 use crate::kernels::{BLOCK_ALIGNMENT, Placement};
 
-/// With M = 1, whose layouts are of their own kind, these make 24 kernels at most.
+/// With M = 1, whose layouts are of their own kind, these make 24 kernels at most. Most are above 128: below that,
+/// memory sets the pace, and a tile that is too wide costs little.
 #[rustfmt::skip]
 const ANCHORS: [usize; 23] = [
-    8, 16, 32, 48, 64, 96, 128, 160, 192, 256, 320, 384, 512, 640, 768, 1024, 1280, 1536, 1792, 2048, 2560, 3072, 4096,
+    8, 16, 32, 64, 128, 160, 192, 256, 320, 384, 512, 640, 768, 832, 1024, 1280, 1536, 1792, 2048, 2304, 2560, 3072, 4096,
 ];
 /// The anchors on each side whose kernels are tried.
 const NEIGHBOURS: usize = 2;

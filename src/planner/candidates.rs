@@ -17,7 +17,9 @@ const BAND_ROWS: u32 = 2048;
 const MAX_RASTER: u32 = 32;
 /// Each block of a split should have this many steps, to be worth its partial sum.
 const MIN_STEPS: usize = 4;
-const MAX_SPLIT: usize = 256;
+const MAX_SPLIT: usize = 1024;
+/// Blocks whose threads copy are also split until a unit has this many.
+const CROWD: usize = 4;
 /// A stream is tried where the last wave wastes this much, and cuts a tile in about this many parts at most.
 const IDLE_PERCENT: usize = 6;
 const MAX_STREAM_SPLIT: usize = 6;
@@ -252,7 +254,8 @@ fn with_splits(product: &Product, chip: &Chip, plan: Plan, spec: Spec, accept: A
         let fits = |&size: &u32| clusters && tiles <= (chip.units_in_clusters(size) / size) as usize;
         let one_wave = (1..=MAX_CLUSTER).rfind(fits).unwrap_or(1) as usize;
         let [half, nearly_all, all, twice] = [units / 2, units * 7 / 8, units, 2 * units].map(|blocks| blocks / tiles);
-        for split in bounded(&[1, one_wave, half, nearly_all, all, twice]) {
+        let crowd = if spec.config.copy == CopyKind::Tma { 1 } else { CROWD * units / tiles };
+        for split in bounded(&[1, one_wave, half, nearly_all, all, twice, crowd]) {
             let ways = [(true, Fixup::Last), (split > 1, Fixup::Pass), (split > 1 && clusters, Fixup::Cluster)];
             let fixups = ways.into_iter().filter_map(|(suits, fixup)| suits.then_some(fixup));
             choices(plan.fixup, fixups).into_iter().for_each(|fixup| offer(split, fixup, 0));
@@ -286,12 +289,11 @@ fn first_fit(product: &Product, chip: &Chip, plan: Plan, spec: &Spec, accept: Ac
         plan.grf.unwrap_or_else(|| if has_large && kernels::needs(spec).is_err() { Grf::Large } else { Grf::Normal });
     for store in choices(plan.store, stores.iter().copied()) {
         let mut spec = Spec { config: Config { store, grf, ..spec.config }, ..spec.clone() };
-        let [usual, fewer] =
-            plan.stages.map_or_else(|| stages(Geometry { product, spec: &spec }, chip), |fixed| [fixed; 2]);
-        if fewer < usual {
-            accept(&Spec { config: Config { stages: fewer, ..spec.config }, ..spec.clone() });
+        let depths = plan.stages.map_or_else(|| stages(Geometry { product, spec: &spec }, chip), |fixed| [fixed; 3]);
+        for pair in depths.windows(2).filter(|pair| pair[1] < pair[0]) {
+            accept(&Spec { config: Config { stages: pair[1], ..spec.config }, ..spec.clone() });
         }
-        spec.config.stages = usual;
+        spec.config.stages = depths[0];
         let has_waves = (Geometry { product, spec: &spec }).tiles() > chip.units as usize;
         if plan.defer.is_none() && store == StoreKind::Tma && has_waves {
             accept(&Spec { config: Config { defer: true, ..spec.config }, ..spec.clone() });
@@ -312,33 +314,35 @@ fn first_fit(product: &Product, chip: &Chip, plan: Plan, spec: &Spec, accept: Ac
 }
 
 /// As many stages as help and fit. With a copy engine, also those that leave half of the unit to another block, or to
-/// the next kernel.
-fn stages(geometry: Geometry<'_>, chip: &Chip) -> [u32; 2] {
+/// the next kernel; and where warps read their own fragments, those that leave room for as many blocks as the registers do.
+fn stages(geometry: Geometry<'_>, chip: &Chip) -> [u32; 3] {
     let spec = geometry.spec;
     // Two stages may be too few to collect a cluster's sums in.
     let trial = if spec.splits(Fixup::Cluster) { MAX_STAGES } else { spec.config.stages };
     let Ok(needs) = kernels::needs(&Spec { config: Config { stages: trial, ..spec.config }, ..spec.clone() }) else {
-        return [spec.config.stages; 2];
+        return [spec.config.stages; 3];
     };
     let others = needs.shared_bytes - trial * needs.stage_bytes;
     let fit = |bytes: u32| (bytes.saturating_sub(others) / needs.stage_bytes.max(1)).clamp(2, MAX_STAGES);
-    let (whole, half) = (fit(chip.shared_per_block), fit(chip.shared_for_two()));
+    let (whole, half) = (fit(chip.shared_per_block), fit(chip.shared_for(2)));
     let usual = match spec.config.copy {
         CopyKind::Tma => {
             // A repack reads unaligned lines through L1.
             let mut repacked = spec.config.repack.inputs().into_iter().zip(spec.inputs);
             let spares_l1 = repacked.any(|(repacks, form)| repacks && form.vector < MAX_VECTOR);
             let whole = if spares_l1 { fit(chip.shared_beside_l1()).max(MIN_STAGES).min(whole) } else { whole };
-            let shares = half >= MIN_STAGES && chip.blocks_per_unit(Needs { shared_bytes: 0, ..needs }) > 1;
-            return [whole, if shares { half } else { whole }];
+            let room = chip.blocks_per_unit(Needs { shared_bytes: 0, ..needs });
+            let fewer = if half >= MIN_STAGES && room > 1 { half } else { whole };
+            let fewest = fit(chip.shared_for(room)).max(MIN_STAGES).min(fewer);
+            return [whole, fewer, if spec.config.mma == MmaKind::Wgmma { fewer } else { fewest }];
         }
         CopyKind::Async if geometry.steps() <= 2 => spec.config.stages,
         CopyKind::Async if Stream::all(spec).iter().any(|stream| stream.skewed) => whole.min(3),
         // Two blocks in a unit hide each other's barriers, which is worth more than a fourth stage.
-        CopyKind::Async => return [half.clamp(3, 4).min(whole), whole.min(3)],
+        CopyKind::Async => return [half.clamp(3, 4).min(whole), whole.min(3), whole.min(3)],
         // Prefetching two steps ahead is sycl-tla's choice.
         CopyKind::Block => 3,
         CopyKind::Load => spec.config.stages,
     };
-    [usual; 2]
+    [usual; 3]
 }

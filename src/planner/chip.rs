@@ -32,7 +32,7 @@ pub(crate) struct Chip {
     pub shared_per_block: u32,
     pub shared_per_unit: u32,
     pub registers_per_unit: u32,
-    /// The most instructions that a thread should unroll in one step. More would spill, or compile slowly.
+    /// The most instructions that a thread should have in a step of the usual depth. More would spill, or compile slowly.
     pub unrolled: u32,
     /// Whether the driver offers 2D block I/O. An old one does not, even on a chip that has it.
     pub block_io: bool,
@@ -121,9 +121,9 @@ impl Chip {
         if Architecture::of(self.target).is_some() { chips::RESERVED_SHARED } else { 0 }
     }
 
-    /// The most shared memory of a block, if a unit is to hold two.
-    pub fn shared_for_two(&self) -> u32 {
-        (self.shared_per_unit / 2 - self.reserved_shared()).min(self.shared_per_block)
+    /// The most shared memory of a block, if a unit is to hold so many.
+    pub fn shared_for(&self, blocks: u32) -> u32 {
+        (self.shared_per_unit / blocks - self.reserved_shared()).min(self.shared_per_block)
     }
 
     /// L1 is what the blocks leave of a unit's shared memory. If they take more than this, it has its least size.

@@ -9,7 +9,7 @@ use crate::kernels::spec::{Product, Spec};
 const PLACES: usize = 16;
 const MARGIN: f64 = 1.3;
 /// The first keeps its place unless another seems faster by more than the closer estimate usually errs.
-const HEAD_START: f64 = 1.03;
+const HEAD_START: f64 = 1.02;
 
 pub(super) struct Candidate {
     pub seconds: f64,
@@ -51,7 +51,7 @@ pub(super) fn pick(times: impl Iterator<Item = f64> + Clone, closer: impl Fn(usi
 #[test]
 fn the_first_loses_only_to_a_close_one_that_seems_clearly_faster() {
     let winner = |closer: [f64; 3]| pick([1.0, 1.1, 1.4].into_iter(), |place| closer[place]);
-    assert_eq!(winner([1.0, 0.98, 0.5]), Some((0, 1.0)));
+    assert_eq!(winner([1.0, 0.99, 0.5]), Some((0, 1.0)));
     assert_eq!(winner([1.0, 0.9, 0.5]), Some((1, 0.9)));
     assert_eq!(pick([].into_iter(), |_| 1.0), None);
 }

@@ -184,6 +184,14 @@ mod tests {
     }
 
     #[test]
+    fn a_softmax_in_f32_reads_its_weights_in_place() {
+        let problem = Problem::new(DType::F32, [1, 4096], Layout::from([128_256, 4096]).t());
+        let product = problem.epilogue(|acc| acc.softmax()).batch_invariant().validate(64).unwrap();
+        let plan = choose(&product, &Chip::typical(Target::Sm89), Plan::default()).unwrap().plan();
+        assert!(plan.to_string().contains("repack=none"), "{plan}");
+    }
+
+    #[test]
     fn rows_that_the_instruction_cannot_gather_are_repacked_for_it() {
         let problem = Problem::new(DType::Bf16, [500, 1001], [1001, 300]).gather_rows(DType::I32, [40]);
         let product = problem.batch_invariant().validate(64).unwrap();

@@ -304,6 +304,13 @@ mod tests {
     }
 
     #[test]
+    fn a_sum_that_would_take_minutes_to_compile_is_refused() {
+        let problem = Problem::new(DType::F32, [512, 64], [64, 512]);
+        let refusal = plan_for(&problem, Chip::typical(Target::OpenCl), "tile=256x256x8,warps=1x1,stages=1");
+        assert!(refusal.unwrap_err().to_string().contains("8192 instructions"));
+    }
+
+    #[test]
     fn plans_that_an_intel_gpu_cannot_launch_are_refused() {
         let bmg = Chip { threads_per_block: 1024, ..Chip::typical(Target::Bmg) };
         for (fixed, reason) in [("mma=fma,tile=64x64x8,warps=8x4,grf=large", "allows 512"), ("swizzle=77", "0, 32, 64")]

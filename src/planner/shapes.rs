@@ -23,9 +23,13 @@ const DPAS: &[[u32; 3]] = &[
 ];
 #[rustfmt::skip]
 const FMA: &[[u32; 3]] = &[
-    [256, 128, 16], [128, 128, 16], [128, 64, 16], [96, 96, 16], [64, 64, 16],
-    [48, 48, 16], [64, 32, 16], [32, 32, 16], [64, 8, 16], [16, 16, 16],
+    [256, 128, 16], [192, 128, 16], [192, 96, 16], [128, 128, 16], [128, 96, 16], [128, 64, 16], [64, 64, 16],
+    [48, 48, 16], [64, 32, 16], [32, 32, 16], [64, 16, 16], [64, 8, 16], [16, 16, 16],
 ];
+/// The usual K of those.
+const FMA_DEPTH: u32 = 16;
+/// A tile of up to this many sums does so little in a step that the wait for the next one shows.
+const SMALL_TILE: u32 = 32 * 32;
 /// In a longer K, what the last step wastes is less than what shorter steps cost.
 const FEW_STEPS: usize = 3;
 /// With fewer threads, a block leaves a unit's schedulers idle.
@@ -55,18 +59,21 @@ pub(super) fn tiles(product: &Product, spec: &Spec, chip: &Chip) -> Vec<[u32; 3]
         MmaKind::Dpas => &[[64, 256, 32], [32, 512, 32], [16, 1024, 32]],
         MmaKind::Fma | MmaKind::Dp4a => &[[16, 256, 16], [8, 512, 8]],
     });
-    // A step has as many bytes for every type, except that FMA's is the same in instructions.
-    let depth = |k: u32| match mma {
-        MmaKind::Fma => k.min(8 * k / dtype.bytes()).max(8),
-        MmaKind::Dp4a => 4 * k / dtype.bytes(),
-        _ => (2 * k / dtype.bytes()).max(8),
+    tiles.iter_mut().for_each(|tile| tile[2] = depth(spec, tile[2]));
+    let threads = |tile| spec.lanes() * warps(spec, tile, 1, chip).iter().product::<u32>();
+    tiles.retain(|&[m, n, k]| {
+        !mma.is_scalar() || m * n * scalar_instructions(dtype, k) <= unrolled(spec, chip) * threads([m, n, k])
+    });
+    let deepens = |&&[m, n, _]: &&[u32; 3]| match mma {
+        _ if mma == MmaKind::Fma || spec.sum_type() == DType::F64 || spec.intakes[0].turns[1] => match spec.config.copy
+        {
+            CopyKind::Async => m * n <= SMALL_TILE,
+            copy => copy == CopyKind::Tma,
+        },
+        _ => spec.sparsity().is_some(),
     };
-    tiles.iter_mut().for_each(|tile| tile[2] = depth(tile[2]));
-    if spec.sparsity().is_some() || (spec.config.copy == CopyKind::Tma && spec.sum_type() == DType::F64) {
-        let deeper: Vec<_> =
-            tiles.iter().map(|&[m, n, k]| [m, n, 2 * k]).filter(|tile| !tiles.contains(tile)).collect();
-        tiles.extend(deeper);
-    }
+    let deeper = tiles.iter().filter(deepens).map(|&[m, n, k]| [m, n, 2 * k]);
+    tiles.extend(deeper.filter(|tile| !tiles.contains(tile)).collect::<Vec<_>>());
     if mma.is_scalar() || mma == MmaKind::Wgmma {
         // A step is paid for in full, also past the end of K.
         let saves = |k: usize| product.depth <= FEW_STEPS * k && (1..=k / 2).contains(&(product.depth % k));
@@ -74,11 +81,17 @@ pub(super) fn tiles(product: &Product, spec: &Spec, chip: &Chip) -> Vec<[u32; 3]
         let shallower: Vec<_> = tiles.iter().filter_map(halved).filter(|tile| !tiles.contains(tile)).collect();
         tiles.extend(shallower);
     }
-    let threads = |tile| spec.lanes() * warps(spec, tile, 1, chip).iter().product::<u32>();
-    tiles.retain(|&[m, n, k]| {
-        !mma.is_scalar() || m * n * scalar_instructions(dtype, k) <= unrolled(spec, chip) * threads([m, n, k])
-    });
     tiles
+}
+
+/// A step has as many bytes for every type, except that FMA's is the same in instructions.
+fn depth(spec: &Spec, listed: u32) -> u32 {
+    let bytes = spec.dtype().bytes();
+    match spec.config.mma {
+        MmaKind::Fma => listed.min(8 * listed / bytes).max(8),
+        MmaKind::Dp4a => 4 * listed / bytes,
+        _ => (2 * listed / bytes).max(8),
+    }
 }
 
 /// The sides that an extent fills, and those that just hold it: the least, and the least power of two.
@@ -106,10 +119,11 @@ pub(super) fn warps(spec: &Spec, [m, n, k]: [u32; 3], teams: u32, chip: &Chip) -
         MmaKind::Dpas => ([8, lanes], fit),
         // Eight warps at most, unless the sum would not fit otherwise.
         MmaKind::Fma | MmaKind::Dp4a => {
-            let (quick, fit) = (
-                unrolled(spec, chip) / scalar_instructions(spec.dtype(), k).max(1),
-                fit.min(unrolled(spec, chip) / 16),
-            );
+            // A tile of twice the usual depth keeps its warps.
+            let k = if k > depth(spec, FMA_DEPTH) { k / 2 } else { k };
+            let instructions = scalar_instructions(spec.dtype(), k).max(1);
+            let quick = (chip.unrolled << u32::from(spec.dtype().is_complex())) / instructions;
+            let fit = fit.min(unrolled(spec, chip) / 16);
             ([4, 8], quick.max(m * n / (8 * lanes)).min(fit.max(64 / spec.position_registers())))
         }
     };

@@ -117,6 +117,17 @@ fn rows_keep_their_bits_on_tensor_cores() {
 }
 
 #[test]
+fn tf32_with_k_across_its_lines_has_the_bits_of_its_repacked_copy() {
+    let Some(site) = Site::ampere() else { return };
+    let [a, b] = [1, 2].map(|seed| site.device.upload(&rough(328 * 72, seed).collect::<Vec<_>>(), [328, 72]).unwrap());
+    let [in_place, repacked] = ["repack=none", "repack=ab"].map(|plan| {
+        let gemm = Gemm::new(a.t(), &b).precision(Precision::Tf32).batch_invariant();
+        bytemuck::cast_vec::<f32, u32>(site.aim(gemm, plan).compute::<f32>().unwrap().to_vec().unwrap())
+    });
+    assert!(in_place == repacked);
+}
+
+#[test]
 fn rows_of_wide_and_complex_types_keep_their_bits_on_cuda() {
     let Some(site) = Site::cuda() else { return };
     Trial { plans: &["swap=0", "swap=1"], ..Trial::of(|x| x) }.run::<f32>(&site);

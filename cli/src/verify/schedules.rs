@@ -18,7 +18,11 @@ const COLUMN_MAJOR_A: Level = Level::Order(0, Order::Columns);
 /// Fields of a plan, and the levels that are not the plainest.
 type Row = (&'static str, &'static [Level]);
 
-const EVERY_GPU: &[Row] = &[("tile=32x32x32,stream=7,split=3,fixup=last", &[RAGGED, BATCHED])];
+const EVERY_GPU: &[Row] = &[
+    ("tile=32x32x32,stream=7,split=3,fixup=last", &[RAGGED, BATCHED]),
+    // Helpers share out so many splits.
+    ("mma=fma,tile=16x16x8,split=201,fixup=pass", &[THIN, same(C32, C32), BATCHED]),
+];
 
 const NVIDIA: &[Row] = &[
     ("tile=64x64x32,stream=50,split=4,persistent=1", &[RAGGED, same(F16, F32), IN_PLACE]),
@@ -26,6 +30,13 @@ const NVIDIA: &[Row] = &[
     ("stream=11,split=5", &[RAGGED, same(F64, F64), BATCHED]),
     ("stream=132,split=3", &[MANY_TILES, same(C32, C32)]),
     ("stream=7,split=2,reduce=pass", &[RAGGED, Level::Op(Op::Softmax)]),
+    ("split=19,fixup=pass,reduce=pass", &[THIN, Level::Op(Op::Softmax)]),
+    ("mma=fma,tile=128x128x16,repack=ab", &[RAGGED, same(F32, F32), Level::Op(Op::BiasGelu)]),
+    // The step is too deep to be unrolled.
+    ("mma=fma,copy=load,tile=32x32x24,warps=2x1,stages=1", &[RAGGED, same(C32, C32), ROW_MAJOR_B]),
+    // Both operands, or one, have K across their lines.
+    ("repack=none,copy=load,tile=48x48x32", &[RAGGED, TF32, COLUMN_MAJOR_A, ROW_MAJOR_B]),
+    ("repack=none,copy=load,swap=0", &[EVEN, TF32, ROW_MAJOR_B, Level::Op(Op::Swiglu)]),
 ];
 
 const HOPPER: &[Row] = &[
@@ -41,6 +52,7 @@ const HOPPER: &[Row] = &[
     ("split=2,fixup=cluster", &[EVEN, same(E4m3, Bf16)]),
     ("split=3,fixup=cluster", &[RAGGED, same(C64, C64)]),
     ("split=4,fixup=cluster", &[EVEN, same(F32, F32), ROW_MAJOR_B]),
+    ("mma=fma,copy=tma,tile=192x128x32,repack=none", &[EVEN, same(F32, F32), ROW_MAJOR_B]),
     ("tile=128x256x64,defer=1,evict=b", &[MANY_TILES, PADDED]),
     ("tile=256x160x64,defer=1,cluster=1x2,evict=a", &[MANY_TILES, PADDED, IN_PLACE, BATCHED]),
     ("tile=128x224x64,defer=1,swap=1", &[MANY_TILES, PADDED, COLUMN_MAJOR_D, same(F16, F32)]),
@@ -58,6 +70,8 @@ const HOPPER: &[Row] = &[
     // The instruction's A comes through registers.
     ("mma=wgmma,repack=none,swap=0,tile=256x96x32", &[RAGGED, PADDED, TF32, COLUMN_MAJOR_A]),
     ("mma=wgmma,repack=none,swap=1,cluster=2x1", &[EVEN, TF32, ROW_MAJOR_B, Level::Op(Op::BiasGelu)]),
+    ("mma=mma.sync,copy=tma,repack=none", &[EVEN, TF32, COLUMN_MAJOR_A, ROW_MAJOR_B, BATCHED]),
+    ("mma=mma.sync,copy=async,repack=none,swap=0", &[RAGGED, TF32, COLUMN_MAJOR_A]),
 ];
 
 pub fn cases(target: Target) -> impl Iterator<Item = Vec<Level>> {

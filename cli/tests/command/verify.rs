@@ -37,7 +37,7 @@ fn a_repack_and_a_sweep_are_right_where_blocks_take_several_lots() {
 }
 
 #[test]
-fn a_split_that_helpers_share_out_is_right() {
+fn a_step_in_several_rounds_and_a_split_among_helpers_are_right() {
     for device in devices_with_plans() {
         let plan = "mma=fma,tile=32x32x24,warps=2x1,split=77,fixup=pass";
         passes_at_least(1, &format!("33x9x2000 --input-type c32 --batch 3 --device {device} --plan {plan}"));

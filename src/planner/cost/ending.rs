@@ -21,7 +21,7 @@ impl Model<'_> {
     }
 
     /// How often a thread waits for partial sums of so many `registers`.
-    pub(super) fn batches(&self, splits: f64, registers: f64) -> f64 {
+    fn batches(&self, splits: f64, registers: f64) -> f64 {
         (splits / f64::from(partials_in_flight(self.spec, registers as u32))).ceil()
     }
 

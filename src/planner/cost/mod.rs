@@ -8,6 +8,7 @@ mod fit;
 mod memory;
 mod residual;
 mod step;
+mod traits;
 mod weights;
 
 pub(super) use self::memory::bytes;
@@ -21,7 +22,7 @@ use crate::kernels::epilogue::StepKind;
 use crate::kernels::needs::Needs;
 use crate::kernels::plan::{CopyKind, Fixup, MmaKind, StoreKind};
 use crate::kernels::spec::{PACKED, Pass, Product, Spec};
-use crate::kernels::{Geometry, MAX_VECTOR};
+use crate::kernels::{Geometry, MAX_VECTOR, SWEPT_SPLITS};
 
 pub(super) fn seconds(geometry: Geometry<'_>, needs: Needs, chip: &Chip) -> f64 {
     Model::new(geometry, needs, chip, &FITTED).seconds()
@@ -56,6 +57,21 @@ struct Wave {
     splits: f64,
     /// Whether it is the tail of a stream.
     streams: bool,
+}
+
+/// How a unit takes its blocks, or its teams that work side by side: in even lots.
+struct Sharing {
+    /// How many it can hold, how many lots it takes, and how many are in each.
+    room: f64,
+    lots: f64,
+    together: f64,
+}
+
+impl Sharing {
+    /// Whether they can wait in their unit for the kernel before.
+    fn is_early(&self) -> bool {
+        self.room >= 2.0 * self.together
+    }
 }
 
 /// Nearly the largest of some times, and more where others come close to it.
@@ -104,7 +120,8 @@ impl<'a> Model<'a> {
             }
             Pass::Sweep(_) => {
                 let partials = self.bytes(self.geometry.placement(Slot::Partials)) / f64::from(self.chip.units);
-                w.pass_start + partials / w.sweep_rate + self.batches(spec.config.split.into(), 4.0) * w.parked_batch
+                let pairings = spec.config.split.div_ceil(SWEPT_SPLITS).next_power_of_two().ilog2();
+                w.sweep_start + partials / w.sweep_rate + f64::from(pairings) * w.pairing
             }
             Pass::Directory | Pass::Merge(_) => w.pass_start,
         }
@@ -132,16 +149,19 @@ impl<'a> Model<'a> {
         [Wave { count, ..even }, Wave { count: 1.0, busy: (pieces - count * usable) / units, ..even }]
     }
 
+    fn sharing(&self) -> Sharing {
+        let (config, rounds) = (self.spec.config, self.waves[0].count + self.waves[1].count);
+        let room = f64::from(self.chip.blocks_per_unit(self.needs) * self.spec.abreast());
+        let (lots, one_each) = ((rounds / room).ceil().max(1.0), config.stream > 0 && config.persistent);
+        Sharing { room, lots, together: if one_each { 1.0 } else { (rounds / lots).max(1.0) } }
+    }
+
     /// The kernel that multiplies, and takes one step of the epilogue.
     fn gemm(&self, step: usize) -> f64 {
         let (spec, config, w, waves) = (self.spec, self.spec.config, self.w, self.waves);
-        let (rounds, room) = (waves[0].count + waves[1].count, self.chip.blocks_per_unit(self.needs));
+        let (sharing, room) = (self.sharing(), self.chip.blocks_per_unit(self.needs));
         let (teams, fed) = (f64::from(config.teams / spec.abreast()), config.copy == CopyKind::Tma);
-        let one_each = config.stream > 0 && config.persistent;
-        // A unit takes its blocks in even lots.
-        let lots = (rounds / f64::from(room * spec.abreast())).ceil().max(1.0);
-        let together = if one_each { 1.0 } else { (rounds / lots).max(1.0) };
-        let early = f64::from(room * spec.abreast()) >= 2.0 * together;
+        let (together, early) = (sharing.together, sharing.is_early());
         let (memory, work) = (self.memory(step), Step::new(self));
         let crowded = if early && together == 1.0 && fed { 1.0 - waves[1].busy.min(1.0) } else { 0.0 };
         // A small kernel leaves room for two blocks in every unit at once.

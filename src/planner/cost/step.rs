@@ -3,6 +3,7 @@
 use super::memory::pitch;
 use super::{Chip, Model, Weights, norm, penalty};
 use crate::Target;
+use crate::kernels::cuda::chips::Architecture;
 use crate::kernels::cuda::is_trimmed;
 use crate::kernels::plan::{CopyKind, Fixup, MmaKind};
 use crate::kernels::spec::Spec;
@@ -17,6 +18,8 @@ pub const CACHE_LINE: u32 = 128;
 const LONG_SUM: u32 = 128;
 /// wmma moves more registers than mma.sync does.
 const WMMA_EFFICIENCY: f64 = 0.85;
+/// Where nothing was timed, whole vectors are taken to lose this share if they go through registers and need not.
+const NEEDLESS_REGISTERS: f64 = 0.1;
 /// Block loads transpose only 32-bit elements, so an A whose lines run along M is unpacked in registers.
 const UNPACKING: f64 = 0.25;
 
@@ -63,9 +66,9 @@ impl Step {
         let (math, reads) =
             (m * n * k * kept / rate(spec, model.chip), m * n * k * size * (served[0].recip() + kept / served[1]));
         let rounds: f64 = model.waves.iter().map(|wave| wave.count).sum();
+        let extents = spec.ordered([model.product.shape[2], model.product.shape[3]]);
         let mut step = Self { math, reads, fills: 0.0, drawn: 0.0, lines: 0.0, outside: 0.0, narrow: 0.0 };
 
-        let extents = spec.ordered([model.product.shape[2], model.product.shape[3]]);
         for (matrix, stream @ Stream { side, form, .. }) in model.sources().into_iter().zip(Stream::all(spec)) {
             let bytes = [m * kept, n][side] * k * size;
             let inside = (extents[side] as f64 / f64::from(spec.covered()[side])).min(1.0);
@@ -121,7 +124,7 @@ impl Step {
     fn warpgroups(&self, model: &Model<'_>, together: f64) -> f64 {
         let (spec, w) = (model.spec, model.w);
         let alone = spec.team_size() == 128 && together == 1.0;
-        let turns = spec.intakes[0].turns_left && spec.operands()[0].inner == 0;
+        let turns = spec.intakes[0].turns[0] && spec.operands()[0].inner == 0;
         let waits = turns || spec.promotes() || spec.sparsity().is_some() || spec.dtype().is_complex();
         let math = self.math * w.wgmma * penalty(turns || spec.promotes(), w.involved);
         let shared = (self.fills.mul_add(w.shared_write, self.reads) + self.narrow * w.narrow_panels) / w.shared_rate;
@@ -132,12 +135,14 @@ impl Step {
     fn warps(&self, model: &Model<'_>, together: f64, trips: f64) -> f64 {
         let (spec, w, streams) = (model.spec, model.w, Stream::all(model.spec));
         let each = f64::from(spec.team_size() / spec.lanes()) * together / SCHEDULERS;
+        let turned = if spec.intakes[0].turns[0] { w.turned_reads } else { 0.0 };
+        let along = streams.iter().filter(|stream| spec.intakes[0].across && stream.form.inner == 1).count();
         let (slowness, read_rate, across) = match () {
             _ if spec.config.mma.is_scalar() => (w.warp_fma, w.scalar_read_rate, w.scalar_across),
             _ if spec.sum_type() == DType::F64 => (w.warp_double, w.double_read_rate, w.double_across),
-            _ if model.chip.target == Target::Sm90a => (w.warp_tensor, w.warp_read_rate, 0.0),
+            _ if model.chip.target == Target::Sm90a => (w.warp_tensor, w.warp_read_rate, turned),
             // On Hopper the tensor cores wait for such warps, and hide some of their reads. Elsewhere they are the limit.
-            _ => (1.0, w.warp_read_rate, 0.0),
+            _ => (1.0, w.warp_read_rate, turned),
         };
         let skewed = streams.iter().any(|stream| stream.skewed);
         let thirst = match spec.config.copy {
@@ -160,13 +165,15 @@ impl Step {
             && model.starves_l1();
         // Whole vectors gain nothing from their way through registers.
         let is_needless = spec.config.copy == CopyKind::Load && narrowest == Some(MAX_VECTOR);
+        let lacks_timings =
+            Architecture::of(spec.target).is_some_and(|chip| chip.is_at_least([8, 0]) && !chip.has_wgmma());
         let is_cramped = spec.splits(Fixup::Last) && spec.accumulators() >= LONG_SUM;
         few * penalty(is_cramped, w.cramped)
             * penalty(spec.abreast() > 1 && spec.team_size() > spec.lanes(), w.shared_barriers)
             * penalty(is_starved, w.starved)
-            * penalty(is_needless, w.through_registers)
+            * penalty(is_needless, if lacks_timings { NEEDLESS_REGISTERS } else { w.needless_registers })
             * penalty(!spec.team_size().is_power_of_two(), w.odd_warps)
-            * (self.math * slowness
+            * (self.math * slowness * w.register_conflicts.mul_add(along as f64, 1.0)
                 + reads
                 + self.fills * trips * 16.0 / narrowest.map_or(1.0, f64::from) / w.warp_copy_rate)
     }

@@ -5,8 +5,7 @@ use rayon::prelude::*;
 
 use super::{Sweep, Weights};
 
-/// The share of a time within which the model is not trusted to tell two plans apart.
-const BLUR: f64 = 0.01;
+const KEENNESS: Keenness = Keenness { blur: 0.01, weight: 1.0 };
 /// Errors in the logarithm of a time count as squares up to about this.
 const USUAL_ERROR: f64 = 0.03;
 /// How much an error counts that all plans of a problem share.
@@ -20,9 +19,17 @@ const STRIDE: f64 = 0.005;
 /// The share by which a weight is moved to find its slopes.
 const NUDGE: f64 = 0.01;
 
+/// How much a loss is about what the model's favourites lose.
+#[derive(Clone, Copy)]
+pub struct Keenness {
+    /// The share of a time within which the model is not trusted to tell two plans apart.
+    pub blur: f64,
+    pub weight: f64,
+}
+
 /// The loss of a problem, and its slope by each predicted time. It is what the model's favourites lose, plus its
 /// errors, of which those in the order of the faster plans count most.
-pub fn loss(plans: &[[f64; 2]], offered: &[usize], blur: f64) -> (f64, Vec<f64>) {
+pub fn loss(plans: &[[f64; 2]], offered: &[usize], Keenness { blur, weight }: Keenness) -> (f64, Vec<f64>) {
     let size = |error: f64| error * error / error.hypot(USUAL_ERROR);
     let slope = |error: f64| error * (error * error + 2.0 * USUAL_ERROR.powi(2)) / error.hypot(USUAL_ERROR).powi(3);
     let errors: Vec<_> = plans.iter().map(|[predicted, measured]| predicted - measured).collect();
@@ -35,7 +42,7 @@ pub fn loss(plans: &[[f64; 2]], offered: &[usize], blur: f64) -> (f64, Vec<f64>)
 
     let least = offered.iter().map(|&plan| plans[plan][0]).fold(f64::INFINITY, f64::min);
     let favours = shares(offered.iter().map(|&plan| ((least - plans[plan][0]) / blur).exp()));
-    let regrets: Vec<_> = offered.iter().map(|&plan| plans[plan][1] * (1.0 + 5.0 * plans[plan][1])).collect();
+    let regrets: Vec<_> = offered.iter().map(|&plan| weight * plans[plan][1] * (1.0 + 5.0 * plans[plan][1])).collect();
     let regret = dot(&favours, &regrets);
     for ((&plan, favour), own) in offered.iter().zip(favours).zip(regrets) {
         slopes[plan] -= favour * (own - regret) / blur;
@@ -78,7 +85,7 @@ impl<'a> Tangent<'a> {
     /// The slope of the loss by each weight, after `moves`.
     fn gradient(&self, moves: &[f64]) -> Vec<f64> {
         let there = self.plans.iter().zip(&self.slopes).map(|(plan, slopes)| [plan[0] + dot(slopes, moves), plan[1]]);
-        let (_, by_plan) = loss(&there.collect::<Vec<_>>(), &self.sweep.offered, BLUR);
+        let (_, by_plan) = loss(&there.collect::<Vec<_>>(), &self.sweep.offered, KEENNESS);
         let mut gradient = vec![0.0; moves.len()];
         for (factor, slopes) in by_plan.into_iter().zip(&self.slopes) {
             gradient.iter_mut().zip(slopes).for_each(|(sum, slope)| *sum += self.sweep.votes * factor * slope);
@@ -117,7 +124,8 @@ fn descend(tangents: &[Tangent<'_>], count: usize) -> Vec<f64> {
 
 pub fn fit(sweeps: &[Sweep], mut weights: Weights) -> Weights {
     let total = |weights: &Weights| {
-        let each = sweeps.par_iter().map(|sweep| sweep.votes * loss(&sweep.compare(weights), &sweep.offered, BLUR).0);
+        let each =
+            sweeps.par_iter().map(|sweep| sweep.votes * loss(&sweep.compare(weights), &sweep.offered, KEENNESS).0);
         each.collect::<Vec<_>>().iter().sum::<f64>()
     };
     for _ in 0..ROUNDS {
@@ -136,10 +144,10 @@ pub fn fit(sweeps: &[Sweep], mut weights: Weights) -> Weights {
 #[test]
 fn the_slopes_are_those_of_the_loss() {
     let (plans, offered) = ([[0.11, 0.0], [0.10, 0.04], [0.3, 0.2], [0.115, 0.07]], [0, 1, 3]);
-    let (here, slopes) = loss(&plans, &offered, BLUR);
+    let (here, slopes) = loss(&plans, &offered, KEENNESS);
     for (index, slope) in slopes.into_iter().enumerate() {
         let mut there = plans;
         there[index][0] += 1e-8;
-        assert!(((loss(&there, &offered, BLUR).0 - here) / 1e-8 - slope).abs() < 1e-4, "plan {index}: {slope}");
+        assert!(((loss(&there, &offered, KEENNESS).0 - here) / 1e-8 - slope).abs() < 1e-4, "plan {index}: {slope}");
     }
 }

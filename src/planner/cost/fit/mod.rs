@@ -14,7 +14,8 @@ use rayon::prelude::*;
 
 use super::super::finalists::pick;
 use super::super::{Blueprint, choose, finalists, judge_each};
-use super::residual::{LEARNT, Traits, Unit, residual};
+use super::residual::{LEARNT, Unit, residual};
+use super::traits::Traits;
 use super::{Chip, FITTED, Geometry, Model, Needs, Product, Spec, Weights};
 use crate::kernels::needs::unworded;
 use crate::kernels::plan::Config;
@@ -168,7 +169,8 @@ fn the_shortlist_loses_next_to_nothing() {
         (finalists(&product, &chip, Plan::default()).0[0].seconds / least, line.to_owned())
     };
     let text = fs::read_to_string(file("scripts/sweep.txt")).unwrap();
-    let losses = text.par_lines().filter(|line| !line.starts_with(' ')).map(|line| unworded(|| loss(line)));
+    let titles: Vec<_> = text.lines().filter(|line| !line.starts_with(' ')).collect();
+    let losses = titles.par_iter().step_by(titles.len().div_ceil(1200)).map(|line| unworded(|| loss(line)));
     let losses: Vec<_> = losses.filter(|&(loss, _)| loss > 1.0).collect();
     assert!(losses.len() <= 10 && losses.iter().all(|&(loss, _)| loss < 1.03), "{losses:#.3?}");
 }

@@ -2,19 +2,20 @@
 
 use rayon::prelude::*;
 
-use super::super::residual::{TRAITS, Traits, Unit, activation, residual};
-use super::descent::{Moments, loss};
+use super::super::residual::{Unit, activation, residual};
+use super::super::traits::{TRAITS, Traits};
+use super::descent::{Keenness, Moments, loss};
 use super::{Sweep, Weights};
 
-const UNITS: usize = 64;
+const UNITS: usize = 192;
 /// The problems of a step, and how often each is seen on average.
 const LOT: usize = 16;
-const EPOCHS: usize = 100;
+const EPOCHS: usize = 200;
 /// How far the first step moves a number, and the share of that by which each shrinks.
-const STRIDE: f32 = 0.008;
-const DECAY: f32 = 0.2;
-/// Wider than for the weights, or the network learns each problem's winner by heart.
-const BLUR: f64 = 0.03;
+const STRIDE: f32 = 0.004;
+const DECAY: f32 = 0.1;
+/// For each vote. Any keener, and the network learns each drawn problem's winner by heart.
+const KEENNESS: Keenness = Keenness { blur: 0.03, weight: 0.15 };
 /// A trait that few plans have is not stretched further.
 const LEAST_DEVIATION: f32 = 0.2;
 
@@ -30,7 +31,8 @@ impl Lesson<'_> {
     fn gradient(&self, units: &[Unit]) -> Vec<Unit> {
         let corrected =
             self.plans.iter().zip(&self.traits).map(|(plan, traits)| [plan[0] + residual(units, traits), plan[1]]);
-        let (_, slopes) = loss(&corrected.collect::<Vec<_>>(), &self.sweep.offered, BLUR);
+        let keenness = Keenness { weight: KEENNESS.weight * self.sweep.votes, ..KEENNESS };
+        let (_, slopes) = loss(&corrected.collect::<Vec<_>>(), &self.sweep.offered, keenness);
         let of_unit = |unit: &Unit| {
             let mut gradient = [0.0; 2 + TRAITS];
             for (traits, slope) in self.traits.iter().zip(&slopes) {
@@ -72,7 +74,7 @@ pub fn train(sweeps: &[&Sweep], weights: &Weights) -> Vec<Unit> {
 
 fn descend(lessons: &[Lesson<'_>]) -> Vec<Unit> {
     let mut dice = fastrand::Rng::with_seed(1);
-    let start = |_| std::array::from_fn(|index| if index == 0 { 0.0 } else { 0.4 * (dice.f32() - 0.5) });
+    let start = |_| std::array::from_fn(|index| if index == 0 { 0.0 } else { 0.33 * (dice.f32() - 0.5) });
     let mut units: Vec<Unit> = (0..UNITS).map(start).collect();
     let (mut moments, steps) = (vec![Moments::default(); UNITS * (2 + TRAITS)], EPOCHS * lessons.len() / LOT);
     for step in 1..=steps {
