@@ -39,7 +39,7 @@ pub use placement::{BLOCK_ALIGNMENT, Form, MAX_EXTENT, MAX_MAPPED_ELEMENT, MAX_V
 pub use plan::Plan;
 pub use portable::fma::instructions as scalar_instructions;
 pub use schedule::geometry::{COUNTER_BYTES, Geometry};
-pub use schedule::{partials_in_flight, passes::BATCH as SWEPT_SPLITS};
+pub use schedule::{partials_in_flight, sweep::BATCH as SWEPT_SPLITS};
 pub use target::Target;
 
 use self::backend::Backend;
@@ -47,7 +47,7 @@ use self::cuda::chips::Architecture;
 use self::frame::{Caller, Frame};
 use self::needs::{Needs, Rejection, need};
 use self::plan::StoreKind;
-use self::schedule::{groups, merge, passes, repack};
+use self::schedule::{groups, merge, passes, repack, sweep};
 use self::spec::{Pass, Spec};
 
 /// The most warps in a team, on any chip.
@@ -123,7 +123,7 @@ fn body(frame: &Frame<'_>, pass: Pass, backend: &impl Backend<Stage: 'static>) {
         Pass::Repack(input) => repack::repack(frame, input),
         Pass::Directory => groups::directory(frame),
         Pass::Gemm(step) => schedule::gemm(frame, backend, step),
-        Pass::Sweep(step) => passes::sweep(frame, step),
+        Pass::Sweep(step) => sweep::sweep(frame, step),
         Pass::Merge(step) => merge::merge(frame, step),
     }
 }

@@ -152,7 +152,7 @@ impl<'a> Evaluation<'a> {
                 let (site, states) = (self.site, States::new(self.site.frame, node.operands[0]));
                 let position = site.position(offset);
                 let part = states.part(site.member.index, [0.into(), position[1] / site.frame.spec.part_columns()]);
-                states.of_part(part, position).load(true)[word]
+                states.of_part(part, position).load()[word]
             }
             op => unreachable!("{op:?} is known by now, or has no one value"),
         };
@@ -187,7 +187,7 @@ impl<'a> Evaluation<'a> {
             }
             Op::Total { .. } if site.frame.spec.route().defers(id) => {
                 let merged =
-                    |offset| States::new(site.frame, id).merged(site.member.index, site.position(offset)).load(true);
+                    |offset| States::new(site.frame, id).merged(site.member.index, site.position(offset)).load();
                 self.states.extend(offsets.into_iter().map(|offset| ((id, offset), merged(offset))));
             }
             _ => (),

@@ -73,9 +73,9 @@ impl State {
         self.words * self.dtype.bytes()
     }
 
-    /// Zeros where `guard` fails, or the line does not exist.
-    pub fn load(&self, guard: impl Into<Value>) -> Vec<Value> {
-        ir::unpack(self.dtype, &ir::load(self.address, self.bytes(), self.inside & guard), self.words)
+    /// Zeros where the line does not exist.
+    pub fn load(&self) -> Vec<Value> {
+        ir::unpack(self.dtype, &ir::load(self.address, self.bytes(), self.inside), self.words)
     }
 
     pub fn store(&self, state: &[Value], guard: impl Into<Value>) {

@@ -1,6 +1,6 @@
 //! The host's side of the schedule: the numbers that its kernels ask for, the workspace and the size of each grid.
 
-use super::{groups, helpers, merge, passes, repack};
+use super::{groups, helpers, merge, passes, repack, sweep};
 use crate::kernels::Placement;
 use crate::kernels::arguments::{Argument, Count, Slot, reciprocal};
 use crate::kernels::epilogue::{Id, StepKind};
@@ -153,7 +153,7 @@ impl Geometry<'_> {
     /// A sweep's threads along the rows and the columns. An empty product still gets one, to leave neutral parts.
     fn swept(self, step: usize) -> [usize; 2] {
         let (shape, held) =
-            (self.spec.route().steps[step].domain.shape(self.product.shape), passes::swept(self.spec, step));
+            (self.spec.route().steps[step].domain.shape(self.product.shape), sweep::swept(self.spec, step));
         [0, 1].map(|axis| shape[2 + axis].div_ceil(held[axis] as usize).max(1))
     }
 
@@ -182,7 +182,7 @@ impl Geometry<'_> {
     fn result_bits(self, step: usize) -> u32 {
         let step = &self.spec.route().steps[step];
         if step.kind == StepKind::Product {
-            return helpers::result_bits(self.spec.config.split as usize, passes::BATCH);
+            return helpers::result_bits(self.spec.config.split as usize, sweep::BATCH);
         }
         helpers::result_bits(step.totals.iter().map(|&total| self.merged(total)).max().unwrap_or(0), merge::BATCH)
     }

@@ -3,6 +3,7 @@
 //! A block has 2ⁿ results, so that many with a few parts and a few with many both keep its threads busy. A result's
 //! *helpers* take every so many parts, and then pair up: the order depends on the sizes alone.
 
+use super::parts::Parts;
 use super::passes::THREADS;
 use crate::kernels::arguments::Count;
 use crate::kernels::frame::Frame;
@@ -17,12 +18,12 @@ pub fn result_bits(parts: usize, batch: u32) -> u32 {
 pub struct Helpers {
     /// This thread's result, and whether there is such a one.
     pub result: Value,
-    pub exists: Value,
-    /// Which of the result's helpers it is, and how many those are.
-    pub index: Value,
-    pub count: Value,
-    /// Holds in the one that ends up with the result.
+    exists: Value,
+    /// Holds in the helper that ends up with the result.
     pub leads: Value,
+    /// Which of the result's helpers this thread is, and how many those are.
+    index: Value,
+    count: Value,
     thread: Value,
     results: Value,
     scratch: Value,
@@ -36,6 +37,11 @@ impl Helpers {
         let (exists, scratch) =
             (result.lt(frame.count(Count::Results(step))), frame.shared(THREADS * MAX_VECTOR, MAX_VECTOR));
         Self { result, exists, index, count, leads: exists & index.is(0), thread, results, scratch }
+    }
+
+    /// This thread's share of its result's `parts`.
+    pub fn share(&self, parts: Value, batch: u32) -> Parts {
+        Parts { first: self.index, end: self.exists.select(parts, 0), stride: self.count, batch }
     }
 
     /// Halves the helpers until one is left. Each `add`s its partner's `state`, which fills at most a vector, to its own.

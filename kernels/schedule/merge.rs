@@ -26,13 +26,12 @@ pub fn merge(frame: &Frame<'_>, index: usize) {
             others.push(current());
             state.iter().zip(merge.apply(&others)).for_each(|(word, value)| word.set(value));
         };
-        ir::count(helpers.index, helpers.exists.select(parts, 0), helpers.count * BATCH, |first| {
-            let load = |index: u32| {
-                let part = first + helpers.count * index;
-                let words = states.of_part(matrix * parts + part, position).load(part.lt(parts));
-                words.into_iter().zip(neutral()).map(|(word, neutral)| part.lt(parts).select(word, neutral)).collect()
+        let load = |part| states.of_part(matrix * parts + part, position).load();
+        helpers.share(parts, BATCH).each_batch(load, |batch| {
+            let or_neutral = |(exists, words): (Value, Vec<Value>)| {
+                words.into_iter().zip(neutral()).map(|(word, neutral)| exists.select(word, neutral)).collect()
             };
-            add((0..BATCH).map(load).collect());
+            add(batch.into_iter().map(or_neutral).collect());
         });
         helpers.pair_up(dtype, &state, |other| add(vec![other]));
         states.merged(matrix, position).store(&current(), helpers.leads);

@@ -8,11 +8,13 @@ pub mod geometry;
 pub mod groups;
 mod helpers;
 pub mod merge;
+mod parts;
 pub mod passes;
 pub mod repack;
 mod rules;
 mod share;
 mod split;
+pub mod sweep;
 mod tile;
 mod tiles;
 

@@ -4,6 +4,7 @@
 use std::ops::Range;
 
 use super::Work;
+use super::parts::Parts;
 use crate::kernels::arguments::{Count, Slot};
 use crate::kernels::backend::{Copier, Reduce, Team};
 use crate::kernels::fragment::Fragment;
@@ -70,9 +71,9 @@ pub fn finish<Stage>(
                     let length = (IN_FLIGHT * 4 / dtype.bytes()) as usize;
                     for (first, sums) in (0..).step_by(length).zip(sums.chunks(length)) {
                         let batch = partials_in_flight(spec, sums.len() as u32 * dtype.bytes() / 4);
-                        let all = Splits { first: 0.into(), end: work.splits, stride: 1.into(), batch };
+                        let all = Parts { first: 0.into(), end: work.splits, stride: 1.into(), batch };
                         let totals =
-                            all.add_up(spec, sums.len(), |split| parking.load(split, first..first + sums.len()));
+                            all.add_up(dtype, sums.len(), |split| parking.load(split, first..first + sums.len()));
                         sums.iter().zip(totals).for_each(|(sum, total)| sum.set(total.get()));
                     }
                 });
@@ -86,30 +87,6 @@ pub fn finish<Stage>(
 pub fn partial_matrix<'f>(frame: &'f Frame<'f>, split: Value, member: Member) -> Tensor<'f> {
     let batch = [split * frame.count(Count::Size(0)) + member.batch[0], member.batch[1]];
     frame.tensor(Slot::Partials).at(Member { batch, ..member })
-}
-
-/// Every `stride`th split from the `first` on, of which a thread asks for a `batch` at once.
-pub struct Splits {
-    pub first: Value,
-    pub end: Value,
-    pub stride: Value,
-    pub batch: u32,
-}
-
-impl Splits {
-    /// Sums `count` numbers of each.
-    pub fn add_up(&self, spec: &Spec, count: usize, partial: impl Fn(Value) -> Vec<Value>) -> Vec<Variable> {
-        let Self { first, end, stride, batch } = *self;
-        let sums: Vec<_> = (0..count).map(|_| Variable::zero(ir::holder(spec.sum_type()))).collect();
-        ir::count(first, end, stride * batch, |first| {
-            let parts: Vec<_> = (0..batch).map(|next| partial((first + stride * next).min(end - 1))).collect();
-            for (next, part) in (0..).zip(parts) {
-                let exists = if next == 0 { true.into() } else { (first + stride * next).lt(end) };
-                sums.iter().zip(part).for_each(|(sum, value)| sum.set(exists.select(sum.get() + value, sum.get())));
-            }
-        });
-        sums
-    }
 }
 
 /// Counts the team in. One member's fences serve all, since barriers order the others' stores before them and their
