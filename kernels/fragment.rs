@@ -21,6 +21,30 @@ pub struct Fragment {
     pub values: Vec<Value>,
 }
 
+/// How a warp shares a tile. Its `lanes` form a grid, row after row; each has `runs` of neighbouring rows and columns;
+/// and that pattern repeats.
+#[derive(Clone, Copy)]
+pub struct Weave {
+    pub lanes: [u32; 2],
+    pub runs: [u32; 2],
+}
+
+impl Weave {
+    /// A lane's first row and column.
+    pub fn origin(self, lane: Value) -> [Value; 2] {
+        [lane / self.lanes[1] * self.runs[0], lane % self.lanes[1] * self.runs[1]]
+    }
+
+    pub fn period(self, axis: usize) -> u32 {
+        self.lanes[axis] * self.runs[axis]
+    }
+
+    /// A lane's rows or columns within `extent`, from its first.
+    pub fn offsets(self, axis: usize, extent: u32) -> Vec<u32> {
+        (0..extent).step_by(self.period(axis) as usize).flat_map(|first| first..first + self.runs[axis]).collect()
+    }
+}
+
 /// An element whose load has been started. Only its first use waits.
 #[derive(Clone)]
 pub struct Fetched {

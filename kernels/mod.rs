@@ -37,7 +37,7 @@ pub use dtype::DType;
 pub use frame::Kernel;
 pub use placement::{BLOCK_ALIGNMENT, Form, MAX_EXTENT, MAX_MAPPED_ELEMENT, MAX_VECTOR, Placement};
 pub use plan::Plan;
-pub use portable::fma::instructions as scalar_instructions;
+pub use portable::fma::{instructions as scalar_instructions, weave as scalar_weave};
 pub use schedule::geometry::{COUNTER_BYTES, Geometry};
 pub use schedule::{partials_in_flight, sweep::BATCH as SWEPT_SPLITS};
 pub use target::Target;

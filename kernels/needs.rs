@@ -114,9 +114,9 @@ pub fn is_crosswise(spec: &Spec, form: Form) -> bool {
 }
 
 /// The outputs that a store of whole boxes or blocks can write: those that keep its rules, and are not crosswise.
-/// On their way to a copy engine, 16-bit elements can be turned.
+/// On their way to a copy engine, a tensor instruction's 16-bit elements can be turned.
 pub fn bulk_outputs(spec: &Spec, keeps_rules: fn(Form) -> bool) -> impl Iterator<Item = Slot> {
-    let turns = spec.config.store == StoreKind::Tma && spec.method.ragged.is_none();
+    let turns = spec.config.store == StoreKind::Tma && spec.method.ragged.is_none() && !spec.config.mma.is_scalar();
     let suits = move |&(_, form): &(usize, Form)| {
         keeps_rules(form) && (!is_crosswise(spec, form) || (turns && form.dtype.bytes() == 2))
     };

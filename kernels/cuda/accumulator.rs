@@ -2,7 +2,7 @@
 //! `l / 4` and `l / 4 + 8` of columns `2 (l % 4)` and the next.
 
 use crate::kernels::backend::{Comb, WARP};
-use crate::kernels::fragment::Fragment;
+use crate::kernels::fragment::{Fragment, Weave};
 use crate::kernels::ir::{self, Value, Variable};
 use crate::kernels::portable::stage::SharedTile;
 use crate::kernels::spec::Spec;
@@ -20,11 +20,7 @@ pub const IN_BLOCK: [[u32; 2]; 4] = [[0, 0], [0, 1], [8, 0], [8, 1]];
 /// The lanes of a column and of a row, and the distance at which a lane's rows and its columns repeat.
 pub const LANES: [Comb; 2] = [Comb { stride: 4, count: 8 }, Comb { stride: 1, count: 4 }];
 pub const PERIODS: [u32; 2] = [8, 8];
-
-/// A lane's first row and column in a block.
-pub fn lane_origin(lane: Value) -> [Value; 2] {
-    [lane / 4, lane % 4 * 2]
-}
+pub const WEAVE: Weave = Weave { lanes: [LANES[0].count, LANES[1].count], runs: [1, 2] };
 
 /// A warp's sum.
 pub struct Accumulator {
@@ -41,7 +37,7 @@ impl Accumulator {
         let ([rows, columns], ty) = (spec.warp_tile(), ir::holder(spec.sum_type()));
         let zeros = |_| (0..columns / BLOCK[1] * IN_BLOCK.len() as u32).map(|_| Variable::zero(ty)).collect();
         let strip = |_| (0..spec.terms().accumulators()).map(zeros).collect();
-        let within = lane_origin(lane);
+        let within = WEAVE.origin(lane);
         let origin = [0, 1].map(|axis| corner[axis] + within[axis]);
         Self { origin, pitch, strips: (0..rows / BLOCK[0]).map(strip).collect() }
     }

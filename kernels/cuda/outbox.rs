@@ -5,19 +5,20 @@
 use std::cell::{Cell, OnceCell};
 use std::ops::Range;
 
-use super::accumulator::{BLOCK, IN_BLOCK, lane_origin};
+use super::accumulator::{BLOCK, IN_BLOCK, WEAVE};
 use super::backlog::Backlog;
 use super::chips::since;
 use super::instructions::{self as ptx, STAGE_ALIGNMENT};
 use super::tensor_map::{Mapped, fence_shared, wait_until_reading};
 use crate::kernels::arguments::Slot;
 use crate::kernels::backend::{Consumer, Copier, Team, WARP};
-use crate::kernels::fragment::{Fragment, Offset};
+use crate::kernels::fragment::{Fragment, Offset, Weave};
 use crate::kernels::frame::Frame;
 use crate::kernels::gate::Gate;
 use crate::kernels::ir::{self, Value};
 use crate::kernels::needs::{Rejection, bulk_outputs, bulk_store, is_crosswise, need};
 use crate::kernels::plan::StoreKind;
+use crate::kernels::portable::fma;
 use crate::kernels::portable::layout::{BANK_ROW, TileLayout};
 use crate::kernels::portable::stage::{SharedStage, SharedTile};
 use crate::kernels::schedule::Tiles;
@@ -61,6 +62,10 @@ fn slots(spec: &Spec) -> impl Iterator<Item = Slot> {
     bulk_outputs(spec, rules(spec).0)
 }
 
+fn weave(spec: &Spec) -> Weave {
+    if spec.config.mma.is_scalar() { fma::weave(spec) } else { WEAVE }
+}
+
 /// Of one box.
 fn layout(spec: &Spec, slot: Slot) -> TileLayout {
     let dtype = spec.form(slot).dtype;
@@ -102,17 +107,20 @@ impl<'f> Outbox<'f> {
             return Ok(0);
         }
         bulk_store(spec, keeps_rules, rules)?;
-        need!(
-            Mechanism,
-            !spec.config.mma.is_scalar(),
-            "store={store} needs the tensor cores' layout: use store=direct"
-        );
         Gate::of(spec, 0).needs(BLOCK[0], "a store through shared memory")?;
-        let columns = spec.part_columns();
+        let [height, width] = [spec.warp_tile()[0], spec.part_columns()];
         need!(
             Shape,
-            columns.is_multiple_of(WRITTEN),
-            "store={store} needs a multiple of {WRITTEN} columns in each warp, not {columns}"
+            height.is_multiple_of(BLOCK[0]) && width.is_multiple_of(WRITTEN),
+            "store={store} needs multiples of {} rows and {WRITTEN} columns in each warp, not {height} and {width}",
+            BLOCK[0]
+        );
+        let period = weave(spec).period(1);
+        need!(
+            Shape,
+            slots(spec).all(|slot| columns(layout(spec, slot)) >= period),
+            "store={store} cannot hold the {period} columns that mma={} writes at once: use store=direct",
+            spec.config.mma
         );
         Ok((spec.summing_warps() * sizes(spec)[1]).next_multiple_of(STAGE_ALIGNMENT))
     }
@@ -143,7 +151,7 @@ impl<'f> Outbox<'f> {
         slots(spec).filter(|_| spec.config.store == StoreKind::Tma).map(|slot| self.map(self.frame.tensor(slot)))
     }
 
-    /// `fragment` has the tensor cores' layout, or its transpose where the factors are swapped.
+    /// `fragment` has the instruction's layout, or its transpose where the factors are swapped.
     pub fn store(&self, team: &Team, fragment: &Fragment, to: Tensor<'_>) {
         let spec = self.frame.spec;
         if !slots(spec).any(|slot| slot == to.slot) {
@@ -151,7 +159,7 @@ impl<'f> Outbox<'f> {
         }
         let fragment = if spec.config.swap { fragment.clone().t() } else { fragment.clone() };
         let (layout, by_engine) = (layout(spec, to.slot), spec.config.store == StoreKind::Tma);
-        let (registers, within) = (fragment.registers(), lane_origin(team.lane));
+        let (registers, within) = (fragment.registers(), weave(spec).origin(team.lane));
         let mut origin = [0, 1].map(|axis| {
             if by_engine { ptx::from_first_lane(fragment.origin[axis]) } else { fragment.origin[axis] - within[axis] }
         });
@@ -207,7 +215,7 @@ impl<'f> Outbox<'f> {
                 store_matrices(to, lane, places[0], words);
             } else {
                 ir::store(
-                    to.address(lane_origin(lane), places[0]),
+                    to.address(weave(spec).origin(lane), places[0]),
                     places.len() as u32 * layout.dtype.bytes(),
                     words,
                     true,
@@ -273,7 +281,7 @@ fn empty_box(from: SharedTile, lane: Value, mut to: Tensor<'_>, corner: [Value; 
 }
 
 fn has_stmatrix(spec: &Spec, layout: TileLayout) -> bool {
-    layout.dtype.bytes() == 2 && since(spec.target, [9, 0])
+    layout.dtype.bytes() == 2 && !spec.config.mma.is_scalar() && since(spec.target, [9, 0])
 }
 
 /// Writes four matrices of 8 × 8 at `corner`, with one word of each from every lane. Each lane gives the address of one line.
@@ -286,9 +294,11 @@ fn store_matrices(to: SharedTile, lane: Value, corner: Offset, words: &[Value]) 
 
 /// A lane's places in a box, for each instruction that fills it.
 fn writes(spec: &Spec, layout: TileLayout) -> Vec<Vec<Offset>> {
-    let blocks = (0..columns(layout)).step_by(BLOCK[1] as usize);
-    let places: Vec<_> = blocks.flat_map(|block| IN_BLOCK.map(|[y, x]| [y, block + x])).collect();
+    let (weave, bytes) = (weave(spec), layout.dtype.bytes());
+    let (rows, columns) = (weave.offsets(0, BLOCK[0]), weave.offsets(1, columns(layout)));
+    let runs = columns.chunks(weave.runs[1] as usize).flat_map(|run| rows.iter().map(move |&row| (row, run)));
+    let places: Vec<_> = runs.flat_map(|(row, run)| run.iter().map(move |&column| [row, column])).collect();
     let each =
-        if has_stmatrix(spec, layout) { 2 * IN_BLOCK.len() } else { 2.min(MAX_VECTOR / layout.dtype.bytes()) as usize };
+        if has_stmatrix(spec, layout) { 2 * IN_BLOCK.len() } else { weave.runs[1].min(MAX_VECTOR / bytes) as usize };
     places.chunks(each).map(Vec::from).collect()
 }

@@ -2,7 +2,7 @@
 //! 16-byte boundary before it, so it lies *skewed* in shared memory, and the MMA reads it an element at a time.
 //! The bytes before a line are in its allocation, since that is aligned; those after it are never read.
 
-use super::accumulator::lane_origin;
+use super::accumulator::WEAVE;
 use super::cp_async::copy_prefix;
 use crate::kernels::MAX_VECTOR;
 use crate::kernels::backend::Team;
@@ -81,7 +81,7 @@ pub fn load_matrices(
     [corner, lane]: [Value; 2],
     step: [u32; 2],
 ) -> [Value; 4] {
-    let [row, k] = lane_origin(lane);
+    let [row, k] = WEAVE.origin(lane);
     let (layout, across) = (tile.layout, 1 - tile.layout.inner as u32);
     // A lane's two K lie on one line, or on two. Lines that are 8 apart have the same skew.
     let starts = [0, across].map(|second| {

@@ -3,7 +3,7 @@
 //! Which register holds which element is not specified. So it reads plain tiles, and its sum passes through shared
 //! memory on its way into the [usual layout](super::accumulator).
 
-use super::accumulator::{Accumulator, BLOCK, IN_BLOCK, LANES, lane_origin};
+use super::accumulator::{Accumulator, BLOCK, IN_BLOCK, LANES, WEAVE};
 use super::instructions::sync_warp;
 use crate::kernels::DType;
 use crate::kernels::backend::{Comb, Mma, Sum, Team, WARP};
@@ -95,7 +95,7 @@ impl Warp<'_> {
 
     /// Puts one block of the sum into the usual layout.
     fn reorder(&self, block: &[Variable]) {
-        let ([row, column], scratch) = (lane_origin(self.lane), self.scratch);
+        let ([row, column], scratch) = (WEAVE.origin(self.lane), self.scratch);
         ir::intrinsic(format!(
             "wmma.store.d.sync.aligned.row.m16n16k16.shared.f32 [{scratch}], {{{}}}, {PITCH}",
             list(block)

@@ -5,7 +5,7 @@ use super::stage::{SharedStage, SharedTile};
 use crate::kernels::DType;
 use crate::kernels::MAX_VECTOR;
 use crate::kernels::backend::{Comb, Mma, Sum, Team};
-use crate::kernels::fragment::Fragment;
+use crate::kernels::fragment::{Fragment, Weave};
 use crate::kernels::gate::Gate;
 use crate::kernels::ir::{self, Type, Value, Variable};
 use crate::kernels::needs::{Rejection, need, whole_blocks, whole_pairs};
@@ -38,6 +38,16 @@ fn unrolled_depth(spec: &Spec) -> u32 {
     let (most, read) = (MAX_UNROLLED[usize::from(spec.team_size() >= HIDING_THREADS)], read_depth(dtype));
     let fitting = (most / (spec.positions() * instructions(dtype, read))).max(1) * read;
     if whole <= fitting { whole } else { 1 << fitting.ilog2().min(whole.trailing_zeros()) }
+}
+
+/// Lanes take neighbouring lines of a stage, or neighbouring vectors of a line: either way their reads miss each other's banks.
+pub fn weave(spec: &Spec) -> Weave {
+    let run = |side: usize| {
+        let count = spec.warp_tile()[side] / LANES[side] / Gate::of(spec, side).halves();
+        let widest = if spec.operands()[side].inner == 1 { 1 } else { READ.min(MAX_VECTOR / spec.dtype().bytes()) };
+        1 << count.trailing_zeros().min(widest.ilog2())
+    };
+    Weave { lanes: LANES, runs: [0, 1].map(run) }
 }
 
 pub struct Fma<'s>(pub &'s Spec);
@@ -112,20 +122,12 @@ struct OuterProducts<'s> {
 impl Mma<SharedStage> for Fma<'_> {
     fn begin(&self, team: &Team) -> Box<dyn Sum<SharedStage> + '_> {
         let Self(spec) = self;
-        let (extents, forms) = (spec.warp_tile(), spec.operands());
-        let (corner, lane) =
-            (team.warp_origin(spec.config.warps, extents), [team.lane / LANES[1], team.lane % LANES[1]]);
-        // Lanes take neighbouring lines, or neighbouring vectors of a line: either way their reads miss each other's banks.
-        let shares = [0, 1].map(|side| {
-            let count = extents[side] / LANES[side];
-            let run = if forms[side].inner == 1 {
-                1
-            } else {
-                READ.min(MAX_VECTOR / spec.dtype().bytes())
-                    .min(1 << (count / Gate::of(spec, side).halves()).trailing_zeros())
-            };
-            let offsets = (0..count).map(|index| index / run * run * LANES[side] + index % run).collect();
-            Share { origin: corner[side] + lane[side] * run, offsets, run }
+        let (extents, weave) = (spec.warp_tile(), weave(spec));
+        let (corner, within) = (team.warp_origin(spec.config.warps, extents), weave.origin(team.lane));
+        let shares = [0, 1].map(|side| Share {
+            origin: corner[side] + within[side],
+            offsets: weave.offsets(side, extents[side]),
+            run: weave.runs[side],
         });
         let zeros = |_| (0..spec.terms().accumulators()).map(|_| Variable::zero(ir::holder(spec.sum_type()))).collect();
         Box::new(OuterProducts { spec, shares, sums: (0..spec.positions()).map(zeros).collect() })

@@ -278,8 +278,14 @@ fn with_splits(product: &Product, chip: &Chip, plan: Plan, spec: Spec, accept: A
 
 /// Takes the best store and the smallest register file that exist.
 fn first_fit(product: &Product, chip: &Chip, plan: Plan, spec: &Spec, accept: Accept<'_>) {
+    let outputs = || spec.epilogue.whole_outputs().map(|(_, form)| form);
+    // A lane of FMA holds whole vectors, so shared memory can only help it with lines that do not take those.
+    let scalar_and_unaligned = spec.config.mma.is_scalar()
+        && Architecture::of(chip.target).is_some()
+        && outputs().any(|form| form.dense && form.vector < MAX_VECTOR);
     let stores: &[_] = match (spec.config.mma, spec.config.copy) {
         (_, CopyKind::Block) => &[StoreKind::Block, StoreKind::Direct],
+        _ if scalar_and_unaligned => &[StoreKind::Shared, StoreKind::Direct],
         (MmaKind::Fma | MmaKind::Dp4a | MmaKind::Dpas, _) => &[StoreKind::Direct],
         (_, CopyKind::Tma) => &[StoreKind::Tma, StoreKind::Shared, StoreKind::Direct],
         _ => &[StoreKind::Shared, StoreKind::Direct],
@@ -306,8 +312,8 @@ fn first_fit(product: &Product, chip: &Chip, plan: Plan, spec: &Spec, accept: Ac
         }
         // The space for a store through shared memory may be what keeps a second block out of the unit.
         // A few columns are stored sooner than they are turned.
-        let turns = spec.epilogue.whole_outputs().all(|(_, form)| is_crosswise(&spec, form));
-        if accept(&spec) && !(is_alone && store == StoreKind::Shared) && !turns {
+        let turns = outputs().all(|form| is_crosswise(&spec, form));
+        if accept(&spec) && !(is_alone && store == StoreKind::Shared) && !turns && !scalar_and_unaligned {
             return;
         }
     }

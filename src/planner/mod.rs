@@ -297,6 +297,15 @@ mod tests {
     }
 
     #[test]
+    fn fma_stores_runs_of_columns_to_unaligned_lines_through_shared_memory() {
+        for (n, expected) in [(61, "store=shared"), (64, "store=direct")] {
+            let problem = Problem::new(DType::F32, [25776, n], [n, n]);
+            let plan = plan_for(&problem, Chip::typical(Target::Sm90a), "tile=128x64x16,swap=0").unwrap();
+            assert!(plan.contains(expected), "{plan}");
+        }
+    }
+
+    #[test]
     fn a_wgmma_that_the_starting_registers_cannot_hold_is_refused() {
         let problem = Problem::new(DType::Bf16, [4096, 4096], [4096, 4096]);
         let refusal = plan_for(&problem, Chip::typical(Target::Sm90a), "tile=192x96x64,warps=12x1,teams=2");

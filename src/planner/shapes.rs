@@ -78,8 +78,10 @@ pub(super) fn tiles(product: &Product, spec: &Spec, chip: &Chip) -> Vec<[u32; 3]
         // A step is paid for in full, also past the end of K.
         let saves = |k: usize| product.depth <= FEW_STEPS * k && (1..=k / 2).contains(&(product.depth % k));
         let halved = |&[m, n, k]: &[u32; 3]| (k > 8 && saves(k as usize)).then_some([m, n, k / 2]);
-        let shallower: Vec<_> = tiles.iter().filter_map(halved).filter(|tile| !tiles.contains(tile)).collect();
-        tiles.extend(shallower);
+        let quartered = |&[m, n, k]: &[u32; 3]| (k > 32 && product.depth <= k as usize / 4).then_some([m, n, k / 4]);
+        for tile in tiles.iter().flat_map(|tile| [halved(tile), quartered(tile)]).flatten().collect::<Vec<_>>() {
+            tiles.extend(Some(tile).filter(|tile| !tiles.contains(tile)));
+        }
     }
     tiles
 }

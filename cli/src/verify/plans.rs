@@ -221,7 +221,7 @@ pub fn unpaired(target: Target) -> Vec<Vec<Level>> {
 
 /// Whole cases for the orders of threads and the layouts of shared memory that suit only some types or problems.
 fn layouts(target: Target) -> impl Iterator<Item = Vec<Level>> {
-    use DType::{Bf16, F32, F64, I8, I32};
+    use DType::{Bf16, C32, F32, F64, I8, I32};
     let (scalar, recent) = (!has_matrix_engines(target), is_nvidia(target) && !is_old(target));
     let (hopper, halves, even, odd) = (target == Target::Sm90a, [Bf16; 2], Fit::Padded, Fit::OddPitch);
     let cases = [
@@ -232,6 +232,8 @@ fn layouts(target: Target) -> impl Iterator<Item = Vec<Level>> {
         (recent, "mma=mma.sync,copy=async,tile=64x64x32,pad=8,coalesce=0", [F64; 2], even),
         (recent, "mma=mma.sync,copy=async,tile=64x64x32,repack=none,coalesce=0", halves, odd),
         (recent, "mma=mma.sync,copy=async,tile=64x64x32,repack=none,pad=48", halves, odd),
+        (recent, "mma=fma,copy=async,tile=128x64x16,store=shared,repack=none", [F32; 2], odd),
+        (recent, "mma=fma,copy=load,tile=64x16x16,store=shared,repack=none", [C32; 2], odd),
         (hopper, "mma=wgmma,copy=tma,tile=64x64x64,swizzle=3x4x3", halves, even),
     ];
     cases.into_iter().filter(|&(present, ..)| present).flat_map(|(_, plan, [input, output], fit)| {

@@ -5,7 +5,7 @@ use super::{Model, Wave, penalty};
 use crate::kernels::arguments::Slot;
 use crate::kernels::needs::is_crosswise;
 use crate::kernels::plan::{Fixup, StoreKind};
-use crate::kernels::{DType, MAX_VECTOR, partials_in_flight};
+use crate::kernels::{DType, Form, MAX_VECTOR, partials_in_flight, scalar_weave};
 
 /// The bytes that L2 writes at once, and the elements of the largest box that a warp stores.
 const SECTOR: u32 = 32;
@@ -51,6 +51,15 @@ impl Model<'_> {
         (1 << self.spec.part_columns().trailing_zeros()).min(BOX[1]).min(128 / dtype.bytes())
     }
 
+    /// The elements that lie between those of neighbouring lanes, where FMA stores a run of them one at a time.
+    fn gaps(&self, form: Form) -> f64 {
+        let (spec, config) = (self.spec, self.spec.config);
+        if !config.mma.is_scalar() || config.store != StoreKind::Direct {
+            return 0.0;
+        }
+        f64::from(spec.ordered(scalar_weave(spec).runs)[form.inner].div_ceil(form.width()) - 1)
+    }
+
     /// How many of the sectors that the stores of D touch they fill only in part, for each sector of D.
     pub(super) fn partial_sectors(&self) -> f64 {
         let (d, sector) = (self.product.outputs[0], SECTOR as usize);
@@ -61,7 +70,8 @@ impl Model<'_> {
         };
         // Lines that do not start on a sector come in groups, of which the first does.
         let group = sector >> (pitch(d) | sector).trailing_zeros();
-        (1.0 - 1.0 / group as f64) * f64::from(SECTOR) / f64::from(run)
+        let gapped = self.gaps(self.spec.form(Slot::Output(0))) * self.w.gapped_sectors;
+        (1.0 - 1.0 / group as f64) * f64::from(SECTOR) / f64::from(run) + gapped
     }
 
     fn epilogue(&self, step: usize) -> f64 {
@@ -74,7 +84,8 @@ impl Model<'_> {
             match config.store {
                 StoreKind::Direct => {
                     let scattered = penalty(8 * form.dtype.bytes() < SECTOR, w.scattered)
-                        * penalty(config.mma.is_scalar() && config.swap == (form.inner == 1), w.across_lanes);
+                        * penalty(config.mma.is_scalar() && config.swap == (form.inner == 1), w.across_lanes)
+                        * self.gaps(form).mul_add(w.gapped_store, 1.0);
                     bytes / w.direct_store_rate * scattered * penalty(form.vector < MAX_VECTOR / 2, w.unaligned_store)
                 }
                 StoreKind::Shared => {

@@ -1,5 +1,5 @@
 //! Predicts a plan's time from waves of tiles, instruction rates and traffic. It knows a chip by its properties, and
-//! takes all else from [`weights`]. Those are fitted on an H200, so for other chips its answers are estimates.
+//! takes all else from [`weights`]. Those are fitted on Hopper, so for other chips its answers are estimates.
 //! On Hopper a learnt [`residual`] corrects the times of the best few plans.
 
 mod ending;

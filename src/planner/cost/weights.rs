@@ -163,6 +163,9 @@ weights! {
     unaligned_store = 0.291,
     /// The same where the lines of D run along FMA's M, which has half as many lanes as its N.
     across_lanes = 1.38,
+    /// For each gap between the elements of neighbouring lanes: the same, and the partial sectors that it makes.
+    gapped_store = 0.5,
+    gapped_sectors = 0.2,
     /// Through shared memory, the time of each vector and of each line of a box, and the penalty of an unaligned line.
     store_vector = 0.0686,
     store_line = 1.82,
