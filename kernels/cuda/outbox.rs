@@ -29,7 +29,7 @@ use crate::kernels::{Form, MAX_EXTENT, MAX_VECTOR};
 
 /// The boxes of one warp, where the copy engine empties them.
 const RING_BOXES: u32 = 2;
-/// The columns that one stmatrix writes.
+/// The fewest columns of a box: those that one stmatrix writes.
 const WRITTEN: u32 = 2 * BLOCK[1];
 /// The most columns of a box: those that an epilogue hands over at once.
 const MAX_COLUMNS: u32 = 64;
@@ -112,7 +112,8 @@ impl<'f> Outbox<'f> {
         need!(
             Shape,
             height.is_multiple_of(BLOCK[0]) && width.is_multiple_of(WRITTEN),
-            "store={store} needs multiples of {} rows and {WRITTEN} columns in each warp, not {height} and {width}",
+            "store={store} needs multiples of {} rows and {WRITTEN} columns of D in each warp, not {height} and {width}: \
+             use fewer warps, or store=direct",
             BLOCK[0]
         );
         let period = weave(spec).period(1);

@@ -279,7 +279,7 @@ fn with_splits(product: &Product, chip: &Chip, plan: Plan, spec: Spec, accept: A
 /// Takes the best store and the smallest register file that exist.
 fn first_fit(product: &Product, chip: &Chip, plan: Plan, spec: &Spec, accept: Accept<'_>) {
     let outputs = || spec.epilogue.whole_outputs().map(|(_, form)| form);
-    // A lane of FMA holds whole vectors, so shared memory can only help it with lines that do not take those.
+    // FMA's lanes fill whole sectors of aligned lines by themselves.
     let scalar_and_unaligned = spec.config.mma.is_scalar()
         && Architecture::of(chip.target).is_some()
         && outputs().any(|form| form.dense && form.vector < MAX_VECTOR);
@@ -310,8 +310,8 @@ fn first_fit(product: &Product, chip: &Chip, plan: Plan, spec: &Spec, accept: Ac
         if plan.persistent.is_none() && is_alone && has_waves {
             accept(&Spec { config: Config { persistent: true, ..spec.config }, ..spec.clone() });
         }
-        // The space for a store through shared memory may be what keeps a second block out of the unit.
-        // A few columns are stored sooner than they are turned.
+        // The next store is tried too where this one may keep a second block out of the unit, may take longer to turn a
+        // few columns than to store them, or may find FMA's lanes side by side already.
         let turns = outputs().all(|form| is_crosswise(&spec, form));
         if accept(&spec) && !(is_alone && store == StoreKind::Shared) && !turns && !scalar_and_unaligned {
             return;

@@ -28,6 +28,8 @@ const FMA: &[[u32; 3]] = &[
 ];
 /// The usual K of those.
 const FMA_DEPTH: u32 = 16;
+/// In a shallower step, the loop costs more than the multiplies.
+const LEAST_DEPTH: u32 = 8;
 /// A tile of up to this many sums does so little in a step that the wait for the next one shows.
 const SMALL_TILE: u32 = 32 * 32;
 /// In a longer K, what the last step wastes is less than what shorter steps cost.
@@ -77,8 +79,9 @@ pub(super) fn tiles(product: &Product, spec: &Spec, chip: &Chip) -> Vec<[u32; 3]
     if mma.is_scalar() || mma == MmaKind::Wgmma {
         // A step is paid for in full, also past the end of K.
         let saves = |k: usize| product.depth <= FEW_STEPS * k && (1..=k / 2).contains(&(product.depth % k));
-        let halved = |&[m, n, k]: &[u32; 3]| (k > 8 && saves(k as usize)).then_some([m, n, k / 2]);
-        let quartered = |&[m, n, k]: &[u32; 3]| (k > 32 && product.depth <= k as usize / 4).then_some([m, n, k / 4]);
+        let halved = |&[m, n, k]: &[u32; 3]| (k > LEAST_DEPTH && saves(k as usize)).then_some([m, n, k / 2]);
+        let quartered =
+            |&[m, n, k]: &[u32; 3]| (k / 4 > LEAST_DEPTH && product.depth <= k as usize / 4).then_some([m, n, k / 4]);
         for tile in tiles.iter().flat_map(|tile| [halved(tile), quartered(tile)]).flatten().collect::<Vec<_>>() {
             tiles.extend(Some(tile).filter(|tile| !tiles.contains(tile)));
         }
@@ -90,9 +93,9 @@ pub(super) fn tiles(product: &Product, spec: &Spec, chip: &Chip) -> Vec<[u32; 3]
 fn depth(spec: &Spec, listed: u32) -> u32 {
     let bytes = spec.dtype().bytes();
     match spec.config.mma {
-        MmaKind::Fma => listed.min(8 * listed / bytes).max(8),
+        MmaKind::Fma => listed.min(8 * listed / bytes).max(LEAST_DEPTH),
         MmaKind::Dp4a => 4 * listed / bytes,
-        _ => (2 * listed / bytes).max(8),
+        _ => (2 * listed / bytes).max(LEAST_DEPTH),
     }
 }
 

@@ -118,11 +118,12 @@ pub fn allowed(target: Target, levels: &[Level]) -> bool {
         facts.number("split", 0).zip(steps).is_some_and(|(split, steps)| split > steps),
         // The largest sums leave no registers for the addresses of narrow copies.
         crowded && (facts.is_not("vector", "16") || facts.fits.is_some_and(|fits| fits.contains(&Fit::Shifted(4)))),
+        // A single line may be aligned too well for a repack, and yet be copied in narrow pieces.
         crowded && short,
         // Their stages fill the shared memory of the smaller chips without padding.
         crowded && facts.is_not("pad", "0"),
         staged && (facts.is("fixup", "pass") || narrow),
-        // Their warps have fewer rows than a box.
+        // The warps of some of these have fewer rows than a box.
         staged && scalar && facts.number("tile", 0).is_some_and(|rows| rows < 64),
         // Lines that pass through shared memory run along the kernel's N, and the copy engine needs them aligned.
         staged && straight && facts.order_is_not(2, Order::Rows),
