@@ -313,7 +313,8 @@ fn first_fit(product: &Product, chip: &Chip, plan: Plan, spec: &Spec, accept: Ac
         // The next store is tried too where this one may keep a second block out of the unit, may take longer to turn a
         // few columns than to store them, or may find FMA's lanes side by side already.
         let turns = outputs().all(|form| is_crosswise(&spec, form));
-        if accept(&spec) && !(is_alone && store == StoreKind::Shared) && !turns && !scalar_and_unaligned {
+        let is_doubtful = (is_alone && store == StoreKind::Shared) || turns || scalar_and_unaligned;
+        if accept(&spec) && !is_doubtful {
             return;
         }
     }

@@ -8,7 +8,7 @@ use crate::kernels::plan::Config;
 use crate::kernels::spec::Product;
 
 /// The tiles that go on.
-const PLACES: usize = 12;
+const PLACES: usize = 16;
 
 /// Partial plans that agree with `fixed`, and among whose candidates the best is likely to be.
 pub(super) fn of(product: &Product, chip: &Chip, fixed: Plan) -> Vec<Plan> {
