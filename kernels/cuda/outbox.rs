@@ -62,6 +62,12 @@ fn slots(spec: &Spec) -> impl Iterator<Item = Slot> {
     bulk_outputs(spec, rules(spec).0)
 }
 
+/// Each of those with each of its halves. In a gated graph, an output as wide as the product has two.
+fn halves(spec: &Spec) -> impl Iterator<Item = (Slot, u32)> {
+    let stores = spec.epilogue.graph.stores.iter().map(|store| (Slot::Output(store.output), store.half));
+    stores.filter(|&(output, _)| slots(spec).any(|slot| slot == output))
+}
+
 fn weave(spec: &Spec) -> Weave {
     if spec.config.mma.is_scalar() { fma::weave(spec) } else { WEAVE }
 }
@@ -82,9 +88,13 @@ fn columns(layout: TileLayout) -> u32 {
 /// The boxes of a warp's tile that its `spare` registers can keep.
 pub fn deferred(spec: &Spec, spare: u32) -> Result<Range<u32>, Rejection> {
     let [m, n, k] = spec.config.tile;
-    let (mut slots, words) = (slots(spec), |layout: TileLayout| layout.bytes() / WARP / 4);
-    let layout = slots.next().map(|slot| layout(spec, slot)).filter(|layout| layout.dtype.bytes() > 1);
-    need!(Operands, layout.is_some() && slots.next().is_none(), "defer=1 needs one output, of 16 bits or more");
+    let (mut halves, words) = (halves(spec), |layout: TileLayout| layout.bytes() / WARP / 4);
+    let layout = halves.next().map(|(slot, _)| layout(spec, slot)).filter(|layout| layout.dtype.bytes() > 1);
+    need!(
+        Operands,
+        layout.is_some() && halves.next().is_none(),
+        "defer=1 needs one output, of 16 bits or more, and with a gate half as wide as the product"
+    );
     let boxes = layout.map_or(0, |layout| {
         spec.covered()[0] / spec.config.warps[0] / BLOCK[0] * spec.part_columns() / columns(layout)
     });
@@ -149,7 +159,8 @@ impl<'f> Outbox<'f> {
 
     pub fn maps(&self) -> impl Iterator<Item = Mapped<'f>> {
         let spec = self.frame.spec;
-        slots(spec).filter(|_| spec.config.store == StoreKind::Tma).map(|slot| self.map(self.frame.tensor(slot)))
+        let mapped = halves(spec).filter(|_| spec.config.store == StoreKind::Tma);
+        mapped.map(|(slot, half)| self.map(self.frame.tensor(slot).half(half)))
     }
 
     /// `fragment` has the instruction's layout, or its transpose where the factors are swapped.
@@ -193,7 +204,7 @@ impl<'f> Outbox<'f> {
             let parcel = Parcel { coordinates: self.map(to).coordinates(to, corner), words };
             match self.backlog.get() {
                 Some(backlog) if index >= backlog.first => backlog.keep(index, parcel),
-                _ => self.post(team, to.slot, index, parcel),
+                _ => self.post(team, to, index, parcel),
             }
         }
     }
@@ -227,17 +238,17 @@ impl<'f> Outbox<'f> {
     }
 
     /// Hands a box to the copy engine.
-    fn post(&self, team: &Team, slot: Slot, index: u32, Parcel { coordinates, words }: Parcel<Value>) {
-        let tile = self.fill(team, index, layout(self.frame.spec, slot), &words);
+    fn post(&self, team: &Team, to: Tensor<'_>, index: u32, Parcel { coordinates, words }: Parcel<Value>) {
+        let tile = self.fill(team, index, layout(self.frame.spec, to.slot), &words);
         fence_shared();
         ptx::sync_warp();
-        ir::when(ptx::elect_one(), || self.map(self.frame.tensor(slot)).store(&coordinates, tile.base));
+        ir::when(ptx::elect_one(), || self.map(to).store(&coordinates, tile.base));
     }
 
     /// The same for the backlog.
     fn late(&self, team: &Team) -> impl Fn(u32, Parcel<Value>) {
         let slot = slots(self.frame.spec).next().expect("an outbox has an output");
-        move |index, parcel| self.post(team, slot, index, parcel)
+        move |index, parcel| self.post(team, self.frame.tensor(slot), index, parcel)
     }
 
     /// Stores one box of the tile before, if any is left.

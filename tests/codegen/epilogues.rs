@@ -1,5 +1,7 @@
 //! The common epilogues, and the plans under which each must compile cleanly.
 
+use std::collections::BTreeSet;
+
 use anygemm::DType::Bf16;
 use anygemm::{Each, Expr, Pairs, Problem, Target};
 
@@ -39,4 +41,16 @@ pub fn kernels(target: Target) -> Vec<Kernel> {
         ]);
     }
     all.into_iter().map(|(name, problem, plan)| Kernel::forced(name, problem, plan)).collect()
+}
+
+#[test]
+fn the_copy_engine_stores_each_half_of_a_gated_product_through_a_map_of_its_own() {
+    let problem =
+        linear(Bf16, [4096, 8192, 4096]).epilogue(|acc| [acc.swiglu(Pairs::SideBySide).sum(Each::Column), acc]);
+    let emit = |plan: &str| anygemm::emit(&problem, Target::Sm90a, plan.parse().unwrap());
+    let source = emit("store=tma").unwrap();
+    let stores = source.text().lines().filter_map(|line| line.split_once("global.shared::cta.bulk_group ["));
+    let maps: BTreeSet<_> = stores.map(|(_, operands)| operands.split(',').next()).collect();
+    assert_eq!(maps.len(), 2);
+    assert!(emit("defer=1,tile=128x128x64,swap=0").unwrap_err().to_string().contains("half as wide as the product"));
 }

@@ -74,3 +74,22 @@ fn each_result_has_the_shape_that_numpy_would_keep() {
     let gated = Gemm::new(&a, &b).epilogue(|acc| [acc.swiglu(Pairs::Interleaved), acc.logsumexp(), acc]);
     assert_eq!(gated.output_layouts().unwrap(), [[3, 5, 4], [3, 5, 1], [3, 5, 8]].map(Layout::from));
 }
+
+#[test]
+fn an_output_as_wide_as_the_product_has_both_halves_beside_a_gate() {
+    let trial = |keeps_gated: bool, layout: Layout| {
+        let mut formula =
+            Formula::new(Bf16, Host::integers([136, 32], 1), Host::integers(Layout::from([288, 32]).t(), 2));
+        let gated = formula.add(Op::Swiglu(Pairs::SideBySide), &[ACC]);
+        let other = if keeps_gated { gated } else { formula.add(Op::Sum(Each::Column), &[gated]) };
+        Trial::new(formula).store_as(ACC, Bf16, layout).store(other, Bf16)
+    };
+    let [by_rows, by_columns] = [Layout::from([136, 288]), Layout::from([288, 136]).t()];
+    trial(true, by_rows).assert_right(&Site::cpu(), "");
+    let Some(hopper) = Site::hopper() else { return };
+    for (keeps_gated, layout) in [(true, by_rows), (false, by_rows), (false, by_columns)] {
+        for plan in ["", "store=tma,swap=0", "mma=fma,store=tma", "store=shared", "store=direct"] {
+            trial(keeps_gated, layout).assert_right(&hopper, plan);
+        }
+    }
+}
