@@ -35,7 +35,7 @@ impl Weave {
         [lane / self.lanes[1] * self.runs[0], lane % self.lanes[1] * self.runs[1]]
     }
 
-    pub fn period(self, axis: usize) -> u32 {
+    pub const fn period(self, axis: usize) -> u32 {
         self.lanes[axis] * self.runs[axis]
     }
 

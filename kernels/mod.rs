@@ -39,7 +39,7 @@ pub use placement::{BLOCK_ALIGNMENT, Form, MAX_EXTENT, MAX_MAPPED_ELEMENT, MAX_V
 pub use plan::Plan;
 pub use portable::fma::{instructions as scalar_instructions, weave as scalar_weave};
 pub use schedule::geometry::{COUNTER_BYTES, Geometry};
-pub use schedule::{partials_in_flight, sweep::BATCH as SWEPT_SPLITS};
+pub use schedule::partials_in_flight;
 pub use target::Target;
 
 use self::backend::Backend;

@@ -267,6 +267,11 @@ impl Spec {
         self.dtype().is_fp8() || self.intakes[0].thirds
     }
 
+    /// Whether the operand on that side of the kernel has K across its lines, so that threads transpose it as they read.
+    pub fn is_turned(&self, side: usize) -> bool {
+        self.intakes[0].turns[side] && self.operands()[side].inner == 0
+    }
+
     /// The real matrices that a finished sum is: the halves of a gate, or the parts of a complex one.
     pub fn planes(&self) -> u32 {
         self.epilogue.graph.halves() * self.dtype().parts()

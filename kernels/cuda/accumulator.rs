@@ -17,10 +17,11 @@ pub const PROMOTED_SLICES: usize = 4;
 /// A lane's registers in one block, in the instructions' order.
 pub const IN_BLOCK: [[u32; 2]; 4] = [[0, 0], [0, 1], [8, 0], [8, 1]];
 
-/// The lanes of a column and of a row, and the distance at which a lane's rows and its columns repeat.
+/// The lanes of a column and of a row.
 pub const LANES: [Comb; 2] = [Comb { stride: 4, count: 8 }, Comb { stride: 1, count: 4 }];
-pub const PERIODS: [u32; 2] = [8, 8];
 pub const WEAVE: Weave = Weave { lanes: [LANES[0].count, LANES[1].count], runs: [1, 2] };
+/// The distance at which a lane's rows and its columns repeat.
+pub const PERIODS: [u32; 2] = [WEAVE.period(0), WEAVE.period(1)];
 
 /// A warp's sum.
 pub struct Accumulator {

@@ -33,11 +33,6 @@ fn depth(spec: &Spec) -> u32 {
     loads(spec)[1] * SLICE_BYTES / spec.dtype().bytes()
 }
 
-/// Whether an operand has K across its lines, and elements that ldmatrix cannot transpose.
-fn is_turned(spec: &Spec, side: usize) -> bool {
-    spec.intakes[0].turns[side] && spec.operands()[side].inner == 0
-}
-
 /// Which lanes hold the indices for the instruction at `k`. With 8-bit elements all do.
 pub fn selector(spec: &Spec, k: u32) -> u32 {
     k % sparse::BLOCK[1] / (2 * SLICE_BYTES / spec.dtype().bytes())
@@ -105,7 +100,7 @@ impl Warp<'_> {
                     let (tile, step) = (stage[side], [row, first + index * width]);
                     match tile.skew {
                         Some(skew) => skewed::load_matrices(tile, skew, side, [self.corner[side], self.lane], step),
-                        None if is_turned(spec, side) => self.load_turned(tile, side, step),
+                        None if spec.is_turned(side) => self.load_turned(tile, side, step),
                         None => load_matrices(spec, tile, self.origins[side], step),
                     }
                 };
@@ -125,7 +120,7 @@ impl Warp<'_> {
     /// The words of an ldmatrix, one by one. Where both operands are read so, a lane takes neighbours along K: then the
     /// swizzle spreads a read over all banks. That changes the order of the sum, which batch invariance forbids.
     fn load_turned(&self, tile: SharedTile, side: usize, [row, k]: [u32; 2]) -> [Value; 4] {
-        let [stride, second] = if is_turned(self.spec, 1 - side) && !self.spec.invariant { [2, 1] } else { [1, 4] };
+        let [stride, second] = if self.spec.is_turned(1 - side) && !self.spec.invariant { [2, 1] } else { [1, 4] };
         let origin = [self.corner[side] + self.lane / 4, self.lane % 4 * stride];
         [0, 1, 2, 3].map(|word| {
             let [down, along] = if side == 0 { [word % 2, word / 2] } else { [word / 2, word % 2] };

@@ -35,10 +35,6 @@ fn depth(spec: &Spec) -> u32 {
     SLICE_BYTES / spec.dtype().bytes() * if spec.sparsity().is_some() { 2 } else { 1 }
 }
 
-fn transposes(spec: &Spec) -> bool {
-    spec.intakes[0].turns[0] && spec.operands()[0].inner == 0
-}
-
 /// The columns of one instruction.
 fn columns(spec: &Spec) -> u32 {
     let columns = spec.warp_tile()[1];
@@ -81,7 +77,7 @@ impl Wgmma<'_> {
         Ok(spec.accumulators()
             + match () {
                 _ if spec.promotes() => columns(spec) / 2,
-                _ if transposes(spec) => strips * k / 2,
+                _ if spec.is_turned(0) => strips * k / 2,
                 _ if sparse => strips * k / sparse::BLOCK[1],
                 _ if dtype.is_complex() => COMPLEX_REGISTERS,
                 _ => 0,
@@ -115,7 +111,7 @@ impl Mma<SharedStage> for Wgmma<'_> {
 
     fn lag(&self) -> u32 {
         let Self(spec) = self;
-        u32::from(!spec.promotes() && spec.sparsity().is_none() && !spec.dtype().is_complex() && !transposes(spec))
+        u32::from(!spec.promotes() && spec.sparsity().is_none() && !spec.dtype().is_complex() && !spec.is_turned(0))
     }
 }
 
@@ -240,7 +236,7 @@ impl Sum<SharedStage> for Warpgroup<'_> {
         let descriptors = [0, 1].map(|side| Descriptor::new(stage[side], self.corner[side]));
         match stage.get(2) {
             Some(&indices) => self.sparse(descriptors, indices),
-            None if transposes(self.spec) => self.transposing(descriptors),
+            None if self.spec.is_turned(0) => self.transposing(descriptors),
             None if self.spec.promotes() => self.promoting(descriptors),
             None if self.spec.dtype().is_complex() => self.complex(descriptors),
             None => self.dense(descriptors),

@@ -187,6 +187,11 @@ impl Geometry<'_> {
         helpers::result_bits(step.totals.iter().map(|&total| self.merged(total)).max().unwrap_or(0), merge::BATCH)
     }
 
+    /// How often the helpers of such a result pair up.
+    pub fn pairings(self, step: usize) -> u32 {
+        passes::THREADS.ilog2() - self.result_bits(step)
+    }
+
     /// The most vectors, results or parts that a small kernel has to count.
     pub fn largest_count(self) -> usize {
         let visited = self.spec.passes().filter(|pass| !pass.is_gemm()).map(|pass| volume(self.visited(pass)));

@@ -119,7 +119,7 @@ pub fn allowed(target: Target, levels: &[Level]) -> bool {
         // The largest sums leave no registers for the addresses of narrow copies.
         crowded && (facts.is_not("vector", "16") || facts.fits.is_some_and(|fits| fits.contains(&Fit::Shifted(4)))),
         // A single line may be aligned too well for a repack, and yet be copied in narrow pieces.
-        crowded && short,
+        crowded && matches!(facts.edge, Some(Edge::Sizes(sizes)) if sizes.contains(&1)),
         // Their stages fill the shared memory of the smaller chips without padding.
         crowded && facts.is_not("pad", "0"),
         staged && (facts.is("fixup", "pass") || narrow),

@@ -22,7 +22,7 @@ use crate::kernels::epilogue::StepKind;
 use crate::kernels::needs::Needs;
 use crate::kernels::plan::{CopyKind, Fixup, MmaKind, StoreKind};
 use crate::kernels::spec::{PACKED, Pass, Product, Spec};
-use crate::kernels::{Geometry, MAX_VECTOR, SWEPT_SPLITS};
+use crate::kernels::{Geometry, MAX_VECTOR};
 
 pub(super) fn seconds(geometry: Geometry<'_>, needs: Needs, chip: &Chip) -> f64 {
     Model::new(geometry, needs, chip, &FITTED).seconds()
@@ -118,10 +118,9 @@ impl<'a> Model<'a> {
             Pass::Sweep(step) if spec.route().steps[step].kind == StepKind::Sweep => {
                 w.pass_start + 2.0 * self.written(step) / (bandwidth * w.streaming)
             }
-            Pass::Sweep(_) => {
+            Pass::Sweep(step) => {
                 let partials = self.bytes(self.geometry.placement(Slot::Partials)) / f64::from(self.chip.units);
-                let pairings = spec.config.split.div_ceil(SWEPT_SPLITS).next_power_of_two().ilog2();
-                w.sweep_start + partials / w.sweep_rate + f64::from(pairings) * w.pairing
+                w.sweep_start + partials / w.sweep_rate + f64::from(self.geometry.pairings(step)) * w.pairing
             }
             Pass::Directory | Pass::Merge(_) => w.pass_start,
         }

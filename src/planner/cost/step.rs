@@ -124,7 +124,7 @@ impl Step {
     fn warpgroups(&self, model: &Model<'_>, together: f64) -> f64 {
         let (spec, w) = (model.spec, model.w);
         let alone = spec.team_size() == 128 && together == 1.0;
-        let turns = spec.intakes[0].turns[0] && spec.operands()[0].inner == 0;
+        let turns = spec.is_turned(0);
         let waits = turns || spec.promotes() || spec.sparsity().is_some() || spec.dtype().is_complex();
         let math = self.math * w.wgmma * penalty(turns || spec.promotes(), w.involved);
         let shared = (self.fills.mul_add(w.shared_write, self.reads) + self.narrow * w.narrow_panels) / w.shared_rate;
