@@ -10,6 +10,8 @@ const PLACES: usize = 16;
 const MARGIN: f64 = 1.3;
 /// The first keeps its place unless another seems faster by more than the closer estimate usually errs.
 const HEAD_START: f64 = 1.02;
+/// Each kernel costs the host a launch. That mostly overlaps the device's work, so only these seconds of it count.
+const LAUNCH: f64 = 0.5e-6;
 
 pub(super) struct Candidate {
     pub seconds: f64,
@@ -34,24 +36,37 @@ impl Finalists {
     pub fn winner(self, product: &Product, chip: &Chip) -> Option<Candidate> {
         let (place, seconds) = pick(self.0.iter().map(|candidate| candidate.seconds), |place| {
             let Candidate { ref spec, needs, .. } = self.0[place];
-            cost::closer_seconds(Geometry { product, spec }, needs, chip)
+            (cost::closer_seconds(Geometry { product, spec }, needs, chip), spec.passes().count())
         })?;
         self.0.into_iter().nth(place).map(|candidate| Candidate { seconds, ..candidate })
     }
 }
 
-/// The winner's place among ascending `times`, and its `closer` time.
-pub(super) fn pick(times: impl Iterator<Item = f64> + Clone, closer: impl Fn(usize) -> f64) -> Option<(usize, f64)> {
+/// The winner's place among ascending `times`, and its closer estimate. `closer` gives a place's seconds and its kernels.
+pub(super) fn pick(
+    times: impl Iterator<Item = f64> + Clone,
+    closer: impl Fn(usize) -> (f64, usize),
+) -> Option<(usize, f64)> {
     let most = times.clone().next()? * MARGIN;
     let close = times.take(PLACES).take_while(|&time| time <= most).count();
-    let handicapped = |&(place, time): &(usize, f64)| if place == 0 { time } else { time * HEAD_START };
-    (0..close).map(|place| (place, closer(place))).min_by(|one, other| handicapped(one).total_cmp(&handicapped(other)))
+    let handicapped = (0..close).map(|place| {
+        let (seconds, kernels) = closer(place);
+        (place, seconds, seconds * if place == 0 { 1.0 } else { HEAD_START } + kernels as f64 * LAUNCH)
+    });
+    handicapped.min_by(|one, other| one.2.total_cmp(&other.2)).map(|(place, seconds, _)| (place, seconds))
 }
 
 #[test]
 fn the_first_loses_only_to_a_close_one_that_seems_clearly_faster() {
-    let winner = |closer: [f64; 3]| pick([1.0, 1.1, 1.4].into_iter(), |place| closer[place]);
+    let winner = |closer: [f64; 3]| pick([1.0, 1.1, 1.4].into_iter(), |place| (closer[place], 1));
     assert_eq!(winner([1.0, 0.99, 0.5]), Some((0, 1.0)));
     assert_eq!(winner([1.0, 0.9, 0.5]), Some((1, 0.9)));
-    assert_eq!(pick([].into_iter(), |_| 1.0), None);
+    assert_eq!(pick([].into_iter(), |_| (1.0, 1)), None);
+}
+
+#[test]
+fn a_second_kernel_must_save_more_than_its_launch_costs() {
+    let winner = |two: f64| pick([1.0; 2].into_iter(), |place| [(two, 2), (10e-6, 1)][place]);
+    assert_eq!(winner(9.9e-6), Some((1, 10e-6)));
+    assert_eq!(winner(9e-6), Some((0, 9e-6)));
 }

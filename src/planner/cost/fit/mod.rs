@@ -130,9 +130,13 @@ impl Sweep {
         self.models(weights).map(|model| model.traits()).collect()
     }
 
+    fn best(&self) -> f64 {
+        self.timings.iter().map(|timing| timing.2).fold(f64::INFINITY, f64::min)
+    }
+
     /// The logarithms of each plan's time by the formulas and as measured, over the best measured one.
     fn compare(&self, weights: &Weights) -> Vec<[f64; 2]> {
-        let best = self.timings.iter().map(|timing| timing.2).fold(f64::INFINITY, f64::min);
+        let best = self.best();
         let both = self.models(weights).zip(&self.timings).map(|(model, timing)| [model.seconds(), timing.2]);
         both.map(|both| both.map(|seconds| (seconds / best).ln())).collect()
     }
@@ -142,8 +146,10 @@ impl Sweep {
         let (all, traits, mut finalists) = (self.compare(weights), self.traits(weights), self.offered.clone());
         finalists.sort_by(|&one, &other| all[one][0].total_cmp(&all[other][0]));
         finalists.dedup();
-        let closer = |place: usize| (all[finalists[place]][0] + residual(units, &traits[finalists[place]])).exp();
-        let (place, _) = pick(finalists.iter().map(|&plan| all[plan][0].exp()), closer).unwrap();
+        let (best, kernels) = (self.best(), |plan: usize| self.timings[plan].0.passes().count());
+        let closer = |plan: usize| (best * (all[plan][0] + residual(units, &traits[plan])).exp(), kernels(plan));
+        let (place, _) =
+            pick(finalists.iter().map(|&plan| all[plan][0].exp()), |place| closer(finalists[place])).unwrap();
         (finalists[place], all[finalists[place]][1])
     }
 }
