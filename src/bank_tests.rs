@@ -62,6 +62,18 @@ fn tf32_with_k_across_the_lines_of_both_factors_is_read_without_a_conflict() {
 }
 
 #[test]
+fn doubles_are_read_without_a_conflict_in_every_layout() {
+    let (layouts, chip) = ([Layout::from([512, 512]), Layout::from([512, 512]).t()], Chip::typical(Target::Sm80));
+    for dtype in [DType::F64, DType::C64] {
+        for (a, b) in layouts.into_iter().flat_map(|a| layouts.map(|b| (a, b))) {
+            let plan = "mma=mma.sync,repack=none,tile=64x64x16".parse().unwrap();
+            let chosen = planner::choose(&Problem::new(dtype, a, b).validate(64).unwrap(), &chip, plan).unwrap();
+            assert_eq!(kernels::conflicts(&chosen.spec).reads, Some(1.0), "{dtype}, {a:?} and {b:?}");
+        }
+    }
+}
+
+#[test]
 fn what_no_thread_does_has_no_figure() {
     assert_eq!(predicted(Target::Sm90a, "mma=wgmma"), [None, None]);
     assert_eq!(predicted(Target::Sm90a, "mma=mma.sync,copy=tma,tile=64x64x64,swizzle=0"), [Some(8.0), None]);

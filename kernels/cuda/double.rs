@@ -1,7 +1,8 @@
 //! mma.sync on f64 and c64. Lanes read their factors with plain loads.
 //!
 //! The order of K within an instruction is free if both operands agree on it. So the four lanes of a row share 128
-//! bytes of it in the way that lets a swizzled tile serve them without a bank conflict: each takes 32, in two rounds.
+//! bytes of it in the way that lets a swizzled tile serve them without a bank conflict, whether its lines run along K or
+//! across: in one round they take the vectors 0, 2, 5 and 7, and in the other 1, 3, 4 and 6.
 
 use super::accumulator::{Accumulator, BLOCK, LANES, PERIODS};
 use super::chips::since;
@@ -36,8 +37,9 @@ impl Double<'_> {
 
 struct Warp<'s> {
     spec: &'s Spec,
-    /// For each operand, this lane's first row and K.
-    origins: [[Value; 2]; 2],
+    /// This lane's first row of each operand, and its first K in each round.
+    rows: [Value; 2],
+    depths: [Value; 2],
     sum: Accumulator,
 }
 
@@ -45,8 +47,9 @@ impl Mma<SharedStage> for Double<'_> {
     fn begin(&self, team: &Team) -> Box<dyn Sum<SharedStage> + '_> {
         let Self(spec) = self;
         let corner = team.warp_origin(spec.config.warps, spec.warp_tile());
-        let origins = corner.map(|row| [row + team.lane / 4, team.lane % 4 * (2 * width(spec))]);
-        Box::new(Warp { spec, origins, sum: Accumulator::new(spec, corner, team.lane, BLOCK[0]) })
+        let (rows, place) = (corner.map(|row| row + team.lane / 4), team.lane % 4);
+        let depths = [0, 1].map(|round| ((place * 2 + place / 2) ^ round) * width(spec));
+        Box::new(Warp { spec, rows, depths, sum: Accumulator::new(spec, corner, team.lane, BLOCK[0]) })
     }
 
     fn lanes(&self) -> [Comb; 2] {
@@ -55,12 +58,12 @@ impl Mma<SharedStage> for Double<'_> {
 }
 
 impl Warp<'_> {
-    /// For every 8 rows, the two numbers of this lane's vector at `k`: two K, or the parts of one.
-    fn read(&self, tile: SharedTile, side: usize, k: u32) -> Vec<Vec<Value>> {
-        let dtype = tile.layout.dtype;
+    /// For every 8 rows, the two numbers of this lane's vector in a round from `k`: two K, or the parts of one.
+    fn read(&self, tile: SharedTile, side: usize, k: u32, round: usize) -> Vec<Vec<Value>> {
+        let (dtype, origin) = (tile.layout.dtype, [self.rows[side], self.depths[round]]);
         let (bytes, loads) = if tile.layout.inner == 1 { (MAX_VECTOR, 1) } else { (dtype.bytes(), width(self.spec)) };
         let vector = |row| {
-            let load = |index| tile.read(self.spec, self.origins[side], [row, k + index], bytes);
+            let load = |index| tile.read(self.spec, origin, [row, k + index], bytes);
             ir::unpack(dtype, &(0..loads).flat_map(load).collect::<Vec<_>>(), 2)
         };
         (0..self.spec.warp_tile()[side]).step_by(ROWS as usize).map(vector).collect()
@@ -71,8 +74,8 @@ impl Sum<SharedStage> for Warp<'_> {
     fn multiply(&self, stage: &SharedStage) {
         let (spec, width) = (self.spec, width(self.spec));
         let lines = (0..spec.config.tile[2]).step_by((VECTORS * width) as usize);
-        for k in lines.flat_map(|k| [k, k + width]) {
-            let [rows, columns] = [0, 1].map(|side| self.read(stage[side], side, k));
+        for (k, round) in lines.flat_map(|k| [(k, 0), (k, 1)]) {
+            let [rows, columns] = [0, 1].map(|side| self.read(stage[side], side, k, round));
             for term in spec.terms().all() {
                 let [a, b] = term.parts.map(|part| part..part + width as usize);
                 for (strip, rows) in rows.chunks(2).enumerate() {
