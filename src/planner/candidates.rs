@@ -1,5 +1,5 @@
 //! Lists the plans worth costing. A field that the caller fixed has that one value; the instruction, the way to
-//! reduce, tile, teams, swap, cluster and split are varied; and the other fields follow from those.
+//! reduce, tile, teams, warps, swap, cluster and split are varied; and the other fields follow from those.
 
 use super::{Chip, cost, shapes};
 use crate::kernels::cuda::chips::{Architecture, MAX_CLUSTER};
@@ -115,8 +115,12 @@ fn with_tiles(product: &Product, chip: &Chip, plan: Plan, mut spec: Spec, accept
         } else {
             Some(FULL_BLOCK / threads).filter(|&teams| teams > 1)
         };
+        let mut crews = Vec::new();
         for teams in choices(plan.teams, [1].into_iter().chain(several)) {
-            let warps = plan.warps.unwrap_or_else(|| shapes::warps(&spec, tile, teams, chip));
+            let arrangements = choices(plan.warps, shapes::arrangements(&spec, tile, teams, chip));
+            crews.extend(arrangements.into_iter().map(|warps| (teams, warps)));
+        }
+        for (teams, warps) in crews {
             spec.config = Config { tile, warps, teams, ..base };
             let grid = Geometry { product, spec: &spec }.grid();
             let pairs = [[2, 1], [1, 2]].into_iter().zip(grid).filter(|&(_, tiles)| hopper && tiles > 1);

@@ -15,6 +15,8 @@ const MMA_SYNC: &[[u32; 3]] = &[
     [128, 128, 64], [128, 256, 64], [128, 128, 32], [128, 64, 64], [64, 128, 64], [64, 64, 64], [64, 64, 32],
     [64, 32, 64], [64, 16, 64], [80, 80, 64], [48, 48, 64], [32, 32, 64], [32, 32, 32], [16, 16, 16], [16, 8, 64],
 ];
+/// Products of doubles are slow enough for idle units to show even where they are small, so those have more sizes.
+const DOUBLE: &[[u32; 3]] = &[[96, 96, 64], [96, 64, 64], [64, 80, 64], [64, 48, 64], [32, 48, 64]];
 /// The first is sycl-tla's default. The flat ones are for small M, which DPAS takes 8 rows at a time.
 #[rustfmt::skip]
 const DPAS: &[[u32; 3]] = &[
@@ -50,6 +52,7 @@ pub(super) fn tiles(product: &Product, spec: &Spec, chip: &Chip) -> Vec<[u32; 3]
             };
             rows.into_iter().flat_map(|m| columns.iter().map(move |&n| [m, n])).flat_map(depths).collect()
         }
+        MmaKind::MmaSync if is_double(spec) => [MMA_SYNC, DOUBLE].concat(),
         MmaKind::MmaSync | MmaKind::Wmma => MMA_SYNC.into(),
         MmaKind::Dpas => DPAS.into(),
         MmaKind::Fma | MmaKind::Dp4a => FMA.into(),
@@ -67,9 +70,8 @@ pub(super) fn tiles(product: &Product, spec: &Spec, chip: &Chip) -> Vec<[u32; 3]
         !mma.is_scalar() || m * n * scalar_instructions(dtype, k) <= unrolled(spec, chip) * threads([m, n, k])
     });
     let deepens = |&&[m, n, _]: &&[u32; 3]| match mma {
-        _ if mma == MmaKind::Fma || spec.sum_type() == DType::F64 || spec.intakes[0].turns[1] => match spec.config.copy
-        {
-            CopyKind::Async => m * n <= SMALL_TILE,
+        _ if mma == MmaKind::Fma || is_double(spec) || spec.intakes[0].turns[1] => match spec.config.copy {
+            CopyKind::Async => m * n <= SMALL_TILE << u32::from(is_double(spec)),
             copy => copy == CopyKind::Tma,
         },
         _ => spec.sparsity().is_some(),
@@ -87,6 +89,11 @@ pub(super) fn tiles(product: &Product, spec: &Spec, chip: &Chip) -> Vec<[u32; 3]
         }
     }
     tiles
+}
+
+/// Whether tensor cores multiply f64 or c64.
+fn is_double(spec: &Spec) -> bool {
+    spec.config.mma == MmaKind::MmaSync && spec.sum_type() == DType::F64
 }
 
 /// A step has as many bytes for every type, except that FMA's is the same in instructions.
@@ -108,6 +115,13 @@ fn needed(sides: &[u32], extent: usize) -> Vec<u32> {
 /// A thread that only multiplies has the registers for twice as much, and a complex factor serves twice as many.
 fn unrolled(spec: &Spec, chip: &Chip) -> u32 {
     chip.unrolled << u32::from(spec.config.copy == CopyKind::Tma || spec.dtype().is_complex())
+}
+
+/// The ways for warps to share a tile. Doubles also try twice as many: one warp leaves its scheduler idle while it reads.
+pub(super) fn arrangements(spec: &Spec, tile: [u32; 3], teams: u32, chip: &Chip) -> Vec<[u32; 2]> {
+    let [down, across] = warps(spec, tile, teams, chip);
+    let is_few = spec.lanes() * down * across < 2 * MIN_THREADS && teams == 1 && tile[0] * tile[1] > SMALL_TILE;
+    [[down, across]].into_iter().chain((is_double(spec) && is_few).then_some([down, 2 * across])).collect()
 }
 
 /// Halves the side of a warp's tile that has more of the instruction's blocks, until each thread's sum fits.

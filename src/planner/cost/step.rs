@@ -146,6 +146,7 @@ impl Step {
         };
         let skewed = streams.iter().any(|stream| stream.skewed);
         let thirst = match spec.config.copy {
+            CopyKind::Tma if spec.sum_type() == DType::F64 => w.few_double_warps,
             CopyKind::Tma => w.few_fed_warps,
             _ if skewed => w.few_skewed_warps,
             _ => w.few_warps,
