@@ -22,183 +22,183 @@ macro_rules! weights {
 
 weights! {
     /// The start of a kernel, and what it adds if its blocks cannot wait in their units for the kernel before.
-    start = 1880.0,
-    cold_start = 513.0,
+    start = 1900.0,
+    cold_start = 512.0,
     /// What it adds for warps that load their own fragments, and for a loop over tiles.
-    warp_start = 971.0,
-    loop_start = 53.8,
+    warp_start = 943.0,
+    loop_start = 57.7,
     /// The wait for the first stage, in units of its time at the chip's fill rate.
-    first_fill = 1.47,
+    first_fill = 1.3,
     /// The start of a repack, of the kernel that adds up a split, and of any other small one.
-    repack_start = 3100.0,
-    sweep_start = 3070.0,
-    pass_start = 24300.0,
+    repack_start = 3080.0,
+    sweep_start = 3100.0,
+    pass_start = 28700.0,
     /// What a cluster's barriers add to the start, and to each step.
-    cluster_start = 152.0,
-    cluster_step = 23.3,
+    cluster_start = 141.0,
+    cluster_step = 24.3,
     /// The penalty of clusters on a grouped product.
-    grouped_cluster = 0.0309,
+    grouped_cluster = 0.0303,
     /// A unit starts one block in this time. It idles between two that cannot share it, and for each copy engine to start.
     block = 238.0,
-    lone_block = 3250.0,
-    fed_block = 1840.0,
+    lone_block = 3320.0,
+    fed_block = 1890.0,
     /// Starting and draining a tile, where a copy engine runs ahead and where it does not.
-    tile = 494.0,
-    unfed_tile = 139.0,
+    tile = 521.0,
+    unfed_tile = 143.0,
     /// The penalties where blocks can crowd into some units: after a GEMM, after a small kernel, and in a stream.
-    crowding = 0.0905,
-    crowding_after_pass = 0.831,
-    crowding_of_stream = 0.162,
+    crowding = 0.0984,
+    crowding_after_pass = 1.02,
+    crowding_of_stream = 0.157,
 
     /// The cycles of wgmma for each that the data sheet promises.
-    wgmma = 0.824,
+    wgmma = 0.822,
     /// The wait in each step for instructions that cannot stay in flight, and the penalty of promoting or turning.
-    unlagged = 203.0,
-    involved = 0.0326,
+    unlagged = 202.0,
+    involved = 0.032,
     /// The least time of a step of wgmma.
-    least_step = 209.0,
+    least_step = 208.0,
     /// What shared memory delivers, and how many reads a byte is worth that is written to it, or to a narrow panel.
-    shared_rate = 4630.0,
-    shared_write = 40.5,
-    narrow_panels = 33.9,
+    shared_rate = 4960.0,
+    shared_write = 43.3,
+    narrow_panels = 35.8,
     /// The copy engine's time for each byte, in those at the chip's fill rate; and for each line, and each outside the matrix.
-    fill = 0.0112,
-    line = 0.626,
-    outside_line = 6.26,
+    fill = 0.01,
+    line = 0.65,
+    outside_line = 6.27,
     /// How much of that counts at the edge of a matrix with several tiles.
-    ragged_edge = 0.251,
+    ragged_edge = 0.252,
     /// From a load's issue to its data, and the share of it that is saved for the loads with which a block starts.
-    latency = 1350.0,
-    first_loads = 0.369,
+    latency = 1340.0,
+    first_loads = 0.337,
     /// A step's limits overlap, but not perfectly: they add as a norm of this order.
-    step_order = 5.15,
+    step_order = 5.09,
 
     /// Warps that load their own fragments: the cycles for each at the full rate of tensor cores, of FMA and of f64.
-    warp_tensor = 0.892,
-    warp_fma = 1.14,
-    warp_double = 0.908,
+    warp_tensor = 0.9,
+    warp_fma = 1.16,
+    warp_double = 0.912,
     /// The rates at which such warps pay for bytes that they read, on tensor cores or not, and for bytes that they copy.
-    warp_read_rate = 309.0,
-    scalar_read_rate = 2020.0,
-    double_read_rate = 9640.0,
-    warp_copy_rate = 269.0,
+    warp_read_rate = 299.0,
+    scalar_read_rate = 1500.0,
+    double_read_rate = 18800.0,
+    warp_copy_rate = 266.0,
     /// The penalty of a load through registers, over an asynchronous copy.
-    through_registers = 0.00318,
+    through_registers = 0.00293,
     /// The same where the vectors are whole, and gain nothing by it.
-    needless_registers = 0.00339,
+    needless_registers = 0.00372,
     /// If a copy engine feeds them, they take this share of the time, but wait for their first read and their last.
-    fed_warps = 0.772,
-    handover = 85.3,
+    fed_warps = 0.766,
+    handover = 82.4,
     /// The penalty that is shared out among a scheduler's warps: fed ones, fed ones of f64, plain ones and skewed ones.
-    few_fed_warps = 0.0969,
-    few_double_warps = 0.49,
-    few_warps = 0.316,
-    few_skewed_warps = 0.298,
+    few_fed_warps = 0.0766,
+    few_double_warps = 0.488,
+    few_warps = 0.278,
+    few_skewed_warps = 0.318,
     /// The penalty of narrow copies that find little L1.
-    starved = 0.214,
+    starved = 0.224,
     /// The penalties of a long sum beside the registers of `fixup=last`, and of teams of several warps side by side.
-    cramped = 0.0168,
-    shared_barriers = 0.0844,
+    cramped = 0.038,
+    shared_barriers = 0.089,
     /// The penalty of a team whose warps do not share the copies and the schedulers evenly.
-    odd_warps = 0.0254,
+    odd_warps = 0.0106,
     /// The penalties on the reads for each operand that is skewed, and that has K across its lines: skewed, for FMA, for f64.
-    skewed_reads = 6.03,
-    skewed_across = 4.56,
-    scalar_across = 2.16,
-    double_across = 0.17,
+    skewed_reads = 5.66,
+    skewed_across = 4.21,
+    scalar_across = 1.37,
+    double_across = 0.16,
     /// The same for tf32, and for each f32 operand of FMA the penalty on the multiplies where it has K along its lines.
-    turned_reads = 0.082,
-    register_conflicts = 0.117,
+    turned_reads = 0.111,
+    register_conflicts = 0.103,
 
     /// The share of the memory's bandwidth that a GEMM gets, and that a repack gets.
-    streaming = 0.976,
-    repacking = 0.71,
+    streaming = 0.974,
+    repacking = 0.708,
     /// The penalties of a repack that transposes, more so if its lines are unaligned; and of one that finds little L1 for those.
-    transposing = 0.0583,
-    narrow_transposing = 0.0559,
-    starved_repack = 0.0187,
+    transposing = 0.0623,
+    narrow_transposing = 0.0591,
+    starved_repack = 0.0182,
     /// The penalties of reading 128 bytes of a line at a time, and of a line that blocks fetch separately.
-    short_runs = 0.0523,
-    several_readers = 0.605,
+    short_runs = 0.0501,
+    several_readers = 0.607,
     /// The penalty of each extra copy that narrow vectors take.
     narrow_reads = 0.111,
     /// The penalty on the sectors that a store fills only in part.
-    partial_sectors = 1.6,
+    partial_sectors = 1.57,
     /// The penalties on writes where a factor is evicted first, where blocks persist, and where their teams take turns.
-    evicting = 0.0838,
-    writing_in_step = 0.0508,
-    writing_in_turns = 0.0974,
+    evicting = 0.0858,
+    writing_in_step = 0.0565,
+    writing_in_turns = 0.0886,
     /// The share of L2 in which half of a working set survives.
     kept = 1.85,
     /// The share of a split tail's loads that no other block makes at the same time.
-    tail_misses = 0.397,
+    tail_misses = 0.396,
     /// What L2 delivers when all units draw on it, as a share of the fill rate; the penalty of lines off its own.
-    cache_rate = 9.08,
-    uneven_lines = 2.52,
+    cache_rate = 9.16,
+    uneven_lines = 2.6,
     /// The penalty of a factor so small that all units draw on the same few parts of L2; the share of L2 that halves it.
-    hot_lines = 16.9,
-    hot_share = 0.000228,
+    hot_lines = 16.4,
+    hot_share = 0.00023,
     /// The penalties on a wave's memory time where each unit has several blocks, and for the units that idle.
-    shared_unit = 0.0653,
-    idle_units = 0.429,
+    shared_unit = 0.0668,
+    idle_units = 0.43,
     /// What those add in the last of several waves, where each block's tiles are set beforehand.
-    set_tail = 0.00254,
+    set_tail = 0.00231,
     /// A unit's work, L2 and memory add as a norm of this order.
-    wave_order = 5.73,
+    wave_order = 5.59,
 
     /// A busy chip runs at its power limit, so it loses cycles: for each kilobyte that is read from a stage, comes from L2,
     /// or comes from memory.
-    read_power = 3.33,
-    cache_power = 1.74,
-    memory_power = 12.7,
+    read_power = 3.36,
+    cache_power = 1.75,
+    memory_power = 12.3,
 
     /// Stores by a copy engine or in blocks, and the time of each box; through shared memory; and from registers.
-    bulk_store_rate = 39.2,
-    store_box = 15.0,
-    shared_store_rate = 57.7,
-    direct_store_rate = 24.8,
+    bulk_store_rate = 38.4,
+    store_box = 15.2,
+    shared_store_rate = 61.9,
+    direct_store_rate = 24.9,
     /// The penalty on the first of these where a box is turned, and has short lines.
-    crosswise = 1.13,
+    crosswise = 1.09,
     /// The penalties on the last of these where a warp's runs are shorter than a sector, and where they are unaligned.
-    scattered = 2.62,
-    unaligned_store = 0.141,
+    scattered = 2.57,
+    unaligned_store = 0.153,
     /// The same where the lines of D run along FMA's M, which has half as many lanes as its N.
-    across_lanes = 0.994,
+    across_lanes = 1.86,
     /// For each gap between the elements of neighbouring lanes: the same, and the partial sectors that it makes.
-    gapped_store = 0.307,
-    gapped_sectors = 0.0755,
+    gapped_store = 0.254,
+    gapped_sectors = 0.0617,
     /// Through shared memory, the time of each vector and of each line of a box, and the penalty of an unaligned line.
-    store_vector = 0.0601,
-    store_line = 3.07,
-    unaligned_line = 0.232,
+    store_vector = 0.0521,
+    store_line = 3.46,
+    unaligned_line = 0.114,
     /// The wait for a block's last store, unless that is from registers.
-    last_store = 84.1,
+    last_store = 79.5,
     /// The share of its time that a deferred store hides.
-    deferral = 0.25,
+    deferral = 0.277,
     /// The fences and the atomic of `fixup=last`, the rate of its partial sums, and the wait for each batch of them.
-    arrival = 3080.0,
-    parking_rate = 16.5,
-    parked_batch = 72.2,
+    arrival = 3030.0,
+    parking_rate = 16.8,
+    parked_batch = 70.3,
     /// The barriers of `fixup=cluster`, and its rate.
-    exchange = 444.0,
-    exchange_rate = 10.1,
+    exchange = 482.0,
+    exchange_rate = 11.2,
     /// The rate at which `fixup=pass` writes its partial sums, and reads them.
-    partial_rate = 35.0,
-    sweep_rate = 11.6,
+    partial_rate = 33.1,
+    sweep_rate = 12.1,
     /// Each time that its helpers pair up.
-    pairing = 41.7,
+    pairing = 73.9,
     /// An epilogue's instructions a cycle, counted in threads, and its transcendental ones.
     issue_rate = 101.0,
-    special_rate = 11.8,
+    special_rate = 12.2,
     /// The wait for a reduction's result across lanes, and for each block of a cluster that holds the row.
-    round = 347.0,
-    round_block = 186.0,
+    round = 400.0,
+    round_block = 182.0,
     /// The penalties on a kernel whose teams take turns, and on the ending of a team that is alone in it.
-    turn_taking = 0.0215,
-    lone_team = 0.00325,
+    turn_taking = 0.0208,
+    lone_team = 0.00305,
     /// The share of its ending in which a block leaves the tensor cores idle, if its unit has other blocks: with a copy
     /// engine, with stores from registers, and otherwise.
-    fed_exposed = 0.603,
-    direct_exposed = 0.661,
-    exposed = 0.527,
+    fed_exposed = 0.575,
+    direct_exposed = 0.682,
+    exposed = 0.525,
 }
