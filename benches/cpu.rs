@@ -6,7 +6,7 @@
 
 use std::time::{Duration, Instant};
 
-use anygemm::{Complex, Device, Element, F8E4M3, Gemm, Layout, Times, View, ViewMut, bf16, f16};
+use anygemm::{Complex, Device, Element, F8E4M3, F8E5M2, Gemm, Layout, Times, View, ViewMut, bf16, f16};
 use gemm::Parallelism;
 use rayon::prelude::*;
 
@@ -112,13 +112,14 @@ fn against_gemm<T: Times<T, Output = T> + From<f32>>(shape: Shape) -> Side {
 }
 
 /// Lowers each side's `least` seconds.
-fn visit(shape: Shape, least: &mut [[f64; 2]; 9]) {
+fn visit(shape: Shape, least: &mut [[f64; 2]; 10]) {
     let mut sides = [
         against_gemm::<f32>(shape),
         against_gemm::<f64>(shape),
         alone(shape, bf16::from_f32),
         alone(shape, f16::from_f32),
         alone(shape, F8E4M3::from_f32),
+        alone(shape, F8E5M2::from_f32),
         alone(shape, |number| number as i8),
         alone(shape, |number| number.abs() as u8),
         alone(shape, |number| Complex::new(number, -number)),
@@ -138,7 +139,7 @@ fn main() {
     let wanted = arguments.next().unwrap_or_default();
     let shapes = SHAPES.into_iter().flat_map(|sizes| [false, true].map(|b_by_rows| Shape { sizes, b_by_rows }));
     let mut rows: Vec<_> =
-        shapes.filter(|shape| shape.name().contains(&wanted)).map(|shape| (shape, [[f64::MAX; 2]; 9])).collect();
+        shapes.filter(|shape| shape.name().contains(&wanted)).map(|shape| (shape, [[f64::MAX; 2]; 10])).collect();
     for pass in 1..=passes {
         eprintln!("pass {pass} of {passes}");
         rows.iter_mut().for_each(|(shape, least)| visit(*shape, least));
@@ -146,12 +147,12 @@ fn main() {
 
     println!("{}, {} threads\n", Device::cpu(), rayon::current_num_threads());
     println!(
-        "| M×N×K | Layout | f32, µs | f32 ÷ `gemm` | f64 ÷ `gemm` | bf16 | f16 | e4m3 | i8 | u8 | c32 | ci8 ÷ c32 |"
+        "| M×N×K | Layout | f32, µs | f32 ÷ `gemm` | f64 ÷ `gemm` | bf16 | f16 | e4m3 | e5m2 | i8 | u8 | c32 | ci8 ÷ c32 |"
     );
-    println!("|{}", "---|".repeat(12));
+    println!("|{}", "---|".repeat(13));
     for (shape, least) in rows {
         let [single, double, .., complex, complex_bytes] = least;
-        let others = least[2..8].iter().map(|times| times[0] / single[0]).chain([complex_bytes[0] / complex[0]]);
+        let others = least[2..9].iter().map(|times| times[0] / single[0]).chain([complex_bytes[0] / complex[0]]);
         let ratios = [single, double].map(|[ours, theirs]| ours / theirs).into_iter().chain(others);
         let ratios: String = ratios.map(|ratio| format!(" {ratio:.2} |")).collect();
         println!("| {} | {:.0} |{ratios}", shape.name(), single[0] * 1e6);

@@ -8,7 +8,7 @@ use crate::kernels::spec::{Product, Spec};
 /// The most finalists, and how much slower than the first one may seem.
 const PLACES: usize = 16;
 const MARGIN: f64 = 1.3;
-/// The first keeps its place unless another seems faster by more than the closer estimate usually errs.
+/// Among plans of as many kernels, the first keeps its place unless another gains more than the closer estimate usually errs.
 const HEAD_START: f64 = 1.02;
 /// Each kernel costs the host a launch. That mostly overlaps the device's work, so only these seconds of it count.
 const LAUNCH: f64 = 0.5e-6;
@@ -57,7 +57,7 @@ pub(super) fn pick(
 }
 
 #[test]
-fn the_first_loses_only_to_a_close_one_that_seems_clearly_faster() {
+fn of_as_many_kernels_the_first_loses_only_to_a_close_one_that_seems_clearly_faster() {
     let winner = |closer: [f64; 3]| pick([1.0, 1.1, 1.4].into_iter(), |place| (closer[place], 1));
     assert_eq!(winner([1.0, 0.99, 0.5]), Some((0, 1.0)));
     assert_eq!(winner([1.0, 0.9, 0.5]), Some((1, 0.9)));

@@ -276,6 +276,20 @@ mod tests {
     }
 
     #[test]
+    fn a_softmax_of_few_rows_is_neither_held_across_warps_nor_left_to_a_few_blocks() {
+        let plan = |[m, n, k]: [usize; 3]| {
+            let problem = Problem::new(DType::Bf16, [m, k], Layout::from([n, k]).t()).epilogue(|acc| acc.softmax());
+            plan_for(&problem, Chip::typical(Target::Sm90a), "").unwrap()
+        };
+        for short in [[8, 1000, 256], [1, 2000, 256]].map(plan) {
+            assert!(!short.contains("reduce=tile,swap=1"), "{short}");
+        }
+        for long in [[1, 1000, 4096], [32, 256, 8192]].map(plan) {
+            assert!(!long.contains("reduce=tile"), "{long}");
+        }
+    }
+
+    #[test]
     fn the_clusters_of_a_split_run_in_one_wave() {
         let chip = Chip { bandwidth: 4.8e12, ..Chip::typical(Target::Sm90a) };
         for [m, n, k] in [[147, 1536, 8960], [192, 192, 13272], [1024, 16, 16384], [64, 512, 4608]] {

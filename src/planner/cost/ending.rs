@@ -10,14 +10,22 @@ use crate::kernels::{DType, Form, MAX_VECTOR, partials_in_flight, scalar_weave};
 /// The bytes that L2 writes at once, and the elements of the largest box that a warp stores.
 const SECTOR: u32 = 32;
 const BOX: [u32; 2] = [16, 64];
+/// About how many of a warp's lanes lie along the kernel's M and N.
+const LANES: [u32; 2] = [8, 4];
 /// The registers for a sum and the results that wait beside it.
 const DEFERRING_REGISTERS: u32 = 196;
 
 impl Model<'_> {
     /// The cycles in which a team waits for its reductions, and leaves the unit to others.
     pub(super) fn waiting(&self, step: usize) -> f64 {
-        let blocks = if self.spec.cluster_holds_rows() { self.spec.cluster_size() } else { 0 };
-        self.spec.route().steps[step].last_round() as f64 * self.w.round + f64::from(blocks) * self.w.round_block
+        let (spec, w, side) = (self.spec, self.w, usize::from(self.spec.config.swap));
+        let blocks = if spec.cluster_holds_rows() { spec.cluster_size() } else { 0 };
+        // For each of its rows, a thread reads the parts of all the warps that share it.
+        let (rows, sharers) = (spec.warp_tile()[side] / LANES[side], spec.config.warps[1 - side] * blocks.max(1));
+        let parts = if spec.holds_rows() && sharers > 1 { rows * sharers } else { 0 };
+        spec.route().steps[step].last_round() as f64 * w.round
+            + f64::from(blocks) * w.round_block
+            + f64::from(parts) * w.round_part
     }
 
     /// How often a thread waits for partial sums of so many `registers`.

@@ -116,7 +116,7 @@ impl<'a> Model<'a> {
                     + turns * matrices.map(|matrix| self.bytes(matrix)).iter().sum::<f64>() / (bandwidth * w.repacking)
             }
             Pass::Sweep(step) if spec.route().steps[step].kind == StepKind::Sweep => {
-                w.pass_start + 2.0 * self.written(step) / (bandwidth * w.streaming)
+                w.pass_start + 2.0 * self.written(step) / (bandwidth * w.rewriting)
             }
             Pass::Sweep(step) => {
                 let partials = self.bytes(self.geometry.placement(Slot::Partials)) / f64::from(self.chip.units);
@@ -163,8 +163,8 @@ impl<'a> Model<'a> {
         let (together, early) = (sharing.together, sharing.is_early());
         let (memory, work) = (self.memory(step), Step::new(self));
         let crowded = if early && together == 1.0 && fed { 1.0 - waves[1].busy.min(1.0) } else { 0.0 };
-        // A small kernel leaves room for two blocks in every unit at once.
-        let follows_small = spec.passes().next() != Some(Pass::Gemm(step));
+        // A small kernel leaves room for two blocks in every unit at once. So do those that ended the last call's epilogue.
+        let follows_small = spec.passes().next() != Some(Pass::Gemm(step)) || spec.route().steps.len() > 1;
         let pace = work.cycles(self, together)
             * w.crowding.mul_add(crowded, 1.0)
             * penalty(follows_small, w.crowding_after_pass * crowded)
