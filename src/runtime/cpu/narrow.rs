@@ -1,6 +1,6 @@
 //! The types that are narrower than f32, and how each is widened without a branch, so that loops over it are vectorised.
 
-use pulp::Simd;
+use pulp::{Arch, Simd, WithSimd};
 
 use crate::{F8E4M3, F8E5M2, bf16, f16};
 
@@ -72,7 +72,8 @@ narrow! {
 #[inline(always)]
 fn e4m3_as_half(bits: u8) -> u16 {
     let moved = (i16::from(bits.cast_signed()) << 7).cast_unsigned() & 0xbf80;
-    if moved & 0x3f80 == 0x3f80 { f16::NAN.to_bits() } else { moved }
+    // Only NaN, which is all ones, carries into that bit.
+    moved | ((moved + 0x80) & 0x4000)
 }
 
 /// A float with these many bits of exponent and of fraction, whose magnitudes from `special` up are infinite or NaN. The
@@ -93,34 +94,75 @@ fn small_float(bits: u32, [exponent, fraction]: [u32; 2], special: u32) -> f32 {
     f32::from_bits(widened | bits >> width << 31)
 }
 
-/// Widens a chunk, with AVX-512's own conversion from f16 where that applies.
+#[cfg(target_arch = "x86_64")]
+pulp::simd_type! {
+    /// AVX2 with the conversion from f16, which pulp's own level lacks.
+    struct Converting {
+        avx2: "avx2",
+        fma: "fma",
+        f16c: "f16c",
+    }
+}
+
+/// Runs `body` with the widest vectors, and with what [`widen_chunk`] needs.
+pub fn dispatch<Body: WithSimd>(body: Body) -> Body::Output {
+    let arch = Arch::new();
+    #[cfg(target_arch = "x86_64")]
+    if let (Arch::V3(simd), Some(converting)) = (arch, Converting::try_new()) {
+        return converting.vectorize(
+            #[inline(always)]
+            || body.with_simd(simd),
+        );
+    }
+    arch.dispatch(body)
+}
+
+/// Widens a chunk, with x86's own conversion from f16 where that applies.
 #[inline(always)]
 pub fn widen_chunk<S: Simd, T: Narrow>(chunk: &[T; CHUNK]) -> [f32; CHUNK] {
-    let mut wide = [0.0; CHUNK];
     #[cfg(target_arch = "x86_64")]
-    if let (Some(scale), 16) = (T::HALF_SCALE, S::F32_LANES)
-        && let Some(simd) = pulp::x86::V4::try_new()
-    {
-        let mut halves = [0; CHUNK];
-        for index in 0..CHUNK {
-            halves[index] = chunk[index].half();
+    if let Some(scale) = T::HALF_SCALE {
+        use std::arch::x86_64::_mm256_cvtph_ps;
+
+        use pulp::{cast, x86::V4};
+
+        if let (16, Some(simd)) = (S::F32_LANES, V4::try_new()) {
+            return by_halves::<T, 16>(chunk, scale, |halves| cast(simd.avx512f._mm512_cvtph_ps(cast(halves))));
         }
-        for (wide, halves) in wide.as_chunks_mut::<16>().0.iter_mut().zip(halves.as_chunks::<16>().0) {
-            let vector = pulp::cast(simd.avx512f._mm512_cvtph_ps(pulp::cast(*halves)));
-            *wide = pulp::cast(if scale == 1.0 { vector } else { simd.mul_f32x16(vector, simd.splat_f32x16(scale)) });
+        if S::F32_LANES == 8 && Converting::is_available() {
+            // SAFETY: the processor has the instruction.
+            return by_halves::<T, 8>(chunk, scale, |halves| cast(unsafe { _mm256_cvtph_ps(cast(halves)) }));
         }
-        return wide;
     }
+    let mut wide = [0.0; CHUNK];
     for index in 0..CHUNK {
         wide[index] = chunk[index].widen();
     }
     wide
 }
 
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn by_halves<T: Narrow, const LANES: usize>(
+    chunk: &[T; CHUNK],
+    scale: f32,
+    convert: impl Fn([u16; LANES]) -> [f32; LANES],
+) -> [f32; CHUNK] {
+    let (mut halves, mut wide) = ([0; CHUNK], [0.0; CHUNK]);
+    for index in 0..CHUNK {
+        halves[index] = chunk[index].half();
+    }
+    for (wide, halves) in wide.as_chunks_mut().0.iter_mut().zip(halves.as_chunks().0) {
+        *wide = convert(*halves);
+    }
+    if scale != 1.0 {
+        wide.iter_mut().for_each(|number| *number *= scale);
+    }
+    wide
+}
+
 #[cfg(test)]
 mod tests {
-    use pulp::WithSimd;
-
     use super::*;
 
     struct Chunk<T>([T; CHUNK]);
@@ -138,7 +180,7 @@ mod tests {
         for &chunk in numbers.collect::<Vec<_>>().as_chunks::<CHUNK>().0 {
             let expected = chunk.map(reference).map(bits);
             assert_eq!(chunk.map(T::widen).map(bits), expected);
-            assert_eq!(pulp::Arch::new().dispatch(Chunk(chunk)).map(bits), expected);
+            assert_eq!(dispatch(Chunk(chunk)).map(bits), expected);
         }
     }
 

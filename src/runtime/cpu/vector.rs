@@ -5,12 +5,11 @@ use std::marker::PhantomData;
 use pulp::{Simd, WithSimd};
 
 use super::convert::Patch;
-use super::narrow::{CHUNK, Narrow, widen_chunk, with_narrow};
+use super::narrow::{CHUNK, Narrow, dispatch, widen_chunk, with_narrow};
 
 /// Adds to `sums` the product of `vector` and a patch of dense lines, which run `along_k` or along the sums.
 pub fn add_product(patch: Patch, along_k: bool, vector: &[f32], sums: &mut [f32]) {
-    let arch = pulp::Arch::new();
-    with_narrow!(patch.dtype, |T| arch.dispatch(Product::<T> { patch, along_k, vector, sums, part: PhantomData }));
+    with_narrow!(patch.dtype, |T| dispatch(Product::<T> { patch, along_k, vector, sums, part: PhantomData }));
 }
 
 struct Product<'a, T> {
