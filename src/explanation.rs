@@ -9,6 +9,8 @@ use crate::{Device, Plan, Result, kernels, planner, tuning};
 
 /// How many slower plans, and how many impossible ones, the text shows.
 const SHOWN: usize = 3;
+/// Why a plan that seems faster can lose.
+const OVERRULED: &str = "a closer estimate that counts launches is against it, or no nearby M shares its kernel";
 
 /// A prepared GEMM's plan and what follows from it. It prints as a short report. Where a plan has several kernels,
 /// the figures for threads, registers and shared memory are those of the one that multiplies.
@@ -56,7 +58,7 @@ pub struct Explanation {
     pub peak_flops: f64,
     /// The bytes a second that it allows the device's memory.
     pub bandwidth: f64,
-    /// The other candidates: a tuned plan that is refused, the slower ones in order, and those that cannot exist.
+    /// The other candidates: a tuned plan that is refused, those that exist in the order of their times, and those that cannot exist.
     pub dropped: Vec<Dropped>,
 }
 
@@ -100,7 +102,7 @@ impl Explanation {
             let reason = verdict.map(|seconds| match seconds / blueprint.seconds {
                 _ if tuned => "tuning preferred another".into(),
                 ratio if ratio < 1.0 => {
-                    format!("it is predicted to take {ratio:.3} times as long, but no nearby M shares its kernel")
+                    format!("it is predicted to take {ratio:.3} times as long, but {OVERRULED}")
                 }
                 ratio => format!("it is predicted to take {ratio:.3} times as long"),
             });

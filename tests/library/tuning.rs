@@ -88,7 +88,12 @@ fn an_explanation_tells_why_others_lost_and_what_a_layout_costs() {
             |fixed: &str| Gemm::new(&a, a.t()).plan(fixed.parse().unwrap()).prepare().unwrap().explain().unwrap();
         let explanation = explain("store=direct");
         let slower: Vec<_> = explanation.dropped.iter().map_while(|dropped| dropped.predicted).collect();
-        assert!(slower.is_sorted() && slower[0] >= explanation.predicted, "{explanation}");
+        assert!(slower.is_sorted() && slower[slower.len() / 10] > explanation.predicted, "{explanation}");
+        for (time, dropped) in slower.iter().zip(&explanation.dropped) {
+            // The times are rounded to nanoseconds.
+            let is_overruled = dropped.reason.contains("but a closer estimate");
+            assert!(*time == explanation.predicted || is_overruled == (*time < explanation.predicted), "{dropped:?}");
+        }
         assert!(explanation.dropped.iter().all(|dropped| dropped.plan != explanation.plan));
         let ranked = Gemm::new(&a, a.t()).plan("store=direct".parse().unwrap()).plans_for(&mut d, 3).unwrap();
         assert_eq!((ranked.len(), ranked[0]), (3, explanation.plan));
