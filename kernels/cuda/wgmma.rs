@@ -35,10 +35,10 @@ fn depth(spec: &Spec) -> u32 {
     SLICE_BYTES / spec.dtype().bytes() * if spec.sparsity().is_some() { 2 } else { 1 }
 }
 
-/// The columns of one instruction.
+/// The columns of one instruction. Halves save registers only in a single strip: with more, the assembler spills.
 fn columns(spec: &Spec) -> u32 {
-    let columns = spec.warp_tile()[1];
-    let halves = spec.promotes() && spec.accumulators() + columns / 2 > PROMOTING_REGISTERS;
+    let [rows, columns] = spec.warp_tile();
+    let halves = spec.promotes() && rows == BLOCK[0] && spec.accumulators() + columns / 2 > PROMOTING_REGISTERS;
     if halves && columns.is_multiple_of(2 * BLOCK[1]) { columns / 2 } else { columns }
 }
 

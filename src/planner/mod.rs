@@ -327,6 +327,16 @@ mod tests {
     }
 
     #[test]
+    fn an_fp8_tile_whose_promoted_sums_would_spill_is_refused() {
+        let problem = Problem::new(DType::E4m3, [3072, 8960], Layout::from([1536, 8960]).t());
+        let plan = |tile| plan_for(&problem, Chip::typical(Target::Sm90a), &format!("mma=wgmma,tile={tile}"));
+        assert!(plan("256x128x128").is_ok() && plan("128x256x128").is_ok());
+        for tile in ["256x144x128", "256x160x128"] {
+            assert!(plan(tile).unwrap_err().to_string().contains("registers"), "{tile}");
+        }
+    }
+
+    #[test]
     fn a_sum_that_would_take_minutes_to_compile_is_refused() {
         let problem = Problem::new(DType::F32, [512, 64], [64, 512]);
         let refusal = plan_for(&problem, Chip::typical(Target::OpenCl), "tile=256x256x8,warps=1x1,stages=1");
