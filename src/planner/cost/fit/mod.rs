@@ -97,7 +97,7 @@ fn sweeps() -> Vec<Sweep> {
         timings.push((spec, needs, microseconds.parse::<f64>().unwrap() * 1e-6));
     }
     sweeps.par_iter_mut().for_each(|Sweep { chip, product, timings, offered, .. }| {
-        judge_each(product, chip, Plan::default(), |spec, _| {
+        let hear = |spec: &Spec, _| {
             // The tile order hardly changes the ranking, nor does a loop over one tile. The nearest that was timed stands in.
             let (Config { raster, persistent, .. }, config) = (spec.config, |index: &usize| timings[*index].0.config);
             let has_waves = Geometry { product, spec }.pieces() * spec.cluster_size() as usize > chip.units as usize;
@@ -110,7 +110,8 @@ fn sweeps() -> Vec<Sweep> {
                     (config(index).raster.abs_diff(raster), config(index).persistent != persistent)
                 }),
             );
-        });
+        };
+        unworded(|| judge_each(product, chip, Plan::default(), hear));
     });
     sweeps
 }
