@@ -2,7 +2,7 @@
 
 use super::DType;
 use super::epilogue::Id;
-use super::ir::{self, Type};
+use super::ir::{self, Type, Value};
 use super::spec::Pass;
 
 /// The bytes of a tensor map.
@@ -17,6 +17,40 @@ pub const MAX_INPUTS: usize = 8;
 pub const MAX_OUTPUTS: usize = 4;
 pub const MAX_SCALARS: usize = 32;
 pub const MAX_REDUCTIONS: usize = 8;
+
+/// One of an epilogue's real numbers. A whole one is kept exactly, which an f64 does only up to 2⁵³.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Constant {
+    pub nearest: f64,
+    pub whole: Option<i64>,
+}
+
+impl Constant {
+    /// Its bits as a number of `dtype`, which is an integer type only if it is whole.
+    pub fn bits(self, dtype: DType) -> u64 {
+        self.value(dtype).constant().expect("it is a constant")
+    }
+
+    pub fn value(self, dtype: DType) -> Value {
+        match self.whole {
+            Some(whole) if dtype.is_integer() => Value::whole(ir::holder(dtype), whole),
+            _ => Value::number(ir::holder(dtype), self.nearest),
+        }
+    }
+}
+
+impl From<f64> for Constant {
+    fn from(nearest: f64) -> Self {
+        let whole = i64::try_from(nearest as i128).ok().filter(|&whole| whole as f64 == nearest);
+        Self { nearest, whole }
+    }
+}
+
+impl From<i64> for Constant {
+    fn from(whole: i64) -> Self {
+        Self { nearest: whole as f64, whole: Some(whole) }
+    }
+}
 
 /// A region of device memory: an operand, or a part of the workspace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -38,6 +72,13 @@ pub enum Slot {
     /// The states of a deferred total: those of its parts, and the merged ones.
     Parts(Id),
     Totals(Id),
+    /// The caller's first output, where repeats of a scatter are added up. `Output(0)` is then a dense matrix in the
+    /// workspace.
+    Scattered,
+    /// Which rows of a scattered output go to the same place.
+    Links(usize),
+    /// The record of a [fault](super::fault).
+    Faults,
 }
 
 /// A 32-bit number that follows from the product and the plan.
@@ -61,6 +102,8 @@ pub enum Count {
     /// The results of a step that merges or adds up a split, and the logarithm of those of one block.
     Results(usize),
     ResultBits(usize),
+    /// The rows of all matrices that a scatter sends to an output, or the matrices if it moves them whole.
+    Sources(usize),
     /// The pieces of work of all clusters.
     Pieces,
     /// The cluster-sized tiles of one matrix, and of one row of them.
@@ -101,6 +144,10 @@ pub enum Argument {
     /// One of the epilogue's numbers, as a number of that type.
     Scalar(usize, DType),
     TensorMap(TensorMap),
+    /// What identifies this run in the record of a fault.
+    Ticket,
+    /// Where a header keeps the code of a fault, in bytes from the start of its shared memory.
+    FaultWord,
 }
 
 /// The descriptor through which a copy engine reaches a slot. Its axes are the elements of a line, the lines, and
@@ -127,8 +174,8 @@ impl Argument {
     pub fn ty(self) -> Type {
         match self {
             Self::Allocation(_) => Type::Global,
-            Self::Offset(_) | Self::Stride(..) | Self::Twin(_) => Type::U64,
-            Self::Count(_) | Self::Multiplier(_) | Self::Shift(_) => Type::U32,
+            Self::Offset(_) | Self::Stride(..) | Self::Twin(_) | Self::Ticket => Type::U64,
+            Self::Count(_) | Self::Multiplier(_) | Self::Shift(_) | Self::FaultWord => Type::U32,
             Self::Scalar(_, dtype) => ir::holder(dtype),
             Self::TensorMap(_) => Type::Blob(TENSOR_MAP_BYTES),
         }

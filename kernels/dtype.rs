@@ -74,6 +74,8 @@ types! {
     I32 "i32" 4 I32,
     /// The sum of u8 × u8.
     U32 "u32" 4 U32,
+    /// For whole numbers that pass 32 bits.
+    I64 "i64" 8 I64,
     /// Two f32, the real part first.
     C32 "c32" 8 F32,
     /// Two f64.
@@ -84,9 +86,9 @@ types! {
     Cu8 "cu8" 2 U8,
     /// Two i32.
     Ci32 "ci32" 8 I32,
+    /// Two i64.
+    Ci64 "ci64" 16 I64,
     ;
-    /// For indices alone.
-    I64 "i64",
     /// For device addresses alone.
     U64 "u64",
 }
@@ -115,13 +117,24 @@ impl DType {
         matches!(self, Self::E4m3 | Self::E5m2)
     }
 
-    /// The least and the largest finite value of a part.
+    /// The complex type that has two of this type's parts, if there is one.
+    pub(crate) fn complex(self) -> Option<Self> {
+        Self::ALL.iter().copied().find(|dtype| dtype.is_complex() && dtype.part() == self.part())
+    }
+
+    /// Whether it is an integer type in which a value out of range is a fault. The 8-bit ones clamp instead.
+    pub(crate) fn is_strict(self) -> bool {
+        self.is_integer() && self.part().bytes() >= 4
+    }
+
+    /// The least and the largest finite value of a part. Those of i64 are rounded.
     pub(crate) fn range(self) -> [f64; 2] {
         let most = match self.part() {
             Self::I8 => return [i8::MIN.into(), i8::MAX.into()],
             Self::U8 => return [0.0, u8::MAX.into()],
             Self::I32 => return [i32::MIN.into(), i32::MAX.into()],
             Self::U32 => return [0.0, u32::MAX.into()],
+            Self::I64 => return [i64::MIN as f64, i64::MAX as f64],
             Self::Bf16 => half::bf16::MAX.into(),
             Self::F16 => half::f16::MAX.into(),
             Self::F32 => f32::MAX.into(),

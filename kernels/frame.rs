@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 
 use super::arguments::{Argument, Count, Slot};
+use super::fault::Fault;
 use super::ir::{self, Op, Type, Value};
 use super::reach::Ragged;
 use super::spec::{Pass, Spec};
@@ -15,6 +16,8 @@ pub struct Kernel {
     pub threads: u32,
     pub shared_bytes: u32,
     pub arguments: Vec<Argument>,
+    /// Those that it can report.
+    pub faults: Vec<Fault>,
 }
 
 /// Who runs a body.
@@ -27,7 +30,7 @@ pub enum Caller {
 }
 
 pub struct Frame<'s> {
-    caller: Caller,
+    pub caller: Caller,
     pub spec: &'s Spec,
     pub pass: Pass,
     pub thread: Value,
@@ -36,6 +39,7 @@ pub struct Frame<'s> {
     pub shared_base: Value,
     shared_bytes: Cell<u32>,
     arguments: RefCell<Vec<(Argument, Value)>>,
+    faults: RefCell<Vec<Fault>>,
 }
 
 impl Frame<'_> {
@@ -47,7 +51,7 @@ impl Frame<'_> {
         threads: u32,
         body: impl FnOnce(&Frame<'_>),
     ) -> (Kernel, ir::Function) {
-        let mut kernel = Kernel { pass, threads, shared_bytes: 0, arguments: Vec::new() };
+        let mut kernel = Kernel { pass, threads, shared_bytes: 0, arguments: Vec::new(), faults: Vec::new() };
         let function = ir::record(|| {
             let [thread, block, blocks] =
                 [Op::ThreadIndex, Op::BlockIndex, Op::BlockCount].map(|op| ir::apply(Type::U32, op, &[]));
@@ -63,10 +67,12 @@ impl Frame<'_> {
                 shared_base,
                 shared_bytes: 0.into(),
                 arguments: vec![].into(),
+                faults: vec![].into(),
             };
             body(&frame);
             kernel.shared_bytes = frame.shared_bytes.get();
             kernel.arguments = frame.arguments.take().into_iter().map(|(argument, _)| argument).collect();
+            kernel.faults = frame.faults.take();
         });
         (kernel, function)
     }
@@ -92,6 +98,13 @@ impl Frame<'_> {
         let value = ir::parameter(argument.ty());
         known.push((argument, value));
         value
+    }
+
+    pub fn may_report(&self, fault: Fault) {
+        let mut faults = self.faults.borrow_mut();
+        if !faults.contains(&fault) {
+            faults.push(fault);
+        }
     }
 
     pub fn count(&self, count: Count) -> Value {

@@ -5,7 +5,8 @@ use std::ops::{Add, Mul, Neg, Sub};
 
 use super::DType;
 use super::arguments::Slot;
-use super::reach::Ragged;
+use super::interval::Interval;
+use super::reach::{Ragged, Repeats};
 
 /// How exactly f32 factors are multiplied. A chip without tf32 computes in full precision whatever is asked.
 ///
@@ -53,6 +54,9 @@ pub struct Method {
     pub conjugate: [bool; 2],
     pub sparse: Option<Sparsity>,
     pub ragged: Option<Ragged>,
+    /// Whether a table may lead nowhere: such an entry then reads zeros or writes nothing. Otherwise it is a fault.
+    pub padding: bool,
+    pub repeats: Repeats,
 }
 
 /// The pairs that [`outputs`] knows.
@@ -70,17 +74,34 @@ pub fn outputs(inputs: [DType; 2]) -> &'static [DType] {
         [C32, C32] => &[C32],
         [C64, C64] => &[C64],
         [E4m3 | E5m2, E4m3 | E5m2] => &[Bf16, F16, F32],
-        [U8, U8] => &[U32, I32, F32],
-        [I8 | U8, I8 | U8] => &[I32, F32],
-        [Ci8 | Cu8, Ci8 | Cu8] => &[Ci32, C32],
+        [U8, U8] => &[U32, I32, I64, F32, F64],
+        [I8 | U8, I8 | U8] => &[I32, I64, F32, F64],
+        [Ci8 | Cu8, Ci8 | Cu8] => &[Ci32, Ci64, C32, C64],
         _ => &[],
     }
 }
 
-/// The type in which each part of a product is summed.
-pub fn sum(inputs: [DType; 2]) -> DType {
+/// The type in which an MMA instruction accumulates each part of a product.
+pub fn accumulator(inputs: [DType; 2]) -> DType {
     let natural = outputs(inputs)[0].part();
     if natural.bytes() < 4 { DType::F32 } else { natural }
+}
+
+/// The values that each part of a sum of `depth` integer products can have.
+pub fn sum_interval(inputs: [DType; 2], depth: usize) -> Interval {
+    let term = Interval::of(inputs[0]) * Interval::of(inputs[1]);
+    let term = if inputs[0].is_complex() { (term + term).union(term - term).union(-term - term) } else { term };
+    term * Interval::point(depth as i128)
+}
+
+/// The greatest K at which an integer accumulator cannot overflow.
+pub fn exact_depth(inputs: [DType; 2]) -> usize {
+    (Interval::of(accumulator(inputs)).most / sum_interval(inputs, 1).magnitude()) as usize
+}
+
+/// The type that holds each part of a whole sum of `depth` products: the accumulator's, or i64 where that could overflow.
+pub fn sum(inputs: [DType; 2], depth: usize) -> DType {
+    if inputs[0].is_integer() && depth > exact_depth(inputs) { DType::I64 } else { accumulator(inputs) }
 }
 
 /// One of the real products that make up a product.

@@ -9,11 +9,13 @@ mod banks;
 pub mod cuda;
 mod dtype;
 pub mod epilogue;
+pub mod fault;
 mod fragment;
 mod frame;
 mod gate;
 pub mod header;
 pub mod intake;
+pub mod interval;
 mod ir;
 pub mod method;
 pub mod needs;
@@ -39,7 +41,7 @@ pub use placement::{BLOCK_ALIGNMENT, Form, MAX_EXTENT, MAX_MAPPED_ELEMENT, MAX_V
 pub use plan::Plan;
 pub use portable::fma::{instructions as scalar_instructions, weave as scalar_weave};
 pub use schedule::geometry::{COUNTER_BYTES, Geometry};
-pub use schedule::partials_in_flight;
+pub use schedule::{partials_in_flight, unpromoted_splits};
 pub use target::Target;
 
 use self::backend::Backend;
@@ -47,7 +49,7 @@ use self::cuda::chips::Architecture;
 use self::frame::{Caller, Frame};
 use self::needs::{Needs, Rejection, need};
 use self::plan::StoreKind;
-use self::schedule::{groups, merge, passes, repack, sweep};
+use self::schedule::{groups, links, merge, passes, repack, scatter_add, sweep};
 use self::spec::{Pass, Spec};
 
 /// The most warps in a team, on any chip.
@@ -122,6 +124,8 @@ fn body(frame: &Frame<'_>, pass: Pass, backend: &impl Backend<Stage: 'static>) {
     match pass {
         Pass::Repack(input) => repack::repack(frame, input),
         Pass::Directory => groups::directory(frame),
+        Pass::Link(phase) => links::link(frame, phase),
+        Pass::ScatterAdd => scatter_add::scatter_add(frame),
         Pass::Gemm(step) => schedule::gemm(frame, backend, step),
         Pass::Sweep(step) => sweep::sweep(frame, step),
         Pass::Merge(step) => merge::merge(frame, step),

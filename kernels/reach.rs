@@ -32,6 +32,11 @@ impl Reach {
         self.matrices != Matrices::Strided || self.lines.is_some()
     }
 
+    /// Whether indices choose its lines or its matrices.
+    pub fn is_indexed(self) -> bool {
+        self.lines.is_some() || matches!(self.matrices, Matrices::Chosen(_))
+    }
+
     /// Whether one descriptor covers all its matrices, as a copy engine needs.
     pub fn is_regular(self) -> bool {
         !matches!(self.matrices, Matrices::Listed(_)) && self.lines.is_none()
@@ -45,4 +50,16 @@ pub enum Ragged {
     Groups { table: usize, ends: bool },
     /// Each matrix of the batch has its own sizes, up to the product's.
     List { table: usize },
+}
+
+/// What becomes of rows, or matrices, that a scatter sends to one place.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Repeats {
+    /// Nothing is scattered, or the caller has promised that no index repeats.
+    #[default]
+    None,
+    /// The last one is stored.
+    Replace,
+    /// Those of the first output are added up, in their order. Of the other outputs, the last one is stored.
+    Add,
 }

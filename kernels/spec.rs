@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use super::arguments::Slot;
 use super::backend::WARP;
-use super::epilogue::{Epilogue, Graph, Route, StepKind};
+use super::epilogue::{Epilogue, Graph, Route, Stated, StepKind};
 use super::gate::Gate;
 use super::intake::Intake;
 use super::method::{self, Method, Sparsity, Terms};
 use super::placement::Form;
 use super::plan::{Config, CopyKind, Fixup, MmaKind};
-use super::reach::{Ragged, Reach};
+use super::reach::{Ragged, Reach, Repeats};
+use super::schedule::{self, links::Phase};
 use super::spirv::chips::Xe;
 use super::{DType, Placement, Target};
 
@@ -27,7 +28,9 @@ pub struct Product {
     /// The epilogue's matrices, and then the tables: a sparse factor's indices, and those of a [`Reach`].
     pub inputs: Vec<Placement>,
     pub outputs: Vec<Placement>,
+    /// The epilogue as it is computed, and as the caller wrote it.
     pub graph: Arc<Graph>,
+    pub stated: Arc<Stated>,
     /// Whether a row's bits must not depend on M or on the batch. That restricts the plan, and the order along K.
     pub invariant: bool,
 }
@@ -40,6 +43,22 @@ impl Product {
 
     pub fn batch(&self) -> usize {
         self.shape[0] * self.shape[1]
+    }
+
+    /// The type of each part of a whole sum.
+    pub fn sum_type(&self) -> DType {
+        method::sum([self.a.dtype, self.b.dtype], self.depth)
+    }
+
+    /// Where the epilogue stores an output. Rows whose repeats are to be added up wait, unrounded, in a dense matrix.
+    pub fn stored(&self, output: usize) -> Placement {
+        let given = self.outputs[output];
+        if output > 0 || self.method.repeats != Repeats::Add {
+            return given;
+        }
+        let part = self.graph.value_type(0);
+        let dtype = part.complex().filter(|_| given.dtype.is_complex()).unwrap_or(part);
+        Placement::padded(dtype, self.visited(given), 1).doubled(given.twin.is_some())
     }
 
     /// A, B and the epilogue's inputs.
@@ -97,11 +116,15 @@ pub enum Pass {
     Repack(usize),
     /// Finds the group of each row of tiles.
     Directory,
+    /// Finds the rows that a scatter sends to one place.
+    Link(Phase),
     /// Multiplies and takes the step, or with `fixup=pass` leaves partial sums.
     Gemm(usize),
     /// Takes a step on those partial sums, or one that needs no product.
     Sweep(usize),
     Merge(usize),
+    /// Adds up the rows that go to one place, and stores them there.
+    ScatterAdd,
 }
 
 impl Pass {
@@ -109,6 +132,8 @@ impl Pass {
         let (name, step) = match self {
             Self::Repack(input) => (["repack_a", "repack_b"][input], 0),
             Self::Directory => ("directory", 0),
+            Self::Link(phase) => ("link", phase as usize),
+            Self::ScatterAdd => ("scatter_add", 0),
             Self::Gemm(step) => ("gemm", step),
             Self::Sweep(step) => ("sweep", step),
             Self::Merge(step) => ("merge", step),
@@ -142,6 +167,12 @@ pub struct Spec {
     /// Of their copies, if there were any.
     pub packed: [Form; 2],
     pub epilogue: Arc<Epilogue>,
+    /// The form of [`Slot::Scattered`].
+    pub scattered: Option<Form>,
+    /// The type of each part of a whole sum.
+    pub sum_type: DType,
+    /// The fewest splits of K with which the instruction's accumulators can take a whole split.
+    pub unpromoted_splits: u32,
     pub batched: bool,
     pub invariant: bool,
     #[cfg(test)]
@@ -157,9 +188,10 @@ impl Spec {
             let form = placement.form();
             Form { blockable: form.blockable && block_io, ..form }
         };
-        let forms = |placements: &[Placement]| placements.iter().copied().map(form).collect();
-        let epilogue =
-            || Arc::new(Epilogue::new(product.graph.clone(), forms(&product.inputs), forms(&product.outputs)));
+        let epilogue = || {
+            let outputs = (0..product.outputs.len()).map(|output| form(product.stored(output))).collect();
+            Arc::new(Epilogue::new(product.graph.clone(), product.inputs.iter().copied().map(form).collect(), outputs))
+        };
         let intakes = [product.a.dtype, product.b.dtype].map(|dtype| {
             Intake::of(target, config.mma, dtype, product.method.precision).unwrap_or(Intake::unchanged(dtype))
         });
@@ -171,6 +203,9 @@ impl Spec {
             intakes,
             packed: [0, 1].map(|input| form(product.packed(input, intakes[input], config.mma))),
             epilogue: like.map_or_else(epilogue, |like| like.epilogue.clone()),
+            scattered: (product.method.repeats == Repeats::Add).then(|| form(product.outputs[0])),
+            sum_type: product.sum_type(),
+            unpromoted_splits: schedule::unpromoted_splits(product),
             batched: product.batch() > 1,
             invariant: product.invariant,
             #[cfg(test)]
@@ -183,7 +218,25 @@ impl Spec {
         let Config { split, stream, .. } = self.config;
         let split = if self.splits(Fixup::Cluster) { split } else { split.min(2) };
         let config = Config { raster: 1, split, stream: stream.min(1), ..self.config };
-        Self { config, ..self.clone() }
+        Self { config, unpromoted_splits: if self.has_long_sum() { u32::MAX } else { 0 }, ..self.clone() }
+    }
+
+    /// Whether the K loop runs in sections, after each of which the accumulators are added to a second sum.
+    pub fn has_long_sum(&self) -> bool {
+        self.unpromoted_splits > if self.config.stream > 0 { 1 } else { self.config.split }
+    }
+
+    /// The outputs whose repeated indices are looked for, each with the slot of the caller's matrix.
+    pub fn linked_outputs(&self) -> impl Iterator<Item = (usize, Slot)> {
+        let linked = |&(_, slot): &_| self.method.repeats != Repeats::None && self.form(slot).reach.is_indexed();
+        self.given_outputs().filter(linked)
+    }
+
+    /// Each output with the slot of the caller's matrix.
+    pub fn given_outputs(&self) -> impl Iterator<Item = (usize, Slot)> {
+        let slot =
+            |output| if output == 0 && self.scattered.is_some() { Slot::Scattered } else { Slot::Output(output) };
+        (0..self.epilogue.outputs.len()).map(move |output| (output, slot(output)))
     }
 
     pub fn route(&self) -> &Route {
@@ -209,15 +262,19 @@ impl Spec {
     }
 
     pub fn passes(&self) -> impl Iterator<Item = Pass> {
-        let [a, b] = self.config.repack.inputs();
+        let ([a, b], links) = (self.config.repack.inputs(), self.method.repeats != Repeats::None);
         let before = [
             (a, Pass::Repack(0)),
             (b, Pass::Repack(1)),
             (self.is_grouped(), Pass::Directory),
+            (links, Pass::Link(Phase::Clear)),
+            (links, Pass::Link(Phase::Insert)),
+            (links, Pass::Link(Phase::Order)),
             (self.splits(Fixup::Pass), Pass::Gemm(0)),
         ];
         let before = before.into_iter().filter_map(|(present, pass)| present.then_some(pass));
-        before.chain((0..self.route().steps.len()).map(|step| self.pass(step)))
+        let steps = (0..self.route().steps.len()).map(|step| self.pass(step));
+        before.chain(steps).chain(self.scattered.map(|_| Pass::ScatterAdd))
     }
 
     pub fn is_grouped(&self) -> bool {
@@ -248,9 +305,9 @@ impl Spec {
         self.intakes[0].dtype
     }
 
-    /// The type of each part of a sum.
-    pub fn sum_type(&self) -> DType {
-        method::sum(self.inputs.map(|form| form.dtype))
+    /// The type in which the instruction accumulates.
+    pub fn accumulator_type(&self) -> DType {
+        method::accumulator(self.inputs.map(|form| form.dtype))
     }
 
     pub fn terms(&self) -> Terms {
@@ -285,9 +342,8 @@ impl Spec {
             Slot::Output(index) => self.epilogue.outputs[index],
             Slot::PackedA => self.packed[0],
             Slot::PackedB => self.packed[1],
-            Slot::Partials | Slot::Counters | Slot::Directory | Slot::Parts(_) | Slot::Totals(_) => {
-                Form::padded(self.sum_type(), self.epilogue.inner())
-            }
+            Slot::Scattered => self.scattered.expect("the scatter adds"),
+            _ => Form::padded(self.sum_type, self.epilogue.inner()),
         }
     }
 
@@ -349,7 +405,8 @@ impl Spec {
 
     /// The registers of one of them.
     pub fn position_registers(&self) -> u32 {
-        self.terms().accumulators() as u32 * self.sum_type().bytes() / 4
+        let second_sum = if self.has_long_sum() { self.dtype().parts() * self.sum_type.bytes() } else { 0 };
+        (self.terms().accumulators() as u32 * self.accumulator_type().bytes() + second_sum) / 4
     }
 
     /// The registers of one thread's sum.

@@ -1,10 +1,12 @@
 //! A matrix in global memory, as a kernel addresses it.
 
+use super::DType;
 use super::arguments::{Argument, Count, Slot};
 use super::frame::Frame;
 use super::ir::{self, Op, Type, Value};
 use super::placement::Form;
 use super::reach::{Matrices, Ragged};
+use super::schedule::links::Links;
 
 /// One matrix of the product's batch, as far as some work is about it.
 #[derive(Clone, Copy)]
@@ -63,8 +65,18 @@ impl<'f> Tensor<'f> {
         }
     }
 
-    /// The matrix that belongs to `member`. This reads the tables that say where it is.
+    /// The matrix that belongs to `member`. This reads the tables that say where it is. Of the matrices that a scatter
+    /// sends to one place, only one is present.
     pub fn at(self, member: Member) -> Self {
+        let found = self.at_any(member);
+        match Links::of(self.frame, self.slot).filter(|_| self.gathered().is_none()) {
+            Some(links) => Self { present: links.leads(member.index, found.present), ..found },
+            None => found,
+        }
+    }
+
+    /// As [`at`](Self::at), whichever other members are sent there.
+    pub fn at_any(self, member: Member) -> Self {
         let (frame, slot) = (self.frame, self.slot);
         let batch = if self.form.reach.per_group { [0.into(), member.group] } else { member.batch };
         let (plain, count) = (Self { member, batch, ..self }, || frame.count(Count::Extent(slot, 1)));
@@ -152,8 +164,16 @@ impl<'f> Tensor<'f> {
         address
     }
 
-    /// The row or column in memory that stands for a `position` along the gathered axis, and whether there is one.
+    /// The row or column in memory that stands for a `position` along the gathered axis, and whether there is one. Of the
+    /// rows that a scatter sends to one place, only one has it.
     pub fn chosen(self, position: Value) -> [Value; 2] {
+        let [line, exists] = self.chosen_by_any(position);
+        let leads = |links: Links<'_>| links.leads(links.source(self.member.index, position), exists);
+        [line, Links::of(self.frame, self.slot).map_or(exists, leads)]
+    }
+
+    /// As [`chosen`](Self::chosen), whichever other positions are sent there.
+    pub fn chosen_by_any(self, position: Value) -> [Value; 2] {
         let (table, axis) = self.form.reach.lines.expect("the matrix is gathered");
         let (inside, half) = (position.lt(self.extent(axis)), if self.axes[axis] == 3 { self.half } else { 0.into() });
         let [index, negative] =
@@ -161,11 +181,17 @@ impl<'f> Tensor<'f> {
         [index, inside & !negative & index.lt(self.frame.count(Count::Extent(self.slot, self.axes[axis])))]
     }
 
-    /// An entry of a row of i32 or i64: as much of it as 32 bits hold, and whether it is negative.
+    /// An entry of a row of integers, or 0 where `guard` fails.
+    pub fn entry(self, position: Value, guard: Value) -> Value {
+        let dtype = self.form.dtype;
+        ir::element(dtype, &ir::load(self.address([0.into(), position]), dtype.bytes(), guard), 0)
+    }
+
+    /// The same as an index: as much of it as 32 bits hold, and whether it is negative.
     pub fn index(self, position: Value, guard: Value) -> [Value; 2] {
         let words = ir::load(self.address([0.into(), position]), self.form.dtype.bytes(), guard);
         let low = if let [low, high] = words[..] { high.is(0).select(low, u32::MAX) } else { words[0] };
-        [low, words[words.len() - 1].gt(i32::MAX as u32)]
+        [low, if self.form.dtype == DType::U32 { false.into() } else { words[words.len() - 1].gt(i32::MAX as u32) }]
     }
 }
 

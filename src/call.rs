@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrayvec::ArrayVec;
 
 use crate::indices::{Indices, Sizes};
-use crate::kernels::arguments::MAX_SCALARS;
+use crate::kernels::arguments::{Constant, MAX_SCALARS};
 use crate::problem::{Addend, Leaf, Operand, Statement};
 use crate::runtime::{Executable, Input, Inputs, MAX_ALLOCATIONS, Operands};
 use crate::validate::number_traits;
@@ -38,14 +38,14 @@ pub(crate) struct Call<'a> {
     key: ArrayVec<u64, KEY_WORDS>,
     /// In the order of [`Operands`].
     matrices: ArrayVec<Input<'a>, MAX_ALLOCATIONS>,
-    scalars: ArrayVec<f64, MAX_SCALARS>,
+    scalars: ArrayVec<Constant, MAX_SCALARS>,
     /// False once something does not fit in those, or is sure to be refused.
     is_whole: bool,
 }
 
 fn are_alike(one: &Operands<'_>, other: &Operands<'_>) -> bool {
-    let [one, other] = [one, other].map(|Operands { matrices, scalars }| {
-        (matrices.iter().map(|input| input.operand), scalars.iter().map(|number| number.to_bits()))
+    let [one, other] = [one, other].map(|Operands { matrices, scalars, .. }| {
+        (matrices.iter().map(|input| input.operand), scalars.iter().map(|number| number.nearest.to_bits()))
     });
     one.0.eq(other.0) && one.1.eq(other.1)
 }
@@ -60,8 +60,10 @@ impl<'a> Call<'a> {
 
     pub fn gather(&mut self, gemm: &Gemm<'a>, destination: Destination<'_, '_>) {
         let Gemm { inputs, indices, statement, plan, target } = gemm;
-        let Statement { sides, scatter, sizes, precision, invariant, results, alpha: _, beta: _, c: _ } = statement;
-        (self.device.edition(), (*plan != Plan::default()).then_some(plan), target, precision, invariant).hash(self);
+        let Statement { sides, scatter, sizes, precision, options, results, contradiction, alpha: _, addends: _ } =
+            statement;
+        self.is_whole &= contradiction.is_none();
+        (self.device.edition(), (*plan != Plan::default()).then_some(plan), target, precision, options).hash(self);
         for (input, side) in inputs.iter().zip(sides) {
             self.input(input);
             (side.conjugated, side.sparse).hash(self);
@@ -98,7 +100,7 @@ impl<'a> Call<'a> {
 
     /// What a run reads, if the call is known.
     pub fn operands(&self) -> Operands<'_> {
-        Operands { matrices: &self.matrices, scalars: &self.scalars }
+        Operands { matrices: &self.matrices, scalars: &self.scalars, reports: true }
     }
 
     /// Validates and plans the request that was gathered, and makes it known.
@@ -116,22 +118,21 @@ impl<'a> Call<'a> {
     }
 
     /// alpha·A·B + beta·C.
-    pub fn acc(&mut self, Statement { alpha, beta, c, .. }: &Statement<'a>) {
-        (alpha.is_some(), std::mem::discriminant(c)).hash(self);
+    pub fn acc(&mut self, Statement { alpha, addends, .. }: &Statement<'a>) {
+        (alpha.is_some(), addends.count()).hash(self);
         if let Some(alpha) = *alpha {
             self.number(alpha);
         }
-        if let Addend::Matrix(c) = c {
-            self.leaf(c);
-        }
-        if !matches!(c, Addend::None) {
+        for Addend { beta, c } in addends.iter() {
+            c.is_some().hash(self);
+            c.iter().for_each(|c| self.leaf(c));
             self.number(*beta);
         }
     }
 
-    pub fn number(&mut self, Scalar { re, im }: Scalar) {
-        (number_traits(re), im.map(number_traits)).hash(self);
-        for part in [re].into_iter().chain(im) {
+    pub fn number(&mut self, number: Scalar) {
+        (number_traits(number.re), number.im.map(number_traits)).hash(self);
+        for part in number.parts() {
             self.is_whole &= self.scalars.try_push(part).is_ok();
         }
     }

@@ -156,7 +156,7 @@ impl Device {
         Ok(matrix)
     }
 
-    /// Waits until all queued work has finished.
+    /// Waits until all queued work has finished, and returns any [fault](crate::Error::Fault) in it.
     pub fn synchronize(&self) -> Result<()> {
         self.runtime().synchronize()
     }

@@ -69,6 +69,7 @@ elements! {
     Complex<i8>: Ci8, by Self => Complex<i32>, by Complex<u8> => Complex<i32>;
     Complex<u8>: Cu8, by Self => Complex<i32>, by Complex<i8> => Complex<i32>;
     Complex<i32>: Ci32;
+    Complex<i64>: Ci64;
 }
 
 impl DType {

@@ -5,6 +5,7 @@ use crate::kernels::cuda::chips::Architecture;
 use crate::kernels::spirv::chips::Xe;
 use crate::planner::{self, Chip};
 use crate::runtime::ocloc::Ocloc;
+use crate::validate::Machine;
 use crate::{Plan, Problem, Result, Target, kernels, text};
 
 /// The text of a plan's kernels.
@@ -62,7 +63,7 @@ impl Source {
 /// # Ok::<(), anygemm::Error>(())
 /// ```
 pub fn emit(problem: &Problem, target: Target, plan: Plan) -> Result<Source> {
-    let product = problem.validate(kernels::BLOCK_ALIGNMENT)?;
+    let product = problem.validate_for(Machine::typical(target))?;
     require!(!product.is_empty(), "D is {}, which is empty, so there is no kernel to print", problem.output_layout()?);
     let blueprint = planner::choose(&product, &Chip::typical(target), plan)?;
     let (program, geometry, plan) = (kernels::generate(&blueprint.spec), blueprint.geometry(), blueprint.plan());

@@ -29,6 +29,13 @@ pub enum Error {
     /// The driver reported a failure.
     #[error("{0}")]
     Driver(String),
+    /// The data is at fault: an index lies outside its table, groups pass the last row, or a whole number fits neither
+    /// its output nor 64 bits. That call's outputs are not to be used; the device still works.
+    ///
+    /// The CPU returns it from that call. A GPU returns it from the next wait or download, or from a later call by the
+    /// same thread once it is known, and that call is then not queued.
+    #[error("{0}")]
+    Fault(String),
     /// The tuning file is damaged, is from a newer version, or cannot be read or written. It is as it was.
     #[error("{0}")]
     TuningFile(String),

@@ -6,9 +6,9 @@ use crate::call::{Call, Destination};
 use crate::error::require;
 use crate::kernels::spec::Product;
 use crate::output::OutputList;
-use crate::problem::{Addend, Operand, Statement};
+use crate::problem::{Addend, Leaf, Operand, Statement};
 use crate::runtime::{Input, Inputs, Request};
-use crate::validate::output_name;
+use crate::validate::{Machine, output_name};
 use crate::{
     DType, Device, Element, Error, Expr, Factor, Layout, Matrix, Outputs, Plan, Precision, Prepared, Result, Results,
     Scalar, Target, Times, Unbound, View, planner,
@@ -75,7 +75,7 @@ impl<'a> Gemm<'a> {
 
     /// Lets tensor cores multiply f32 factors with fewer bits.
     pub fn precision(mut self, precision: Precision) -> Self {
-        self.statement.precision = precision;
+        self.statement.set_precision(precision);
         self
     }
 
@@ -96,33 +96,41 @@ impl<'a> Gemm<'a> {
     /// # Ok::<(), anygemm::Error>(())
     /// ```
     pub fn batch_invariant(mut self) -> Self {
-        self.statement.invariant = true;
+        self.statement.options.invariant = true;
         self
     }
 
-    /// Multiplies the product by `alpha`.
+    /// Multiplies the product by `alpha`, and by any alpha stated before. If that is 0, an infinity or a NaN in A or B has
+    /// no effect.
     pub fn alpha(mut self, alpha: impl Into<Scalar>) -> Self {
-        self.statement.alpha = Some(alpha.into()).filter(|&alpha| alpha != 1.into());
+        let alpha = alpha.into();
+        let alpha = self.statement.alpha.map_or(alpha, |before| before.times(alpha));
+        self.statement.alpha = Some(alpha).filter(|&alpha| alpha != 1.into());
         self
     }
 
-    /// Adds `beta`·C. C may have any element type and broadcasts to the product's shape. It is not read when `beta` is 0.
+    /// Adds `beta`·C, beside any terms added before. C may have any element type and broadcasts to the product's shape.
+    /// It is not read when `beta` is 0.
     pub fn plus<C: Element>(self, beta: impl Into<Scalar>, c: impl Into<View<'a, C>>) -> Self {
-        self.adding(beta.into(), Addend::Matrix(c.into().borrowed.into()))
+        self.adding(beta.into(), Some(c.into().borrowed.into()))
     }
 
-    /// Adds `beta` times what D held before the call, in place of a C. D is not read when `beta` is 0.
-    pub fn accumulate(self, beta: impl Into<Scalar>) -> Self {
-        self.adding(beta.into(), Addend::Output)
+    /// Adds `beta` times what D held before the call, beside any terms added before. D is not read when `beta` is 0.
+    /// With any `beta`, a [scatter](Self::scatter_rows) then adds up the rows that go to one place.
+    pub fn accumulate(mut self, beta: impl Into<Scalar>) -> Self {
+        self.statement.options.accumulates = true;
+        self.adding(beta.into(), None)
     }
 
-    fn adding(mut self, beta: Scalar, c: Addend<'a>) -> Self {
-        (self.statement.beta, self.statement.c) = (beta, if beta.is_zero() { Addend::None } else { c });
+    fn adding(mut self, beta: Scalar, c: Option<Leaf<'a>>) -> Self {
+        if !beta.is_zero() {
+            self.statement.addends.push(Addend { beta, c });
+        }
         self
     }
 
     /// Stores what `build` makes of alpha·A·B + beta·C, in place of that sum. It returns one [`Expr`] for each output,
-    /// and an output may then have any type. A second epilogue replaces the first.
+    /// and an output may then have any type. A second epilogue is given the result of the first.
     ///
     /// ```
     /// use anygemm::{Device, Gemm};
@@ -138,14 +146,38 @@ impl<'a> Gemm<'a> {
         Self { statement: self.statement.with_epilogue(build), ..self }
     }
 
-    /// Fixes the fields that `plan` names; the planner chooses the rest.
-    pub fn plan(self, plan: Plan) -> Self {
-        Self { plan, ..self }
+    /// Fixes the fields that `plan` names, beside any fixed before; the planner chooses the rest. Two values for one field
+    /// are an error.
+    pub fn plan(mut self, plan: Plan) -> Self {
+        let both = plan.completed_by(self.plan);
+        if let Some(before) = self.plan.first_field_not_in(both) {
+            self.statement.contradict(before, plan);
+        }
+        Self { plan: both, ..self }
     }
 
     /// Plans and generates for `target` in place of the device's own chip. The device must be able to run the result.
-    pub fn target(self, target: Target) -> Self {
-        Self { target: Some(target), ..self }
+    pub fn target(mut self, target: Target) -> Self {
+        if let Some(before) = self.target.replace(target).filter(|&before| before != target) {
+            self.statement.contradict(format_args!("the target {before}"), target);
+        }
+        self
+    }
+
+    /// For each output, a type that holds its true value whatever the data. Whole results get the narrowest of i32, u32 and
+    /// i64 that suffices for these types, sizes and numbers; any other result of an integer product gets f32, or f64 if
+    /// f32 would round a whole number on the way. A product of floats keeps its type, or f32 in a reduction, unless an
+    /// operand or a number needs f64.
+    ///
+    /// ```
+    /// # use anygemm::{DType, Device, Gemm};
+    /// let x = Device::cpu().upload(&[127i8; 4], [1, 4])?;
+    /// let gemm = Gemm::new(&x, x.t()).epilogue(|acc| [acc.relu(), &acc * &acc, acc / 2]);
+    /// assert_eq!(gemm.output_types()?, [DType::I32, DType::I64, DType::F32]);
+    /// # Ok::<(), anygemm::Error>(())
+    /// ```
+    pub fn output_types(&self) -> Result<Vec<DType>> {
+        self.statement.output_types()
     }
 
     /// The dense row-major layout of each output, or what is wrong with the request.
@@ -164,11 +196,11 @@ impl<'a> Gemm<'a> {
     /// Queues the one result into a new dense matrix of type `D`. Without an epilogue that is the [product's
     /// type](DType::product), or one that `docs/types.md` lists beside it.
     pub fn compute<D: Element>(&self) -> Result<Matrix<D>> {
-        require!(
-            !matches!(self.statement.c, Addend::Output),
-            "accumulate({}) adds to an existing D, but compute() makes a new one: call run(&mut d)",
-            self.statement.beta
-        );
+        if let Some(beta) = self.statement.reads_output() {
+            return Err(Error::Invalid(format!(
+                "accumulate({beta}) adds to an existing D, but compute() makes a new one: call run(&mut d)"
+            )));
+        }
         require!(
             !self.statement.needs_its_outputs(),
             "a call that scatters, or has a list, writes into an existing D, but compute() makes a new one: call run(&mut d)"
@@ -280,7 +312,7 @@ impl<'a> Gemm<'a> {
             on_one_device(device, || self.input_name().into(), input.device)?;
             matrices.push(input);
         }
-        let (product, tables) = self.statement.validate(&lowered, outputs, types, device.description().alignment)?;
+        let (product, tables) = self.statement.validate(&lowered, outputs, types, Machine::of(device, self.target))?;
         matrices.extend(self.indices.filter(|_| product.method.sparse.is_some()));
         for table in tables.into_iter().filter_map(|table| table.input) {
             on_one_device(device, || "a table of indices or sizes".into(), table.device)?;
@@ -312,8 +344,10 @@ pub(crate) fn on_one_device(device: &Device, name: impl FnOnce() -> String, othe
 
 impl fmt::Debug for Gemm<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Statement { alpha, beta, .. }, [a, b]) = (&self.statement, self.statement.factors());
+        let (Statement { alpha, addends, .. }, [a, b]) = (&self.statement, self.statement.factors());
         let (alpha, device) = (alpha.unwrap_or(1.into()), self.device().id());
+        let betas: Vec<_> = addends.iter().map(|addend| addend.beta.to_string()).collect();
+        let beta = if betas.is_empty() { "0".into() } else { betas.join(" and ") };
         write!(f, "Gemm({} by {}, alpha {alpha}, beta {beta}, on {device})", a.layout, b.layout)
     }
 }

@@ -6,7 +6,8 @@ use crate::kernels::header::{self, Signature};
 use crate::kernels::plan::{CopyKind, MmaKind, ReduceKind, Repack, StoreKind};
 use crate::kernels::spec::Product;
 use crate::planner::{self, Blueprint, Chip};
-use crate::{Error, Pairs, Plan, Problem, Result, Target, kernels};
+use crate::validate::Machine;
+use crate::{Error, Pairs, Plan, Problem, Result, Target};
 
 const MAX_NAME: usize = 64;
 /// What cannot name a namespace in C++.
@@ -66,7 +67,8 @@ impl Header {
 /// ```
 pub fn emit_header(name: &str, problem: &Problem, target: Target, plan: Plan) -> Result<Header> {
     check_name(name)?;
-    let (lowered, product) = (problem.statement.lower()?, problem.validate(kernels::BLOCK_ALIGNMENT)?);
+    let machine = Machine { is_header: true, ..Machine::typical(target) };
+    let (lowered, product) = (problem.statement.lower()?, problem.validate_for(machine)?);
     check_sample(&product)?;
     let blueprint = choose(&product, target, plan)?;
     let interleaved = lowered.pairs == Some(Pairs::Interleaved);

@@ -7,18 +7,19 @@ use crate::{DType, Element, Factor, Gemm, Layout, Matrix, Problem, Result, View}
 /// The most groups of one call. Each row of tiles looks through all of them.
 const MAX_GROUPS: usize = 1 << 16;
 
-/// A type of index: `i32` or `i64`.
+/// A type of index: `i32`, `u32` or `i64`.
 ///
 /// ```
 /// let device = anygemm::Device::best()?;
 /// let (table, one) = (device.upload(&[1.0f32, 2.0, 3.0], [3, 1])?, device.upload(&[1.0f32], [1, 1])?);
-/// let rows = device.upload(&[2i64, 0, 2, -1], [4])?;
-/// assert_eq!(anygemm::matmul(table.gather_rows(&rows), &one)?.to_vec()?, [3.0, 1.0, 3.0, 0.0]);
+/// let rows = device.upload(&[2i64, 0, 2], [3])?;
+/// assert_eq!(anygemm::matmul(table.gather_rows(&rows), &one)?.to_vec()?, [3.0, 1.0, 3.0]);
 /// # Ok::<(), anygemm::Error>(())
 /// ```
 pub trait Index: Element {}
 
 impl Index for i32 {}
+impl Index for u32 {}
 impl Index for i64 {}
 
 /// What chooses among a matrix's elements.
@@ -88,7 +89,11 @@ impl<'a> Indices<'a> {
     }
 }
 
-impl Statement<'_> {
+impl<'a> Statement<'a> {
+    fn set_groups(&mut self, table: Leaf<'a>, ends: bool) {
+        self.scatter.repeated |= self.sizes.replace(Sizes::Groups { table, ends }).is_some();
+    }
+
     /// The shapes of A and B as they are multiplied. That of groups' B is one matrix's.
     pub(crate) fn shapes(&self) -> Result<[Layout; 2]> {
         if let Some(Sizes::List { bounds, .. }) = self.sizes {
@@ -118,7 +123,8 @@ impl Statement<'_> {
 
 impl<'a, T: Element> Factor<'a, T> {
     /// The rows that `indices` name, in their order and without a copy. They are a vector, or one for each matrix of a
-    /// batch. An index that is negative or too large gives a row of zeros.
+    /// batch. An index that is negative or too large is a [fault](crate::Error::Fault), unless the call has
+    /// [padding](Gemm::padding).
     #[must_use]
     pub fn gather_rows<I: Index>(mut self, indices: impl Into<View<'a, I>>) -> Self {
         self.indices.choose_lines(0, leaf(indices));
@@ -160,8 +166,11 @@ gathers!(gather_rows gather_columns gather_batch);
 
 impl<'a> Gemm<'a> {
     /// Stores row i of each output in the row that the ith of `indices` names. The output may then have any number of
-    /// rows, and need not have the batch axes. An index that is negative or too large stores nothing. Where indices
-    /// repeat, each element gets the value of one of their rows.
+    /// rows, and need not have the batch axes. An index that is negative or too large is a
+    /// [fault](crate::Error::Fault), unless the call has [padding](Self::padding).
+    ///
+    /// Where an index repeats, the last of its rows is stored. With [`accumulate`](Self::accumulate) the first output gets
+    /// their sum, in the rows' order, and what it held counts in the first of them alone.
     ///
     /// ```
     /// use anygemm::{Device, Gemm};
@@ -184,9 +193,34 @@ impl<'a> Gemm<'a> {
         self
     }
 
+    /// Promises that no index of the scatter repeats, which saves the kernels and the workspace that look for repeats. If
+    /// one does, each element there gets the value of any one of its rows.
+    pub fn unique_indices(mut self) -> Self {
+        self.statement.options.unique_indices = true;
+        self
+    }
+
+    /// Lets indices lead nowhere, which is otherwise a [fault](crate::Error::Fault). One that is negative or too large,
+    /// or a null pointer, then reads zeros or writes nothing. A group of negative size is empty, and groups are cut off at
+    /// A's last row.
+    ///
+    /// ```
+    /// use anygemm::{Device, Gemm};
+    ///
+    /// let device = Device::best()?;
+    /// let (table, one) = (device.upload(&[1.0f32, 2.0], [2, 1])?, device.upload(&[1.0f32], [1, 1])?);
+    /// let rows = device.upload(&[1, -1], [2])?;
+    /// assert_eq!(Gemm::new(table.gather_rows(&rows), &one).padding().compute::<f32>()?.to_vec()?, [2.0, 0.0]);
+    /// # Ok::<(), anygemm::Error>(())
+    /// ```
+    pub fn padding(mut self) -> Self {
+        self.statement.options.padding = true;
+        self
+    }
+
     /// Multiplies each group of consecutive rows of A by its own matrix of B. Their `sizes` are read on the device, when
-    /// the call runs. A negative one counts as 0, groups stop at A's last row, and the rows after the last group count
-    /// as zeros. An epilogue's matrix whose batch axis is as long as B's has an entry for each group.
+    /// the call runs. A negative size, and groups that pass A's last row, are a [fault](crate::Error::Fault). The rows
+    /// after the last group count as zeros. An epilogue's matrix whose batch axis is as long as B's has an entry for each group.
     ///
     /// ```
     /// use anygemm::{Device, Gemm};
@@ -201,13 +235,13 @@ impl<'a> Gemm<'a> {
         self.grouped(leaf(sizes), false)
     }
 
-    /// As [`groups`](Self::groups), from the row after each group's last. A group that ends before it starts is empty.
+    /// As [`groups`](Self::groups), from the row after each group's last.
     pub fn group_ends<I: Index>(self, ends: impl Into<View<'a, I>>) -> Self {
         self.grouped(leaf(ends), true)
     }
 
     fn grouped(mut self, table: Leaf<'a>, ends: bool) -> Self {
-        self.statement.scatter.repeated |= self.statement.sizes.replace(Sizes::Groups { table, ends }).is_some();
+        self.statement.set_groups(table, ends);
         self
     }
 }
@@ -223,7 +257,14 @@ impl Problem {
     /// As [`Gemm::groups`], with `count` sizes of this type.
     #[must_use]
     pub fn groups(mut self, dtype: DType, count: usize) -> Self {
-        self.statement.sizes = Some(Sizes::Groups { table: Leaf::absent(Operand::new(dtype, [count])), ends: false });
+        self.statement.set_groups(Leaf::absent(Operand::new(dtype, [count])), false);
+        self
+    }
+
+    /// As [`Gemm::padding`].
+    #[must_use]
+    pub fn padding(mut self) -> Self {
+        self.statement.options.padding = true;
         self
     }
 }

@@ -7,10 +7,11 @@ use crate::error::require;
 use crate::gemm::on_one_device;
 use crate::kernels::Placement;
 use crate::kernels::reach::{Matrices, Reach};
-use crate::problem::{Addend, Operand};
+use crate::kernels::spec::Product;
+use crate::problem::Operand;
 use crate::runtime::{Executable, Inputs, Request};
 use crate::validate::{count_outputs, orientations, output_name, place};
-use crate::{Device, Explanation, Gemm, Output, Outputs, Pairs, Plan, Result};
+use crate::{Device, Error, Explanation, Gemm, Output, Outputs, Pairs, Plan, Result};
 
 /// A [`Gemm`] that is planned and compiled. On a GPU, running it neither allocates nor waits, and it can be captured
 /// in a CUDA graph. The exception is a plan with a [workspace](Self::workspace): each graph, and each thread of a
@@ -112,17 +113,19 @@ impl Unbound {
         pairs: Option<Pairs>,
         executable: Arc<dyn Executable>,
     ) -> Self {
-        let (scaled, adds) = (gemm.statement.alpha.is_some(), !matches!(gemm.statement.c, Addend::None));
+        let (scaled, adds) = (gemm.statement.alpha.is_some(), gemm.statement.addends.count() > 0);
         let indirect =
             outputs.filter(|_| request.product.outputs.iter().any(|output| output.reach.is_indirect())).map(Arc::from);
         Self { indirect, device: gemm.device().clone(), request: Arc::new(request), pairs, scaled, adds, executable }
     }
 
-    /// Takes the operands and the numbers of `gemm`; the plan stays as it was prepared.
+    /// Takes the operands and the numbers of `gemm`. The plan stays as it was prepared, so `gemm` may fix only fields that
+    /// agree with it.
     ///
     /// Each operand must have the type, shape and strides that were prepared for, and be aligned at least as well.
     /// Alpha can differ from 1 only if it did then, beta is 0 exactly if it was then, and the epilogue has the same
-    /// operations. A complex number stays complex, and for an integer output a whole one stays whole.
+    /// operations. A complex number stays complex, and for an output of i32, u32 or i64 a whole one stays whole.
+    /// Otherwise a number that needs other arithmetic, such as 1e300 in place of 2, compiles a second kernel.
     pub fn bind<'a>(&self, mut gemm: Gemm<'a>) -> Result<Prepared<'a>> {
         require!(
             gemm.device() == &self.device,
@@ -130,18 +133,28 @@ impl Unbound {
             self.device.id(),
             gemm.device().id()
         );
+        let (target, plan) = (self.request.target.or(self.device.target()), self.executable.plan());
+        if let Some(field) = gemm.plan.first_field_not_in(plan.completed_by(self.request.plan)) {
+            return Err(Error::Invalid(format!("this GEMM was prepared without {field}: prepare one with it")));
+        }
+        if let Some(other) = gemm.target.filter(|&other| Some(other) != target) {
+            return Err(Error::Invalid(format!(
+                "this GEMM was not prepared for the target {other}: prepare one for it"
+            )));
+        }
+        gemm.target = self.request.target;
         let statement = &mut gemm.statement;
         require!(
             self.scaled || statement.alpha.is_none(),
             "this GEMM was prepared with alpha = 1: prepare it with another"
         );
         require!(
-            self.request.product.invariant || !statement.invariant,
+            self.request.product.invariant || !statement.options.invariant,
             "this GEMM was prepared without batch_invariant(): prepare one with it"
         );
         statement.alpha = statement.alpha.or(self.scaled.then_some(1.into()));
         require!(
-            self.adds != matches!(statement.c, Addend::None),
+            self.adds == (statement.addends.count() > 0),
             "this GEMM was prepared with beta {} 0: prepare another for this beta",
             if self.adds { "≠" } else { "=" }
         );
@@ -159,7 +172,8 @@ impl Unbound {
         let (prepared, (given, operands)) = (&self.request.product, gemm.resolve(self.indirect.as_deref(), &types)?);
         require!(
             prepared.method == given.method && (prepared.depth == given.depth || given.method.sparse.is_none()),
-            "this GEMM was prepared with another precision, conjugation, sparse factor or grouping: prepare one for this"
+            "this GEMM was prepared with another precision, conjugation, sparse factor, grouping, padding or scatter: \
+             prepare one for this"
         );
         require!(
             prepared.inputs.len() == given.inputs.len()
@@ -170,11 +184,23 @@ impl Unbound {
         for (name, (prepared, given)) in names.zip(prepared.read().zip(given.read())) {
             fits(|| name.into(), prepared, given, "prepare another")?;
         }
+        let keeps_wholes = |(output, placement): (usize, &Placement)| {
+            !placement.dtype.is_strict() || prepared.graph.is_exact(output) == given.graph.is_exact(output)
+        };
         require!(
-            prepared.graph == given.graph && self.pairs == operands.pairs,
+            prepared.stated.graph == given.stated.graph
+                && self.pairs == operands.pairs
+                && prepared.outputs.iter().enumerate().all(keeps_wholes),
             "this GEMM was prepared for another epilogue, or another kind of C or number: prepare one for this"
         );
-        Ok(Prepared::new(self.clone(), operands))
+        if prepared.graph == given.graph {
+            return Ok(Prepared::new(self.clone(), operands));
+        }
+        let product = Product { graph: given.graph, stated: given.stated, ..prepared.clone() };
+        let request = Request { product, ..*self.request };
+        let executable = self.device.executable(request.clone())?;
+        executable.reserve()?;
+        Ok(Prepared::new(Self { request: Arc::new(request), executable, ..self.clone() }, operands))
     }
 
     /// Checks a run's outputs against what was prepared.

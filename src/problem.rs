@@ -3,7 +3,7 @@
 use crate::expr::Results;
 use crate::indices::{Indices, Sizes};
 use crate::runtime::Input;
-use crate::{DType, Expr, Layout, Precision, Result, Scalar};
+use crate::{DType, Error, Expr, Layout, Precision, Result, Scalar};
 
 /// One matrix of a problem.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,30 +62,58 @@ impl<'a> From<Input<'a>> for Leaf<'a> {
     }
 }
 
-/// The term that is added to the product.
+/// A term beta·C that is added to the product.
 #[derive(Clone, Copy)]
-#[allow(clippy::large_enum_variant, reason = "a box would allocate in every call")]
-pub(crate) enum Addend<'a> {
-    None,
-    Matrix(Leaf<'a>),
-    /// What the first output held before the call.
-    Output,
+pub(crate) struct Addend<'a> {
+    pub beta: Scalar,
+    /// None stands for what the first output held before the call.
+    pub c: Option<Leaf<'a>>,
 }
 
-/// results(alpha·A·B + beta·C).
+/// Those of one call. The first needs no allocation.
+#[derive(Clone, Default)]
+pub(crate) struct Addends<'a>(Option<Addend<'a>>, Vec<Addend<'a>>);
+
+impl<'a> Addends<'a> {
+    pub fn push(&mut self, addend: Addend<'a>) {
+        if self.0.is_none() { self.0 = Some(addend) } else { self.1.push(addend) }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Addend<'a>> {
+        self.0.iter().chain(&self.1)
+    }
+
+    pub fn count(&self) -> usize {
+        self.iter().count()
+    }
+}
+
+/// results(alpha·A·B + Σ beta·C).
 #[derive(Clone)]
 pub(crate) struct Statement<'a> {
     pub sides: [Side<'a>; 2],
     pub scatter: Indices<'a>,
     pub sizes: Option<Sizes<'a>>,
-    pub precision: Precision,
-    pub invariant: bool,
+    pub precision: Option<Precision>,
+    pub options: Options,
     /// None leaves no multiplication in the kernel.
     pub alpha: Option<Scalar>,
-    pub beta: Scalar,
-    pub c: Addend<'a>,
+    /// No beta is 0.
+    pub addends: Addends<'a>,
     /// None stores the sum as it is.
     pub results: Option<Vec<Expr<'a>>>,
+    /// Setters cannot fail, so two that contradict each other leave the message here.
+    pub contradiction: Option<String>,
+}
+
+/// What a caller can switch on.
+#[derive(Clone, Copy, Default, Hash)]
+pub(crate) struct Options {
+    pub invariant: bool,
+    /// Whether `accumulate` was called, even with a beta of 0.
+    pub accumulates: bool,
+    pub padding: bool,
+    pub unique_indices: bool,
 }
 
 impl<'a> Statement<'a> {
@@ -94,13 +122,29 @@ impl<'a> Statement<'a> {
             sides,
             scatter: Indices::default(),
             sizes: None,
-            precision: Precision::Full,
-            invariant: false,
+            precision: None,
+            options: Options::default(),
             alpha: None,
-            beta: 0.into(),
-            c: Addend::None,
+            addends: Addends::default(),
             results: None,
+            contradiction: None,
         }
+    }
+
+    /// Notes that the caller has stated both `first` and `second`, which exclude each other.
+    pub fn contradict(&mut self, first: impl std::fmt::Display, second: impl std::fmt::Display) {
+        self.contradiction.get_or_insert_with(|| format!("the call states both {first} and {second}: keep one"));
+    }
+
+    pub fn set_precision(&mut self, precision: Precision) {
+        if let Some(before) = self.precision.replace(precision).filter(|&before| before != precision) {
+            self.contradict(format_args!("{before:?}"), format_args!("{precision:?} precision"));
+        }
+    }
+
+    /// The beta of the first addend that reads D.
+    pub fn reads_output(&self) -> Option<Scalar> {
+        self.addends.iter().find(|addend| addend.c.is_none()).map(|addend| addend.beta)
     }
 
     pub fn factors(&self) -> [Operand; 2] {
@@ -108,7 +152,15 @@ impl<'a> Statement<'a> {
     }
 
     pub fn with_epilogue<R: Results<'a>>(self, build: impl FnOnce(Expr<'a>) -> R) -> Self {
-        Self { results: Some(build(Expr::acc()).list()), ..self }
+        let results = match self.results.as_deref() {
+            None => build(Expr::acc()).list(),
+            Some([before]) => build(before.clone()).list(),
+            Some(before) => vec![Expr::invalid(Error::Invalid(format!(
+                "an epilogue takes one expression, but the one before it returns {}: write the two as one",
+                before.len()
+            )))],
+        };
+        Self { results: Some(results), ..self }
     }
 
     pub fn output_layouts(&self) -> Result<Vec<Layout>> {
@@ -157,14 +209,14 @@ impl Problem {
     /// As [`Gemm::precision`](crate::Gemm::precision).
     #[must_use]
     pub fn precision(mut self, precision: Precision) -> Self {
-        self.statement.precision = precision;
+        self.statement.set_precision(precision);
         self
     }
 
     /// As [`Gemm::batch_invariant`](crate::Gemm::batch_invariant).
     #[must_use]
     pub fn batch_invariant(mut self) -> Self {
-        self.statement.invariant = true;
+        self.statement.options.invariant = true;
         self
     }
 
@@ -201,10 +253,10 @@ impl Problem {
         self
     }
 
-    /// Adds a matrix C times an argument, beta.
+    /// Adds a matrix C times an argument, beta. Each call adds another pair.
     #[must_use]
     pub fn plus(mut self, dtype: DType, layout: impl Into<Layout>) -> Self {
-        (self.statement.beta, self.statement.c) = (1.into(), Addend::Matrix(Leaf::absent(Operand::new(dtype, layout))));
+        self.statement.addends.push(Addend { beta: 1.into(), c: Some(Leaf::absent(Operand::new(dtype, layout))) });
         self
     }
 

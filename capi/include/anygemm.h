@@ -16,7 +16,7 @@ extern "C" {
 /* A later library only adds functions, constants and fields at the end of anygemm_gemm_args, and counts this up. The
  * other structures never change. It serves every program built with an earlier header, and a program built with a later
  * one for as long as that leaves the new fields and flags zero. */
-#define ANYGEMM_ABI_VERSION 1
+#define ANYGEMM_ABI_VERSION 2
 uint32_t anygemm_abi_version(void);
 
 /* ---- Errors ---- */
@@ -29,7 +29,10 @@ enum {
   ANYGEMM_NO_DRIVER = 3,     /* The driver or the device is not there. */
   ANYGEMM_OUT_OF_MEMORY = 4, /* The device still works. */
   ANYGEMM_DRIVER = 5,        /* The driver reported a failure. */
-  ANYGEMM_INTERNAL = 6       /* A fault in anygemm. */
+  ANYGEMM_INTERNAL = 6,      /* A bug in anygemm. */
+  /* A whole number fits neither its output nor 64 bits. The CPU returns this from that call. A GPU returns it from the
+   * next wait or read, or from a later call by the same thread once it is known. The device still works. */
+  ANYGEMM_FAULT = 7
 };
 
 /* Why this thread's last failed call failed, in UTF-8; "" before the first. Valid until the thread's next failure. */
@@ -84,7 +87,9 @@ enum {
   ANYGEMM_C64 = 12, /* two f64 */
   ANYGEMM_CI8 = 13, /* two i8 */
   ANYGEMM_CU8 = 14, /* two u8 */
-  ANYGEMM_CI32 = 15 /* two i32 */
+  ANYGEMM_CI32 = 15, /* two i32 */
+  ANYGEMM_I64 = 16,
+  ANYGEMM_CI64 = 17 /* two i64 */
 };
 
 /* Elements in a device's memory, for a program that has none of its own there. While a call writes a buffer, no other
@@ -198,8 +203,8 @@ enum {
  *   BF16; F16                  the same, or F32
  *   F32; F64; C32; C64         the same
  *   E4M3 and E5M2 in any mix   BF16, F16 or F32
- *   I8 and U8 in any mix       I32 or F32; for U8 by U8 also U32
- *   CI8 and CU8 in any mix     CI32 or C32 */
+ *   I8 and U8 in any mix       I32, I64, F32 or F64; for U8 by U8 also U32
+ *   CI8 and CU8 in any mix     CI32, CI64, C32 or C64 */
 typedef struct anygemm_gemm_args {
   size_t size;
   /* Batch axes broadcast as in numpy.matmul. */
@@ -209,7 +214,8 @@ typedef struct anygemm_gemm_args {
   /* The memory from an output's first element to its last must hold nothing of another matrix of the call. That is
    * checked, except between two different cl_mem handles. An output in an anygemm_buffer takes the whole buffer. */
   const anygemm_matrix *d;
-  /* Rounded to the type of the arithmetic. Whole numbers keep an integer product exact. */
+  /* Rounded to the type of the arithmetic. Whole numbers keep an integer product exact. With an alpha of 0, a NaN in A
+   * or B has no effect. */
   double alpha, beta;
   double alpha_imag, beta_imag;
   uint32_t flags;

@@ -18,5 +18,5 @@ mod types;
 /// `ANYGEMM_ABI_VERSION`.
 #[unsafe(no_mangle)]
 pub extern "C" fn anygemm_abi_version() -> u32 {
-    1
+    2
 }

@@ -17,6 +17,7 @@ pub enum Status {
     OutOfMemory = 4,
     Driver = 5,
     Internal = 6,
+    Fault = 7,
 }
 
 thread_local! {
@@ -51,10 +52,11 @@ pub fn guard(body: impl FnOnce() -> Result<()>) -> Status {
         Ok(Err(Error::Unsupported(message))) => (Status::Unsupported, message),
         Ok(Err(Error::NoDriver(message))) => (Status::NoDriver, message),
         Ok(Err(Error::OutOfMemory(message))) => (Status::OutOfMemory, message),
+        Ok(Err(Error::Fault(message))) => (Status::Fault, message),
         Ok(Err(error)) => (Status::Driver, error.to_string()),
         Err(panic) => {
             let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-            (Status::Internal, format!("a fault in anygemm, which should be reported: {}", text.unwrap_or("a panic")))
+            (Status::Internal, format!("a bug in anygemm, which should be reported: {}", text.unwrap_or("a panic")))
         }
     };
     // A thread that is ending has no place for the text any more.

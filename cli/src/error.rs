@@ -64,7 +64,7 @@ impl Error {
 impl From<anygemm::Error> for Error {
     fn from(error: anygemm::Error) -> Self {
         match error {
-            anygemm::Error::Invalid(message) => Self::BadInput(message),
+            anygemm::Error::Invalid(message) | anygemm::Error::Fault(message) => Self::BadInput(message),
             anygemm::Error::TuningFile(message) => Self::TuningFile(message),
             anygemm::Error::Unsupported(message) => Self::Unsupported(message),
             error => Self::Failed(error.to_string()),

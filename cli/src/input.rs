@@ -61,9 +61,10 @@ impl Input {
         let default = self.output()?;
         let others: &[DType] = match default {
             _ if self.is_fp8() => &[DType::F16, DType::F32],
-            DType::Bf16 | DType::F16 | DType::I32 => &[DType::F32],
-            DType::U32 => &[DType::I32, DType::F32],
-            DType::Ci32 => &[DType::C32],
+            DType::Bf16 | DType::F16 => &[DType::F32],
+            DType::I32 => &[DType::I64, DType::F32, DType::F64],
+            DType::U32 => &[DType::I32, DType::I64, DType::F32, DType::F64],
+            DType::Ci32 => &[DType::Ci64, DType::C32, DType::C64],
             _ => &[],
         };
         Ok([&[default], others].concat())

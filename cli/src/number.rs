@@ -7,8 +7,6 @@ use anygemm::{DType, bf16, f16};
 
 const EXPONENT_MASK: u64 = 0x7ff << 52;
 const SIGN_OF_FP8: u8 = 0x80;
-/// 2³², the modulus of integer sums.
-pub const MODULUS: f64 = 4_294_967_296.0;
 
 /// The values of a real type.
 #[derive(Clone, Copy)]
@@ -51,6 +49,7 @@ impl Format {
             DType::U8 => integer(8, 0.0, 255.0),
             DType::I32 => integer(31, i32::MIN.into(), i32::MAX.into()),
             DType::U32 => integer(32, 0.0, u32::MAX.into()),
+            DType::I64 => integer(63, i64::MIN as f64, (i64::MAX as f64).next_down()),
             other => unreachable!("{other} has no format, although a test holds them against DType::ALL"),
         }
     }
@@ -87,12 +86,6 @@ impl Format {
         let binade = f64::from_bits(value.to_bits() & EXPONENT_MASK);
         let step = (binade * (2.0 * self.roundoff())).max(self.tiniest);
         if value.is_finite() { (value / step).round_ties_even() * step } else { value }
-    }
-
-    /// The 32-bit integer that equals `whole` modulo 2³².
-    pub fn wrap(self, whole: f64) -> f64 {
-        let inside = (self.least..=self.greatest).contains(&whole);
-        if inside { whole } else { (whole - self.least).rem_euclid(MODULUS) + self.least }
     }
 }
 
@@ -136,6 +129,7 @@ pub fn load(dtype: DType, bytes: &[u8], start: usize, stride: usize, line: &mut 
         DType::U8 => each!(u8::from_ne_bytes),
         DType::I32 => each!(i32::from_ne_bytes),
         DType::U32 => each!(u32::from_ne_bytes),
+        DType::I64 => each!(|bytes| i64::from_ne_bytes(bytes) as f64),
         other => unreachable!("{other} cannot be read, although a test holds this against DType::ALL"),
     }
 }
@@ -155,6 +149,7 @@ pub fn store(dtype: DType, value: f64, bytes: &mut [u8]) -> f64 {
         DType::F64 => bytes.copy_from_slice(&near.to_ne_bytes()),
         DType::I8 | DType::U8 => bytes[0] = near as i64 as u8,
         DType::I32 | DType::U32 => bytes.copy_from_slice(&(near as i64 as u32).to_ne_bytes()),
+        DType::I64 => bytes.copy_from_slice(&(near as i64).to_ne_bytes()),
         other => unreachable!("{other} cannot be written, although a test holds this against DType::ALL"),
     }
     near
@@ -238,7 +233,5 @@ mod tests {
         let rounded = [DType::I8, DType::U8, DType::E4m3, DType::F16].map(|dtype| Format::of(dtype).round(-1e6));
         assert_eq!(rounded, [-128.0, 0.0, -448.0, f64::NEG_INFINITY]);
         assert_eq!(Format::of(DType::I32).round(f64::NAN), 0.0);
-        assert_eq!(Format::of(DType::I32).wrap(2_147_483_649.0), -2_147_483_647.0);
-        assert_eq!(Format::of(DType::U32).wrap(-1.0), 4_294_967_295.0);
     }
 }

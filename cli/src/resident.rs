@@ -122,11 +122,13 @@ fn create(device: &Device, dtype: DType, len: usize, host: Option<&Host>) -> Res
         DType::U8 => typed::<u8>,
         DType::I32 => typed::<i32>,
         DType::U32 => typed::<u32>,
+        DType::I64 => typed::<i64>,
         DType::C32 => typed::<Complex<f32>>,
         DType::C64 => typed::<Complex<f64>>,
         DType::Ci8 => typed::<Complex<i8>>,
         DType::Cu8 => typed::<Complex<u8>>,
         DType::Ci32 => typed::<Complex<i32>>,
+        DType::Ci64 => typed::<Complex<i64>>,
         other => unreachable!("{other} has no Rust type, although a test holds them against DType::ALL"),
     };
     Ok(typed(device, len, host)?)

@@ -35,7 +35,7 @@ pub struct Accumulator {
 impl Accumulator {
     /// Zeros for a warp's tile, the first strip of which starts at `corner`.
     pub fn new(spec: &Spec, corner: [Value; 2], lane: Value, pitch: u32) -> Self {
-        let ([rows, columns], ty) = (spec.warp_tile(), ir::holder(spec.sum_type()));
+        let ([rows, columns], ty) = (spec.warp_tile(), ir::holder(spec.accumulator_type()));
         let zeros = |_| (0..columns / BLOCK[1] * IN_BLOCK.len() as u32).map(|_| Variable::zero(ty)).collect();
         let strip = |_| (0..spec.terms().accumulators()).map(zeros).collect();
         let within = WEAVE.origin(lane);
@@ -70,7 +70,7 @@ pub fn type_names(spec: &Spec) -> [String; 3] {
         DType::F32 => "tf32".into(),
         part => part.to_string(),
     });
-    [if spec.dtype().is_integer() { "s32".into() } else { spec.sum_type().to_string() }, a, b]
+    [if spec.dtype().is_integer() { "s32".into() } else { spec.accumulator_type().to_string() }, a, b]
 }
 
 /// A lane's word of a sparse factor's indices, for the 16 rows and 64 of K at `step` from the row `corner`.

@@ -27,7 +27,7 @@ impl<'f> Exchange<'f> {
             return Ok(0);
         }
         let Config { split, stages, .. } = spec.config;
-        let warp_bytes = WARP * spec.positions() * spec.dtype().parts() * spec.sum_type().bytes();
+        let warp_bytes = WARP * spec.positions() * spec.dtype().parts() * spec.sum_type.bytes();
         let bytes = warps(spec).div_ceil(split) * (split - 1) * warp_bytes;
         need!(
             Resources,

@@ -16,7 +16,8 @@ struct __nv_bfloat16;
 struct __nv_fp8_e4m3;
 struct __nv_fp8_e5m2;
 
-// Each function that can fail returns null, or else a message of one line and has then done nothing.
+// Each function that can fail returns null, or else a message of one line. It has then done nothing, unless the message
+// is about the data: a bad index, or a whole number that does not fit.
 namespace ${name} {
 
 // An alignment is in bytes. It holds for a matrix's address, its strides and the length of its dense axis.
@@ -43,6 +44,24 @@ ${space_checks}
   return check(${arguments});
 }
 
+// Runs `work` in the whole block, and gives the message of what that finds wrong in the data.
+template <typename Work>
+[[nodiscard]] __device__ __forceinline__ const char* watch([[maybe_unused]] void* shared, Work work) {
+#if ${checks_data}
+  unsigned* word = static_cast<unsigned*>(shared) + ${fault_word};
+  if (threadIdx.x == 0) *word = 0;
+  __syncthreads();
+  work();
+  __syncthreads();
+  const unsigned fault = *word;
+  __syncthreads();
+${faults}
+#else
+  work();
+#endif
+  return nullptr;
+}
+
 }  // namespace detail
 
 // Multiplies the tiles first, first + step, and so on: by default all of them. All threads of the block call it with
@@ -60,19 +79,22 @@ ${space_checks}
   if (const char* error = detail::check_on_device(${arguments})) return error;
   const unsigned count = tiles(${counted_arguments});
   __syncthreads();
+  return detail::watch(shared, [&] {
 #pragma unroll 1
-  for (unsigned tile = first; tile < count; tile += min(step, count)) {
-    detail::multiply_tile(shared, tile, ${arguments});
-    __syncthreads();
-  }
-  return nullptr;
+    for (unsigned tile = first; tile < count; tile += min(step, count)) {
+      detail::multiply_tile(shared, tile, ${arguments});
+      __syncthreads();
+    }
+  });
 }
 
-// The kernel that `launch` starts, with a block for each tile. It checks nothing.
+// The kernel that `launch` starts, with a block for each tile. It checks no argument. It has no caller to tell of a
+// mistake in the data, so it traps.
 template <int = 0>
 __global__ void __launch_bounds__(threads, 1) kernel(${parameters}) {
   extern __shared__ __align__(shared_alignment) unsigned char ${name}_shared[];
-  detail::multiply_tile(${name}_shared, blockIdx.x, ${arguments});
+  void* shared = ${name}_shared;
+  if (detail::watch(shared, [&] { detail::multiply_tile(shared, blockIdx.x, ${arguments}); })) __trap();
 }
 
 #ifndef __CUDACC_RTC__

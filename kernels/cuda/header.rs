@@ -53,7 +53,7 @@ fn assembly(routine: &Routine<'_>, architecture: &Architecture) -> String {
 
 fn constraint(ty: Type) -> char {
     match ty {
-        Type::U64 | Type::Global => 'l',
+        Type::U64 | Type::I64 | Type::Global => 'l',
         Type::F32 => 'f',
         Type::F64 => 'd',
         _ => 'r',

@@ -72,7 +72,7 @@ impl Backend for Cuda<'_> {
         let spec = self.0.spec;
         match spec.config.mma {
             MmaKind::Wgmma => Box::new(Wgmma(spec)),
-            MmaKind::MmaSync if spec.sum_type() == DType::F64 => Box::new(Double(spec)),
+            MmaKind::MmaSync if spec.sum_type == DType::F64 => Box::new(Double(spec)),
             MmaKind::MmaSync => Box::new(MmaSync(spec)),
             MmaKind::Wmma => Box::new(Wmma(self.0)),
             _ => Box::new(Fma(spec)),
@@ -159,7 +159,7 @@ pub fn needs(spec: &Spec, architecture: &Architecture) -> Result<Needs, Rejectio
 
     let kept = match config.mma {
         MmaKind::Wgmma => Wgmma::needs(spec),
-        MmaKind::MmaSync if spec.sum_type() == DType::F64 => Double::needs(spec),
+        MmaKind::MmaSync if spec.sum_type == DType::F64 => Double::needs(spec),
         MmaKind::MmaSync => MmaSync::needs(spec),
         MmaKind::Wmma => Wmma::needs(spec),
         _ => Fma::needs(spec),

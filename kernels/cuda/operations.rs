@@ -11,6 +11,7 @@ pub fn name(ty: Type) -> &'static str {
         Type::U32 | Type::Shared => "u32",
         Type::U64 | Type::Global | Type::Blob(_) => "u64",
         Type::I32 => "s32",
+        Type::I64 => "s64",
         Type::F32 => "f32",
         Type::F64 => "f64",
         Type::Native(name) => name,
@@ -43,7 +44,7 @@ pub fn instruction(architecture: &Architecture, result: Value, op: Op, operands:
         Op::Sub => format!("sub.{rounded}"),
         Op::Mul if float => format!("mul.{rounded}"),
         Op::Mul => format!("mul.lo.{ty}"),
-        Op::MulHigh => "mul.hi.u32".into(),
+        Op::MulHigh => format!("mul.hi.{ty}"),
         Op::Div if single => "div.full.f32".into(),
         Op::Div => format!("div.{rounded}"),
         Op::Rem => format!("rem.{ty}"),
@@ -66,18 +67,27 @@ pub fn instruction(architecture: &Architecture, result: Value, op: Op, operands:
         Op::Xor => format!("xor.{bits}"),
         Op::Not => "not.pred".into(),
         Op::ShiftLeft => "shl.b32".into(),
+        Op::ShiftRight if result.ty == Type::I64 => "shr.s64".into(),
         Op::ShiftRight => "shr.u32".into(),
         Op::Less => format!("setp.lt.{}", name(operands[0].ty)),
         Op::Equal => format!("setp.eq.{}", name(operands[0].ty)),
         Op::Fma => format!("fma.{rounded}"),
         Op::Widen => "cvt.u64.u32".into(),
         Op::Bitcast => "mov.b32".into(),
-        // From f64, NaN would give the least integer.
-        Op::Convert if !float && operands[0].ty == Type::F64 => {
-            let convert = format!("cvt.rni.{ty}.f64 {result}, {}; @nan mov.b32 {result}, 0;", x[0]);
-            return format!("{{ .reg .pred nan; setp.nan.f64 nan, {0}, {0}; {convert} }}", x[0]);
+        Op::Convert if !float && !operands[0].ty.is_float() => format!("cvt.{ty}.{}", name(operands[0].ty)),
+        // From or to 64 bits, NaN would give the least integer.
+        Op::Convert if !float && (operands[0].ty == Type::F64 || result.ty == Type::I64) => {
+            let from = name(operands[0].ty);
+            let convert = format!("cvt.rni.{ty}.{from} {result}, {}; @nan mov.{bits} {result}, 0;", x[0]);
+            return format!("{{ .reg .pred nan; setp.nan.{from} nan, {0}, {0}; {convert} }}", x[0]);
         }
         Op::Convert if !float => format!("cvt.rni.{ty}.f32"),
+        // A GeForce converts 64 bits as slowly as it computes in f64, so a number that fits in 32 avoids that.
+        Op::Convert if single && operands[0].ty == Type::I64 => {
+            let fits = format!("cvt.s32.s64 low, {0}; cvt.s64.s32 back, low; setp.eq.s64 fits, back, {0};", x[0]);
+            let convert = format!("@fits cvt.rn.f32.s32 {result}, low; @!fits cvt.rn.f32.s64 {result}, {};", x[0]);
+            return format!("{{ .reg .b32 low; .reg .b64 back; .reg .pred fits; {fits} {convert} }}");
+        }
         Op::Convert if !single && operands[0].ty == Type::F32 => "cvt.f64.f32".into(),
         Op::Convert => format!("cvt.{rounded}.{}", name(operands[0].ty)),
         Op::Word(0) => return format!("{{ .reg .b32 high; mov.b64 {{{result}, high}}, {}; }}", x[0]),
@@ -107,6 +117,7 @@ pub fn instruction(architecture: &Architecture, result: Value, op: Op, operands:
             return format!("{{ .reg .b16 low, high; mov.b32 {{low, high}}, {}; cvt.f32.f16 {result}, low; }}", x[0]);
         }
         Op::FetchAdd => return format!("atom.relaxed.gpu.global.add.u32 {result}, [{}], {};", x[0], x[1]),
+        Op::Exchange => return format!("atom.relaxed.gpu.global.exch.b32 {result}, [{}], {};", x[0], x[1]),
         Op::ThreadIndex => return format!("mov.u32 {result}, %tid.x;"),
         Op::BlockIndex => return format!("mov.u32 {result}, %ctaid.x;"),
         Op::BlockCount => return format!("mov.u32 {result}, %nctaid.x;"),

@@ -13,6 +13,9 @@ const MAX_UNROLLED: u32 = 16 << 10;
 const WORKING_REGISTERS: u32 = 8;
 /// The registers of the rows' states, where they wait through a round that also stores. Loads take as many again.
 const STATE_REGISTERS: u32 = 8;
+/// About what 64-bit arithmetic takes with its test for overflow, and what the test of an output's range takes.
+const CHECKED_INSTRUCTIONS: u32 = 24;
+const FIT_INSTRUCTIONS: u32 = 6;
 
 /// One step's demands, for each position that a thread holds.
 #[derive(Clone, Copy, Debug, Default)]
@@ -36,11 +39,14 @@ impl Demands {
             for node in evaluated().filter(|id| whole(id) || route.operands(*id).iter().any(whole)).map(|id| &graph[id])
             {
                 let operands = vec![ir::parameter(ir::holder(node.dtype)); node.operands.len()];
+                let count = |instructions| (0..instructions).for_each(|_| _ = ir::parameter(Type::F32) + 0.0);
                 match node.op {
                     Op::Sum { .. } | Op::Complex => (),
                     Op::Apply(function) => _ = function.apply(&operands),
                     Op::Cast(cast) => _ = cast.apply(operands[0]),
-                    _ => _ = ir::parameter(Type::F32) + 0.0,
+                    Op::Checked(_) => count(CHECKED_INSTRUCTIONS),
+                    Op::Fit { .. } => count(FIT_INSTRUCTIONS),
+                    _ => count(1),
                 }
             }
         });

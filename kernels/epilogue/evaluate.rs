@@ -5,11 +5,14 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use super::checks::Checks;
 use super::graph::{Graph, Id, Op, Store, Varies};
 use super::reduction::{Combine, Merge};
 use super::route::{Step, StepKind};
 use super::states::States;
+use crate::kernels::DType;
 use crate::kernels::arguments::{Argument, Count, Slot};
+use crate::kernels::fault::Fault;
 use crate::kernels::fragment::{Fetched, Fragment, Offset};
 use crate::kernels::frame::Frame;
 use crate::kernels::ir::{self, Value, Variable};
@@ -64,19 +67,33 @@ impl Site<'_> {
         let graph = &self.frame.spec.route().graph;
         let ((values, fetched, states), tensors) =
             (Default::default(), self.found.iter().map(|&tensor| (tensor.slot, tensor)).collect());
-        let mut evaluation = Evaluation { site: self, graph, step, values, fetched, states, tensors };
-        for (id, node) in graph.nodes.iter().enumerate().filter(|_| step.kind == StepKind::Product) {
-            if let Op::Sum { half } = node.op {
-                let Fragment { offsets, values, .. } = &self.sums[half as usize];
-                let values = values.iter().map(|value| value.wrapped(ir::holder(node.dtype)));
-                evaluation.values.extend(offsets.iter().map(|&offset| (id, offset)).zip(values));
-            }
-        }
+        let evaluated = graph.nodes.iter().zip(&step.rounds).filter(|(_, round)| round.is_some());
+        let checks = Checks::new(evaluated.filter_map(|(node, _)| match node.op {
+            Op::Checked(_) => Some((Fault::Overflow, DType::F32)),
+            Op::Fit { output } => Some(graph[node.operands[0]].dtype).map(|from| (Fault::range(output, from), from)),
+            _ => None,
+        }));
+        let registers = self.sums[0].registers();
+        let mut evaluation =
+            Evaluation { site: self, graph, step, values, fetched, states, tensors, registers, checks };
         let chunks = self.holder.chunks(&self.sums[0]);
         (0..=step.last_round()).for_each(|round| evaluation.round(round, &chunks));
         if step.kind != StepKind::Merge {
             step.totals.iter().for_each(|&total| evaluation.leave_part(total));
         }
+        evaluation.checks.report(self.frame);
+    }
+
+    /// How many of the product's rows or columns there are from the origin on.
+    fn room(&self, axis: usize) -> Value {
+        let end = self.member.limits[axis].unwrap_or_else(|| self.frame.count(Count::Size(2 + axis)));
+        end.saturating_sub(self.sums[0].origin[axis])
+    }
+
+    /// Whether something that `varies` has a value at `offset`. Outside the product, a thread computes on anything.
+    fn has(&self, varies: Varies, offset: Offset) -> Value {
+        let axes = (0..2).filter(|&axis| varies.axes[axis]);
+        axes.fold(true.into(), |inside, axis| inside & self.room(axis).gt(offset[axis]))
     }
 
     fn position(&self, offset: Offset) -> [Value; 2] {
@@ -95,6 +112,9 @@ struct Evaluation<'a> {
     fetched: HashMap<(Slot, u32, Offset), Fetched>,
     /// Of totals.
     states: HashMap<(Id, Offset), Vec<Value>>,
+    /// The register of the sums that holds each offset.
+    registers: HashMap<Offset, usize>,
+    checks: Checks,
 }
 
 /// The distinct offsets at which something that `varies` has values.
@@ -139,6 +159,9 @@ impl<'a> Evaluation<'a> {
             return value;
         }
         let value = match node.op {
+            Op::Sum { half } => {
+                self.site.sums[half as usize].values[self.registers[&offset]].wrapped(ir::holder(node.dtype))
+            }
             Op::Scalar(index) => self.site.frame.argument(Argument::Scalar(index, node.dtype)),
             Op::Load { slot, half } => {
                 let [half, part] = self.half_and_part(slot, half);
@@ -146,6 +169,15 @@ impl<'a> Evaluation<'a> {
             }
             Op::Apply(function) => function.apply(&self.operands(id, offset)),
             Op::Cast(cast) => cast.apply(self.value(node.operands[0], offset)),
+            Op::Checked(function) => {
+                let operands = self.operands(id, offset);
+                self.checks.apply(function, &operands, self.site.has(node.varies, offset))
+            }
+            Op::Convert => self.value(node.operands[0], offset).wrapped(ir::holder(node.dtype)),
+            Op::Fit { output } => {
+                let number = self.value(node.operands[0], offset);
+                self.checks.fit(output, node.dtype, number, self.site.has(node.varies, offset))
+            }
             Op::Word(word) => self.state(node.operands[0], offset)[word],
             Op::Weighted => self.value(node.operands[0], offset) * self.value(node.operands[1], offset),
             Op::Part(word) => {
@@ -246,8 +278,7 @@ impl<'a> Evaluation<'a> {
         let (site, variables) = (self.site, values.iter().copied().map(Variable::new).collect::<Vec<_>>());
         for axis in (0..2).filter(|&axis| along[axis]) {
             let Some(furthest) = offsets.iter().map(|offset| offset[axis]).max() else { continue };
-            let end = site.member.limits[axis].unwrap_or_else(|| site.frame.count(Count::Size(2 + axis)));
-            let room = end.saturating_sub(site.sums[0].origin[axis]);
+            let room = site.room(axis);
             ir::when(!room.gt(furthest), || {
                 for (offset, variable) in offsets.iter().zip(&variables) {
                     let value = variable.get();

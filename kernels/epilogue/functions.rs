@@ -25,6 +25,10 @@ macro_rules! functions {
             /// The nearest finite number. NaN stays.
             Finite: fn finite(x) { x.within(x.0.dtype().range()) }
             AtLeastOne: fn at_least_one(x) { x.max(1.0) }
+            /// An i64 is `raised(upper_word(x)) + lower_word(x)`. Sums of its words do not overflow as its own may.
+            UpperWord: fn upper_word(x) { x.shift_right(32.0) }
+            LowerWord: fn lower_word(x) { x.and(f64::from(u32::MAX)) }
+            Raised: fn raised(x) { x * (f64::from(u32::MAX) + 1.0) }
 
             /// x·`factor` + `addend`, rounded once.
             MulAdd: pub fn mul_add(x, factor, addend) { x.fma(factor, addend) }
@@ -135,13 +139,6 @@ macro_rules! define {
 functions!(define);
 
 impl Function {
-    /// Whether it makes whole numbers of whole numbers, and so can be computed on integers.
-    pub fn is_exact(self) -> bool {
-        use Function::*;
-        let arithmetic = [Plus, Minus, Times, Negated, MulAdd, Abs];
-        arithmetic.contains(&self) || [Below, Equal, Not, Select, Spread, Min, Max, Clamp, Relu].contains(&self)
-    }
-
     pub fn apply<N: Number>(self, operands: &[N]) -> N {
         let mut result = [operands[0]];
         self.map(&operands.chunks(1).collect::<Vec<_>>(), &mut result);

@@ -61,7 +61,15 @@ pub enum Op {
         half: u32,
     },
     Apply(Function),
+    /// A function of i64, for which a result that passes 64 bits is a fault.
+    Checked(Function),
     Cast(Cast),
+    /// Its operand in this node's type: the nearest float, or the same whole number.
+    Convert,
+    /// The same for the integer type of an output, where it is a fault if that cannot hold the rounded number.
+    Fit {
+        output: usize,
+    },
     /// Its operands as the real and the imaginary part of a number. Only a store reads it.
     Complex,
     /// Combines its operands `along` the marked axes, over the *part* of the product that is at hand: what a warp
@@ -89,7 +97,7 @@ pub struct Node {
     pub op: Op,
     pub operands: Vec<Id>,
     pub varies: Varies,
-    /// What it is computed in, like its operands: f32, f64, i32 or u32.
+    /// What it is computed in: f32, f64, i32, u32 or i64. Its operands have the same, unless it converts them.
     pub dtype: DType,
 }
 
@@ -160,23 +168,27 @@ impl Graph {
         if node.op == Op::Complex { &node.operands } else { std::slice::from_ref(&store.value) }
     }
 
-    /// The stores that are given a type, each with all that it needs computed in that type.
-    pub fn typed(&self, dtype: impl Fn(&Store) -> Option<DType>) -> Self {
-        let mut typed = Self { gated: self.gated, ..Self::default() };
-        for (store, dtype) in self.stores.iter().filter_map(|store| Some((store, dtype(store)?))) {
-            let mut needed = vec![false; store.value + 1];
-            needed[store.value] = true;
-            for id in (0..needed.len()).rev() {
-                self[id].operands.iter().for_each(|&operand| needed[operand] |= needed[id]);
-            }
-            let mut ids = vec![0; needed.len()];
-            for id in (0..needed.len()).filter(|&id| needed[id]) {
-                let operands = self[id].operands.iter().map(|&operand| ids[operand]).collect();
-                ids[id] = typed.insert(Node { operands, dtype, ..self[id] });
-            }
-            typed.stores.push(Store { value: ids[store.value], ..*store });
+    /// For each node, whether `id` needs it or is it.
+    pub fn needed_by(&self, id: Id) -> Vec<bool> {
+        let mut needed = vec![false; self.nodes.len()];
+        needed[id] = true;
+        for id in (0..=id).rev() {
+            self[id].operands.iter().for_each(|&operand| needed[operand] |= needed[id]);
         }
-        typed
+        needed
+    }
+
+    /// The type in which an output's value is computed.
+    pub fn value_type(&self, output: usize) -> DType {
+        let store = self.stores.iter().find(|store| store.output == output).expect("every output is stored");
+        self[store.value].dtype
+    }
+
+    /// Whether an output is computed as whole numbers.
+    pub fn is_exact(&self, output: usize) -> bool {
+        let mut stores = self.stores.iter().filter(|store| store.output == output);
+        let source = |id: Id| if matches!(self[id].op, Op::Fit { .. }) { self[id].operands[0] } else { id };
+        stores.all(|store| self[source(self.parts(store)[0])].dtype.is_integer())
     }
 
     /// The bytes of its widest number.
@@ -200,4 +212,13 @@ impl Index<Id> for Graph {
     fn index(&self, id: Id) -> &Node {
         &self.nodes[id]
     }
+}
+
+/// An epilogue before its nodes are given types. It tells whether two calls state the same one.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Stated {
+    pub graph: Graph,
+    /// A bit for each number that an i32 holds, and one for each that is negative. A product of floats has none.
+    pub small_integers: u32,
+    pub negatives: u32,
 }

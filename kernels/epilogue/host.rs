@@ -11,9 +11,18 @@ use crate::kernels::ir::Op;
 pub trait Host: Number + bytemuck::Pod + Default + Send + Sync {
     const DTYPE: DType;
 
-    /// The nearest number, except that a whole one wraps to an integer type.
-    fn wrapped(value: f64) -> Self;
+    /// The nearest float, or the integer towards zero within the type's range.
+    fn from_double(value: f64) -> Self;
+    /// The nearest float, or the integer that it wraps to.
+    fn from_whole(value: i64) -> Self;
     fn double(self) -> f64;
+    fn whole(self) -> i64;
+
+    /// See [`Op::Convert`](super::Op::Convert).
+    #[inline(always)]
+    fn converted<N: Host>(from: N) -> Self {
+        if N::DTYPE.is_integer() { Self::from_whole(from.whole()) } else { Self::from_double(from.double()) }
+    }
 
     /// An f32 that rounds to any narrower type as this number does: if it is inexact, its last bit is set.
     #[inline(always)]
@@ -27,18 +36,28 @@ pub trait Host: Number + bytemuck::Pod + Default + Send + Sync {
 }
 
 macro_rules! numbers {
-    ($($type:ident $dtype:ident, wrapped as $via:ident, |$x:ident| { $($arms:tt)* })*) => {$(
+    ($($type:ident $dtype:ident, |$x:ident| { $($arms:tt)* })*) => {$(
         impl Host for $type {
             const DTYPE: DType = DType::$dtype;
 
             #[inline(always)]
-            fn wrapped(value: f64) -> Self {
-                value as $via as Self
+            fn from_double(value: f64) -> Self {
+                value as Self
+            }
+
+            #[inline(always)]
+            fn from_whole(value: i64) -> Self {
+                value as Self
             }
 
             #[inline(always)]
             fn double(self) -> f64 {
-                self.into()
+                self as f64
+            }
+
+            #[inline(always)]
+            fn whole(self) -> i64 {
+                self as i64
             }
         }
 
@@ -69,7 +88,7 @@ macro_rules! numbers {
             }
 
             fn narrowed(self, dtype: DType, steps: i32) -> Self {
-                Self::wrapped(narrowed(self, dtype, steps).into())
+                Self::from_double(narrowed(self, dtype, steps).into())
             }
         }
     )*};
@@ -77,7 +96,7 @@ macro_rules! numbers {
 
 macro_rules! floats {
     ($($type:ident $dtype:ident),*) => {$(numbers! {
-        $type $dtype, wrapped as f64, |x| {
+        $type $dtype, |x| {
             Op::Add => x[0] + x[1],
             Op::Sub => x[0] - x[1],
             Op::Mul => x[0] * x[1],
@@ -98,17 +117,19 @@ floats!(f32 F32, f64 F64);
 
 macro_rules! integers {
     ($($type:ident $dtype:ident),*) => {$(numbers! {
-        $type $dtype, wrapped as i64, |x| {
+        $type $dtype, |x| {
             Op::Add => x[0].wrapping_add(x[1]),
             Op::Sub => x[0].wrapping_sub(x[1]),
             Op::Mul => x[0].wrapping_mul(x[1]),
             Op::Fma => x[0].wrapping_mul(x[1]).wrapping_add(x[2]),
             Op::Negate => x[0].wrapping_neg(),
             Op::Abs => x[0].abs_diff(0) as Self,
+            Op::And => x[0] & x[1],
+            Op::ShiftRight => x[0] >> x[1],
         }
     })*};
 }
-integers!(i32 I32, u32 U32);
+integers!(i32 I32, u32 U32, i64 I64);
 
 fn narrowed(value: impl Host, dtype: DType, steps: i32) -> f32 {
     let (sticky, short, byte) = (value.sticky(), steps as i16, steps as i8);

@@ -5,6 +5,7 @@
 //! the user's rows and columns, so it is the same for every MMA, swapped or not.
 
 mod cast;
+mod checks;
 mod demands;
 mod double;
 mod evaluate;
@@ -21,11 +22,12 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 pub use self::cast::{Cast, Rounding};
+pub use self::checks::{Checks, checked_on_host, fit_on_host};
 pub use self::demands::{Demands, needs};
 pub use self::evaluate::{Alone, Holder, Site};
 pub use self::functions::Function;
 pub(crate) use self::functions::functions;
-pub use self::graph::{Graph, Id, Node, Op, Store, Varies};
+pub use self::graph::{Graph, Id, Node, Op, Stated, Store, Varies};
 pub use self::host::Host;
 pub use self::real::Number;
 pub use self::reduction::{Combine, Merge, Reduction};

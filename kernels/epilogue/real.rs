@@ -8,7 +8,7 @@ use crate::kernels::ir::{self, Op, Type, Value};
 
 /// What a device must be able to compute. Everything else is composed of these.
 pub trait Number: Copy {
-    /// f32, f64, i32 or u32. Integers wrap, and serve [exact](super::Function::is_exact) functions alone.
+    /// f32, f64, i32, u32 or i64. Integers wrap, and serve only the functions that keep whole numbers whole.
     fn dtype(self) -> DType;
     /// The nearest constant of the same type.
     fn constant(self, value: f64) -> Self;
@@ -22,7 +22,7 @@ pub trait Number: Copy {
 
 impl Number for Value {
     fn dtype(self) -> DType {
-        [DType::F32, DType::F64, DType::I32]
+        [DType::F32, DType::F64, DType::I32, DType::I64]
             .into_iter()
             .find(|&dtype| ir::holder(dtype) == self.ty)
             .unwrap_or(DType::U32)
@@ -97,6 +97,9 @@ impl<N: Number> Real<N> {
         log2() Log2,
         sqrt() Sqrt,
         recip() Reciprocal,
+        /// Of i64 alone, as `shift_right` too.
+        and(mask) And,
+        shift_right(bits) ShiftRight,
     }
 
     #[inline(always)]

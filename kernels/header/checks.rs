@@ -1,8 +1,9 @@
 //! What a header's body assumes of its arguments, in the C that CUDA and OpenCL share. `wide` is a 64-bit integer type.
 
 use super::signature::{Matrix, Signature};
-use crate::kernels::MAX_EXTENT;
 use crate::kernels::arguments::Slot;
+use crate::kernels::fault::Fault;
+use crate::kernels::{DType, MAX_EXTENT, method};
 
 /// The tiles of one matrix.
 fn matrix_tiles(signature: &Signature<'_>, wide: &str) -> String {
@@ -30,6 +31,10 @@ pub fn all(signature: &Signature<'_>, wide: &str) -> Vec<[String; 2]> {
         ),
         format!("there are more than {most} tiles: multiply in blocks"),
     ]);
+    if spec.sum_type.is_integer() && spec.sum_type != DType::I64 {
+        let most = method::exact_depth(spec.inputs.map(|form| form.dtype));
+        faults.push([format!("k > {most}"), format!("k must be at most {most}: emit the header for a larger one")]);
+    }
     if spec.epilogue.graph.gated {
         faults.push(["n % 2".into(), "n must be even, since the epilogue pairs columns".into()]);
     }
@@ -42,6 +47,17 @@ pub fn all(signature: &Signature<'_>, wide: &str) -> Vec<[String; 2]> {
     }
     faults.extend(signature.matrices.iter().flat_map(|matrix| of_matrix(matrix, wide)));
     faults
+}
+
+/// The same for what the body finds in the data, whose code is in `fault`.
+pub fn of_data(faults: &[Fault]) -> Vec<[String; 2]> {
+    let message = |fault| match fault {
+        Fault::Range { output: 0, .. } => "a value does not fit the type of d".into(),
+        Fault::Range { output, .. } => format!("a value does not fit the type of output{output}"),
+        Fault::Overflow => "a whole number passes 64 bits".into(),
+        _ => "an index in rows is negative, or not below table_rows".into(),
+    };
+    faults.iter().map(|&fault| [format!("fault == {}", fault.code()), message(fault)]).collect()
 }
 
 fn of_matrix(matrix: &Matrix, wide: &str) -> Vec<[String; 2]> {

@@ -8,11 +8,12 @@ use crate::kernels::arguments::{Argument, Count, Slot};
 use crate::kernels::ir::{self, Function, Type, Value};
 
 /// `body`, which takes a block's index and `arguments`, as a function of a tile's number and the signature's parameters.
-pub fn function(signature: &Signature<'_>, arguments: &[Argument], body: Function) -> Function {
+/// The code of a fault is kept at `fault_word` in shared memory.
+pub fn function(signature: &Signature<'_>, arguments: &[Argument], fault_word: u32, body: Function) -> Function {
     ir::with_arguments(body, || {
         let tile = ir::parameter(Type::U32);
         let declare = |Parameter { name, kind }| (name, ir::parameter(holder(kind)));
-        let call = Call { signature, values: signature.parameters().into_iter().map(declare).collect() };
+        let call = Call { signature, fault_word, values: signature.parameters().into_iter().map(declare).collect() };
         [tile].into_iter().chain(arguments.iter().map(|&argument| call.argument(argument))).collect()
     })
 }
@@ -28,6 +29,7 @@ fn holder(kind: Kind) -> Type {
 
 struct Call<'a> {
     signature: &'a Signature<'a>,
+    fault_word: u32,
     values: HashMap<String, Value>,
 }
 
@@ -46,10 +48,11 @@ impl Call<'_> {
             Argument::Twin(slot) if interleaved => self.stride(slot, 3),
             Argument::Twin(slot) => self.stride(slot, 3) * self.count(Count::Size(3)),
             Argument::Count(count) => self.count(count),
-            Argument::Scalar(index, _) => match self.signature.numbers().find(|&(_, other)| other == index) {
-                Some((name, _)) => self.values[name].wrapped(argument.ty()),
-                None => constant(argument.ty(), self.signature.scalars[index]),
+            Argument::Scalar(index, dtype) => match self.signature.terms.numbers().find(|&(_, other)| other == index) {
+                Some((name, _)) => self.values[&name].wrapped(argument.ty()),
+                None => self.signature.scalars[index].value(dtype),
             },
+            Argument::FaultWord => self.fault_word.into(),
             _ => unreachable!("a header's body does not ask for {argument:?}"),
         }
     }
@@ -71,10 +74,9 @@ impl Call<'_> {
     fn extent(&self, slot: Slot, axis: usize) -> Value {
         let size = |Extent { size, divisor }| self.values[size] / divisor;
         let extent = self.matrix(slot).extents[axis].map_or(1.into(), size);
-        if self.signature.terms.c.map(Slot::Input) != Some(slot) {
-            return extent;
-        }
-        let beta = self.values["beta"];
+        let Slot::Input(input) = slot else { return extent };
+        let Some([beta, _]) = self.signature.terms.addend(input) else { return extent };
+        let beta = self.values[&beta];
         beta.is(Value::number(beta.ty, 0.0)).select(0, extent)
     }
 
@@ -97,9 +99,4 @@ impl Call<'_> {
             _ => unreachable!("a header's body does not ask for {count:?}"),
         }
     }
-}
-
-/// An integer wraps, as it does when the host passes it.
-fn constant(ty: Type, number: f64) -> Value {
-    if ty.is_float() { Value::number(ty, number) } else { Value::from(number as i64 as u32).bitcast(ty) }
 }

@@ -23,6 +23,8 @@ pub struct Routine<'a> {
     pub signature: &'a Signature<'a>,
     pub kernel: Kernel,
     pub function: Function,
+    /// Where in shared memory it leaves the code of a fault.
+    fault_word: u32,
 }
 
 /// What a template needs to know of its language.
@@ -38,9 +40,13 @@ pub struct Language {
 pub fn generate(name: &str, signature: &Signature<'_>) -> (Kernel, String) {
     let spec = signature.spec;
     let needs = super::needs(spec).expect("the planner passes on only the plans that exist");
-    let (kernel, body) = super::record(spec, needs, Pass::Gemm(0), Caller::Device);
-    let function = derive::function(signature, &kernel.arguments, body);
-    let routine = Routine { name, signature, kernel, function };
+    let (mut kernel, body) = super::record(spec, needs, Pass::Gemm(0), Caller::Device);
+    let fault_word = kernel.shared_bytes.next_multiple_of(4);
+    if !kernel.faults.is_empty() {
+        kernel.shared_bytes = fault_word + 4;
+    }
+    let function = derive::function(signature, &kernel.arguments, fault_word, body);
+    let routine = Routine { name, signature, kernel, function, fault_word };
     let text = match Architecture::of(spec.target) {
         Some(architecture) => cuda::header::print(&routine, architecture),
         None => spirv::header::print(&routine),
@@ -80,6 +86,9 @@ impl Routine<'_> {
             ("counted_parameters", list(counted().map(declared))),
             ("counted_arguments", list(counted().map(|parameter| &parameter.name))),
             ("tiles", checks::tiles(signature, &wide)),
+            ("checks_data", u32::from(!self.kernel.faults.is_empty()).to_string()),
+            ("fault_word", (self.fault_word / 4).to_string()),
+            ("faults", self.refusals(checks::of_data(&self.kernel.faults))),
             ("checks", self.refusals(checks::all(signature, &wide))),
         ];
         let words = [&common[..], own].concat();

@@ -3,18 +3,31 @@
 
 use std::fmt;
 
-use crate::kernels::arguments::Slot;
+use crate::kernels::arguments::{Constant, Slot};
 use crate::kernels::epilogue::Op;
 use crate::kernels::reach::Reach;
 use crate::kernels::spec::{Product, Spec};
 use crate::kernels::{DType, Placement};
 
-/// The places of alpha and beta among an epilogue's numbers, and of C among its inputs.
-#[derive(Clone, Copy, Default)]
+/// The places of alpha and of each beta among an epilogue's numbers, and of each beta's C among its inputs.
+#[derive(Clone, Default)]
 pub struct Terms {
     pub alpha: Option<usize>,
-    pub beta: Option<usize>,
-    pub c: Option<usize>,
+    pub addends: Vec<[usize; 2]>,
+}
+
+impl Terms {
+    /// The names of the beta and the C of the addend whose C is this input. All but the first have a number.
+    pub fn addend(&self, input: usize) -> Option<[String; 2]> {
+        let number = self.addends.iter().position(|&[_, c]| c == input)?;
+        Some(["beta", "c"].map(|name| if number == 0 { name.into() } else { format!("{name}{number}") }))
+    }
+
+    /// The numbers that are a header's parameters, by name.
+    pub fn numbers(&self) -> impl Iterator<Item = (String, usize)> {
+        let betas = self.addends.iter().filter_map(|&[beta, c]| self.addend(c).map(|[name, _]| (name, beta)));
+        self.alpha.map(|alpha| ("alpha".into(), alpha)).into_iter().chain(betas)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -60,7 +73,7 @@ pub struct Signature<'a> {
     pub spec: &'a Spec,
     pub matrices: Vec<Matrix>,
     /// The epilogue's numbers. All but alpha and beta become constants.
-    pub scalars: &'a [f64],
+    pub scalars: &'a [Constant],
     pub terms: Terms,
     /// Whether the columns of a pair are neighbours.
     pub interleaved: bool,
@@ -71,7 +84,7 @@ impl<'a> Signature<'a> {
     pub fn new(
         product: &Product,
         spec: &'a Spec,
-        scalars: &'a [f64],
+        scalars: &'a [Constant],
         terms: Terms,
         interleaved: bool,
     ) -> Result<Self, String> {
@@ -87,10 +100,10 @@ impl<'a> Signature<'a> {
         signature.add("b".into(), Slot::B, product.b, [k, n])?;
         let mut others = (0..).map(|number| format!("input{number}"));
         for (index, &input) in product.inputs.iter().enumerate() {
-            let (name, extents) = match Some(index) {
-                index if index == signature.indices() => ("rows".into(), [m, m]),
-                index if index == terms.c => ("c".into(), [m, n]),
-                _ => (others.next().unwrap_or_default(), [m, n]),
+            let (name, extents) = match signature.terms.addend(index) {
+                _ if Some(index) == signature.indices() => ("rows".into(), [m, m]),
+                Some([_, c]) => (c, [m, n]),
+                None => (others.next().unwrap_or_default(), [m, n]),
             };
             signature.add(name, Slot::Input(index), input, extents)?;
         }
@@ -139,7 +152,8 @@ impl<'a> Signature<'a> {
             parameters.push(parameter(&matrix.name, kind(matrix.dtype)));
             parameters.extend(matrix.strides().map(|stride| parameter(stride, Kind::Stride)));
         }
-        parameters.extend(self.numbers().map(|(name, index)| parameter(name, Kind::Number(self.number_type(index)))));
+        parameters
+            .extend(self.terms.numbers().map(|(name, index)| parameter(&name, Kind::Number(self.number_type(index)))));
         parameters
     }
 
@@ -153,13 +167,6 @@ impl<'a> Signature<'a> {
     /// The input that chooses A's rows.
     fn indices(&self) -> Option<usize> {
         self.spec.inputs[0].reach.lines.map(|(table, _)| table)
-    }
-
-    /// The epilogue's numbers that are parameters.
-    pub fn numbers(&self) -> impl Iterator<Item = (&'static str, usize)> {
-        [("alpha", self.terms.alpha), ("beta", self.terms.beta)]
-            .into_iter()
-            .filter_map(|(name, index)| Some((name, index?)))
     }
 
     /// The widest type in which the epilogue uses a number.

@@ -6,6 +6,7 @@ use super::{DType, Op, Type, Value, apply};
 pub fn holder(dtype: DType) -> Type {
     match dtype.part() {
         DType::F64 => Type::F64,
+        DType::I64 => Type::I64,
         DType::I8 | DType::I32 => Type::I32,
         DType::U8 | DType::U32 => Type::U32,
         _ => Type::F32,

@@ -40,3 +40,8 @@ pub fn fence() {
 pub fn fetch_add(at: Value, amount: u32) -> Value {
     apply(Type::U32, Op::FetchAdd, &[at.expect(Type::Global), amount.into()])
 }
+
+/// Replaces a global word atomically, and gives what it held.
+pub fn exchange(at: Value, word: Value) -> Value {
+    apply(Type::U32, Op::Exchange, &[at.expect(Type::Global), word.expect(Type::U32)])
+}

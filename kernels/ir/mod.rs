@@ -12,7 +12,7 @@ mod value;
 use std::cell::RefCell;
 
 pub use elements::{deinterleave, dot, element, field, holder, join, pack, permute, unpack};
-pub use memory::{fence, fetch_add, load, store};
+pub use memory::{exchange, fence, fetch_add, load, store};
 pub use value::{Type, Value, Variable};
 
 use super::DType;
@@ -73,7 +73,7 @@ pub enum Op {
     Add,
     Sub,
     Mul,
-    /// The upper half of a 32-bit product.
+    /// The upper half of a product of u32 or of i64.
     MulHigh,
     /// Of floats, within 2.5 units in the last place.
     Div,
@@ -94,7 +94,7 @@ pub enum Op {
     And,
     Or,
     Xor,
-    /// By less than the width.
+    /// By less than the width. An i64 shifts only to the right, by a constant, and keeps its sign.
     ShiftLeft,
     ShiftRight,
     Less,
@@ -121,6 +121,8 @@ pub enum Op {
     Pack(DType),
     /// Adds to a global word atomically and gives what it held.
     FetchAdd,
+    /// Replaces a global word atomically and gives what it held.
+    Exchange,
     ThreadIndex,
     BlockIndex,
     BlockCount,

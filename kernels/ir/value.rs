@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Op, apply, assign};
+use super::{DType, Op, apply, assign};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Type {
@@ -12,6 +12,7 @@ pub enum Type {
     U32,
     U64,
     I32,
+    I64,
     F32,
     F64,
     /// A byte address in device memory.
@@ -31,7 +32,7 @@ impl Type {
 
     /// The 32-bit registers of a number.
     pub fn words(self) -> u32 {
-        if matches!(self, Self::U64 | Self::F64) { 2 } else { 1 }
+        if matches!(self, Self::U64 | Self::I64 | Self::F64) { 2 } else { 1 }
     }
 }
 
@@ -63,9 +64,15 @@ impl Value {
             Type::F64 => number.to_bits(),
             Type::F32 => (number as f32).to_bits().into(),
             Type::I32 => (number as i32).cast_unsigned().into(),
+            Type::I64 => (number as i64).cast_unsigned(),
             _ => (number as u32).into(),
         };
         Self::bits(ty, bits)
+    }
+
+    /// A constant of an integer type, which wraps.
+    pub fn whole(ty: Type, number: i64) -> Self {
+        Self::bits(ty, number.cast_unsigned())
     }
 
     /// The bits of a constant.
@@ -101,7 +108,8 @@ impl Value {
             (ty, _) => other.into().expect(ty),
         };
         let ty = if matches!(op, Op::Less | Op::Equal) { Type::Bool } else { self.ty };
-        let folded = if self.ty.is_float() || self.ty == Type::I32 { None } else { self.fold(op, other, ty) };
+        let is_signed = self.ty.is_float() || matches!(self.ty, Type::I32 | Type::I64);
+        let folded = if is_signed { None } else { self.fold(op, other, ty) };
         folded.unwrap_or_else(|| apply(ty, op, &[self, other]))
     }
 
@@ -158,7 +166,7 @@ impl Value {
     }
 
     pub fn mul_high(self, other: Self) -> Self {
-        self.expect(Type::U32).binary(Op::MulHigh, other)
+        self.binary(Op::MulHigh, other)
     }
 
     /// The difference, or 0 where it would wrap.
@@ -201,26 +209,35 @@ impl Value {
             _ if self.ty == ty => self,
             (Type::I32, Type::U32) => self.max(Self::number(Type::I32, 0.0)).bitcast(ty),
             (Type::U32, Type::I32) => self.min(i32::MAX as u32).bitcast(ty),
+            (Type::I64, Type::I32 | Type::U32) => {
+                let range = if ty == Type::I32 { DType::I32 } else { DType::U32 }.range();
+                let [least, most] = range.map(|bound| Self::number(Type::I64, bound));
+                self.max(least).min(most).wrapped(ty)
+            }
             _ => apply(ty, Op::Convert, &[self]),
         }
     }
 
     /// The same, except that one integer type becomes the other by wrapping.
     pub fn wrapped(self, ty: Type) -> Self {
-        if self.ty.is_float() || ty.is_float() { self.convert(ty) } else { self.bitcast(ty) }
+        match self.ty {
+            _ if self.ty.is_float() || ty.is_float() || ty == Type::I64 => self.convert(ty),
+            Type::I64 => self.words()[0].bitcast(ty),
+            _ => self.bitcast(ty),
+        }
     }
 
     /// The bits of a number, the lower word first.
     pub fn words(self) -> Vec<Self> {
         match self.ty {
-            Type::F64 => [0, 1].map(|word| apply(Type::U32, Op::Word(word), &[self])).into(),
+            Type::F64 | Type::I64 | Type::U64 => [0, 1].map(|word| apply(Type::U32, Op::Word(word), &[self])).into(),
             _ => vec![self.bitcast(Type::U32)],
         }
     }
 
     /// The number that `words` start with.
     pub fn from_words(ty: Type, words: &[Self]) -> Self {
-        if ty == Type::F64 { apply(ty, Op::Join, &words[..2]) } else { words[0].bitcast(ty) }
+        if ty.words() == 2 { apply(ty, Op::Join, &words[..2]) } else { words[0].bitcast(ty) }
     }
 
     pub fn widen(self) -> Self {
@@ -336,6 +353,10 @@ impl Variable {
 
     pub fn zero(ty: Type) -> Self {
         Self::new(Value::number(ty, 0.0))
+    }
+
+    pub fn ty(self) -> Type {
+        self.0.ty
     }
 
     /// What it holds now.

@@ -129,7 +129,8 @@ impl Mma<SharedStage> for Fma<'_> {
             offsets: weave.offsets(side, extents[side]),
             run: weave.runs[side],
         });
-        let zeros = |_| (0..spec.terms().accumulators()).map(|_| Variable::zero(ir::holder(spec.sum_type()))).collect();
+        let zeros =
+            |_| (0..spec.terms().accumulators()).map(|_| Variable::zero(ir::holder(spec.accumulator_type()))).collect();
         Box::new(OuterProducts { spec, shares, sums: (0..spec.positions()).map(zeros).collect() })
     }
 

@@ -1,6 +1,6 @@
 //! The host's side of the schedule: the numbers that its kernels ask for, the workspace and the size of each grid.
 
-use super::{groups, helpers, merge, passes, repack, sweep};
+use super::{groups, helpers, links, merge, passes, repack, sweep};
 use crate::kernels::Placement;
 use crate::kernels::arguments::{Argument, Count, Slot, reciprocal};
 use crate::kernels::epilogue::{Id, StepKind};
@@ -77,15 +77,15 @@ impl Geometry<'_> {
             Slot::A => a,
             Slot::B => b,
             Slot::Input(index) => self.product.inputs[index],
-            Slot::Output(index) => self.product.outputs[index],
+            Slot::Output(index) => self.product.stored(index),
+            Slot::Scattered => self.product.outputs[0],
             Slot::PackedA => self.packed(0),
             Slot::PackedB => self.packed(1),
             Slot::Partials => {
                 let shape = [outer * self.spec.config.split as usize, batch, m, n];
-                Placement::padded(self.spec.sum_type(), shape, self.spec.epilogue.inner())
-                    .doubled(self.spec.planes() > 1)
+                Placement::padded(self.spec.sum_type, shape, self.spec.epilogue.inner()).doubled(self.spec.planes() > 1)
             }
-            Slot::Counters | Slot::Directory | Slot::Parts(_) | Slot::Totals(_) => {
+            Slot::Counters | Slot::Directory | Slot::Parts(_) | Slot::Totals(_) | Slot::Links(_) | Slot::Faults => {
                 unreachable!("{slot:?} is not a matrix")
             }
         }
@@ -101,7 +101,7 @@ impl Geometry<'_> {
             Fixup::Cluster => 0,
             Fixup::Pass => self.placement(Slot::Partials).bytes(),
             Fixup::Last => {
-                let sum = self.spec.sum_type().bytes() * self.spec.dtype().parts();
+                let sum = self.spec.sum_type.bytes() * self.spec.dtype().parts();
                 let [whole, split] = self.whole_and_split();
                 let parked = if config.stream > 0 { config.stream as usize + split } else { self.pieces() - whole };
                 volume([parked, self.spec.cluster_size() as usize, (sum * config.tile[0] * config.tile[1]) as usize])
@@ -127,7 +127,19 @@ impl Geometry<'_> {
                 },
             ),
         ];
-        fixed.into_iter().chain(states)
+        let scatters = self.spec.linked_outputs().flat_map(move |(output, slot)| {
+            let stored = (slot == Slot::Scattered).then(|| (Slot::Output(0), self.product.stored(0).bytes()));
+            stored
+                .into_iter()
+                .chain([(Slot::Links(output), volume([self.sources(output), links::SOURCE_BYTES as usize]))])
+        });
+        fixed.into_iter().chain(states).chain(scatters)
+    }
+
+    /// The rows or matrices that a scatter sends to an output.
+    fn sources(self, output: usize) -> usize {
+        let has_rows = self.product.outputs[output].reach.lines.is_some();
+        volume([self.product.batch(), if has_rows { self.product.shape[2] } else { 1 }])
     }
 
     /// The parts of a deferred total along an axis of one matrix: warps in a GEMM, and threads in a sweep.
@@ -174,6 +186,13 @@ impl Geometry<'_> {
                 [outer * inner, rows * columns, 1]
             }
             Pass::Directory => [1, self.spec.ordered(self.grid())[0], 1],
+            Pass::Link(_) => {
+                [self.spec.linked_outputs().map(|(output, _)| self.sources(output)).max().unwrap_or(0), 1, 1]
+            }
+            Pass::ScatterAdd => {
+                let stored = self.product.stored(0);
+                [self.product.batch(), stored.shape[2], stored.shape[3] / stored.form().width() as usize]
+            }
             Pass::Gemm(_) => unreachable!("the GEMM visits tiles"),
         }
     }
@@ -209,7 +228,7 @@ impl Geometry<'_> {
     }
 
     /// Where a slot starts in the workspace, if it is there.
-    fn workspace_offset(self, slot: Slot) -> Option<usize> {
+    pub fn workspace_offset(self, slot: Slot) -> Option<usize> {
         self.regions().position(|(region, _)| region == slot).map(|index| Self::end_of(self.regions().take(index)))
     }
 
@@ -251,6 +270,7 @@ impl Geometry<'_> {
             Argument::Multiplier(count) => Some(reciprocal(self.count(count) as u32)[0].into()),
             Argument::Shift(count) => Some(reciprocal(self.count(count) as u32)[1].into()),
             Argument::Allocation(_) | Argument::Scalar(..) | Argument::TensorMap(_) => None,
+            Argument::Ticket | Argument::FaultWord => None,
         }
     }
 
@@ -270,6 +290,7 @@ impl Geometry<'_> {
             Count::Merged(total) => self.merged(total),
             Count::Results(step) => volume(self.visited(self.spec.pass(step))),
             Count::ResultBits(step) => self.result_bits(step) as usize,
+            Count::Sources(output) => self.sources(output),
             Count::Pieces => self.pieces(),
             Count::Tiles => rows * columns,
             Count::RowTiles => columns,

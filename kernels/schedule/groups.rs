@@ -4,9 +4,11 @@
 
 use super::passes::THREADS;
 use crate::kernels::arguments::{Count, Slot};
+use crate::kernels::fault::Fault;
 use crate::kernels::frame::Frame;
-use crate::kernels::ir::{self, Value, Variable};
+use crate::kernels::ir::{self, Type, Value, Variable};
 use crate::kernels::reach::Ragged;
+use crate::kernels::tensor::Tensor;
 
 pub const ENTRY_BYTES: u32 = 16;
 /// The sizes that a thread asks for at once.
@@ -41,12 +43,20 @@ pub fn directory(frame: &Frame<'_>) {
     let (row, groups, height) = (frame.block * THREADS + frame.thread, sizes.extent(1), spec.cluster_rows());
     let entry = [0.into(), rows, rows, 0.into()].map(Variable::new);
     let (start, before) = (Variable::new(0), Variable::new(0));
+    let (bad_group, bad_start) = (Variable::new(groups), Variable::new(0));
     ir::count(0, groups + 1, BATCH, |first| {
         let batch: Vec<_> =
             (0..BATCH).map(|next| first + next).map(|group| (group, sizes.index(group, group.lt(groups)))).collect();
         for (group, [number, negative]) in batch {
             let (from, number, exists) = (start.get(), negative.select(0, number), group.lt(groups));
-            let size = exists.select(if ends { number.saturating_sub(from) } else { number }, rows).min(rows - from);
+            let stated = if ends { number.saturating_sub(from) } else { number };
+            let size = exists.select(stated, rows).min(rows - from);
+            if !spec.method.padding {
+                let is_bad = negative | stated.gt(size) | if ends { number.lt(from) } else { false.into() };
+                let is_first = is_bad & group.lt(bad_group.get());
+                bad_group.set(is_first.select(group, bad_group.get()));
+                bad_start.set(is_first.select(from, bad_start.get()));
+            }
             let (within, tiles) = (row - before.get(), (size + (height - 1)) / height);
             let found = [group.min(groups - 1), from + within * height, from + size, exists.select(1, 0)];
             entry.iter().zip(found).for_each(|(word, found)| word.set(within.lt(tiles).select(found, word.get())));
@@ -60,4 +70,21 @@ pub fn directory(frame: &Frame<'_>) {
         &entry.map(Variable::get),
         row.lt(frame.count(Count::Lines(frame.pass))),
     );
+    if !spec.method.padding {
+        ir::when(row.is(0) & bad_group.get().lt(groups), || {
+            report(frame, sizes, ends, bad_group.get(), bad_start.get())
+        });
+    }
+}
+
+/// Says what is wrong with a group that begins at the row `start`.
+fn report(frame: &Frame<'_>, table: Tensor<'_>, ends: bool, group: Value, start: Value) {
+    let [number, start] = [table.entry(group, true.into()), start].map(|number| number.convert(Type::I64));
+    let whole = |number| Value::whole(Type::I64, number);
+    let (size, end) = match ends {
+        true => (number.max(whole(i64::MIN) + start) - start, number),
+        false => (number, number.min(whole(i64::MAX) - start) + start),
+    };
+    Fault::GroupSize.report(frame, size, size.lt(whole(0)));
+    Fault::GroupEnd.report(frame, end, size.ge(whole(0)));
 }

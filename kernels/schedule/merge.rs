@@ -38,7 +38,8 @@ pub fn merge(frame: &Frame<'_>, index: usize) {
     }
     let sums = vec![Fragment::places(position, vec![[0, 0]])];
     ir::when(helpers.leads, || {
-        Site { frame, holder: &Alone, member: frame.member(matrix), part: [0.into(); 2], sums, found: &[] }
-            .evaluate(step)
+        // What is reduced over all matrices belongs to no problem of a list, and an empty list has no first.
+        let member = if step.domain.batch { frame.listed_member(matrix).0 } else { frame.member(matrix) };
+        Site { frame, holder: &Alone, member, part: [0.into(); 2], sums, found: &[] }.evaluate(step)
     });
 }

@@ -1,41 +1,50 @@
 //! The one tiled GEMM. It is written against the [`Backend`] trait and names no vendor: read this file first.
 //!
 //! [`tiles`] and [`share`] say who works on what, [`split`] joins the parts of a K split, and [`tile`] hands the sum to
-//! the epilogue. [`repack`], [`groups`], [`passes`] and [`merge`] hold the small kernels that may run before and after.
+//! the epilogue; [`tables`] checks the indices of its tile. [`repack`], [`groups`], [`links`], [`sweep`], [`merge`] and
+//! [`scatter_add`] are the small kernels that may run before and after.
 //! [`geometry`] is the same arithmetic on the host, and [`rules`] says which plans all this can carry out.
 
 pub mod geometry;
 pub mod groups;
 mod helpers;
+pub mod links;
+mod long_sum;
 pub mod merge;
 mod parts;
 pub mod passes;
 pub mod repack;
 mod rules;
+pub mod scatter_add;
 mod share;
 mod split;
 pub mod sweep;
+mod tables;
 mod tile;
 mod tiles;
 
+pub use long_sum::unpromoted_splits;
 pub use rules::needs;
 pub use split::{partials_in_flight, registers as split_registers};
 pub use tiles::{Tiles, Work};
 
+use self::tables::Entries;
 use self::tile::Tile;
 use super::backend::{Backend, Mma, Stages, Team};
 use super::fragment::Fragment;
 use super::frame::Frame;
-use super::ir;
+use super::ir::{self, Value};
 
 /// Records the body of the GEMM kernel that takes one step of the epilogue.
 pub fn gemm(frame: &Frame<'_>, backend: &impl Backend, step: usize) {
     let (mma, copy, reduce) = (backend.mma(), backend.copy(), backend.reduce());
 
     copy.pipeline(&Tiles::new(frame), &|team, work, stages| {
-        let outputs = tile::look_up_outputs(frame, work);
+        let (outputs, entries) = (tile::look_up_outputs(frame, work), Entries::fetch(frame, team, work));
         let tile = Tile { frame, team, copy: &*copy, reduce: &*reduce, lanes: mma.lanes(), outputs };
-        let sums = tile.place(work, accumulate(&*mma, team, work, stages)); // the user's rows and columns from here on
+        let sums = long_sum::in_sections(frame.spec, work.steps, |steps| accumulate(&*mma, team, steps, stages));
+        entries.check(frame);
+        let sums = tile.place(work, sums); // the user's rows and columns from here on
         split::finish(frame, (&*copy, &*reduce), team, work, sums, |sums| {
             tile.evaluate(&frame.spec.route().steps[step], work, sums)
         });
@@ -43,15 +52,15 @@ pub fn gemm(frame: &Frame<'_>, backend: &impl Backend, step: usize) {
 }
 
 /// The K loop. Stages are released as late as the MMA needs them, and no later.
-fn accumulate<Stage>(mma: &dyn Mma<Stage>, team: &Team, work: &Work, stages: &dyn Stages<Stage>) -> Vec<Fragment> {
+fn accumulate<Stage>(mma: &dyn Mma<Stage>, team: &Team, steps: Value, stages: &dyn Stages<Stage>) -> Vec<Fragment> {
     let sum = mma.begin(team);
-    ir::count(0, work.steps, 1, |step| {
+    ir::count(0, steps, 1, |step| {
         sum.multiply(&stages.acquire());
         ir::when(step.ge(mma.lag()), || stages.release());
     });
     let parts = sum.drain();
     for held in 0..mma.lag() {
-        ir::when(work.steps.gt(held), || stages.release());
+        ir::when(steps.gt(held), || stages.release());
     }
     parts
 }

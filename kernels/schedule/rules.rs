@@ -1,5 +1,6 @@
 //! Which plans the schedule itself can carry out, whatever the primitives.
 
+use super::long_sum::SECTION;
 use crate::kernels::needs::{Rejection, need};
 use crate::kernels::plan::{Config, Fixup, ReduceKind};
 use crate::kernels::reach::Ragged;
@@ -50,6 +51,11 @@ pub fn needs(spec: &Spec) -> Result<(), Rejection> {
         Mechanism,
         reduce != ReduceKind::Rescale || spec.epilogue.outputs.iter().all(|output| !output.reach.is_indirect()),
         "reduce=rescale would scale a row twice that two indices name: use reduce=pass"
+    );
+    need!(
+        Shape,
+        !(spec.invariant && spec.has_long_sum()) || SECTION.is_multiple_of(spec.config.tile[2]),
+        "a batch-invariant product of this K promotes its sum every {SECTION} of K: make the tile's K a power of two"
     );
     Ok(())
 }

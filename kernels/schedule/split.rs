@@ -43,7 +43,7 @@ pub fn finish<Stage>(
     partials: Vec<Fragment>,
     whole: impl Fn(Vec<Fragment>),
 ) {
-    let (spec, dtype) = (frame.spec, frame.spec.sum_type());
+    let (spec, dtype) = (frame.spec, frame.spec.sum_type);
     let values: Vec<_> = partials.iter().flat_map(|partial| partial.values.clone()).collect();
     let (count, unpack) = (values.len(), |words: Vec<_>| ir::unpack(dtype, &words, values.len() as u32));
     let evaluate = |sums: Vec<Value>| {
@@ -116,7 +116,7 @@ struct Parking {
 
 impl Parking {
     fn new(frame: &Frame<'_>, team: &Team, work: &Work, values: usize) -> Self {
-        let dtype = frame.spec.sum_type();
+        let dtype = frame.spec.sum_type;
         let bytes = values as u32 * dtype.bytes();
         let vector = MAX_VECTOR.min(1 << bytes.trailing_zeros());
         let first = frame.memory(Slot::Partials) + work.parking.widen() * (bytes * team.size) + team.member * vector;

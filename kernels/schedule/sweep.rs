@@ -49,12 +49,12 @@ fn add_splits(site: &Site<'_>, helpers: &Helpers) -> Vec<Fragment> {
     let own = helpers.share(frame.count(Count::Splits), split::partials_in_flight(spec, MAX_VECTOR / 4).min(BATCH));
     let sum = |half: u32| {
         let partial = |split| places.load(split::partial_matrix(frame, split, site.member).half(half)).values;
-        own.add_up(spec.sum_type(), places.offsets.len(), partial)
+        own.add_up(spec.sum_type, places.offsets.len(), partial)
     };
     // Every plane's loads come before the first barrier.
     let planes: Vec<_> = (0..spec.planes()).map(sum).collect();
     let join = |sums: &Vec<Variable>| {
-        helpers.pair_up(spec.sum_type(), sums, |other| {
+        helpers.pair_up(spec.sum_type, sums, |other| {
             sums.iter().zip(other).for_each(|(sum, other)| sum.set(sum.get() + other));
         });
         places.with(sums.iter().map(|sum| sum.get()))

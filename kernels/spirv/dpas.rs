@@ -123,7 +123,7 @@ impl Sum<Slices> for SubGroup<'_> {
             for row in 0..ROWS {
                 for (column, sums) in (0..).zip(blocks) {
                     let component =
-                        |sum| compute(ty, format_args!("{sum}.s{row}")).bitcast(ir::holder(spec.sum_type()));
+                        |sum| compute(ty, format_args!("{sum}.s{row}")).bitcast(ir::holder(spec.accumulator_type()));
                     offsets.push([strip * ROWS + row, column * spec.lanes()]);
                     elements.push(spec.terms().finish(&sums.iter().map(component).collect::<Vec<_>>()));
                 }

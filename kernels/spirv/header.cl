@@ -35,9 +35,18 @@ ${checks}
 static inline __attribute__((always_inline)) void ${name}_multiply_tile(
     __local ${name}_shared* scratch, uint tile, ${parameters});
 
+#if ${checks_data}
+// The message of a mistake in the data, or null.
+static __constant char* ${name}_message(uint fault) {
+${faults}
+  return 0;
+}
+#endif
+
 // Multiplies the tiles first, first + step, and so on: 0 and 1 give all of them. All work-items of the group call it
 // with the same arguments. It starts and ends with a barrier, and `shared` is the caller's before and after.
-// Returns null, or else a message of one line and has then done nothing.
+// Returns null, or else a message of one line. It has then done nothing, unless the message is about the data: a bad
+// index, or a whole number that does not fit.
 static inline __attribute__((always_inline, warn_unused_result)) __constant char* ${name}_multiply(
     __local ${name}_shared* shared, ${parameters}, uint first, uint step) {
   __constant char* error = ${name}_check(${arguments});
@@ -46,10 +55,19 @@ static inline __attribute__((always_inline, warn_unused_result)) __constant char
   if (step == 0) error = "${name}: step must be at least 1";
   const uint count = error ? 0 : ${name}_tiles(${counted_arguments});
   barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+#if ${checks_data}
+  __local uint* word = (__local uint*)shared + ${fault_word};
+  if (get_local_id(0) == 0) *word = 0;
+  barrier(CLK_LOCAL_MEM_FENCE);
+#endif
   for (uint tile = first; tile < count; tile += min(step, count)) {
     ${name}_multiply_tile(shared, tile, ${arguments});
     barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
   }
+#if ${checks_data}
+  if (!error) error = ${name}_message(*word);
+  barrier(CLK_LOCAL_MEM_FENCE);
+#endif
   return error;
 }
 

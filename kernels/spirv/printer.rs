@@ -1,5 +1,5 @@
 //! Prints recorded kernels as one self-contained OpenCL C program. It is OpenCL C 1.2, except that a fence or an
-//! atomic needs 3.0.
+//! atomic addition needs 3.0.
 
 use crate::kernels::frame::Kernel;
 use crate::kernels::ir::{Function, Op, Scope, Statement, Type, Value};
@@ -34,6 +34,7 @@ pub fn name(ty: Type) -> &'static str {
         Type::U32 => "uint",
         Type::U64 => "ulong",
         Type::I32 => "int",
+        Type::I64 => "long",
         Type::F32 => "float",
         Type::F64 => "double",
         Type::Global => "__global uchar*",
@@ -48,6 +49,7 @@ fn operand(value: Value) -> String {
         (Some(bits), Type::F32) => format!("as_float({bits:#x}u)"),
         (Some(bits), Type::F64) => format!("as_double({bits:#x}ul)"),
         (Some(bits), Type::I32) => format!("as_int({bits}u)"),
+        (Some(bits), Type::I64) => format!("as_long({bits}ul)"),
         (Some(bits), Type::U32) => format!("{bits}u"),
         (Some(bits), Type::U64) => format!("{bits}ul"),
         _ => value.to_string(),
@@ -119,12 +121,14 @@ fn expression(ty: Type, op: Op, operands: &[Value]) -> String {
     let infix = |symbol: &str| format!("{} {symbol} {}", x[0], x[1]);
     let call = |function: &str| format!("{function}({})", x.join(", "));
     let ordered = |sign: &str| format!("{0} {sign} {1} || isnan({0}) ? {0} : {1}", x[0], x[1]);
+    let is_signed = matches!(ty, Type::I32 | Type::I64);
     match op {
         Op::Copy => x[0].clone(),
         // A signed overflow would be undefined.
-        Op::Add | Op::Sub | Op::Mul if ty == Type::I32 => {
+        Op::Add | Op::Sub | Op::Mul if is_signed => {
             let symbol = [(Op::Add, "+"), (Op::Sub, "-")].into_iter().find(|&(other, _)| other == op);
-            format!("as_int(as_uint({}) {} as_uint({}))", x[0], symbol.map_or("*", |(_, symbol)| symbol), x[1])
+            let (ty, symbol) = (name(ty), symbol.map_or("*", |(_, symbol)| symbol));
+            format!("as_{ty}(as_u{ty}({}) {symbol} as_u{ty}({}))", x[0], x[1])
         }
         Op::Add => infix("+"),
         Op::Sub => infix("-"),
@@ -151,7 +155,8 @@ fn expression(ty: Type, op: Op, operands: &[Value]) -> String {
         Op::Min => call("min"),
         Op::Max => call("max"),
         Op::Negate => format!("-{}", x[0]),
-        Op::Abs if ty == Type::I32 => format!("as_int(abs({}))", x[0]),
+        // A compiler may take abs() of the least integer for undefined.
+        Op::Abs if is_signed => format!("{0} < 0 ? as_{1}(-as_u{1}({0})) : {0}", x[0], name(ty)),
         Op::Abs => call("fabs"),
         Op::Round => call("rint"),
         Op::Exp2 => call("exp2"),
@@ -162,6 +167,7 @@ fn expression(ty: Type, op: Op, operands: &[Value]) -> String {
         Op::Widen => call("(ulong)"),
         Op::Bitcast => call(&format!("as_{}", name(ty))),
         Op::Convert if ty.is_float() => call(&format!("convert_{}_rte", name(ty))),
+        Op::Convert if !operands[0].ty.is_float() => call("(long)"),
         // NVIDIA's driver saturates an f64 NaN to the least integer.
         Op::Convert => format!("isnan({0}) ? 0 : convert_{1}_sat_rte({0})", x[0], name(ty)),
         Op::Word(word) => format!("as_uint2({}).s{word}", x[0]),
@@ -180,6 +186,7 @@ fn expression(ty: Type, op: Op, operands: &[Value]) -> String {
             "atomic_fetch_add_explicit((volatile __global atomic_uint*){}, {}, memory_order_relaxed, memory_scope_device)",
             x[0], x[1]
         ),
+        Op::Exchange => format!("atomic_xchg((volatile __global uint*){}, {})", x[0], x[1]),
         Op::ThreadIndex => "(uint)get_local_id(0)".into(),
         Op::BlockIndex => "(uint)get_group_id(0)".into(),
         Op::BlockCount => "(uint)get_num_groups(0)".into(),

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::{Each, Expr, Kind, MAX_TERMS, Pairs, Term, complex};
 use crate::error::require;
-use crate::kernels::arguments::{MAX_INPUTS, MAX_OUTPUTS, MAX_REDUCTIONS, MAX_SCALARS, Slot};
+use crate::kernels::arguments::{Constant, MAX_INPUTS, MAX_OUTPUTS, MAX_REDUCTIONS, MAX_SCALARS, Slot};
 use crate::kernels::epilogue::{Combine, Function, Graph, Id, Op, Reduction, Softmax, Store, Varies};
 use crate::kernels::header::Terms;
 use crate::problem::{Addend, Leaf, Statement};
@@ -26,9 +26,11 @@ pub(crate) struct Lowered<'a> {
     pub product: Layout,
     /// The matrices that it reads, and whether each is taken in pairs.
     pub inputs: Vec<(Leaf<'a>, bool)>,
-    pub scalars: Vec<f64>,
-    /// Where alpha and beta start among those, and C's place among the inputs.
+    pub scalars: Vec<Constant>,
+    /// Where alpha and each beta start among those, and the place of each C among the inputs.
     pub terms: Terms,
+    /// The nodes of alpha, if there is one.
+    pub alpha: Vec<Id>,
     /// The dense row-major layout of each output, and whether it is stored in pairs.
     pub outputs: Vec<(Layout, bool)>,
 }
@@ -46,6 +48,7 @@ struct Lowering<'s, 'a> {
 
 impl<'a> Statement<'a> {
     pub(crate) fn lower(&self) -> Result<Lowered<'a>> {
+        self.contradiction.clone().map_or(Ok(()), |message| Err(Error::Invalid(message)))?;
         let (product, mut pairs, mut seen) = (self.product_layout()?, None, HashSet::new());
         self.results.iter().flatten().try_for_each(|result| survey(result, &mut pairs, &mut seen))?;
         require!(
@@ -60,6 +63,7 @@ impl<'a> Statement<'a> {
             inputs: Vec::new(),
             scalars: Vec::new(),
             terms: Terms::default(),
+            alpha: Vec::new(),
             outputs: Vec::new(),
         };
         let mut lowering = Lowering { statement: self, lowered, known: HashMap::new(), acc: None, reductions: 0 };
@@ -86,7 +90,7 @@ impl<'a> Statement<'a> {
             scalars.len()
         );
         require!(
-            !matches!(self.c, Addend::Output) || outputs[0].0.shape == product.shape && outputs[0].1 == pairs.is_some(),
+            self.reads_output().is_none() || outputs[0].0.shape == product.shape && outputs[0].1 == pairs.is_some(),
             "accumulate() adds the first output to the product, which is {product}, but that output is {}: use plus()",
             outputs[0].0
         );
@@ -162,27 +166,25 @@ impl<'a> Lowering<'_, 'a> {
         if let Some(acc) = &self.acc {
             return Ok(acc.clone());
         }
-        let Statement { c, alpha, beta, .. } = *self.statement;
+        let Statement { ref addends, alpha, .. } = *self.statement;
         let is_complex = self.statement.factors()[0].dtype.is_complex();
         let mut acc = self.leaf(true, is_complex, Varies::BY_ELEMENT, |half| Op::Sum { half })?;
         if let Some(alpha) = alpha {
             self.lowered.terms.alpha = Some(self.lowered.scalars.len());
             let alpha = self.number(alpha)?;
+            self.lowered.alpha.clone_from(&alpha);
             acc = self.elementwise(Op::Apply(Function::Times), &[acc, alpha])?;
         }
-        let c = match c {
-            Addend::None => None,
-            Addend::Matrix(c) => {
-                self.lowered.terms.c = Some(self.lowered.inputs.len());
-                Some(self.matrix("C", c)?)
-            }
-            Addend::Output => {
-                let load = |half| Op::Load { slot: Slot::Output(0), half };
-                Some(self.leaf(true, is_complex, Varies::BY_ELEMENT, load)?)
-            }
-        };
-        if let Some(c) = c {
-            self.lowered.terms.beta = Some(self.lowered.scalars.len());
+        for &Addend { beta, c } in addends.iter() {
+            let c = match c {
+                Some(c) => {
+                    self.lowered.terms.addends.push([self.lowered.scalars.len(), self.lowered.inputs.len()]);
+                    self.matrix("C", c)?
+                }
+                None => {
+                    self.leaf(true, is_complex, Varies::BY_ELEMENT, |half| Op::Load { slot: Slot::Output(0), half })?
+                }
+            };
             let beta = self.number(beta)?;
             acc = self.elementwise(Op::Apply(Function::MulAdd), &[c, beta, acc])?;
         }
@@ -206,7 +208,7 @@ impl<'a> Lowering<'_, 'a> {
     /// Every number is an argument, so that one kernel serves all values.
     fn number(&mut self, number: Scalar) -> Result<Nodes> {
         let index = self.lowered.scalars.len();
-        self.lowered.scalars.extend([number.re].into_iter().chain(number.im));
+        self.lowered.scalars.extend(number.parts());
         self.leaf(false, number.im.is_some(), Varies::NEVER, |part| Op::Scalar(index + part as usize))
     }
 

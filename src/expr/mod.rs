@@ -26,8 +26,8 @@ pub(crate) const MAX_TERMS: usize = 256;
 /// A value in an [epilogue](crate::Gemm::epilogue): the product, a number, a matrix, or a function of those.
 ///
 /// Expressions combine with `+ - * /` and broadcast as in NumPy. A clone or a reference stands for the same value, which
-/// is computed once. Numbers, matrices and views convert to expressions. Arithmetic is in f32, or in f64 or exact
-/// integers where the types call for that; `docs/epilogues.md` states the rule, its accuracy and the limits.
+/// is computed once. Numbers, matrices and views convert to expressions. Whole numbers are computed exactly,
+/// and others in f32 or f64; `docs/epilogues.md` states the rule, its accuracy and the limits.
 ///
 /// ```
 /// use anygemm::{Device, Gemm};
@@ -137,7 +137,7 @@ impl<'a> Expr<'a> {
         self
     }
 
-    fn invalid(error: Error) -> Self {
+    pub(crate) fn invalid(error: Error) -> Self {
         Self::new(Kind::Invalid(error), Vec::new())
     }
 
@@ -255,7 +255,7 @@ macro_rules! numbers {
         }
     )*};
 }
-numbers!(f32, f64, i32, Complex<f32>, Complex<f64>, Complex<i32>, Scalar);
+numbers!(f32, f64, i32, u32, i64, Complex<f32>, Complex<f64>, Complex<i32>, Complex<u32>, Complex<i64>, Scalar);
 
 impl<'a> From<&Self> for Expr<'a> {
     fn from(expr: &Self) -> Self {

@@ -6,11 +6,11 @@
 use super::Chip;
 use crate::kernels::epilogue::{Combine, Epilogue, Node, Op, StepKind};
 use crate::kernels::intake::{self, Intake};
-use crate::kernels::method::{self, Terms};
+use crate::kernels::method::Terms;
 use crate::kernels::needs::{Rejection, need};
 use crate::kernels::plan::{MmaKind, ReduceKind};
 use crate::kernels::spec::{Product, Spec};
-use crate::kernels::{Geometry, Placement};
+use crate::kernels::{self, Geometry, Placement};
 use crate::{DType, Error, Plan, Result};
 
 /// The bytes of K after which NVIDIA's tensor cores promote a sum. They also do at the end of each step.
@@ -24,13 +24,9 @@ fn sums_rows(product: &Product) -> bool {
     product.graph.nodes.iter().any(is_row_sum)
 }
 
-fn sum_type(product: &Product) -> DType {
-    method::sum([product.a.dtype, product.b.dtype])
-}
-
 /// Integers add up to the same bits in any order.
 fn is_free(product: &Product) -> bool {
-    !product.invariant || (sum_type(product).is_integer() && !sums_rows(product))
+    !product.invariant || (product.a.dtype.is_integer() && !sums_rows(product))
 }
 
 /// `plan` with the fields that decide the order, or a refusal if it has fixed one of them otherwise.
@@ -71,7 +67,8 @@ fn instruction(product: &Product, chip: &Chip) -> (MmaKind, Intake) {
 fn with_row_order(product: &Product, mma: MmaKind, intake: Intake, order: Plan) -> Plan {
     let (graph, bytes) = (&product.graph, intake.dtype.bytes());
     let accumulators = Terms { dtype: intake.dtype, conjugate: [false; 2] }.accumulators().next_power_of_two() as u32;
-    let registers = accumulators * sum_type(product).bytes() / 4;
+    let second_sum = if kernels::unpromoted_splits(product) > 1 { 2 } else { 1 };
+    let registers = accumulators * second_sum * product.sum_type().bytes() / 4;
     let (tile, warps) = match mma {
         MmaKind::Wgmma => ([64, 128 / registers, PROMOTED_BYTES / bytes], [4, 1]),
         MmaKind::MmaSync | MmaKind::Wmma => ([64, 128 / registers, PROMOTED_BYTES / bytes], [2, 2]),

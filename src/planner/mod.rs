@@ -19,6 +19,7 @@ pub(crate) use ranking::{dropped, ranked};
 use self::finalists::{Candidate, Finalists};
 use crate::kernels::needs::{Needs, Rejection, need, unworded};
 use crate::kernels::plan::{CopyKind, Fixup, Grf, MmaKind, Repack};
+use crate::kernels::reach::Repeats;
 use crate::kernels::spec::{Product, Spec};
 use crate::kernels::{self, COUNTER_BYTES, Geometry, Placement};
 use crate::{DType, Error, Plan, Result, text};
@@ -149,6 +150,12 @@ fn check_matrices(product: &Product, chip: &Chip) -> Result<()> {
         };
         return Err(Error::Unsupported(refusal));
     }
+    if chip.double_rate == 0.0 && product.graph.nodes.iter().any(|node| node.dtype == DType::F64) {
+        return Err(Error::Unsupported(format!(
+            "a number is outside f32's range, but this {} chip has no f64: use another number, or the CPU",
+            chip.target
+        )));
+    }
     Ok(())
 }
 
@@ -226,6 +233,12 @@ fn check(geometry: Geometry<'_>, chip: &Chip) -> Result<Needs, Rejection> {
         Resources,
         count <= MAX_COUNT,
         "a second kernel would visit {count} places, above {MAX_COUNT}: multiply in blocks"
+    );
+    need!(
+        Resources,
+        workspace <= most || spec.method.repeats == Repeats::None,
+        "a scatter whose indices may repeat needs {workspace} bytes of workspace, above the limit of {most}: promise \
+         unique_indices(), or multiply fewer rows at once"
     );
     need!(
         Resources,

@@ -93,7 +93,7 @@ pub(super) fn tiles(product: &Product, spec: &Spec, chip: &Chip) -> Vec<[u32; 3]
 
 /// Whether tensor cores multiply f64 or c64.
 fn is_double(spec: &Spec) -> bool {
-    spec.config.mma == MmaKind::MmaSync && spec.sum_type() == DType::F64
+    spec.config.mma == MmaKind::MmaSync && spec.sum_type == DType::F64
 }
 
 /// A step has as many bytes for every type, except that FMA's is the same in instructions.

@@ -18,6 +18,10 @@ pub(super) enum Bound {
     Allocation(usize),
     /// The bytes from the start of an allocation to its matrix.
     Offset(usize),
+    /// The memory of the fault records, the bytes from its start to this run's, and the run's ticket.
+    Records,
+    RecordOffset,
+    Ticket,
     /// The map's matrix starts `offset` bytes past that of the allocation.
     TensorMap {
         map: TensorMap,
@@ -25,15 +29,6 @@ pub(super) enum Bound {
         allocation: usize,
         offset: u64,
     },
-}
-
-/// The bits of one of the epilogue's numbers. For an integer type it is whole.
-pub(super) fn scalar_bits(number: f64, dtype: DType) -> u64 {
-    match dtype {
-        DType::F64 => number.to_bits(),
-        DType::F32 => (number as f32).to_bits().into(),
-        _ => (number as i64 as u32).into(),
-    }
 }
 
 pub(super) struct Launch {
@@ -63,12 +58,16 @@ fn bind(geometry: Geometry<'_>, argument: Argument) -> Bound {
         Slot::A => 0,
         Slot::B => 1,
         Slot::Input(index) => 2 + index,
-        Slot::Output(index) => 2 + inputs + index,
+        Slot::Output(index) if geometry.workspace_offset(slot).is_none() => 2 + inputs + index,
+        Slot::Scattered => 2 + inputs,
         _ => 2 + inputs + outputs,
     };
     match (argument, geometry.number(argument)) {
         (_, Some(number)) if argument.is_wide() => Bound::Long(number),
         (_, Some(number)) => Bound::Word(number as u32),
+        (Argument::Allocation(Slot::Faults), _) => Bound::Records,
+        (Argument::Offset(Slot::Faults), _) => Bound::RecordOffset,
+        (Argument::Ticket, _) => Bound::Ticket,
         (Argument::Allocation(slot), _) => Bound::Allocation(allocation(slot)),
         (Argument::Offset(slot), _) => Bound::Offset(allocation(slot)),
         (Argument::TensorMap(map), _) => {

@@ -6,6 +6,7 @@ pub(crate) mod cpu;
 pub(crate) mod cuda;
 #[cfg(all(test, feature = "opencl"))]
 mod emulation_tests;
+mod faults;
 mod launch;
 #[cfg(feature = "level-zero")]
 pub(crate) mod level_zero;
@@ -25,6 +26,7 @@ use tracing::debug;
 
 pub(crate) use self::launch::MAX_ALLOCATIONS;
 pub(crate) use self::memory::{Buffer, Sink, Source};
+use crate::kernels::arguments::Constant;
 use crate::kernels::spec::Product;
 use crate::planner::{self, Blueprint, Chip};
 use crate::view::Borrowed;
@@ -139,20 +141,22 @@ pub(crate) type Input<'a> = Borrowed<'a, Source<'a>>;
 pub(crate) struct Operands<'a> {
     /// A, B, the epilogue's inputs, and the tables.
     pub matrices: &'a [Input<'a>],
-    pub scalars: &'a [f64],
+    pub scalars: &'a [Constant],
+    /// Whether a GPU's faults are to be reported.
+    pub reports: bool,
 }
 
 /// [`Operands`] that are kept for later runs.
 #[derive(Clone)]
 pub(crate) struct Inputs<'a> {
     pub matrices: Vec<Input<'a>>,
-    pub scalars: Vec<f64>,
+    pub scalars: Vec<Constant>,
     pub pairs: Option<Pairs>,
 }
 
 impl Inputs<'_> {
     pub fn operands(&self) -> Operands<'_> {
-        Operands { matrices: &self.matrices, scalars: &self.scalars }
+        Operands { matrices: &self.matrices, scalars: &self.scalars, reports: true }
     }
 }
 

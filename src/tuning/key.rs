@@ -3,6 +3,7 @@
 
 use twox_hash::XxHash3_128;
 
+use super::epilogue::keyed_graph;
 use crate::kernels::Placement;
 use crate::kernels::epilogue::Op;
 use crate::kernels::reach::{Matrices, Ragged};
@@ -25,7 +26,7 @@ impl Key {
 }
 
 fn problem(Request { product, plan, .. }: &Request) -> String {
-    let (method, graph) = (product.method, &product.graph);
+    let (method, graph) = (product.method, &product.stated.graph);
     let mut parts = vec![joined(&text::whole_sizes(product), "x")];
     for (input, (name, factor)) in [("A", product.a), ("B", product.b)].into_iter().enumerate() {
         let sparse = if method.sparse.is_some_and(|sparse| sparse.input == input) { " sparse" } else { "" };
@@ -44,7 +45,8 @@ fn problem(Request { product, plan, .. }: &Request) -> String {
     );
     if graph.nodes.iter().any(|node| !matches!(node.op, Op::Sum { .. } | Op::Complex)) {
         // The names and the order in the graph's `Debug` text are thus part of the file's format.
-        parts.push(format!("epilogue {:016x}", XxHash3_128::oneshot(format!("{graph:?}").as_bytes()) as u64));
+        let text = format!("{:?}", keyed_graph(product));
+        parts.push(format!("epilogue {:016x}", XxHash3_128::oneshot(text.as_bytes()) as u64));
     }
     parts.extend(product.invariant.then(|| "batch-invariant".into()));
     parts.extend((*plan != Plan::default()).then(|| format!("fixed {plan}")));

@@ -1,5 +1,6 @@
 //! Finds a product's fastest plan by timing, and remembers it. `docs/profiling.md` describes the method and the file.
 
+mod epilogue;
 mod file;
 mod format;
 #[cfg(test)]

@@ -1,32 +1,63 @@
 //! Validation: turns a [`Statement`] into a [`Product`], whose shapes agree and whose strides are in one normal form,
 //! so that equal products can share a plan.
 
+mod arithmetic;
 mod place;
 mod types;
+mod wholes;
 
 use std::sync::Arc;
 
+use self::arithmetic::Arithmetic;
 use self::place::Placer;
 pub(crate) use self::place::{orientations, output_name, place};
 pub(crate) use self::types::number_traits;
-use self::types::{natural_type, typed};
+use self::types::{natural_type, stated};
 use crate::error::require;
 use crate::expr::lower::Lowered;
 use crate::indices::Sizes;
-use crate::kernels::MAX_EXTENT;
 use crate::kernels::arguments::Slot;
 use crate::kernels::epilogue::{Graph, Op, Route, StepKind};
 use crate::kernels::method::{self, Method, Sparsity};
 use crate::kernels::plan::ReduceKind;
+use crate::kernels::reach::Repeats;
 use crate::kernels::spec::Product;
-use crate::problem::{Addend, Leaf, Operand, Statement};
-use crate::{DType, Error, Layout, Pairs, Precision, Problem, Result, sparse};
+use crate::kernels::{BLOCK_ALIGNMENT, MAX_EXTENT};
+use crate::planner::Chip;
+use crate::problem::{Leaf, Operand, Options, Statement};
+use crate::{DType, Device, Error, Layout, Pairs, Precision, Problem, Result, Target, sparse};
+
+/// What validation must know of where a product will run.
+#[derive(Clone, Copy)]
+pub(crate) struct Machine {
+    /// Alignment beyond so many bytes makes no difference to it, and so is left out of the product.
+    pub alignment: u32,
+    pub has_f64: bool,
+    /// Whether it is a header, which is called with other sizes, another alpha and other betas than those stated.
+    pub is_header: bool,
+}
+
+impl Machine {
+    pub fn of(device: &Device, target: Option<Target>) -> Self {
+        let description = device.description();
+        let has_f64 = description.has_f64 && target.is_none_or(|target| Self::typical(target).has_f64);
+        Self { alignment: description.alignment, has_f64, is_header: false }
+    }
+
+    pub fn typical(target: Target) -> Self {
+        Self { alignment: BLOCK_ALIGNMENT, has_f64: Chip::typical(target).double_rate > 0.0, is_header: false }
+    }
+}
 
 impl Problem {
+    pub(crate) fn validate_for(&self, machine: Machine) -> Result<Product> {
+        let validated = self.statement.validate(&self.statement.lower()?, self.outputs.as_deref(), &[], machine);
+        validated.map(|(product, _)| product)
+    }
+
+    #[cfg(test)]
     pub(crate) fn validate(&self, alignment: u32) -> Result<Product> {
-        self.statement
-            .validate(&self.statement.lower()?, self.outputs.as_deref(), &[], alignment)
-            .map(|(product, _)| product)
+        self.validate_for(Machine { alignment, has_f64: true, is_header: false })
     }
 }
 
@@ -59,14 +90,14 @@ impl<'a> Statement<'a> {
         Ok(Layout::dense(&shape[shape.len() - rank..]))
     }
 
-    /// Without `outputs` they are dense and have `types`, or else their natural ones. Alignment beyond `alignment` bytes
-    /// makes no difference to the device, and so is left out of the product. The tables that it reads come with it.
+    /// Without `outputs` they are dense and have `types`, or else their natural ones. The tables that the product
+    /// reads come with it.
     pub(crate) fn validate(
         &self,
         lowered: &Lowered<'a>,
         outputs: Option<&[Operand]>,
         types: &[DType],
-        alignment: u32,
+        machine: Machine,
     ) -> Result<(Product, Vec<Leaf<'a>>)> {
         require!(
             outputs.is_some() || !self.needs_its_outputs(),
@@ -82,21 +113,28 @@ impl<'a> Statement<'a> {
         self.check_types(graph, &outputs)?;
         let mut others = lowered.inputs.iter().map(|(leaf, _)| &leaf.operand).chain(&outputs);
         if let Some(Operand { dtype, .. }) = others.find(|operand| !DType::ALL.contains(&operand.dtype)) {
-            return Err(Error::Unsupported(format!("{dtype} is for indices and pointers alone: use a 32-bit type")));
+            return Err(Error::Unsupported(format!("{dtype} is for pointers alone: use i64")));
         }
-        let graph = typed(lowered, method::sum([a.dtype, b.dtype]), &outputs);
 
         let (mut shape, method) = (lowered.product.shape, self.method(lowered)?);
         shape[3] /= graph.halves() as usize;
         let sparse = method.sparse.map(|sparse| sparse.input);
-        let mut placer = Placer::new(self, lowered, sparse, alignment)?;
+        let mut placer = Placer::new(self, lowered, sparse, machine.alignment)?;
         let (a, b) = (placer.factor(0, sparse == Some(0))?, placer.factor(1, sparse == Some(1))?);
         let firsts = graph.stores.iter().filter(|store| store.half == 0);
-        let outputs = firsts.map(|store| placer.output(store.output, outputs[store.output], graph[store.value].varies));
-        let (outputs, Placer { inputs, tables, ragged, .. }) = (outputs.collect::<Result<_>>()?, placer);
-        let (depth, method) = (self.shapes()?[0].shape[3], Method { ragged, ..method });
-        let product =
-            Product { shape, depth, a, b, method, inputs, outputs, graph: Arc::new(graph), invariant: self.invariant };
+        let placed = firsts.map(|store| placer.output(store.output, outputs[store.output], graph[store.value].varies));
+        let (placed, Placer { inputs, tables, ragged, .. }) = (placed.collect::<Result<Vec<_>>>()?, placer);
+        let repeats = match self.options {
+            Options { unique_indices: true, .. } => Repeats::None,
+            Options { accumulates: true, .. } if placed[0].reach.is_indexed() => Repeats::Add,
+            _ if placed.iter().any(|output| output.reach.is_indexed()) => Repeats::Replace,
+            _ => Repeats::None,
+        };
+        let (depth, method) = (self.shapes()?[0].shape[3], Method { ragged, repeats, ..method });
+        let types: Vec<_> = outputs.iter().map(|output| output.dtype).collect();
+        let graph = Arc::new(Arithmetic::new(self, lowered, machine)?.typed(&types, repeats == Repeats::Add)?);
+        let (stated, invariant) = (Arc::new(stated(lowered, a.dtype)), self.options.invariant);
+        let product = Product { shape, depth, a, b, method, inputs, outputs: placed, graph, stated, invariant };
         check_groups(&product).map(|()| (product, tables))
     }
 
@@ -112,7 +150,7 @@ impl<'a> Statement<'a> {
             )));
         }
         require!(
-            !matches!(self.c, Addend::Output) || d.is_complex() == a.is_complex(),
+            self.reads_output().is_none() || d.is_complex() == a.is_complex(),
             "accumulate() adds D, which is {d}, to a product of {a}: both must be real or both complex, or use plus()"
         );
         for (index, output) in outputs.iter().enumerate() {
@@ -129,10 +167,10 @@ impl<'a> Statement<'a> {
                 output.dtype
             );
         }
+        let precision = self.precision.unwrap_or_default();
         require!(
-            self.precision == Precision::Full || a == DType::F32,
-            "{:?} precision is for f32 factors, but these are {a}: leave it out",
-            self.precision
+            precision == Precision::Full || a == DType::F32,
+            "{precision:?} precision is for f32 factors, but these are {a}: leave it out"
         );
         Ok(())
     }
@@ -161,7 +199,8 @@ impl<'a> Statement<'a> {
             sparse = (a.operand.layout.shape[3] > 0).then_some(Sparsity { input, indices, interleaved });
         }
         let conjugate = self.sides.map(|side| side.conjugated && side.operand.dtype.is_complex());
-        Ok(Method { precision: self.precision, conjugate, sparse, ragged: None })
+        let (precision, padding) = (self.precision.unwrap_or_default(), self.options.padding);
+        Ok(Method { precision, conjugate, sparse, padding, ..Method::default() })
     }
 
     /// Whether the outputs' shapes do not follow from the product's.

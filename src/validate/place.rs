@@ -91,7 +91,7 @@ impl<'s, 'a> Placer<'s, 'a> {
     /// Adds indices as a batch of rows: their last axis becomes the row, or with `shift` 2 each row has one index.
     fn indices(&mut self, leaf: Leaf<'a>, shift: usize, pairs: Option<Pairs>, of_b: bool) -> Result<usize> {
         let Operand { dtype, layout, .. } = leaf.operand;
-        require!(matches!(dtype, DType::I32 | DType::I64), "indices must be i32 or i64, not {dtype}");
+        require!(matches!(dtype, DType::I32 | DType::U32 | DType::I64), "indices must be i32, u32 or i64, not {dtype}");
         let mut rows = Layout::dense(&[1; 4]).at(layout.offset());
         for (to, from) in if shift == 2 { &[(0, 2), (1, 3)][..] } else { &[(0, 1), (1, 2), (3, 3)] }.iter().copied() {
             (rows.shape[to], rows.strides[to]) = (layout.shape[from], layout.strides[from]);

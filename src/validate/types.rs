@@ -1,71 +1,69 @@
-//! The types of an epilogue's outputs, and those in which they are computed.
+//! The types that outputs get where the caller names none, and what a product depends on of a number's value.
 
-use crate::DType;
+use super::Machine;
+use super::arithmetic::Arithmetic;
 use crate::expr::lower::Lowered;
-use crate::kernels::arguments::Slot;
-use crate::kernels::epilogue::{Combine, Function, Graph, Node, Op, Store};
-use crate::problem::Operand;
+use crate::kernels::arguments::Constant;
+use crate::kernels::epilogue::{Graph, Stated};
+use crate::problem::Statement;
+use crate::{DType, Result};
 
-/// A whole matrix has the product's type, and a reduction that of its arithmetic; each is complex if its value is.
+/// A whole matrix has the product's type, and a reduction f32 or f64; each is complex if its value is.
 pub fn natural_type(product: DType, graph: &Graph, output: usize) -> DType {
     let part = if graph.is_whole(output) || product.part() == DType::F64 { product.part() } else { DType::F32 };
-    let complex = DType::ALL.iter().copied().find(|dtype| dtype.is_complex() && dtype.part() == part);
-    if graph.is_complex(output) { complex.unwrap_or(DType::C32) } else { part }
+    with_parts(part, graph, output)
 }
 
-/// All that a product depends on of a number's value.
-#[derive(Hash)]
-pub struct NumberTraits {
-    is_whole: bool,
-    is_negative: bool,
+fn with_parts(part: DType, graph: &Graph, output: usize) -> DType {
+    if graph.is_complex(output) { part.complex().unwrap_or(DType::C32) } else { part }
 }
 
-pub fn number_traits(number: f64) -> NumberTraits {
-    NumberTraits { is_whole: f64::from(number as i32) == number, is_negative: number < 0.0 }
-}
-
-/// Each output is computed in f64 if it or the `sum` is f64; in its own 32-bit integers if nothing on the way to it can
-/// be a fraction, or in i32 where u32 would lose a sign that counts; and else in f32.
-pub fn typed(lowered: &Lowered<'_>, sum: DType, outputs: &[Operand]) -> Graph {
-    let graph = &lowered.graph;
-    if sum == DType::F32 && outputs.iter().all(|output| output.dtype.part() != DType::F64) {
-        return graph.clone();
-    }
-    let is_whole = graph.derive(|_, node, is_whole: &[bool]| {
-        let own = match node.op {
-            Op::Sum { .. } => sum.is_integer(),
-            Op::Scalar(index) => number_traits(lowered.scalars[index]).is_whole,
-            Op::Load { slot: Slot::Input(index), .. } => lowered.inputs[index].0.operand.dtype.is_integer(),
-            Op::Load { .. } => outputs[0].dtype.is_integer(),
-            Op::Apply(function) => function.is_exact(),
-            Op::Cast(cast) => cast.dtype.is_integer(),
-            _ => true,
+impl Statement<'_> {
+    /// See [`Gemm::output_types`](crate::Gemm::output_types).
+    pub(crate) fn output_types(&self) -> Result<Vec<DType>> {
+        let (lowered, [a, b]) = (self.lower()?, self.factors());
+        let (product, machine) = (a.dtype.product(b.dtype)?, Machine { alignment: 1, has_f64: true, is_header: false });
+        let arithmetic = Arithmetic::new(self, &lowered, machine)?;
+        let of = |output| match arithmetic.sufficient_type(output) {
+            DType::F32 if !product.is_integer() => natural_type(product, &lowered.graph, output),
+            part => with_parts(part, &lowered.graph, output),
         };
-        own && node.operands.iter().all(|&operand| is_whole[operand])
-    });
-    graph.typed(|store: &Store| match outputs[store.output].dtype.part() {
-        part if part == DType::F64 || sum == DType::F64 => Some(DType::F64),
-        DType::U32 if is_whole[store.value] && needs_signs(lowered, sum)[store.value] => Some(DType::I32),
-        part @ (DType::I32 | DType::U32) if is_whole[store.value] => Some(part),
-        _ => Some(DType::F32),
-    })
+        Ok((0..lowered.outputs.len()).map(of).collect())
+    }
 }
 
-/// For each node, whether a value that can be negative is compared on the way to it. Sums and products wrap to the same
-/// bits in u32 as in i32, but comparisons do not.
-fn needs_signs(lowered: &Lowered<'_>, sum: DType) -> Vec<bool> {
-    use Function::{Minus, MulAdd, Negated, Plus, Times};
-    let any = |node: &Node, of: &[bool]| node.operands.iter().any(|&operand| of[operand]);
-    let is_signed = lowered.graph.derive(|_, node, is_signed| match node.op {
-        Op::Sum { .. } => sum != DType::U32,
-        Op::Scalar(index) => number_traits(lowered.scalars[index]).is_negative,
-        Op::Load { slot: Slot::Input(index), .. } => lowered.inputs[index].0.operand.dtype.range()[0] < 0.0,
-        Op::Apply(Minus | Negated) => true,
-        _ => any(node, is_signed),
-    });
-    lowered.graph.derive(|_, node, needs| match node.op {
-        Op::Apply(Plus | Minus | Negated | Times | MulAdd) => any(node, needs),
-        Op::Apply(_) | Op::Cast(_) | Op::Gather { combine: Combine::Max, .. } => any(node, &is_signed),
-        _ => any(node, needs),
-    })
+/// The narrowest type that a number is passed in. A kernel serves all numbers of one kind.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum NumberKind {
+    I32,
+    I64,
+    /// It is not whole, and rounding to f32 keeps its magnitude.
+    F32,
+    F64,
+}
+
+impl NumberKind {
+    pub fn of(Constant { nearest, whole }: Constant) -> Self {
+        let single = nearest as f32;
+        match whole.map(i32::try_from) {
+            Some(Ok(_)) => Self::I32,
+            Some(Err(_)) => Self::I64,
+            None if single.is_normal() || !nearest.is_finite() || f64::from(single) == nearest => Self::F32,
+            None => Self::F64,
+        }
+    }
+}
+
+/// All that a product depends on of a number's value: its kind, and for a tuning file its sign.
+pub fn number_traits(number: Constant) -> u8 {
+    2 * NumberKind::of(number) as u8 + u8::from(number.nearest < 0.0)
+}
+
+pub fn stated(lowered: &Lowered<'_>, factor: DType) -> Stated {
+    let bits = |test: fn(Constant) -> bool| {
+        let numbers = lowered.scalars.iter().rev().filter(|_| factor.is_integer());
+        numbers.fold(0, |bits, &number| bits << 1 | u32::from(test(number)))
+    };
+    let small_integers = bits(|number| NumberKind::of(number) == NumberKind::I32);
+    Stated { graph: lowered.graph.clone(), small_integers, negatives: bits(|number| number.nearest < 0.0) }
 }

@@ -18,10 +18,8 @@ pub type Bounded = (f64, f64);
 
 #[derive(Clone, Copy)]
 pub struct Accuracy {
-    /// The format of an integer product's sums, which wrap.
-    pub sums: Option<Format>,
-    /// Whether what follows the sums is integer arithmetic too, and wraps to D's type.
-    pub wraps: bool,
+    /// Whether D is computed in integers from start to end.
+    is_exact: bool,
     /// The format of what follows the sums otherwise.
     arithmetic: Format,
     output: Format,
@@ -35,9 +33,9 @@ pub struct Accuracy {
 impl Accuracy {
     pub fn new(case: &Case, data: Data) -> Self {
         let (input, [.., k]) = (case.input, case.sizes());
-        let arithmetic = Format::of(if input.is_double() { DType::F64 } else { DType::F32 });
+        let arithmetic = Format::of(if case.has_doubles() { DType::F64 } else { DType::F32 });
         let (epsilon, alone) = (2.0 * arithmetic.roundoff(), case.alpha == 1.0 && case.beta == 0.0);
-        let (wraps, grain) = (wraps(case), grain(case, data, arithmetic));
+        let (is_exact, grain) = (is_exact(case), grain(case, data, arithmetic));
         let lowered = match input.precision {
             Precision::Tf32 => SHORT,
             Precision::Tf32x3 => SPLIT,
@@ -45,16 +43,14 @@ impl Accuracy {
             _ => 0.0,
         };
         let (of_product, of_addend) = match input.is_integer() {
-            _ if wraps || grain.is_some() => (0.0, 0.0),
+            _ if is_exact || grain.is_some() => (0.0, 0.0),
             true if alone && case.op == Op::Plain && !case.output.is_integer() => (0.0, 0.0),
             // Each term is converted, multiplied and added.
             true => (1.5 * epsilon, 1.5 * epsilon),
             // A part of a complex sum has 2K terms, whose roundings leave none of K·ε to alpha and beta.
             false => (lowered + (k + usize::from(input.is_complex() && !alone)) as f64 * epsilon, epsilon),
         };
-        let unsigned = input.types == [DType::U8; 2];
-        let sums = input.is_integer().then(|| Format::of(if unsigned { DType::U32 } else { DType::I32 }));
-        Self { sums, wraps, arithmetic, output: Format::of(case.output), grain, of_product, of_addend }
+        Self { is_exact, arithmetic, output: Format::of(case.output), grain, of_product, of_addend }
     }
 
     /// The error of alpha·A·B + beta·C, from the magnitudes of its two terms.
@@ -64,10 +60,7 @@ impl Accuracy {
 
     /// What a value within `error` of `value` can become in D.
     pub fn allowed(&self, (value, error): Bounded) -> RangeInclusive<f64> {
-        let store = |value| match self.wraps {
-            true => self.output.wrap(value),
-            false => self.output.round(self.arithmetic.round(value)),
-        };
+        let store = |value| if self.is_exact { value } else { self.output.round(self.arithmetic.round(value)) };
         store(value - error)..=store(value + error)
     }
 
@@ -75,7 +68,7 @@ impl Accuracy {
     pub fn rounding(&self) -> impl Fn(f64) -> f64 + Copy + Sync + use<> {
         let (relative, absolute) = (self.output.roundoff(), self.output.tiniest / 2.0);
         let exact_below = match self.grain {
-            _ if self.wraps => f64::INFINITY,
+            _ if self.is_exact => f64::INFINITY,
             Some(grain) if grain >= self.output.tiniest => grain * self.output.exact_below(),
             _ => 0.0,
         };
@@ -83,11 +76,11 @@ impl Accuracy {
     }
 }
 
-/// Whole multiples of an integer product and an integer C are added as 32-bit integers, if D holds those.
-fn wraps(case: &Case) -> bool {
+/// Whole multiples of an integer product and an integer C are added exactly, if D is an integer that does not clamp.
+fn is_exact(case: &Case) -> bool {
     let integer_addend = case.beta == 0.0 || !matches!(case.c, Addend::Matrix(dtype, _) if !dtype.is_integer());
     let whole = [case.alpha, case.beta].iter().all(|factor| factor.fract() == 0.0);
-    let wide = matches!(case.output.part(), DType::I32 | DType::U32);
+    let wide = matches!(case.output.part(), DType::I32 | DType::U32 | DType::I64);
     case.input.is_integer() && case.op == Op::Plain && wide && whole && integer_addend
 }
 

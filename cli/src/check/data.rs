@@ -22,7 +22,7 @@ const RUN: usize = 1021;
 const HEADROOM: f64 = 6.0;
 /// The largest standard deviation of sums that leaves an activation or a softmax few that it flattens to 0.
 const GENTLE: f64 = 4.0;
-/// 2²⁷: the limit of a uniform 32-bit addend. f32 cannot hold all below it, and their sums do not saturate.
+/// 2²⁷: the limit of a uniform 32-bit addend. f32 cannot hold all below it, and their sums fit in 32 bits.
 const WIDE: f64 = 134_217_728.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -67,6 +67,17 @@ impl Data {
             Self::Integers { limit, .. } => Some(limit.into()),
             Self::Ones => Some(1.0),
         }
+    }
+
+    /// Whether a result on this data can be a fault, because it lies outside the range of an i32 or u32 D.
+    pub fn may_overflow(self, case: &Case) -> bool {
+        let ([a, b], output) = (case.input.types, Format::of(case.output));
+        if !matches!(case.output.part(), DType::I32 | DType::U32) || !case.input.is_integer() {
+            return false;
+        }
+        let limit = |dtype| self.integer_limit().unwrap_or(Format::of(dtype).greatest.min(WIDE) + 1.0);
+        let product = f64::from(case.alpha.abs()) * limit(a) * limit(b) * (case.sizes()[2] * parts(a)) as f64;
+        product + f64::from(case.beta.abs()) * limit(case.output) > output.greatest
     }
 
     /// The same seed gives the same elements, on any number of threads.

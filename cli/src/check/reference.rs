@@ -13,7 +13,7 @@ use super::sum::Sum;
 use super::{Data, Inputs};
 use crate::addressing::Addressing;
 use crate::case::Case;
-use crate::number::{self, MODULUS, parts};
+use crate::number::{self, parts};
 
 /// Results of up to this many real multiplications are worked out in full.
 const SMALL: f64 = (1 << 25) as f64;
@@ -86,11 +86,6 @@ fn expect(case: &Case, accuracy: &Accuracy, row: &[f64], column: &[f64], addend:
         return (total.value, error(product) + rest.abs());
     }
     let product = Sum::dot(row, column);
-    let product = accuracy.sums.map_or(product, |integers| Sum::term(integers.wrap(product.value)));
-    if accuracy.wraps {
-        let [alpha, product, beta, addend] = [alpha, product.value, beta, addend].map(|whole| whole as i64 as i32);
-        return (alpha.wrapping_mul(product).wrapping_add(beta.wrapping_mul(addend)).into(), 0.0);
-    }
     (alpha * product.value + beta * addend, error(product))
 }
 
@@ -159,7 +154,7 @@ impl Block {
 }
 
 struct Projection {
-    /// Odd integers, so that exact data stays exact and no column is hidden, even modulo 2³².
+    /// Odd integers, so that exact data stays exact and no column is hidden.
     x: Vec<Sum>,
     /// For each row of each plane: what D·x must be, and its error before D is rounded.
     expected: Vec<Bounded>,
@@ -197,8 +192,7 @@ impl Projection {
         let sheets = planes.par_iter().map(|(plane, rows)| (d.sheet(*plane).below(rows.start), rows.len()));
         let found: Vec<_> = sheets.flat_map_iter(|(d, m)| project(d, m, &self.x, rounded)).collect();
         let agrees = |found: Sum, (value, error): Bounded| {
-            let off = if accuracy.wraps { (found.value - value) % MODULUS } else { found.value - value };
-            found.value.is_finite() && off.abs() <= error + found.magnitude
+            found.value.is_finite() && (found.value - value).abs() <= error + found.magnitude
         };
         let rows = planes.into_iter().flat_map(|(plane, rows)| rows.map(move |row| (plane, row)));
         rows.enumerate().filter(|&(at, _)| !agrees(found[at], self.expected[at])).map(|(_, row)| row).collect()

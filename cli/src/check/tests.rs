@@ -237,7 +237,7 @@ fn only_a_peer_may_use_a_rough_tanh() {
     peers.fails_with("D[0, ");
 }
 
-/// A trial whose result is a plain loop's in f64, on factors that `change` has altered, rounded or wrapped to D's type.
+/// A trial whose result is a plain loop's in f64, on factors that `change` has altered, rounded to D's type.
 fn looped(
     settings: &[(&str, &str)],
     sizes: [usize; 3],
@@ -263,8 +263,7 @@ fn looped(
             for (part, sum) in sum.into_iter().enumerate().take(parts(case.output)) {
                 let (place, scaled) =
                     (trial.result.sheet(Plane { batch: [0, 0], part }).place(row, column), sum * f64::from(case.alpha));
-                let stored = if case.output.is_integer() { Format::of(case.output).wrap(scaled) } else { scaled };
-                trial.result.memory.set(place, stored);
+                trial.result.memory.set(place, scaled);
             }
         }
     }
@@ -272,10 +271,10 @@ fn looped(
 }
 
 #[test]
-fn one_integer_that_is_off_by_one_fails_among_uniform_or_extreme_ones_even_where_they_wrap() {
-    for (input, alpha) in [("i8", "1"), ("u8", "-3"), ("u8xi8", "40001")] {
+fn one_integer_that_is_off_by_one_fails_among_uniform_or_extreme_ones_even_past_32_bits() {
+    for (input, output, alpha) in [("i8", "i32", "1"), ("u8", "i32", "-3"), ("u8xi8", "i64", "40001")] {
         for (sizes, data) in [(SMALL, Data::Extreme), (LARGE, Data::Uniform)] {
-            let mut trial = looped(&[("input", input), ("alpha", alpha)], sizes, data, |same| same);
+            let mut trial = looped(&[("input", input), ("output", output), ("alpha", alpha)], sizes, data, |same| same);
             assert_eq!(trial.judge(), Ok(()));
             let place = trial.result.sheet(Plane::default()).place(31, 43);
             trial.result.memory.set(place, trial.result.memory.get(place) + 1.0);

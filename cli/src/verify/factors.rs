@@ -221,6 +221,12 @@ pub fn case(levels: &[Level], units: usize) -> Result<Case> {
         Epilogue::Column => (-1.0, 2.0, Addend::Matrix(types[0], lay(2, [m, 1])?)),
         Epilogue::InPlace => (1.0, 0.5, Addend::Output),
     };
+    // A negative result would be a fault, and a row of f32 can give one.
+    let (alpha, beta, c) = match c {
+        _ if output != DType::U32 => (alpha, beta, c),
+        Addend::Matrix(DType::F32, layout) => (alpha, beta, Addend::Matrix(output, layout)),
+        _ => (f32::abs(alpha), f32::abs(beta), c),
+    };
     Ok(Case { op, addressing: Addressing::Strided, input, conjugate, sparse, output, a, b, c, d, alpha, beta })
 }
 

@@ -43,7 +43,8 @@ impl Test {
         let all =
             [self.special, Some(Data::EXACT), unrounded, extreme, Some(Data::random(case.input))].into_iter().flatten();
         let only = self.brief.then(|| Data::unrounded(case));
-        all.filter(move |&data| only.is_none_or(|only| data == only))
+        let fits = |data: Data| data == Data::EXACT || !data.may_overflow(case);
+        all.filter(move |&data| only.is_none_or(|only| data == only) && fits(data))
     }
 }
 

@@ -1,7 +1,7 @@
 //! The suite's cases for the types beyond dense bf16, f16 and f32. Products that take the same instructions form a
 //! family. Each family meets every level of every factor, and its members take turns.
 
-use anygemm::DType::{self, Bf16, C32, C64, Ci8, Ci32, Cu8, E4m3, E5m2, F16, F32, F64, I8, I32, U8, U32};
+use anygemm::DType::{self, Bf16, C32, C64, Ci8, Ci32, Ci64, Cu8, E4m3, E5m2, F16, F32, F64, I8, I32, I64, U8, U32};
 use anygemm::{Precision, Target};
 
 use super::factors::{self, Edge, Level, TF32, same};
@@ -40,7 +40,7 @@ pub struct Family(&'static [&'static [Level]]);
 
 const FAMILIES: &[Family] = &[
     Family(&[&[same(I8, I32)], &[same(U8, U32)], &[same(I8, F32)], &[same(U8, I32)], &[same(U8, F32)]]),
-    Family(&[&[mixed(U8, I8, I32)], &[mixed(I8, U8, I32)], &[mixed(U8, I8, F32)]]),
+    Family(&[&[mixed(U8, I8, I32)], &[mixed(I8, U8, I32)], &[mixed(U8, I8, F32)], &[mixed(I8, U8, I64)]]),
     Family(&[&[same(Ci8, Ci32)], &[same(Cu8, Ci32)], &[mixed(Ci8, Cu8, Ci32)], &[mixed(Cu8, Ci8, C32)]]),
     Family(&[
         &[same(Ci8, Ci32), CONJUGATE_B],
@@ -136,9 +136,9 @@ pub fn known_faults(target: Option<Target>) -> impl Iterator<Item = (Vec<Level>,
     const FAULTS: &[(&[Level], [usize; 3], Option<Data>)] = &[
         // Negating -128 overflows.
         (&[same(Ci8, Ci32)], [16, 16, 4096], None),
-        // Sums that pass 32 bits wrap.
-        (&[same(Ci8, Ci32), CONJUGATE_B], [3, 5, 65_552], None),
-        (&[same(U8, U32)], [3, 5, 66_064], None),
+        // Sums that pass 32 bits.
+        (&[same(Ci8, Ci64), CONJUGATE_B], [3, 5, 65_552], None),
+        (&[same(U8, I64)], [3, 5, 66_064], None),
         (&[same(C64, C64), CONJUGATE_A], [16, 16, 32], Some(Data::Ones)),
     ];
     let faults = FAULTS.iter().filter(move |_| !target.is_some_and(plans::has_matrix_engines));

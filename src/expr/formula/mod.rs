@@ -55,6 +55,8 @@ enum Value {
     Acc,
     /// The bits, which tell −0 from 0.
     Number(u64),
+    /// A whole number that no f64 holds.
+    Whole(i64),
     Name(String),
     /// An index into the table.
     Call(usize),
@@ -80,6 +82,7 @@ impl Formula {
             exprs.push(match value {
                 Value::Acc => acc.clone(),
                 Value::Number(bits) => f64::from_bits(*bits).into(),
+                Value::Whole(whole) => (*whole).into(),
                 Value::Name(name) => look_up(name).map(|expr| expr.named(name)).ok_or_else(|| {
                     let hint = quote::suggestion(name, ["acc"]).unwrap_or_default();
                     quote::mistake(&self.text, span, format!("{} has no value{hint}", quote::short(name)))

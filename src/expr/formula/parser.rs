@@ -168,11 +168,14 @@ impl<'t> Parser<'t> {
 
     fn number(&mut self) -> Result<Id> {
         let (token, span) = (self.peek(), self.advance()?);
+        let is_zero = || token.bytes().take_while(|byte| !b"eE".contains(byte)).all(|byte| b"0.".contains(&byte));
         let fault = match token.parse::<f64>() {
-            Ok(number) if (number as f32).is_finite() => {
-                return self.add(Value::Number(number.to_bits()), Vec::new(), span);
+            Ok(number) if number.is_infinite() => "is too large for f64: write inf if that is meant",
+            Ok(0.0) if !is_zero() => "is too small for f64: write 0 if that is meant",
+            Ok(number) => {
+                let exact = token.parse().ok().filter(|&whole: &i64| i128::from(whole) != number as i128);
+                return self.add(exact.map_or(Value::Number(number.to_bits()), Value::Whole), Vec::new(), span);
             }
-            Ok(_) => "is too large for f32: write inf if that is meant",
             Err(_) => "is not a number: write one as in 2, 0.5 or 1e-3, and a product with *",
         };
         Err(self.mistake(&span, format!("{} {fault}", short(token))))

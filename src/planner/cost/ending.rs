@@ -43,7 +43,7 @@ impl Model<'_> {
     pub(super) fn ending(&self, step: usize, Wave { splits, .. }: Wave) -> f64 {
         let (spec, w) = (self.spec, self.w);
         let partial =
-            f64::from(spec.config.tile[0] * spec.config.tile[1] * spec.sum_type().bytes() * spec.dtype().parts());
+            f64::from(spec.config.tile[0] * spec.config.tile[1] * spec.sum_type.bytes() * spec.dtype().parts());
         match spec.config.fixup {
             _ if splits == 1.0 => self.epilogue(step),
             Fixup::Last => {

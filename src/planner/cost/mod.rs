@@ -122,7 +122,7 @@ impl<'a> Model<'a> {
                 let partials = self.bytes(self.geometry.placement(Slot::Partials)) / f64::from(self.chip.units);
                 w.sweep_start + partials / w.sweep_rate + f64::from(self.geometry.pairings(step)) * w.pairing
             }
-            Pass::Directory | Pass::Merge(_) => w.pass_start,
+            Pass::Directory | Pass::Link(_) | Pass::Merge(_) | Pass::ScatterAdd => w.pass_start,
         }
     }
 

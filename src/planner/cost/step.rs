@@ -139,14 +139,14 @@ impl Step {
         let along = streams.iter().filter(|stream| spec.intakes[0].across && stream.form.inner == 1).count();
         let (slowness, read_rate, across) = match () {
             _ if spec.config.mma.is_scalar() => (w.warp_fma, w.scalar_read_rate, w.scalar_across),
-            _ if spec.sum_type() == DType::F64 => (w.warp_double, w.double_read_rate, w.double_across),
+            _ if spec.sum_type == DType::F64 => (w.warp_double, w.double_read_rate, w.double_across),
             _ if model.chip.target == Target::Sm90a => (w.warp_tensor, w.warp_read_rate, turned),
             // On Hopper the tensor cores wait for such warps, and hide some of their reads. Elsewhere they are the limit.
             _ => (1.0, w.warp_read_rate, turned),
         };
         let skewed = streams.iter().any(|stream| stream.skewed);
         let thirst = match spec.config.copy {
-            CopyKind::Tma if spec.sum_type() == DType::F64 => w.few_double_warps,
+            CopyKind::Tma if spec.sum_type == DType::F64 => w.few_double_warps,
             CopyKind::Tma => w.few_fed_warps,
             _ if skewed => w.few_skewed_warps,
             _ => w.few_warps,

@@ -57,7 +57,7 @@ impl Model<'_> {
             straddles(1),
             streams[0].skewed,
             streams[1].skewed,
-            spec.sum_type() == DType::F64,
+            spec.sum_type == DType::F64,
             spec.ordered(config.repack.inputs())[0],
             spec.warp_tile().iter().all(|side| side.is_power_of_two()),
             self.starves_l1(),

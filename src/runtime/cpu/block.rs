@@ -79,7 +79,7 @@ impl Block {
 pub struct Grid {
     whole: Block,
     size: [usize; 3],
-    counts: [usize; 3],
+    pub counts: [usize; 3],
 }
 
 impl Grid {

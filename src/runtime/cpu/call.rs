@@ -1,24 +1,29 @@
 //! The matrices of one call in host memory, and where each of their elements is.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::ops::Range;
 
 use super::block::{Block, Position};
+use super::{scatter, tables, zeroed};
 use crate::kernels::Placement;
 use crate::kernels::arguments::Slot;
-use crate::kernels::reach::{Matrices, Ragged, Reach};
+use crate::kernels::epilogue::Host;
+use crate::kernels::fault::Fault;
+use crate::kernels::reach::{Matrices, Ragged, Reach, Repeats};
 use crate::kernels::spec::Product;
-use crate::runtime::Operands;
-use crate::{DType, Output};
+use crate::runtime::{Operands, faults};
+use crate::{DType, Error, Output, Result};
 
 /// All that a call reads and writes. Its memory is typed and aligned for its elements, and borrowed for the whole call.
 pub struct Call<'a> {
     pub product: &'a Product,
     operands: &'a Operands<'a>,
     outputs: Vec<*mut u8>,
+    /// Where a scatter that adds up its repeats keeps their rows: the layout, the first byte, and the memory's owner.
+    staged: Option<(Placement, *mut u8, Vec<u128>)>,
     /// The row at which each group ends.
     ends: Vec<usize>,
-    /// The outputs, matrices and rows that are not stored, because a later row is scattered to the same place.
+    /// The outputs, matrices and rows that do not reach their place, because another row is scattered there.
     displaced: HashSet<(Slot, [usize; 2])>,
 }
 
@@ -26,46 +31,39 @@ pub struct Call<'a> {
 unsafe impl Sync for Call<'_> {}
 
 impl<'a> Call<'a> {
-    pub fn new(product: &'a Product, operands: &'a Operands<'a>, outputs: &'a mut [Output<'_>]) -> Self {
+    /// Fails, before anything is written, if an index or a group is out of range.
+    pub fn new(product: &'a Product, operands: &'a Operands<'a>, outputs: &'a mut [Output<'_>]) -> Result<Self> {
         let first = |Output(output): &mut Output<'_>| {
             let offset = output.offset();
             output.memory.reborrow().host()[offset..].as_mut_ptr()
         };
-        let (ends, displaced) = Default::default();
-        let mut call = Self { product, operands, outputs: outputs.iter_mut().map(first).collect(), ends, displaced };
-        if let Some(Ragged::Groups { table, ends }) = product.method.ragged {
-            let (sizes, rows) = (call.matrix(Slot::Input(table), 0), product.shape[2]);
-            let end = |start: &mut usize, group| {
-                let number = sizes.entry([0, 0, group]).try_into().unwrap_or(0);
-                *start = if ends { number } else { start.saturating_add(number) }.clamp(*start, rows);
-                Some(*start)
-            };
-            call.ends = (0..product.groups()).scan(0, end).collect();
+        let (outputs, (staged, ends, displaced)) = (outputs.iter_mut().map(first).collect(), Default::default());
+        let mut call = Self { product, operands, outputs, staged, ends, displaced };
+        if product.method.repeats == Repeats::Add {
+            let mut memory = zeroed::<u128>(product.stored(0).bytes().div_ceil(size_of::<u128>()))?;
+            call.staged = Some((product.stored(0), memory.as_mut_ptr().cast(), memory));
         }
-        call.displaced = call.find_displaced();
-        call
+        call.ends = tables::group_ends(&call)?;
+        if !product.method.padding {
+            tables::check(&call, &call.ends)?;
+        }
+        call.displaced = scatter::displaced(&call);
+        Ok(call)
     }
 
-    fn find_displaced(&self) -> HashSet<(Slot, [usize; 2])> {
-        let mut displaced = HashSet::new();
-        for (index, output) in self.product.outputs.iter().enumerate() {
-            if output.reach.lines.is_some() || matches!(output.reach.matrices, Matrices::Chosen(_)) {
-                let ([.., rows, _], slot, mut owners) =
-                    (self.product.visited(*output), Slot::Output(index), HashMap::new());
-                for [matrix, row, _] in (Block { start: [0; 3], size: [self.product.batch(), rows, 1] }).lines() {
-                    let before = self
-                        .matrix(slot, 0)
-                        .run([matrix, row, 0], 1)
-                        .and_then(|run| owners.insert(run.first, [matrix, row]));
-                    displaced.extend(before.map(|before| (slot, before)));
-                }
-            }
-        }
-        displaced
+    pub fn scalar<N: Host>(&self, index: usize) -> N {
+        let number = self.operands.scalars[index];
+        number.whole.filter(|_| N::DTYPE.is_integer()).map_or(N::from_double(number.nearest), N::from_whole)
     }
 
-    pub fn scalar(&self, index: usize) -> f64 {
-        self.operands.scalars[index]
+    /// `bits` are those of the value at fault.
+    pub fn fault(&self, fault: Fault, bits: u64) -> Error {
+        Error::Fault(faults::message(self.product, fault, bits))
+    }
+
+    /// The slot of the caller's own matrix for an output.
+    pub fn given(&self, output: usize) -> Slot {
+        if output == 0 && self.staged.is_some() { Slot::Scattered } else { Slot::Output(output) }
     }
 
     /// One half of a paired matrix, one part of a complex one, or all of another.
@@ -74,11 +72,13 @@ impl<'a> Call<'a> {
             let input = self.operands.matrices[index];
             input.memory.host()[input.offset()..].as_ptr().cast_mut()
         };
-        let (memory, placement) = match slot {
-            Slot::A => (input(0), &self.product.a),
-            Slot::B => (input(1), &self.product.b),
-            Slot::Input(index) => (input(2 + index), &self.product.inputs[index]),
-            Slot::Output(index) => (self.outputs[index], &self.product.outputs[index]),
+        let (memory, placement) = match (slot, &self.staged) {
+            (Slot::A, _) => (input(0), &self.product.a),
+            (Slot::B, _) => (input(1), &self.product.b),
+            (Slot::Input(index), _) => (input(2 + index), &self.product.inputs[index]),
+            (Slot::Output(0), Some((placement, memory, _))) => (*memory, placement),
+            (Slot::Output(index), _) => (self.outputs[index], &self.product.outputs[index]),
+            (Slot::Scattered, _) => (self.outputs[0], &self.product.outputs[0]),
             _ => unreachable!("the CPU has no workspace"),
         };
         Raw { call: self, slot, memory, placement, half: half as usize, group: 0 }
@@ -140,13 +140,13 @@ impl Raw<'_> {
         (is_even && reach == Reach::default()).then_some(strides[usize::from(inner > 1)])
     }
 
-    /// Whether an output's row is the one to be stored in its place.
+    /// Whether a row reaches its place, as all do but the repeats of a scatter.
     pub fn owns(self, [matrix, row, _]: Position) -> bool {
         self.call.displaced.is_empty() || !self.call.displaced.contains(&(self.slot, [matrix, row]))
     }
 
     /// An element of a table.
-    fn entry(self, position: Position) -> i64 {
+    pub fn entry(self, position: Position) -> i64 {
         let first = self.run(position, 1).expect("a table is found by its strides").first;
         // SAFETY: the position lies within the table, whose type this is.
         unsafe {
@@ -156,6 +156,12 @@ impl Raw<'_> {
                 _ => (*first.cast::<i32>()).into(),
             }
         }
+    }
+
+    /// The address of one of the matrices that an array of pointers leads to.
+    pub fn pointer(self, index: usize) -> u64 {
+        // SAFETY: the memory holds a pointer for each matrix.
+        unsafe { *self.memory.cast::<u64>().add(index.min(self.placement.shape[1] - 1)) }
     }
 
     /// The elements from a position on along `axis`, if it exists.
@@ -171,8 +177,7 @@ impl Raw<'_> {
                 [index[0], index[1]] = [0, within(table(indices, 0).entry([matrix, 0, 0]), shape[1])?]
             }
             (Matrices::Pointed, _) => {
-                // SAFETY: the memory holds a pointer for each matrix.
-                let address = unsafe { *memory.cast::<u64>().add(index[1].min(shape[1] - 1)) };
+                let address = self.pointer(index[1]);
                 memory = std::ptr::with_exposed_provenance_mut((address > 0).then_some(address as usize)?);
             }
             (Matrices::Listed(operand), Some(Ragged::List { table: records })) => {

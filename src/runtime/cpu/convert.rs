@@ -4,6 +4,7 @@ use half::slice::HalfFloatSliceExt;
 
 use super::kernel::vectorised;
 use super::narrow::{Narrow, with_narrow};
+use super::numbers::with_number;
 use crate::kernels::epilogue::Host;
 use crate::{DType, F8E4M3, F8E5M2, bf16, f16};
 
@@ -95,12 +96,9 @@ impl Patch {
                 with_narrow!(dtype, |T| patch.read_vectors(bytemuck::cast_slice_mut(array), T::widen))
             }
             dtype if dtype.bytes() < 4 => {
-                with_narrow!(dtype, |T| patch.read(patch.stride, array, |part: T| N::wrapped(part.widen().into())))
+                with_narrow!(dtype, |T| patch.read(patch.stride, array, |part: T| N::converted(part.widen())))
             }
-            DType::I32 => patch.read(patch.stride, array, |number: i32| N::wrapped(number.into())),
-            DType::U32 => patch.read(patch.stride, array, |number: u32| N::wrapped(number.into())),
-            DType::F32 => patch.read(patch.stride, array, |number: f32| N::wrapped(number.into())),
-            _ => patch.read(patch.stride, array, N::wrapped),
+            dtype => with_number!(dtype, |T| patch.read(patch.stride, array, N::converted::<T>)),
         }
     }
 
@@ -122,7 +120,8 @@ impl Patch {
             (DType::U8, _) => patch.write(patch.stride, array, |number| whole(number) as u8),
             (DType::I32, _) => patch.write(patch.stride, array, |number| whole(number) as i32),
             (DType::U32, _) => patch.write(patch.stride, array, |number| whole(number) as u32),
-            (DType::F32, _) => patch.write(patch.stride, array, |number| number.double() as f32),
+            (DType::I64, _) => patch.write(patch.stride, array, |number| whole(number) as i64),
+            (DType::F32, _) => patch.write(patch.stride, array, f32::converted),
             _ => patch.write(patch.stride, array, N::double),
         }
     }

@@ -96,7 +96,7 @@ impl<T: Float> Direct<T> {
 
 impl<T: Float> Executable for Direct<T> {
     fn run(&self, operands: &Operands<'_>, outputs: &mut [Output<'_>]) -> Result<()> {
-        let (call, count) = (Call::new(&self.product, operands, outputs), self.blocks.count());
+        let (call, count) = (Call::new(&self.product, operands, outputs)?, self.blocks.count());
         let (work, threads) = (tasks::work(&self.product, self.blocks.piece(0)), rayon::current_num_threads());
         if let Some(part) = self.part {
             return self.multiply_in_parts(&call, part);

@@ -97,7 +97,7 @@ impl Multiply {
                             d.at([matrix, row, column]).first, d_column, d_row, adds,
                             a.at([matrix, row, 0]).first, a_column, a_row,
                             b.at([matrix, 0, column]).first, b_column, b_row,
-                            T::wrapped(1.0), T::wrapped(sign), false, false, false, threads,
+                            T::from_double(1.0), T::from_double(sign), false, false, false, threads,
                         );
                     };
                 }

@@ -52,7 +52,11 @@ impl Raw<'_> {
         if self.placement.reach.is_indirect() {
             array.fill(N::default());
         }
-        self.patches(block, axis, pitch, |_, start, patch| patch.load(&mut array[start..]));
+        self.patches(block, axis, pitch, |position, start, patch| {
+            if self.owns(position) {
+                patch.load(&mut array[start..]);
+            }
+        });
     }
 
     /// Rounds row-major `values` into a block of an output.

@@ -10,8 +10,11 @@ mod kernel;
 mod memory;
 mod multiply;
 mod narrow;
+mod numbers;
 mod reduce;
+mod scatter;
 mod schedule;
+mod tables;
 mod tasks;
 mod vector;
 
@@ -77,7 +80,7 @@ fn executable(product: &Product) -> Arc<dyn Executable> {
     match (Direct::<f32>::new(product), Direct::<f64>::new(product)) {
         (Some(single), _) => Arc::new(single),
         (_, Some(double)) => Arc::new(double),
-        _ => Arc::new(schedule::Schedules::new(product)),
+        _ => Arc::new(schedule::Schedule::new(product)),
     }
 }
 

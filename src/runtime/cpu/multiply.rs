@@ -13,8 +13,8 @@ use super::kernel::{Float, Multiply, Strided, THIN, vectorised};
 use super::tasks;
 use super::vector::add_product;
 use crate::DType;
-use crate::kernels::epilogue::Host;
-use crate::kernels::method::{self, Sparsity, Terms};
+use crate::kernels::epilogue::{Combine, Host};
+use crate::kernels::method::{Sparsity, Terms};
 use crate::kernels::sparse;
 use crate::kernels::spec::{INPUTS, Product};
 
@@ -26,15 +26,14 @@ const THIN_PANEL: usize = 1 << 16;
 /// The buffers of one thread.
 #[derive(Default)]
 struct Buffers {
-    single: Floats<f32>,
-    double: Floats<f64>,
-    whole: Vec<i32>,
+    single: Floats,
+    double: Panels<f64>,
 }
 
 #[derive(Default)]
-struct Floats<T> {
-    panels: Panels<T>,
-    sums: Vec<T>,
+struct Floats {
+    panels: Panels<f32>,
+    sums: Vec<f32>,
 }
 
 thread_local! {
@@ -42,36 +41,20 @@ thread_local! {
     static BUFFERS: RefCell<Buffers> = RefCell::default();
 }
 
-/// Fills `sums` with the block: a row-major array for each half, or each part.
-pub fn multiply<N: Host>(call: &Call<'_>, block: Block, sums: &mut [N]) {
-    let (product, [.., k]) = (call.product, if block.len() > 0 { call.sizes(block.start[0]) } else { [0; 3] });
-    BUFFERS.with_borrow_mut(|Buffers { single, double, whole }| {
-        match method::sum([product.a.dtype, product.b.dtype]) {
-            DType::F32 => through(&mut single.sums, sums, |sums| single.panels.sum(call, block, 0..k, sums)),
-            DType::F64 => through(&mut double.sums, sums, |sums| double.panels.sum(call, block, 0..k, sums)),
-            dtype => {
-                let mut sum = |sums: &mut [i32]| single.sum_integers(call, block, k, sums);
-                match dtype {
-                    DType::U32 => through::<u32, N>(whole, sums, |sums| sum(bytemuck::cast_slice_mut(sums))),
-                    _ => through(whole, sums, sum),
-                }
-            }
-        }
-    });
-}
-
-/// Has `fill` write `to`, by way of `spare` if its type is another.
-fn through<T: Host, N: Host>(spare: &mut Vec<impl Host>, to: &mut [N], fill: impl FnOnce(&mut [T])) {
-    if T::DTYPE == N::DTYPE {
-        return fill(bytemuck::cast_slice_mut(to));
+/// Fills `words` with the block in the sum's type: a row-major array for each half, or each part.
+pub fn multiply(call: &Call<'_>, block: Block, words: &mut [u64]) {
+    fn first<T: Host>(count: usize, words: &mut [u64]) -> &mut [T] {
+        &mut bytemuck::cast_slice_mut(words)[..count]
     }
-    spare.resize(to.len(), Default::default());
-    let spare = bytemuck::cast_slice_mut(spare);
-    fill(spare);
-    vectorised(
-        #[inline(always)]
-        || to.iter_mut().zip(spare).for_each(|(to, from)| *to = N::wrapped(from.double())),
-    );
+    let (product, [.., k]) = (call.product, call.sizes(block.start[0]));
+    let count = block.len() * (product.graph.halves() * product.a.dtype.parts()) as usize;
+    BUFFERS.with_borrow_mut(|Buffers { single, double }| match product.sum_type() {
+        DType::F32 => single.panels.sum(call, block, 0..k, first(count, words)),
+        DType::F64 => double.sum(call, block, 0..k, first(count, words)),
+        DType::I64 => single.sum_integers::<i64>(call, block, k, first(count, words)),
+        // A u32 sum has the bits of an i32 one.
+        _ => single.sum_integers::<i32>(call, block, k, first(count, words)),
+    });
 }
 
 /// The most K, as a power of two, over which no sum of these integers passes 2²⁴.
@@ -80,10 +63,10 @@ fn exact_depth(product: &Product) -> usize {
     (1 << (f32::MANTISSA_DIGITS - bits(product.a.dtype) - bits(product.b.dtype))) / product.a.dtype.parts() as usize
 }
 
-impl Floats<f32> {
-    fn sum_integers(&mut self, call: &Call<'_>, block: Block, k: usize, sums: &mut [i32]) {
+impl Floats {
+    fn sum_integers<N: Host>(&mut self, call: &Call<'_>, block: Block, k: usize, sums: &mut [N]) {
         let depth = exact_depth(call.product);
-        sums.fill(0);
+        sums.fill(N::default());
         self.sums.resize(sums.len(), 0.0);
         for start in (0..k).step_by(depth) {
             self.panels.sum(call, block, start..k.min(start + depth), &mut self.sums);
@@ -92,7 +75,7 @@ impl Floats<f32> {
                 || {
                     for (sum, &term) in sums.iter_mut().zip(&self.sums) {
                         // SAFETY: it is a whole number of at most 2²⁴. A cast that saturates would not be vectorised.
-                        *sum = sum.wrapping_add(unsafe { term.to_int_unchecked() });
+                        *sum = Combine::Sum.apply(*sum, N::converted(unsafe { term.to_int_unchecked::<i32>() }));
                     }
                 },
             );

@@ -2,7 +2,9 @@
 //! trees whose form follows from the shape, so their error grows slowly and is the same on any number of threads.
 
 use super::block::Block;
-use crate::kernels::epilogue::{Combine, Graph, Host, Id, Op};
+use super::evaluate::reduced;
+use super::numbers::{Number, Numbers, with_number};
+use crate::kernels::epilogue::{Combine, Graph, Host, Id, Op, Step};
 
 /// Combines `from` into `to`, element by element.
 pub fn combine_into<N: Host>(combine: Combine, to: &mut [N], from: &[N]) {
@@ -41,32 +43,43 @@ pub fn gather<N: Host>(combine: Combine, along: [bool; 2], width: usize, count: 
 }
 
 /// What a part of the product gives to a total, or the total itself.
-pub struct State<N> {
+pub struct State {
     pub total: Id,
     pub block: Block,
     /// For each word, an array over the block.
-    pub words: Vec<Vec<N>>,
+    pub words: Vec<Numbers>,
 }
 
-impl<N: Host> State<N> {
+impl State {
+    /// The states of `whole` for each of a step's totals that it counts in.
+    pub fn all_merged(graph: &Graph, step: &Step, whole: Block, parts: &[Self]) -> Vec<Self> {
+        let totals = step.totals.iter().filter(|&&total| whole.leads(reduced(graph, total)));
+        totals.map(|&total| Self::merged(graph, total, whole, parts)).collect()
+    }
+
     /// The state of `whole`, from those of its `parts` that are for this total, in their order.
     pub fn merged(graph: &Graph, total: Id, whole: Block, parts: &[Self]) -> Self {
+        with_number!(graph[total].dtype, |N| Self::merged_as::<N>(graph, total, whole, parts))
+    }
+
+    fn merged_as<N: Number>(graph: &Graph, total: Id, whole: Block, parts: &[Self]) -> Self {
         let Op::Total { merge, .. } = graph[total].op else { unreachable!("only a total has a state") };
         let neutral: Vec<_> = merge.neutral(N::DTYPE).into_iter().map(|word| N::default().constant(word)).collect();
         let block = whole.project(graph[total].varies);
         let mut words: Vec<_> = neutral.iter().map(|&word| vec![word; block.len()]).collect();
-        let mut parts: Vec<_> = parts.iter().filter(|part| part.total == total && !part.words[0].is_empty()).collect();
+        let mut parts: Vec<_> =
+            parts.iter().filter(|part| part.total == total && !N::of(&part.words[0]).is_empty()).collect();
         parts.sort_by_key(|part| part.block.start);
         for alike in parts.chunk_by(|first, second| first.block == second.block) {
             let (shared, mut states) = (alike[0].block, vec![neutral.clone(); alike.len()]);
             let places = shared.lines().flat_map(|line| (block.index(line)..).take(shared.size[2]));
             for (from, to) in places.enumerate() {
                 for (state, part) in states.iter_mut().zip(alike) {
-                    state.iter_mut().zip(&part.words).for_each(|(word, array)| *word = array[from]);
+                    state.iter_mut().zip(&part.words).for_each(|(word, array)| *word = N::of(array)[from]);
                 }
                 words.iter_mut().zip(merge.apply(&states)).for_each(|(array, word)| array[to] = word);
             }
         }
-        Self { total, block, words }
+        Self { total, block, words: words.into_iter().map(Numbers::from).collect() }
     }
 }

@@ -5,8 +5,6 @@
 //! All of this follows from the shape alone, so the result does not depend on the number of threads.
 
 use std::array::from_fn;
-use std::marker::PhantomData;
-use std::sync::Arc;
 
 use rayon::prelude::*;
 
@@ -15,46 +13,19 @@ use super::call::Call;
 use super::evaluate::{Evaluation, Values, reduced};
 use super::multiply::multiply;
 use super::reduce::State;
-use super::{tasks, zeroed};
-use crate::kernels::epilogue::{Host, Route, Step, StepKind};
+use super::{scatter, tasks, zeroed};
+use crate::kernels::epilogue::{Route, Step, StepKind};
 use crate::kernels::plan::ReduceKind;
+use crate::kernels::reach::Repeats;
 use crate::kernels::spec::Product;
 use crate::runtime::{Executable, Operands};
-use crate::{DType, Output, Result};
+use crate::{Output, Result};
 
-/// A schedule for each type that outputs are computed in. That of the first output comes last, since the others may read it.
-pub struct Schedules(Vec<Box<dyn Executable>>);
+/// The most states that wait to be merged at each level of a region.
+const FAN_IN: usize = 256;
 
-impl Schedules {
-    pub fn new(product: &Product) -> Self {
-        let graph = &product.graph;
-        let mut types: Vec<_> = graph.stores.iter().map(|store| graph[store.value].dtype).collect();
-        let first = types[0];
-        types.sort_by_key(|&dtype| (dtype == first, dtype as u8));
-        types.dedup();
-        let schedule = |dtype| -> Box<dyn Executable> {
-            let graph = Arc::new(graph.typed(|store| (graph[store.value].dtype == dtype).then_some(dtype)));
-            let product = Product { graph, ..product.clone() };
-            match dtype {
-                DType::F64 => Box::new(Schedule::<f64>::new(product)),
-                DType::I32 => Box::new(Schedule::<i32>::new(product)),
-                DType::U32 => Box::new(Schedule::<u32>::new(product)),
-                _ => Box::new(Schedule::<f32>::new(product)),
-            }
-        };
-        Self(types.into_iter().map(schedule).collect())
-    }
-}
-
-impl Executable for Schedules {
-    fn run(&self, operands: &Operands<'_>, outputs: &mut [Output<'_>]) -> Result<()> {
-        self.0.iter().try_for_each(|schedule| schedule.run(operands, outputs))
-    }
-}
-
-struct Schedule<N> {
+pub struct Schedule {
     product: Product,
-    number: PhantomData<N>,
     /// A step's totals are merged as soon as it ends, so a merge step only stores.
     steps: Vec<Step>,
     regions: Grid,
@@ -64,27 +35,39 @@ struct Schedule<N> {
 
 /// The buffers that one thread reuses from block to block.
 #[derive(Default)]
-struct Scratch<N> {
-    sums: Vec<N>,
-    values: Values<N>,
+struct Scratch {
+    sums: Vec<u64>,
+    values: Values,
 }
 
-impl<N: Host> Schedule<N> {
-    fn new(product: Product) -> Self {
+/// One step on one region.
+struct Turn<'a> {
+    schedule: &'a Schedule,
+    call: &'a Call<'a>,
+    step: &'a Step,
+    totals: &'a [State],
+    /// Whether an earlier step has left the sums.
+    has_sums: bool,
+    /// The words that are kept for each block.
+    kept_words: usize,
+}
+
+impl Schedule {
+    pub fn new(product: &Product) -> Self {
         let (graph, [m, n, _]) = (&*product.graph, product.sizes());
         let mut steps = Route::new(graph, ReduceKind::Pass).steps;
         steps.iter_mut().filter(|step| step.kind == StepKind::Merge).for_each(|step| step.totals.clear());
         steps.retain(|step| !step.stores.is_empty() || !step.totals.is_empty());
 
         let whole = Block { start: [0; 3], size: if product.batch() == 0 { [0; 3] } else { [product.batch(), m, n] } };
-        let block_size = tasks::block_size(&product, whole);
+        let block_size = tasks::block_size(product, whole);
         let is_reduced = |axis: usize| {
             let mut totals = steps.iter().flat_map(|step| &step.totals);
             totals.any(|&total| axes(reduced(graph, total))[axis] && !axes(graph[total].varies)[axis])
         };
         let regions = whole.cut(from_fn(|axis| if is_reduced(axis) { whole.size[axis] } else { block_size[axis] }));
         let keeps_sums = steps.iter().filter(|step| step.kind == StepKind::Product).count() > 1;
-        Self { product, number: PhantomData, steps, regions, block_size, keeps_sums }
+        Self { product: product.clone(), steps, regions, block_size, keeps_sums }
     }
 
     /// The fewest pieces of `grid` that are worth a thread.
@@ -92,52 +75,72 @@ impl<N: Host> Schedule<N> {
         tasks::GRAIN.div_ceil(tasks::work(&self.product, grid.piece(0)))
     }
 
-    fn region(&self, call: &Call<'_>, region: Block, scratch: &mut Scratch<N>) -> Result<()> {
-        let (graph, blocks) = (&*self.product.graph, region.cut(self.block_size));
-        let (mut kept, mut totals) = (vec![Vec::new(); blocks.count()], Vec::new());
+    /// The 64-bit words of a block's sums.
+    fn words(&self, block: Block) -> usize {
+        let planes = (self.product.graph.halves() * self.product.a.dtype.parts()) as usize;
+        (block.len() * planes * self.product.sum_type().size()).div_ceil(size_of::<u64>())
+    }
+
+    fn region(&self, call: &Call<'_>, region: Block, scratch: &mut Scratch) -> Result<()> {
+        let (blocks, mut totals, mut has_sums) = (region.cut(self.block_size), Vec::new(), false);
+        let kept_words = if self.keeps_sums { self.words(blocks.piece(0)) } else { 0 };
+        let mut kept = zeroed(kept_words.saturating_mul(blocks.count()))?;
         for step in &self.steps {
-            let task = |scratch: &mut Scratch<N>, (index, kept): (usize, &mut Vec<N>)| -> Result<Vec<State<N>>> {
-                let block = blocks.piece(index);
-                let sums = match step.kind {
-                    StepKind::Product => self.sums(call, block, kept, &mut scratch.sums)?,
-                    _ => &[],
-                };
-                Ok(Evaluation { call, graph, block, sums, totals: &totals }.run(step, &mut scratch.values))
-            };
-            let parts = if let [only] = &mut kept[..] {
-                task(scratch, (0, only))?
-            } else {
-                let tasks = kept.par_iter_mut().enumerate().with_min_len(self.least(blocks));
-                tasks.map_init(Scratch::default, task).collect::<Result<Vec<_>>>()?.into_iter().flatten().collect()
-            };
-            totals.extend(step.totals.iter().map(|&total| State::merged(graph, total, region, &parts)));
+            let turn = Turn { schedule: self, call, step, totals: &totals, has_sums, kept_words };
+            let parts = turn.take(region, &mut kept, scratch)?;
+            totals.extend(step.totals.iter().map(|&total| State::merged(&self.product.graph, total, region, &parts)));
+            has_sums |= step.kind == StepKind::Product;
         }
         Ok(())
     }
+}
 
-    /// A block of A·B: in `kept`, where a later step finds it again, or else in `spare`.
-    fn sums<'a>(&self, call: &Call<'_>, block: Block, kept: &'a mut Vec<N>, spare: &'a mut Vec<N>) -> Result<&'a [N]> {
-        let count = block.len() * (self.product.graph.halves() * self.product.a.dtype.parts()) as usize;
-        let sums = if !self.keeps_sums {
-            spare.resize(count, N::default());
-            spare
-        } else if kept.is_empty() {
-            *kept = zeroed(count)?;
-            kept
-        } else {
-            return Ok(kept);
+impl Turn<'_> {
+    /// Takes the step on whole blocks, whose sums are `kept`, and gives their states. Many blocks are taken in pieces
+    /// along their outermost axis, each of which merges its own, so that few states exist at once.
+    fn take(&self, part: Block, kept: &mut [u64], scratch: &mut Scratch) -> Result<Vec<State>> {
+        let (block_size, graph) = (self.schedule.block_size, &*self.schedule.product.graph);
+        let blocks = part.cut(block_size);
+        let Some(axis) = blocks.counts.iter().position(|&count| count > 1) else {
+            return self.on_block(part, kept, scratch);
         };
-        multiply(call, block, sums);
-        Ok(sums)
+        let mut size = part.size;
+        size[axis] = block_size[axis].max(1) * blocks.counts[axis].div_ceil(FAN_IN);
+        let (pieces, mut rest) = (part.cut(size), kept);
+        let with_kept = |piece: Block| {
+            let words = piece.cut(block_size).count() * self.kept_words;
+            (piece, rest.split_off_mut(..words).expect("each block has its words"))
+        };
+        let tasks: Vec<_> = (0..pieces.count()).map(|index| pieces.piece(index)).map(with_kept).collect();
+        let tasks = tasks.into_par_iter().with_min_len(self.schedule.least(pieces));
+        let states = tasks.map_init(Scratch::default, |scratch, (piece, kept)| self.take(piece, kept, scratch));
+        let states: Vec<_> = states.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
+        Ok(State::all_merged(graph, self.step, part, &states))
+    }
+
+    fn on_block(&self, block: Block, kept: &mut [u64], Scratch { sums, values }: &mut Scratch) -> Result<Vec<State>> {
+        let Self { schedule, call, step, totals, has_sums, .. } = *self;
+        let words = if step.kind == StepKind::Product { schedule.words(block) } else { 0 };
+        let sums = if schedule.keeps_sums {
+            &mut kept[..words]
+        } else {
+            sums.resize(words.max(sums.len()), 0);
+            &mut sums[..words]
+        };
+        if words > 0 && !has_sums {
+            multiply(call, block, sums);
+        }
+        Evaluation { call, graph: &schedule.product.graph, block, sums, totals }.run(step, values)
     }
 }
 
-impl<N: Host> Executable for Schedule<N> {
+impl Executable for Schedule {
     fn run(&self, operands: &Operands<'_>, outputs: &mut [Output<'_>]) -> Result<()> {
-        let call = Call::new(&self.product, operands, outputs);
+        let call = Call::new(&self.product, operands, outputs)?;
         let regions = (0..self.regions.count()).into_par_iter().with_min_len(self.least(self.regions));
         regions.try_for_each_init(Scratch::default, |scratch, index| {
             self.region(&call, self.regions.piece(index), scratch)
-        })
+        })?;
+        if self.product.method.repeats == Repeats::Add { scatter::add_repeats(&call) } else { Ok(()) }
     }
 }

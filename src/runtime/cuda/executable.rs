@@ -13,9 +13,10 @@ use super::driver::{LaunchAttribute, LaunchConfig};
 use super::module::Module;
 use super::tensor_map::Encoded;
 use super::{Session, map_cache};
-use crate::kernels::arguments::MAX_OUTPUTS;
+use crate::kernels::arguments::{Constant, MAX_OUTPUTS};
 use crate::planner::Blueprint;
-use crate::runtime::launch::{Bound, Launch, MAX_ALLOCATIONS, scalar_bits};
+use crate::runtime::faults::{self, Faults, Suspect};
+use crate::runtime::launch::{Bound, Launch, MAX_ALLOCATIONS};
 use crate::runtime::{Executable, Operands, Usage};
 use crate::{Output, Plan, Result};
 
@@ -31,26 +32,30 @@ pub struct Launches {
     overlap: bool,
     plan: Plan,
     workspace: usize,
+    suspect: Option<Suspect>,
 }
 
 impl Launches {
-    pub fn new(session: Arc<Session>, module: Arc<Module>, blueprint: &Blueprint) -> Self {
+    pub fn new(session: Arc<Session>, module: Arc<Module>, blueprint: &Blueprint) -> Result<Self> {
         let resident = module.resident.map_or(blueprint.resident, |resident| resident.min(blueprint.resident));
         let launches = module.kernels.iter().map(|(kernel, _)| {
             (Launch::new(blueprint, kernel, resident), map_cache::number_arguments(kernel.arguments.len()))
         });
         let launches = launches.collect();
         let (plan, workspace) = (blueprint.plan(), blueprint.geometry().workspace());
-        Self { session, module, launches, overlap: blueprint.spec.config.overlap, plan, workspace }
+        let reports = faults::can_report(module.kernels.iter().map(|(kernel, _)| kernel));
+        let suspect = if reports { Some(session.faults()?.suspect(&blueprint.product)) } else { None };
+        Ok(Self { session, module, launches, overlap: blueprint.spec.config.overlap, plan, workspace, suspect })
     }
 
-    /// `matrices` has the address of each allocation, and the offset of its matrix.
+    /// `matrices` has the address of each allocation, and the offset of its matrix. `record` is the address for a fault.
     fn launch(
         &self,
         function: CUfunction,
         (launch, first): &(Launch, u64),
         matrices: &[[u64; 2]],
-        scalars: &[f64],
+        scalars: &[Constant],
+        [record, ticket]: [u64; 2],
     ) -> Result<(), DriverError> {
         let queue = &self.session.queue;
         let cuda12 = || queue.driver.cuda12.expect("only a driver with CUDA 12 is planned for as Hopper");
@@ -63,7 +68,10 @@ impl Launches {
             numbers.push(match *argument {
                 Bound::Word(word) => word.into(),
                 Bound::Long(long) => long,
-                Bound::Scalar(index, dtype) => scalar_bits(scalars[index], dtype),
+                Bound::Scalar(index, dtype) => scalars[index].bits(dtype),
+                Bound::Records => record,
+                Bound::RecordOffset => 0,
+                Bound::Ticket => ticket,
                 Bound::Allocation(allocation) => matrices[allocation][0],
                 Bound::Offset(allocation) => matrices[allocation][1],
                 Bound::TensorMap { ref map, ref placement, allocation, offset } => {
@@ -102,8 +110,14 @@ impl Launches {
 
 impl Executable for Launches {
     fn run(&self, operands: &Operands<'_>, outputs: &mut [Output<'_>]) -> Result<()> {
-        let Session { queue, workspaces } = &*self.session;
+        let Session { queue, workspaces, faults } = &*self.session;
         let capture = queue.enter()?;
+        faults.get().map_or(Ok(()), Faults::before_call)?;
+        let suspected = faults.get().zip(self.suspect.as_ref());
+        let record = suspected.map_or([0; 2], |(faults, suspect)| {
+            let ticket = faults.ticket(suspect, operands.reports, capture.is_some());
+            [faults.records.0.address() + ticket.offset as u64, ticket.bits]
+        });
         let claim =
             (self.workspace > 0).then(|| workspaces.claim(queue, capture.as_ref(), self.workspace)).transpose()?;
         let workspace = claim.as_ref().map(|claim| &claim.memory);
@@ -117,6 +131,7 @@ impl Executable for Launches {
         if let Some(capture) = capture {
             let ours =
                 leases.iter().filter_map(|(_, lease)| lease.resource).chain(workspace).chain([&self.module.resource]);
+            let ours = ours.chain(suspected.map(|(faults, _)| &faults.records.0));
             capture.keep(ours.cloned().collect()).map_err(queue.failed("capture a call"))?;
         }
 
@@ -125,7 +140,7 @@ impl Executable for Launches {
             matrices.chain(workspace.map(|memory| [memory.address(), 0])).collect();
         let mut passes = self.module.kernels.iter().zip(&self.launches).filter(|(_, (launch, _))| launch.blocks > 0);
         passes
-            .try_for_each(|(&(_, function), launch)| self.launch(function, launch, &matrices, operands.scalars))
+            .try_for_each(|(&(_, function), launch)| self.launch(function, launch, &matrices, operands.scalars, record))
             .map_err(queue.failed("launch a kernel"))
     }
 
@@ -146,7 +161,7 @@ impl Executable for Launches {
     }
 
     fn reserve(&self) -> Result<()> {
-        let Session { queue, workspaces } = &*self.session;
+        let Session { queue, workspaces, .. } = &*self.session;
         if self.workspace > 0 {
             workspaces.claim(queue, queue.enter()?.as_ref(), self.workspace)?;
         }

@@ -8,11 +8,12 @@ mod map_cache;
 mod memory;
 mod module;
 mod queue;
+mod records;
 mod stopwatch;
 mod tensor_map;
 mod workspace;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use cudarc::driver::sys::CUdevice_attribute::*;
@@ -24,7 +25,9 @@ pub(crate) use self::memory::{Allocation, Readable, Writable};
 pub use self::memory::{CudaMemory, CudaMemoryMut};
 use self::module::Module;
 use self::queue::{Queue, Resource};
+use self::records::Mapped;
 use self::workspace::Workspaces;
+use super::faults::Faults;
 use super::{Buffer, Description, Executable, Request, Runtime, Source};
 use crate::cache::Cache;
 use crate::kernels::MAX_VECTOR;
@@ -40,6 +43,24 @@ const MODULES: usize = 1024;
 struct Session {
     queue: Queue,
     workspaces: Workspaces,
+    /// Made for the first kernel that can report one.
+    faults: OnceLock<Faults<Mapped>>,
+}
+
+impl Session {
+    fn faults(&self) -> Result<&Faults<Mapped>> {
+        if let Some(faults) = self.faults.get() {
+            return Ok(faults);
+        }
+        let records = Mapped::new(&self.queue)?;
+        Ok(self.faults.get_or_init(|| Faults::new(self.queue.id(), records)))
+    }
+
+    /// Waits for the stream, and reports what its kernels found.
+    fn finish(&self) -> Result<()> {
+        self.queue.synchronize()?;
+        self.faults.get().map_or(Ok(()), Faults::after_wait)
+    }
 }
 
 struct Cuda {
@@ -121,7 +142,7 @@ impl Cuda {
             lacks_tf32: false,
             only_by_name: None,
         };
-        let session = Arc::new(Session { queue, workspaces: Workspaces::default() });
+        let session = Arc::new(Session { queue, workspaces: Workspaces::default(), faults: OnceLock::new() });
         Ok(Self { description, capability, chip, _cluster_probe, session, modules: Cache::new("kernels", MODULES) })
     }
 
@@ -178,7 +199,7 @@ impl Runtime for Cuda {
         // SAFETY: the range lies within a checked view, and `to` stays borrowed until the copy is over.
         unsafe { result::memcpy_dtoh_async(to, from.address + offset as u64, queue.stream.cu_stream()) }
             .map_err(queue.failed("download"))?;
-        queue.synchronize()
+        self.session.finish()
     }
 
     fn chip(&self, target: Option<Target>) -> Result<Chip> {
@@ -199,12 +220,12 @@ impl Runtime for Cuda {
         let key = blueprint.spec.key();
         let load =
             || Module::load(&self.session.queue, crate::kernels::generate(&key), key.launched_together()).map(Arc::new);
-        Ok(Arc::new(Launches::new(self.session.clone(), self.modules.get(&key, load)?, &blueprint)))
+        Ok(Arc::new(Launches::new(self.session.clone(), self.modules.get(&key, load)?, &blueprint)?))
     }
 
     fn synchronize(&self) -> Result<()> {
         self.session.queue.enter_uncaptured("wait")?;
-        self.session.queue.synchronize()
+        self.session.finish()
     }
 
     fn time(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<Duration> {

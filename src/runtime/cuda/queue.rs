@@ -161,6 +161,8 @@ pub enum Handle {
         address: u64,
         pooled: bool,
     },
+    /// Host memory that kernels can write.
+    Pinned(*mut c_void),
     Module(CUmodule),
     /// A `CUlibrary`, which owns its module.
     Library(*mut c_void, Cuda12),
@@ -181,6 +183,7 @@ impl Resource {
     pub fn address(&self) -> u64 {
         match self.handle {
             Handle::Memory { address, .. } => address,
+            Handle::Pinned(host) => host.expose_provenance() as u64,
             _ => unreachable!("code has no address"),
         }
     }
@@ -193,6 +196,7 @@ impl Resource {
             match self.handle {
                 Handle::Memory { address, pooled: true } => result::free_async(address, stream.cu_stream()),
                 Handle::Memory { address, .. } => wait().and_then(|()| result::free_sync(address)),
+                Handle::Pinned(host) => wait().and_then(|()| sys::cuMemFreeHost(host).result()),
                 Handle::Module(module) => wait().and_then(|()| result::module::unload(module)),
                 Handle::Library(library, driver) => wait().and_then(|()| (driver.unload_library)(library).result()),
             }

@@ -88,6 +88,18 @@ impl Queue for ZeQueue {
         Ok((unsafe { Object::new(self, Kind::Memory, base) }, Memory::unified(base, bytes, 0)))
     }
 
+    fn allocate_on_host(self: Arc<Self>, bytes: usize) -> Result<Option<(Object, Memory)>> {
+        let Context { id, api, .. } = *self.context;
+        let kind = ze_host_mem_alloc_desc_t::default();
+        // SAFETY: the context is live, the description outlives the call, and the allocation is new.
+        unsafe {
+            let base =
+                fetch(|base| (api.zeMemAllocHost)(self.context.handle(), &kind, bytes, BLOCK_ALIGNMENT as usize, base));
+            let base = base.map_err(failed(id, format_args!("allocate {bytes} bytes on the host")))?;
+            Ok(Some((Object::new(self, Kind::Memory, base), Memory::unified(base, bytes, 0))))
+        }
+    }
+
     fn locate(&self, pointer: Handle) -> Result<Option<(Handle, usize)>> {
         let (Context { id, api, .. }, context, mut bytes) = (&*self.context, self.context.handle(), 0);
         // SAFETY: any pointer may be asked about, and only a known one for its range.

@@ -150,6 +150,7 @@ structures! {
     ze_event_desc_t: ZE_STRUCTURE_TYPE_EVENT_DESC = 0x11 { index: u32, signal: u32, wait: u32 }
     ze_fence_desc_t: ZE_STRUCTURE_TYPE_FENCE_DESC = 0x12 { flags: u32 }
     ze_device_mem_alloc_desc_t: ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC = 0x15 { flags: u32, ordinal: u32 }
+    ze_host_mem_alloc_desc_t: ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC = 0x16 { flags: u32 }
     ze_relaxed_allocation_limits_exp_desc_t: ZE_STRUCTURE_TYPE_RELAXED_ALLOCATION_LIMITS_EXP_DESC = 0x2_0001 {
         flags: u32,
     }
@@ -177,6 +178,7 @@ functions! {
     zeContextDestroy(Handle);
 
     zeMemAllocDevice(Handle, *const ze_device_mem_alloc_desc_t, usize, usize, Handle, *mut Handle);
+    zeMemAllocHost(Handle, *const ze_host_mem_alloc_desc_t, usize, usize, *mut Handle);
     zeMemFree(Handle, Handle);
     zeMemGetAllocProperties(Handle, Handle, *mut ze_memory_allocation_properties_t, *mut Handle);
     zeMemGetAddressRange(Handle, Handle, *mut Handle, *mut usize);

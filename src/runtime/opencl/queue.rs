@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use opencl3::command_queue::{self as commands, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, CL_QUEUE_PROPERTIES};
 use opencl3::memory::{CL_MEM_READ_WRITE, create_buffer, release_mem_object};
-use opencl3::types::{CL_BLOCKING, CL_TRUE, cl_command_queue, cl_event};
+use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING, CL_TRUE, cl_command_queue, cl_event};
 use opencl3::{event, kernel, program};
 
 use super::usm::{INDIRECT_ACCESS, Usm, checked};
@@ -102,6 +102,10 @@ impl Queue for ClQueue {
         }
     }
 
+    fn allocate_on_host(self: Arc<Self>, _: usize) -> Result<Option<(Object, Memory)>> {
+        Ok(None)
+    }
+
     fn locate(&self, pointer: Handle) -> Result<Option<(Handle, usize)>> {
         // SAFETY: we hold a reference to the context.
         unsafe { self.usm()?.locate(self.context.context.get(), pointer) }.map_err(failed(self.id(), "find a pointer"))
@@ -150,6 +154,24 @@ impl Queue for ClQueue {
             }
         };
         self.in_order(read).map_err(failed(self.id(), format_args!("download {bytes} bytes")))
+    }
+
+    unsafe fn read_later(&self, from: Memory, offset: usize, to: *mut c_void, bytes: usize) -> Result<()> {
+        // SAFETY: the driver checks the range, and the caller vouches for `to`.
+        let read = |queue| unsafe {
+            unwatched(commands::enqueue_read_buffer(
+                queue,
+                from.handle.0,
+                CL_NON_BLOCKING,
+                offset,
+                bytes,
+                to,
+                0,
+                null(),
+            ))
+        };
+        let queued = self.in_order(read).and_then(|()| commands::flush(self.queue.get()));
+        queued.map_err(failed(self.id(), format_args!("download {bytes} bytes")))
     }
 
     fn compile(self: Arc<Self>, text: &str, options: &str) -> Result<Object> {

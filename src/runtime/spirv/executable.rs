@@ -11,9 +11,10 @@ use crate::cache::lock;
 use crate::kernels::COUNTER_BYTES;
 use crate::kernels::reach::Matrices;
 use crate::planner::Blueprint;
-use crate::runtime::launch::{Bound, Launch, MAX_ALLOCATIONS, scalar_bits};
+use crate::runtime::faults::{self, Faults, Suspect, Ticket};
+use crate::runtime::launch::{Bound, Launch, MAX_ALLOCATIONS};
 use crate::runtime::{Executable, Operands, Usage};
-use crate::{DType, Output, Plan, Result};
+use crate::{Output, Plan, Result};
 
 pub struct Launches {
     session: Arc<Session>,
@@ -22,6 +23,7 @@ pub struct Launches {
     launches: Vec<Launch>,
     plan: Plan,
     workspace: usize,
+    suspect: Option<Suspect>,
 }
 
 impl Launches {
@@ -34,7 +36,9 @@ impl Launches {
         let module = session.module(&recipe)?;
         let launches =
             module.kernels.iter().map(|(kernel, _)| Launch::new(blueprint, kernel, blueprint.resident)).collect();
-        Ok(Self { session, recipe, module, launches, plan: blueprint.plan(), workspace })
+        let reports = faults::can_report(module.kernels.iter().map(|(kernel, _)| kernel));
+        let suspect = if reports { Some(session.faults()?.suspect(product)) } else { None };
+        Ok(Self { session, recipe, module, launches, plan: blueprint.plan(), workspace, suspect })
     }
 
     /// Locks the session's workspace, after growing it if it is too small.
@@ -72,7 +76,12 @@ impl Session {
 
 impl Executable for Launches {
     fn run(&self, operands: &Operands<'_>, outputs: &mut [Output<'_>]) -> Result<()> {
-        let queue = &self.session.queue;
+        let Session { queue, faults, .. } = &*self.session;
+        faults.get().map_or(Ok(()), Faults::before_call)?;
+        let suspected = faults.get().zip(self.suspect.as_ref());
+        let (records, ticket) = suspected.map_or((Memory::NONE, Ticket::default()), |(faults, suspect)| {
+            (faults.records.memory(), faults.ticket(suspect, operands.reports, false))
+        });
         let read = operands.matrices.iter().map(|input| (input.offset(), input.memory.spirv()));
         let written = outputs.iter_mut().map(|Output(output)| (output.offset(), output.memory.reborrow().spirv()));
         let mut matrices: ArrayVec<_, MAX_ALLOCATIONS> = read.chain(written).collect();
@@ -88,8 +97,13 @@ impl Executable for Launches {
                 let value = match argument {
                     Bound::Word(word) => Value::Word(word),
                     Bound::Long(long) => Value::Long(long),
-                    Bound::Scalar(index, DType::F64) => Value::Long(operands.scalars[index].to_bits()),
-                    Bound::Scalar(index, dtype) => Value::Word(scalar_bits(operands.scalars[index], dtype) as u32),
+                    Bound::Scalar(index, dtype) if dtype.size() == 8 => {
+                        Value::Long(operands.scalars[index].bits(dtype))
+                    }
+                    Bound::Scalar(index, dtype) => Value::Word(operands.scalars[index].bits(dtype) as u32),
+                    Bound::Records => Value::Memory(records),
+                    Bound::RecordOffset => Value::Long(ticket.offset as u64),
+                    Bound::Ticket => Value::Long(ticket.bits),
                     Bound::Allocation(allocation) => Value::Memory(matrices[allocation].1),
                     Bound::Offset(allocation) => {
                         Value::Long((matrices[allocation].1.start + matrices[allocation].0) as u64)
@@ -106,8 +120,9 @@ impl Executable for Launches {
         // the caller vouched for with their pointers, and the workspace. The claim keeps other threads out.
         unsafe {
             queue.launch(&mut dispatches)?;
-            module.check(&self.session)
+            module.check(&self.session)?;
         }
+        suspected.map_or(Ok(()), |(faults, _)| faults.records.publish(ticket.offset))
     }
 
     fn plan(&self) -> Plan {

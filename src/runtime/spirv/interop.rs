@@ -3,16 +3,16 @@
 use std::any::Any;
 use std::ffi::c_void;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
-use super::{Handle, Memory, Queue, Signal, Spirv};
+use super::{Handle, Memory, Queue, Session, Signal, Spirv};
 use crate::error::require;
 use crate::runtime::{Sink, Source};
 use crate::{Device, Element, Error, Layout, Result, View, ViewMut};
 
 /// A point in the work of an OpenCL or Level Zero device: see [`Device::record`].
 #[derive(Clone)]
-pub struct Event(Arc<dyn Signal>);
+pub struct Event(Arc<dyn Signal>, Weak<Session>);
 
 impl Event {
     /// The `cl_event` or `ze_event_handle_t`, for the caller's own wait lists. It is valid while this or a clone
@@ -21,9 +21,10 @@ impl Event {
         self.0.handle().0
     }
 
-    /// Waits until the work before the event has finished.
+    /// Waits until the work before the event has finished, and returns any [fault](Error::Fault) in it.
     pub fn wait(&self) -> Result<()> {
-        self.0.wait()
+        self.0.wait()?;
+        self.1.upgrade().map_or(Ok(()), |session| session.after_wait())
     }
 }
 
@@ -36,8 +37,12 @@ impl fmt::Debug for Event {
 impl Device {
     /// The queue of a device that has `what`.
     pub(in crate::runtime) fn spirv_queue(&self, what: &str) -> Result<&dyn Queue> {
+        self.spirv_session(what).map(|session| &*session.queue)
+    }
+
+    fn spirv_session(&self, what: &str) -> Result<&Arc<Session>> {
         let runtime = (self.runtime() as &dyn Any).downcast_ref::<Spirv>();
-        runtime.map(|runtime| &*runtime.session.queue).ok_or_else(|| {
+        runtime.map(|runtime| &runtime.session).ok_or_else(|| {
             Error::Unsupported(format!("{} has no {what}: choose an OpenCL or Level Zero device", self.id()))
         })
     }
@@ -53,7 +58,8 @@ impl Device {
     /// # Ok::<(), anygemm::Error>(())
     /// ```
     pub fn record(&self) -> Result<Event> {
-        self.spirv_queue("events")?.record().map(Event)
+        let session = self.spirv_session("events")?;
+        Ok(Event(session.queue.record()?, Arc::downgrade(session)))
     }
 
     /// Holds all later work on this device back until each of `events` has happened. The host does not wait.

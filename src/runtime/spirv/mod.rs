@@ -9,8 +9,9 @@ mod memory;
 mod module;
 mod properties;
 mod queue;
+mod records;
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use self::binaries::Binaries;
 use self::executable::Launches;
@@ -21,6 +22,8 @@ pub(super) use self::module::LARGE_BUFFERS;
 use self::module::{Module, Recipe};
 pub(super) use self::properties::{INTEL, Properties};
 pub(super) use self::queue::{Dispatch, Handle, Kind, Object, Queue, Signal, Value};
+use self::records::Mirrored;
+use super::faults::Faults;
 use super::{Buffer, Description, Executable, Request, Runtime, Source};
 use crate::cache::{Cache, lock};
 use crate::planner::Chip;
@@ -41,6 +44,23 @@ struct Session {
     /// interleave.
     workspace: Mutex<Option<Allocation>>,
     limit: Limit,
+    /// Made for the first kernel that can report one.
+    faults: OnceLock<Faults<Mirrored>>,
+}
+
+impl Session {
+    fn faults(&self) -> Result<&Faults<Mirrored>> {
+        if let Some(faults) = self.faults.get() {
+            return Ok(faults);
+        }
+        let records = Mirrored::new(&self.queue)?;
+        Ok(self.faults.get_or_init(|| Faults::new(self.id, records)))
+    }
+
+    /// Reports what kernels found, after a wait for them.
+    fn after_wait(&self) -> Result<()> {
+        self.faults.get().map_or(Ok(()), Faults::after_wait)
+    }
 }
 
 struct Spirv {
@@ -51,8 +71,8 @@ struct Spirv {
 pub(super) fn device(id: DeviceId, properties: Properties, queue: impl Queue) -> Device {
     let description = properties.description(id);
     let (queue, binaries, modules) = (Arc::new(queue), Binaries::locate(), Cache::new("kernels", MODULES));
-    let session =
-        Arc::new(Session { id, properties, queue, binaries, modules, workspace: None.into(), limit: Limit::default() });
+    let (workspace, limit, faults) = Default::default();
+    let session = Arc::new(Session { id, properties, queue, binaries, modules, workspace, limit, faults });
     Device::new(Spirv { description, session })
 }
 
@@ -78,7 +98,8 @@ impl Runtime for Spirv {
 
     fn read(&self, from: Source<'_>, offset: usize, to: &mut [u8]) -> Result<()> {
         let from = from.spirv();
-        self.session.queue.read(from, from.start + offset, to)
+        self.session.queue.read(from, from.start + offset, to)?;
+        self.session.after_wait()
     }
 
     fn chip(&self, target: Option<Target>) -> Result<Chip> {
@@ -104,6 +125,7 @@ impl Runtime for Spirv {
     }
 
     fn synchronize(&self) -> Result<()> {
-        self.session.queue.synchronize()
+        self.session.queue.synchronize()?;
+        self.session.after_wait()
     }
 }

@@ -136,7 +136,13 @@ mod tests {
         let (queue, memory) = (&session.queue, Allocation::new(&session.queue, 128).unwrap());
         // The second module comes from the binary cache, if there is one.
         for _ in 0..2 {
-            let kernels = vec![Kernel { pass: Pass::Gemm(0), threads: 16, shared_bytes: 0, arguments: Vec::new() }];
+            let kernels = vec![Kernel {
+                pass: Pass::Gemm(0),
+                threads: 16,
+                shared_bytes: 0,
+                arguments: Vec::new(),
+                faults: Vec::new(),
+            }];
             let program = Program { kernels, text: text.replace("NAME", &Pass::Gemm(0).name()), options: "" };
             let module = Module::of(session, program, Target::Bmg, true, false).unwrap();
             let kernel = &module.kernels[0].1;

@@ -88,6 +88,8 @@ pub trait Signal: Send + Sync {
 pub trait Queue: Any + Send + Sync {
     /// At least one byte, aligned for block I/O.
     fn allocate(self: Arc<Self>, bytes: usize) -> Result<(Object, Memory)>;
+    /// Memory that kernels write in place and the host reads at its handle, if the API is sure to have such.
+    fn allocate_on_host(self: Arc<Self>, bytes: usize) -> Result<Option<(Object, Memory)>>;
     /// The unified shared memory of this context that `pointer` points into: its start and its bytes.
     fn locate(&self, pointer: Handle) -> Result<Option<(Handle, usize)>>;
     /// Destroys an object once the work queued so far no longer needs it.
@@ -102,6 +104,13 @@ pub trait Queue: Any + Send + Sync {
     fn write(&self, to: &Object, data: &[u8]) -> Result<()>;
     /// Copies from `offset` bytes into an allocation that is long enough, and waits for that.
     fn read(&self, from: Memory, offset: usize, to: &mut [u8]) -> Result<()>;
+    /// The same without the wait, for an API that has no memory [on the host](Self::allocate_on_host).
+    ///
+    /// # Safety
+    /// `to` has that many bytes, and stays valid until the queue has done the copy.
+    unsafe fn read_later(&self, _from: Memory, _offset: usize, _to: *mut c_void, _bytes: usize) -> Result<()> {
+        unreachable!("kernels write to the host's memory themselves")
+    }
 
     /// A program from OpenCL C and the options of an OpenCL compiler.
     fn compile(self: Arc<Self>, text: &str, options: &str) -> Result<Object>;

@@ -1,0 +1,86 @@
+//! Checks the indices and pointers that lead to a tile's matrices. Whatever they hold, a [`Tensor`] stays within its
+//! memory, so the checks only report: they are asked for before the K loop, and looked at after it.
+
+use super::Work;
+use crate::kernels::arguments::{Count, Slot};
+use crate::kernels::backend::Team;
+use crate::kernels::fault::Fault;
+use crate::kernels::frame::Frame;
+use crate::kernels::ir::{Type, Value};
+use crate::kernels::reach::Matrices;
+use crate::kernels::spec::INPUTS;
+use crate::kernels::tensor::Tensor;
+
+/// One thread's share of the entries.
+pub struct Entries(Vec<Entry>);
+
+struct Entry {
+    fault: Fault,
+    value: Value,
+    /// Whether this thread answers for it.
+    counts: Value,
+    /// How many valid values there are, from 0 on.
+    bound: Value,
+}
+
+impl Entries {
+    pub fn fetch(frame: &Frame<'_>, team: &Team, work: &Work) -> Self {
+        let (spec, mut entries) = (frame.spec, Self(Vec::new()));
+        let outputs = spec.given_outputs().map(|(output, slot)| (Slot::Output(output), slot));
+        for (name, slot) in INPUTS.map(|slot| (slot, slot)).into_iter().chain(outputs) {
+            let reach = spec.form(slot).reach;
+            if reach.is_indirect() && !spec.method.padding {
+                // The rows after the last group multiply nothing.
+                let is_used = if reach.per_group { work.steps.gt(0) } else { true.into() };
+                entries.of_matrix(frame, work, name, frame.tensor(slot), is_used & team.member.is(0));
+                entries.of_lines(frame, (team, work), name, frame.tensor(slot), is_used);
+            }
+        }
+        entries
+    }
+
+    fn of_matrix(&mut self, frame: &Frame<'_>, work: &Work, name: Slot, tensor: Tensor<'_>, counts: Value) {
+        match tensor.form.reach.matrices {
+            Matrices::Chosen(table) => {
+                let value = frame.tensor(Slot::Input(table)).at(work.member).entry(0.into(), counts);
+                let bound = frame.count(Count::Extent(tensor.slot, 1));
+                self.0.push(Entry { fault: Fault::Matrix(name), value, counts, bound });
+            }
+            Matrices::Pointed => {
+                let value = if tensor.form.reach.per_group { work.member.group } else { work.member.batch[1] };
+                let counts = counts & !tensor.at_any(work.member).present;
+                self.0.push(Entry { fault: Fault::Null(name), value, counts, bound: 0.into() });
+            }
+            Matrices::Strided | Matrices::Listed(_) => (),
+        }
+    }
+
+    /// Of the tiles that share rows or columns, the first checks them.
+    fn of_lines(
+        &mut self,
+        frame: &Frame<'_>,
+        (team, work): (&Team, &Work),
+        name: Slot,
+        tensor: Tensor<'_>,
+        used: Value,
+    ) {
+        let Some((table, axis)) = tensor.form.reach.lines else { return };
+        let (spec, table) = (frame.spec, frame.tensor(Slot::Input(table)).at(work.member));
+        let (origin, bound) = (spec.ordered(work.origin), frame.count(Count::Extent(tensor.slot, 2 + axis)));
+        for half in 0..if axis == 1 { spec.epilogue.graph.halves() } else { 1 } {
+            for first in (0..spec.ordered(spec.covered())[axis]).step_by(team.size as usize) {
+                let position = origin[axis] + first + team.member;
+                let counts = used & origin[1 - axis].is(0) & position.lt(table.extent(1));
+                let value = table.half(half).entry(position, counts);
+                self.0.push(Entry { fault: Fault::Line(name), value, counts, bound });
+            }
+        }
+    }
+
+    pub fn check(self, frame: &Frame<'_>) {
+        for Entry { fault, value, counts, bound } in self.0 {
+            let [wide, bound] = [value, bound].map(|number| number.convert(Type::I64));
+            fault.report(frame, value, counts & (wide.lt(Value::whole(Type::I64, 0)) | wide.ge(bound)));
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! Reads a call's groups, and checks them and its indices and pointers before anything is multiplied.
+
+use super::call::Call;
+use crate::Result;
+use crate::kernels::arguments::Slot;
+use crate::kernels::fault::Fault;
+use crate::kernels::reach::{Matrices, Ragged};
+use crate::kernels::spec::INPUTS;
+
+/// The row at which each group ends.
+pub fn group_ends(call: &Call<'_>) -> Result<Vec<usize>> {
+    let (product, mut start) = (call.product, 0);
+    let Some(Ragged::Groups { table, ends }) = product.method.ragged else { return Ok(Vec::new()) };
+    let (table, rows) = (call.matrix(Slot::Input(table), 0), product.shape[2] as i64);
+    let end = |group| {
+        let number = table.entry([0, 0, group]);
+        let (size, end) =
+            if ends { (number.saturating_sub(start), number) } else { (number, number.saturating_add(start)) };
+        match product.method.padding {
+            false if size < 0 => return Err(call.fault(Fault::GroupSize, size.cast_unsigned())),
+            false if end > rows => return Err(call.fault(Fault::GroupEnd, end.cast_unsigned())),
+            _ => start = end.clamp(start, rows),
+        }
+        Ok(start as usize)
+    };
+    (0..product.groups()).map(end).collect()
+}
+
+/// Checks each entry that leads to a matrix of the call. Those of a group without rows do not.
+pub fn check(call: &Call<'_>, ends: &[usize]) -> Result<()> {
+    let product = call.product;
+    let outputs = (0..product.outputs.len()).map(|output| (Slot::Output(output), call.given(output)));
+    for (name, slot) in INPUTS.map(|slot| (slot, slot)).into_iter().chain(outputs) {
+        let reach = call.matrix(slot, 0).placement.reach;
+        let has_rows = |&group: &usize| ends[group] > group.checked_sub(1).map_or(0, |before| ends[before]);
+        match () {
+            _ if !reach.is_indirect() => (),
+            _ if reach.per_group => {
+                (0..ends.len()).filter(has_rows).try_for_each(|group| check_one(call, [name, slot], [0, group]))?
+            }
+            _ => (0..product.batch()).try_for_each(|matrix| check_one(call, [name, slot], [matrix, 0]))?,
+        }
+    }
+    Ok(())
+}
+
+/// Checks what leads to a `slot` for one matrix of the batch, or one group. A fault gives the slot that `name`.
+fn check_one(call: &Call<'_>, [name, slot]: [Slot; 2], [matrix, group]: [usize; 2]) -> Result<()> {
+    let (raw, product) = (call.matrix(slot, 0), call.product);
+    let (shape, reach) = (raw.placement.shape, raw.placement.reach);
+    let within = |fault, [table, half]: [usize; 2], position, bound: usize| {
+        let entry = call.matrix(Slot::Input(table), half as u32).in_group(group).entry([matrix, 0, position]);
+        if (0..bound as i64).contains(&entry) { Ok(()) } else { Err(call.fault(fault, entry.cast_unsigned())) }
+    };
+    let index = if reach.per_group { group } else { matrix % product.shape[1] };
+    match reach.matrices {
+        Matrices::Chosen(table) => within(Fault::Matrix(name), [table, 0], 0, shape[1])?,
+        Matrices::Pointed if raw.pointer(index) == 0 => return Err(call.fault(Fault::Null(name), index as u64)),
+        _ => (),
+    }
+    let Some((table, axis)) = reach.lines else { return Ok(()) };
+    for half in 0..if axis == 1 { product.graph.halves() as usize } else { 1 } {
+        (0..product.shape[2 + axis])
+            .try_for_each(|line| within(Fault::Line(name), [table, half], line, shape[2 + axis]))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,54 @@
+//! Words a fault, for the GPUs and the CPU alike.
+
+use crate::kernels::Placement;
+use crate::kernels::arguments::Slot;
+use crate::kernels::fault::Fault;
+use crate::kernels::spec::Product;
+use crate::validate::output_name;
+use crate::{DType, text};
+
+/// What was wrong in a call of `product`. `bits` are those of the value at fault.
+pub fn message(product: &Product, fault: Fault, bits: u64) -> String {
+    let (whole, rows) = (bits.cast_signed(), product.shape[2]);
+    let matrix = |slot| -> (String, Placement) {
+        match slot {
+            Slot::Output(output) => (output_name(output), product.outputs[output]),
+            Slot::A => ("A".into(), product.a),
+            _ => ("B".into(), product.b),
+        }
+    };
+    let outside = |slot, axis: usize| {
+        let ((name, placement), [one, many]) =
+            (matrix(slot), [["matrix", "matrices"], ["row", "rows"], ["column", "columns"]][axis - 1]);
+        let verb = if matches!(slot, Slot::Output(_)) { "scatters to" } else { "gathers" };
+        let count = placement.shape[axis];
+        format!("{verb} {one} {whole} of {name}, whose {many} number {count}: correct the index, or ask for padding()")
+    };
+    let what = match fault {
+        Fault::Line(slot) => outside(slot, if slot == Slot::B { 3 } else { 2 }),
+        Fault::Matrix(slot) => outside(slot, 1),
+        Fault::Null(slot) => {
+            format!("has a null pointer for matrix {whole} of {}: correct it, or ask for padding()", matrix(slot).0)
+        }
+        Fault::GroupSize => format!("has a group of {whole} rows of A: correct the groups, or ask for padding()"),
+        Fault::GroupEnd => {
+            format!("has a group that ends at row {whole}, but A has {rows}: correct the groups, or ask for padding()")
+        }
+        Fault::Overflow => format!(
+            "computes a whole number of about {:.3e} in its epilogue, which passes 64 bits: give the output a float type",
+            f32::from_bits(bits as u32)
+        ),
+        Fault::Range { output, from } => {
+            let (value, wider) = match from {
+                DType::F32 => (format!("{:?}", f32::from_bits(bits as u32)), "a float type"),
+                DType::F64 => (format!("{:?}", f64::from_bits(bits)), "a float type"),
+                _ => (whole.to_string(), "64 bits"),
+            };
+            let (name, Placement { dtype, .. }) = matrix(Slot::Output(output));
+            format!(
+                "gives {value}, which {name} cannot hold as {dtype}: give it {wider}, or cast the value to clamp it"
+            )
+        }
+    };
+    format!("the {} product {what}", text::product(product))
+}
