@@ -1,6 +1,6 @@
-//! A mixture-of-experts layer in three calls: `cargo run --example moe`. Each token goes to its two best experts, and
+//! A mixture-of-experts layer in two calls: `cargo run --example moe`. Each token goes to its two best experts, and
 //! no row of the activations is copied on the way. The routing is worked out on the host here; a kernel could write
-//! the same four arrays, since the calls read them from device memory.
+//! the same three arrays, since the calls read them from device memory.
 
 use anygemm::{Device, Gemm, Pairs, bf16};
 
@@ -28,22 +28,22 @@ fn main() -> anygemm::Result<()> {
     let gate_and_up = device.upload(&ups, [EXPERTS, 2 * HIDDEN, WIDTH])?;
     let down = device.upload(&downs, [EXPERTS, WIDTH, HIDDEN])?;
 
-    // A slot is a choice's place in the order of the tokens. The experts want the choices in their own order.
+    // The experts want the choices in their own order.
     let choices = route(&Gemm::new(&x, router.t()).compute::<f32>()?.to_vec()?);
-    let (mut slots, mut sizes) = (Vec::from_iter(0..choices.len() as i32), [0; EXPERTS]);
-    slots.sort_by_key(|&slot| choices[slot as usize].expert);
+    let (mut sorted, mut sizes) = (choices.clone(), [0; EXPERTS]);
+    sorted.sort_by_key(|choice| choice.expert);
     choices.iter().for_each(|choice| sizes[choice.expert] += 1);
-    let rows: Vec<_> = slots.iter().map(|&slot| choices[slot as usize].token as i32).collect();
-    let weights: Vec<_> = choices.iter().map(|choice| choice.weight).collect();
-    let (rows, slots) = (device.upload(&rows, [TOKENS * TOP])?, device.upload(&slots, [TOKENS * TOP])?);
-    let (counts, weights) = (device.upload::<i32>(&sizes, [EXPERTS])?, device.upload(&weights, [TOKENS, 1, TOP])?);
+    let (rows, weights): (Vec<_>, Vec<_>) = sorted.iter().map(|choice| (choice.token as u32, choice.weight)).unzip();
+    let (rows, weights) = (device.upload(&rows, [TOKENS * TOP])?, device.upload(&weights, [TOKENS * TOP])?);
+    let counts = device.upload::<i32>(&sizes, [EXPERTS])?;
 
-    let mut hidden = device.zeros::<bf16>([TOKENS * TOP, HIDDEN])?;
-    let mut answers = device.zeros::<f32>([TOKENS * TOP, WIDTH])?;
+    let (mut hidden, mut y) = (device.zeros::<bf16>([TOKENS * TOP, HIDDEN])?, device.zeros::<f32>([TOKENS, WIDTH])?);
     let expand = Gemm::new(x.gather_rows(&rows), gate_and_up.t()).groups(&counts);
     expand.epilogue(|acc| acc.swiglu(Pairs::SideBySide)).run(&mut hidden)?;
-    Gemm::new(&hidden, down.t()).groups(&counts).scatter_rows(&slots).run(&mut answers)?;
-    let y = anygemm::matmul(&weights, answers.view_as([TOKENS, TOP, WIDTH])?)?.to_vec()?;
+    // Each token's row of y becomes the weighted sum of its experts' answers.
+    let combine = Gemm::new(&hidden, down.t()).groups(&counts).epilogue(|acc| acc * weights.per_row());
+    combine.scatter_rows(&rows).accumulate(0).run(&mut y)?;
+    let y = y.to_vec()?;
 
     for (token, (found, choices)) in y.chunks(WIDTH).zip(choices.chunks(TOP)).enumerate() {
         let terms: Vec<_> = choices.iter().map(|&choice| terms(choice, &tokens, &ups, &downs)).collect();

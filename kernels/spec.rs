@@ -103,9 +103,10 @@ impl Product {
         if let Some(Ragged::Groups { table, .. }) = self.method.ragged { self.inputs[table].shape[3] } else { 0 }
     }
 
-    /// Whether no output has an element, so that there is nothing to do.
+    /// Whether no output has an element, so that there is nothing to do. A scatter into no rows still has a fault to report.
     pub fn is_empty(&self) -> bool {
-        self.outputs.iter().all(|output| output.shape.contains(&0))
+        let loses = |&output: &Placement| !self.method.padding && !self.visited(output).contains(&0);
+        self.outputs.iter().all(|output| output.shape.contains(&0) && !loses(output))
     }
 }
 

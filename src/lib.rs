@@ -119,6 +119,10 @@ struct Readme;
 struct Epilogues;
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/faults.md")]
+struct Faults;
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/types.md")]
 struct Types;
 

@@ -8,11 +8,12 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use anygemm::{Device, DeviceId, Gemm, bf16};
+use anygemm::{Device, DeviceId, Each, Gemm, bf16};
 use support::needs::{accelerators, devices};
 use support::{resident, say};
 
 static LIVE: AtomicUsize = AtomicUsize::new(0);
+static PEAK: AtomicUsize = AtomicUsize::new(0);
 thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
 
 struct Counting;
@@ -20,7 +21,7 @@ struct Counting;
 // SAFETY: it passes each request on to the system's allocator.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, block: Block) -> *mut u8 {
-        LIVE.fetch_add(block.size(), Relaxed);
+        PEAK.fetch_max(LIVE.fetch_add(block.size(), Relaxed) + block.size(), Relaxed);
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
         // SAFETY: the caller keeps the same contract.
         unsafe { System.alloc(block) }
@@ -151,4 +152,17 @@ fn lowering_the_workspace_limit_frees_memory_and_binds_every_plan() {
             (vec![4096.0; 16], bytes, default)
         );
     }
+}
+
+#[test]
+fn on_the_cpu_a_reduction_over_a_million_small_matrices_takes_little_beside_its_sums() {
+    const COUNT: usize = 1_000_000;
+    let _turn = turn();
+    let x = Device::cpu().upload(&vec![1.0f32; 4 * COUNT], [COUNT, 2, 2]).unwrap();
+    let before = LIVE.load(Relaxed);
+    PEAK.store(before, Relaxed);
+    let sum = Gemm::new(&x, &x).epilogue(|acc| acc.sum(Each::Call)).compute::<f32>().unwrap();
+    assert_eq!(sum.to_vec().unwrap(), [8e6]);
+    let taken = PEAK.load(Relaxed) - before;
+    assert!(taken < 4 << 20, "it took {taken} bytes");
 }

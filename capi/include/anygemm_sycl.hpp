@@ -9,6 +9,7 @@
 #include <sycl/ext/oneapi/backend/level_zero.hpp>
 
 #include <algorithm>
+#include <cctype>
 #include <complex>
 #include <cstdint>
 #include <deque>
@@ -61,12 +62,14 @@ constexpr anygemm_type type_of(const e5m2 *) { return ANYGEMM_E5M2; }
 constexpr anygemm_type type_of(const std::int8_t *) { return ANYGEMM_I8; }
 constexpr anygemm_type type_of(const std::uint8_t *) { return ANYGEMM_U8; }
 constexpr anygemm_type type_of(const std::int32_t *) { return ANYGEMM_I32; }
+constexpr anygemm_type type_of(const std::int64_t *) { return ANYGEMM_I64; }
 constexpr anygemm_type type_of(const std::uint32_t *) { return ANYGEMM_U32; }
 constexpr anygemm_type type_of(const std::complex<float> *) { return ANYGEMM_C32; }
 constexpr anygemm_type type_of(const std::complex<double> *) { return ANYGEMM_C64; }
 constexpr anygemm_type type_of(const complex_int<std::int8_t> *) { return ANYGEMM_CI8; }
 constexpr anygemm_type type_of(const complex_int<std::uint8_t> *) { return ANYGEMM_CU8; }
 constexpr anygemm_type type_of(const complex_int<std::int32_t> *) { return ANYGEMM_CI32; }
+constexpr anygemm_type type_of(const complex_int<std::int64_t> *) { return ANYGEMM_CI64; }
 
 // SYCL adds a reference to each OpenCL object that it hands out.
 template <class Handle>
@@ -112,45 +115,46 @@ class matrix {
   anygemm_matrix described_;
 };
 
-// All that a product has beside A, B and D. anygemm.h describes each part.
+// All that a product has beside A, B and D. anygemm.h describes each part. What is stated twice is composed.
 class options {
  public:
+  // Multiplies the product by alpha.
   options &alpha(std::complex<double> alpha) {
-    args_.alpha = alpha.real();
-    args_.alpha_imag = alpha.imag();
+    alpha_ *= alpha;
     return *this;
   }
 
   // Adds beta times what D holds. D is not read if beta is 0.
   options &accumulate(std::complex<double> beta) {
-    args_.beta = beta.real();
-    args_.beta_imag = beta.imag();
-    c_.reset();
+    beta_ += beta;
     return *this;
   }
 
-  // Adds beta C in place of that. C broadcasts to the product's shape.
+  // Adds beta C. C broadcasts to the product's shape, and is not read if beta is 0.
   template <class C>
   options &plus(std::complex<double> beta, const matrix<C> &c) {
-    accumulate(beta).c_ = *c.get();
+    if (beta != 0.0) terms_.emplace_back(beta, *c.get());
     return *this;
   }
 
   // ANYGEMM_CONJUGATE_A, ANYGEMM_CONJUGATE_B and ANYGEMM_BATCH_INVARIANT, joined by |.
   options &flags(std::uint32_t flags) {
-    args_.flags = flags;
+    args_.flags |= flags;
     return *this;
   }
 
   // ANYGEMM_TF32 or ANYGEMM_TF32X3, for float factors.
   options &precision(std::int32_t precision) {
+    if (args_.precision != ANYGEMM_FULL_PRECISION && args_.precision != precision) {
+      throw error(ANYGEMM_INVALID, "the options state two precisions: keep one");
+    }
     args_.precision = precision;
     return *this;
   }
 
-  // D's formula, such as "gelu(acc + bias)".
-  options &epilogue(std::string formula) {
-    epilogue_ = std::move(formula);
+  // D's formula, such as "gelu(acc + bias)". In a second one, acc is the result of the first.
+  options &epilogue(const std::string &formula) {
+    epilogue_ = with_acc(formula, epilogue_.value_or("acc"));
     return *this;
   }
 
@@ -176,20 +180,56 @@ class options {
  private:
   friend class queue;
 
+  // `formula` with `acc` in place of each word acc.
+  static std::string with_acc(const std::string &formula, const std::string &acc) {
+    if (acc == "acc") return formula;
+    std::string result, word;
+    for (char next : formula + ' ') {
+      if (std::isalnum(static_cast<unsigned char>(next)) || next == '_') {
+        word += next;
+      } else {
+        result += (word == "acc" ? '(' + acc + ')' : word) + next;
+        word.clear();
+      }
+    }
+    return result;
+  }
+
   // Calls `use` with the arguments, which are valid until it returns.
   template <class Use>
   sycl::event lend(Use use) const {
+    anygemm_gemm_args args = args_;
+    std::complex<double> beta = beta_;
+    auto term = terms_.begin();
+    if (beta == 0.0 && term != terms_.end()) {
+      beta = term->first;
+      args.c = &term++->second;
+    }
+    // The C arguments have one term, so the others join the formulas.
+    auto named = values_;
+    std::string acc = "acc";
+    for (; term != terms_.end(); ++term) {
+      std::string number = std::to_string(term - terms_.begin());
+      named.emplace("anygemm_beta" + number, term->first);
+      named.emplace("anygemm_c" + number, term->second);
+      acc += " + anygemm_beta" + number + " * anygemm_c" + number;
+    }
     std::vector<anygemm_value> values;
-    for (const auto &[name, value] : values_) {
+    for (const auto &[name, value] : named) {
       const auto *number = std::get_if<std::complex<double>>(&value);
       values.push_back(number ? anygemm_value{name.c_str(), nullptr, number->real(), number->imag()}
                               : anygemm_named_matrix(name.c_str(), &std::get<anygemm_matrix>(value)));
     }
+    std::deque<std::string> formulas{with_acc(epilogue_.value_or("acc"), acc)};
     std::vector<anygemm_output> outputs;
-    for (const auto &[formula, to] : outputs_) outputs.push_back({formula.c_str(), &to});
-    anygemm_gemm_args args = args_;
-    args.c = c_ ? &*c_ : nullptr;
-    args.epilogue = epilogue_ ? epilogue_->c_str() : nullptr;
+    for (const auto &[formula, to] : outputs_) {
+      outputs.push_back({formulas.emplace_back(with_acc(formula, acc)).c_str(), &to});
+    }
+    args.alpha = alpha_.real();
+    args.alpha_imag = alpha_.imag();
+    args.beta = beta.real();
+    args.beta_imag = beta.imag();
+    args.epilogue = epilogue_ || acc != "acc" ? formulas[0].c_str() : nullptr;
     args.values = values.data();
     args.value_count = values.size();
     args.outputs = outputs.data();
@@ -198,7 +238,8 @@ class options {
   }
 
   anygemm_gemm_args args_ = anygemm_gemm_defaults(nullptr, nullptr, nullptr);
-  std::optional<anygemm_matrix> c_;
+  std::complex<double> alpha_ = 1, beta_ = 0;
+  std::vector<std::pair<std::complex<double>, anygemm_matrix>> terms_;
   std::optional<std::string> epilogue_;
   std::map<std::string, std::variant<anygemm_matrix, std::complex<double>>> values_;
   std::vector<std::pair<std::string, anygemm_matrix>> outputs_;
@@ -219,6 +260,12 @@ class queue {
   ~queue() {
     for (call &running : running_) running.end.wait();
     sycl::free(scratch_, queue_);
+  }
+
+  // Waits for the products, and throws ANYGEMM_FAULT if a whole number in one did not fit. SYCL's own waits cannot.
+  void wait() {
+    std::lock_guard<std::mutex> turn(mutex_);
+    detail::check(anygemm_device_synchronize(device_.get()));
   }
 
   // D = alpha A B + beta D, after `dependencies`. D is not read if beta is 0.

@@ -105,9 +105,25 @@ static void epilogues(void) {
   release_buffers();
 }
 
+/* A whole number is exact, or else a fault, from the call or from the wait after it. */
+static void whole_numbers(void) {
+  anygemm_matrix x = batch(ANYGEMM_I8, OF(int8_t, 127, 127, 127, 127), 1, 1, 4);
+  anygemm_matrix w = batch(ANYGEMM_I8, OF(int8_t, 127, 127, 127, 127), 1, 4, 1);
+  anygemm_matrix wide = batch(ANYGEMM_I64, NULL, 1, 1, 1), narrow = batch(ANYGEMM_I32, NULL, 1, 1, 1);
+  anygemm_gemm_args args = anygemm_gemm_defaults(&x, &w, &narrow);
+  args.epilogue = "acc * acc";
+  anygemm_status status = anygemm_gemm(device, &args, NULL);
+  if (status == ANYGEMM_OK) status = anygemm_device_synchronize(device);
+  EXPECT(status == ANYGEMM_FAULT && strstr(anygemm_last_error(), "4162314256"));
+  args.d = &wide;
+  EXPECT(anygemm_gemm(device, &args, NULL) == ANYGEMM_OK && HOLDS(wide, int64_t, 4162314256));
+  release_buffers();
+}
+
 int main(int argc, char **argv) {
   EXPECT(argc > 1 && anygemm_device_open(argv[1], &device) == ANYGEMM_OK);
   epilogues();
+  whole_numbers();
   if (argc == 2) {
     real_types();
     complex_types();

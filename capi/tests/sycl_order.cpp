@@ -102,7 +102,7 @@ static void types_and_options(sycl::queue queue) {
   EXPECT(is<std::int8_t>(ANYGEMM_I8, 1) && is<std::uint8_t>(ANYGEMM_U8, 1));
   EXPECT(is<std::int32_t>(ANYGEMM_I32, 4) && is<std::uint32_t>(ANYGEMM_U32, 4));
   EXPECT(is<complex_int<std::int8_t>>(ANYGEMM_CI8, 2) && is<complex_int<std::uint8_t>>(ANYGEMM_CU8, 2));
-  EXPECT(is<complex_int<std::int32_t>>(ANYGEMM_CI32, 8));
+  EXPECT(is<complex_int<std::int32_t>>(ANYGEMM_CI32, 8) && is<std::int64_t>(ANYGEMM_I64, 8));
 
   number *memory = sycl::malloc_host<number>(5, queue);
   std::copy_n(std::vector<number>{{1, 2}, {0, 3}, {5, 1}, 0, 0}.data(), 5, memory);
@@ -113,6 +113,11 @@ static void types_and_options(sycl::queue queue) {
   anygemm::queue products(queue);
   products.gemm(row, row.t(), d, how).wait();
   EXPECT(memory[3] == number(-6, 26) && memory[4] == number(15, -15));
+  anygemm::options twice;
+  twice.alpha(2).alpha(3).flags(ANYGEMM_CONJUGATE_B).flags(0).plus(1, c).accumulate(1).plus(2, c);
+  products.gemm(row, row.t(), d, twice.epilogue("acc - 1").epilogue("2 * acc"));
+  products.wait();
+  EXPECT(memory[3] == 2.0f * number(6 * 14 - 6 + 15 - 1, 26 + 3));
   try {
     products.gemm(row, row.t(), d, how.precision(ANYGEMM_TF32));
     EXPECT(!"tf32 is refused for complex factors");

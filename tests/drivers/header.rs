@@ -105,10 +105,12 @@ fn a_column_major_header_takes_any_sizes_and_reads_no_c_while_beta_is_zero() {
 }
 
 #[test]
-fn a_batch_gathers_its_rows_and_an_index_outside_gives_zeros() {
+fn a_batch_gathers_its_rows_and_an_index_outside_is_reported_or_with_padding_gives_zeros() {
     let problem = Problem::new(DType::F32, [50, 32], [3, 32, 32]).gather_rows(DType::I64, [3, 64]);
     let arguments = format!("2, {TABLE_ROWS}, a, ld, b, ld, stride, rows, ld, d, ld, stride");
-    let Some(user) = User::new(&problem, "swap=1", &arguments) else { return };
+    let Some(strict) = User::new(&problem, "swap=0", &arguments) else { return };
+    assert_eq!(strict.run([45, 72, 20], 1).1, "g: an index in rows is negative, or not below table_rows");
+    let user = User::new(&problem.padding(), "swap=1", &arguments).unwrap();
     for [m, n, k] in [[1, 4, 4], [45, 72, 20]] {
         user.check([m, n, k], |[matrix, i, j]| {
             let chosen = row(matrix * LD + i);
@@ -153,4 +155,14 @@ fn misuse_returns_one_line_and_writes_nothing() {
         assert!(d.iter().all(|&value| value == UNWRITTEN), "{sizes:?}");
     }
     user.check([40, 8, 0], |[matrix, i, j]| (matrix == 0 && i < 40 && j < 8).then_some(0.125));
+}
+
+#[test]
+fn a_value_that_does_not_fit_an_integer_output_is_reported() {
+    let problem =
+        Problem::new(DType::F32, [32, 32], [32, 32]).scaled().epilogue(|acc| acc).output(DType::I32, [32, 32]);
+    let Some(user) = User::new(&problem, "swap=0", "a, ld, b, ld, (__global int*)d, ld, m == 8 ? 1e12f : 1") else {
+        return;
+    };
+    assert_eq!([4, 8].map(|m| user.run([m, 4, 8], 1).1), ["", "g: a value does not fit the type of d"]);
 }

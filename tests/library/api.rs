@@ -1,4 +1,4 @@
-//! Holds the public API against its listing in `tests/api.txt`. A released line may never leave that listing.
+//! Holds the public API against its listing in `tests/api.txt`. A change to it is then a decision.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -29,6 +29,6 @@ fn the_public_api_is_the_listed_one() {
     let listed: BTreeSet<_> = fs::read_to_string(file).unwrap().lines().map(String::from).collect();
     let found = BTreeSet::from_iter(found);
     let [gone, new] = [listed.difference(&found), found.difference(&listed)].map(Vec::from_iter);
-    assert!(gone.is_empty(), "programs that use these no longer compile: {gone:#?}\nThese are new: {new:#?}");
+    assert!(gone.is_empty(), "these are gone, which needs a step in CHANGELOG.md: {gone:#?}\nThese are new: {new:#?}");
     assert!(new.is_empty(), "these are new; if they are meant, run with ANYGEMM_UPDATE_API=1: {new:#?}");
 }

@@ -12,6 +12,7 @@ mod edges;
 mod endurance;
 mod epilogue;
 mod errors;
+mod exact;
 mod fields;
 mod fuzz;
 #[path = "../support/fuzzing.rs"]
@@ -23,6 +24,7 @@ mod numerics;
 mod planning;
 mod prepared;
 mod repeated;
+mod setters;
 mod sharing;
 mod sites;
 mod tuning;

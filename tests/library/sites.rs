@@ -52,6 +52,38 @@ impl Site {
         needs::devices().into_iter().map(Self::native).collect()
     }
 
+    /// The same device with a queue of its own, for a test of faults: any thread's wait on a device would hear of them.
+    pub fn apart(&self) -> Self {
+        let device = match self.device.id() {
+            #[cfg(feature = "cuda")]
+            DeviceId::Cuda(_) => {
+                Device::from_cuda_stream(self.device.cuda_stream().unwrap().context().new_stream().unwrap()).unwrap()
+            }
+            #[cfg(feature = "opencl")]
+            DeviceId::OpenCl(_) => {
+                let all = opencl3::device::get_all_devices(opencl3::device::CL_DEVICE_TYPE_ALL).unwrap();
+                let mut all = all.into_iter().map(opencl3::device::Device::new);
+                let same = all.find(|device| device.name().unwrap().trim() == self.device.name()).unwrap();
+                let context = opencl3::context::Context::from_device(&same).unwrap();
+                let queue = opencl3::command_queue::CommandQueue::create_default(&context, 0).unwrap();
+                // SAFETY: the queue is live, and the device retains it.
+                unsafe { Device::from_opencl(queue.get()) }.unwrap()
+            }
+            _ => self.device.clone(),
+        };
+        Self { device, ..*self }
+    }
+
+    /// Those of [`all`](Self::all), each [apart](Self::apart).
+    pub fn all_apart() -> Vec<Self> {
+        Self::all().iter().map(Self::apart).collect()
+    }
+
+    /// Fixes the [quick plan](Self::quick_plan).
+    pub fn quick<'a>(&self, gemm: Gemm<'a>) -> Gemm<'a> {
+        self.aim(gemm, self.quick_plan())
+    }
+
     /// A plan that compiles quickly: the time of an OpenCL compiler grows with the tile.
     pub fn quick_plan(&self) -> &'static str {
         if matches!(self.device.id(), DeviceId::OpenCl(_)) { "tile=16x16x16" } else { "" }

@@ -4,7 +4,7 @@ use anygemm::DType;
 
 use super::*;
 use crate::case::shape;
-use crate::number::{Format, parts};
+use crate::number::parts;
 use crate::workload::Workload;
 
 /// Worked out in full, and too large for that.

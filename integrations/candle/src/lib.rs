@@ -68,7 +68,8 @@ impl<'t> Product<'t> {
         Self { factors: [a, b], dtype: None, precision: Precision::Full }
     }
 
-    /// Sets the result's type. It is otherwise that of the factors, except u32 for u8 and bf16 for f8e4m3.
+    /// Sets the result's type. It is otherwise that of the factors, except bf16 for f8e4m3. For u8 it is u32 if that
+    /// holds every possible result, and otherwise i64, or a float if there can be fractions.
     pub fn dtype(self, dtype: DType) -> Self {
         Self { dtype: Some(dtype), ..self }
     }
@@ -131,11 +132,17 @@ impl<'t> Product<'t> {
         let gemm = with_element!(a.dtype(), T => Gemm::new(factors[0].view::<T>()?, factors[1].view::<T>()?));
         let gemm = finish(gemm.precision(self.precision), std::array::from_fn(|index| leaves[index].clone()));
         let layout = gemm.output_layouts().map_err(Error::wrap)?[0];
-        let dtype = self.dtype.unwrap_or(match a.dtype() {
-            DType::U8 => DType::U32,
-            DType::F8E4M3 => DType::BF16,
-            same => same,
-        });
+        let dtype = match (self.dtype, a.dtype()) {
+            (Some(chosen), _) => chosen,
+            (_, DType::U8) => match gemm.output_types().map_err(Error::wrap)?[0] {
+                anygemm::DType::U32 => DType::U32,
+                anygemm::DType::I32 | anygemm::DType::I64 => DType::I64,
+                anygemm::DType::F32 => DType::F32,
+                _ => DType::F64,
+            },
+            (_, DType::F8E4M3) => DType::BF16,
+            (_, same) => same,
+        };
         with_element!(dtype, T => storage::compute::<T>(&gemm, layout, home))
     }
 }

@@ -138,6 +138,9 @@ fn eight_bit_factors_give_wider_results() -> Result<()> {
             assert_eq!(product.dtype(), wide);
             assert_close(&product, &expected, 0.0);
         }
+        let three = Tensor::new(&[[3u8]], &device)?;
+        assert_eq!(Product::new(&three, &three).fuse([], |acc, []| acc - 10)?.to_vec2::<i64>()?, [[-1]]);
+        assert_eq!(Product::new(&three, &three).fuse([], |acc, []| acc / 2)?.to_vec2::<f32>()?, [[4.5]]);
     }
     Ok(())
 }

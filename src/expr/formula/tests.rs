@@ -114,7 +114,8 @@ fn a_mistake_is_quoted_with_a_caret_under_it() {
     points_at("frobnicate(acc)", "frobnicate", "choose from abs, ");
     points_at("2 * ACC", "ACC", "has no value: did you mean acc?");
     points_at("2acc", "2acc", "not a number");
-    points_at("acc * 1e39", "1e39", "too large");
+    points_at("acc * 1e309", "1e309", "too large");
+    points_at("acc * 1e-400", "1e-400", "too small");
     points_at("acc ** 2", "**", "x * x");
     points_at("0 < acc < 1", "<", "column 9 of the formula: comparisons do not chain");
     points_at("cast(acc)", ")", "a type");

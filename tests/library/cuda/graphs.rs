@@ -55,6 +55,24 @@ fn assert_untouched(successors: &[Matrix<f32>]) {
 }
 
 #[test]
+fn each_replay_of_a_graph_reports_its_own_fault_and_combines_its_own_repeats() {
+    on_a_stream_of_its_own(|stream, device| {
+        let x = device.upload(&[1.0f32, 2.0, 4.0], [3, 1]).unwrap();
+        let (mut slots, mut d) = (device.upload(&[0; 3], [3]).unwrap(), device.zeros::<f32>([1, 1]).unwrap());
+        let gemm = Gemm::new(&x, x.view().rows(..1).unwrap()).scatter_rows::<i32>(&slots).accumulate(0);
+        let graph = capture(&stream, || gemm.run(&mut d).unwrap());
+        for bad in [5, 5, -1] {
+            slots.write(&[0, bad, 0]).unwrap();
+            graph.launch().unwrap();
+            crate::assert_error!(device.synchronize(), Fault, format!("row {bad} of D"));
+            slots.write(&[0; 3]).unwrap();
+            graph.launch().unwrap();
+            assert_eq!(d.to_vec(), Ok(vec![7.0]));
+        }
+    });
+}
+
+#[test]
 fn a_graph_replays_a_grouped_product_with_the_sizes_of_that_time() {
     on_a_stream_of_its_own(|stream, device| {
         let [m, n, k] = [300, 72, 256];

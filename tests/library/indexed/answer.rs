@@ -10,8 +10,8 @@ pub type Bounded = (Number, f64);
 
 pub struct Answer {
     pub before: Array,
-    /// For each element that is written, by its first byte: its index, and the values of which it must have one, if any.
-    written: BTreeMap<usize, (Index, Vec<Bounded>)>,
+    /// For each element that is written, by its first byte: its index, and the value that it must have, if any.
+    written: BTreeMap<usize, (Index, Option<Bounded>)>,
     /// One element of the output's type.
     rounder: Array,
 }
@@ -21,27 +21,25 @@ impl Answer {
         Self { before: before.clone(), written: BTreeMap::new(), rounder: Array::poisoned(before.dtype, [1]) }
     }
 
-    /// Lets an element have `value`, rounded once, in place of what it held.
+    /// An element must have `value`, rounded once, in place of what it held or was allowed before.
     pub fn allow(&mut self, at: Index, (value, slack): Bounded) {
         self.rounder.set([0; 4], value);
-        let (_, values) = self.written.entry(self.before.place(at).start).or_insert((at, Vec::new()));
-        values.push((self.rounder.get([0; 4]), slack));
+        self.written.insert(self.before.place(at).start, (at, Some((self.rounder.get([0; 4]), slack))));
     }
 
     /// Lets an element hold anything.
     pub fn ignore(&mut self, at: Index) {
-        self.written.insert(self.before.place(at).start, (at, Vec::new()));
+        self.written.insert(self.before.place(at).start, (at, None));
     }
 
     /// What is wrong with `bytes`, which are all the memory.
     pub fn fault(&self, bytes: Vec<u8>) -> Option<String> {
         let mut found = Array { bytes, ..self.before.clone() };
-        let is_wrong = |(at, values): &&(Index, Vec<Bounded>)| {
-            !values.is_empty() && !values.iter().any(|(value, slack)| (found.get(*at) - value).l1_norm() <= *slack)
-        };
-        let wrong: Vec<_> = self.written.values().filter(is_wrong).collect();
-        if let Some((at, values)) = wrong.first() {
-            let (count, x, (y, slack)) = (wrong.len(), found.get(*at), values[0]);
+        let is_right = |(at, (value, slack)): &(Index, Bounded)| (found.get(*at) - value).l1_norm() <= *slack;
+        let stated = self.written.values().filter_map(|&(at, value)| Some((at, value?)));
+        let wrong: Vec<_> = stated.filter(|element| !is_right(element)).collect();
+        if let Some(&(at, (y, slack))) = wrong.first() {
+            let (count, x) = (wrong.len(), found.get(at));
             return Some(format!("has {count} wrong elements; the first, {at:?}, is {x}, not {y} ± {slack:e}"));
         }
         for place in self.written.values().map(|&(at, _)| self.before.place(at)) {
@@ -61,8 +59,8 @@ fn a_wrong_element_an_unwritten_one_and_a_stray_write_are_noticed() {
         (0..).zip(values).for_each(|(column, &value)| found.set([0, 0, 0, column], value.into()));
         answer.fault(found.bytes).unwrap_or_default()
     };
-    assert_eq!([fault(&[1.0]), fault(&[2.0])], ["", ""]);
+    assert_eq!(fault(&[2.0]), "");
     assert!(
-        fault(&[3.0]).contains("1 wrong") && fault(&[]).contains("NaN") && fault(&[1.0, 0.0]).contains("position 1")
+        fault(&[1.0]).contains("1 wrong") && fault(&[]).contains("NaN") && fault(&[2.0, 0.0]).contains("position 1")
     );
 }

@@ -8,16 +8,16 @@ use super::ways::{OTHER_TYPES, check, check_every_kernel, check_without_opencl};
 use crate::support::host::strided;
 
 #[test]
-fn every_kernel_reads_zeros_and_writes_nothing_for_a_matrix_out_of_range() {
+fn in_every_kernel_a_matrix_out_of_range_is_a_fault_or_with_padding_reads_zeros_and_writes_nothing() {
     check_every_kernel(&[Trial::new(
         exact(F16, [3, 70, 72]).matrices(Indices::new(I32, &[2, 3, 0, 2, 1, 1])),
         weights(F16, [4, 40, 72]).matrices(Indices::new(I64, &[3, 0, 1 << 32, 1, 1, 2])),
-        blank(F16, [7, 70, 40]).matrices(Indices::new(I32, &[6, 0, 3, 1, -1, 4])),
+        blank(F16, [7, 70, 40]).matrices(Indices::new(I32, &[6, 0, 3, 1, -1, 6])),
     )]);
 }
 
 #[test]
-fn every_kernel_reads_zeros_and_writes_nothing_for_a_null_pointer() {
+fn in_every_kernel_a_null_pointer_is_a_fault_or_with_padding_reads_zeros_and_writes_nothing() {
     check_every_kernel(&[Trial::new(
         exact(Bf16, [3, 70, 72]).pointers(&[2, -1, 0, 2, 1, 1]),
         weights(Bf16, [4, 40, 72]).pointers(&[3, 0, -1, 1, 1, 2]),
@@ -30,6 +30,14 @@ fn indices_with_two_axes_broadcast_against_a_strided_batch() {
     let a = exact(Bf16, [5, 20, 32]).matrices(Indices::random(I64, &[2, 3], 5).spread());
     let d = blank(F32, [8, 20, 24]).matrices(Indices::distinct(I32, &[2, 3], 8));
     check(&[Trial::new(a, exact(Bf16, [3, 32, 24]), d)]);
+}
+
+#[test]
+fn repeated_matrices_are_added_up_also_where_their_rows_are_scattered() {
+    let d = exact(F32, [4, 20, 24]).matrices(Indices::new(I32, &[3, 0, 3, 1, 3]));
+    let trial = |d| Trial::new(exact(Bf16, [5, 20, 32]), exact(Bf16, [32, 24]), d).then(Then::Accumulate);
+    check(&[trial(d.clone())]);
+    check_without_opencl(&[trial(d.lines(Indices::random(I64, &[5, 20], 20)))]);
 }
 
 #[test]

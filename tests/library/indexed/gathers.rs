@@ -3,10 +3,11 @@
 use anygemm::DType::{Bf16, F16, F32, I32, I64};
 use anygemm::Layout;
 
-use super::operand::{Indices, blank, exact, weights};
+use super::operand::{Indices, Operand, blank, exact, weights};
 use super::trial::{Then, Trial};
 use super::ways::{OTHER_TYPES, check, check_every_kernel, check_without_opencl};
 use crate::support::host::strided;
+use crate::types::array::Array;
 
 #[test]
 fn four_rows_of_eight_may_be_repeated_and_unsorted() {
@@ -15,13 +16,13 @@ fn four_rows_of_eight_may_be_repeated_and_unsorted() {
 }
 
 #[test]
-fn every_kernel_reads_zeros_and_writes_nothing_for_an_index_out_of_range() {
+fn in_every_kernel_an_index_out_of_range_is_a_fault_or_with_padding_reads_zeros_and_writes_nothing() {
     let a = exact(Bf16, [90, 136]).lines(Indices::random(I32, &[150], 90).spoiled(90));
     let b = weights(F16, [50, 72]).lines(Indices::random(I64, &[2, 72], 50).spoiled(50));
     let d = blank(F16, [2, 200, 72]).lines(Indices::distinct(I64, &[2, 70], 200).spoiled(200));
     check_every_kernel(&[
         Trial::new(a, weights(Bf16, [136, 136]), blank(Bf16, [150, 136])),
-        Trial::new(exact(F16, [70, 72]), b, d),
+        Trial::new(exact(F16, [70, 72]), b, d).unique(),
     ]);
 }
 
@@ -64,21 +65,43 @@ fn every_dense_type_is_gathered_and_scattered() {
             weights(input, [20, 80]).lines(Indices::random(I64, &[24], 20).spoiled(20)),
             blank(output, [60, 24]).lines(Indices::distinct(I32, &[45], 60)),
         )
+        .unique()
     });
     check(&trials[1..3]);
     check_without_opencl(&[trials[0].clone(), trials[3].clone(), trials[4].clone()]);
 }
 
 #[test]
-fn a_repeated_scatter_index_leaves_the_value_of_one_of_its_rows() {
-    let d = blank(F32, [12, 40]).lines(Indices::random(I32, &[3, 70], 9));
-    check(&[Trial::new(exact(Bf16, [3, 70, 64]), weights(Bf16, [40, 64]), d)]);
+fn a_repeated_scatter_index_leaves_its_last_row_in_every_output() {
+    let trial = |d: &[usize]| {
+        let d = blank(F32, Layout::row_major(d).unwrap()).lines(Indices::random(I32, &[3, 70], 9));
+        Trial::new(exact(Bf16, [3, 70, 64]), weights(Bf16, [40, 64]), d)
+    };
+    check(&[trial(&[12, 40]).then(Then::Sums)]);
+    check_without_opencl(&[trial(&[3, 12, 40]), trial(&[12, 40]).then(Then::Softmax)]);
 }
 
 #[test]
-fn accumulate_reads_the_scattered_row() {
+fn accumulate_reads_the_scattered_row_of_unique_indices() {
     let d = exact(F32, [90, 40]).lines(Indices::distinct(I64, &[2, 35], 90).spoiled(90));
-    check(&[Trial::new(exact(Bf16, [2, 35, 64]), weights(Bf16, [40, 64]), d).then(Then::Accumulate)]);
+    check(&[Trial::new(exact(Bf16, [2, 35, 64]), weights(Bf16, [40, 64]), d).then(Then::Accumulate).unique()]);
+}
+
+#[test]
+fn every_kernel_adds_up_the_repeats_of_a_scatter_and_rounds_once() {
+    let d = exact(Bf16, [30, 40]).lines(Indices::random(I64, &[2, 135], 27));
+    check_every_kernel(&[Trial::new(exact(Bf16, [2, 135, 64]), weights(Bf16, [40, 64]), d).then(Then::Accumulate)]);
+}
+
+#[test]
+fn repeats_of_every_dense_type_are_added_up_in_any_layout() {
+    let trials = OTHER_TYPES.map(|[input, output]| {
+        let before = Array::random(output, strided([2, 11, 21], [300, 1, 13], 1), 3, |bits| f64::from(bits % 9));
+        let d = Operand::from(before).lines(Indices::random(I32, &[45], 11).spoiled(11));
+        Trial::new(exact(input, [2, 45, 16]), weights(input, [21, 16]), d).then(Then::Accumulate)
+    });
+    check(&trials[1..2]);
+    check_without_opencl(&trials);
 }
 
 #[test]
@@ -87,7 +110,7 @@ fn an_epilogue_counts_the_rows_of_the_product_and_its_results_are_scattered() {
         let a = exact(F16, [30, 64]).lines(Indices::random(I32, &[70], 30).spoiled(30));
         let d = blank(F32, [80, columns]).lines(Indices::distinct(I64, &[70], 80).spoiled(80));
         let b = weights(F16, [50, 64]).lines(Indices::random(I32, &[n], 50).spoiled(50));
-        Trial::new(a, b, d).bias([70, n]).then(then)
+        Trial::new(a, b, d).bias([70, n]).then(then).unique()
     };
     check(&[trial(Then::Sums, 40, 40), trial(Then::Softmax, 40, 40), trial(Then::Swiglu, 48, 24)]);
     check_without_opencl(&[trial(Then::Softmax, 520, 520), trial(Then::Sums, 520, 520)]);

@@ -30,11 +30,11 @@ fn every_kernel_gathers_groups_and_scatters_them() {
     let a = exact(F16, [60, 72]).lines(Indices::random(I32, &[210], 60).spoiled(60));
     let b = exact(F16, [3, 72, 40]).matrices(Indices::new(I64, &[0, 2, 1, 7, 0, 1, -1, 2]));
     let d = blank(F16, [230, 40]).lines(Indices::distinct(I32, &[210], 230).spoiled(230));
-    check_every_kernel(&[Trial::new(a, b, d).groups(uneven())]);
+    check_every_kernel(&[Trial::new(a, b, d).groups(uneven()).unique()]);
 }
 
 #[test]
-fn a_negative_size_is_an_empty_group_and_groups_end_at_the_last_row() {
+fn a_negative_size_and_groups_past_the_last_row_are_faults_or_with_padding_are_cut() {
     let narrow = [[30, -5, 50, 40, 7], [i32::MAX; 5], [i32::MIN, 3, i32::MAX, i32::MAX, 2]];
     check(&narrow.map(|sizes| five(Sizes(Indices::new(I32, &sizes.map(i64::from))))));
     let wide = [[i64::MIN, 9, (1 << 32) + 1, 4, 4], [5, i64::MAX, i64::MAX, 2, 2], [-(1 << 32) + 9, 50, 0, 0, 50]];
@@ -42,7 +42,7 @@ fn a_negative_size_is_an_empty_group_and_groups_end_at_the_last_row() {
 }
 
 #[test]
-fn an_end_that_decreases_is_an_empty_group_and_groups_end_at_the_last_row() {
+fn an_end_that_decreases_or_passes_the_last_row_is_a_fault_or_with_padding_is_cut() {
     let all = [[10, 10, 45, 99, 100], [40, 20, 30, 70, 900], [-3, 8, i64::MIN, (1 << 32) + 9, 50]];
     check(&all.map(|ends| five(Ends(Indices::new(I64, &ends)))));
     check_without_opencl(&[five(Ends(Indices::new(I32, &[40, -1, 30, i32::MAX.into(), 50])))]);

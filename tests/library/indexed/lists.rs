@@ -114,7 +114,7 @@ impl Check for Listed {
         answers
     }
 
-    fn run(&self, site: &Site, plan: &str) -> Result<Vec<Vec<u8>>> {
+    fn run(&self, site: &Site, plan: &str, _: bool) -> Result<Vec<Vec<u8>>> {
         let upload = |array: &Array| upload(&array.clone().into(), &site.device);
         let (a, b) = (upload(&self.memories[0])?, upload(&self.memories[1])?);
         let (list, bias) = (List::new(&site.device, &self.problems)?, self.bias.as_ref().map(upload).transpose()?);

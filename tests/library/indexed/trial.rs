@@ -1,5 +1,6 @@
 //! A product of indexed operands, and its answers from f64 loops that share no code with the library.
 
+use std::collections::HashMap;
 use std::fmt;
 
 use anygemm::{DType, Each, Expr, Gemm, Layout, Pairs, Result};
@@ -79,6 +80,16 @@ impl Groups {
         }
         rows
     }
+
+    /// Whether no size is negative, and no group ends past row `m`.
+    fn are_sound(&self, m: usize) -> bool {
+        let (Self::Sizes(numbers) | Self::Ends(numbers)) = self;
+        let next = |start: i64, &number: &i64| {
+            let end = if matches!(self, Self::Sizes(_)) { start.saturating_add(number) } else { number };
+            (start..=m as i64).contains(&end).then_some(end)
+        };
+        numbers.values.iter().try_fold(0, next).is_some()
+    }
 }
 
 #[derive(Clone)]
@@ -89,11 +100,12 @@ pub struct Trial {
     groups: Option<Groups>,
     bias: Option<Array>,
     then: Then,
+    unique: bool,
 }
 
 impl Trial {
     pub fn new(a: Operand, b: Operand, d: Operand) -> Self {
-        Self { a, b, d, groups: None, bias: None, then: Then::Store }
+        Self { a, b, d, groups: None, bias: None, then: Then::Store, unique: false }
     }
 
     pub fn groups(self, groups: Groups) -> Self {
@@ -107,6 +119,11 @@ impl Trial {
 
     pub fn then(self, then: Then) -> Self {
         Self { then, ..self }
+    }
+
+    /// Promises that no index of D repeats.
+    pub fn unique(self) -> Self {
+        Self { unique: true, ..self }
     }
 
     /// Of the product.
@@ -174,13 +191,32 @@ impl Check for Trial {
         if self.groups.is_some() { &["fixup=pass", "split=1,teams"] } else { &[] }
     }
 
+    fn needs_padding(&self) -> bool {
+        let [outer, inner, m, n] = self.shape();
+        let is_missing = |operand: &Operand, axis, shape| indices(shape).any(|at| operand.find(axis, at).is_none());
+        let in_b = match &self.groups {
+            None => is_missing(&self.b, 3, [outer, inner, 1, n]),
+            Some(groups) => {
+                let lacks = |group| (0..n).any(|column| self.b.find(3, [0, group, 0, column]).is_none());
+                !groups.are_sound(m) || groups.of_rows(m).into_iter().any(lacks)
+            }
+        };
+        let in_rows = [&self.a, &self.d].into_iter().any(|operand| is_missing(operand, 2, [outer, inner, m, 1]));
+        (in_b || in_rows) && m * n > 0
+    }
+
     fn answers(&self) -> Vec<Answer> {
         let ([outer, inner, m, n], rows, outputs) = (self.shape(), self.rows(), self.outputs());
         let mut answers: Vec<_> = outputs.iter().map(|output| Answer::untouched(&output.array)).collect();
-        let mut store = |output: usize, at: Index, (value, slack): Bounded| {
+        let mut sums = HashMap::new();
+        let mut store = |output: usize, at: Index, (mut value, slack): Bounded| {
             if let Some(at) = outputs[output].find(2, at) {
-                let held = if self.then == Then::Accumulate { self.d.array.get(at) } else { 0.0.into() };
-                answers[output].allow(at, (value + 2.0 * held, slack));
+                if self.then == Then::Accumulate {
+                    let sum = sums.entry(self.d.array.place(at).start).or_insert_with(|| 2.0 * self.d.array.get(at));
+                    *sum += value;
+                    value = *sum;
+                }
+                answers[output].allow(at, (value, slack));
             }
         };
         for ([o, i, row, _], values) in indices([outer, inner, m, 1]).zip(&rows) {
@@ -195,7 +231,7 @@ impl Check for Trial {
         answers
     }
 
-    fn run(&self, site: &Site, plan: &str) -> Result<Vec<Vec<u8>>> {
+    fn run(&self, site: &Site, plan: &str, padding: bool) -> Result<Vec<Vec<u8>>> {
         let upload = |operand: &Operand| memory::upload(operand, &site.device);
         let place = |indices: &Indices| Placed::new(indices, &site.device);
         let (a, b) = (upload(&self.a)?, upload(&self.b)?);
@@ -208,6 +244,8 @@ impl Check for Trial {
         let mut outputs = self.outputs().iter().map(upload).collect::<Result<Vec<_>>>()?;
 
         let mut gemm = a.times(&*b, None)?;
+        gemm = if padding { gemm.padding() } else { gemm };
+        gemm = if self.unique { gemm.unique_indices() } else { gemm };
         if let Some(numbers) = &numbers {
             let sizes = matches!(self.groups, Some(Groups::Sizes(_)));
             gemm = with_view!(numbers, |view| if sizes { gemm.groups(view) } else { gemm.group_ends(view) });

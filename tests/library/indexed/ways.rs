@@ -8,6 +8,7 @@ use anygemm::{DType, DeviceId, Error, Result, Target};
 
 use super::answer::Answer;
 use crate::sites::{Site, in_parallel};
+use crate::support::is_full;
 use crate::support::needs::{self, skip};
 
 /// A call with known answers.
@@ -17,10 +18,14 @@ pub trait Check: Display + Sync {
     fn has_pointers(&self) -> bool;
     /// Parts of the plans that `docs/plans.md` rules out for it.
     fn excluded(&self) -> &'static [&'static str];
+    /// Whether an index that it uses leads nowhere, so that without padding it must be a fault.
+    fn needs_padding(&self) -> bool {
+        false
+    }
     /// One for each output.
     fn answers(&self) -> Vec<Answer>;
     /// All the memory of each output.
-    fn run(&self, site: &Site, plan: &str) -> Result<Vec<Vec<u8>>>;
+    fn run(&self, site: &Site, plan: &str, padding: bool) -> Result<Vec<Vec<u8>>>;
 }
 
 /// The kernels for aligned 16-bit factors on Ampere and later.
@@ -130,7 +135,7 @@ fn check_on(sites: &[Site], checks: &[&dyn Check], thorough: bool) {
     }
     let refused = AtomicUsize::new(0);
     in_parallel(&jobs, |(check, answers, Way { site, plan, optional })| {
-        let fault = match check.run(site, plan) {
+        let fault = match check.run(site, plan, check.needs_padding()) {
             Err(Error::Unsupported(_)) if *optional => {
                 refused.fetch_add(1, Ordering::Relaxed);
                 None
@@ -143,6 +148,15 @@ fn check_on(sites: &[Site], checks: &[&dyn Check], thorough: bool) {
                 .find_map(|((number, answer), bytes)| Some(format!("output {number} {}", answer.fault(bytes)?))),
         };
         assert!(fault.is_none(), "on {site} with {plan:?}: {}\n{check}", fault.unwrap_or_default());
+        // A second kernel is worth OpenCL's slow compiler only for a few.
+        if check.needs_padding() && (!is_opencl(site) || (thorough && site.target.is_none()) || is_full()) {
+            let strict = check.run(&site.apart(), plan, false).map(drop);
+            let is_refused = *optional && matches!(strict, Err(Error::Unsupported(_)));
+            assert!(
+                is_refused || matches!(strict, Err(Error::Fault(_))),
+                "on {site} with {plan:?}: {strict:?}\n{check}"
+            );
+        }
     });
     if let refused @ 1.. = refused.into_inner() {
         skip(format!("{refused} of {} runs, whose forced plans do not exist for their problems", jobs.len()));

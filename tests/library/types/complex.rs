@@ -4,7 +4,7 @@ use anygemm::DType::{self, *};
 use anygemm::{Complex, Device, Each, Expr, Gemm, Pairs, Rounding};
 
 use super::array::{Array, Number};
-use super::numbers::{cast, wrapped};
+use super::numbers::cast;
 use super::trial::Trial;
 use super::ways::{check, check_on, check_with_intel};
 use crate::assert_error;
@@ -57,12 +57,10 @@ fn the_least_complex_bytes_sum_exactly_and_wrap_past_i32() {
 #[test]
 fn complex_alpha_and_beta_apply_to_c_and_to_the_output() {
     let (alpha, beta) = (Number::new(2.0, -3.0), Number::new(-1.0, 4.0));
-    let (c, d) = (Array::exact(C32, [24], 3), Array::exact(Ci32, [37, 24], 3));
+    let (c, d) = (Array::exact(C32, [24], 3), Array::random(Ci32, [37, 24], 3, |bits| f64::from(bits) * 20.0 - 1e8));
     let floats = Trial::exact([C32; 2], SIZES).alpha(alpha).plus(beta, &c);
-    let integers = Trial::exact([Cu8, Ci8], SIZES).alpha(alpha).gives_each(Ci32, |acc, at| {
-        let sum = alpha * acc + beta * d.get(at);
-        Number::new(wrapped(I32, sum.re), wrapped(I32, sum.im))
-    });
+    let integers =
+        Trial::exact([Cu8, Ci8], SIZES).alpha(alpha).gives_each(Ci32, |acc, at| alpha * acc + beta * d.get(at));
     check(&[floats.gives_each(C32, |acc, at| alpha * acc + beta * c.get(at)), integers.accumulate(beta, &d)]);
 }
 

@@ -32,7 +32,7 @@ fn zero(dtype: DType, rows: usize) -> Trial {
 }
 
 #[test]
-fn every_output_is_rounded_once_to_nearest_even_and_bytes_and_integers_saturate() {
+fn every_output_is_rounded_once_to_nearest_even_and_bytes_and_casts_saturate() {
     let mut trials = Vec::new();
     for (factors, source) in [(F16, C32), (F64, C64)] {
         let values = awkward(source.part());
@@ -43,7 +43,16 @@ fn every_output_is_rounded_once_to_nearest_even_and_bytes_and_integers_saturate(
         });
         for outputs in DType::ALL.chunks(4) {
             let trial = zero(factors, rows).epilogue(std::slice::from_ref(&x), move |acc, x| {
-                outputs.iter().map(|dtype| &acc + if dtype.is_complex() { x[0].clone() } else { x[0].re() }).collect()
+                let output = |&dtype: &DType| {
+                    let value = &acc + if dtype.is_complex() { x[0].clone() } else { x[0].re() };
+                    // Without the cast, a value out of range would be a fault.
+                    if dtype.is_integer() && dtype.part().size() > 1 {
+                        value.cast(dtype, Rounding::NearestEven)
+                    } else {
+                        value
+                    }
+                };
+                outputs.iter().map(output).collect()
             });
             trials.push(outputs.iter().fold(trial, |trial, &dtype| trial.gives_each(dtype, |_, at| x.get(at))));
         }

@@ -4,7 +4,7 @@ use anygemm::DType::{self, *};
 use anygemm::{Device, Each, Gemm, Rounding};
 
 use super::array::{Array, Number};
-use super::numbers::{range, stored, wrapped};
+use super::numbers::{range, stored};
 use super::trial::Trial;
 use super::ways::{check, check_with_intel};
 use crate::assert_error;
@@ -19,22 +19,26 @@ fn every_mix_is_exact_with_extreme_values() {
 }
 
 #[test]
-fn sums_wrap_past_32_bits() {
+fn sums_past_32_bits_are_exact_with_every_instruction() {
     let trials = MIXES.map(|(types, sum)| {
         let ends = types.map(|dtype| range(dtype)[usize::from(dtype == U8)]);
         let depth = (range(sum)[1] / (ends[0] * ends[1]).abs()) as usize / 64 * 64 + 192;
-        let total = ends[0] * ends[1] * depth as f64;
-        assert_ne!(wrapped(sum, total), total);
-        Trial::filled(types, [2, 16, depth], ends.map(Number::from)).gives_each(sum, |_, _| wrapped(sum, total).into())
+        assert!((ends[0] * ends[1] * depth as f64).abs() > range(sum)[1] + 1.0);
+        Trial::filled(types, [2, 16, depth], ends.map(Number::from)).gives_product(I64)
     });
     check_with_intel(&[trials[0].clone().plan("split=1"), trials[3].clone().plan("split=1")]);
-    check(&trials[1..3]);
+    check(&[trials[1].clone().plan("split=3,fixup=pass"), trials[2].clone()]);
 }
 
 #[test]
-fn unsigned_sums_above_2_to_the_31_are_positive_as_floats_and_wrap_as_i32() {
-    let trial = Trial::filled([U8; 2], [2, 16, 40_000], [255.0.into(); 2]).epilogue(&[], |acc, _| vec![acc; 3]);
-    check(&[trial.gives_product(F32).gives_product(F64).gives_each(I32, |acc, _| wrapped(I32, acc.re).into())]);
+fn a_long_sum_of_varied_bytes_is_exact_and_goes_to_32_bits_where_it_fits() {
+    check(&[Trial::exact([I8, U8], [19, 24, 70_016]).plan("split=1").gives_product(I32)]);
+}
+
+#[test]
+fn unsigned_sums_above_2_to_the_31_keep_their_value_in_every_type_that_has_it() {
+    let trial = Trial::filled([U8; 2], [2, 16, 40_000], [255.0.into(); 2]).epilogue(&[], |acc, _| vec![acc; 4]);
+    check(&[trial.gives_product(F32).gives_product(F64).gives_product(U32).gives_product(I64)]);
 }
 
 #[test]
@@ -46,9 +50,9 @@ fn scales_for_each_row_and_column_apply_in_f32() {
 }
 
 #[test]
-fn whole_alpha_and_beta_accumulate_exactly_and_wrap() {
-    let d = Array::random(I32, [37, 48], 3, |bits| f64::from(bits) * 255.0 - 2e9);
-    let sum = |acc: Number, at| wrapped(I32, -3.0 * acc.re + 2.0 * d.get(at).re).into();
+fn whole_alpha_and_beta_accumulate_exactly() {
+    let d = Array::random(I32, [37, 48], 3, |bits| f64::from(bits) * 100.0 - 9e8);
+    let sum = |acc: Number, at| -3.0 * acc + 2.0 * d.get(at);
     check(&[Trial::exact([I8; 2], SIZES).alpha(-3).gives_each(I32, sum).accumulate(2, &d)]);
 }
 
@@ -70,11 +74,11 @@ fn a_bias_relu_and_reductions_are_exact_above_2_to_the_24_beside_an_f32_output()
 }
 
 #[test]
-fn a_fraction_or_a_number_past_i32_makes_an_integer_output_round_and_saturate() {
+fn a_fraction_is_rounded_into_an_integer_output_and_only_bytes_and_casts_clamp() {
     let trial = Trial::exact([I8; 2], SIZES).epilogue(&[], |acc, _| {
         vec![&acc * 0.5, acc.min(3e9) * 32_768, &acc * (1.0 / 1024.0), acc.cast(I8, Rounding::Down).abs()]
     });
-    let trial = trial.gives_each(I32, |acc, _| acc * 0.5).gives_each(I32, |acc, _| acc * 32_768.0);
+    let trial = trial.gives_each(I32, |acc, _| acc * 0.5).gives_each(I64, |acc, _| acc * 32_768.0);
     let trial = trial.gives_each(I8, |acc, _| acc / 1024.0);
     check(&[trial.gives_each(I32, |acc, _| acc.re.clamp(-128.0, 127.0).abs().into())]);
 }

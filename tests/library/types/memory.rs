@@ -79,7 +79,7 @@ pub fn upload(array: &Array, device: &Device) -> Result<Box<dyn Memory>> {
         )*};
     }
     types!(bf16, f16, f32, f64, F8E4M3, F8E5M2, i8, u8, i32, u32);
-    types!(Complex<f32>, Complex<f64>, Complex<i8>, Complex<u8>, Complex<i32>);
+    types!(Complex<f32>, Complex<f64>, Complex<i8>, Complex<u8>, Complex<i32>, i64, Complex<i64>);
     panic!("the tests lack {}", array.dtype)
 }
 

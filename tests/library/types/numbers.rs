@@ -36,6 +36,7 @@ pub fn range(dtype: DType) -> [f64; 2] {
         U8 => return [0.0, 255.0],
         I32 => return [-2_147_483_648.0, 2_147_483_647.0],
         U32 => return [0.0, 4_294_967_295.0],
+        I64 => return [i64::MIN as f64, i64::MAX as f64],
         F64 => f64::MAX,
         E4m3 => 448.0,
         _ => (2.0 - step(dtype, 1.0)) * 2f64.powi(1 - least_exponent(dtype)),
@@ -47,6 +48,7 @@ pub fn decode(dtype: DType, bits: u64) -> f64 {
     match dtype {
         I8 => (bits as i8).into(),
         I32 => (bits as i32).into(),
+        I64 => bits.cast_signed() as f64,
         U8 | U32 => bits as f64,
         F64 => f64::from_bits(bits),
         _ => {
@@ -105,11 +107,6 @@ pub fn cast(dtype: DType, x: f64, rounding: Rounding, saturates: bool) -> f64 {
 /// What an output of this type holds for `x`.
 pub fn stored(dtype: DType, x: f64) -> f64 {
     cast(dtype, x, Rounding::NearestEven, false)
-}
-
-/// A whole number modulo the size of i32 or u32.
-pub fn wrapped(dtype: DType, x: f64) -> f64 {
-    decode(dtype, encode(dtype, x) & 0xffff_ffff)
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anygemm::{DType, Expr, Gemm, Layout, Precision, Result, Scalar};
 
 use super::array::{Array, Number};
-use super::{memory, numbers};
+use super::memory;
 use crate::sites::Site;
 use crate::support::host::{Index, indices};
 
@@ -141,15 +141,9 @@ impl Trial {
         })
     }
 
-    /// A·B. Integers wrap as their 32-bit sum does.
+    /// A·B.
     pub fn product(&self) -> Array {
-        let dtypes = self.factors.each_ref().map(|factor| factor.dtype);
-        let sums = self.sums(if dtypes[0].is_complex() { |a, b| a * b } else { |a, b| (a.re * b.re).into() });
-        if !dtypes[0].is_integer() {
-            return sums;
-        }
-        let wrap = |x| numbers::wrapped(if dtypes == [DType::U8; 2] { DType::U32 } else { DType::I32 }, x);
-        Array::new(DType::C64, sums.layout, |index| Number::new(wrap(sums.get(index).re), wrap(sums.get(index).im)))
+        self.sums(if self.factors[0].dtype.is_complex() { |a, b| a * b } else { |a, b| (a.re * b.re).into() })
     }
 
     /// The next output must be `after`, with each part of each element within its `slack`.
@@ -193,10 +187,8 @@ impl Trial {
             factors[input].compress(input)?;
         }
         let gemm = memory::multiply([&*factors[0], &*factors[1]], self.conjugated);
-        let mut gemm: Gemm<'_> = gemm.precision(self.precision).alpha(self.alpha).accumulate(self.beta);
-        if let [c] = &c[..] {
-            gemm = c.add_to(gemm, self.beta);
-        }
+        let gemm: Gemm<'_> = gemm.precision(self.precision).alpha(self.alpha);
+        let mut gemm = if let [c] = &c[..] { c.add_to(gemm, self.beta) } else { gemm.accumulate(self.beta) };
         if let Some(build) = &self.epilogue {
             gemm = gemm.epilogue(|acc| build(acc, &inputs.iter().map(|input| input.expr()).collect::<Vec<_>>()));
         }
