@@ -98,11 +98,12 @@ fn indices_lie_on_the_device_of_the_factors() {
 }
 
 #[test]
-fn sixty_four_bit_integers_are_neither_multiplied_nor_stored() {
-    let (x, mut wide) = (floats([4, 4]), Device::cpu().zeros::<i64>([4, 4]).unwrap());
+fn i64_is_not_multiplied_and_u64_is_for_pointers_alone() {
+    let (x, wide) = (floats([4, 4]), Device::cpu().zeros::<i64>([4, 4]).unwrap());
+    let mut addresses = Device::cpu().zeros::<u64>([4, 4]).unwrap();
     assert_error!(Gemm::new(&wide, &wide).prepare(), Unsupported, "i64");
-    assert_error!(Gemm::new(&x, &x).plus(1.0, &wide).prepare(), Unsupported, "i64", "indices");
-    assert_error!(Gemm::new(&x, &x).epilogue(|acc| acc).run(&mut wide), Unsupported, "i64", "indices");
+    assert_error!(Gemm::new(&x, &x).plus(1.0, &addresses).prepare(), Unsupported, "u64", "pointers");
+    assert_error!(Gemm::new(&x, &x).epilogue(|acc| acc).run(&mut addresses), Unsupported, "u64", "pointers");
 }
 
 #[test]
