@@ -8,6 +8,28 @@ use anygemm::{DType, Precision};
 use crate::error::{Error, Result};
 
 const PRECISIONS: [(&str, Precision); 2] = [("tf32", Precision::Tf32), ("tf32x3", Precision::Tf32x3)];
+/// What NumPy, PyTorch and safetensors call the types.
+const ALIASES: &[(DType, &[&str])] = &[
+    (DType::Bf16, &["bfloat16"]),
+    (DType::F16, &["fp16", "float16", "half"]),
+    (DType::F32, &["fp32", "float32", "single"]),
+    (DType::F64, &["fp64", "float64", "double"]),
+    (DType::E4m3, &["fp8_e4m3", "f8_e4m3", "float8_e4m3fn"]),
+    (DType::E5m2, &["fp8_e5m2", "f8_e5m2", "float8_e5m2"]),
+    (DType::I8, &["int8"]),
+    (DType::U8, &["uint8"]),
+    (DType::I32, &["int32"]),
+    (DType::U32, &["uint32"]),
+    (DType::I64, &["int64"]),
+    (DType::C32, &["complex64"]),
+    (DType::C64, &["complex128"]),
+];
+
+/// One type, by its own name or an alias.
+pub fn dtype(text: &str) -> Result<DType, String> {
+    let alias = ALIASES.iter().find(|(_, names)| names.iter().any(|name| name.eq_ignore_ascii_case(text.trim())));
+    alias.map_or_else(|| DType::from_str(text).map_err(|error| error.to_string()), |&(dtype, _)| Ok(dtype))
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Input {
@@ -88,8 +110,10 @@ impl FromStr for Input {
         if let Some(&(_, precision)) = PRECISIONS.iter().find(|&&(known, _)| known == name) {
             return Ok(Self::f32_as(precision));
         }
-        let (a, b) = name.split_once(['x', '×']).unwrap_or((&name, &name));
-        a.parse().ok().zip(b.parse().ok()).map(|(a, b)| Self::pair(a, b)).ok_or_else(|| {
+        // The x of `complex64` separates nothing.
+        let pairs = name.match_indices(['x', '×']).map(|(at, x)| (&name[..at], &name[at + x.len()..]));
+        let mut readings = pairs.chain([(&*name, &*name)]);
+        readings.find_map(|(a, b)| Some(Self::pair(dtype(a).ok()?, dtype(b).ok()?))).ok_or_else(|| {
             let names = DType::ALL.iter().map(DType::to_string).chain(PRECISIONS.map(|(name, _)| name.into()));
             let names = names.collect::<Vec<_>>().join(", ");
             format!("there is no type {text:?}: choose from {names}, or give A and B one each, as in u8xi8")

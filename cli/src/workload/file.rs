@@ -1,12 +1,12 @@
-//! Reads a problem file as people save it: in UTF-8, UTF-16 or Windows' Latin, with any common separator, a title
-//! above the header, blank lines, comments and totals. The header is the first line that names m, n and k.
+//! Reads a problem file as people save it: with any common separator, a title above the header, blank lines and
+//! comments. The header is the first line that names m, n and k.
 
 use std::path::Path;
 
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
-
-use super::{COLUMNS, Workload, column, totals};
+use super::rows::{self, Row, UNCLOSED};
+use super::{COLUMNS, Workload, column};
 use crate::error::{Result, bad_input};
+use crate::output::note;
 
 const SEPARATORS: &[u8] = b",;\t| ";
 const REQUIRED: [&str; 3] = ["m", "n", "k"];
@@ -14,73 +14,47 @@ const REQUIRED: [&str; 3] = ["m", "n", "k"];
 pub fn read(path: &Path) -> Result<Vec<Workload>> {
     let name = path.display();
     let bytes = std::fs::read(path).map_err(|error| bad_input!("cannot read {name}: {error}; check the path"))?;
-    parse(&decode(&bytes)).map_err(|why| bad_input!("{name}: {why}"))
+    parse(&bytes).map_err(|why| bad_input!("{name}: {why}"))
 }
 
-pub fn decode(bytes: &[u8]) -> String {
-    let unmarked: &Encoding = match bytes {
-        [0, _, ..] => UTF_16BE,
-        [_, 0, ..] => UTF_16LE,
-        _ if str::from_utf8(bytes).is_ok() => UTF_8,
-        _ => WINDOWS_1252,
-    };
-    // A byte-order mark overrides the guess.
-    unmarked.decode(bytes).0.replace("\r\n", "\n").replace('\r', "\n")
-}
-
-pub fn parse(text: &str) -> Result<Vec<Workload>, String> {
-    let separated = SEPARATORS.iter().map(|&separator| rows(text, separator));
-    let (rows, start) = separated
-        .filter_map(|rows| rows.iter().position(Row::is_header).map(|start| (rows, start)))
-        .min_by_key(|(rows, start)| rows[*start].line)
-        .ok_or("no line names the columns m, n and k: start the file with a header, as in m,n,k")?;
-    let columns = rows[start].columns()?;
-    let (mut workloads, mut last) = (Vec::new(), 0);
-    for row in rows[start + 1..].iter().filter(|row| row.headings() != columns) {
-        if !totals::is_total(row.line, &row.cells, row.sizes(&columns), &workloads)? {
-            workloads.push(row.workload(&columns)?);
-            last = row.line;
+pub fn parse(bytes: &[u8]) -> Result<Vec<Workload>, String> {
+    let text = rows::decode(bytes)?;
+    let (header, rows) = find_header(&text)?;
+    rows.iter().try_for_each(Row::require_closed_quotes)?;
+    let columns = header.columns()?;
+    let (above, below): (Vec<_>, Vec<_>) =
+        rows.iter().filter(|row| row.headings() != columns).partition(|row| row.line < header.line);
+    if let Some(problem) = above.iter().find(|row| row.workload(&columns).is_ok()) {
+        let (line, header) = (problem.line, header.line);
+        return Err(format!("line {line} is a problem, but lies above the header on line {header}: move it below"));
+    }
+    if below.is_empty() {
+        return Err(format!("no problem follows the header on line {}: add a row", header.line));
+    }
+    for index in (0..columns.len()).filter(|&index| columns[index].is_empty()) {
+        if below.iter().any(|row| row.cells.get(index).is_some_and(|cell| !cell.is_empty())) {
+            note!("note: line {}, column {}: it has no heading and is not read", header.line, index + 1);
         }
     }
-    totals::doubt_last(last, &workloads);
-    if workloads.is_empty() {
-        return Err(format!("no problem follows the header on line {}: add a row", rows[start].line));
-    }
-    Ok(workloads)
+    below.into_iter().map(|row| row.workload(&columns)).collect()
 }
 
-struct Row {
-    line: usize,
-    cells: Vec<String>,
-}
-
-/// The rows that are neither blank nor comments.
-fn rows(text: &str, separator: u8) -> Vec<Row> {
-    let mut reader = csv::ReaderBuilder::new();
-    let reader = reader.delimiter(separator).has_headers(false).flexible(true).from_reader(text.as_bytes());
-    // A flexible reader of text in memory has no errors.
-    let rows = reader.into_records().map_while(Result::ok).map(|record| {
-        // A record's position is that of the empty lines before it.
-        let (line, byte) = record.position().map_or((1, 0), |at| (at.line() as usize, at.byte() as usize));
-        let line = line + text.as_bytes()[byte..].iter().take_while(|&&byte| byte == b'\n').count();
-        let cells = record.iter().filter(|cell| separator != b' ' || !cell.is_empty());
-        Row { line, cells: cells.map(|cell| cell.trim().trim_start_matches('\u{feff}').into()).collect() }
-    });
-    rows.filter(|row| !row.is_blank() && !row.is_comment()).collect()
+/// The header, and all rows under its separator. A comment is the header only if no other line is, as in the files of
+/// `numpy.savetxt`.
+fn find_header(text: &str) -> Result<(Row, Vec<Row>), String> {
+    let first_among = |rows: fn(&str, u8) -> Vec<Row>| {
+        let header = |&separator| Some((rows(text, separator).into_iter().find(Row::is_header)?, separator));
+        SEPARATORS.iter().filter_map(header).min_by_key(|(header, _)| header.line)
+    };
+    let Some((header, separator)) = first_among(rows::records).or_else(|| first_among(rows::comments)) else {
+        // An open quote in a title takes in the header.
+        rows::records(text, b',').iter().try_for_each(Row::require_closed_quotes)?;
+        return Err("no line names the columns m, n and k: start the file with a header, as in m,n,k".into());
+    };
+    Ok((header, rows::records(text, separator)))
 }
 
 impl Row {
-    /// Markdown's rules and fences count as blank.
-    fn is_blank(&self) -> bool {
-        self.cells.iter().all(|cell| cell.chars().all(|mark| "-:=`".contains(mark)))
-    }
-
-    /// A row that has counts is a problem, even if its group is called `#1`.
-    fn is_comment(&self) -> bool {
-        let counts = self.cells.iter().filter(|cell| super::count(cell).is_ok()).count();
-        self.cells[0].starts_with('#') && counts < REQUIRED.len() && !self.is_header()
-    }
-
     fn headings(&self) -> Vec<String> {
         self.cells.iter().map(|cell| column(cell.trim_start_matches('#'))).collect()
     }
@@ -107,15 +81,10 @@ impl Row {
             {
                 return Err(format!("{place}: there is no column {heading:?}: did you mean {near}?"));
             } else {
-                crate::output::note!("note: {place}: {heading:?} is not a column of a problem file and is not read");
+                note!("note: {place}: {heading:?} is not a column of a problem file and is not read");
             }
         }
         Ok(headings)
-    }
-
-    /// M, N and K, where their cells hold counts.
-    fn sizes(&self, columns: &[String]) -> [Option<usize>; 3] {
-        REQUIRED.map(|name| super::count(self.cells.get(columns.iter().position(|column| column == name)?)?).ok())
     }
 
     fn workload(&self, columns: &[String]) -> Result<Workload, String> {
@@ -130,6 +99,7 @@ impl Row {
         let mut workload = Workload::default();
         for (index, column) in columns.iter().enumerate().filter(|(_, column)| COLUMNS.contains(&column.as_str())) {
             let read = match self.cells.get(index).filter(|cell| !cell.is_empty()) {
+                Some(cell) if cell.contains('\n') => Err(UNCLOSED.into()),
                 Some(cell) => workload.set(column, cell),
                 None if REQUIRED.contains(&column.as_str()) => {
                     Err("the cell is empty: every row needs m, n and k".into())

@@ -41,7 +41,7 @@ fn check(workload: &Workload) -> Result<(), TestCaseError> {
 
 fn encoded(text: &str, encoding: &str) -> Vec<u8> {
     match encoding {
-        "utf-16" => text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        "utf-16" => format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
         "low bytes" => text.chars().map(|character| character as u8).collect(),
         _ => text.into(),
     }
@@ -55,7 +55,7 @@ proptest! {
         text in mutations(FILES, &[COLUMNS, OPS].concat()),
         encoding in select(vec!["utf-8", "utf-8", "utf-16", "low bytes"]),
     ) {
-        match file::parse(&file::decode(&encoded(&text, encoding))) {
+        match file::parse(&encoded(&text, encoding)) {
             Ok(workloads) => workloads.iter().take(4).try_for_each(check)?,
             Err(why) => prop_assert!(is_printable(&why) && why.contains("line"), "{:?}", why),
         }
@@ -69,6 +69,6 @@ proptest! {
 
 #[test]
 fn the_samples_are_sound() {
-    assert!(FILES.iter().all(|text| file::parse(&file::decode(text.as_bytes())).is_ok()));
+    assert!(FILES.iter().all(|text| file::parse(text.as_bytes()).is_ok()));
     assert!(LINES.iter().all(|line| stated(line).is_some_and(|workload| workload.case().is_ok())));
 }

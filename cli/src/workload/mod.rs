@@ -5,7 +5,7 @@ mod file;
 #[cfg(test)]
 mod fuzz;
 mod print;
-mod totals;
+mod rows;
 
 use std::fmt;
 
@@ -229,7 +229,10 @@ fn factor(text: &str) -> Result<f32, String> {
     let signed = text.replace('−', "-");
     let grouped = signed.split_once(',').is_some_and(|(whole, rest)| rest.len() == 3 && !matches!(whole, "0" | "-0"));
     let number = signed.replace(',', ".").parse().ok();
-    number
-        .filter(|number: &f32| number.is_finite() && !grouped)
-        .ok_or_else(|| format!("{text:?} is not a plain finite number: write it as in -0.5"))
+    let number = number.filter(|number: &f64| number.is_finite() && !grouped);
+    let number = number.ok_or_else(|| format!("{text:?} is not a plain finite number: write it as in -0.5"))?;
+    match number as f32 {
+        near if near.is_finite() && (near == 0.0) == (number == 0.0) => Ok(near),
+        _ => Err(format!("{text:?} is outside the range of f32, which alpha and beta have: choose one nearer to 1")),
+    }
 }
