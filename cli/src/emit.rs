@@ -1,16 +1,18 @@
 //! `anygemm emit`: prints the kernels or a header for a problem and a chip, without a device.
 
-use std::io::{self, IsTerminal};
+use std::path::Path;
 
 use anygemm::Layout;
 
 use crate::args::{Emit, Form};
 use crate::case::Addend;
 use crate::error::{Result, bad_input};
-use crate::output::{self, note};
+use crate::output::{Destination, note};
 
 pub fn run(args: &Emit) -> Result<()> {
-    if matches!(args.form, Form::Spirv) && args.output.is_none() && io::stdout().is_terminal() {
+    let destination = Destination::new(args.output.as_deref().unwrap_or(Path::new("-")))?;
+    require_format(args, &destination)?;
+    if matches!(args.form, Form::Spirv) && destination.is_terminal() {
         return Err(bad_input!("SPIR-V is binary: write it to a file with -o FILE, or to a pipe"));
     }
     if args.name.is_some() && !matches!(args.form, Form::Header) {
@@ -39,9 +41,24 @@ pub fn run(args: &Emit) -> Result<()> {
         }
     };
     note!("plan: {plan}");
-    match &args.output {
-        Some(path) => output::write_file(path, |file| file.write_all(&contents)),
-        None => output::print(contents),
+    destination.write(|file| file.write_all(&contents))
+}
+
+/// Source files have many names, so only the extension of another kernel format is refused.
+fn require_format(args: &Emit, destination: &Destination) -> Result<()> {
+    let is_nvidia = args.target.to_string().starts_with("sm_");
+    let (contents, extensions): (_, &[_]) = match args.form {
+        Form::Kernel if is_nvidia => ("an NVIDIA kernel", &["ptx"]),
+        Form::Kernel => ("an OpenCL kernel", &["cl"]),
+        Form::Header if is_nvidia => ("a CUDA header", &["cuh", "cu"]),
+        Form::Header => ("an OpenCL header", &["h", "cl"]),
+        Form::Spirv => ("SPIR-V", &["spv"]),
+    };
+    match destination.extension().as_deref() {
+        Some("ptx" | "cl" | "cu" | "cuh" | "spv" | "cubin" | "fatbin") => {
+            destination.require_format(contents, extensions)
+        }
+        _ => Ok(()),
     }
 }
 

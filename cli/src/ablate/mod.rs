@@ -19,7 +19,7 @@ use crate::args::{Ablate, TimedData};
 use crate::case::Case;
 use crate::error::{Result, bad_input};
 use crate::fields::Fields;
-use crate::output::{self, Cell, Format, Table, note};
+use crate::output::{self, Cell, Destination, Format, Table, note};
 use crate::timing::{Contest, Estimate, Measurement, figures};
 
 /// A variant and what became of it.
@@ -45,10 +45,7 @@ struct Ablation {
 }
 
 pub fn run(args: &Ablate) -> Result<()> {
-    if let Some(both) = args.report.as_ref().filter(|&report| args.chart.as_ref() == Some(report)) {
-        return Err(bad_input!("--report and --chart both name {}: give each a file", both.display()));
-    }
-    args.report.iter().chain(&args.chart).try_for_each(|path| output::check_file(path))?;
+    let [report, chart] = destinations(args)?;
     if args.study.problem.read()?.sizes[2] == 0 {
         return Err(bad_input!(
             "with K = 0 nothing is multiplied, so there is no speed to compare: choose a K above 0"
@@ -78,12 +75,13 @@ pub fn run(args: &Ablate) -> Result<()> {
     let (machine, workload) = (&contest.machine, &contest.workload);
     let target = machine.target.map(|target| format!(" --target {target}")).unwrap_or_default();
     let data = if args.study.data == TimedData::SmallInt { " --data small-int" } else { "" };
+    let mode = if machine.batch_invariant { " --batch-invariant" } else { "" };
     let kernels = machine.target.map(|target| format!(", with kernels for {target}")).unwrap_or_default();
     let ablation = Ablation {
         case,
         title: format!("{workload} on {}{kernels}", machine.device.name().trim()),
         method: contest.method.clone(),
-        command: format!("anygemm bench {} --device {}{target}{data}", workload.arguments(), machine.device.id()),
+        command: format!("anygemm bench {} --device {}{target}{mode}{data}", workload.arguments(), machine.device.id()),
         ladder,
         removals,
     };
@@ -91,12 +89,23 @@ pub fn run(args: &Ablate) -> Result<()> {
     note!("the best plan is {best}");
     // A closed pipe must not cost the files, nor one file the other.
     let printed = ablation.print(args.study.format);
-    let files = [(&args.report, page::page as fn(&Ablation) -> String), (&args.chart, charts::standalone_ladder)].map(
-        |(path, text)| {
-            path.iter().try_for_each(|path| output::write_file(path, |file| file.write_all(text(&ablation).as_bytes())))
-        },
-    );
+    let files = [(report, page::page as fn(&Ablation) -> String), (chart, charts::standalone_ladder)]
+        .map(|(file, text)| file.map_or(Ok(()), |file| file.write(|file| file.write_all(text(&ablation).as_bytes()))));
     files.into_iter().chain([printed, results.verdict]).collect()
+}
+
+/// Where `--report` and `--chart` go.
+fn destinations(args: &Ablate) -> Result<[Option<Destination>; 2]> {
+    let [report, chart] = [&args.report, &args.chart].map(|path| path.as_deref().map(Destination::new).transpose());
+    let (report, chart) = (report?, chart?);
+    if let (Some(report), Some(chart), Some(both)) = (&report, &chart, &args.report)
+        && report.is_same_file(chart)
+    {
+        return Err(bad_input!("--report and --chart both name {}: give each a file", both.display()));
+    }
+    report.iter().try_for_each(|report| report.require_format("the report", &["html", "htm"]))?;
+    chart.iter().try_for_each(|chart| chart.require_format("the chart", &["svg"]))?;
+    Ok([report, chart])
 }
 
 impl Row {

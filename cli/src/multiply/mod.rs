@@ -90,7 +90,7 @@ pub fn run(args: &Multiply) -> Result<()> {
     let mut result = Host::zeros(output, d_layout.span())?;
     d.read(&mut result)?;
 
-    output::write_file(&args.output, |file| npy::write(file, &d_shape, &result))?;
+    output::Destination::new(&args.output)?.write(|file| npy::write(file, &d_shape, &result))?;
     let stored = match npy::stored_type(output) {
         same if same == output => String::new(),
         part if output.is_complex() => format!(" as a last axis of two {part}"),

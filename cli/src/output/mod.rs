@@ -11,7 +11,7 @@ use std::sync::LazyLock;
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 
 pub use self::events::show_events;
-pub use self::file::{check_file, write_file};
+pub use self::file::Destination;
 pub use self::table::{Cell, Column, Format, Table};
 use crate::error::{Error, Result};
 
