@@ -29,6 +29,8 @@ struct Entry {
     case: Case,
     sets: Vec<Operands>,
     kernels: Vec<(Plan, Unbound)>,
+    /// The values of `--plan` that no plan of this problem has.
+    unmet: Vec<Plan>,
 }
 
 pub fn run(args: &Sweep) -> Result<()> {
@@ -42,6 +44,7 @@ pub fn run(args: &Sweep) -> Result<()> {
     let mut table = Table::start(args.format, Workload::columns(&workloads).chain(results).collect())?;
     let bar = output::progress(workloads.len());
     interrupt::watch();
+    let mut unmet = args.plan.clone();
     let ran = workloads.chunks(TOGETHER).try_for_each(|workloads| {
         let entries: Vec<_> = workloads.par_iter().map(|workload| Entry::new(&machine, workload, args)).collect();
         workloads.iter().zip(entries).try_for_each(|(workload, entry)| {
@@ -52,14 +55,20 @@ pub fn run(args: &Sweep) -> Result<()> {
                     note!("{workload}: unsupported: {error}");
                     return Ok(());
                 }
-                entry => entry?.time(&machine, &clock, peer.as_deref(), workload)?,
+                entry => {
+                    let entry = entry?;
+                    unmet.retain(|plan| entry.unmet.contains(plan));
+                    entry.time(&machine, &clock, peer.as_deref(), workload)?
+                }
             };
             timings.into_iter().try_for_each(|(name, seconds)| {
                 table.row(&[&workload.cells()[..], &[Cell::Measure(seconds * 1e6), Cell::Text(name)]].concat())
             })
         })
     });
-    ran.and(table.finish())
+    ran.and(table.finish())?;
+    unmet.iter().for_each(|plan| note!("warning: no problem has a plan with {plan}, so no row times it"));
+    Ok(())
 }
 
 impl Entry {
@@ -71,16 +80,17 @@ impl Entry {
         let mut sets = (0..count).map(|_| Operands::upload(&inputs, &machine.device)).collect::<Result<Vec<_>>>()?;
 
         let (mut plans, mut seen) = (sets[0].plans(machine, Plan::default(), args.top.into())?, HashSet::new());
+        let mut unmet = Vec::new();
         for &plan in &args.plan {
             match sets[0].plans(machine, plan, 1) {
-                Err(error) if error.is_refusal() => {}
+                Err(error) if error.is_refusal() => unmet.push(plan),
                 best => plans.extend(best?),
             }
         }
         plans.retain(|&plan| seen.insert(plan));
         let prepare = |&plan| interrupt::check().and_then(|()| Ok((plan, sets[0].prepare(machine, plan)?)));
         let kernels = plans.par_iter().with_max_len(1).map(prepare).collect::<Result<_>>()?;
-        Ok(Self { case, sets, kernels })
+        Ok(Self { case, sets, kernels, unmet })
     }
 
     /// The seconds of each plan, and then those of the peer's fastest algorithm.
