@@ -4,10 +4,11 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use anygemm::{DType, DeviceId, Formula, Plan, Target};
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{Args, Parser, ValueEnum, value_parser};
 
 use crate::error::{Result, bad_input};
-use crate::input::Input;
+use crate::input::{self, Input};
 use crate::multiply::Binding;
 use crate::output::Format;
 use crate::profile::{Combinations, MAX_PLANS};
@@ -21,7 +22,7 @@ use crate::workload::{self, Workload};
 pub enum Command {
     /// List this machine's devices, and say which is the default and why
     Devices(Devices),
-    /// Multiply two arrays from .npy or .safetensors files
+    /// Multiply two arrays from .npy, .npz or .safetensors files
     Multiply(Multiply),
     /// Check results against a reference: the conformance suite, or the given problems
     Verify(Verify),
@@ -54,19 +55,19 @@ pub struct Devices {
 #[derive(Args)]
 #[command(after_help = formula_help())]
 pub struct Multiply {
-    /// FILE.npy or FILE.safetensors:TENSOR; shapes follow numpy.matmul
+    /// FILE.npy, FILE.npz:ARRAY, FILE.safetensors:TENSOR, or - for standard input; shapes follow numpy.matmul
     pub a: PathBuf,
     /// The right factor, given like A
     pub b: PathBuf,
-    /// The .npy file to write; bf16 and fp8 are written widened to f32
+    /// The .npy file to write, or - for standard output; bf16 and fp8 are written widened to f32
     #[arg(short, long, value_name = "D")]
     pub output: PathBuf,
-    /// Convert the inputs to this type, or to one each, as in u8xi8. tf32 and tf32x3 are f32 at that precision; ci8 and
-    /// cu8 read a last axis of 2 as (re, im)
+    /// Convert the inputs to this type, or to one each, as in u8xi8; a value that the type cannot hold is an error.
+    /// tf32 and tf32x3 are f32 at that precision; ci8 and cu8 read a last axis of 2 as (re, im)
     #[arg(long = "as", value_name = "TYPE")]
     pub convert: Option<Input>,
-    /// The type of D; with --epilogue, any [default: the inputs'; bf16 for fp8; 32 bits for integers]
-    #[arg(long, value_name = "TYPE")]
+    /// The type of D [default: one that holds the result]
+    #[arg(long, value_name = "TYPE", value_parser = input::dtype)]
     pub output_type: Option<DType>,
     /// Exchange the last two axes of A
     #[arg(long)]
@@ -83,20 +84,20 @@ pub struct Multiply {
     /// Compress this factor, in which at most two of every four elements along K may be other than 0
     #[arg(long, value_enum, value_name = "FACTOR", ignore_case = true)]
     pub sparse: Option<Factor>,
-    /// Multiply only the rows of A that these integers name, in their order; axes before the last are batches
+    /// Multiply only the rows of A that these integers name, as in NumPy's A[FILE]; axes before the last are batches
     #[arg(long, value_name = "FILE")]
     pub gather_rows: Option<PathBuf>,
-    /// Write this formula of the product, acc, as in 'gelu(acc + bias)'
+    /// Write this formula of the product, acc, as in 'gelu(acc + bias)'; in a second one, acc is the result of the first
     #[arg(long, value_name = "EXPR", allow_hyphen_values = true)]
-    pub epilogue: Option<String>,
+    pub epilogue: Vec<String>,
     /// The array that a name in EXPR stands for, given like A; it broadcasts to the product
     #[arg(long, value_name = "NAME=FILE", requires = "epilogue")]
     pub with: Vec<Binding>,
     #[command(flatten)]
     pub on: On,
-    /// Fix these fields of the plan; the planner chooses the rest
+    /// Fix these fields of the plan; the planner chooses the rest. A second one adds its fields
     #[arg(long, value_name = "FIELD=VALUE,...")]
-    pub plan: Option<Plan>,
+    pub plan: Vec<Plan>,
     #[command(flatten)]
     pub tunings: Tunings,
 }
@@ -223,7 +224,7 @@ pub struct Tune {
     #[arg(long, value_name = "FIELD=VALUE,...")]
     pub plan: Option<Plan>,
     /// Keep the plans in this file [default: $ANYGEMM_TUNING_FILE, else ~/.config/anygemm/tuning.txt]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = PathBufValueParser::new().try_map(tuning_file))]
     pub tuning_file: Option<PathBuf>,
     /// What the timed matrices hold
     #[arg(long, value_enum, default_value_t)]
@@ -235,11 +236,16 @@ pub struct Tune {
     pub problems: Problems,
 }
 
+/// Elsewhere `-` is a standard stream, so it is not taken for the name of a file.
+fn tuning_file(path: PathBuf) -> Result<PathBuf, &'static str> {
+    if path.as_os_str() == "-" { Err("plans are kept in a regular file: name one") } else { Ok(path) }
+}
+
 /// Where tuned plans come from.
 #[derive(Args)]
 pub struct Tunings {
     /// Take tuned plans from this file [default: $ANYGEMM_TUNING_FILE, else ~/.config/anygemm/tuning.txt]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = PathBufValueParser::new().try_map(tuning_file))]
     tuning_file: Option<PathBuf>,
     /// Use no tuned plan
     #[arg(long, conflicts_with = "tuning_file")]

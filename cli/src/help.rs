@@ -11,7 +11,7 @@ use crate::output;
 const EXAMPLES: &[(&str, &str)] = &[
     ("See which device is used", "devices"),
     ("Multiply two arrays", "multiply a.npy b.npy -o d.npy"),
-    ("Convert NumPy's 64-bit integers first", "multiply a.npy b.npy --as f64 -o d.npy"),
+    ("Multiply two arrays of an archive in half precision", "multiply arrays.npz:a arrays.npz:b --as f16 -o d.npy"),
     (
         "Apply a model's layer",
         "multiply x.npy m.safetensors:fc.weight --transpose-b --epilogue 'gelu(acc+b)' --with b=bias.npy -o y.npy",

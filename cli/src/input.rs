@@ -51,12 +51,6 @@ impl Input {
         Self { types: [DType::F32; 2], precision }
     }
 
-    /// Every pair that can be multiplied, at full precision.
-    pub fn all() -> impl Iterator<Item = Self> {
-        let pairs = DType::ALL.iter().flat_map(|&a| DType::ALL.iter().map(move |&b| Self::pair(a, b)));
-        pairs.filter(|input| input.output().is_ok())
-    }
-
     pub fn is_complex(self) -> bool {
         self.types[0].is_complex()
     }

@@ -1,200 +1,128 @@
-//! An array as a file stores it, and its conversion to a type that the library multiplies.
+//! An array of any rank on the host. Transposes and new axes change only its strides.
 
-use std::fmt;
-use std::path::Path;
-
-use anygemm::{DType, Layout};
+use anygemm::{DType, Device, Layout};
 use rayon::prelude::*;
 
-use super::{npy, tensors};
-use crate::error::{Result, bad_input};
-use crate::memory::Host;
-use crate::number::{self, Format, parts};
-use crate::output::{note, sizes, sizes_or_scalar};
-
-/// The type of a stored element.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Scalar {
-    Known(DType),
-    /// An integer of this many bytes that the library lacks.
-    Signed(usize),
-    Unsigned(usize),
-    Bool,
-}
-
-impl Scalar {
-    pub fn integer(signed: bool, bytes: usize) -> Self {
-        match (signed, bytes) {
-            (true, 1) => Self::Known(DType::I8),
-            (false, 1) => Self::Known(DType::U8),
-            (true, 4) => Self::Known(DType::I32),
-            (false, 4) => Self::Known(DType::U32),
-            (true, _) => Self::Signed(bytes),
-            (false, _) => Self::Unsigned(bytes),
-        }
-    }
-
-    pub fn size(self) -> usize {
-        match self {
-            Self::Known(dtype) => dtype.size(),
-            Self::Signed(bytes) | Self::Unsigned(bytes) => bytes,
-            Self::Bool => 1,
-        }
-    }
-
-    /// The library's type, if it needs no conversion.
-    pub fn dtype(self) -> Option<DType> {
-        if let Self::Known(dtype) = self { Some(dtype) } else { None }
-    }
-
-    /// The type of its real and imaginary parts, or itself if it is real.
-    fn part(self) -> Self {
-        self.dtype().map_or(self, |dtype| Self::Known(dtype.part()))
-    }
-
-    /// One real number, from bytes in the machine's order.
-    fn value(self, bytes: &[u8]) -> f64 {
-        match self {
-            Self::Known(dtype) => {
-                let mut line = [0.0];
-                number::load(dtype, bytes, 0, 0, &mut line);
-                line[0]
-            }
-            Self::Signed(2) => bytemuck::pod_read_unaligned::<i16>(bytes).into(),
-            Self::Unsigned(2) => bytemuck::pod_read_unaligned::<u16>(bytes).into(),
-            Self::Signed(_) => bytemuck::pod_read_unaligned::<i64>(bytes) as f64,
-            Self::Unsigned(_) => bytemuck::pod_read_unaligned::<u64>(bytes) as f64,
-            Self::Bool => bytes[0].into(),
-        }
-    }
-}
-
-impl fmt::Display for Scalar {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Known(dtype) => dtype.fmt(f),
-            Self::Signed(bytes) => write!(f, "i{}", 8 * bytes),
-            Self::Unsigned(bytes) => write!(f, "u{}", 8 * bytes),
-            Self::Bool => f.write_str("bool"),
-        }
-    }
-}
+use super::scalar::{Scalar, integer_at, store_integer};
+use crate::error::Result;
+use crate::memory::{self, Host};
+use crate::number::parts;
 
 pub struct Array {
+    /// The type that it has in its file, or was last converted to.
     pub scalar: Scalar,
     pub shape: Vec<usize>,
-    /// Whether the first axis varies fastest.
-    pub fortran: bool,
-    /// Whether a last axis of 2, which `shape` no longer has, holds real and imaginary parts.
-    paired: bool,
-    /// Exactly the elements, in the machine's byte order.
-    bytes: Vec<u8>,
+    pub strides: Vec<usize>,
+    /// Each element once, in any order of the axes.
+    pub elements: Host,
 }
 
 impl Array {
-    pub fn new(scalar: Scalar, shape: Vec<usize>, fortran: bool, big_endian: bool, mut bytes: Vec<u8>) -> Self {
-        if big_endian != cfg!(target_endian = "big") {
-            bytes.chunks_exact_mut(scalar.part().size()).for_each(<[u8]>::reverse);
-        }
-        Self { scalar, shape, fortran, paired: false, bytes }
+    /// An array in C order.
+    pub fn new(shape: Vec<usize>, elements: Host) -> Self {
+        let stride = |axis: usize| if elements.len() == 0 { 0 } else { shape[axis + 1..].iter().product() };
+        let strides = (0..shape.len()).map(stride).collect();
+        Self { scalar: Scalar::Known(elements.dtype()), shape, strides, elements }
     }
 
-    /// Reads `FILE.npy` or `FILE.safetensors:TENSOR`.
-    pub fn read(name: &Path) -> Result<Self> {
-        let array = match tensors::split(name) {
-            Some((path, tensor)) => tensors::read(path, tensor).map_err(|why| (path, why)),
-            None => npy::read(name).map_err(|why| (name, why)),
-        };
-        array.map_err(|(path, why)| bad_input!("{}: {why}", path.display()))
+    /// An array of integers in C order. `dtype` must hold every `value(position)`.
+    pub fn of_integers(dtype: DType, shape: Vec<usize>, value: impl Fn(usize) -> i128 + Sync) -> Result<Self> {
+        let mut elements = allocate(dtype, count(&shape))?;
+        let each = elements.bytes_mut().par_chunks_exact_mut(dtype.size()).enumerate();
+        each.for_each(|(position, bytes)| store_integer(value(position), bytes));
+        Ok(Self::new(shape, elements))
     }
 
-    /// Files have no complex integers, so a real array that is to become those has its parts along the last axis.
-    pub fn read_as(mut self, name: &str, dtype: DType) -> Result<Self> {
-        match (self.is_complex(), dtype.is_complex()) {
-            (true, false) => Err(bad_input!(
-                "{name} holds {}, and {dtype} has no imaginary part: choose a complex type",
-                self.scalar
-            )),
-            (false, true) if dtype.is_integer() => match self.shape.pop_if(|size| *size == 2) {
-                Some(_) => Ok(Self { paired: true, ..self }),
-                None => Err(bad_input!(
-                    "{name} is {}, but {dtype} reads a last axis of 2 as (re, im): stack the parts along one",
-                    sizes_or_scalar(&self.shape)
-                )),
-            },
-            _ => Ok(self),
-        }
-    }
-
-    fn is_complex(&self) -> bool {
-        self.paired || self.scalar.dtype().is_some_and(DType::is_complex)
-    }
-
-    /// Whether `dtype` holds every number exactly.
-    pub fn fits(&self, dtype: DType) -> bool {
-        let (part, format) = (self.scalar.part(), Format::of(dtype));
-        self.bytes.chunks_exact(part.size()).map(|bytes| part.value(bytes)).all(|value| format.round(value) == value)
-    }
-
-    /// The elements in the file's order, if they are integers. Those past 2⁵³ are rounded.
-    pub fn integers(&self) -> Option<Vec<i64>> {
-        let whole = match self.scalar {
-            Scalar::Known(dtype) => dtype.is_integer() && !dtype.is_complex(),
-            other => other != Scalar::Bool,
-        };
-        whole
-            .then(|| self.bytes.chunks_exact(self.scalar.size()).map(|bytes| self.scalar.value(bytes) as i64).collect())
+    pub fn dtype(&self) -> DType {
+        self.elements.dtype()
     }
 
     pub fn is_vector(&self) -> bool {
         self.shape.len() == 1
     }
 
-    /// The layout of a factor.
-    pub fn layout(&self, name: &str) -> Result<Layout> {
-        match self.shape.len() {
-            0 => Err(bad_input!("{name} is a scalar, but a factor needs 1 to 4 axes: reshape it to 1×1")),
-            5.. => {
-                Err(bad_input!("{name} is {}, but at most 4 axes are supported: merge batch axes", sizes(&self.shape)))
+    /// The axes before the last two.
+    pub fn batch(&self) -> &[usize] {
+        &self.shape[..self.shape.len().saturating_sub(2)]
+    }
+
+    /// The rows and columns of an array of at least two axes.
+    pub fn matrix(&self) -> [usize; 2] {
+        [2, 1].map(|from_end| self.shape[self.shape.len() - from_end])
+    }
+
+    /// The library's layout, which has one to four axes.
+    pub fn layout(&self) -> Result<Layout> {
+        Ok(Layout::new(&self.shape, &self.strides.iter().copied().map(usize::cast_signed).collect::<Vec<_>>())?)
+    }
+
+    /// Exchanges the last two axes.
+    pub fn t(mut self) -> Self {
+        let rows = self.shape.len() - 2;
+        self.shape.swap(rows, rows + 1);
+        self.strides.swap(rows, rows + 1);
+        self
+    }
+
+    /// Inserts an axis of size 1 before `axis`.
+    pub fn with_axis(mut self, axis: usize) -> Self {
+        self.shape.insert(axis, 1);
+        self.strides.insert(axis, 0);
+        self
+    }
+
+    /// Removes an axis of size 1.
+    pub fn without_axis(mut self, axis: usize) -> Self {
+        self.shape.remove(axis);
+        self.strides.remove(axis);
+        self
+    }
+
+    /// Adds or removes leading axes of size 1.
+    pub fn with_rank(self, rank: usize) -> Self {
+        let own = self.shape.len();
+        let array = (rank..own).fold(self, |array, _| array.without_axis(0));
+        (own..rank).fold(array, |array, _| array.with_axis(0))
+    }
+
+    /// A copy in C order of a `shape` of the same rank, from the element at position `start` on. An axis of size 1
+    /// repeats, and a longer one may be cut short.
+    pub fn copy(&self, shape: Vec<usize>, start: usize) -> Result<Self> {
+        let mut elements = allocate(self.dtype(), count(&shape))?;
+        let each = elements.bytes_mut().par_chunks_exact_mut(self.dtype().size()).enumerate();
+        each.for_each(|(mut rest, bytes)| {
+            let mut position = start;
+            for axis in (0..shape.len()).rev() {
+                position += if self.shape[axis] == 1 { 0 } else { rest % shape[axis] * self.strides[axis] };
+                rest /= shape[axis];
             }
-            _ => Ok(Layout::new(&self.shape, &self.strides())?),
-        }
-    }
-
-    /// The elements stay in the file's order; the strides say what that is.
-    pub fn strides(&self) -> Vec<isize> {
-        let stride = |axis: usize| match self.fortran {
-            _ if self.bytes.is_empty() => 0,
-            true => self.shape[..axis].iter().product(),
-            false => self.shape[axis + 1..].iter().product(),
-        };
-        (0..self.shape.len()).map(stride).map(usize::cast_signed).collect()
-    }
-
-    /// Rounds each number once, to nearest, and says if any lies beyond the type.
-    pub fn convert(self, name: &str, dtype: DType) -> Result<Host> {
-        let (part, stored_parts) = (self.scalar.part(), 1 + usize::from(self.is_complex()));
-        let count = self.bytes.len() / part.size() / stored_parts;
-        let mut host = Host::zeros(dtype, count)?;
-        let planar = self.paired && self.fortran;
-        if part == Scalar::Known(dtype.part()) && stored_parts == parts(dtype) && !planar {
-            host.bytes_mut().copy_from_slice(&self.bytes);
-            return Ok(host);
-        }
-        let (format, [step, apart]) = (Format::of(dtype), if planar { [1, count] } else { [stored_parts, 1] });
-        let elements = host.bytes_mut().par_chunks_exact_mut(dtype.size()).enumerate().map(|(position, element)| {
-            let numbers = element.chunks_exact_mut(dtype.part().size()).take(stored_parts).enumerate();
-            let beyond = numbers.map(|(index, number)| {
-                let value = part.value(&self.bytes[(position * step + index * apart) * part.size()..][..part.size()]);
-                number::store(dtype, value, number);
-                usize::from(format.overflows(value))
-            });
-            beyond.sum::<usize>()
+            bytes.copy_from_slice(self.elements.elements(position..position + 1));
         });
-        if let overflows @ 1.. = elements.sum::<usize>() {
-            let fate = if format.saturates { "were clamped" } else { "became infinite" };
-            note!("warning: {dtype} is too narrow for {overflows} of {name}'s values, which {fate}");
-        }
-        Ok(host)
+        Ok(Self { scalar: self.scalar, ..Self::new(shape, elements) })
     }
+
+    /// The least and the greatest of an integer array's numbers and 0.
+    pub fn bounds(&self) -> [i128; 2] {
+        let places = (0..self.elements.len() * parts(self.dtype())).into_par_iter();
+        let each = places.map(|place| [integer_at(&self.elements, place); 2]);
+        each.reduce(|| [0; 2], |one, other| [one[0].min(other[0]), one[1].max(other[1])])
+    }
+
+    /// Words such as ` at [2, 0]` for the element at a position of the memory. A scalar has none.
+    pub fn locate(&self, position: usize) -> String {
+        let along = |(size, stride): (&usize, &usize)| position.checked_div(*stride).map_or(0, |steps| steps % size);
+        let index: Vec<_> = self.shape.iter().zip(&self.strides).map(along).collect();
+        if index.is_empty() { String::new() } else { format!(" at {index:?}") }
+    }
+}
+
+/// The elements of a shape; `usize::MAX` if that overflows.
+pub fn count(shape: &[usize]) -> usize {
+    shape.iter().copied().fold(1, usize::saturating_mul)
+}
+
+/// Zeros, if the host has the memory for them.
+pub fn allocate(dtype: DType, count: usize) -> Result<Host> {
+    memory::require(&Device::cpu(), 0, count.saturating_mul(dtype.size()))?;
+    Host::zeros(dtype, count)
 }

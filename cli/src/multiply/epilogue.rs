@@ -1,19 +1,17 @@
-//! `--epilogue` and `--with`: a formula, and the arrays that its names stand for.
+//! `--epilogue` and `--with`: formulas, and the arrays that their names stand for.
 
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use anygemm::{DType, Device, Expr, Formula, Layout};
+use anygemm::{DType, Device, Expr, Formula, Layout, Problem};
 
-use super::array::{Array, Scalar};
+use super::array::Array;
 use super::axes::Axes;
+use super::batch::{Merger, broadcast};
+use super::{files, promote};
 use crate::error::{Result, bad_input};
-use crate::input::Input;
-use crate::memory::Host;
+use crate::memory;
 use crate::resident::{self, Resident};
-
-/// The functions that make fractions of integers. Each name also stands for those that contain it.
-const FRACTIONAL: [&str; 10] = ["sqrt", "exp", "log", "tanh", "sigmoid", "silu", "gelu", "swiglu", "geglu", "softmax"];
 
 /// One `--with NAME=FILE`.
 #[derive(Clone)]
@@ -33,42 +31,31 @@ impl FromStr for Binding {
     }
 }
 
-/// Parses the formula, and holds its names against the bindings. No file is read yet.
-pub fn parse(text: &str, bindings: &[Binding]) -> Result<Formula> {
-    let formula: Formula = text.parse()?;
+/// Parses the formulas, and holds their names against the bindings. No file is read yet.
+pub fn parse(texts: &[String], bindings: &[Binding]) -> Result<Vec<Formula>> {
+    let formulas = texts.iter().map(|text| text.parse()).collect::<anygemm::Result<Vec<Formula>>>()?;
     let given: Vec<_> = bindings.iter().map(|binding| binding.name.as_str()).collect();
     if let Some((_, twice)) = given.iter().enumerate().find(|&(index, name)| given[..index].contains(name)) {
         return Err(bad_input!("--with gives {twice} twice: keep one"));
     }
-    let unused = given.iter().find(|&&given| formula.names().all(|name| name != given));
+    let unused = given.iter().find(|&&given| formulas.iter().flat_map(Formula::names).all(|name| name != given));
     let any = Expr::from(0.0);
-    match (formula.build(any.clone(), |name| given.contains(&name).then(|| any.clone())), unused) {
+    let check = |formula: &Formula| formula.build(any.clone(), |name| given.contains(&name).then(|| any.clone()));
+    match (formulas.iter().try_for_each(|formula| check(formula).map(drop)), unused) {
         (Err(missing), Some(unused)) => {
             Err(bad_input!("{missing}\n--with gives {unused}, which is unused: did you mean that?"))
         }
         (Err(missing), None) => Err(bad_input!("{missing}\ngive each name an array with --with NAME=FILE")),
-        (Ok(_), Some(unused)) => {
+        (Ok(()), Some(unused)) => {
             Err(bad_input!("--with gives {unused}, but the formula does not use it: leave it out"))
         }
-        (Ok(_), None) => Ok(formula),
+        (Ok(()), None) => Ok(formulas),
     }
 }
 
-/// An operand keeps its type, or takes the nearest that the library has. Only an f64 product computes in f64, so
-/// beside any other nothing is lost by narrowing, and the device need not have that type.
-fn operand_type(array: &Array, input: Input) -> DType {
-    let float = if input.is_double() { DType::F64 } else { DType::F32 };
-    match array.scalar {
-        Scalar::Known(DType::F64) => float,
-        Scalar::Known(DType::C64) if !input.is_double() => DType::C32,
-        Scalar::Known(dtype) => dtype,
-        Scalar::Bool => DType::U8,
-        _ => [DType::I32, DType::U32].into_iter().find(|&dtype| array.fits(dtype)).unwrap_or(float),
-    }
-}
-
+/// Formulas that apply one after the other. With none, the result is the product.
 pub struct Epilogue {
-    formula: Formula,
+    formulas: Vec<Formula>,
     operands: Vec<Operand>,
 }
 
@@ -76,19 +63,24 @@ struct Operand {
     name: String,
     /// The axes that it has in its file.
     rank: usize,
-    layout: Layout,
-    elements: Host,
+    /// Its batch axes, before any are merged.
+    batch: Vec<usize>,
+    array: Array,
 }
 
 impl Epilogue {
-    pub fn load(formula: Formula, bindings: &[Binding], axes: &Axes, input: Input) -> Result<Self> {
+    /// `factor` is the type of either factor.
+    pub fn load(formulas: Vec<Formula>, bindings: &[Binding], axes: &Axes, factor: DType) -> Result<Self> {
         let load = |Binding { name, file }: &Binding| {
-            let array = Array::read(file)?;
-            let dtype = operand_type(&array, input);
-            let (rank, layout) = (array.shape.len(), axes.operand(name, &array)?);
-            Ok(Operand { name: name.clone(), rank, layout, elements: array.convert(name, dtype)? })
+            let array = promote::operand(files::read(file)?, name, factor)?;
+            let (rank, array) = (array.shape.len(), axes.operand(name, array)?);
+            Ok(Operand { name: name.clone(), rank, batch: array.batch().into(), array })
         };
-        Ok(Self { formula, operands: bindings.iter().map(load).collect::<Result<_>>()? })
+        Ok(Self { formulas, operands: bindings.iter().map(load).collect::<Result<_>>()? })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.formulas.is_empty()
     }
 
     /// The most axes of any operand.
@@ -96,51 +88,56 @@ impl Epilogue {
         self.operands.iter().map(|operand| operand.rank).max().unwrap_or(0)
     }
 
-    /// Whether it has a division, a function, a number or an operand that can make a fraction of integers. `text` is
-    /// its formula.
-    pub fn has_fractions(&self, text: &str) -> bool {
-        let is_name = |word: &str| self.operands.iter().any(|operand| operand.name == word);
-        let mut words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_' && c != '.');
-        let fractional = |word: &str| match word.parse::<f64>() {
-            Ok(number) => number.is_finite() && number.fract() != 0.0,
-            // Only an exponent's minus sign cuts a number short.
-            Err(_) if word.starts_with(|c: char| c.is_ascii_digit() || c == '.') => text.contains(&format!("{word}-")),
-            Err(_) => !is_name(word) && FRACTIONAL.iter().any(|function| word.contains(function)),
+    pub fn arrays(&self) -> impl Iterator<Item = &Array> + Clone {
+        self.operands.iter().map(|operand| &operand.array)
+    }
+
+    pub fn merged(self, merger: &Merger) -> Result<Self> {
+        let merge = |operand: Operand| Ok(Operand { array: merger.merge(operand.array)?, ..operand });
+        Ok(Self { operands: self.operands.into_iter().map(merge).collect::<Result<_>>()?, ..self })
+    }
+
+    /// The result's layout for a product of this `shape` and of `factor`'s type, or what is wrong with the formulas.
+    pub fn layout(&self, factor: DType, shape: &[usize]) -> Result<Layout> {
+        let layouts = self.arrays().map(Array::layout).collect::<Result<Vec<_>>>()?;
+        self.layout_with(factor, shape, |index| layouts[index])
+    }
+
+    /// The result's batch axes in NumPy: those of the product and of each operand, unless they are reduced away as in
+    /// `sum(acc) + x`. The library gives its result either the whole batch or none, so it is asked about each alone.
+    pub fn batch(&self, factor: DType, batch: &[usize]) -> Vec<usize> {
+        // Every other operand is one element. A formula that takes halves of one cannot be asked, and keeps the batch.
+        let keeps_batch = |operand: Option<usize>| {
+            let layout = |index| [if Some(index) == operand { 2 } else { 1 }, 1, 1].into();
+            let layout = self.layout_with(factor, &[2, 1, 2], layout);
+            layout.map_or(true, |layout| layout.shape().len() > 2)
         };
-        let floats = self.operands.iter().any(|operand| !operand.elements.dtype().is_integer());
-        floats || text.contains('/') || words.any(fractional)
+        if keeps_batch(None) {
+            return batch.into();
+        }
+        let kept = self.operands.iter().enumerate().filter(|&(index, _)| keeps_batch(Some(index)));
+        kept.fold(vec![1; batch.len()], |all, (_, operand)| broadcast(&all, &operand.batch).unwrap_or(all))
     }
 
-    pub fn bytes(&self) -> usize {
-        self.operands.iter().map(|operand| operand.elements.len() * operand.elements.dtype().size()).sum()
-    }
-
-    /// The expression without memory, which is enough to check it and to find its shape.
-    pub fn outline(&self, acc: Expr<'static>) -> anygemm::Result<Expr<'static>> {
-        self.build(acc, |_, operand| Ok(Expr::placeholder(operand.elements.dtype(), operand.layout)))
+    fn layout_with(&self, factor: DType, shape: &[usize], layout: impl Fn(usize) -> Layout) -> Result<Layout> {
+        let (rows, columns) = shape.split_at(shape.len() - 1);
+        let problem = Problem::new(factor, Layout::row_major(&[rows, &[1]].concat())?, [1, columns[0]]);
+        let operands = self.arrays().enumerate().map(|(index, array)| Expr::placeholder(array.dtype(), layout(index)));
+        Ok(problem.epilogue(|acc| self.build(acc, &operands.collect::<Vec<_>>())).output_layout()?)
     }
 
     pub fn upload(&self, device: &Device) -> Result<Vec<Resident>> {
-        self.operands.iter().map(|operand| resident::upload(device, &operand.elements)).collect()
+        memory::require(device, self.arrays().map(|array| array.elements.bytes().len()).sum(), 0)?;
+        self.arrays().map(|array| resident::upload(device, &array.elements)).collect()
     }
 
-    /// The expression on what [`upload`](Self::upload) gave.
-    pub fn expr<'a>(&self, acc: Expr<'a>, uploaded: &'a [Resident]) -> anygemm::Result<Expr<'a>> {
-        self.build(acc, |index, operand| uploaded[index].expr(operand.layout))
+    /// The operands as expressions on what [`upload`](Self::upload) gave.
+    pub fn operands<'a>(&self, uploaded: &'a [Resident]) -> Result<Vec<Expr<'a>>> {
+        self.arrays().zip(uploaded).map(|(array, memory)| Ok(memory.expr(array.layout()?)?)).collect()
     }
 
-    /// A real scalar is passed as a number, and any other operand as what `matrix` makes of it.
-    fn build<'a>(
-        &self,
-        acc: Expr<'a>,
-        matrix: impl Fn(usize, &Operand) -> anygemm::Result<Expr<'a>>,
-    ) -> anygemm::Result<Expr<'a>> {
-        let exprs = self.operands.iter().enumerate().map(|(index, operand)| match operand.rank {
-            0 if !operand.elements.dtype().is_complex() => Ok(operand.elements.get(0).into()),
-            _ => matrix(index, operand),
-        });
-        let exprs = exprs.collect::<anygemm::Result<Vec<_>>>()?;
-        self.formula
-            .build(acc, |name| Some(exprs[self.operands.iter().position(|operand| operand.name == name)?].clone()))
+    pub fn build<'a>(&self, acc: Expr<'a>, operands: &[Expr<'a>]) -> anygemm::Result<Expr<'a>> {
+        let look_up = |name: &str| Some(operands[self.operands.iter().position(|it| it.name == name)?].clone());
+        self.formulas.iter().try_fold(acc, |acc, formula| formula.build(acc, look_up))
     }
 }

@@ -1,22 +1,21 @@
-//! A or B on its way from a file to the device.
+//! A or B on its way from the host to the device.
 
-use anygemm::{DType, Device, Layout, Matrix};
+use anygemm::{Device, Layout, Matrix};
 
 use super::array::Array;
-use super::gather::Gather;
+use super::batch::Merger;
 use crate::error::{Error, Result, bad_input};
+use crate::memory::{self, Host};
 use crate::resident::{self, Compressed, Resident, Side, Through};
 
 pub struct Factor {
     pub name: &'static str,
+    /// It has at least two axes.
     pub array: Array,
-    /// What it is converted to.
-    pub dtype: DType,
-    pub layout: Layout,
     pub conjugate: bool,
     pub sparse: bool,
-    /// Of its rows, or of its columns once it is transposed.
-    pub gather: Option<Gather>,
+    /// Of its rows, or on the right of a product of its columns. Each matrix of this array is one row of i64.
+    pub indices: Option<Array>,
 }
 
 pub struct Uploaded {
@@ -29,23 +28,29 @@ pub struct Uploaded {
 
 impl Factor {
     pub fn t(self) -> Self {
-        Self { layout: self.layout.t(), ..self }
+        Self { array: self.array.t(), ..self }
     }
 
-    /// What stands for it in the shape of a product, on the `right` or the left.
-    pub fn outline(&self, right: bool) -> Layout {
-        self.gather.as_ref().map_or(self.layout, |gather| if right { gather.chosen.t() } else { gather.chosen })
+    /// Its matrices and their indices, which both have batch axes.
+    pub fn arrays(&self) -> impl Iterator<Item = &Array> + Clone {
+        [&self.array].into_iter().chain(&self.indices)
     }
 
-    pub fn bytes(&self) -> usize {
-        self.layout.span() * self.dtype.size()
+    /// The product's rows, or on the `right` its columns.
+    pub fn lines(&self, right: bool) -> usize {
+        self.indices.as_ref().map_or(self.array.matrix()[usize::from(right)], |indices| indices.matrix()[1])
     }
 
-    /// On the `right` of a product, K runs down its columns.
-    pub fn upload(self, device: &Device, right: bool) -> Result<Uploaded> {
-        let Self { name, array, dtype, layout, conjugate, sparse, gather } = self;
-        let dense = resident::upload(device, &array.convert(name, dtype)?)?;
-        let compressed = sparse.then(|| Compressed::new(&*dense, if right { layout.t() } else { layout }));
+    pub fn merged(self, merger: &Merger) -> Result<Self> {
+        let indices = self.indices.map(|indices| merger.merge(indices)).transpose()?;
+        Ok(Self { array: merger.merge(self.array)?, indices, ..self })
+    }
+
+    /// Uploads `elements`, which are its own or one digit of each. On the `right` of a product, K runs down its columns.
+    pub fn upload(&self, device: &Device, elements: &Host, right: bool) -> Result<Uploaded> {
+        memory::require(device, elements.bytes().len(), 0)?;
+        let (name, layout, dense) = (self.name, self.array.layout()?, resident::upload(device, elements)?);
+        let compressed = self.sparse.then(|| Compressed::new(&*dense, if right { layout.t() } else { layout }));
         let compressed = compressed.transpose().map_err(|error| match error {
             Error::BadInput(why) => {
                 let why = why.replace("prune() would keep the largest two", "set one to 0, or leave out --sparse");
@@ -56,9 +61,17 @@ impl Factor {
             }
             other => other,
         })?;
-        let indices = gather.map(|gather| gather.upload(device)).transpose()?;
-        Ok(Uploaded { dense, compressed, indices, layout, conjugate })
+        let indices = self.indices.as_ref().map(|indices| upload_indices(device, indices)).transpose()?;
+        Ok(Uploaded { dense, compressed, indices, layout, conjugate: self.conjugate })
     }
+}
+
+/// The library's indices have no axis of rows.
+fn upload_indices(device: &Device, indices: &Array) -> Result<Matrix<i64>> {
+    let axes = (0..indices.shape.len()).filter(|&axis| axis != indices.batch().len());
+    let (shape, strides): (Vec<_>, Vec<_>) =
+        axes.map(|axis| (indices.shape[axis], indices.strides[axis].cast_signed())).unzip();
+    Ok(device.upload(bytemuck::cast_slice(indices.elements.bytes()), Layout::new(&shape, &strides)?)?)
 }
 
 impl Uploaded {

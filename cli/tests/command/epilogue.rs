@@ -2,7 +2,7 @@
 
 use anygemm::{bf16, f16};
 
-use crate::files::{Loaded, bytes, f32s, load, npy, npy_of, safetensors};
+use crate::files::{Loaded, bytes, f32s, load, npy, npy_of, other, safetensors};
 use crate::harness::{Folder, Run, devices};
 
 /// `a.npy` times `b.npy` is [[1, −2, 3, 4], [2, −4, 6, 8]], and `v.npy` is the vector [1].
@@ -75,9 +75,11 @@ fn operands_broadcast_as_in_numpy() {
 
 #[test]
 fn an_operand_may_have_any_type_and_no_axis() {
+    for shape in ["", "1,"] {
+        let double = npy_of("<f8", false, shape, &3.0f64.to_le_bytes());
+        assert_eq!(with_x("a.npy b.npy", "row_sum(acc * x)", double), other("<f8", &[2, 1], &[18.0, 36.0]));
+    }
     let files = [
-        npy_of("<f8", false, "", &3.0f64.to_le_bytes()),
-        npy_of("<f8", false, "1,", &3.0f64.to_le_bytes()),
         npy_of("<f2", false, "", &f16::from_f32(3.0).to_le_bytes()),
         npy_of("<f2", false, "1, 1", &f16::from_f32(3.0).to_le_bytes()),
         npy_of("<i2", false, "1,", &[3, 0]),
@@ -87,6 +89,14 @@ fn an_operand_may_have_any_type_and_no_axis() {
     }
     let mask = npy_of("|b1", false, "4,", &[1, 1, 0, 0]);
     assert_eq!(with_x("a.npy b.npy", "row_max(where(x, acc, -inf))", mask), f32s(&[2, 1], &[1.0, 2.0]));
+}
+
+#[test]
+fn an_operand_that_f16_cannot_hold_widens_d() {
+    let sum = |file| with_x("v.npy v.npy --as f16", "acc + x", file);
+    assert_eq!(sum(npy(&[], &[1e6])), f32s(&[], &[1_000_001.0]));
+    assert_eq!(sum(npy_of("<u2", false, "", &[255; 2])), f32s(&[], &[65_536.0]));
+    assert_eq!(sum(npy_of("|u1", false, "", &[255])), Loaded::F16(vec![], vec![256.0]));
 }
 
 #[test]
@@ -115,6 +125,13 @@ fn a_reduction_keeps_its_axes() {
 fn a_formula_may_start_with_a_minus_and_give_any_type() {
     assert_eq!(result(&factors(), "a.npy v.npy --output-type f16", "-acc"), Loaded::F16(vec![2], vec![-1.0, -2.0]));
     assert_eq!(result(&factors(), "a.npy v.npy --output-type bf16", "--acc + 256"), f32s(&[2], &[256.0, 258.0]));
+}
+
+#[test]
+fn a_second_formula_applies_to_the_result_of_the_first() {
+    let folder = factors();
+    let line = "v.npy b.npy --epilogue acc-x --with x=v.npy --with y=b.npy";
+    assert_eq!(result(&folder, line, "relu(acc) * y"), f32s(&[1, 4], &[0.0, 0.0, 6.0, 12.0]));
 }
 
 #[test]

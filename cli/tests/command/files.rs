@@ -1,7 +1,11 @@
 //! Writes and reads array files from the formats' specifications, with none of the command's code.
 
+use std::io::{Cursor, Write};
+
 use anygemm::f16;
 use serde_json::{Value, json};
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipWriter};
 
 /// `shape` is the inside of a Python tuple, such as `2, 3`.
 pub fn npy_of(descr: &str, fortran: bool, shape: &str, data: &[u8]) -> Vec<u8> {
@@ -14,6 +18,29 @@ pub fn npy_of(descr: &str, fortran: bool, shape: &str, data: &[u8]) -> Vec<u8> {
 pub fn npy(shape: &[usize], values: &[f32]) -> Vec<u8> {
     let shape: String = shape.iter().map(|size| format!("{size}, ")).collect();
     npy_of("<f4", false, &shape, &bytes(values, f32::to_le_bytes))
+}
+
+/// An array in C order of an integer type such as `>i2`, or of `|b1`.
+pub fn integers(descr: &str, shape: &[usize], values: &[i128]) -> Vec<u8> {
+    let (size, shape): (usize, String) =
+        (descr[2..].parse().unwrap(), shape.iter().map(|size| format!("{size}, ")).collect());
+    let encode = |value: &i128| match descr.starts_with('>') {
+        true => value.to_be_bytes()[16 - size..].to_vec(),
+        false => value.to_le_bytes()[..size].to_vec(),
+    };
+    npy_of(descr, false, &shape, &values.iter().flat_map(encode).collect::<Vec<_>>())
+}
+
+/// What `numpy.savez` writes, or `numpy.savez_compressed`.
+pub fn npz(arrays: &[(&str, &[u8])], compressed: bool) -> Vec<u8> {
+    let method = if compressed { CompressionMethod::Deflated } else { CompressionMethod::Stored };
+    let options = SimpleFileOptions::default().compression_method(method).large_file(true);
+    let mut archive = ZipWriter::new(Cursor::new(Vec::new()));
+    for (name, array) in arrays {
+        archive.start_file(format!("{name}.npy"), options).unwrap();
+        archive.write_all(array).unwrap();
+    }
+    archive.finish().unwrap().into_inner()
 }
 
 pub fn bytes<const N: usize>(values: &[f32], encode: impl Fn(f32) -> [u8; N]) -> Vec<u8> {
@@ -37,6 +64,22 @@ pub enum Loaded {
     F32(Vec<usize>, Vec<f32>),
     /// NumPy's name of any other type. A complex value is two numbers.
     Other(String, Vec<usize>, Vec<f64>),
+    /// 64-bit integers.
+    Wide(String, Vec<usize>, Vec<i128>),
+}
+
+impl Loaded {
+    /// The elements, which must have an integer type.
+    #[track_caller]
+    pub fn integers(self) -> Vec<i128> {
+        match self {
+            Self::Wide(_, _, values) => values,
+            Self::Other(descr, _, values) if descr.contains(['i', 'u']) => {
+                values.iter().map(|&it| it as i128).collect()
+            }
+            other => panic!("{other:?} has no integer type"),
+        }
+    }
 }
 
 pub fn f32s(shape: &[usize], values: &[f32]) -> Loaded {
@@ -60,6 +103,8 @@ pub fn load(file: &[u8]) -> Loaded {
     let values = match descr {
         "<f2" => return Loaded::F16(shape, numbers(data, f16::from_le_bytes)),
         "<f4" => return Loaded::F32(shape, numbers(data, f32::from_le_bytes)),
+        "<i8" => return Loaded::Wide(descr.into(), shape, numbers(data, i64::from_le_bytes)),
+        "<u8" => return Loaded::Wide(descr.into(), shape, numbers(data, u64::from_le_bytes)),
         "<c8" => numbers(data, f32::from_le_bytes),
         "<f8" | "<c16" => numbers(data, f64::from_le_bytes),
         "|i1" => numbers(data, i8::from_le_bytes),

@@ -1,6 +1,6 @@
 //! Gathers, groups and pointer arrays in each command.
 
-use crate::files::{bytes, f32s, load, npy, npy_of};
+use crate::files::{bytes, f32s, integers, load, npy, npy_of};
 use crate::harness::{Folder, devices, has, run};
 
 fn indices(fortran: bool, shape: &str, values: &[i64]) -> Vec<u8> {
@@ -16,12 +16,24 @@ fn folder(indices: &[u8]) -> Folder {
 }
 
 #[test]
-fn multiply_gathers_rows_and_warns_of_those_that_a_lacks() {
-    let folder = folder(&indices(false, "5,", &[2, -1, 0, 2, 1 << 32]));
+fn multiply_gathers_rows_and_counts_negative_indices_from_the_end() {
+    let folder = folder(&indices(false, "4,", &[-1, 0, 1, -3]));
     for device in devices() {
-        let run = folder.run(&format!("multiply a.npy b.npy --gather-rows i.npy -o d.npy --device {device}"));
-        run.exits(0, &["2 of the indices", "A's 3 rows"]);
-        let expected = f32s(&[5, 2], &[56.0, 11.0, 0.0, 0.0, 12.0, 3.0, 56.0, 11.0, 0.0, 0.0]);
+        folder.run(&format!("multiply a.npy b.npy --gather-rows i.npy -o d.npy --device {device}")).succeeds();
+        assert_eq!(load(&folder.read("d.npy")), f32s(&[4, 2], &[56.0, 11.0, 12.0, 3.0, 34.0, 7.0, 12.0, 3.0]));
+    }
+}
+
+#[test]
+fn a_mask_chooses_rows_and_an_index_without_axes_leaves_a_vector() {
+    let cases = [
+        (integers("|b1", &[3], &[255, 0, 1]), f32s(&[2, 2], &[12.0, 3.0, 56.0, 11.0])),
+        (integers("|b1", &[3], &[0; 3]), f32s(&[0, 2], &[])),
+        (integers("|i1", &[], &[-2]), f32s(&[2], &[34.0, 7.0])),
+    ];
+    for (indices, expected) in cases {
+        let folder = folder(&indices);
+        folder.run("multiply a.npy b.npy --gather-rows i.npy -o d.npy --device cpu").succeeds();
         assert_eq!(load(&folder.read("d.npy")), expected);
     }
 }
@@ -42,7 +54,10 @@ fn what_cannot_be_gathered_is_refused() {
         folder(indices).run(&format!("multiply {factors} --gather-rows i.npy -o d.npy --device cpu")).exits(2, texts);
     };
     refused(&npy(&[1], &[0.0]), "a.npy b.npy", &["holds f32", "integers"]);
-    refused(&indices(false, "", &[0]), "a.npy b.npy", &["1 to 3 axes"]);
+    refused(&indices(false, "2,", &[0, 3]), "a.npy b.npy", &["the index 3 at [1]", "A has 3 rows", "-3 to 2"]);
+    refused(&indices(false, "1,", &[-4]), "a.npy b.npy", &["the index -4"]);
+    refused(&integers("<u8", &[1], &[u64::MAX.into()]), "a.npy b.npy", &["the index 18446744073709551615"]);
+    refused(&integers("|b1", &[2], &[1, 0]), "a.npy b.npy", &["the mask i.npy is 2", "3 rows"]);
     refused(&indices(false, "1,", &[0]), "v.npy b.npy", &["A is a vector"]);
     refused(&indices(false, "1,", &[0]), "a.npy b.npy --sparse a", &["--sparse a"]);
 }

@@ -3,17 +3,21 @@
 
 mod ablate;
 mod bench;
+mod conversions;
+mod destinations;
 mod emit;
 mod epilogue;
 mod files;
 mod harness;
 mod help;
 mod indexed;
+mod integers;
 mod intel;
 mod multiply;
 mod problem_files;
 mod profile;
 mod refusals;
+mod shapes;
 mod sweep;
 mod tune;
 mod types;

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use anygemm::{bf16, f16};
 
-use crate::files::{Loaded, bytes, f32s, load, npy, npy_of, safetensors};
+use crate::files::{Loaded, bytes, f32s, load, npy, npy_of, npz, safetensors};
 use crate::harness::{Folder, Run, devices};
 
 /// 2×3, 3×2 and their product.
@@ -128,8 +128,14 @@ fn bf16_is_rounded_as_bf16_and_written_as_f32() {
 }
 
 #[test]
-fn a_conversion_that_overflows_is_announced() {
-    let folder = Folder::new();
-    let run = folder.write("a.npy", npy(&[2], &[1e6, 1.0])).run("multiply a.npy a.npy --as f16 -o d.npy --device cpu");
-    run.exits(0, &["f16 is too narrow for 1 of A's values"]);
+fn an_array_is_read_from_an_archive_by_its_name_or_as_its_only_one() {
+    let (a, b, folder) = (npy(&[2, 3], &A), npy(&[3, 2], &B), Folder::new());
+    for compressed in [false, true] {
+        folder.write("both.npz", npz(&[("x", &a), ("layer:0/w", &b)], compressed));
+        folder.write("one.NPZ", npz(&[("arr_0", &b)], compressed));
+        for factors in ["both.npz:x both.npz:layer:0/w", "both.npz:x.npy one.NPZ"] {
+            folder.write("d.npy", "").run(&format!("multiply {factors} -o d.npy --device cpu")).succeeds();
+            assert_eq!(load(&folder.read("d.npy")), f32s(&[2, 2], &AB), "{factors}");
+        }
+    }
 }

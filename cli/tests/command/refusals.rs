@@ -1,17 +1,17 @@
 //! Each mistake gets a message with its values and a way out, the right exit status, and no damage to an output file.
 
-use crate::files::{npy, npy_of, safetensors};
+use crate::files::{npy, npy_of, npz, safetensors};
 use crate::harness::{Folder, Run, has, run};
 
-/// Runs a command line that writes to `d.npy`, among good files and `bad.npy` and `bad.safetensors`.
+/// Runs a command line that writes to `d.npy`, among good files and `bad.npy`, `bad.npz` and `bad.safetensors`.
 #[track_caller]
 fn refuses(line: &str, bad: &[u8], status: i32, texts: &[&str]) {
     let folder = Folder::new();
     folder.write("a.npy", npy(&[4, 8], &[1.0; 32])).write("b.npy", npy(&[8, 2], &[1.0; 16]));
-    folder.write("bad.npy", bad).write("bad.safetensors", bad).write("d.npy", "precious");
+    folder.write("bad.npy", bad).write("bad.npz", bad).write("bad.safetensors", bad).write("d.npy", "precious");
     Run::of(folder.command(&format!("{line} -o d.npy")).env("CUDA_VISIBLE_DEVICES", "")).exits(status, texts);
     assert_eq!(folder.read("d.npy"), b"precious");
-    assert_eq!(folder.file_count(), 5);
+    assert_eq!(folder.file_count(), 6);
 }
 
 #[test]
@@ -19,7 +19,8 @@ fn a_shape_mismatch_names_the_shapes_and_the_flag_that_helps() {
     refuses("multiply a.npy a.npy", &[], 2, &["A is 4×8 but B is 4×8", "did you mean --transpose-b?"]);
     refuses("multiply a.npy b.npy --transpose-b", &[], 2, &["B is 2×8", "leave out --transpose-b"]);
     refuses("multiply a.npy bad.npy", &npy(&[9, 2], &[0.0; 18]), 2, &["8 columns must equal B's 9 rows"]);
-    refuses("multiply bad.npy b.npy", &npy(&[1, 1, 1, 1, 8], &[0.0; 8]), 2, &["1×1×1×1×8", "at most 4 axes"]);
+    let batches = npz(&[("a", &npy(&[2, 1, 1], &[0.0; 2])), ("b", &npy(&[4, 3, 1, 1], &[0.0; 12]))], false);
+    refuses("multiply bad.npz:a bad.npz:b", &batches, 2, &["batch axes of A are 2 but those of B are 4×3"]);
     refuses("multiply bad.npy b.npy", &npy(&[], &[1.0]), 2, &["A is a scalar"]);
 }
 
@@ -49,9 +50,32 @@ fn a_huge_file_is_judged_by_its_start() {
 }
 
 #[test]
+fn a_tensor_with_more_axes_or_elements_than_numpy_allows_is_refused() {
+    let deep = safetensors(&[("x", "F32", &[1; 50_000], &[0; 4])]);
+    refuses("multiply a.npy b.npy --epilogue acc+x --with x=bad.safetensors:x", &deep, 2, &["50000 axes", "64"]);
+    refuses("multiply bad.safetensors:x b.npy", &deep, 2, &["50000 axes"]);
+    let empty = safetensors(&[("x", "F32", &[0, 1 << 40, 1 << 40, 8], &[])]);
+    refuses("multiply bad.safetensors:x b.npy", &empty, 2, &["more than any file holds"]);
+}
+
+#[test]
+fn a_damaged_archive_or_a_name_that_it_lacks_is_refused() {
+    let array = npy(&[8, 2], &[1.0; 16]);
+    let mut archive = npz(&[("bias", &array), ("weight", &array)], false);
+    refuses("multiply a.npy bad.npz:wieght", &archive, 2, &["no array \"wieght\"", "[\"weight\", \"bias\"]"]);
+    refuses("multiply a.npy bad.npz", &archive, 2, &["2 arrays", "FILE.npz:ARRAY"]);
+    refuses("multiply a.npy bad.npz:bias", &archive[..archive.len() / 2], 2, &["bad.npz", "numpy.savez"]);
+    let first = archive.windows(4).position(|bytes| bytes == 1.0_f32.to_le_bytes()).unwrap();
+    archive[first] = 1;
+    refuses("multiply a.npy bad.npz:bias", &archive, 2, &["checksum", "damaged"]);
+}
+
+#[test]
 fn an_impossible_plan_is_named() {
     refuses("multiply a.npy b.npy --plan stages=many", &[], 2, &["stages=many", "a whole number"]);
     refuses("multiply a.npy b.npy --plan stages=2 --device cpu", &[], 2, &["stages=2", "leave out"]);
+    refuses("multiply a.npy b.npy --plan stages=2 --plan split=1 --device cpu", &[], 2, &["stages=2", "split=1"]);
+    refuses("multiply a.npy b.npy --plan stages=2 --plan stages=3 --device cpu", &[], 2, &["stages", "2", "3"]);
     refuses("emit 64x64x64 --target sm_80 --plan mma=wgmma", &[], 2, &["wgmma", "sm_"]);
     if has("opencl") {
         refuses("multiply a.npy b.npy --plan copy=tma --device opencl", &[], 2, &["tma"]);
@@ -109,11 +133,7 @@ fn a_missing_tensor_lists_the_nearest_names_first() {
 }
 
 #[test]
-fn types_are_not_converted_unasked() {
-    refuses("multiply a.npy bad.npy", &npy_of("<f2", false, "8,", &[0; 16]), 2, &["f32", "f16", "--as"]);
-    refuses("multiply bad.npy bad.npy", &npy_of("<i8", false, "1,", &[0; 8]), 2, &["i64", "c64", "u8xi8", "--as"]);
-    refuses("multiply a.npy b.npy --as i8xf16", &[], 2, &["i8", "f16", "e4m3", "ci8"]);
-    refuses("multiply a.npy b.npy --as i8 --output-type bf16", &[], 2, &["choose i32 or f32"]);
+fn a_type_that_does_not_suit_the_data_or_the_flags_is_refused() {
     refuses(
         "multiply bad.npy bad.npy --as f32",
         &npy_of("<c8", false, "1,", &[0; 8]),
@@ -122,14 +142,7 @@ fn types_are_not_converted_unasked() {
     );
     refuses("multiply a.npy b.npy --as ci8", &[], 2, &["A is 4×8", "last axis of 2"]);
     refuses("multiply a.npy b.npy --sparse a", &[], 2, &["f32", "bf16, f16 or i8"]);
-    refuses("multiply a.npy b.npy --output-type f16", &[], 2, &["--as f16"]);
-}
-
-#[test]
-fn an_output_in_a_missing_folder_is_bad_input() {
-    let folder = Folder::new();
-    let run = folder.write("a.npy", npy(&[1], &[1.0])).run("multiply a.npy a.npy -o absent/d.npy --device cpu");
-    run.exits(2, &["absent/d.npy", "folder does not exist"]);
+    refuses("multiply a.npy b.npy --output-type f16 --output-type f32", &[], 2, &["--output-type", "multiple times"]);
 }
 
 #[test]
@@ -138,6 +151,7 @@ fn a_bad_problem_names_its_part() {
     run("verify 8x8xk").exits(2, &["k of the problem", "whole number"]);
     run("verify 8x8x8 --layout nt").exits(2, &["--layout", "\"nt\"", "rc, rr"]);
     run("verify 8x8x8 --alpha nan").exits(2, &["--alpha", "finite"]);
+    run("verify 8x8x8 --beta 1e-50").exits(2, &["--beta", "\"1e-50\"", "range of f32"]);
     run("verify 3000000000x8x8 --device cpu").exits(2, &["3000000000", "at most"]);
     run("bench 8x8x8 --pad-a 18446744073709551615 --device cpu").exits(2, &["larger than any memory"]);
 }

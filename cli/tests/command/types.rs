@@ -13,11 +13,12 @@ fn f64s(descr: &str, shape: &str, values: &[f64]) -> Vec<u8> {
 }
 
 /// Multiplies `a` by `b` into `d.npy`, with `x` for the formula's one name.
-fn with_x([a, b, x]: [&[u8]; 3], formula: &str, flags: &str) -> (Run, Folder) {
+fn with_x([a, b, x]: [&[u8]; 3], formula: &str, flags: &str) -> Folder {
     let folder = Folder::new();
     folder.write("a.npy", a).write("b.npy", b).write("x.npy", x);
     let line = format!("multiply a.npy b.npy -o d.npy --device cpu --with x=x.npy {flags} --epilogue");
-    (Run::of(folder.command(&line).arg(formula)).succeeds(), folder)
+    Run::of(folder.command(&line).arg(formula)).succeeds();
+    folder
 }
 
 #[test]
@@ -29,15 +30,6 @@ fn bytes_give_exact_32_bit_integers_in_each_mix() {
     for device in devices() {
         assert_eq!(product(&unsigned, &signed, &format!("--device {device}")), other("<i4", &[], &[-65_153.0]));
     }
-}
-
-#[test]
-fn a_conversion_to_bytes_rounds_to_even_and_announces_what_it_clamps() {
-    let folder = Folder::new();
-    folder.write("a.npy", npy(&[3], &[2.5, 300.0, -4.0])).write("b.npy", npy(&[3], &[1.0, -1.0, 1.0]));
-    let run = folder.run("multiply a.npy b.npy --as u8xi8 -o d.npy --device cpu");
-    run.exits(0, &["u8 is too narrow for 2 of A's values, which were clamped"]);
-    assert_eq!(load(&folder.read("d.npy")), other("<i4", &[], &[-253.0]));
 }
 
 #[test]
@@ -57,8 +49,22 @@ fn doubles_keep_their_bits_also_in_an_operand_of_the_epilogue() {
     let (a, one) = (f64s("<f8", "1,", &[0.1]), f64s("<f8", "1,", &[1.0]));
     assert_eq!(product(&a, &one, ""), other("<f8", &[], &[0.1]));
     for (shape, axes) in [("1,", &[1][..]), ("", &[])] {
-        let (_, folder) = with_x([&a, &one, &f64s("<f8", shape, &[1e-12])], "acc + x", "");
+        let folder = with_x([&a, &one, &f64s("<f8", shape, &[1e-12])], "acc + x", "");
         assert_eq!(load(&folder.read("d.npy")), other("<f8", axes, &[0.1 + 1e-12]));
+    }
+}
+
+#[test]
+fn a_double_operand_or_number_is_not_narrowed_beside_an_f32_product() {
+    let one = npy(&[1], &[1.0]);
+    for (shape, axes) in [("1,", &[1][..]), ("", &[])] {
+        for flags in ["", "--output-type f64"] {
+            let folder = with_x([&one, &one, &f64s("<f8", shape, &[1_700_000_000.5])], "acc + x", flags);
+            assert_eq!(load(&folder.read("d.npy")), other("<f8", axes, &[1_700_000_001.5]));
+        }
+    }
+    for a in [one, f64s("<f8", "1,", &[1.0])] {
+        assert_eq!(product(&a, &a, "--epilogue acc*1e300"), other("<f8", &[], &[1e300]));
     }
 }
 
@@ -78,8 +84,8 @@ fn either_complex_factor_can_be_conjugated() {
     }
     let double = f64s("<c16", "1,", &[0.1, 1.0]);
     assert_eq!(product(&double, &npy(&[1], &[2.0]), "--as c64"), other("<c16", &[], &[0.2, 2.0]));
-    let (_, folder) = with_x([&a, &b, &f64s("<c16", "", &[0.0, 1.0])], "acc * x", "");
-    assert_eq!(load(&folder.read("d.npy")), other("<c8", &[1], &[-11.0, -7.0]));
+    let folder = with_x([&a, &b, &f64s("<c16", "", &[0.0, 1.0])], "acc * x", "");
+    assert_eq!(load(&folder.read("d.npy")), other("<c16", &[1], &[-11.0, -7.0]));
 }
 
 #[test]
@@ -92,25 +98,6 @@ fn complex_integers_have_their_parts_along_a_last_axis() {
     let unsigned = npy_of("|u1", false, "1, 2", &[255, 1]);
     assert_eq!(product(&unsigned, &unsigned, "--as cu8 --conjugate-a"), other("<i4", &[2], &[65_026.0, 0.0]));
     assert_eq!(product(&unsigned, &unsigned, "--as cu8 --output-type c32"), other("<c8", &[], &[65_024.0, 510.0]));
-}
-
-#[test]
-fn an_integer_epilogue_is_exact_and_a_fractional_one_is_rounded_with_a_note() {
-    let (a, large) = (i8s("1,", &[3]), npy_of("<i8", false, "1,", &16_777_216_i64.to_le_bytes()));
-    let (run, folder) = with_x([&a, &a, &large], "acc + x", "");
-    assert_eq!(load(&folder.read("d.npy")), other("<i4", &[1], &[16_777_225.0]));
-    assert!(!run.stderr.contains("rounded"), "{}", run.stderr);
-
-    let (half, one) = (npy(&[1], &[0.5]), i8s("1,", &[1]));
-    for (x, formula) in [(&half, "acc * x"), (&one, "acc * x / 2"), (&one, "acc * x * 5e-1"), (&one, "sqrt(acc) + x")] {
-        let (run, folder) = with_x([&a, &a, x], formula, "");
-        run.exits(0, &["rounded to i32", "--output-type f32"]);
-        assert_eq!(load(&folder.read("d.npy")), other("<i4", &[1], &[4.0]), "{formula}");
-    }
-    let (_, folder) = with_x([&a, &a, &half], "acc * x", "--output-type f32");
-    assert_eq!(load(&folder.read("d.npy")), f32s(&[1], &[4.5]));
-    let (_, folder) = with_x([&a, &a, &half], "acc * x * 100", "--output-type i8");
-    assert_eq!(load(&folder.read("d.npy")), other("|i1", &[1], &[127.0]));
 }
 
 #[test]

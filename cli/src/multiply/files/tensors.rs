@@ -2,37 +2,23 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
-use std::path::Path;
 
 use anygemm::DType;
 use safetensors::Dtype;
 use safetensors::tensor::Metadata;
 
-use super::array::{Array, Scalar};
+use super::{Stored, choose};
+use crate::multiply::scalar::Scalar;
 
-const EXTENSION: &str = ".safetensors";
+pub const EXTENSION: &str = ".safetensors";
 /// The format's own limit.
 const MAX_HEADER: u64 = 100_000_000;
-const SUGGESTIONS: usize = 5;
 const DAMAGED: &str = "the file is damaged or not safetensors, so download or save it again";
 
-pub fn is_named_like_one(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(&EXTENSION[1..]))
-}
-
-/// The file and the tensor of `FILE.safetensors:TENSOR`. A tensor's name may hold colons, and may be missing.
-pub fn split(name: &Path) -> Option<(&Path, &str)> {
-    let text = name.to_str()?;
-    match text.to_ascii_lowercase().find(&format!("{EXTENSION}:")) {
-        Some(at) => Some((Path::new(&text[..at + EXTENSION.len()]), &text[at + EXTENSION.len() + 1..])),
-        None => is_named_like_one(name).then_some((name, "")),
-    }
-}
-
-pub fn read(path: &Path, tensor: &str) -> Result<Array, String> {
-    let mut file = File::open(path).map_err(|error| format!("{error}; check the path"))?;
+pub fn read(mut file: File, tensor: &str) -> Result<Stored, String> {
     let (start, metadata) = read_header(&mut file)?;
-    let info = metadata.info(tensor).ok_or_else(|| missing(tensor, &metadata))?;
+    let tensor = choose(metadata.offset_keys(), tensor, "tensor", EXTENSION)?;
+    let info = metadata.info(&tensor).expect("the name is one of the header's");
     let scalar = match info.dtype {
         Dtype::BF16 => Scalar::Known(DType::Bf16),
         Dtype::F16 => Scalar::Known(DType::F16),
@@ -52,7 +38,7 @@ pub fn read(path: &Path, tensor: &str) -> Result<Array, String> {
     };
     let (first, end) = info.data_offsets;
     let bytes = read_at(&mut file, start + first as u64, (end - first) as u64).map_err(|error| error.to_string())?;
-    Ok(Array::new(scalar, info.shape.clone(), false, false, bytes))
+    Ok(Stored { scalar, shape: info.shape.clone(), fortran: false, big_endian: false, bytes })
 }
 
 /// Where the data starts, and tensors whose shapes and offsets agree with each other and with the file's length.
@@ -79,17 +65,4 @@ fn read_at(file: &mut File, start: u64, length: u64) -> io::Result<Vec<u8>> {
     file.seek(SeekFrom::Start(start))?;
     file.read_exact(&mut bytes)?;
     Ok(bytes)
-}
-
-fn missing(tensor: &str, metadata: &Metadata) -> String {
-    let mut names = metadata.offset_keys();
-    let count = names.len();
-    if !tensor.is_empty() {
-        names.sort_by_cached_key(|name| (!name.contains(tensor), strsim::levenshtein(name, tensor)));
-    }
-    names.truncate(SUGGESTIONS);
-    match tensor {
-        "" => format!("name one of its {count} tensors, as in FILE{EXTENSION}:TENSOR; the first are {names:?}"),
-        _ => format!("it has no tensor {tensor:?}; the nearest of its {count} names are {names:?}"),
-    }
 }

@@ -2,13 +2,13 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::path::Path;
 
 use anygemm::DType;
 use npyz::{Endianness, NpyHeader, Order, TypeChar, WriterBuilder};
 
-use super::array::{Array, Scalar};
+use super::Stored;
 use crate::memory::Host;
+use crate::multiply::scalar::Scalar;
 use crate::number::parts;
 
 const MAGIC: &[u8] = b"\x93NUMPY";
@@ -18,10 +18,19 @@ const MAX_HEADER: usize = 10_000;
 const MAX_PREFIX: usize = MAGIC.len() + 2 + 4;
 const DAMAGED: &str = "the file is damaged, so save or copy it again";
 
-pub fn read(path: &Path) -> Result<Array, String> {
-    let unreadable = |error| format!("{error}; check the path");
-    let (file, mut bytes) = (File::open(path).map_err(unreadable)?, Vec::new());
-    (&file).take((MAX_PREFIX + MAX_HEADER) as u64).read_to_end(&mut bytes).map_err(unreadable)?;
+pub fn read_file(file: File) -> Result<Stored, String> {
+    let length = file.metadata().ok().filter(|metadata| metadata.is_file()).map(|metadata| metadata.len());
+    read(file, length)
+}
+
+/// Reads all of `file`, which has `length` bytes if that is known.
+pub fn read(mut file: impl Read, length: Option<u64>) -> Result<Stored, String> {
+    let unreadable = |error: io::Error| match error.kind() {
+        io::ErrorKind::IsADirectory => format!("{error}; check the path"),
+        _ => format!("{error}: {DAMAGED}"),
+    };
+    let mut bytes = Vec::new();
+    file.by_ref().take((MAX_PREFIX + MAX_HEADER) as u64).read_to_end(&mut bytes).map_err(unreadable)?;
     let start = screen_header(&bytes)?;
     let header =
         NpyHeader::from_reader(&bytes[..start]).map_err(|_| format!("its header cannot be read: {DAMAGED}"))?;
@@ -41,8 +50,8 @@ pub fn read(path: &Path) -> Result<Array, String> {
     };
     bytes.drain(..start);
     // A pipe has no length, so its memory grows only with what arrives.
-    if let Some(metadata) = file.metadata().ok().filter(|metadata| metadata.is_file()) {
-        let present = metadata.len().saturating_sub(start as u64);
+    if let Some(length) = length {
+        let present = length.saturating_sub(start as u64);
         if present != needed {
             return Err(mismatch(present));
         }
@@ -54,7 +63,7 @@ pub fn read(path: &Path) -> Result<Array, String> {
     if bytes.len() as u64 != needed {
         return Err(mismatch(bytes.len() as u64));
     }
-    Ok(Array::new(scalar, shape, header.order() == Order::Fortran, big_endian, bytes))
+    Ok(Stored { scalar, shape, fortran: header.order() == Order::Fortran, big_endian, bytes })
 }
 
 /// Finds where the header ends. npyz allocates the length that it states, recurses into its brackets and multiplies its
@@ -65,9 +74,12 @@ fn screen_header(bytes: &[u8]) -> Result<usize, String> {
         Some([2 | 3, _, a, b, c, d, text @ ..]) => (text, u32::from_le_bytes([*a, *b, *c, *d]) as usize),
         Some(_) => return Err(format!("it has no header of version 1, 2 or 3: {DAMAGED}")),
         None if bytes.starts_with(b"PK") => {
-            return Err("it is a zip archive such as .npz: unpack its .npy files".into());
+            return Err("it is a zip archive: if numpy.savez wrote it, give it as FILE.npz:ARRAY".into());
         }
-        None => return Err("it is not a .npy file: give one from numpy.save, or FILE.safetensors:TENSOR".into()),
+        None => {
+            let others = "FILE.npz:ARRAY or FILE.safetensors:TENSOR";
+            return Err(format!("it is not a .npy file: give one from numpy.save, {others}"));
+        }
     };
     let start = bytes.len() - text.len();
     let header = text
@@ -115,8 +127,8 @@ pub fn stored_type(dtype: DType) -> DType {
 pub fn write(file: &mut dyn Write, shape: &[usize], elements: &Host) -> io::Result<()> {
     let (dtype, stored) = (elements.dtype(), stored_type(elements.dtype()));
     let kind = match stored {
-        DType::I8 | DType::I32 => 'i',
-        DType::U8 | DType::U32 => 'u',
+        DType::I8 | DType::I32 | DType::I64 => 'i',
+        DType::U8 | DType::U32 | DType::U64 => 'u',
         DType::C32 | DType::C64 => 'c',
         _ => 'f',
     };
