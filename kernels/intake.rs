@@ -3,7 +3,7 @@
 use super::cuda::chips::{Architecture, since};
 use super::method::Precision;
 use super::needs::{Rejection, need};
-use super::plan::MmaKind;
+use super::plan::{CopyKind, MmaKind};
 use super::spec::Spec;
 use super::spirv::chips::Xe;
 use super::{DType, Target};
@@ -18,6 +18,8 @@ pub struct Intake {
     pub turns: [bool; 2],
     /// Whether it is faster with K across lines, so that a repack lays a factor out like that.
     pub across: bool,
+    /// Whether a 2D block read that pairs up K across lines needs an even K. A repack then adds a line of zeros.
+    pub even_k: bool,
     /// Whether each factor is split in an upper and a lower half, and K holds three products of those.
     pub thirds: bool,
     /// Whether it can take a 2:4 factor as it is.
@@ -58,6 +60,7 @@ impl Intake {
             turns: [is_tf32 && matches!(mma, MmaKind::Wgmma | MmaKind::MmaSync), is_tf32 && mma == MmaKind::MmaSync],
             // Vectors along K put both factors of a product in one bank of NVIDIA's registers.
             across: mma == MmaKind::Fma && dtype == F32 && Architecture::of(target).is_some(),
+            even_k: mma == MmaKind::Dpas && Xe::of(target).is_some_and(Xe::needs_even_transform),
             thirds: !mma.is_scalar() && precision == Precision::Tf32x3,
             sparse: matches!(mma, MmaKind::Wgmma | MmaKind::MmaSync) && since(target, [8, 0]),
         })
@@ -65,7 +68,7 @@ impl Intake {
 
     /// For an instruction that has none, which [`needs`] refuses.
     pub fn unchanged(dtype: DType) -> Self {
-        Self { dtype, k_major: false, turns: [false; 2], across: false, thirds: false, sparse: false }
+        Self { dtype, k_major: false, turns: [false; 2], across: false, even_k: false, thirds: false, sparse: false }
     }
 }
 
@@ -81,6 +84,12 @@ pub fn obstacle(spec: &Spec, input: usize) -> Option<&'static str> {
         (sparse && (!intake.sparse || (input == 1 && spec.epilogue.graph.gated)), "decompressed"),
     ];
     obstacles.into_iter().find_map(|(applies, what)| applies.then_some(what))
+}
+
+/// Whether the plan's 2D block reads would lose the last of an odd K in A (0) or B (1), unless that is repacked.
+pub fn loses_last_k(spec: &Spec, input: usize, k: usize) -> bool {
+    let transformed = spec.ordered([0, 1])[1] == input && spec.inputs[input].inner == input;
+    spec.config.copy == CopyKind::Block && spec.intakes[input].even_k && transformed && k % 2 == 1
 }
 
 /// The plan's instruction must take the factors as they reach it.

@@ -11,8 +11,9 @@ pub const MAX_EXTENT: usize = 2_000_000_000;
 pub const MAX_VECTOR: u32 = 16;
 /// The strictest alignment that any kernel depends on: that of a matrix for Intel's 2D block I/O.
 pub const BLOCK_ALIGNMENT: u32 = 64;
-/// 2D block I/O takes lines of at least 64 bytes, and widths, heights and pitches up to this.
-const MAX_BLOCK_EXTENT: usize = 1 << 24;
+/// 2D block I/O takes lines of at least 64 bytes, and widths, heights and pitches up to this. The specification allows
+/// one more, but such a pitch fails on Xe2 and Xe3, and sycl-tla stops here for all three.
+const MAX_BLOCK_EXTENT: usize = (1 << 24) - 1;
 /// A copy engine takes byte strides below this.
 const MAX_MAPPED_STRIDE: u64 = 1 << 40;
 /// It counts a larger element as several of this many bytes.

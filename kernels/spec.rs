@@ -64,6 +64,9 @@ impl Product {
             _ if intake.across && !self.invariant => input,
             _ => source.form().inner,
         };
+        if intake.even_k && inner == input {
+            shape[3 - input] = self.depth.next_multiple_of(2);
+        }
         let reach = Reach { per_group: source.reach.per_group, ..Reach::default() };
         Placement { reach, ..Placement::padded(intake.dtype, shape, inner).doubled(source.twin.is_some()) }
     }

@@ -40,8 +40,9 @@ impl Block<'_> {
     /// `slice` is the registers of one slice.
     pub fn needs(spec: &Spec, slice: u32) -> Result<Needs, Rejection> {
         let (config, forms) = (spec.config, spec.operands());
-        let (stages, rules) =
-            (config.stages, "on 64 bytes, with lines of 64 bytes or more that are a multiple of 4 and 16 apart");
+        let stages = config.stages;
+        let rules = "on 64 bytes, with lines of 64 bytes or more that are a multiple of 4 and 16 apart, and a pitch and \
+                     a height below 2^24";
         need!(
             Mechanism,
             (1..=MAX_STAGES).contains(&stages),

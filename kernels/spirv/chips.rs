@@ -65,6 +65,12 @@ impl Xe {
         CHIPS.iter().find(|chip| chip.target == target)
     }
 
+    /// Whether a transforming (VNNI) 2D block read loses the last line of a matrix whose height is odd. Intel's Triton
+    /// backend reports that of the Max 1100.
+    pub fn needs_even_transform(&self) -> bool {
+        self.target == Target::Pvc
+    }
+
     /// The target for an Intel GPU with this matrix engine. The version only chooses among the chips that have the
     /// same, so an unknown GPU still gets kernels that it can run.
     pub fn native(matrix_lanes: Option<u32>, ip_version: Option<u32>) -> Target {

@@ -1,6 +1,7 @@
 // Intel's matrix and block builtins for a CPU device, written from their specifications. What those leave undefined is
 // checked: the first broken rule is recorded, and the operation gives NaN bits or writes nothing.
-// emulation.rs defines XE_MATRIX_LANES (0 without a matrix engine), XE_BLOCK_IO, XE_TF32 and an XE_RULE_* for each rule.
+// emulation.rs defines XE_MATRIX_LANES (0 without a matrix engine), XE_BLOCK_IO, XE_TF32, XE_EVEN_TRANSFORM and an
+// XE_RULE_* for each rule.
 
 // A builtin is a thin shell around one shared helper, which keeps a kernel with many calls quick to build.
 #define XE_BUILTIN static inline __attribute__((always_inline, overloadable))
@@ -186,8 +187,9 @@ XE_TF32_MAD(float4, float8, s01234567, XE_ONCE, XE_ONCE)
 
 #define XE_BLOCK_LANES 16
 
-// The specification bounds width and height. Intel's Triton backend gives the pitch the same 24 bits.
-#define XE_MAX_EXTENT (1 << 24)
+// The specification allows a width and a height of 2^24, and does not bound the pitch. oneDNN finds that a pitch of
+// 2^24 fails on Xe2 and Xe3, and sycl-tla keeps all three below it.
+#define XE_MAX_EXTENT ((1 << 24) - 1)
 
 // The memory that holds the blocks. Width and pitch are in bytes; a coordinate is (column in elements, row).
 #define XE_REGION __global void *base, int width, int height, int pitch, int2 coord
@@ -220,14 +222,20 @@ XE_HELPER __global void* xe_element(XE_REGION, int bytes, int row, int column) {
   return x >= 0 && x < width && y >= 0 && y < height ? (__global uchar*)base + y * pitch + x : 0;
 }
 
+enum xe_read_kind { XE_read, XE_read_transform, XE_read_transpose };
+
 // Reads `blocks` blocks of `rows` by `columns` that lie side by side. A lane gets all of one before any of the next.
 //
 // Each block, after any transposition, is dealt out by rows: a row as wide as the sub-group gives each lane one
 // element, a narrower one leaves the remaining lanes to the next row, and a wider one gives a lane adjacent elements.
 // The transform packs rows into words, earliest row lowest; in little-endian memory that is the plain order.
-XE_HELPER void xe_block_read(uint ticket, XE_REGION, int bytes, int rows, int columns, int blocks, bool transpose,
-                             __private void* own) {
-  bool defined = xe_block_is_defined(ticket, XE_PASS_REGION, bytes, own);
+XE_HELPER void xe_block_read(uint ticket, XE_REGION, int bytes, int rows, int columns, int blocks,
+                             enum xe_read_kind kind, __private void* own) {
+  bool defined = xe_block_is_defined(ticket, XE_PASS_REGION, bytes, own), transpose = kind == XE_read_transpose;
+  // The Data Center GPU Max checks bounds on whole words, so a last row with no partner is lost with the padding.
+  if (defined && XE_EVEN_TRANSFORM && kind == XE_read_transform) {
+    defined = XE_REQUIRE(TRANSFORM_HEIGHT, height % 2 == 0, height);
+  }
   int lane = get_sub_group_local_id();
   // In a lane that made no call, `own` is not an address.
   if (ticket != XE_TICKET) return;
@@ -264,9 +272,9 @@ XE_HELPER void xe_block_write(uint ticket, XE_REGION, int bytes, int rows, const
 #define XE_BLOCK_NAME(kind, bits, rows, columns, blocks)                       \
   intel_sub_group_2d_block_##kind##_##bits##b_##rows##r##columns##x##blocks##c
 
-#define XE_READ(kind, Own, bits, rows, columns, blocks, transpose)                                  \
+#define XE_READ(kind, Own, bits, rows, columns, blocks)                                             \
   XE_BUILTIN void XE_BLOCK_NAME(kind, bits, rows, columns, blocks)(XE_REGION, __private Own* own) { \
-    xe_block_read(xe_ticket(), XE_PASS_REGION, bits / 8, rows, columns, blocks, transpose, own);    \
+    xe_block_read(xe_ticket(), XE_PASS_REGION, bits / 8, rows, columns, blocks, XE_##kind, own);    \
   }
 
 #define XE_PREFETCH(bits, rows, columns, blocks)                                    \
@@ -280,8 +288,8 @@ XE_HELPER void xe_block_write(uint ticket, XE_REGION, int bytes, int rows, const
   }
 
 // For 16 and 32 bits, the shapes that can be prefetched are those of the plain reads.
-#define XE_READ_AND_PREFETCH(Own, bits, rows, columns, blocks)                                    \
-  XE_READ(read, Own, bits, rows, columns, blocks, false) XE_PREFETCH(bits, rows, columns, blocks)
+#define XE_READ_AND_PREFETCH(Own, bits, rows, columns, blocks)                             \
+  XE_READ(read, Own, bits, rows, columns, blocks) XE_PREFETCH(bits, rows, columns, blocks)
 
 #define XE_READS(rows)                          \
   XE_READ_AND_PREFETCH(ushort, 16, rows, 16, 1) \
@@ -293,10 +301,10 @@ XE_READS(1) XE_READS(2) XE_READS(4) XE_READS(8) XE_READS(16) XE_READS(32)
 
 // Transposing 32 rows gives lane l rows 2l and 2l + 1 here, as specified. Intel's compiler hands over the loaded
 // registers with no shuffle, which suggests rows l and l + 16 on a GPU, so a kernel should transpose 16 rows at a time.
-#define XE_REARRANGING_READS(rows)                      \
-  XE_READ(read_transform, uint, 16, rows, 16, 1, false) \
-  XE_READ(read_transform, uint, 16, rows, 16, 2, false) \
-  XE_READ(read_transpose, uint, 32, rows, 8, 1, true)
+#define XE_REARRANGING_READS(rows)               \
+  XE_READ(read_transform, uint, 16, rows, 16, 1) \
+  XE_READ(read_transform, uint, 16, rows, 16, 2) \
+  XE_READ(read_transpose, uint, 32, rows, 8, 1)
 XE_REARRANGING_READS(16) XE_REARRANGING_READS(32)
 
 #define XE_WRITES(rows) XE_WRITE(ushort, 16, rows) XE_WRITE(uint, 32, rows)

@@ -25,12 +25,13 @@ const RULES: &[(&str, &str)] = &[
     ("UNIFORM_HEIGHT", "a 2D block's height must be uniform in the sub-group, but differs in lane {}"),
     ("UNIFORM_PITCH", "a 2D block's pitch must be uniform in the sub-group, but differs in lane {}"),
     ("BASE_ALIGNMENT", "a 2D block's base address must be aligned to 64 bytes, but is off by {}"),
-    ("WIDTH_RANGE", "a 2D block's width must be from 64 to 2^24 bytes, not {}"),
+    ("WIDTH_RANGE", "a 2D block's width must be from 64 to 2^24 - 1 bytes, not {}"),
     ("WIDTH_MULTIPLE", "a 2D block's width must be a multiple of 4 bytes, not {}"),
-    ("HEIGHT_RANGE", "a 2D block's height must be from 1 to 2^24 rows, not {}"),
-    ("PITCH_RANGE", "a 2D block's pitch must be from its width to 2^24 bytes, not {}"),
+    ("HEIGHT_RANGE", "a 2D block's height must be from 1 to 2^24 - 1 rows, not {}"),
+    ("PITCH_RANGE", "a 2D block's pitch must be from its width to 2^24 - 1 bytes, not {}"),
     ("PITCH_MULTIPLE", "a 2D block's pitch must be a multiple of 16 bytes, not {}"),
     ("X_ALIGNMENT", "a 2D block's x coordinate must fall on a 4-byte boundary, not on element {}"),
+    ("TRANSFORM_HEIGHT", "on this chip a transforming 2D block read needs an even height, not {}"),
     ("PRIVATE_ALIGNMENT", "a 2D block's private array must be aligned to its elements, but is off by {}"),
     ("UNIFORM_LOCAL_POINTER", "a local block read's pointer must be uniform in the sub-group, but differs in lane {}"),
     ("LOCAL_ALIGNMENT", "a local block read's pointer must be aligned to 16 bytes, but is off by {}"),
@@ -40,12 +41,15 @@ const RULES: &[(&str, &str)] = &[
 pub fn wrap(target: Target, text: &str) -> String {
     let chip = Xe::of(target);
     let lanes = chip.and_then(|chip| chip.matrix_lanes).unwrap_or(0);
-    let [block_io, tf32] = chip.map_or([false; 2], |chip| [chip.block_io, chip.tf32]).map(u32::from);
+    let [block_io, tf32, even] =
+        chip.map_or([false; 3], |chip| [chip.block_io, chip.tf32, chip.needs_even_transform()]).map(u32::from);
     let rules: String =
         RULES.iter().zip(1..).map(|((name, _), number)| format!("#define XE_RULE_{name} {number}\n")).collect();
     let emulation = include_str!("emulation.cl");
-    let abilities =
-        format!("#define XE_MATRIX_LANES {lanes}\n#define XE_BLOCK_IO {block_io}\n#define XE_TF32 {tf32}\n");
+    let abilities = format!(
+        "#define XE_MATRIX_LANES {lanes}\n#define XE_BLOCK_IO {block_io}\n#define XE_TF32 {tf32}\n\
+         #define XE_EVEN_TRANSFORM {even}\n"
+    );
     format!("{abilities}{rules}{emulation}#line 1\n{text}")
 }
 

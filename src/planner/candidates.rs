@@ -89,7 +89,7 @@ pub(super) fn each(product: &Product, chip: &Chip, plan: Plan, accept: Accept<'_
             let is_tall = product.groups() > 0 && product.shape[2] / product.groups() >= TALL_GROUP;
             for swap in choices(plan.swap, [false, true].into_iter().filter(|&swap| !(swap && is_tall))) {
                 spec.config = Config { reduce, swap, ..config };
-                for repack in choices(plan.repack, repacks(&spec)) {
+                for repack in choices(plan.repack, repacks(&spec, product.depth)) {
                     spec.config = Config { reduce, swap, repack, ..config };
                     if Stream::all_skewed(&spec) {
                         spec.config.swizzle = plan.swizzle.unwrap_or(Swizzle::NONE);
@@ -208,7 +208,7 @@ fn engines(target: Target, product: &Product, plan: Plan) -> Vec<(MmaKind, CopyK
 }
 
 /// Repacks the inputs that the instruction or the copy cannot take, and tries that for those which they take slowly.
-fn repacks(spec: &Spec) -> Vec<Repack> {
+fn repacks(spec: &Spec, k: usize) -> Vec<Repack> {
     let must = [0, 1].map(|input| {
         let form = spec.inputs[input];
         intake::obstacle(spec, input).is_some()
@@ -216,7 +216,7 @@ fn repacks(spec: &Spec) -> Vec<Repack> {
                 // What is found through a table is not copied for a copy's sake.
                 _ if form.reach.is_indirect() => false,
                 CopyKind::Tma => !form.mappable,
-                CopyKind::Block => !form.blockable,
+                CopyKind::Block => !form.blockable || intake::loses_last_k(spec, input, k),
                 CopyKind::Async | CopyKind::Load => false,
             }
     });

@@ -20,7 +20,7 @@ use self::finalists::{Candidate, Finalists};
 use crate::kernels::needs::{Needs, Rejection, need, unworded};
 use crate::kernels::plan::{CopyKind, Fixup, Grf, MmaKind, Repack};
 use crate::kernels::spec::{Product, Spec};
-use crate::kernels::{self, COUNTER_BYTES, Geometry, Placement};
+use crate::kernels::{self, COUNTER_BYTES, Geometry, Placement, intake};
 use crate::{DType, Error, Plan, Result, text};
 
 /// A grid, and so every count in a kernel, stays below 2³¹.
@@ -169,6 +169,14 @@ fn check(geometry: Geometry<'_>, chip: &Chip) -> Result<Needs, Rejection> {
         !spec.holds_rows() || (1..=held as usize).contains(&n),
         "reduce=tile needs a row in one block or cluster, which holds {held} of its {n} columns: use reduce=pass"
     );
+    for (input, name) in ["A", "B"].into_iter().enumerate().filter(|&(input, _)| !config.repack.inputs()[input]) {
+        need!(
+            Operands,
+            !intake::loses_last_k(spec, input, k),
+            "on {}, copy=block would lose the last of {name}'s {k} lines along K, an odd number: allow repack, or use copy=load",
+            chip.target
+        );
+    }
     let needs = kernels::needs(spec)?;
     invariant::check(geometry)?;
     need!(

@@ -5,6 +5,7 @@
 mod support;
 
 mod api;
+mod blocks;
 mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;

@@ -157,6 +157,31 @@ fn every_block_write_stores_a_column_per_lane_and_drops_what_is_out_of_bounds() 
     assert_eq!(program.report(), None);
 }
 
+#[test]
+fn a_transforming_read_of_an_odd_height_is_reported_on_pvc_alone() {
+    let text = "KERNEL(16) pairs(__global void* memory, __global int* height, __global uint* out) {
+          uint own[8];
+          intel_sub_group_2d_block_read_transform_16b_16r16x1c(memory, 64, *height, 64, (int2)0, own);
+          out[lane] = own[1];
+        }";
+    for target in [Target::Pvc, Target::Bmg] {
+        let Some(program) = Emulated::new(target, text) else { return };
+        // The third and fourth rows of the first column.
+        let read = |height| {
+            let mut out = [0; 16];
+            program.launch("pairs", 16, &mut [&mut numbered_memory(), &mut [height], &mut out]);
+            out[0]
+        };
+        assert_eq!((read(4), program.report()), (pack(65, 97), None));
+        if target == Target::Pvc {
+            assert_eq!(read(3), NAN);
+            program.assert_broke("even height", 3);
+        } else {
+            assert_eq!((read(3), program.report()), (pack(65, 0), None));
+        }
+    }
+}
+
 /// One lane's arguments to a block operation. `base` and `own` are byte offsets into aligned memory.
 #[derive(Clone, Copy)]
 struct Arguments {
@@ -197,17 +222,17 @@ fn each_block_rule_broken_alone_is_reported_and_touches_no_memory() {
         (memory == numbered_memory(), out == [0xffff; 16])
     };
 
-    const MOST: i32 = 1 << 24;
+    const LIMIT: i32 = 1 << 24;
     let good = Arguments { base: 64, width: 64, height: 1, pitch: 80, x: 2, y: 0, own: 2 };
     let everywhere = [
         (Arguments { base: 96, ..good }, "aligned to 64", 32),
         (Arguments { width: 60, ..good }, "width must be from", 60),
-        (Arguments { width: MOST + 4, pitch: MOST + 16, ..good }, "width must be from", MOST + 4),
+        (Arguments { width: LIMIT, pitch: LIMIT, ..good }, "width must be from", LIMIT),
         (Arguments { width: 66, ..good }, "width must be a multiple", 66),
         (Arguments { height: 0, ..good }, "height must be from", 0),
-        (Arguments { height: MOST + 1, ..good }, "height must be from", MOST + 1),
+        (Arguments { height: LIMIT, ..good }, "height must be from", LIMIT),
         (Arguments { pitch: 48, ..good }, "pitch must be from", 48),
-        (Arguments { pitch: MOST + 16, ..good }, "pitch must be from", MOST + 16),
+        (Arguments { pitch: LIMIT, ..good }, "pitch must be from", LIMIT),
         (Arguments { pitch: 72, ..good }, "pitch must be a multiple", 72),
         (Arguments { x: 1, ..good }, "x coordinate", 1),
         (Arguments { x: -3, ..good }, "x coordinate", -3),
@@ -221,7 +246,7 @@ fn each_block_rule_broken_alone_is_reported_and_touches_no_memory() {
         (Arguments { y: 1, ..good }, "coordinate must be uniform", 3),
     ];
     for operation in ["read", "write", "fetch"] {
-        let largest = Arguments { width: MOST, height: MOST, pitch: MOST, ..good };
+        let largest = Arguments { width: LIMIT - 16, height: LIMIT - 1, pitch: LIMIT - 16, ..good };
         for allowed in [good, Arguments { pitch: 64, ..good }, largest] {
             assert_eq!(run(operation, allowed, allowed), (operation != "write", false));
             assert_eq!(program.report(), None);
