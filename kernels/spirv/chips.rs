@@ -72,9 +72,10 @@ impl Xe {
     }
 
     /// The target for an Intel GPU with this matrix engine. The version only chooses among the chips that have the
-    /// same, so an unknown GPU still gets kernels that it can run.
+    /// same, so an unknown GPU still gets kernels that it can run. A driver that gives no version is older than all but
+    /// the first of them.
     pub fn native(matrix_lanes: Option<u32>, ip_version: Option<u32>) -> Target {
-        let version = ip_version.map_or([u32::MAX; 2], |version| [version >> 22, (version >> 14) & 0xff]);
+        let version = ip_version.map_or([0; 2], |version| [version >> 22, (version >> 14) & 0xff]);
         let able = || CHIPS.iter().filter(|chip| chip.matrix_lanes == matrix_lanes);
         let nearest = able().rfind(|chip| chip.version <= version).or_else(|| able().next());
         nearest.map_or(Target::Mtl, |chip| chip.target)
@@ -94,5 +95,14 @@ mod tests {
         assert_eq!(Xe::native(Some(16), version(40, 0)), Target::Ptl);
         assert_eq!(Xe::native(None, version(20, 1)), Target::Mtl);
         assert_eq!(Xe::native(Some(32), None), Target::Mtl);
+    }
+
+    #[test]
+    fn a_driver_that_predates_ip_versions_has_the_first_chip_with_its_abilities() {
+        // Such a driver's OpenCL side answers in another format: 16 bits of major, then 8 of minor and of revision.
+        for version in [None, Some(12 << 16 | 7 << 8 | 1)] {
+            let targets = [Some(8), Some(16), None].map(|lanes| Xe::native(lanes, version));
+            assert_eq!(targets, [Target::Dg2, Target::Pvc, Target::Mtl]);
+        }
     }
 }

@@ -38,6 +38,7 @@ impl Compiler {
         };
         if let Some((device, theirs)) = cl::devices().unwrap_or_default().iter().find_map(same_chip) {
             (properties.matrix_instructions, properties.block_io) = (theirs.matrix_instructions, theirs.block_io);
+            (properties.tf32, properties.ip_version) = (theirs.tf32, theirs.ip_version);
             properties.identity += &format!(" through {}", theirs.identity);
             return cl::Context::new(id, device).map(Self::OpenCl);
         }
