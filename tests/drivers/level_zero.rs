@@ -48,8 +48,9 @@ impl Caller {
     fn new() -> Self {
         // SAFETY: each call has the arguments that ze_api.h asks for.
         unsafe {
-            ze!(zeInit(ZE_INIT_FLAG_GPU_ONLY));
-            let driver = make!(zeDriverGet(&mut 1_u32));
+            let mut wanted = ze_init_driver_type_desc_t { flags: ZE_INIT_DRIVER_TYPE_FLAG_GPU, ..Default::default() };
+            let mut driver: Handle = ptr::null_mut();
+            ze!(zeInitDrivers(&mut 1_u32, &raw mut driver, &raw mut wanted));
             let gpu = make!(zeDeviceGet(driver, &mut 1_u32));
             let context = make!(zeContextCreate(driver, &ze_context_desc_t::default()));
             let group = ze_command_queue_desc_t { mode: ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS, ..Default::default() };

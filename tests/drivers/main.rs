@@ -9,6 +9,7 @@ mod binaries;
 mod gpu;
 mod header;
 mod level_zero;
+mod loader;
 mod missing;
 mod opencl;
 mod pointers;

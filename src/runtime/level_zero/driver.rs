@@ -43,11 +43,12 @@ fn load() -> Result<Loader> {
     // SAFETY: each call gets a handle that the loader gave, and a list with the room that it is told of.
     let gpus = unsafe {
         let mut wanted = ze_init_driver_type_desc_t { flags: ZE_INIT_DRIVER_TYPE_FLAG_GPU, ..Default::default() };
-        let modern = api.zeInitDrivers.and_then(|init| list(|count, drivers| init(count, drivers, &mut wanted)).ok());
-        let drivers = modern.filter(|drivers| !drivers.is_empty()).or_else(|| {
-            check((api.zeInit)(ZE_INIT_FLAG_GPU_ONLY)).ok()?;
-            list(|count, drivers| (api.zeDriverGet)(count, drivers)).ok()
-        });
+        // ze_api.h leaves a process that calls both zeInitDrivers and zeDriverGet undefined, whatever the first gave.
+        let drivers = match api.zeInitDrivers {
+            Some(init) => list(|count, drivers| init(count, drivers, &mut wanted)),
+            None => check((api.zeInit)(ZE_INIT_FLAG_GPU_ONLY))
+                .and_then(|()| list(|count, drivers| (api.zeDriverGet)(count, drivers))),
+        };
         let gpus = drivers.into_iter().flatten().flat_map(|driver| {
             let devices = list(|count, devices| (api.zeDeviceGet)(driver, count, devices)).unwrap_or_default();
             devices.into_iter().map(move |device| Gpu { driver, device })

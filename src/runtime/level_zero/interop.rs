@@ -39,9 +39,11 @@ impl Device {
     /// ```
     ///
     /// # Safety
-    /// The handles belong together and come from the system's loader; a null one is an error. They stay live until
-    /// this device, with all its clones, matrices, prepared GEMMs and events, has been dropped. While one of those is
-    /// being called, the caller's own code does not use the queue from another thread.
+    /// The handles belong together and come from the system's loader; a null one is an error. If that loader has
+    /// `zeInitDrivers`, this calls it, and Level Zero does not define its use together with `zeDriverGet`: get your
+    /// driver with `zeInitDrivers` too. The handles stay live until this device, with all its clones, matrices,
+    /// prepared GEMMs and events, has been dropped. While one of those is being called, the caller's own code does not
+    /// use the queue from another thread.
     pub unsafe fn from_level_zero(context: *mut c_void, device: *mut c_void, queue: LevelZeroQueue) -> Result<Self> {
         let (LevelZeroQueue::ImmediateList(port) | LevelZeroQueue::CommandQueue(port)) = queue;
         for (name, handle) in [("context", context), ("device", device), ("queue", port)] {

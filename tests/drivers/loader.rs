@@ -1,0 +1,41 @@
+//! Level Zero has two ways to list its drivers, and a process may use only one. A mock loader records which are called.
+
+use std::process::Command;
+
+use anygemm::{Device, DeviceId};
+
+use crate::assert_error;
+use crate::support::child::{answer, command, is_child};
+use crate::support::needs;
+use crate::ze_api::sys::functions;
+
+const UNINITIALIZED: &str = "0x78000001";
+
+/// The functions that opening a device calls, in a loader that lists no driver. Its zeInitDrivers, if it has one, returns
+/// `status`.
+fn calls(status: Option<&str>) -> String {
+    let define = |(name, _): (&str, _)| {
+        let status = if name == "zeInitDrivers" { status? } else { "0" };
+        Some(format!("int {name}() {{ record(\"{name} \"); return {status}; }}\n"))
+    };
+    let record = r#"#include <stdio.h>
+        static void record(const char *name) { FILE *log = fopen("calls", "a"); fputs(name, log); fclose(log); }
+    "#;
+    let (folder, definitions) = (tempfile::tempdir().unwrap(), functions().into_iter().filter_map(define));
+    std::fs::write(folder.path().join("loader.c"), record.to_owned() + &definitions.collect::<String>()).unwrap();
+    let options = ["-shared", "-fPIC", "loader.c", "-o", "libze_loader.so.1"];
+    assert!(Command::new("cc").args(options).current_dir(&folder).status().unwrap().success());
+    answer(command().current_dir(&folder).env("LD_LIBRARY_PATH", folder.path()).spawn().unwrap())
+}
+
+#[test]
+fn the_deprecated_driver_list_is_used_only_by_a_loader_without_the_new_one() {
+    let open = || {
+        assert_error!(Device::open(DeviceId::LevelZero(0)), NoDriver, "no Intel GPU");
+        std::fs::read_to_string("calls").unwrap().trim().into()
+    };
+    if !is_child(open) && needs::cc() {
+        assert_eq!([Some("0"), Some(UNINITIALIZED)].map(calls), ["zeInitDrivers"; 2]);
+        assert_eq!(calls(None), "zeInit zeDriverGet");
+    }
+}
