@@ -30,6 +30,9 @@ use crate::planner::{self, Blueprint, Chip};
 use crate::view::Borrowed;
 use crate::{DeviceId, Output, Pairs, Plan, Result, Target, text};
 
+/// Follows the name of one of Intel's packages in an error. Distributions lack them, or have versions that are too old.
+const INTEL_PACKAGES: &str = "from Intel's compute runtime 25.31 or later (github.com/intel/compute-runtime/releases)";
+
 /// One queue of work on one processor. Every memory that it is handed is its own.
 pub(crate) trait Runtime: Any + Send + Sync {
     fn description(&self) -> &Description;

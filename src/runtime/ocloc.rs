@@ -6,6 +6,7 @@ use std::{ptr, slice};
 
 use libloading::Library;
 
+use super::INTEL_PACKAGES;
 use crate::cache::lock;
 use crate::{Error, Result};
 
@@ -41,7 +42,7 @@ impl Ocloc {
         OCLOC.get_or_init(load).as_ref().map_err(|error| {
             let cause = std::error::Error::source(error).map_or(error.to_string(), ToString::to_string);
             Error::NoDriver(format!(
-                "SPIR-V needs Intel's compiler, which does not load ({cause}): install intel-ocloc"
+                "SPIR-V needs Intel's compiler, which does not load ({cause}): install intel-ocloc {INTEL_PACKAGES}"
             ))
         })
     }

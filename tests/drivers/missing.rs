@@ -10,6 +10,9 @@ use crate::gpu::{child, passes};
 use crate::support::child::{in_child, isolated};
 use crate::support::needs;
 
+/// A distribution may lack the package, so the error also says where it comes from and how new it must be.
+const INTELS_OWN: &str = "Intel's compute runtime 25.31 or later";
+
 /// Makes libraries useless to a command: empty ones of the same names, built in `folder`, are loaded first.
 pub fn hide<'c>(command: &'c mut Command, folder: &Path, libraries: &[&str]) -> &'c mut Command {
     let build = |name: &&str| {
@@ -36,11 +39,18 @@ fn each_missing_library_names_its_package() {
                 Device::open(DeviceId::OpenCl(0)),
                 NoDriver,
                 "install ocl-icd-libopencl1",
-                "intel-opencl-icd"
+                "intel-opencl-icd",
+                INTELS_OWN
             );
-            assert_error!(Device::open(DeviceId::LevelZero(0)), NoDriver, "install libze1", "libze-intel-gpu1");
+            assert_error!(
+                Device::open(DeviceId::LevelZero(0)),
+                NoDriver,
+                "install libze1",
+                "libze-intel-gpu1",
+                INTELS_OWN
+            );
             let source = anygemm::emit(&Problem::new(DType::F32, [8, 8], [8, 8]), Target::Bmg, Plan::default());
-            assert_error!(source.unwrap().spirv(), NoDriver, "libocloc.so", "install intel-ocloc");
+            assert_error!(source.unwrap().spirv(), NoDriver, "libocloc.so", "install intel-ocloc", INTELS_OWN);
         },
     );
 }
@@ -51,7 +61,15 @@ fn an_opencl_loader_without_a_platform_names_the_driver() {
     if in_child() || needs::opencl().is_some() {
         isolated(
             |child| child.env("OCL_ICD_VENDORS", empty.path()).env_remove("OCL_ICD_FILENAMES"),
-            || assert_error!(Device::open(DeviceId::OpenCl(0)), NoDriver, "no OpenCL platform", "intel-opencl-icd"),
+            || {
+                assert_error!(
+                    Device::open(DeviceId::OpenCl(0)),
+                    NoDriver,
+                    "no OpenCL platform",
+                    "intel-opencl-icd",
+                    INTELS_OWN
+                )
+            },
         );
     }
 }
@@ -61,7 +79,13 @@ fn a_level_zero_loader_without_a_driver_names_the_driver() {
     if in_child() {
         // SAFETY: this process runs this one test, so no other thread reads the environment.
         unsafe { std::env::set_var("ZE_ENABLE_ALT_DRIVERS", "/no/driver.so") };
-        assert_error!(Device::open(DeviceId::LevelZero(0)), NoDriver, "no Intel GPU", "install libze-intel-gpu1");
+        assert_error!(
+            Device::open(DeviceId::LevelZero(0)),
+            NoDriver,
+            "no Intel GPU",
+            "install libze-intel-gpu1",
+            INTELS_OWN
+        );
     } else if needs::no_gpu() {
         passes(&mut child("bmg", Path::new("")));
     }
@@ -70,7 +94,14 @@ fn a_level_zero_loader_without_a_driver_names_the_driver() {
 #[test]
 fn level_zero_without_a_compiler_names_both_packages_and_is_passed_over() {
     if in_child() {
-        assert_error!(Device::open(DeviceId::LevelZero(0)), NoDriver, "no compiler", "intel-opencl-icd", "intel-ocloc");
+        assert_error!(
+            Device::open(DeviceId::LevelZero(0)),
+            NoDriver,
+            "no compiler",
+            "intel-opencl-icd",
+            "intel-ocloc",
+            INTELS_OWN
+        );
         assert_eq!(Device::best().unwrap(), Device::cpu());
     } else if needs::no_gpu() && needs::cc() {
         let stubs = tempfile::tempdir().unwrap();

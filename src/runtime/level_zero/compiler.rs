@@ -5,6 +5,7 @@ use opencl3::device::Device as ClDevice;
 
 use super::describe::Described;
 use super::sys::{ZE_MODULE_FORMAT_IL_SPIRV, ZE_MODULE_FORMAT_NATIVE};
+use crate::runtime::INTEL_PACKAGES;
 use crate::runtime::ocloc::{self, Ocloc};
 use crate::runtime::spirv::{Handle, LARGE_BUFFERS, cl};
 use crate::{DeviceId, Error, Result};
@@ -45,7 +46,7 @@ impl Compiler {
         let ocloc = Ocloc::get().map_err(|_| {
             Error::NoDriver(format!(
                 "{id} ({}) has no compiler for OpenCL C: install intel-opencl-icd with ocl-icd-libopencl1, or else \
-                 intel-ocloc for its {}",
+                 intel-ocloc for its {}, {INTEL_PACKAGES}",
                 properties.name,
                 ocloc::LIBRARY
             ))

@@ -8,6 +8,7 @@ use libloading::Library;
 
 use super::Handle;
 use super::sys::*;
+use crate::runtime::INTEL_PACKAGES;
 use crate::runtime::spirv::INTEL;
 use crate::{DeviceId, Error, Result};
 
@@ -34,7 +35,9 @@ pub fn loader() -> Result<&'static Loader> {
 
 fn load() -> Result<Loader> {
     let missing = |problem| {
-        Error::NoDriver(format!("the Level Zero loader ({LIBRARY}) {problem}: install libze1 and libze-intel-gpu1"))
+        Error::NoDriver(format!(
+            "the Level Zero loader ({LIBRARY}) {problem}: install libze1, and libze-intel-gpu1 {INTEL_PACKAGES}"
+        ))
     };
     // SAFETY: this is the Level Zero loader, whose initialisers are safe to run.
     let api = unsafe { Api::new(Library::new(LIBRARY).map_err(|_| missing("is not installed".into()))?) };

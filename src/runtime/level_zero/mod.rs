@@ -20,6 +20,7 @@ use self::engine::{Engine, Port};
 pub use self::interop::LevelZeroQueue;
 use self::queue::ZeQueue;
 use self::sys::{ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS, ze_command_queue_desc_t, ze_context_desc_t};
+use super::INTEL_PACKAGES;
 use super::spirv::{self, Handle};
 use crate::cache::lock;
 use crate::device::Shared;
@@ -46,7 +47,9 @@ fn create(id: DeviceId, index: usize) -> Result<Device> {
     let Loader { api, gpus } = loader()?;
     let gpu = *gpus.get(index).ok_or_else(|| {
         Error::NoDriver(match gpus.len() {
-            0 => "Level Zero finds no Intel GPU: install libze-intel-gpu1, and check access to /dev/dri".into(),
+            0 => format!(
+                "Level Zero finds no Intel GPU: install libze-intel-gpu1 {INTEL_PACKAGES}, and check access to /dev/dri"
+            ),
             count => format!("there is no {id}: choose level-zero:0 to level-zero:{}", count - 1),
         })
     })?;

@@ -7,6 +7,7 @@ mod usm;
 use opencl3::command_queue::{create_command_queue, release_command_queue};
 
 use self::queue::ClQueue;
+use super::INTEL_PACKAGES;
 use super::spirv::cl::{self, Context, Counted, failed};
 use crate::{Device, DeviceId, Error, Result};
 
@@ -18,7 +19,10 @@ pub(crate) fn open(index: usize) -> Result<Device> {
     let (id, devices) = (DeviceId::OpenCl(index), cl::devices()?);
     let device = devices.get(index).ok_or_else(|| {
         Error::NoDriver(match devices.len() {
-            0 => "no OpenCL platform has a device: install your GPU's OpenCL driver, such as intel-opencl-icd".into(),
+            0 => format!(
+                "no OpenCL platform has a device: install your GPU's OpenCL driver, such as intel-opencl-icd \
+                 {INTEL_PACKAGES}"
+            ),
             count => format!("there is no {id}: choose opencl:0 to opencl:{}", count - 1),
         })
     })?;

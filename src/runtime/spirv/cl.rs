@@ -11,6 +11,7 @@ use opencl3::error_codes::{self, ClError};
 use opencl3::program::{self, CL_PROGRAM_BINARIES, CL_PROGRAM_BUILD_LOG, CL_PROGRAM_DEVICES};
 
 use super::{Handle, INTEL, Properties};
+use crate::runtime::INTEL_PACKAGES;
 use crate::{DeviceId, Error, Result};
 
 /// The queries of cl_intel_required_subgroup_size and cl_intel_device_attribute_query.
@@ -39,11 +40,10 @@ pub fn devices() -> Result<&'static [ClDevice]> {
     let list = || {
         let platforms = match opencl3::platform::get_platforms() {
             Err(ClError(error_codes::DLOPEN_RUNTIME_LOAD_FAILED)) => {
-                return Err(Error::NoDriver(
+                return Err(Error::NoDriver(format!(
                     "the OpenCL loader (libOpenCL.so.1, or OpenCL.dll) is not installed: install ocl-icd-libopencl1 \
-                     and your GPU's OpenCL driver, such as intel-opencl-icd"
-                        .into(),
-                ));
+                     and your GPU's OpenCL driver, such as intel-opencl-icd {INTEL_PACKAGES}"
+                )));
             }
             platforms => platforms.unwrap_or_default(),
         };
