@@ -1,6 +1,7 @@
 //! What each instruction takes on each chip, and so what a repack has to make of a factor.
 
 use super::cuda::chips::{Architecture, since};
+use super::cuda::isa::Ptx;
 use super::method::Precision;
 use super::needs::{Rejection, need};
 use super::plan::{CopyKind, MmaKind};
@@ -27,8 +28,9 @@ pub struct Intake {
 }
 
 impl Intake {
-    /// None if `mma` cannot multiply such factors on `target`, even after a repack.
-    pub fn of(target: Target, mma: MmaKind, dtype: DType, precision: Precision) -> Option<Self> {
+    /// None if `mma` cannot multiply such factors on `target`, even after a repack. On NVIDIA, a form of the
+    /// instruction that is newer than `ptx` does not count.
+    pub fn of(target: Target, ptx: Ptx, mma: MmaKind, dtype: DType, precision: Precision) -> Option<Self> {
         use DType::*;
         let xmx = Xe::of(target).and_then(|xe| xe.matrix_lanes);
         let native = match (mma, dtype) {
@@ -39,7 +41,7 @@ impl Intake {
             (MmaKind::Wgmma, _) => Architecture::of(target).is_some_and(Architecture::has_wgmma),
             (MmaKind::MmaSync, F16 | I8 | U8 | Ci8 | Cu8) => since(target, [7, 5]),
             (MmaKind::MmaSync, Bf16 | F32 | F64 | C64) | (MmaKind::Wmma, Bf16) => since(target, [8, 0]),
-            (MmaKind::MmaSync, E4m3 | E5m2) => since(target, [8, 9]),
+            (MmaKind::MmaSync, E4m3 | E5m2) => since(target, [8, 9]) && ptx >= Ptx::FP8_MMA_SYNC,
             (MmaKind::Wmma, F16) => since(target, [7, 0]),
             (MmaKind::Dpas, Bf16 | F16 | I8 | U8 | Ci8 | Cu8) => xmx.is_some(),
             (MmaKind::Dpas, F32) => Xe::of(target).is_some_and(|xe| xe.tf32),
@@ -49,7 +51,7 @@ impl Intake {
             // f16 holds every 8-bit float.
             return dtype
                 .is_fp8()
-                .then(|| Self::of(target, mma, F16, precision))
+                .then(|| Self::of(target, ptx, mma, F16, precision))
                 .flatten()
                 .filter(|_| !mma.is_scalar());
         }
@@ -62,7 +64,11 @@ impl Intake {
             across: mma == MmaKind::Fma && dtype == F32 && Architecture::of(target).is_some(),
             even_k: mma == MmaKind::Dpas && Xe::of(target).is_some_and(Xe::needs_even_transform),
             thirds: !mma.is_scalar() && precision == Precision::Tf32x3,
-            sparse: matches!(mma, MmaKind::Wgmma | MmaKind::MmaSync) && since(target, [8, 0]),
+            sparse: match mma {
+                MmaKind::Wgmma => ptx >= Ptx::SPARSE_WGMMA,
+                MmaKind::MmaSync => since(target, [8, 0]),
+                _ => false,
+            },
         })
     }
 
@@ -95,7 +101,8 @@ pub fn loses_last_k(spec: &Spec, input: usize, k: usize) -> bool {
 /// The plan's instruction must take the factors as they reach it.
 pub fn needs(spec: &Spec) -> Result<(), Rejection> {
     let (mma, target, dtype) = (spec.config.mma, spec.target, spec.inputs[0].dtype);
-    let takes = |mma| Intake::of(target, mma, dtype, spec.method.precision).is_some();
+    // An older PTX changes the form in which an instruction takes a type, and never whether it does.
+    let takes = |mma| Intake::of(target, Ptx::NEWEST, mma, dtype, spec.method.precision).is_some();
     need!(
         Mechanism,
         takes(mma),

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::arguments::Slot;
 use super::backend::WARP;
+use super::cuda::isa::Ptx;
 use super::epilogue::{Epilogue, Graph, Route, StepKind};
 use super::gate::Gate;
 use super::intake::Intake;
@@ -152,8 +153,9 @@ pub struct Spec {
 }
 
 impl Spec {
-    /// `like` is a spec of the same product, if there is one, whose epilogue is shared.
-    pub fn new(product: &Product, target: Target, config: Config, like: Option<&Self>) -> Self {
+    /// `ptx` is the newest that the driver loads. `like` is a spec of the same product, if there is one, whose epilogue
+    /// is shared.
+    pub fn new(product: &Product, target: Target, ptx: Ptx, config: Config, like: Option<&Self>) -> Self {
         // What a chip cannot use must not tell two kernels apart.
         let block_io = Xe::of(target).is_some_and(|xe| xe.block_io);
         let form = |placement: Placement| {
@@ -164,7 +166,7 @@ impl Spec {
         let epilogue =
             || Arc::new(Epilogue::new(product.graph.clone(), forms(&product.inputs), forms(&product.outputs)));
         let intakes = [product.a.dtype, product.b.dtype].map(|dtype| {
-            Intake::of(target, config.mma, dtype, product.method.precision).unwrap_or(Intake::unchanged(dtype))
+            Intake::of(target, ptx, config.mma, dtype, product.method.precision).unwrap_or(Intake::unchanged(dtype))
         });
         Self {
             target,

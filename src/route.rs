@@ -2,7 +2,8 @@
 
 use crate::kernels::intake::Intake;
 use crate::kernels::plan::MmaKind;
-use crate::{DType, Device, Precision, Target};
+use crate::planner::Chip;
+use crate::{DType, Device, Precision};
 
 /// The way in which a device multiplies large matrices of one kind.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,13 +30,14 @@ impl Device {
         let short = short.map(|(name, precision)| (name.into(), DType::F32, precision, false));
         let sparse = factors.filter(|&dtype| crate::sparse::check_type(dtype).is_ok());
         let sparse = sparse.map(|dtype| (format!("2:4 {dtype}"), dtype, Precision::Full, true));
+        let chip = self.runtime().chip(None).ok();
         let route = |(data, dtype, precision, sparse): (String, DType, _, _)| {
-            let instruction = match self.target() {
+            let instruction = match &chip {
                 _ if dtype.part() == DType::F64 && !self.description().has_f64 => None,
                 Some(_) if precision != Precision::Full && self.description().lacks_tf32 => {
                     Some("fma, in full f32".into())
                 }
-                Some(target) => instruction(target, dtype, precision, sparse),
+                Some(chip) => instruction(chip, dtype, precision, sparse),
                 None => Some(format!("gemm crate, {}", if dtype.part() == DType::F64 { "f64" } else { "f32" })),
             };
             Route { data, instruction }
@@ -44,9 +46,10 @@ impl Device {
     }
 }
 
-fn instruction(target: Target, dtype: DType, precision: Precision, sparse: bool) -> Option<String> {
-    let (mma, intake) =
-        MmaKind::ALL.into_iter().find_map(|mma| Some((mma, Intake::of(target, mma, dtype, precision)?)))?;
+fn instruction(chip: &Chip, dtype: DType, precision: Precision, sparse: bool) -> Option<String> {
+    let (mma, intake) = MmaKind::ALL
+        .into_iter()
+        .find_map(|mma| Some((mma, Intake::of(chip.target, chip.ptx, mma, dtype, precision)?)))?;
     Some(match () {
         _ if sparse && intake.sparse => format!("{}.sp", mma.to_string().trim_end_matches(".sync")),
         _ if sparse => format!("{mma}, decompressed"),

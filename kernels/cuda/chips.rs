@@ -1,5 +1,6 @@
 //! NVIDIA's hardware numbers, from the CUDA programming guide and the cards' data sheets.
 
+use super::isa::Ptx;
 use crate::kernels::Target;
 use crate::kernels::backend::WARP;
 
@@ -23,7 +24,7 @@ pub struct Architecture {
     /// The compute capability, major and minor.
     pub capability: [u32; 2],
     /// The oldest PTX that knows the target and our instructions, so that old drivers load it.
-    pub ptx_version: [u32; 2],
+    pub ptx: Ptx,
     pub shared_per_block: u32,
     pub threads_per_unit: u32,
     /// Multiply-adds a cycle in one multiprocessor: 16-bit with f32 sums on tensor cores, f32, and f64.
@@ -37,11 +38,11 @@ pub struct Architecture {
 }
 
 macro_rules! architectures {
-    ($($target:ident $capability:tt $ptx:tt $kib:literal $threads:literal $tensor:literal $fma:literal $double:literal $fill:literal $typical:tt)*) => {
+    ($($target:ident $capability:tt [$major:literal, $minor:literal] $kib:literal $threads:literal $tensor:literal $fma:literal $double:literal $fill:literal $typical:tt)*) => {
         &[$(Architecture {
             target: Target::$target,
             capability: $capability,
-            ptx_version: $ptx,
+            ptx: Ptx($major, $minor),
             shared_per_block: $kib << 10,
             threads_per_unit: $threads,
             tensor_rate: $tensor,
@@ -69,10 +70,11 @@ impl Architecture {
         ARCHITECTURES.iter().find(|architecture| architecture.target == target)
     }
 
-    /// The architecture to generate for on a device. An unknown one takes the kernels of Ampere, which are
-    /// the last that all later chips run well, or else of the newest before it.
-    pub fn native(capability: [u32; 2]) -> Option<&'static Self> {
-        let exact = ARCHITECTURES.iter().find(|architecture| architecture.capability == capability);
+    /// The architecture to generate for on a device whose driver loads up to `ptx`. One that is unknown, to us or to
+    /// that PTX, takes the kernels of Ampere, which are the last that all later chips run well, or else of the newest
+    /// before it.
+    pub fn native(capability: [u32; 2], ptx: Ptx) -> Option<&'static Self> {
+        let exact = ARCHITECTURES.iter().find(|known| known.capability == capability && known.ptx <= ptx);
         exact.or(ARCHITECTURES.iter().rfind(|older| !older.is_at_least([8, 1]) && older.runs_on(capability)))
     }
 

@@ -8,6 +8,7 @@ mod double;
 mod exchange;
 pub mod header;
 mod instructions;
+pub mod isa;
 mod mailbox;
 mod mma_sync;
 mod operations;
@@ -37,7 +38,7 @@ use self::wmma::Wmma;
 use super::backend::{Backend, Copier, Mma, Reduce};
 use super::frame::Frame;
 use super::needs::{Needs, Rejection, need};
-use super::plan::{CopyKind, Fixup, Grf, MmaKind, StoreKind};
+use super::plan::{CopyKind, Grf, MmaKind, StoreKind};
 use super::portable::fma::Fma;
 use super::portable::load::{self, Load, Swizzled};
 use super::portable::reduce::SharedReduce;
@@ -93,18 +94,6 @@ impl Backend for Cuda<'_> {
             false => Box::new(SharedReduce::new(self.0, Some(instructions::from_other_lane))),
         }
     }
-}
-
-/// The oldest PTX that has all of a spec's instructions, so that old drivers load it.
-fn ptx_version(spec: &Spec, architecture: &Architecture) -> [u32; 2] {
-    let (mma, [a, b]) = (spec.config.mma, spec.dtypes());
-    let newer = [
-        (spec.cluster_holds_rows() || spec.splits(Fixup::Cluster), [8, 1]),
-        (mma == MmaKind::Wgmma && spec.sparsity().is_some(), [8, 2]),
-        (mma == MmaKind::Wgmma && a.is_integer() && a != b, [8, 4]),
-        (mma == MmaKind::MmaSync && a.is_fp8(), [8, 4]),
-    ];
-    newer.into_iter().filter(|&(used, _)| used).map(|(_, version)| version).fold(architecture.ptx_version, Ord::max)
 }
 
 /// The boxes that a plan with `defer=1` holds back.

@@ -2,6 +2,7 @@
 
 use super::chips::Architecture;
 use super::instructions::{STAGE_ALIGNMENT, TENSOR_MAP_ALIGNMENT};
+use super::isa::Ptx;
 use super::operations::{instruction, name, untyped};
 use crate::kernels::frame::Kernel;
 use crate::kernels::ir::{Function, Statement, Type, Value};
@@ -10,8 +11,7 @@ use crate::kernels::text::{Text, list};
 
 pub fn print(spec: &Spec, architecture: &Architecture, kernels: &[(Kernel, Function)]) -> String {
     let mut text = Text::default();
-    let [major, minor] = super::ptx_version(spec, architecture);
-    text.line(format_args!(".version {major}.{minor}\n.target {}\n.address_size 64\n", spec.target));
+    text.line(format_args!(".version {}\n.target {}\n.address_size 64\n", Ptx::of(spec, architecture), spec.target));
     text.line(format_args!(".extern .shared .align {STAGE_ALIGNMENT} .b8 scratch[];"));
     let mut labels = 0;
     for (kernel, function) in kernels {

@@ -37,7 +37,7 @@ pub(super) fn best(product: &Product, chip: &Chip, fixed: Plan) -> Option<Candid
 fn best_of(product: &Product, chip: &Chip, fixed: Plan, anchors: &[usize]) -> Option<Candidate> {
     let (mut finalists, mut like) = (Finalists::default(), None);
     for config in anchors.iter().filter_map(|&anchor| choice(resized(product, anchor), chip, fixed)) {
-        let spec = Spec::new(product, chip.target, config, like.as_ref());
+        let spec = Spec::new(product, chip.target, chip.ptx, config, like.as_ref());
         finalists.consider(&spec, &judge(product, chip, &spec));
         let kernel = spec.key().config;
         judge_each(product, chip, fixed.completed_by(without_arguments(config)), |spec, verdict| {

@@ -10,7 +10,7 @@ use crate::kernels::spec::{Product, Spec};
 use crate::kernels::spirv::chips::Xe;
 use crate::kernels::stream::Stream;
 use crate::kernels::{self, Geometry, MAX_VECTOR};
-use crate::{DType, Plan, Target};
+use crate::{DType, Plan};
 
 /// A band this many rows high keeps what the running blocks read about square.
 const BAND_ROWS: u32 = 2048;
@@ -49,7 +49,7 @@ fn choices<T>(fixed: Option<T>, open: impl IntoIterator<Item = T>) -> Vec<T> {
 pub(super) fn each(product: &Product, chip: &Chip, plan: Plan, accept: Accept<'_>) {
     let overlap = Architecture::of(chip.target).is_some_and(Architecture::has_dependent_launch);
     let mut first = None;
-    for (mma, copy) in engines(chip.target, product, plan) {
+    for (mma, copy) in engines(chip, product, plan) {
         let swizzle = plan.swizzle.unwrap_or(if matches!(mma, MmaKind::Dpas | MmaKind::Wmma) || plan.pad > Some(0) {
             Swizzle::NONE
         } else {
@@ -81,7 +81,7 @@ pub(super) fn each(product: &Product, chip: &Chip, plan: Plan, accept: Accept<'_
             overlap: plan.overlap.unwrap_or(overlap),
             grf: Grf::Normal,
         };
-        let mut spec = Spec::new(product, chip.target, config, first.as_ref());
+        let mut spec = Spec::new(product, chip.target, chip.ptx, config, first.as_ref());
         first.get_or_insert_with(|| spec.clone());
         let sparse = product.method.sparse.map(|sparse| sparse.input);
         for reduce in choices(plan.reduce, spec.epilogue.ways()) {
@@ -171,9 +171,9 @@ fn evict(geometry: Geometry<'_>, chip: &Chip) -> Evict {
 
 /// The instructions and copies that suit the chip and the type. If the plan allows none of them, it gets what it
 /// asks for, so that the refusal says why.
-fn engines(target: Target, product: &Product, plan: Plan) -> Vec<(MmaKind, CopyKind)> {
+fn engines(&Chip { target, ptx, .. }: &Chip, product: &Product, plan: Plan) -> Vec<(MmaKind, CopyKind)> {
     let (nvidia, dtype) = (Architecture::of(target), product.a.dtype);
-    let takes = |mma| Intake::of(target, mma, dtype, product.method.precision).is_some();
+    let takes = |mma| Intake::of(target, ptx, mma, dtype, product.method.precision).is_some();
     let feeds = |mma, copy| match copy {
         _ if mma == MmaKind::Wgmma => copy == CopyKind::Tma,
         // It cannot pad lines.

@@ -2,6 +2,7 @@
 
 use crate::Target;
 use crate::kernels::cuda::chips::{self, Architecture};
+use crate::kernels::cuda::isa::Ptx;
 use crate::kernels::needs::Needs;
 use crate::kernels::spirv::chips::{NARROWEST_SUB_GROUP, THREADS_PER_ENGINE, Xe};
 
@@ -38,6 +39,8 @@ pub(crate) struct Chip {
     pub block_io: bool,
     /// The same for tf32 in DPAS.
     pub tf32_dpas: bool,
+    /// The newest PTX that the driver loads. It matters on NVIDIA alone.
+    pub ptx: Ptx,
     /// Whether one block can see another's stores within a kernel.
     pub device_atomics: bool,
 }
@@ -66,6 +69,7 @@ impl Chip {
             unrolled: 1024,
             block_io: false,
             tf32_dpas: false,
+            ptx: Ptx::NEWEST,
             device_atomics: false,
         };
         match (Architecture::of(target), Xe::of(target)) {
@@ -105,6 +109,11 @@ impl Chip {
             },
             _ => plain,
         }
+    }
+
+    /// The same chip under a driver that loads up to `ptx`.
+    pub fn loading(&self, ptx: Ptx) -> Self {
+        Self { ptx, ..*self }
     }
 
     /// A sixteenth of the memory, within bounds. The upper one keeps a repack's vectors countable in 31 bits.

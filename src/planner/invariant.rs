@@ -1,5 +1,5 @@
-//! Holds a batch-invariant product to the plans that add in one order. That order follows from the chip, the types, N
-//! and the epilogue, and never from M or the batch.
+//! Holds a batch-invariant product to the plans that add in one order. That order follows from the chip and the
+//! instructions that its driver offers, the types, N and the epilogue, and never from M or the batch.
 //!
 //! Without a split, its kernels walk K upwards whatever the tile, so most fields stay free.
 
@@ -59,10 +59,13 @@ pub(super) fn narrow(product: &Product, chip: &Chip, plan: Plan) -> Result<Plan>
 /// The fastest that takes the factors. An empty K leaves tensor cores nothing to read.
 fn instruction(product: &Product, chip: &Chip) -> (MmaKind, Intake) {
     let dtype = product.a.dtype;
-    let withheld = |mma| mma == MmaKind::Dpas && dtype == DType::F32 && !chip.tf32_dpas;
+    let withheld = |mma| {
+        (mma == MmaKind::Dpas && dtype == DType::F32 && !chip.tf32_dpas)
+            || chip.ptx.lacks_pair(mma, [dtype, product.b.dtype])
+    };
     let usable = MmaKind::ALL.into_iter().filter(|&mma| mma.is_scalar() || (product.depth > 0 && !withheld(mma)));
     let mut taking =
-        usable.filter_map(|mma| Some((mma, Intake::of(chip.target, mma, dtype, product.method.precision)?)));
+        usable.filter_map(|mma| Some((mma, Intake::of(chip.target, chip.ptx, mma, dtype, product.method.precision)?)));
     taking.next().expect("a scalar instruction takes each type")
 }
 

@@ -17,6 +17,8 @@ pub(crate) use chip::Chip;
 pub(crate) use ranking::{dropped, ranked};
 
 use self::finalists::{Candidate, Finalists};
+use crate::kernels::cuda::chips::Architecture;
+use crate::kernels::cuda::isa::Ptx;
 use crate::kernels::needs::{Needs, Rejection, need, unworded};
 use crate::kernels::plan::{CopyKind, Fixup, Grf, MmaKind, Repack};
 use crate::kernels::spec::{Product, Spec};
@@ -61,20 +63,32 @@ impl Blueprint {
 /// the best among the kernels of its [`anchors`].
 pub(crate) fn choose(product: &Product, chip: &Chip, plan: Plan) -> Result<Blueprint> {
     check_matrices(product, chip)?;
+    choose_for_driver(product, chip, plan).map_err(|error| {
+        let mut later = chip.ptx.successors();
+        match later.find(|&ptx| choose_for_driver(product, &chip.loading(ptx), plan).is_ok()) {
+            Some(ptx) => refusal(product, chip, plan, &format!("the kernel {}", ptx.shortfall(chip.ptx))),
+            None => error,
+        }
+    })
+}
+
+/// [`choose`], without asking whether a later driver would have a plan.
+fn choose_for_driver(product: &Product, chip: &Chip, plan: Plan) -> Result<Blueprint> {
     let fixed = fixed(product, chip, plan)?;
     let find = || {
         let anchored = if plan == Plan::default() { anchors::best(product, chip, fixed) } else { None };
         anchored.or_else(|| search(product, chip, fixed))
     };
     let best = if tracing::enabled!(Level::TRACE) { find() } else { unworded(find) };
-    let Candidate { seconds, spec, needs } = best.ok_or_else(|| {
-        let subject =
-            if plan == Plan::default() { "no plan fits".into() } else { format!("the plan {plan} cannot run") };
-        let reason = furthest_reason(product, chip, fixed);
-        Error::Unsupported(format!("{subject} {} on {}: {reason}", text::product(product), chip.target))
-    })?;
+    let Candidate { seconds, spec, needs } =
+        best.ok_or_else(|| refusal(product, chip, plan, &furthest_reason(product, chip, fixed)))?;
     let resident = (chip.units * chip.blocks_per_unit(needs)) as usize;
     Ok(Blueprint { product: product.clone(), spec, resident, needs, seconds })
+}
+
+fn refusal(product: &Product, chip: &Chip, plan: Plan, reason: &str) -> Error {
+    let subject = if plan == Plan::default() { "no plan fits".into() } else { format!("the plan {plan} cannot run") };
+    Error::Unsupported(format!("{subject} {} on {}: {reason}", text::product(product), chip.target))
 }
 
 /// The fields that the caller's `plan` and the product fix.
@@ -189,6 +203,9 @@ fn check(geometry: Geometry<'_>, chip: &Chip) -> Result<Needs, Rejection> {
         chip.tf32_dpas || config.mma != MmaKind::Dpas || spec.dtype() != DType::F32,
         "this driver lacks tf32: update it, or use mma=fma"
     );
+    if let Some(ptx) = Architecture::of(chip.target).map(|architecture| Ptx::of(spec, architecture)) {
+        need!(Mechanism, ptx <= chip.ptx, "the kernel {}", ptx.shortfall(chip.ptx));
+    }
     // The large register file halves a unit's threads.
     let threads = chip.threads_per_block.min(chip.threads_per_unit >> u32::from(config.grf == Grf::Large));
     need!(

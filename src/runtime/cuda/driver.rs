@@ -1,6 +1,9 @@
 //! Finds NVIDIA's driver, and declares the calls that cudarc's bindings have only for some CUDA versions.
 //! cudarc panics on a missing library or symbol, so nothing calls it before [`driver`] has succeeded.
+//!
+//! cudarc opens the driver by itself, and tries `libcuda.so` first. That may be another file than [`LIBRARY`].
 
+use std::collections::BTreeSet;
 use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::sync::OnceLock;
 
@@ -8,11 +11,12 @@ use cudarc::driver::DriverError;
 use cudarc::driver::sys::{CUevent, CUfunction, CUgraph, CUmodule, CUresult, CUstream};
 use libloading::Library;
 
+use crate::kernels::cuda::isa::Ptx;
 use crate::{Error, Result};
 
 const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
-/// CUDA 11.5, the first whose PTX has all that our oldest kernels use.
-const OLDEST_VERSION: c_int = 11_050;
+/// The last version before the targets whose launches need the calls of [`Cuda12`].
+const LAST_CUDA_11_PTX: Ptx = Ptx(7, 8);
 
 /// `CUlaunchAttribute` with a value of integers.
 #[repr(C, align(8))]
@@ -88,6 +92,8 @@ pub struct Driver {
     /// The milliseconds between two events.
     pub elapsed_time: unsafe extern "C" fn(*mut f32, CUevent, CUevent) -> CUresult,
     pub cuda12: Option<Cuda12>,
+    /// The newest PTX that it loads and can launch.
+    pub ptx: Ptx,
     /// Keeps the functions loaded.
     _library: Library,
 }
@@ -106,16 +112,31 @@ fn load() -> Result<Driver> {
     unsafe {
         let library =
             Library::new(LIBRARY).map_err(|_| missing(format!("the NVIDIA driver ({LIBRARY}) is not installed")))?;
-        let mut version = 0;
-        if let Ok(get_version) = library.get::<unsafe extern "C" fn(*mut c_int) -> c_int>("cuDriverGetVersion") {
-            get_version(&mut version);
+        let ask = |name: &str| {
+            let (query, mut answer) = (library.get::<unsafe extern "C" fn(*mut c_int) -> c_int>(name), 0);
+            (query.map(|query| query(&mut answer)).ok(), answer)
+        };
+        let (status, version) = ask("cuDriverGetVersion");
+        if status == Some(CUresult::CUDA_ERROR_STUB_LIBRARY as c_int) {
+            return Err(stub(|_| true));
         }
-        let capture_info = library.get("cuStreamGetCaptureInfo_v2").ok().filter(|_| version >= OLDEST_VERSION);
         let too_old = || missing(format!("{LIBRARY} supports CUDA {}.{} only", version / 1000, version % 1000 / 10));
-        let capture_info = *capture_info.ok_or_else(too_old)?;
+        let ptx = Ptx::of_cuda(version as u32).ok_or_else(too_old)?;
+        let capture_info = *library.get("cuStreamGetCaptureInfo_v2").map_err(|_| too_old())?;
         let elapsed_time = *library.get("cuEventElapsedTime").map_err(|_| too_old())?;
-        cudarc::driver::result::init()
-            .map_err(|error| missing(format!("the NVIDIA driver finds no usable GPU ({})", name(error))))?;
+        let drivers = loaded_files();
+        cudarc::driver::result::init().map_err(|error| match error.0 {
+            CUresult::CUDA_ERROR_STUB_LIBRARY => stub(|file| !drivers.contains(file)),
+            _ => missing(format!("the NVIDIA driver finds no usable GPU ({})", name(error))),
+        })?;
+        // The handles of one library mean nothing to another.
+        if ask("cuDeviceGetCount").0 == Some(CUresult::CUDA_ERROR_NOT_INITIALIZED as c_int) {
+            return Err(Error::NoDriver(format!(
+                "libcuda.so and {LIBRARY} are two different NVIDIA drivers{}: take the folder of the one that does not \
+                 match nvidia-smi out of LD_LIBRARY_PATH",
+                listed(loaded_files())
+            )));
+        }
         let newer = || {
             Some(Cuda12 {
                 launch: *library.get("cuLaunchKernelEx").ok()?,
@@ -127,8 +148,31 @@ fn load() -> Result<Driver> {
             })
         };
         let cuda12 = newer();
-        Ok(Driver { capture_info, elapsed_time, cuda12, _library: library })
+        let ptx = if cuda12.is_some() { ptx } else { ptx.min(LAST_CUDA_11_PTX) };
+        Ok(Driver { capture_info, elapsed_time, cuda12, ptx, _library: library })
     }
+}
+
+/// The paths of the driver libraries in this process, where the system tells.
+fn loaded_files() -> BTreeSet<String> {
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap_or_default();
+    let paths = maps.lines().filter_map(|line| Some(&line[line.find('/')?..]));
+    paths.filter(|path| path.contains("/libcuda.so")).map(String::from).collect()
+}
+
+/// In parentheses after a space, unless there are none.
+fn listed(files: impl IntoIterator<Item = String>) -> String {
+    let files: Vec<_> = files.into_iter().collect();
+    if files.is_empty() { String::new() } else { format!(" ({})", files.join(", ")) }
+}
+
+/// The toolkit has a library of the driver's name that is only for linking. `is_stub` picks it among the loaded files.
+fn stub(is_stub: impl Fn(&String) -> bool) -> Error {
+    Error::NoDriver(format!(
+        "the CUDA toolkit's stub library{} is found in place of NVIDIA's driver: take its folder out of LD_LIBRARY_PATH \
+         and /etc/ld.so.conf.d",
+        listed(loaded_files().into_iter().filter(is_stub))
+    ))
 }
 
 /// The error's name in cuda.h.

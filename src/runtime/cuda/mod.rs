@@ -29,8 +29,9 @@ use super::{Buffer, Description, Executable, Request, Runtime, Source};
 use crate::cache::Cache;
 use crate::kernels::MAX_VECTOR;
 use crate::kernels::cuda::chips::Architecture;
+use crate::kernels::cuda::isa::Ptx;
 use crate::kernels::spec::Spec;
-use crate::planner::Chip;
+use crate::planner::{self, Chip};
 use crate::{Device, DeviceId, Error, Result, Target};
 
 /// How many loaded modules a device keeps at least.
@@ -86,14 +87,13 @@ impl Cuda {
         let name = context.name().map_err(&failed)?;
         let capability =
             [get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?, get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?];
-        let native = Architecture::native(capability).ok_or_else(|| {
+        let native = Architecture::native(capability, queue.driver.ptx).ok_or_else(|| {
             let [major, minor] = capability;
             Error::Unsupported(format!(
                 "{id} ({name}) is sm_{major}{minor}, but sm_70 or later is needed: choose another device"
             ))
         })?;
-        let target =
-            if native.has_dependent_launch() && queue.driver.cuda12.is_none() { Target::Sm80 } else { native.target };
+        let target = native.target;
         // Clocks are in kilohertz, and memory moves a bus of bits twice in each cycle.
         let bus = f64::from(get(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)?) / 8.0;
         let mut chip = Chip {
@@ -105,6 +105,7 @@ impl Cuda {
             threads_per_unit: get(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)?,
             shared_per_block: get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
             shared_per_unit: get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR)?,
+            ptx: queue.driver.ptx,
             ..Chip::typical(target)
         };
         let has_clusters = Architecture::of(target).is_some_and(Architecture::has_wgmma);
@@ -127,18 +128,32 @@ impl Cuda {
 
     /// This device, held to what `target` has.
     fn chip_as(&self, target: Target) -> Result<Chip> {
-        let modern = self.session.queue.driver.cuda12.is_some();
-        let runs = |architecture: &Architecture| {
-            architecture.runs_on(self.capability) && (modern || !architecture.has_dependent_launch())
-        };
-        if !Architecture::of(target).is_some_and(runs) {
-            let (Description { id, name, .. }, native) = (&self.description, self.chip.target);
+        let (Description { id, name, .. }, native) = (&self.description, self.chip.target);
+        let Some(&Architecture { ptx, .. }) = Architecture::of(target).filter(|chip| chip.runs_on(self.capability))
+        else {
             return Err(Error::Unsupported(format!(
                 "{id} ({name}) cannot run kernels for {target}: use {native} or an older NVIDIA target, or only emit them"
             )));
+        };
+        if ptx > self.chip.ptx {
+            let shortfall = ptx.shortfall(self.chip.ptx);
+            return Err(Error::Unsupported(format!("{target} on {id} ({name}) {shortfall}, or use {native}")));
         }
         let shared_per_block = self.chip.shared_per_block.min(Chip::typical(target).shared_per_block);
         Ok(Chip { target, shared_per_block, ..self.chip })
+    }
+
+    /// The refusal of a request that has a plan for the GPU's own target, where the driver is too old for that target.
+    fn needs_own_target(&self, request: &Request) -> Option<Error> {
+        let own = Architecture::native(self.capability, Ptx::NEWEST)
+            .filter(|own| request.target.is_none() && own.target != self.chip.target)?;
+        let chip = Chip { target: own.target, ..self.chip(None).ok()? };
+        let has_plan = |&ptx: &Ptx| planner::choose(&request.product, &chip.loading(ptx), request.plan).is_ok();
+        let shortfall = chip.ptx.successors().find(has_plan)?.shortfall(chip.ptx);
+        Some(Error::Unsupported(format!(
+            "on {}, this plan's kernel for {} {shortfall}",
+            self.description.id, own.target
+        )))
     }
 }
 
@@ -195,7 +210,8 @@ impl Runtime for Cuda {
     }
 
     fn prepare(&self, request: &Request) -> Result<Arc<dyn Executable>> {
-        let blueprint = request.blueprint(&self.chip(request.target)?)?;
+        let chip = self.chip(request.target)?;
+        let blueprint = request.blueprint(&chip).map_err(|error| self.needs_own_target(request).unwrap_or(error))?;
         let key = blueprint.spec.key();
         let load =
             || Module::load(&self.session.queue, crate::kernels::generate(&key), key.launched_together()).map(Arc::new);
