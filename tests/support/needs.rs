@@ -106,6 +106,11 @@ pub fn ptxas() -> bool {
     tools("ptxas", &["ptxas", "cuobjdump", "nvdisasm"], "scripts/test installs it")
 }
 
+/// Whether the assemblers of CUDA 11.8, 12.0 and 12.2 are on PATH.
+pub fn old_ptxas() -> bool {
+    tools("ptxas", &["ptxas-11.8", "ptxas-12.0", "ptxas-12.2"], "scripts/test installs it")
+}
+
 /// The folder of a CUDA 13 toolkit's nvcc and NVRTC.
 pub fn nvcc() -> Option<PathBuf> {
     let root = std::env::var_os("NVCC_ROOT").map(PathBuf::from).filter(|root| root.join("lib/libnvrtc.so.13").exists());
