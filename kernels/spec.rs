@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::arguments::Slot;
 use super::backend::WARP;
+use super::cuda::isa::Ptx;
 use super::epilogue::{Epilogue, Graph, Route, Stated, StepKind};
 use super::gate::Gate;
 use super::intake::Intake;
@@ -83,6 +84,9 @@ impl Product {
             _ if intake.across && !self.invariant => input,
             _ => source.form().inner,
         };
+        if intake.even_k && inner == input {
+            shape[3 - input] = self.depth.next_multiple_of(2);
+        }
         let reach = Reach { per_group: source.reach.per_group, ..Reach::default() };
         Placement { reach, ..Placement::padded(intake.dtype, shape, inner).doubled(source.twin.is_some()) }
     }
@@ -105,7 +109,9 @@ impl Product {
 
     /// Whether no output has an element, so that there is nothing to do. A scatter into no rows still has a fault to report.
     pub fn is_empty(&self) -> bool {
-        let loses = |&output: &Placement| !self.method.padding && !self.visited(output).contains(&0);
+        let loses = |&output: &Placement| {
+            output.reach.is_indexed() && !self.method.padding && !self.visited(output).contains(&0)
+        };
         self.outputs.iter().all(|output| output.shape.contains(&0) && !loses(output))
     }
 }
@@ -181,8 +187,9 @@ pub struct Spec {
 }
 
 impl Spec {
-    /// `like` is a spec of the same product, if there is one, whose epilogue is shared.
-    pub fn new(product: &Product, target: Target, config: Config, like: Option<&Self>) -> Self {
+    /// `ptx` is the newest that the driver loads. `like` is a spec of the same product, if there is one, whose epilogue
+    /// is shared.
+    pub fn new(product: &Product, target: Target, ptx: Ptx, config: Config, like: Option<&Self>) -> Self {
         // What a chip cannot use must not tell two kernels apart.
         let block_io = Xe::of(target).is_some_and(|xe| xe.block_io);
         let form = |placement: Placement| {
@@ -194,7 +201,7 @@ impl Spec {
             Arc::new(Epilogue::new(product.graph.clone(), product.inputs.iter().copied().map(form).collect(), outputs))
         };
         let intakes = [product.a.dtype, product.b.dtype].map(|dtype| {
-            Intake::of(target, config.mma, dtype, product.method.precision).unwrap_or(Intake::unchanged(dtype))
+            Intake::of(target, ptx, config.mma, dtype, product.method.precision).unwrap_or(Intake::unchanged(dtype))
         });
         Self {
             target,

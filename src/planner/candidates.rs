@@ -10,7 +10,7 @@ use crate::kernels::spec::{Product, Spec};
 use crate::kernels::spirv::chips::Xe;
 use crate::kernels::stream::Stream;
 use crate::kernels::{self, Geometry, MAX_VECTOR};
-use crate::{DType, Plan, Target};
+use crate::{DType, Plan};
 
 /// A band this many rows high keeps what the running blocks read about square.
 const BAND_ROWS: u32 = 2048;
@@ -49,7 +49,7 @@ fn choices<T>(fixed: Option<T>, open: impl IntoIterator<Item = T>) -> Vec<T> {
 pub(super) fn each(product: &Product, chip: &Chip, plan: Plan, accept: Accept<'_>) {
     let overlap = Architecture::of(chip.target).is_some_and(Architecture::has_dependent_launch);
     let mut first = None;
-    for (mma, copy) in engines(chip.target, product, plan) {
+    for (mma, copy) in engines(chip, product, plan) {
         let swizzle = plan.swizzle.unwrap_or(if matches!(mma, MmaKind::Dpas | MmaKind::Wmma) || plan.pad > Some(0) {
             Swizzle::NONE
         } else {
@@ -81,7 +81,7 @@ pub(super) fn each(product: &Product, chip: &Chip, plan: Plan, accept: Accept<'_
             overlap: plan.overlap.unwrap_or(overlap),
             grf: Grf::Normal,
         };
-        let mut spec = Spec::new(product, chip.target, config, first.as_ref());
+        let mut spec = Spec::new(product, chip.target, chip.ptx, config, first.as_ref());
         first.get_or_insert_with(|| spec.clone());
         let sparse = product.method.sparse.map(|sparse| sparse.input);
         for reduce in choices(plan.reduce, spec.epilogue.ways()) {
@@ -89,7 +89,7 @@ pub(super) fn each(product: &Product, chip: &Chip, plan: Plan, accept: Accept<'_
             let is_tall = product.groups() > 0 && product.shape[2] / product.groups() >= TALL_GROUP;
             for swap in choices(plan.swap, [false, true].into_iter().filter(|&swap| !(swap && is_tall))) {
                 spec.config = Config { reduce, swap, ..config };
-                for repack in choices(plan.repack, repacks(&spec)) {
+                for repack in choices(plan.repack, repacks(&spec, product.depth)) {
                     spec.config = Config { reduce, swap, repack, ..config };
                     if Stream::all_skewed(&spec) {
                         spec.config.swizzle = plan.swizzle.unwrap_or(Swizzle::NONE);
@@ -171,9 +171,9 @@ fn evict(geometry: Geometry<'_>, chip: &Chip) -> Evict {
 
 /// The instructions and copies that suit the chip and the type. If the plan allows none of them, it gets what it
 /// asks for, so that the refusal says why.
-fn engines(target: Target, product: &Product, plan: Plan) -> Vec<(MmaKind, CopyKind)> {
+fn engines(&Chip { target, ptx, .. }: &Chip, product: &Product, plan: Plan) -> Vec<(MmaKind, CopyKind)> {
     let (nvidia, dtype) = (Architecture::of(target), product.a.dtype);
-    let takes = |mma| Intake::of(target, mma, dtype, product.method.precision).is_some();
+    let takes = |mma| Intake::of(target, ptx, mma, dtype, product.method.precision).is_some();
     let feeds = |mma, copy| match copy {
         _ if mma == MmaKind::Wgmma => copy == CopyKind::Tma,
         // It cannot pad lines.
@@ -208,7 +208,7 @@ fn engines(target: Target, product: &Product, plan: Plan) -> Vec<(MmaKind, CopyK
 }
 
 /// Repacks the inputs that the instruction or the copy cannot take, and tries that for those which they take slowly.
-fn repacks(spec: &Spec) -> Vec<Repack> {
+fn repacks(spec: &Spec, k: usize) -> Vec<Repack> {
     let must = [0, 1].map(|input| {
         let form = spec.inputs[input];
         intake::obstacle(spec, input).is_some()
@@ -216,7 +216,7 @@ fn repacks(spec: &Spec) -> Vec<Repack> {
                 // What is found through a table is not copied for a copy's sake.
                 _ if form.reach.is_indirect() => false,
                 CopyKind::Tma => !form.mappable,
-                CopyKind::Block => !form.blockable,
+                CopyKind::Block => !form.blockable || intake::loses_last_k(spec, input, k),
                 CopyKind::Async | CopyKind::Load => false,
             }
     });

@@ -5,6 +5,7 @@ use opencl3::device::Device as ClDevice;
 
 use super::describe::Described;
 use super::sys::{ZE_MODULE_FORMAT_IL_SPIRV, ZE_MODULE_FORMAT_NATIVE};
+use crate::runtime::INTEL_PACKAGES;
 use crate::runtime::ocloc::{self, Ocloc};
 use crate::runtime::spirv::{Handle, LARGE_BUFFERS, cl};
 use crate::{DeviceId, Error, Result};
@@ -38,13 +39,14 @@ impl Compiler {
         };
         if let Some((device, theirs)) = cl::devices().unwrap_or_default().iter().find_map(same_chip) {
             (properties.matrix_instructions, properties.block_io) = (theirs.matrix_instructions, theirs.block_io);
+            (properties.tf32, properties.ip_version) = (theirs.tf32, theirs.ip_version);
             properties.identity += &format!(" through {}", theirs.identity);
             return cl::Context::new(id, device).map(Self::OpenCl);
         }
         let ocloc = Ocloc::get().map_err(|_| {
             Error::NoDriver(format!(
                 "{id} ({}) has no compiler for OpenCL C: install intel-opencl-icd with ocl-icd-libopencl1, or else \
-                 intel-ocloc for its {}",
+                 intel-ocloc for its {}, {INTEL_PACKAGES}",
                 properties.name,
                 ocloc::LIBRARY
             ))

@@ -8,6 +8,7 @@ use libloading::Library;
 
 use super::Handle;
 use super::sys::*;
+use crate::runtime::INTEL_PACKAGES;
 use crate::runtime::spirv::INTEL;
 use crate::{DeviceId, Error, Result};
 
@@ -34,7 +35,9 @@ pub fn loader() -> Result<&'static Loader> {
 
 fn load() -> Result<Loader> {
     let missing = |problem| {
-        Error::NoDriver(format!("the Level Zero loader ({LIBRARY}) {problem}: install libze1 and libze-intel-gpu1"))
+        Error::NoDriver(format!(
+            "the Level Zero loader ({LIBRARY}) {problem}: install libze1, and libze-intel-gpu1 {INTEL_PACKAGES}"
+        ))
     };
     // SAFETY: this is the Level Zero loader, whose initialisers are safe to run.
     let api = unsafe { Api::new(Library::new(LIBRARY).map_err(|_| missing("is not installed".into()))?) };
@@ -43,11 +46,12 @@ fn load() -> Result<Loader> {
     // SAFETY: each call gets a handle that the loader gave, and a list with the room that it is told of.
     let gpus = unsafe {
         let mut wanted = ze_init_driver_type_desc_t { flags: ZE_INIT_DRIVER_TYPE_FLAG_GPU, ..Default::default() };
-        let modern = api.zeInitDrivers.and_then(|init| list(|count, drivers| init(count, drivers, &mut wanted)).ok());
-        let drivers = modern.filter(|drivers| !drivers.is_empty()).or_else(|| {
-            check((api.zeInit)(ZE_INIT_FLAG_GPU_ONLY)).ok()?;
-            list(|count, drivers| (api.zeDriverGet)(count, drivers)).ok()
-        });
+        // ze_api.h leaves a process that calls both zeInitDrivers and zeDriverGet undefined, whatever the first gave.
+        let drivers = match api.zeInitDrivers {
+            Some(init) => list(|count, drivers| init(count, drivers, &mut wanted)),
+            None => check((api.zeInit)(ZE_INIT_FLAG_GPU_ONLY))
+                .and_then(|()| list(|count, drivers| (api.zeDriverGet)(count, drivers))),
+        };
         let gpus = drivers.into_iter().flatten().flat_map(|driver| {
             let devices = list(|count, devices| (api.zeDeviceGet)(driver, count, devices)).unwrap_or_default();
             devices.into_iter().map(move |device| Gpu { driver, device })

@@ -46,10 +46,10 @@ fn one_plus_i_times_its_conjugate_sums_to_twice_k() {
 }
 
 #[test]
-fn the_least_complex_bytes_sum_exactly_and_wrap_past_i32() {
-    let trials = [(4096, 134_217_728.0), (65_600, -2_145_386_496.0)].map(|(depth, im)| {
+fn the_least_complex_bytes_sum_exactly_also_past_i32() {
+    let trials = [(4096, Ci32, 134_217_728.0), (65_600, Ci64, 2_149_580_800.0)].map(|(depth, dtype, im)| {
         let trial = Trial::filled([Ci8; 2], [2, 24, depth], [Number::new(-128.0, -128.0); 2]);
-        trial.plan("split=1").gives_each(Ci32, |_, _| Number::new(0.0, im))
+        trial.plan("split=1").gives_each(dtype, |_, _| Number::new(0.0, im))
     });
     check_with_intel(&trials);
 }
