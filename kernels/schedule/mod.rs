@@ -15,6 +15,7 @@ mod rules;
 mod share;
 mod split;
 pub mod sweep;
+mod tf32;
 mod tile;
 mod tiles;
 
@@ -36,6 +37,7 @@ pub fn gemm(frame: &Frame<'_>, backend: &impl Backend, step: usize) {
         let outputs = tile::look_up_outputs(frame, work);
         let tile = Tile { frame, team, copy: &*copy, reduce: &*reduce, lanes: mma.lanes(), outputs };
         let sums = tile.place(work, accumulate(&*mma, team, work, stages)); // the user's rows and columns from here on
+        let sums = tf32::restore_nans(frame, work, sums);
         split::finish(frame, (&*copy, &*reduce), team, work, sums, |sums| {
             tile.evaluate(&frame.spec.route().steps[step], work, sums)
         });

@@ -78,14 +78,16 @@ fn read(from: Tensor<'_>, dtype: DType, places: Fragment, width: u32) -> Vec<Vec
 }
 
 /// Three vectors whose products with the other factor's are upper·upper, upper·lower and lower·upper. An infinity or a
-/// NaN takes part in the first alone, since the other factor's lower half may be 0.
+/// NaN takes part in the first alone, since the other factor's lower half may be 0. The upper half is truncated, so all
+/// three products have one sign: where they overflow, infinities of both signs would give NaN or the wrong one.
 fn split(words: &[Value], input: usize) -> Vec<Vec<Value>> {
     let mut vectors = vec![Vec::new(); 3];
     for &word in words {
         let finite = |word: Value| word.bitcast(Type::F32).abs().lt(f32::INFINITY);
-        let rounded = (word + DROPPED.div_ceil(2)) & !DROPPED;
-        let upper = (finite(rounded) & finite(word)).select(rounded, word & !DROPPED);
-        let lower = (word.bitcast(Type::F32) - upper.bitcast(Type::F32)).bitcast(Type::U32);
+        let upper = word & !DROPPED;
+        let rest = (word.bitcast(Type::F32) - upper.bitcast(Type::F32)).bitcast(Type::U32);
+        // The halves of the largest numbers could add up to an infinity if the lower one were rounded up.
+        let lower = finite(word + DROPPED).select(rest + DROPPED.div_ceil(2), rest) & !DROPPED;
         vectors[0].push(finite(word).select(upper, (word.bitcast(Type::F32) + 0.0).bitcast(Type::U32)));
         vectors[1 + input].push(finite(word).select(upper, 0));
         vectors[2 - input].push(finite(word).select(lower, 0));
