@@ -116,6 +116,7 @@ impl DType {
     }
 
     /// The least and the largest finite value of a part.
+    #[inline]
     pub(crate) fn range(self) -> [f64; 2] {
         let most = match self.part() {
             Self::I8 => return [i8::MIN.into(), i8::MAX.into()],

@@ -24,7 +24,8 @@ macro_rules! functions {
             Spread: fn spread(_x, other) { other }
             /// The nearest finite number. NaN stays.
             Finite: fn finite(x) { x.within(x.0.dtype().range()) }
-            AtLeastOne: fn at_least_one(x) { x.max(1.0) }
+            /// The divisor of a softmax: max(x, 1), but NaN for an infinite x.
+            AtLeastOne: fn at_least_one(x) { x.fma(0.0, x.max(1.0)) }
 
             /// x·`factor` + `addend`, rounded once.
             MulAdd: pub fn mul_add(x, factor, addend) { x.fma(factor, addend) }
@@ -41,7 +42,10 @@ macro_rules! functions {
             /// eˣ.
             Exp: pub fn exp(x) { x.exp() }
             /// The natural logarithm.
-            Log: pub fn log(x) { x.log2() * LN_2 }
+            Log: pub fn log(x) {
+                let far = x.log2() * LN_2;
+                if x.is_double() { far } else { (x - 1.25).abs().if_below(0.75, log_near_one(x), far) }
+            }
             /// The hyperbolic tangent.
             Tanh: pub fn tanh(x) {
                 // Near 0 the quotient would cancel, and Taylor's series is short.
@@ -54,16 +58,17 @@ macro_rules! functions {
             Relu: pub fn relu(x) { x.max(0.0) }
             /// GELU: x·Φ(x), with the normal distribution's Φ(x) = (1 + erf(x / √2)) / 2.
             Gelu: pub fn gelu(x) {
-                let tail = normal_tail(x.abs());
-                x * x.if_below(0.0, tail, -tail + 1.0)
+                // As max(x, 0) − |x|·Φ(−|x|). The limit on |x| keeps an infinity from meeting a Φ of 0.
+                let distance = x.abs().min(NO_TAIL);
+                (-distance).fma(normal_tail(distance), x.max(0.0))
             }
             /// GELU's usual approximation: x·(1 + tanh(√(2/π)·(x + 0.044715·x³))) / 2.
             GeluTanh: pub fn gelu_tanh(x) {
                 let slope = -LOG2_E * SQRT_2 * FRAC_2_SQRT_PI;
-                x * logistic((x * x).fma(slope * 0.044715, slope) * x)
+                above_minus_infinity(x) * logistic((x * x).fma(slope * 0.044715, slope) * x)
             }
             /// SiLU, or swish: x·sigmoid(x).
-            Silu: pub fn silu(x) { x * logistic(x * -LOG2_E) }
+            Silu: pub fn silu(x) { above_minus_infinity(x) * logistic(x * -LOG2_E) }
         }
     };
 }
@@ -75,6 +80,24 @@ const TANH: [f64; 11] = [
     9.691537956929451e-5, -2.3912911424355248e-4, 5.90027440945586e-4, -1.4558343870513183e-3, 3.592128036572481e-3,
     -1382.0 / 155925.0, 62.0 / 2835.0, -17.0 / 315.0, 2.0 / 15.0, -1.0 / 3.0, 1.0,
 ];
+
+/// Φ(−x) is 0 from this x on, in f64 too.
+const NO_TAIL: f64 = 64.0;
+
+/// The least finite number for −∞, so that its product with 0 is 0. NaN stays.
+#[inline(always)]
+fn above_minus_infinity<N: Number>(x: Real<N>) -> Real<N> {
+    x.max(x.0.dtype().range()[0])
+}
+
+/// ln x in f32 for x from ½ to 2, where a GPU's log₂ has only an absolute error bound. It is Taylor's series of
+/// 2·atanh(s) with s = (x − 1) / (x + 1), which is at most ⅓.
+#[inline(always)]
+fn log_near_one<N: Number>(x: Real<N>) -> Real<N> {
+    const SERIES: [f64; 7] = [2.0 / 13.0, 2.0 / 11.0, 2.0 / 9.0, 2.0 / 7.0, 2.0 / 5.0, 2.0 / 3.0, 2.0];
+    let s = (x - 1.0) * (x + 1.0).recip();
+    (s * s).polynomial(&SERIES) * s
+}
 
 /// 1 / (1 + 2ˣ).
 #[inline(always)]

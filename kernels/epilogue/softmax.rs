@@ -60,7 +60,8 @@ impl Softmax {
         graph.apply(Plus, &[self.shift, logarithm])
     }
 
-    /// The largest element adds 1 to the sum, so this changes only that of a row of −∞, whose probabilities become 0.
+    /// The largest element adds 1 to the sum, so this changes only two sums: the 0 of a row of −∞, whose probabilities
+    /// become 0, and the +∞ of a row with +∞, whose probabilities become NaN.
     fn divisor(&self, graph: &mut Graph) -> Id {
         graph.apply(AtLeastOne, &[self.sum])
     }

@@ -199,7 +199,7 @@ impl<'a> Expr<'a> {
 
     /// Softmax along each row, of any length. Scale and mask the logits first: `(acc * scale + &mask).softmax()`.
     ///
-    /// An element of −∞ gives 0, also where the whole row is −∞. A row with NaN gives NaN throughout.
+    /// An element of −∞ gives 0, also where the whole row is −∞. A row with NaN or +∞ gives NaN throughout.
     pub fn softmax(&self) -> Self {
         self.then(Kind::Softmax)
     }
@@ -209,7 +209,7 @@ impl<'a> Expr<'a> {
         self.then(Kind::LogSoftmax)
     }
 
-    /// log Σ eˣ of each row, as an M×1 matrix. It is −∞ for a row of −∞.
+    /// log Σ eˣ of each row, as an M×1 matrix. It is −∞ for a row of −∞, and +∞ for one with +∞ and no NaN.
     pub fn logsumexp(&self) -> Self {
         self.then(Kind::LogSumExp)
     }

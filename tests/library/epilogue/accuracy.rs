@@ -39,8 +39,10 @@ fn operands() -> Vec<Vec<f32>> {
     let special = both_signs([0.0, 1e-45, f32::MIN_POSITIVE, 1.0, 3.0, f32::MAX, f32::INFINITY, f32::NAN]);
     let binades = (1..f32::INFINITY.to_bits()).step_by(1_000_003).map(f32::from_bits);
     let fine = (0..4000).map(|step| step as f32 / 199.0);
-    let edges = [0.25f32, 1.0, 87.336_54, 88.722_84].into_iter().flat_map(|x| [x.next_down(), x, x.next_up()]);
-    let sweep = both_signs(binades.chain(fine).chain(edges));
+    let edges =
+        [0.25f32, 0.5, 1.0, 2.0, 87.336_54, 88.722_84].into_iter().flat_map(|x| [x.next_down(), x, x.next_up()]);
+    let near_one = (1..=24).flat_map(|bits| [1.0, -1.0].map(|sign| 1.0 + sign * 0.5f32.powi(bits)));
+    let sweep = both_signs(binades.chain(fine).chain(edges).chain(near_one));
     let operand = |(place, stride): (u32, usize)| {
         let triples = (0..special.len().pow(3)).map(|index| special[index / special.len().pow(place) % special.len()]);
         triples.chain((0..sweep.len()).map(|index| sweep[index * stride % sweep.len()])).collect()
@@ -62,8 +64,7 @@ fn each_function_has_its_stated_accuracy_and_special_values() {
                     ("div", &[x, y]) if y == 0.0 => Span::at((x / y).into()),
                     _ => (function.bound)(&x.iter().map(|&x| Span::at(x.into())).collect::<Vec<_>>()),
                 };
-                // x times a gate is ∞·0 there.
-                assert!(allowed != Span::ANY || x == [f32::NEG_INFINITY], "{}{x:?} has no bound", function.name);
+                assert!(allowed != Span::ANY, "{}{x:?} has no bound", function.name);
                 (!allowed.holds(found.into())).then(|| format!("{}{x:?} is {found:?}, not {allowed}", function.name))
             });
             if let Some(first) = wrong.next() {

@@ -12,7 +12,7 @@ use crate::support::host::Host;
 const HIDDEN: f32 = f32::NEG_INFINITY;
 
 /// What is added to the logit in column `j` of `n`, row by row.
-const MASKS: [fn(usize, usize) -> f32; 14] = [
+const MASKS: [fn(usize, usize) -> f32; 16] = [
     |_, _| 0.0,
     |_, _| HIDDEN,
     |j, n| if j == n / 2 { f32::NAN } else { 0.0 },
@@ -30,9 +30,12 @@ const MASKS: [fn(usize, usize) -> f32; 14] = [
     |j, n| (200 * j / n) as f32,
     |j, n| -((200 * j / n) as f32),
     |j, n| if j == n - 1 { f32::NAN } else { HIDDEN },
+    |j, n| if j == n / 2 { f32::INFINITY } else { [0.0, HIDDEN, f32::MAX][j % 3] },
+    |j, n| if j == n - 1 { f32::NAN } else { [f32::INFINITY, 0.0][j % 2] },
 ];
 const ALL_HIDDEN: usize = 1;
-const WITH_NAN: [usize; 2] = [2, 13];
+const WITH_NAN: [usize; 3] = [2, 13, 15];
+const WITH_INFINITY: usize = 14;
 const ALL_EQUAL: usize = 3;
 
 /// The results `ops` of A·B / 4 + mask, with `rows` rows that take the masks in turn.
@@ -52,7 +55,7 @@ fn assert_rows_sum_to_one(Outcome { plan, memories }: &Outcome, n: usize) {
         let sum: f64 = values.iter().map(|&value| f64::from(value)).sum();
         let right = match row {
             ALL_HIDDEN => values.iter().all(|&value| value == 0.0),
-            _ if WITH_NAN.contains(&row) => values.iter().all(|value| value.is_nan()),
+            _ if WITH_NAN.contains(&row) || row == WITH_INFINITY => values.iter().all(|value| value.is_nan()),
             // The sum of N ones is exact, so this finds one element too many or too few among 200,000.
             ALL_EQUAL => (sum - 1.0).abs() < 1e-6,
             _ => (sum - 1.0).abs() < 1e-5,
@@ -81,7 +84,7 @@ fn assert_alone(site: Option<Site>, lines: &[(&str, [usize; 2], DType)]) {
 fn softmax_is_right_at_every_width_on_the_cpu() {
     let short: Vec<_> = (1..=70).collect();
     assert_all_three(Some(Site::cpu()), &[("", &[200_000, 4097, 1024, 513, 512, 257, 255, 129, 128]), ("", &short)]);
-    assert_alone(Some(Site::cpu()), &[("", [150, 1000], Bf16), ("", [14, 5000], F16)]);
+    assert_alone(Some(Site::cpu()), &[("", [150, 1000], Bf16), ("", [16, 5000], F16)]);
 }
 
 #[test]
@@ -96,8 +99,8 @@ fn softmax_is_right_under_each_way_of_reducing_on_opencl() {
 
 #[test]
 fn softmax_is_right_on_emulated_xe() {
-    assert_alone(Site::emulated(Target::Bmg), &[("tile=16x64x32,swap=0,reduce=tile", [14, 56], Bf16)]);
-    assert_alone(Site::emulated(Target::Dg2), &[("tile=16x32x16,reduce=rescale", [14, 101], F16)]);
+    assert_alone(Site::emulated(Target::Bmg), &[("tile=16x64x32,swap=0,reduce=tile", [16, 56], Bf16)]);
+    assert_alone(Site::emulated(Target::Dg2), &[("tile=16x32x16,reduce=rescale", [16, 101], F16)]);
     assert_all_three(Site::emulated(Target::Bmg), &[("tile=16x32x32,reduce=pass", &[4097])]);
 }
 
@@ -139,11 +142,13 @@ fn a_cluster_holds_a_row() {
 }
 
 #[test]
-fn the_logarithms_of_a_hidden_row_are_minus_infinity() {
+fn the_logarithms_of_a_hidden_row_and_of_one_with_infinity_have_their_stated_values() {
     for site in Site::all() {
         let trial = masked([MASKS.len(), 40], &[Op::LogSoftmax, Op::LogSumExp], F32);
         let Outcome { memories, .. } = trial.assert_right(&site, site.quick_plan());
         assert_eq!(memories[0][ALL_HIDDEN * 40..][..40], [HIDDEN; 40], "{site}");
         assert_eq!(memories[1][ALL_HIDDEN], HIDDEN, "{site}");
+        assert!(memories[0][WITH_INFINITY * 40..][..40].iter().all(|value| value.is_nan()), "{site}");
+        assert_eq!(memories[1][WITH_INFINITY], f32::INFINITY, "{site}");
     }
 }

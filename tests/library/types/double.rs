@@ -29,6 +29,11 @@ fn sigmoid(x: f64) -> f64 {
     1.0 / (1.0 + (-x).exp())
 }
 
+/// x·gate, which tends to 0 at −∞.
+fn gated(x: f64, gate: f64) -> f64 {
+    if gate == 0.0 { 0.0 } else { x * gate }
+}
+
 /// gelu_tanh(x) is x·sigmoid of this.
 fn cubic(x: f64) -> f64 {
     SQRT_2 * FRAC_2_SQRT_PI * (x + 0.044_715 * x * x * x)
@@ -44,9 +49,9 @@ const FUNCTIONS: [Function; 9] = [
     (|x| x.log(), f64::ln, |_| 4.0),
     (|x| x.tanh(), f64::tanh, |_| 24.0),
     (|x| x.sigmoid(), sigmoid, |x| 8.0 - x.min(0.0)),
-    (|x| x.silu(), |x| x * sigmoid(x), |x| 8.5 - x.min(0.0)),
-    (|x| x.gelu(), |x| x * normal(x), |x| 16.5 + x.min(0.0).powi(2)),
-    (|x| x.gelu_tanh(), |x| x * sigmoid(cubic(x)), |x| 8.5 - 3.0 * cubic(x).min(0.0)),
+    (|x| x.silu(), |x| gated(x, sigmoid(x)), |x| 8.5 - x.min(0.0)),
+    (|x| x.gelu(), |x| gated(x, normal(x)), |x| 16.5 + x.min(0.0).powi(2)),
+    (|x| x.gelu_tanh(), |x| gated(x, sigmoid(cubic(x))), |x| 8.5 - 3.0 * cubic(x).min(0.0)),
 ];
 
 /// A product that is 0, to which an epilogue adds the values under test.
@@ -71,7 +76,8 @@ fn a_chip_without_f64_refuses_it_as_a_factor_and_as_an_output() {
 
 #[test]
 fn every_function_is_accurate_to_f64() {
-    const ENDS: [f64; 9] = [0.0, 1.0, 5e-324, 1e-310, f64::MAX, 709.7, 710.0, f64::INFINITY, f64::NAN];
+    const ENDS: [f64; 11] =
+        [0.0, 1.0, 5e-324, 1e-310, f64::MIN, f64::MAX, 709.7, 710.0, f64::NEG_INFINITY, f64::INFINITY, f64::NAN];
     let unit = Array::fractions(F64, [64, 64], 3);
     let x = Array::new(F64, [64, 64], |at @ [.., row, column]| match (row, unit.get(at).re) {
         (0, _) => ENDS[column % ENDS.len()],
@@ -86,7 +92,7 @@ fn every_function_is_accurate_to_f64() {
         });
         functions.iter().fold(trial, |trial, (_, exact, error)| {
             // What is multiplied by x may be 0 if it is not a normal number.
-            let slack = |x: f64| error(x) * EPSILON * exact(x).abs() + f64::MIN_POSITIVE * (1.0 - x.min(0.0));
+            let slack = |x: f64| error(x) * EPSILON * exact(x).abs() + f64::MIN_POSITIVE * (1.0 - x.clamp(-750.0, 0.0));
             trial.gives_about(Array::new(F64, [64, 64], |at| exact(x.get(at).re)), |at| slack(x.get(at).re))
         })
     });
@@ -97,14 +103,18 @@ fn every_function_is_accurate_to_f64() {
 fn softmax_is_accurate_to_f64_in_each_way_of_reducing() {
     check(&[(14, "reduce=tile"), (301, "reduce=pass"), (301, "reduce=rescale")].map(|(n, plan)| {
         let unit = Array::fractions(F64, [9, n], 3);
-        let x = Array::new(F64, [9, n], |at| if at[3] == 5 { f64::NEG_INFINITY } else { 20.0 * unit.get(at).re });
+        let x = Array::new(F64, [9, n], |at| match at {
+            [.., 5] => f64::NEG_INFINITY,
+            [.., 8, 3] => f64::INFINITY,
+            _ => 20.0 * unit.get(at).re,
+        });
         let trial = zero([9, n]).plan(plan).epilogue(std::slice::from_ref(&x), |acc, x| {
             let logits = acc + &x[0];
             vec![logits.softmax(), logits.logsumexp()]
         });
         let total = |row| (0..n).map(|column| x.get([0, 0, row, column]).re.exp()).sum::<f64>();
-        let (p, error) =
-            (|at: [usize; 4]| x.get(at).re.exp() / total(at[2]), 6.0 * (n as f64).ln() + n.min(257) as f64 / 2.0);
+        let p = |at: [usize; 4]| if at[2] == 8 { f64::NAN } else { x.get(at).re.exp() / total(at[2]) };
+        let error = 6.0 * (n as f64).ln() + n.min(257) as f64 / 2.0;
         let slack = |at| (44.0 + error - 2.0 * p(at).ln()) * EPSILON * p(at);
         let logs = Array::new(F64, [9, 1], |at| total(at[2]).ln());
         trial

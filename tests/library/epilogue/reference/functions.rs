@@ -43,13 +43,13 @@ table! {
     abs(x): x.abs() => x.abs();
     sqrt(x): x.sqrt() => x.map(f64::sqrt).within(3.0 * ULP, 0.0);
     exp(x): x.exp() => x.map(f64::exp).within((4.0 + x.magnitude().min(128.0)) * ULP, TINY);
-    log(x): x.log() => x.map(f64::ln).within(4.0 * ULP, 2.0 * ULP);
+    log(x): x.log() => x.map(f64::ln).within(4.0 * ULP, 0.0);
     tanh(x): x.tanh() => x.map(f64::tanh).within(24.0 * ULP, TINY);
     sigmoid(x): x.sigmoid() => sigmoid(x, 1.0);
     relu(x): x.relu() => x.max(Span::at(0.0));
-    gelu(x): x.gelu() => x.times(x.map(normal).within((16.0 + depth(x, 16.0).powi(2)) * ULP, TINY));
-    gelu_tanh(x): x.gelu_tanh() => x.times(sigmoid(x.map(cubic), 3.0));
-    silu(x): x.silu() => x.times(sigmoid(x, 1.0));
+    gelu(x): x.gelu() => gated(x, x.map(normal).within((16.0 + depth(x, 16.0).powi(2)) * ULP, TINY));
+    gelu_tanh(x): x.gelu_tanh() => gated(x, sigmoid(x.map(cubic), 3.0));
+    silu(x): x.silu() => gated(x, sigmoid(x, 1.0));
     lt(x, y): x.lt(y) => x.below(y);
     le(x, y): x.le(y) => at_most(x, y);
     gt(x, y): x.gt(y) => y.below(x);
@@ -86,6 +86,11 @@ fn quotient(x: Span, y: Span) -> Span {
 /// How far below 0 a span reaches, up to `most`. An exponential magnifies the rounding of its argument by that much.
 fn depth(x: Span, most: f64) -> f64 {
     (-x.low).clamp(0.0, most)
+}
+
+/// x times a gate that falls at least as eˣ does. Far below 0, and at −∞, nothing but 0 is near the result.
+fn gated(x: Span, gate: Span) -> Span {
+    if x.high < -200.0 { Span::at(0.0) } else { x.times(gate) }
 }
 
 /// The argument has an error of up to `ulps`.

@@ -153,8 +153,8 @@ impl Row {
     fn new(logits: &[Span]) -> Self {
         let most = largest(logits);
         if !most.high.is_finite() {
-            // The result for a row with +∞ is not specified.
-            return Self { shift: if most.high > 0.0 { Span::ANY } else { most }, logarithm: Span::at(0.0) };
+            let may_be_finite = most.low < most.high;
+            return Self { shift: if may_be_finite { Span::ANY } else { most }, logarithm: Span::at(0.0) };
         }
         let sum = |side: fn(&Span) -> f64| logits.iter().map(|x| (side(x) - most.high).exp()).sum::<f64>().ln();
         // The terms' own errors grow with their distance from the shift, whose weighted mean is at most log N.
@@ -167,6 +167,9 @@ impl Row {
     fn log_probability(&self, logit: Span) -> Span {
         if self.shift == Span::at(f64::NEG_INFINITY) {
             return self.shift;
+        }
+        if self.shift == Span::at(f64::INFINITY) {
+            return Span::NAN;
         }
         Span::corners([logit, self.shift, self.logarithm], |[logit, shift, logarithm]| logit - shift - logarithm)
     }
