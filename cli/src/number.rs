@@ -144,7 +144,8 @@ pub fn load(dtype: DType, bytes: &[u8], start: usize, stride: usize, line: &mut 
 pub fn store(dtype: DType, value: f64, bytes: &mut [u8]) -> f64 {
     let near = Format::of(dtype).round(value);
     match dtype.part() {
-        DType::E4m3 | DType::E5m2 if near.is_nan() => bytes[0] = !SIGN_OF_FP8,
+        DType::E4m3 if near.is_nan() => bytes[0] = anygemm::F8E4M3::NAN.to_bits(),
+        DType::E5m2 if near.is_nan() => bytes[0] = anygemm::F8E5M2::NAN.to_bits(),
         DType::E4m3 | DType::E5m2 => {
             let code = fp8_values(dtype)[..SIGN_OF_FP8.into()].partition_point(|&lower| lower < near.abs());
             bytes[0] = code as u8 | if near.is_sign_negative() { SIGN_OF_FP8 } else { 0 };
@@ -221,6 +222,16 @@ mod tests {
                 assert!(ours == theirs || !ours.is_finite() && !theirs.is_finite(), "{dtype} {code:#x}");
             }
         }
+    }
+
+    #[test]
+    fn a_stored_fp8_nan_is_one_that_the_librarys_types_know() {
+        let [e4m3, e5m2] = [DType::E4m3, DType::E5m2].map(|dtype| {
+            let mut bytes = [0];
+            store(dtype, f64::NAN, &mut bytes);
+            bytes[0]
+        });
+        assert!(F8E4M3::from_bits(e4m3).is_nan() && F8E5M2::from_bits(e5m2).is_nan());
     }
 
     #[test]

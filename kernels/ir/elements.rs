@@ -91,7 +91,9 @@ fn fp8(value: Value, dtype: DType, fraction: u32) -> Value {
     let grid = 2_f32.powi(1 - bias as i32 + dropped as i32);
     let subnormal = (magnitude + grid).bitcast(Type::U32) - grid.to_bits();
     let code = magnitude.lt(2_f32.powi(1 - bias as i32)).select(subnormal, normal);
-    value.is(value).select(code | (value.bitcast(Type::U32) >> 24 & 0x80), 0x7f)
+    // Of e5m2's three NaN codes, the `float8` crate's `is_nan` knows only this one.
+    let nan = if dtype == DType::E5m2 { 0x7e } else { 0x7f };
+    value.is(value).select(code | (value.bitcast(Type::U32) >> 24 & 0x80), nan)
 }
 
 /// Two words of interleaved complex bytes as one of real parts and one of imaginary parts.

@@ -117,7 +117,7 @@ impl Patch {
             (DType::F16, _) => patch.write(patch.stride, array, |number| f16::from_f32(number.sticky())),
             (DType::Bf16, _) => patch.write(patch.stride, array, |number| bf16::from_f32(number.sticky())),
             (DType::E4m3, _) => patch.write(patch.stride, array, |number| F8E4M3::from_f64(number.double())),
-            (DType::E5m2, _) => patch.write(patch.stride, array, |number| F8E5M2::from_f64(number.double())),
+            (DType::E5m2, _) => patch.write(patch.stride, array, |number| to_e5m2(number.double())),
             (DType::I8, _) => patch.write(patch.stride, array, |number| whole(number) as i8),
             (DType::U8, _) => patch.write(patch.stride, array, |number| whole(number) as u8),
             (DType::I32, _) => patch.write(patch.stride, array, |number| whole(number) as i32),
@@ -126,4 +126,9 @@ impl Patch {
             _ => patch.write(patch.stride, array, N::double),
         }
     }
+}
+
+/// `from_f64` keeps a bit of a NaN's payload, and so can give a code that its own `is_nan` does not know.
+fn to_e5m2(number: f64) -> F8E5M2 {
+    if number.is_nan() { F8E5M2::NAN } else { F8E5M2::from_f64(number) }
 }
