@@ -11,7 +11,7 @@ mod dtype;
 pub mod epilogue;
 mod fragment;
 mod frame;
-mod gate;
+pub mod gate;
 pub mod header;
 pub mod intake;
 mod ir;

@@ -3,6 +3,7 @@
 
 use super::{Chip, cost, shapes};
 use crate::kernels::cuda::chips::{Architecture, MAX_CLUSTER};
+use crate::kernels::gate::Gate;
 use crate::kernels::intake::{self, Intake};
 use crate::kernels::needs::{Needs, is_crosswise};
 use crate::kernels::plan::{Config, CopyKind, Evict, Fixup, Grf, MmaKind, ReduceKind, Repack, StoreKind, Swizzle};
@@ -122,6 +123,7 @@ fn with_tiles(product: &Product, chip: &Chip, plan: Plan, mut spec: Spec, accept
         }
         for (teams, warps) in crews {
             spec.config = Config { tile, warps, teams, ..base };
+            spec.config.vector = plan.vector.unwrap_or_else(|| vector(&spec));
             let grid = Geometry { product, spec: &spec }.grid();
             let pairs = [[2, 1], [1, 2]].into_iter().zip(grid).filter(|&(_, tiles)| hopper && tiles > 1);
             let mut clusters: Vec<_> = [[1, 1]].into_iter().chain(pairs.map(|(cluster, _)| cluster)).collect();
@@ -137,6 +139,16 @@ fn with_tiles(product: &Product, chip: &Chip, plan: Plan, mut spec: Spec, accept
             }
         }
     }
+}
+
+/// A thread's vector of a row-major B must lie in one half of a gate. The tiles of scalar instructions can be too narrow
+/// for a whole one, and some chips have no wider tile.
+fn vector(spec: &Spec) -> u32 {
+    let (config, b) = (spec.config, spec.form(spec.sources()[1]));
+    let is_limited = config.mma.is_scalar() && config.copy != CopyKind::Tma && b.inner == 1;
+    let run = is_limited.then(|| Gate::of(spec, usize::from(!config.swap)).run).flatten();
+    let bytes = run.map_or(MAX_VECTOR, |run| b.dtype.bytes() << run.trailing_zeros().min(MAX_VECTOR.ilog2()));
+    if bytes < b.vector { bytes } else { MAX_VECTOR }
 }
 
 /// The bytes of A, of B, and of all outputs.

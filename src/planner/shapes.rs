@@ -8,6 +8,8 @@ use crate::kernels::spec::{Product, Spec};
 
 const WGMMA_ROWS: [u32; 4] = [128, 256, 192, 64];
 const WGMMA_COLUMNS: [u32; 17] = [256, 240, 224, 208, 192, 176, 160, 144, 128, 112, 96, 80, 64, 48, 32, 16, 8];
+/// TMA copies a row-major B in swizzled panels of 64 columns, and each half of a gate needs a panel of its own.
+const GATED_PANELS: usize = 128;
 /// Small tiles also take longer steps: each K, and the most rows and columns in all that have it.
 const DEPTHS: [(u32, u32); 3] = [(64, u32::MAX), (128, 192), (256, 96)];
 #[rustfmt::skip]
@@ -42,7 +44,10 @@ const MIN_THREADS: u32 = 128;
 /// Flat, wide tiles are tried too where a block holds rows.
 pub(super) fn tiles(product: &Product, spec: &Spec, chip: &Chip) -> Vec<[u32; 3]> {
     let (mma, dtype) = (spec.config.mma, spec.dtype());
-    let extents = spec.ordered([product.shape[2], product.shape[3] * product.graph.halves() as usize]);
+    let has_gated_panels = product.graph.gated && spec.form(spec.sources()[1]).inner == 1;
+    let least_columns = if has_gated_panels { GATED_PANELS } else { 0 };
+    let extents =
+        spec.ordered([product.shape[2], (product.shape[3] * product.graph.halves() as usize).max(least_columns)]);
     let mut tiles: Vec<_> = match mma {
         MmaKind::Wgmma => {
             let [rows, columns] =

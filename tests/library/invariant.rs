@@ -1,6 +1,7 @@
 //! Batch-invariant products: a row has the same bits however it is called.
 
-use anygemm::{Complex, Device, DeviceId, Each, Element, Expr, F8E4M3, Gemm, Layout, Precision, Target, View, bf16};
+use anygemm::{Complex, DType, Device, DeviceId, Each, Element, Expr, F8E4M3, Gemm, Layout, Pairs, Plan, Precision};
+use anygemm::{Problem, Target, View, bf16, emit};
 
 use crate::assert_error;
 use crate::sites::Site;
@@ -141,6 +142,35 @@ fn reductions_of_rows_keep_their_bits_on_cuda() {
     for site in [Site::cuda(), Site::ampere()].into_iter().flatten() {
         Trial { epilogue: softmax, ..Trial::of(bf16::from_f32) }.run::<f32>(&site);
         Trial { epilogue: |acc| (acc * 0.37).sum(Each::Row), ..Trial::of(|x| (127.0 * x) as i8) }.run::<f32>(&site);
+    }
+}
+
+#[test]
+fn a_narrow_gate_on_row_major_weights_has_a_plan_on_every_chip() {
+    for (&target, n) in Target::ALL.iter().flat_map(|target| [2, 16, 64].map(|n| (target, n))) {
+        let problem = Problem::new(DType::Bf16, [128, 64], [64, n]).epilogue(|acc| acc.swiglu(Pairs::SideBySide));
+        let refusal = emit(&problem.batch_invariant(), target, Plan::default()).err();
+        assert!(refusal.is_none(), "N = {n} on {target}: {refusal:?}");
+    }
+}
+
+#[test]
+fn a_narrow_gate_on_row_major_weights_is_right_on_cuda() {
+    let Some(site) = Site::cuda() else { return };
+    for n in [2, 16, 64] {
+        let results = [Device::cpu(), site.device.clone()].map(|device| {
+            let [a, b] = [[128, 64], [64, n]].map(|shape| {
+                let whole = rough(shape[0] * shape[1], shape[0] as u64).map(|x| bf16::from_f32((4.0 * x).round()));
+                device.upload(&whole.collect::<Vec<_>>(), shape).unwrap()
+            });
+            let gemm = Gemm::new(&a, &b).epilogue(|acc| {
+                let [first, second] = acc.halves(Pairs::SideBySide);
+                first.relu() * second
+            });
+            let gemm = if device == site.device { gemm.batch_invariant() } else { gemm };
+            gemm.compute::<f32>().unwrap().to_vec().unwrap()
+        });
+        assert!(results[0] == results[1], "N = {n}");
     }
 }
 

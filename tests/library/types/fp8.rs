@@ -1,12 +1,13 @@
 //! The 8-bit floats: every code, scales, and sums that are longer than a tensor core's own can hold.
 
 use anygemm::DType::*;
-use anygemm::Layout;
+use anygemm::{Expr, F8E4M3, F8E5M2, Gemm, Layout, Pairs, Rounding};
 
 use super::array::{Array, Number};
 use super::numbers::stored;
 use super::trial::Trial;
 use super::ways::{check, check_with_intel};
+use crate::sites::Site;
 
 #[test]
 fn the_product_of_any_two_codes_is_exact_in_every_mix() {
@@ -19,6 +20,44 @@ fn the_product_of_any_two_codes_is_exact_in_every_mix() {
         .map(|[a, b]| Trial::new(codes(a, [256, 1]), codes(b, [1, 256])).gives_product(F32));
     check_with_intel(&trials[..1]);
     check(&trials[1..]);
+}
+
+#[test]
+fn every_nan_is_stored_as_a_code_that_is_nan_knows() {
+    let singles = [0x7f80_0001, 0x7fc0_0000, 0x7fe0_0000, 0x7fff_ffff, 0xffc0_0000, 0xffff_ffff].map(f32::from_bits);
+    let e5m2 = [0x7d, 0x7e, 0x7f, 0xfd, 0xfe, 0xff].map(F8E5M2::from_bits);
+    let e4m3 = [0x7f, 0xff, 0x7f, 0xff, 0x7f, 0xff].map(F8E4M3::from_bits);
+    for site in Site::all() {
+        let (device, shape) = (&site.device, [1, singles.len()]);
+        let (a, b) = (device.zeros::<f32>([1, 1]).unwrap(), device.zeros::<f32>(shape).unwrap());
+        let singles = device.upload(&singles, shape).unwrap();
+        let (e5m2, e4m3) = (device.upload(&e5m2, shape).unwrap(), device.upload(&e4m3, shape).unwrap());
+        let [mut stored, mut cast, mut widened] = [(); 3].map(|()| device.zeros::<F8E5M2>(shape).unwrap());
+        let mut narrowed = device.zeros::<F8E4M3>(shape).unwrap();
+        let gemm = Gemm::new(&a, &b).epilogue(|acc| {
+            let x = acc + &singles;
+            [x.clone(), x.cast(E5m2, Rounding::Up), Expr::from(&e4m3), Expr::from(&e5m2)]
+        });
+        site.aim(gemm, site.quick_plan()).run((&mut stored, &mut cast, &mut widened, &mut narrowed)).unwrap();
+        for output in [stored, cast, widened] {
+            assert!(output.to_vec().unwrap().iter().all(F8E5M2::is_nan), "{site}");
+        }
+        assert!(narrowed.to_vec().unwrap().iter().all(F8E4M3::is_nan), "{site}");
+    }
+}
+
+#[test]
+fn a_gate_on_row_major_weights_has_a_plan_on_every_device() {
+    let weights: Vec<_> = (0..64).map(|column| F8E4M3::from_f32((column % 7) as f32)).collect();
+    let expected: Vec<_> = (0..32).map(|pair| (pair % 7 * ((pair + 32) % 7)) as f32).collect();
+    for Site { device, .. } in Site::all() {
+        let (a, b) = (device.upload(&[F8E4M3::ONE], [1, 1]).unwrap(), device.upload(&weights, [1, 64]).unwrap());
+        let gemm = Gemm::new(&a, &b).epilogue(|acc| {
+            let [first, second] = acc.halves(Pairs::SideBySide);
+            first * second
+        });
+        assert_eq!(gemm.compute::<f32>().unwrap().to_vec().unwrap(), expected, "{device}");
+    }
 }
 
 #[test]
