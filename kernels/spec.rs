@@ -84,6 +84,11 @@ impl Product {
         if let Some(Ragged::Groups { table, .. }) = self.method.ragged { self.inputs[table].shape[3] } else { 0 }
     }
 
+    /// Whether its sums must keep one order. A product without elements has no sums.
+    pub fn keeps_order(&self) -> bool {
+        self.invariant && !self.shape.contains(&0)
+    }
+
     /// Whether no output has an element, so that there is nothing to do.
     pub fn is_empty(&self) -> bool {
         self.outputs.iter().all(|output| output.shape.contains(&0))

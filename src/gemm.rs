@@ -81,7 +81,7 @@ impl<'a> Gemm<'a> {
 
     /// Makes the bits of each row of the result independent of M, of the batch and of where the row lies, on one device.
     /// K is then never split, which can cost time where M is small, and a [plan](Self::plan) that would add in another
-    /// order is refused. So is the CPU.
+    /// order is refused. So is the CPU, unless the product is empty.
     ///
     /// ```
     /// use anygemm::{Device, Gemm};

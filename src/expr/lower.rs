@@ -235,8 +235,9 @@ impl<'a> Lowering<'_, 'a> {
         }
         let (graph, columns) = (&mut self.lowered.graph, self.lowered.product.shape[3]);
         let halves = operands.iter().map(Vec::len).max().unwrap_or(1);
+        // Without columns, a matrix of the product's width is also one of half that width.
         require!(
-            operands.iter().all(|nodes| nodes.len() == halves || !graph[nodes[0]].varies.axes[1]),
+            columns == 0 || operands.iter().all(|nodes| nodes.len() == halves || !graph[nodes[0]].varies.axes[1]),
             "the epilogue combines an expression of {columns} columns with one of {}: take halves of the first",
             columns / 2
         );

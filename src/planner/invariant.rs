@@ -30,7 +30,7 @@ fn sum_type(product: &Product) -> DType {
 
 /// Integers add up to the same bits in any order.
 fn is_free(product: &Product) -> bool {
-    !product.invariant || (sum_type(product).is_integer() && !sums_rows(product))
+    !product.keeps_order() || (sum_type(product).is_integer() && !sums_rows(product))
 }
 
 /// `plan` with the fields that decide the order, or a refusal if it has fixed one of them otherwise.

@@ -9,6 +9,7 @@ mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod edges;
+mod empty;
 mod endurance;
 mod epilogue;
 mod errors;

@@ -114,7 +114,7 @@ impl Runtime for Cpu {
         };
         match request.target {
             Some(target) => refuse(format!("the target {target}")),
-            None if request.product.invariant => Err(Error::Unsupported(
+            None if request.product.keeps_order() => Err(Error::Unsupported(
                 "the CPU adds in an order that follows M, so it has no batch-invariant mode: choose a GPU, or opencl"
                     .into(),
             )),
