@@ -4,7 +4,8 @@ use std::fmt;
 
 macro_rules! types {
     ($($(#[$doc:meta])* $variant:ident $name:literal $bytes:literal $part:ident,)*; $($(#[$index_doc:meta])* $index:ident $index_name:literal,)*) => {
-        /// The type of a matrix's elements. It prints and parses as its name in lower case.
+        /// The type of a matrix's elements. It prints and parses as its name in lower case, and also parses from
+        /// the names of NumPy and PyTorch, such as `float16`.
         ///
         /// ```
         /// use anygemm::DType;
@@ -128,6 +129,7 @@ impl DType {
     }
 
     /// The least and the largest finite value of a part. Those of i64 are rounded.
+    #[inline]
     pub(crate) fn range(self) -> [f64; 2] {
         let most = match self.part() {
             Self::I8 => return [i8::MIN.into(), i8::MAX.into()],

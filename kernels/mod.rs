@@ -12,7 +12,7 @@ pub mod epilogue;
 pub mod fault;
 mod fragment;
 mod frame;
-mod gate;
+pub mod gate;
 pub mod header;
 pub mod intake;
 pub mod interval;

@@ -107,6 +107,11 @@ impl Product {
         if let Some(Ragged::Groups { table, .. }) = self.method.ragged { self.inputs[table].shape[3] } else { 0 }
     }
 
+    /// Whether its sums must keep one order. A product without elements has no sums.
+    pub fn keeps_order(&self) -> bool {
+        self.invariant && !self.shape.contains(&0)
+    }
+
     /// Whether no output has an element, so that there is nothing to do. A scatter into no rows still has a fault to report.
     pub fn is_empty(&self) -> bool {
         let loses = |&output: &Placement| {

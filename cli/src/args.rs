@@ -8,7 +8,7 @@ use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{Args, Parser, ValueEnum, value_parser};
 
 use crate::error::{Result, bad_input};
-use crate::input::{self, Input};
+use crate::input::Input;
 use crate::multiply::Binding;
 use crate::output::Format;
 use crate::profile::{Combinations, MAX_PLANS};
@@ -67,7 +67,7 @@ pub struct Multiply {
     #[arg(long = "as", value_name = "TYPE")]
     pub convert: Option<Input>,
     /// The type of D [default: one that holds the result]
-    #[arg(long, value_name = "TYPE", value_parser = input::dtype)]
+    #[arg(long, value_name = "TYPE")]
     pub output_type: Option<DType>,
     /// Exchange the last two axes of A
     #[arg(long)]

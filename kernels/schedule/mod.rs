@@ -20,6 +20,7 @@ mod share;
 mod split;
 pub mod sweep;
 mod tables;
+mod tf32;
 mod tile;
 mod tiles;
 
@@ -45,6 +46,7 @@ pub fn gemm(frame: &Frame<'_>, backend: &impl Backend, step: usize) {
         let sums = long_sum::in_sections(frame.spec, work.steps, |steps| accumulate(&*mma, team, steps, stages));
         entries.check(frame);
         let sums = tile.place(work, sums); // the user's rows and columns from here on
+        let sums = tf32::restore_nans(frame, work, sums);
         split::finish(frame, (&*copy, &*reduce), team, work, sums, |sums| {
             tile.evaluate(&frame.spec.route().steps[step], work, sums)
         });

@@ -26,7 +26,7 @@ fn sums_rows(product: &Product) -> bool {
 
 /// Integers add up to the same bits in any order.
 fn is_free(product: &Product) -> bool {
-    !product.invariant || (product.a.dtype.is_integer() && !sums_rows(product))
+    !product.keeps_order() || (product.a.dtype.is_integer() && !sums_rows(product))
 }
 
 /// `plan` with the fields that decide the order, or a refusal if it has fixed one of them otherwise.

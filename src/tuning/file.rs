@@ -25,6 +25,9 @@ pub fn locate(variable: impl Fn(&str) -> Option<OsString>) -> Option<PathBuf> {
     settings.map(|settings| settings.join("anygemm").join("tuning.txt"))
 }
 
+/// As many symbolic links as Linux follows in a row.
+const MAX_LINKS: usize = 40;
+
 fn fault(path: &Path, fault: impl std::fmt::Display) -> Error {
     Error::TuningFile(format!("the tuning file {} {fault}", path.display()))
 }
@@ -59,8 +62,9 @@ impl Turn {
     pub fn take(path: &Path) -> Result<Self> {
         // Nothing is created beside what is not a tuning file.
         read(path)?;
-        // A symbolic link stays, and the file that it leads to is replaced.
-        let path = fs::canonicalize(path).unwrap_or_else(|_| path.into());
+        // A symbolic link stays, and the file that it leads to is replaced, or made.
+        let target = |link: &PathBuf| Some(link.parent()?.join(fs::read_link(link).ok()?));
+        let path = std::iter::successors(Some(path.into()), target).take(MAX_LINKS).last().unwrap_or_default();
         let lock = || {
             if fs::metadata(&path).is_ok_and(|metadata| metadata.permissions().readonly()) {
                 return Err(ErrorKind::PermissionDenied.into());

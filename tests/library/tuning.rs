@@ -81,6 +81,21 @@ fn another_file_takes_effect_at_once_and_its_refused_plan_is_explained() {
 }
 
 #[test]
+#[cfg(unix)]
+fn a_link_to_a_tuning_file_that_does_not_exist_yet_stays() {
+    without_a_file(|| {
+        for device in accelerators().into_iter().take(1) {
+            let (folder, a) = (tempfile::tempdir().unwrap(), device.upload(&[1.0f32; 32], [2, 16]).unwrap());
+            let (link, real) = (folder.path().join("link.txt"), folder.path().join("real.txt"));
+            std::os::unix::fs::symlink("real.txt", &link).unwrap();
+            anygemm::use_tuning_file(Some(&link)).unwrap();
+            let tuned = Gemm::new(&a, a.t()).plan(narrow()).tune().unwrap();
+            assert!(link.is_symlink() && std::fs::read_to_string(real).unwrap().contains(&tuned.plan.to_string()));
+        }
+    });
+}
+
+#[test]
 fn an_explanation_tells_why_others_lost_and_what_a_layout_costs() {
     for device in accelerators() {
         let (a, mut d) = (device.zeros::<f32>([96, 64]).unwrap(), device.zeros::<f32>([96, 96]).unwrap());

@@ -80,4 +80,5 @@ fn types_answer_to_the_names_of_numpy_and_pytorch() {
         assert_eq!(product(&a, &a, &format!("--as {alias}")), product(&a, &a, &format!("--as {name}")), "{alias}");
     }
     assert_eq!(product(&a, &a, "--output-type fp16"), Loaded::F16(vec![], vec![9.0]));
+    assert_eq!(product(&a, &a, "--epilogue cast(acc*100,int8)"), product(&a, &a, "--epilogue cast(acc*100,i8)"));
 }

@@ -209,8 +209,12 @@ impl<'t> Parser<'t> {
 
     fn cast(&mut self, name: Span, open: &Span, saturates: bool) -> Result<Id> {
         let operand = self.comparison()?;
-        let types: Vec<_> = DType::ALL.iter().map(|&dtype| (dtype.to_string(), dtype)).collect();
-        let dtype = self.option(&types)?.ok_or_else(|| self.expected("a comma and a type, as in cast(acc, bf16)"))?;
+        self.take(&[","])?.ok_or_else(|| self.expected("a comma and a type, as in cast(acc, bf16)"))?;
+        let dtype = self.peek().parse().map_err(|_| {
+            let types: Vec<_> = DType::ALL.iter().map(DType::to_string).collect();
+            self.expected(&format!("one of {}", types.join(", ")))
+        })?;
+        self.advance()?;
         let rounding = self.option(&ROUNDINGS)?.unwrap_or(Rounding::NearestEven);
         self.close(open, ")")?;
         self.add(Value::Cast(Cast { dtype, rounding, saturates }), vec![operand], name)
