@@ -90,7 +90,8 @@ pub fn accumulator(inputs: [DType; 2]) -> DType {
 /// The values that each part of a sum of `depth` integer products can have.
 pub fn sum_interval(inputs: [DType; 2], depth: usize) -> Interval {
     let term = Interval::of(inputs[0]) * Interval::of(inputs[1]);
-    let term = if inputs[0].is_complex() { (term + term).union(term - term).union(-term - term) } else { term };
+    let signed = term.union(-term);
+    let term = if inputs[0].is_complex() { signed + signed } else { term };
     term * Interval::point(depth as i128)
 }
 

@@ -96,7 +96,7 @@ static void refusals(anygemm_device *cpu) {
   REFUSES(args.precision = 3, ANYGEMM_INVALID, "no precision 3");
   REFUSES(a.type = b.type = ANYGEMM_F16; args.precision = ANYGEMM_TF32, ANYGEMM_INVALID, "f16");
   REFUSES(a.type = b.type = ANYGEMM_I32, ANYGEMM_UNSUPPORTED, "i32");
-  REFUSES(a.type = ANYGEMM_CI32 + 1, ANYGEMM_INVALID, "no type 16");
+  REFUSES(a.type = ANYGEMM_CI64 + 1, ANYGEMM_INVALID, "no type 18");
   REFUSES(args.alpha_imag = 1, ANYGEMM_INVALID, "complex");
   REFUSES(args.wait_count = 1, ANYGEMM_INVALID, "wait: ");
   REFUSES(args.wait = &no_event; args.wait_count = 1, ANYGEMM_UNSUPPORTED, "no events");

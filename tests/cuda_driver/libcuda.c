@@ -66,6 +66,16 @@ int cuMemAlloc_v2(uint64_t *address, size_t bytes) {
   return SUCCESS;
 }
 
+int cuMemHostAlloc(void **host, size_t bytes) {
+  *host = malloc(bytes);
+  return SUCCESS;
+}
+
+int cuMemFreeHost(void *host) {
+  free(host);
+  return SUCCESS;
+}
+
 // The assembler's complaints go to standard error.
 int cuModuleLoadDataEx(void **module, const char *text) {
   FILE *file = fopen("module.ptx", "w");

@@ -47,7 +47,7 @@ fn opencl_follows_pointers_into_unified_shared_memory() {
             for target in [None].into_iter().chain(emulated.into_iter().flatten().map(Some)) {
                 std::slice::from_raw_parts_mut(outputs, 4 * COUNT).fill(7.0);
                 let addresses: [&[u64]; 3] = [&[x, y, 0, x], &[y, x, y, x], &[d(3), d(0), d(2), 0]];
-                multiply(device, addresses, |gemm| target.into_iter().fold(gemm, Gemm::target)).unwrap();
+                multiply(device, addresses, |gemm| target.into_iter().fold(gemm.padding(), Gemm::target)).unwrap();
                 assert_same(std::slice::from_raw_parts(outputs, 4 * COUNT), &expected, format!("{target:?}"));
             }
         })

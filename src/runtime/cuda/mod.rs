@@ -184,9 +184,14 @@ impl Runtime for Cuda {
     }
 
     fn allocate(&self, bytes: usize) -> Result<Buffer> {
-        // compute-sanitizer counts a copy of a line's last bytes as one of their whole vector.
+        // compute-sanitizer counts a cp.async of a matrix's last bytes as a read of their whole vector, so the rest of
+        // that vector must exist and be written.
         let whole = bytes.checked_next_multiple_of(MAX_VECTOR as usize).unwrap_or(bytes);
-        Ok(Buffer::Cuda(Allocation { resource: self.session.queue.allocate(whole)?, bytes }))
+        let resource = self.session.queue.allocate(whole)?;
+        if whole > bytes {
+            self.session.queue.zero(&resource, bytes..whole)?;
+        }
+        Ok(Buffer::Cuda(Allocation { resource, bytes }))
     }
 
     fn write(&self, buffer: &mut Buffer, data: Option<&[u8]>) -> Result<()> {
@@ -196,7 +201,7 @@ impl Runtime for Cuda {
         let queue = &self.session.queue;
         match data {
             _ if *bytes == 0 => Ok(()),
-            None => queue.zero(resource, *bytes),
+            None => queue.zero(resource, 0..*bytes),
             Some(data) => {
                 queue.enter_uncaptured("upload")?;
                 // SAFETY: `data` is as long as the allocation, and stays borrowed until the copy is over.

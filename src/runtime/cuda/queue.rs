@@ -2,6 +2,7 @@
 //! them: in stream order, or when the last graph that captured them is destroyed.
 
 use std::ffi::c_void;
+use std::ops::Range;
 use std::ptr;
 use std::sync::{Arc, Mutex};
 
@@ -106,14 +107,16 @@ impl Queue {
         Arc::new(Resource { queue: self.clone(), handle })
     }
 
-    /// Queues zeros into the first `bytes` of `memory`, which has that many.
-    pub fn zero(&self, memory: &Arc<Resource>, bytes: usize) -> Result<()> {
+    /// Queues zeros into those `bytes` of `memory`, which must have them.
+    pub fn zero(&self, memory: &Arc<Resource>, bytes: Range<usize>) -> Result<()> {
         if let Some(capture) = self.enter()? {
             capture.keep(vec![memory.clone()]).map_err(self.failed("capture a call"))?;
         }
         // SAFETY: the range lies within the allocation, which outlives the work.
-        unsafe { result::memset_d8_async(memory.address(), 0, bytes, self.stream.cu_stream()) }
-            .map_err(self.failed("clear memory"))
+        unsafe {
+            result::memset_d8_async(memory.address() + bytes.start as u64, 0, bytes.len(), self.stream.cu_stream())
+        }
+        .map_err(self.failed("clear memory"))
     }
 }
 

@@ -78,7 +78,7 @@ impl Workspaces {
             Some(usable) => usable,
             None => {
                 let memory = queue.allocate(bytes)?;
-                queue.zero(&memory, COUNTER_BYTES)?;
+                queue.zero(&memory, 0..COUNTER_BYTES)?;
                 (bytes, memory)
             }
         };

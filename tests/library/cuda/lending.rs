@@ -1,6 +1,6 @@
 //! The caller's cudarc slices and views as operands, without a copy and under cudarc's rules for events.
 
-use anygemm::cudarc::driver::{DevicePtr, DevicePtrMut};
+use anygemm::cudarc::driver::{DevicePtr, DevicePtrMut, result};
 use anygemm::{DType, Device, Gemm, Layout, Plan, View, ViewMut, bf16, f16};
 
 use super::slow_fill::SlowFill;
@@ -110,4 +110,15 @@ fn lent_slices_are_ordered_against_other_streams() {
         .unwrap();
     writer.memset_zeros(&mut a).unwrap();
     assert_same(&reader.clone_dtoh(&d).unwrap(), &case.expected().elements(), "multiply, overwrite, read");
+}
+
+#[test]
+fn the_last_vector_of_a_matrix_is_written_to_its_end() {
+    let Some(context) = context() else { return };
+    let (_, device) = new_stream(&context);
+    drop(device.upload(&[255u8; 32], [32]).unwrap());
+    let (matrix, mut bytes) = (device.upload(&[7u8; 19], [19]).unwrap(), [1u8; 32]);
+    // SAFETY: the upload has ended, and anygemm rounds its allocations up to 16 bytes.
+    unsafe { result::memcpy_dtoh_sync(&mut bytes, matrix.view().cuda_address().unwrap()) }.unwrap();
+    assert_eq!((&bytes[..19], &bytes[19..]), (&[7; 19][..], &[0; 13][..]));
 }
