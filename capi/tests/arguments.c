@@ -67,7 +67,7 @@ static void products(anygemm_device *cpu) {
   longer.known.size = sizeof longer;
   EXPECT(anygemm_gemm(cpu, &longer.known, NULL) == ANYGEMM_OK && holds(y, 7, 10, 15, 22));
   longer.later = "set";
-  FAILS(anygemm_gemm(cpu, &longer.known, NULL), ANYGEMM_UNSUPPORTED, "ABI version 1");
+  FAILS(anygemm_gemm(cpu, &longer.known, NULL), ANYGEMM_UNSUPPORTED, "ABI version 2");
 }
 
 static void refusals(anygemm_device *cpu) {
