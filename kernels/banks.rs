@@ -4,18 +4,19 @@
 //! *phases* of 128 bytes: all lanes at once up to 4 bytes each, half of them with 8 and a quarter with 16, as in ldmatrix.
 //! Lanes of a phase that name the same word share it. A phase takes as many wavefronts as its busiest bank has words.
 
+use crate::cuda::Cuda;
+use crate::generate;
+use crate::ir::trace;
+use crate::problem::MAX_VECTOR;
+use crate::problem::chip::Language;
+use crate::problem::pass::Pass;
+use crate::schedule::Tiles;
+use crate::spirv::Portable;
+use crate::spirv::chips::Xe;
+use crate::tile::frame::{Caller, Frame};
+use crate::tile::primitives::{Backend, WARP};
+use crate::tile::spec::Spec;
 use std::collections::HashSet;
-
-use super::MAX_VECTOR;
-use super::backend::{Backend, WARP};
-use super::cuda::Cuda;
-use super::cuda::chips::Architecture;
-use super::frame::{Caller, Frame};
-use super::ir::trace;
-use super::schedule::Tiles;
-use super::spec::{Pass, Spec};
-use super::spirv::Portable;
-use super::spirv::chips::Xe;
 
 const BANKS: usize = 32;
 const WORD: u32 = 4;
@@ -31,16 +32,17 @@ pub struct Conflicts {
     pub writes: Option<f64>,
 }
 
-/// Of a spec that [`needs`](super::needs()) accepts. Lines that lie skewed are taken to have no skew.
+/// Of a spec that [`needs`](generate::needs) accepts. Lines that lie skewed are taken to have no skew.
 pub fn conflicts(spec: &Spec) -> Conflicts {
     if Xe::of(spec.target).is_some() {
         return Conflicts::default();
     }
-    let (pass, needs) = (Pass::Gemm(0), super::needs(spec).expect("the planner passes on only the plans that exist"));
+    let (pass, needs) =
+        (Pass::Gemm(0), generate::needs(spec).expect("the planner passes on only the plans that exist"));
     let (_, function) =
-        Frame::record(spec, pass, Caller::Host, needs.threads, |frame| match Architecture::of(spec.target) {
-            Some(_) => one_step(frame, &Cuda::enter(frame, pass)),
-            None => one_step(frame, &Portable(frame)),
+        Frame::record(spec, pass, Caller::Host, needs.threads, |frame| match spec.capabilities.language {
+            Language::Ptx => one_step(frame, &Cuda::enter(frame, pass)),
+            Language::OpenClC => one_step(frame, &Portable(frame)),
         });
     // Of reads and of writes, the wavefronts and the phases.
     let mut counts = [[0; 2]; 2];

@@ -4,17 +4,16 @@
 use std::any::Any;
 use std::cell::Cell;
 
-use super::arguments::Slot;
-use super::backend::{Backend, Team};
-use super::cuda::fence_shared;
-use super::fragment::Fragment;
-use super::frame::Frame;
-use super::ir::{self, Type, Value};
-use super::plan::MmaKind;
-use super::portable::stage::{SharedStage, StageRing};
-use super::schedule::{self, Tiles};
-use super::spirv;
-use super::tensor::Tensor;
+use crate::cuda::fence_shared;
+use crate::ir::{self, Type, Value};
+use crate::portable::stage::{SharedStage, StageRing};
+use crate::problem::Slot;
+use crate::schedule::{self, Tiles};
+use crate::spirv;
+use crate::tile::fragment::Fragment;
+use crate::tile::frame::Frame;
+use crate::tile::primitives::{Backend, Team, WARP};
+use crate::tile::tensor::Tensor;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Probe {
@@ -32,7 +31,7 @@ thread_local! {
     static CURRENT: Cell<Option<Probe>> = const { Cell::new(None) };
 }
 
-/// Devices remember a problem's kernel, so each probe needs a problem or a plan of its own.
+/// Devices remember their kernels, so no other call in the process may have the same problem and plan.
 pub fn with<T>(probe: Probe, calls: impl FnOnce() -> T) -> T {
     CURRENT.set(Some(probe));
     let result = calls();
@@ -44,8 +43,8 @@ pub fn current() -> Option<Probe> {
     CURRENT.get()
 }
 
-pub fn plant(probe: Option<Probe>, text: String) -> String {
-    let Some(Probe::Fault(sound, faulty)) = probe else { return text };
+pub fn plant(text: String) -> String {
+    let Some(Probe::Fault(sound, faulty)) = current() else { return text };
     assert!(text.contains(sound), "the kernel has no {sound:?} to spoil");
     text.replace(sound, faulty)
 }
@@ -53,7 +52,7 @@ pub fn plant(probe: Option<Probe>, text: String) -> String {
 pub fn body<B: Backend<Stage: 'static>>(probe: Probe, frame: &Frame<'_>, backend: &B) {
     let spec = frame.spec;
     let operands = [frame.tensor(Slot::A), frame.tensor(Slot::B).t()];
-    let team = if spec.config.mma == MmaKind::Dpas { spirv::team(spec) } else { Team::block(spec, frame.thread) };
+    let team = if spec.lanes < WARP { spirv::team(spec) } else { Team::block(spec, frame.thread) };
     match probe {
         Probe::Mma => mma(frame, backend, &team, operands),
         Probe::Copy => backend.copy().pipeline(&Tiles::new(frame), &|team, work, stages| {
@@ -79,7 +78,7 @@ pub fn body<B: Backend<Stage: 'static>>(probe: Probe, frame: &Frame<'_>, backend
 
 fn mma<B: Backend<Stage: 'static>>(frame: &Frame<'_>, backend: &B, team: &Team, operands: [Tensor<'_>; 2]) {
     let (spec, stage) = (frame.spec, StageRing::new(frame).stage(0));
-    // A kernel for wgmma has a producer's warps too, which take no part.
+    // A warp-specialised kernel has a producer's warps too, which take no part.
     let member = team.member.lt(team.size);
     for (side, (operand, tile)) in operands.into_iter().zip(&stage).enumerate() {
         each_element(team, [spec.config.tile[side], spec.config.tile[2]], |position| {
@@ -87,7 +86,7 @@ fn mma<B: Backend<Stage: 'static>>(frame: &Frame<'_>, backend: &B, team: &Team, 
             ir::store(tile.address(position, [0, 0]), spec.dtype().bytes(), &words, member);
         });
     }
-    if spec.config.mma == MmaKind::Wgmma {
+    if spec.mma.is_asynchronous() {
         fence_shared();
     }
     team.sync();

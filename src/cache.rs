@@ -6,9 +6,9 @@ use std::hash::Hash;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use foldhash::fast::RandomState;
-use tracing::trace;
+use kernels::problem::Result;
 
-use crate::Result;
+use tracing::trace;
 
 /// Locks a mutex whose data stays valid if a holder panics.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -68,8 +68,9 @@ impl<K: Clone + Eq + Hash, V: Clone> Cache<K, V> {
 
 #[cfg(test)]
 mod tests {
+    use kernels::problem::Error;
+
     use super::*;
-    use crate::Error;
 
     #[test]
     fn a_key_in_use_stays_while_others_come_and_go() {
@@ -84,7 +85,7 @@ mod tests {
     #[test]
     fn a_failure_is_tried_again() {
         let cache = Cache::new("numbers", 4);
-        assert!(cache.get(&0, || Err(Error::Driver("busy".into()))).is_err());
+        assert!(cache.get(&0, || Err(Error::driver("busy"))).is_err());
         assert_eq!(cache.get(&0, || Ok(7)), Ok(7));
     }
 }

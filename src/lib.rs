@@ -22,92 +22,71 @@
 //! [`Prepared::explain`] tells how a product runs, and [`Gemm::tune`] finds and remembers its fastest plan.
 
 // Without every GPU runtime, part of what describes a launch has no reader.
-#![cfg_attr(not(all(feature = "cuda", feature = "opencl", feature = "level-zero")), allow(dead_code))]
+#![cfg_attr(not(every_runtime), allow(dead_code))]
 #![deny(unsafe_code)]
 
-#[path = "../kernels/mod.rs"]
-mod kernels;
-
-#[cfg(test)]
-mod bank_tests;
+mod api;
 mod cache;
-mod call;
-mod device;
-mod element;
-mod emit;
-mod error;
-mod explanation;
-mod expr;
-mod factor;
-#[cfg(test)]
-#[path = "../tests/support/fuzzing.rs"]
-mod fuzzing;
-mod gemm;
-mod header;
-mod indices;
-mod layout;
-mod list;
-mod matrix;
-#[cfg(feature = "ndarray")]
-mod ndarray;
-mod output;
+mod dispatch;
 mod planner;
-mod prepared;
-#[cfg(test)]
-mod primitive_tests;
-mod problem;
-mod route;
-
 #[allow(unsafe_code)]
 mod runtime;
-mod scalar;
-#[cfg(test)]
-mod skip;
-mod sparse;
-mod survey;
-mod text;
-mod tuning;
-mod validate;
-mod view;
-mod workspace;
 
-#[cfg(feature = "cuda")]
+#[cfg(cuda)]
 pub use cudarc;
 pub use float8::{F8E4M3, F8E5M2};
 pub use half::{bf16, f16};
+pub use kernels::problem::epilogue::Rounding;
+pub use kernels::problem::{DType, Details, Error, Plan, Precision, Result, Target};
 pub use num_complex::Complex;
 
-pub use crate::device::{Device, DeviceId};
-pub use crate::element::{Element, Times};
-pub use crate::emit::{Source, emit};
-pub use crate::error::{Error, Result};
-pub use crate::explanation::{Dropped, Explanation};
-pub use crate::expr::{Condition, Each, Expr, Formula, Pairs, Results};
-pub use crate::factor::Factor;
-pub use crate::gemm::{Gemm, matmul};
-pub use crate::header::{Header, emit_header};
-pub use crate::indices::Index;
-pub use crate::kernels::epilogue::Rounding;
-pub use crate::kernels::method::Precision;
-pub use crate::kernels::{DType, Plan, Target};
-pub use crate::layout::Layout;
-pub use crate::list::List;
-pub use crate::matrix::Matrix;
-pub use crate::output::{Output, Outputs};
-pub use crate::prepared::{Prepared, Unbound};
-pub use crate::problem::Problem;
-pub use crate::route::Route;
-#[cfg(feature = "cuda")]
+pub use crate::api::device::Device;
+pub use crate::api::element::{Element, Times};
+pub use crate::api::emit::{Source, emit};
+pub use crate::api::expr::{Condition, Each, Expr, Formula, Pairs, Results};
+pub use crate::api::factor::Factor;
+pub use crate::api::gemm::{Gemm, matmul};
+pub use crate::api::header::{Header, emit_header};
+pub use crate::api::indices::Index;
+pub use crate::api::layout::Layout;
+pub use crate::api::list::List;
+pub use crate::api::matrix::Matrix;
+pub use crate::api::output::{Output, Outputs};
+pub use crate::api::prepared::{Prepared, Unbound};
+pub use crate::api::problem::Problem;
+pub use crate::api::scalar::Scalar;
+pub use crate::api::sparse::Sparse;
+pub use crate::api::view::{View, ViewMut};
+pub use crate::dispatch::explanation::{Dropped, Explanation};
+pub use crate::dispatch::tuning::{Tuned, use_tuning_file};
+pub use crate::runtime::DeviceId;
+#[cfg(cuda)]
 pub use crate::runtime::cuda::{CudaMemory, CudaMemoryMut};
-#[cfg(feature = "level-zero")]
+#[cfg(level_zero)]
 pub use crate::runtime::level_zero::LevelZeroQueue;
-#[cfg(any(feature = "opencl", feature = "level-zero"))]
+#[cfg(spirv)]
 pub use crate::runtime::spirv::Event;
-pub use crate::scalar::Scalar;
-pub use crate::sparse::Sparse;
-pub use crate::survey::{Candidate, survey};
-pub use crate::tuning::{Tuned, use_tuning_file};
-pub use crate::view::{View, ViewMut};
+
+/// What a machine's devices are and can do, as `anygemm devices` prints it.
+pub mod diagnostics {
+    pub use crate::api::route::Route;
+    pub use crate::api::survey::{Candidate, survey};
+}
+
+/// The types of a [`Plan`]'s fields.
+///
+/// ```
+/// use anygemm::plan::{CopyKind, MmaKind};
+///
+/// let plan: anygemm::Plan = "mma=wgmma,copy=tma".parse()?;
+/// assert_eq!((plan.mma, plan.copy), (Some(MmaKind::WGMMA), Some(CopyKind::Tma)));
+/// # Ok::<(), anygemm::Error>(())
+/// ```
+pub mod plan {
+    pub use kernels::problem::plan::{
+        CopyKind, Evict, Fixup, Grf, MmaKind, ReduceKind, Repack, StoreKind, Swizzle, Xor,
+    };
+}
 
 /// Compiles and runs the README's code with the other examples.
 #[cfg(doctest)]

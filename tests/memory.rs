@@ -1,7 +1,5 @@
 //! What calls take of the host's and the device's memory. The tests count the whole process, so they take turns.
 
-mod support;
-
 use std::alloc::{GlobalAlloc, Layout as Block, System};
 use std::cell::Cell;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -9,8 +7,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use anygemm::{Device, DeviceId, Each, Gemm, bf16};
-use support::needs::{accelerators, devices};
-use support::{resident, say};
+use testkit::assert_error;
+use testkit::needs::{accelerators, devices};
+use testkit::{resident, say};
 
 static LIVE: AtomicUsize = AtomicUsize::new(0);
 static PEAK: AtomicUsize = AtomicUsize::new(0);
@@ -45,7 +44,7 @@ fn turn() -> MutexGuard<'static, ()> {
 /// By CUDA's driver, or else the workspace.
 fn on_device(device: &Device) -> usize {
     device.synchronize().unwrap();
-    #[cfg(feature = "cuda")]
+    #[cfg(cuda)]
     if device.cuda_stream().is_some() {
         let (free, total) = anygemm::cudarc::driver::result::mem_get_info().unwrap();
         return total - free;

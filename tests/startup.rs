@@ -1,8 +1,6 @@
 //! How a process starts on CUDA: what it loads, how long its first call takes, and how it shares the driver's cache.
 //! These tests are a program of their own and take turns, so that nothing else runs while one is timed.
 
-mod support;
-
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Child;
@@ -10,8 +8,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use anygemm::{Device, DeviceId, bf16, matmul};
-use support::child::{answer, command, is_child};
-use support::{needs, say};
+use testkit::child::{answer, command, is_child};
+use testkit::{needs, say};
 
 const COLD_LIMIT_MS: f64 = 1000.0;
 const WARM_LIMIT_MS: f64 = 30.0;

@@ -72,7 +72,7 @@ impl Arguments {
 
 fn too_new(what: String) -> Error {
     let version = crate::anygemm_abi_version();
-    Error::Unsupported(format!("args sets {what}, which ABI version {version} lacks: install a later libanygemm_c"))
+    Error::unsupported(format!("args sets {what}, which ABI version {version} lacks: install a later libanygemm_c"))
 }
 
 /// A number is real, and so fits a real output, unless it has an imaginary part.

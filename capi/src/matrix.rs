@@ -62,7 +62,7 @@ impl Operand {
         };
         let axes = usize::try_from(rank).ok().filter(|axes| (1..=AXES).contains(axes));
         let axes = axes.ok_or_else(|| invalid!("the rank is {rank}, but must be from 1 to {AXES}"))?;
-        let layout = Layout::new(&numbers("size", &shape[..axes])?, &numbers("stride", &strides[..axes])?)?;
+        let layout = Layout::new(&numbers("size", &shape[..axes])?, &numbers::<isize>("stride", &strides[..axes])?)?;
         Ok(Self {
             name: name.into(),
             data: data.cast_mut(),

@@ -27,7 +27,7 @@ thread_local! {
 /// An [`Error::Invalid`] with a formatted message.
 macro_rules! invalid {
     ($($message:tt)+) => {
-        anygemm::Error::Invalid(format!($($message)+))
+        anygemm::Error::invalid(format!($($message)+))
     };
 }
 pub(crate) use invalid;
@@ -48,12 +48,17 @@ pub fn c_text(text: &str) -> CString {
 pub fn guard(body: impl FnOnce() -> Result<()>) -> Status {
     let (status, message) = match catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(())) => return Status::Ok,
-        Ok(Err(Error::Invalid(message))) => (Status::Invalid, message),
-        Ok(Err(Error::Unsupported(message))) => (Status::Unsupported, message),
-        Ok(Err(Error::NoDriver(message))) => (Status::NoDriver, message),
-        Ok(Err(Error::OutOfMemory(message))) => (Status::OutOfMemory, message),
-        Ok(Err(Error::Fault(message))) => (Status::Fault, message),
-        Ok(Err(error)) => (Status::Driver, error.to_string()),
+        Ok(Err(error)) => {
+            let status = match error {
+                Error::Invalid(_) => Status::Invalid,
+                Error::Unsupported(_) => Status::Unsupported,
+                Error::NoDriver(_) => Status::NoDriver,
+                Error::OutOfMemory(_) => Status::OutOfMemory,
+                Error::Fault(_) => Status::Fault,
+                _ => Status::Driver,
+            };
+            (status, error.to_string())
+        }
         Err(panic) => {
             let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
             (Status::Internal, format!("a bug in anygemm, which should be reported: {}", text.unwrap_or("a panic")))
@@ -87,7 +92,7 @@ mod tests {
     #[test]
     fn each_thread_has_its_own_last_error() {
         assert_eq!(guard(|| Err(invalid!("ours"))), Status::Invalid);
-        let theirs = || (last_error(), guard(|| Err(Error::NoDriver("a\0b".into()))), last_error());
+        let theirs = || (last_error(), guard(|| Err(Error::no_driver("a\0b"))), last_error());
         assert_eq!(std::thread::spawn(theirs).join().unwrap(), (String::new(), Status::NoDriver, "a b".into()));
         assert_eq!((guard(|| Ok(())), last_error()), (Status::Ok, "ours".into()));
     }

@@ -1,15 +1,12 @@
 //! Builds the examples and the C and C++ tests against the library, as a user would, and runs them.
 
-#[path = "../../tests/support/mod.rs"]
-mod support;
-
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
 use anygemm::DeviceId;
-use support::needs;
-use support::no_gpu::{self, CHIPS};
 use tempfile::TempDir;
+use testkit::needs;
+use testkit::no_gpu::{self, CHIPS};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 /// What a static Rust library needs on Linux.

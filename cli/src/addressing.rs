@@ -5,8 +5,6 @@ use std::ops::Range;
 use anygemm::Layout;
 use fastrand::Rng;
 
-use crate::case::shape;
-
 /// A gather's table has this many rows for each one that is read.
 const TABLE_FACTOR: usize = 4;
 /// Groups have weights from this to 1 more.
@@ -93,4 +91,18 @@ fn stacked(batch: Layout, factor: usize) -> Layout {
 fn like(other: Layout, shape: &[usize], strides: &[usize]) -> Layout {
     let strides: Vec<_> = strides.iter().map(|&stride| isize::try_from(stride).unwrap_or(isize::MAX)).collect();
     Layout::new(shape, &strides).expect("each axis has a stride").at(other.offset())
+}
+
+/// Two batch axes, then rows, then columns.
+pub fn shape(layout: Layout) -> [usize; 4] {
+    let mut shape = [1; 4];
+    shape[4 - layout.shape().len()..].copy_from_slice(layout.shape());
+    shape
+}
+
+/// The strides of [`shape`]'s axes. They are 0 where the size is 1, so that the matrix broadcasts.
+pub fn strides(layout: Layout) -> [usize; 4] {
+    let mut strides = [0; 4];
+    strides[4 - layout.strides().len()..].copy_from_slice(layout.strides());
+    std::array::from_fn(|axis| if shape(layout)[axis] == 1 { 0 } else { strides[axis] })
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use anygemm::{DType, Expr, Layout, Pairs, Problem};
 
-use crate::addressing::{self, Addressing};
+use crate::addressing::{self, Addressing, shape};
 use crate::error::{Error, Result};
 use crate::input::Input;
 use crate::number::parts;
@@ -155,27 +155,13 @@ impl Case {
         let product = factors.precision(precision).output(self.output, stored.d);
         let scaled = if self.alpha == 1.0 { product } else { product.scaled() };
         let sum = match stored.c {
-            Addend::Matrix(dtype, layout) if self.beta != 0.0 => scaled.plus(dtype, layout),
-            Addend::Output if self.beta != 0.0 => scaled.plus(self.output, stored.d),
+            Addend::Matrix(dtype, layout) if self.beta != 0.0 => scaled.plus(1, dtype, layout),
+            Addend::Output if self.beta != 0.0 => scaled.plus(1, self.output, stored.d),
             _ => scaled,
         };
         let bias = self.bias().map(|layout| Expr::placeholder(self.output, layout));
         if self.op == Op::Plain { sum } else { sum.epilogue(|acc| self.op.epilogue(acc, bias)) }
     }
-}
-
-/// Two batch axes, then rows, then columns.
-pub fn shape(layout: Layout) -> [usize; 4] {
-    let mut shape = [1; 4];
-    shape[4 - layout.shape().len()..].copy_from_slice(layout.shape());
-    shape
-}
-
-/// The strides of [`shape`]'s axes. They are 0 where the size is 1, so that the matrix broadcasts.
-pub fn strides(layout: Layout) -> [usize; 4] {
-    let mut strides = [0; 4];
-    strides[4 - layout.strides().len()..].copy_from_slice(layout.strides());
-    std::array::from_fn(|axis| if shape(layout)[axis] == 1 { 0 } else { strides[axis] })
 }
 
 /// All that it takes to repeat the case, as in `4x8x2 bf16→f32; A 4×2 strides [2, 1]; B …`.

@@ -1,13 +1,14 @@
 //! `anygemm devices`: lists each device, why it is or is not the default, and the instruction for each kind of data.
 
-use anygemm::{Candidate, Device};
+use anygemm::Device;
+use anygemm::diagnostics::Candidate;
 
 use crate::args::Devices;
 use crate::error::Result;
 use crate::output::{self, Cell, Format, Table};
 
 pub fn run(args: &Devices) -> Result<()> {
-    let candidates = anygemm::survey();
+    let candidates = anygemm::diagnostics::survey();
     let columns = ["device", "status", "name", "target", "units", "memory_mib", "passed_over"];
     if args.format != Format::Table {
         let rows = candidates.iter().map(|one| [&row(one)[..], &[Cell::Map(routes(one))]].concat());

@@ -9,7 +9,7 @@ pub enum Error {
     BadInput(String),
     /// The request makes sense, but not for this device, plan or version.
     #[error("{0}")]
-    Unsupported(String),
+    Unsupported(anygemm::Details),
     /// The tuning file cannot be used.
     #[error("{0}")]
     TuningFile(String),
@@ -38,9 +38,7 @@ impl Error {
 
     /// The message without the plan and the problem that the planner's refusals start with.
     pub fn reason(&self) -> String {
-        let message = self.to_string();
-        let refusal = message.strip_prefix("the plan ").and_then(|rest| rest.split_once(": "));
-        refusal.map_or(&*message, |(_, reason)| reason).into()
+        if let Self::Unsupported(details) = self { details.reason().into() } else { self.to_string() }
     }
 
     /// Why a plan's row has no time.
@@ -64,9 +62,9 @@ impl Error {
 impl From<anygemm::Error> for Error {
     fn from(error: anygemm::Error) -> Self {
         match error {
-            anygemm::Error::Invalid(message) | anygemm::Error::Fault(message) => Self::BadInput(message),
-            anygemm::Error::TuningFile(message) => Self::TuningFile(message),
-            anygemm::Error::Unsupported(message) => Self::Unsupported(message),
+            anygemm::Error::Invalid(message) | anygemm::Error::Fault(message) => Self::BadInput(message.to_string()),
+            anygemm::Error::TuningFile(message) => Self::TuningFile(message.to_string()),
+            anygemm::Error::Unsupported(details) => Self::Unsupported(details),
             error => Self::Failed(error.to_string()),
         }
     }

@@ -71,7 +71,7 @@ impl Input {
             return Ok(());
         }
         let names: Vec<_> = outputs.iter().map(DType::to_string).collect();
-        Err(Error::Unsupported(format!("{self} inputs give no {output} output: choose {}", names.join(" or "))))
+        Err(Error::Unsupported(format!("{self} inputs give no {output} output: choose {}", names.join(" or ")).into()))
     }
 }
 

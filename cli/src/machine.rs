@@ -1,6 +1,7 @@
 //! Where a command runs: the device that the user names or the best one, and the target and mode of its kernels.
 
-use anygemm::{Candidate, DType, Device, DeviceId, Gemm, Plan, Problem, Target};
+use anygemm::diagnostics::Candidate;
+use anygemm::{DType, Device, DeviceId, Gemm, Plan, Problem, Target};
 
 use crate::args::On;
 use crate::error::{Error, Result};
@@ -19,7 +20,7 @@ impl Machine {
         let device = on.device.map_or_else(Device::best, Device::open)?;
         note!("device: {device}{}", on.target.map(|target| format!(", with kernels for {target}")).unwrap_or_default());
         if on.device.is_none() && device.id() == DeviceId::Cpu {
-            for Candidate { id, passed_over, .. } in anygemm::survey() {
+            for Candidate { id, passed_over, .. } in anygemm::diagnostics::survey() {
                 passed_over.inspect(|why| note!("  not {id}: {why}"));
             }
         }

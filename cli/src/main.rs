@@ -10,10 +10,6 @@ mod check;
 mod devices;
 mod emit;
 mod error;
-mod fields;
-#[cfg(test)]
-#[path = "../../tests/support/fuzzing.rs"]
-mod fuzzing;
 mod help;
 mod input;
 mod interrupt;

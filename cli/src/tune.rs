@@ -58,7 +58,9 @@ pub fn run(args: &Tune) -> Result<()> {
     }
     ran?;
     match (faults.iter().filter(|fault| !fault.is_refusal()).count(), faults.first()) {
-        (0, Some(refusal)) if kept.is_empty() => Err(Error::Unsupported(format!("nothing was tuned: {refusal}"))),
+        (0, Some(refusal)) if kept.is_empty() => {
+            Err(Error::Unsupported(format!("nothing was tuned: {refusal}").into()))
+        }
         (0, _) => Ok(()),
         (count, _) => Err(Error::Failed(format!("{count} of the problems failed or were wrong: see above"))),
     }

@@ -1,12 +1,12 @@
 //! The accumulator layout that NVIDIA's tensor instructions share. A warp holds blocks of 16 × 8; in each, lane `l` has rows
 //! `l / 4` and `l / 4 + 8` of columns `2 (l % 4)` and the next.
 
-use crate::kernels::backend::{Comb, WARP};
-use crate::kernels::fragment::{Fragment, Weave};
-use crate::kernels::ir::{self, Value, Variable};
-use crate::kernels::portable::stage::SharedTile;
-use crate::kernels::spec::Spec;
-use crate::kernels::{DType, sparse};
+use crate::ir::{self, Value, Variable};
+use crate::portable::stage::SharedTile;
+use crate::problem::{DType, sparse};
+use crate::tile::fragment::{Fragment, ThreadValueLayout};
+use crate::tile::primitives::{StridedGroup, WARP};
+use crate::tile::spec::Spec;
 
 /// The rows and columns of a block.
 pub const BLOCK: [u32; 2] = [16, 8];
@@ -14,17 +14,19 @@ pub const BLOCK: [u32; 2] = [16, 8];
 pub const SLICE_BYTES: u32 = 32;
 /// The instructions after which a sum is promoted: 128 of K in fp8.
 pub const PROMOTED_SLICES: usize = 4;
+pub const PROMOTED_BYTES: u32 = PROMOTED_SLICES as u32 * SLICE_BYTES;
 /// A lane's registers in one block, in the instructions' order.
 pub const IN_BLOCK: [[u32; 2]; 4] = [[0, 0], [0, 1], [8, 0], [8, 1]];
 
 /// The lanes of a column and of a row.
-pub const LANES: [Comb; 2] = [Comb { stride: 4, count: 8 }, Comb { stride: 1, count: 4 }];
-pub const WEAVE: Weave = Weave { lanes: [LANES[0].count, LANES[1].count], runs: [1, 2] };
+pub const LANES: [StridedGroup; 2] = [StridedGroup { stride: 4, count: 8 }, StridedGroup { stride: 1, count: 4 }];
+pub const THREAD_LAYOUT: ThreadValueLayout =
+    ThreadValueLayout { lanes: [LANES[0].count, LANES[1].count], runs: [1, 2] };
 /// The distance at which a lane's rows and its columns repeat.
-pub const PERIODS: [u32; 2] = [WEAVE.period(0), WEAVE.period(1)];
+pub const PERIODS: [u32; 2] = [THREAD_LAYOUT.period(0), THREAD_LAYOUT.period(1)];
 
 /// A warp's sum.
-pub struct Accumulator {
+pub struct AccumulatorRegisters {
     origin: [Value; 2],
     /// The rows from one strip to the next.
     pitch: u32,
@@ -32,13 +34,13 @@ pub struct Accumulator {
     pub strips: Vec<Vec<Vec<Variable>>>,
 }
 
-impl Accumulator {
+impl AccumulatorRegisters {
     /// Zeros for a warp's tile, the first strip of which starts at `corner`.
     pub fn new(spec: &Spec, corner: [Value; 2], lane: Value, pitch: u32) -> Self {
         let ([rows, columns], ty) = (spec.warp_tile(), ir::holder(spec.accumulator_type()));
         let zeros = |_| (0..columns / BLOCK[1] * IN_BLOCK.len() as u32).map(|_| Variable::zero(ty)).collect();
         let strip = |_| (0..spec.terms().accumulators()).map(zeros).collect();
-        let within = WEAVE.origin(lane);
+        let within = THREAD_LAYOUT.origin(lane);
         let origin = [0, 1].map(|axis| corner[axis] + within[axis]);
         Self { origin, pitch, strips: (0..rows / BLOCK[0]).map(strip).collect() }
     }

@@ -1,23 +1,19 @@
 //! NVIDIA's hardware numbers, from the CUDA programming guide and the cards' data sheets.
 
-use super::isa::Ptx;
-use crate::kernels::Target;
-use crate::kernels::backend::WARP;
+use crate::problem::chip::{Capabilities, Language, MAX_CLUSTER, REGISTER_STEP};
+use crate::problem::ptx::Ptx;
+use crate::problem::{Chip, Target};
+use crate::tile::primitives::WARP;
 
-pub const REGISTERS_PER_UNIT: u32 = 64 << 10;
+pub const REGISTERS_PER_SM: u32 = 64 << 10;
 /// A multiprocessor's registers come in this many equal parts, each of which holds whole warps.
 const PARTITIONS: u32 = 4;
 const MAX_REGISTERS: u32 = 255;
-/// A thread's registers come in multiples of this.
-pub const REGISTER_STEP: u32 = 8;
 pub const MAX_THREADS: u32 = 1024;
-pub const BLOCKS_PER_UNIT: u32 = 32;
-/// The most blocks of a cluster.
-pub const MAX_CLUSTER: u32 = 8;
 /// The multiprocessors of an H200 that clusters of 1, 2, … blocks cannot use, as its driver counts them.
-pub const UNCLUSTERED: [u32; MAX_CLUSTER as usize] = [0, 0, 15, 12, 22, 30, 27, 12];
+const UNCLUSTERED: [u32; MAX_CLUSTER as usize] = [0, 0, 15, 12, 22, 30, 27, 12];
 /// The shared memory that the system keeps for each block.
-pub const RESERVED_SHARED: u32 = 1 << 10;
+const RESERVED_SHARED: u32 = 1 << 10;
 
 pub struct Architecture {
     pub target: Target,
@@ -26,7 +22,7 @@ pub struct Architecture {
     /// The oldest PTX that knows the target and our instructions, so that old drivers load it.
     pub ptx: Ptx,
     pub shared_per_block: u32,
-    pub threads_per_unit: u32,
+    pub threads_per_sm: u32,
     /// Multiply-adds a cycle in one multiprocessor: 16-bit with f32 sums on tensor cores, f32, and f64.
     pub tensor_rate: f64,
     pub fma_rate: f64,
@@ -44,7 +40,7 @@ macro_rules! architectures {
             capability: $capability,
             ptx: Ptx($major, $minor),
             shared_per_block: $kib << 10,
-            threads_per_unit: $threads,
+            threads_per_sm: $threads,
             tensor_rate: $tensor,
             fma_rate: $fma,
             double_rate: $double,
@@ -79,20 +75,47 @@ impl Architecture {
     }
 
     pub fn runs_on(&self, capability: [u32; 2]) -> bool {
-        if self.has_wgmma() { capability == self.capability } else { capability >= self.capability }
+        if self.is_specific() { capability == self.capability } else { capability >= self.capability }
     }
 
     pub fn is_at_least(&self, capability: [u32; 2]) -> bool {
         self.capability >= capability
     }
 
-    /// Whether it has wgmma, and with it the use that we make of TMA and clusters.
-    pub fn has_wgmma(&self) -> bool {
+    /// Whether its kernels use instructions that no later chip has, as the `a` of its name says.
+    pub fn is_specific(&self) -> bool {
         self.target == Target::Sm90a
     }
 
-    pub fn has_dependent_launch(&self) -> bool {
-        self.capability[0] >= 9
+    /// A common card of this architecture.
+    pub fn chip(&self) -> Chip {
+        let (basic, (sms, hertz, bandwidth, mebibytes)) = (Chip::basic(self.target, Language::Ptx), self.typical);
+        let dependent_launch = self.is_at_least([9, 0]);
+        Chip {
+            capabilities: Capabilities {
+                dependent_launch,
+                staged_stores: true,
+                register_banks: true,
+                ..basic.capabilities
+            },
+            sms,
+            unclustered: UNCLUSTERED,
+            hertz,
+            bandwidth,
+            cache: f64::from(mebibytes << 20),
+            fill_rate: self.fill_rate,
+            tensor_rate: self.tensor_rate,
+            fma_rate: self.fma_rate,
+            double_rate: self.double_rate,
+            threads_per_block: MAX_THREADS,
+            threads_per_sm: self.threads_per_sm,
+            shared_per_block: self.shared_per_block,
+            shared_per_sm: self.shared_per_block + RESERVED_SHARED,
+            reserved_shared: RESERVED_SHARED,
+            registers_per_sm: REGISTERS_PER_SM,
+            device_atomics: true,
+            ..basic
+        }
     }
 }
 
@@ -103,6 +126,5 @@ pub fn since(target: Target, capability: [u32; 2]) -> bool {
 
 /// The most registers that each thread of a block of `threads` can have.
 pub fn register_limit(threads: u32) -> u32 {
-    (REGISTERS_PER_UNIT / threads.next_multiple_of(PARTITIONS * WARP) / REGISTER_STEP * REGISTER_STEP)
-        .min(MAX_REGISTERS)
+    (REGISTERS_PER_SM / threads.next_multiple_of(PARTITIONS * WARP) / REGISTER_STEP * REGISTER_STEP).min(MAX_REGISTERS)
 }

@@ -1,26 +1,53 @@
 //! The copy on sm_80 and later: every thread starts asynchronous copies into a ring of stages, several steps ahead.
 
+use super::chips::since;
 use super::instructions::sync_warp;
 use super::skewed::SkewedFeed;
-use crate::kernels::MAX_VECTOR;
-use crate::kernels::arguments::{Count, Slot};
-use crate::kernels::backend::{Consumer, Copier, Stages, Team, WARP};
-use crate::kernels::frame::Frame;
-use crate::kernels::ir::{self, Value, Variable};
-use crate::kernels::needs::{Needs, Rejection, need};
-use crate::kernels::plan::{Config, Swizzle};
-use crate::kernels::portable::feed::{Cover, Feed, Source};
-use crate::kernels::portable::layout::{CHUNK, needs_grain};
-use crate::kernels::portable::stage::{SharedStage, SharedTile, StageRing};
-use crate::kernels::reach::Matrices;
-use crate::kernels::schedule::Tiles;
-use crate::kernels::spec::Spec;
-use crate::kernels::stream::{PerStream, Stream};
+use crate::ir::{self, Value, Variable};
+use crate::portable::feed::{Cover, Feed, Source};
+use crate::portable::layout::{CHUNK, needs_grain};
+use crate::portable::stage::{SharedStage, SharedTile, StageRing};
+use crate::problem::indirection::Matrices;
+use crate::problem::plan::{Config, CopyKind, Swizzle};
+use crate::problem::{MAX_VECTOR, Slot};
+use crate::tile::arguments::Count;
+use crate::tile::descriptor::{CopyDescriptor, StageRoom};
+use crate::tile::frame::Frame;
+use crate::tile::needs::{Needs, Rejection, need};
+use crate::tile::primitives::{Consumer, Copier, Stages, Team, WARP};
+use crate::tile::spec::Spec;
+use crate::tile::staged::{PerOperand, StagedOperand};
+use crate::tile::work::TileScheduler;
 
 /// The fewest bytes that one copy moves.
 const MIN_VECTOR: u32 = 4;
 /// More blocks than a large chip holds at once.
 const BLOCKS_AHEAD: u32 = 2048;
+
+pub const COPY: CopyDescriptor = CopyDescriptor {
+    kind: CopyKind::Async,
+    exists: |target| since(target, [8, 0]),
+    has_producer: false,
+    is_by_threads: true,
+    bypasses_registers: true,
+    fills_registers: false,
+    multicasts: false,
+    hints_eviction: false,
+    pads: true,
+    bulk_store: None,
+    reads_in_place: |_, _, _| true,
+    stages,
+};
+
+fn stages(spec: &Spec, room: StageRoom<'_>) -> [u32; 3] {
+    let [alone, paired] = room.alone_and_paired();
+    match () {
+        _ if room.steps <= 2 => [spec.config.stages; 3],
+        _ if StagedOperand::all(spec).iter().any(|staged| staged.skewed) => [alone.min(3); 3],
+        // Two blocks in an SM hide each other's barriers, which is worth more than a fourth stage.
+        _ => [paired.clamp(3, 4).min(alone), alone.min(3), alone.min(3)],
+    }
+}
 
 pub struct CpAsync<'f>(pub &'f Frame<'f>);
 
@@ -32,32 +59,34 @@ impl CpAsync<'_> {
         needs_grain(spec, MIN_VECTOR, "copy=async")?;
         need!(
             Shape,
-            (swizzle == Swizzle::NONE && pad >= CHUNK) || !Stream::all_skewed(spec),
+            (swizzle == Swizzle::NONE && pad >= CHUNK) || !StagedOperand::all_skewed(spec),
             "the lines of A and B start on 2 bytes, so copy=async needs swizzle=0 and a pad of {CHUNK} or more, not \
              swizzle={swizzle} and pad={pad}: allow repack, or use copy=load"
         );
-        let streams = Stream::all(spec);
-        for (name, stream) in spec.ordered(["A", "B"]).into_iter().zip(&streams) {
+        let staged_operands = StagedOperand::all(spec);
+        for (name, staged) in spec.ordered(["A", "B"]).into_iter().zip(&staged_operands) {
             need!(
                 Operands,
-                stream.form.vector >= MIN_VECTOR || stream.skewed,
+                staged.form.vector >= MIN_VECTOR || staged.skewed,
                 "copy=async needs the lines of {name} dense and aligned to {MIN_VECTOR} bytes: allow repack, or use copy=load"
             );
         }
         let (threads, stage_bytes) = (spec.team_size(), StageRing::stage_bytes(spec)?);
-        Cover::needs_order(spec, |stream| stream.skewed || Cover::new(threads, stream, 1).has_order())?;
-        let covers =
-            streams.iter().filter(|stream| !stream.skewed).map(|&stream| Cover::new(threads, stream, 1).needs());
-        let gathering: u32 = covers.map(|cover| cover.map(Cover::gathering_registers)).sum::<Result<_, _>>()?;
-        let narrowest = streams
+        Cover::needs_order(spec, |staged| staged.skewed || Cover::new(threads, staged, 1).has_order())?;
+        let covers = staged_operands
             .iter()
-            .map(|stream| if stream.skewed { MIN_VECTOR } else { stream.form.vector })
+            .filter(|staged| !staged.skewed)
+            .map(|&staged| Cover::new(threads, staged, 1).needs());
+        let gathering: u32 = covers.map(|cover| cover.map(Cover::gathering_registers)).sum::<Result<_, _>>()?;
+        let narrowest = staged_operands
+            .iter()
+            .map(|staged| if staged.skewed { MIN_VECTOR } else { staged.form.vector })
             .fold(vector, u32::min);
         // About one register for each copy of a step holds an address.
         let (registers, stage_bytes) =
-            (stage_bytes / narrowest / threads + gathering, stage_bytes.saturating_mul(spec.abreast()));
+            (stage_bytes / narrowest / threads + gathering, stage_bytes.saturating_mul(spec.tiles_per_block()));
         Ok(Needs {
-            threads: spec.abreast() * threads,
+            threads: spec.tiles_per_block() * threads,
             shared_bytes: stages.saturating_mul(stage_bytes),
             stage_bytes,
             registers,
@@ -66,7 +95,7 @@ impl CpAsync<'_> {
 }
 
 impl Copier<SharedStage> for CpAsync<'_> {
-    fn pipeline(&self, tiles: &Tiles<'_>, consume: Consumer<'_, SharedStage>) {
+    fn pipeline(&self, tiles: &dyn TileScheduler, consume: Consumer<'_, SharedStage>) {
         let Self(frame) = self;
         let (config, ring) = (frame.spec.config, StageRing::new(frame));
         let mut team = Team::block(frame.spec, frame.thread);
@@ -76,12 +105,12 @@ impl Copier<SharedStage> for CpAsync<'_> {
         if config.teams > 1 {
             ir::when(frame.thread.is(0), || fetch_pointers(frame));
         }
-        tiles.for_each(|work| {
-            let feed = |stream: Stream| match stream.skewed {
-                true => Supply::Skewed(SkewedFeed::new(frame, stream, work)),
-                false => Supply::Aligned(Feed::new(frame, stream, Cover::new(team.size, stream, 1), team.member, work)),
+        tiles.for_each(&|work| {
+            let feed = |staged: StagedOperand| match staged.skewed {
+                true => Supply::Skewed(SkewedFeed::new(frame, staged, work)),
+                false => Supply::Aligned(Feed::new(frame, staged, Cover::new(team.size, staged, 1), team.member, work)),
             };
-            let feeds = Stream::all(frame.spec).into_iter().map(feed).collect();
+            let feeds = StagedOperand::all(frame.spec).into_iter().map(feed).collect();
             let [read, write, left] = [0.into(), 0.into(), work.steps].map(Variable::new);
             let stages = Ring { team: &team, ring: &ring, count: config.stages, feeds, read, write, left };
             ir::count(1, config.stages.into(), 1, |_| stages.fill());
@@ -99,7 +128,7 @@ impl Copier<SharedStage> for CpAsync<'_> {
 fn fetch_pointers(frame: &Frame<'_>) {
     let outputs = frame.spec.epilogue.whole_outputs().map(|(output, _)| Slot::Output(output));
     for slot in frame.spec.sources().into_iter().chain(outputs) {
-        if frame.spec.form(slot).reach.matrices == Matrices::Pointed {
+        if frame.spec.form(slot).indirection.matrices == Matrices::Pointed {
             let later =
                 ((frame.block + BLOCKS_AHEAD) * frame.spec.config.teams).min(frame.count(Count::Extent(slot, 1)) - 1);
             prefetch(frame.memory(slot) + later.widen() * 8);
@@ -116,7 +145,7 @@ struct Ring<'a> {
     team: &'a Team,
     ring: &'a StageRing,
     count: u32,
-    feeds: PerStream<Supply<'a>>,
+    feeds: PerOperand<Supply<'a>>,
     read: Variable,
     write: Variable,
     /// The steps that are yet to be copied.

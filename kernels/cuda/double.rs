@@ -4,16 +4,16 @@
 //! bytes of it in the way that lets a swizzled tile serve them without a bank conflict, whether its lines run along K or
 //! across: in one round they take the vectors 0, 2, 5 and 7, and in the other 1, 3, 4 and 6.
 
-use super::accumulator::{Accumulator, BLOCK, LANES, PERIODS};
+use super::accumulator::{AccumulatorRegisters, BLOCK, LANES, PERIODS};
 use super::chips::since;
-use crate::kernels::MAX_VECTOR;
-use crate::kernels::backend::{Comb, Mma, Sum, Team};
-use crate::kernels::fragment::Fragment;
-use crate::kernels::ir::{self, Value, Variable};
-use crate::kernels::needs::{Rejection, whole_blocks, whole_pairs};
-use crate::kernels::portable::stage::{SharedStage, SharedTile};
-use crate::kernels::spec::Spec;
-use crate::kernels::text::list;
+use crate::ir::text::list;
+use crate::ir::{self, Value, Variable};
+use crate::portable::stage::{SharedStage, SharedTile};
+use crate::problem::MAX_VECTOR;
+use crate::tile::fragment::Fragment;
+use crate::tile::needs::{Rejection, whole_blocks, whole_pairs};
+use crate::tile::primitives::{Accumulator, Mma, StridedGroup, Team};
+use crate::tile::spec::Spec;
 
 /// The rows that the lanes of a warp read at once, and the vectors of K that they cover in two rounds.
 const ROWS: u32 = 8;
@@ -40,19 +40,19 @@ struct Warp<'s> {
     /// This lane's first row of each operand, and its first K in each round.
     rows: [Value; 2],
     depths: [Value; 2],
-    sum: Accumulator,
+    sum: AccumulatorRegisters,
 }
 
 impl Mma<SharedStage> for Double<'_> {
-    fn begin(&self, team: &Team) -> Box<dyn Sum<SharedStage> + '_> {
+    fn begin(&self, team: &Team) -> Box<dyn Accumulator<SharedStage> + '_> {
         let Self(spec) = self;
         let corner = team.warp_origin(spec.config.warps, spec.warp_tile());
         let (rows, place) = (corner.map(|row| row + team.lane / 4), team.lane % 4);
         let depths = [0, 1].map(|round| ((place * 2 + place / 2) ^ round) * width(spec));
-        Box::new(Warp { spec, rows, depths, sum: Accumulator::new(spec, corner, team.lane, BLOCK[0]) })
+        Box::new(Warp { spec, rows, depths, sum: AccumulatorRegisters::new(spec, corner, team.lane, BLOCK[0]) })
     }
 
-    fn lanes(&self) -> [Comb; 2] {
+    fn lanes(&self) -> [StridedGroup; 2] {
         LANES
     }
 }
@@ -70,7 +70,7 @@ impl Warp<'_> {
     }
 }
 
-impl Sum<SharedStage> for Warp<'_> {
+impl Accumulator<SharedStage> for Warp<'_> {
     fn multiply(&self, stage: &SharedStage) {
         let (spec, width) = (self.spec, width(self.spec));
         let lines = (0..spec.config.tile[2]).step_by((VECTORS * width) as usize);

@@ -4,18 +4,19 @@ use super::chips::Architecture;
 use super::instructions::STAGE_ALIGNMENT;
 use super::operations::untyped;
 use super::printer::statements;
-use crate::kernels::DType;
-use crate::kernels::header::{Kind, Language, Routine, lines, written};
-use crate::kernels::ir::Type;
-use crate::kernels::text::list;
+use crate::header::{Dialect, Kind, Routine, lines, written};
+use crate::ir::Type;
+use crate::ir::text::list;
+use crate::problem::DType;
 
-const CUDA: Language = Language {
+const CUDA: Dialect = Dialect {
     template: include_str!("header.cuh"),
     type_name,
     constant: |_, name, value| format!("[[maybe_unused]] constexpr int {name} = {value};"),
 };
 
-pub fn print(routine: &Routine<'_>, architecture: &Architecture) -> String {
+pub fn print(routine: &Routine<'_>) -> String {
+    let architecture = super::architecture(routine.spec());
     let (parameters, [major, minor]) = (routine.signature.parameters(), architecture.capability);
     let names = ["tile"].into_iter().chain(parameters.iter().map(|parameter| parameter.name.as_str()));
     let operands = routine

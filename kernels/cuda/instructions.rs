@@ -1,8 +1,8 @@
 //! Names for the PTX instructions that several primitives share: warp, block, cluster and grid synchronisation.
 
-use crate::kernels::backend::Team;
-use crate::kernels::ir::{self, Scope, Type, Value};
-use crate::kernels::text::list;
+use crate::ir::text::list;
+use crate::ir::{self, Scope, Type, Value};
+use crate::tile::primitives::Team;
 
 /// The widest swizzle repeats after this many bytes, and the hardware applies it to addresses.
 pub const STAGE_ALIGNMENT: u32 = 1024;

@@ -4,23 +4,44 @@
 //! The loads run one slice of K ahead of the multiplies, also from stage to stage, so the tensor cores have work
 //! while a warp passes the barrier and waits for a new stage's first fragments.
 
-use super::accumulator::{Accumulator, BLOCK, LANES, PROMOTED_SLICES, SLICE_BYTES, indices, type_names};
+use super::accumulator::{
+    AccumulatorRegisters, BLOCK, LANES, PROMOTED_BYTES, PROMOTED_SLICES, SLICE_BYTES, indices, type_names,
+};
 use super::chips::since;
+use super::double::Double;
 use super::skewed;
-use crate::kernels::backend::{Comb, Mma, Sum, Team};
-use crate::kernels::fragment::Fragment;
-use crate::kernels::ir::{self, Type, Value, Variable};
-use crate::kernels::needs::{Rejection, whole_blocks};
-use crate::kernels::portable::layout::needs_grain;
-use crate::kernels::portable::stage::{SharedStage, SharedTile};
-use crate::kernels::spec::Spec;
-use crate::kernels::text::list;
-use crate::kernels::{MAX_VECTOR, sparse};
+use crate::ir::text::list;
+use crate::ir::{self, Type, Value, Variable};
+use crate::portable::layout::needs_grain;
+use crate::portable::stage::{SharedStage, SharedTile};
+use crate::problem::plan::MmaKind;
+use crate::problem::ptx::Ptx;
+use crate::problem::{Chip, DType, MAX_VECTOR, Plan, Precision, Product, sparse};
+use crate::tile::descriptor::{CopyDescriptor, MmaDescriptor, MmaInstruction};
+use crate::tile::fragment::Fragment;
+use crate::tile::frame::Frame;
+use crate::tile::needs::{Rejection, whole_blocks};
+use crate::tile::primitives::{Accumulator, Mma, StridedGroup, Team};
+use crate::tile::requirements::Requirements;
+use crate::tile::spec::Spec;
+use crate::tile::tiling::{self, MIN_THREADS, SMALL_TILE};
 
 /// The rows of an operand that one ldmatrix brings, as four matrices of 8 rows by 16 bytes.
 const LOADED: u32 = 16;
+/// The PTX that has its fp8 form.
+const FP8_PTX: Ptx = Ptx(8, 4);
 
-pub struct MmaSync<'s>(pub &'s Spec);
+/// The tiles that are tried, with K for 16-bit elements.
+#[rustfmt::skip]
+const TILES: &[[u32; 3]] = &[
+    [128, 128, 64], [128, 256, 64], [128, 128, 32], [128, 64, 64], [64, 128, 64], [64, 64, 64], [64, 64, 32],
+    [64, 32, 64], [64, 16, 64], [80, 80, 64], [48, 48, 64], [32, 32, 64], [32, 32, 32], [16, 16, 16], [16, 8, 64],
+];
+/// Products of doubles are slow enough for idle SMs to show even where they are small, so those have more sizes.
+const DOUBLE_TILES: &[[u32; 3]] = &[[96, 96, 64], [96, 64, 64], [64, 80, 64], [64, 48, 64], [32, 48, 64]];
+const WIDE_TILES: &[[u32; 3]] = &[[64, 256, 32], [32, 512, 32], [16, 1024, 16]];
+
+struct MmaSync<'s>(pub &'s Spec);
 
 /// The ldmatrix for 16 rows of each operand in one slice. Two give a complex operand's parts, and match a sparse one.
 fn loads(spec: &Spec) -> [u32; 2] {
@@ -44,13 +65,92 @@ fn registers(spec: &Spec) -> [u32; 3] {
     [4 * rows * a, 4 * columns * b, if spec.sparsity().is_some() { rows } else { 0 }]
 }
 
-impl MmaSync<'_> {
-    /// The registers that it keeps.
-    pub fn needs(spec: &Spec) -> Result<u32, Rejection> {
+/// f64 and c64 have fragments of their own, in [`Double`].
+fn is_double(spec: &Spec) -> bool {
+    spec.sum_type == DType::F64
+}
+
+impl MmaKind {
+    /// The tensor cores of NVIDIA's chips from Turing on.
+    pub const MMA_SYNC: Self = Self("mma.sync");
+}
+
+pub struct Descriptor;
+
+impl MmaDescriptor for Descriptor {
+    fn kind(&self) -> MmaKind {
+        MmaKind::MMA_SYNC
+    }
+
+    fn takes(&self, chip: &Chip, dtype: DType, precision: Precision) -> Option<Requirements> {
+        use DType::*;
+        let exists = match dtype {
+            F16 | I8 | U8 | Ci8 | Cu8 => since(chip.target, [7, 5]),
+            Bf16 | F32 | F64 | C64 => since(chip.target, [8, 0]),
+            E4m3 | E5m2 => since(chip.target, [8, 9]) && chip.ptx >= FP8_PTX,
+            _ => false,
+        };
+        let (transposes, sparse) = ([dtype == F32 && precision == Precision::Tf32; 2], since(chip.target, [8, 0]));
+        Some(Requirements { transposes, sparse, ..Requirements::tensor_core(dtype, precision).filter(|_| exists)? })
+    }
+
+    fn needs(&self, spec: &Spec) -> Result<u32, Rejection> {
+        if is_double(spec) {
+            return Double::needs(spec);
+        }
         needs_grain(spec, MAX_VECTOR, "the ldmatrix of mma=mma.sync")?;
         whole_blocks(spec, [LOADED, LOADED, if spec.sparsity().is_some() { sparse::BLOCK[1] } else { depth(spec) }])?;
         let short_sums = if spec.promotes() { spec.accumulators() } else { 0 };
         Ok(spec.accumulators() + 2 * registers(spec).iter().sum::<u32>() + short_sums)
+    }
+
+    fn tiles(&self, spec: &Spec, _: &Chip, _: &Product) -> Vec<[u32; 3]> {
+        let usual = [TILES, if is_double(spec) { DOUBLE_TILES } else { &[] }].concat();
+        let tiles = tiling::for_type(spec, tiling::listed(spec, &usual, WIDE_TILES));
+        match is_double(spec) || spec.requirements[0].transposes[1] {
+            true => tiling::deepened_for_short_steps(spec, tiles, SMALL_TILE << u32::from(is_double(spec))),
+            false => tiling::deepened_if_sparse(spec, tiles),
+        }
+    }
+
+    /// Doubles also try twice the warps, since one leaves its scheduler idle while it reads.
+    fn warps(&self, spec: &Spec, _: &Chip, tile @ [m, n, _]: [u32; 3], teams: u32) -> Vec<[u32; 2]> {
+        let fit = tiling::fitting_positions(spec);
+        let [down, across] = match () {
+            // A warp with a small matrix to itself has the most loads in flight.
+            _ if teams > 1 && m * n <= spec.lanes * fit / 4 => [1, 1],
+            _ if !m.is_power_of_two() && m % LOADED == 0 && m == n => [m / LOADED, 1],
+            _ => tiling::share_out(spec, tile, [LOADED; 2], fit >> u32::from(spec.promotes())),
+        };
+        let is_few = spec.lanes * down * across < 2 * MIN_THREADS && teams == 1 && m * n > SMALL_TILE;
+        [[down, across]].into_iter().chain((is_double(spec) && is_few).then_some([down, 2 * across])).collect()
+    }
+
+    fn invariant_tile(&self, bytes: u32, registers: u32) -> ([u32; 3], [u32; 2]) {
+        ([64, 128 / registers, PROMOTED_BYTES / bytes], [2, 2])
+    }
+
+    fn reads_skewed(&self) -> bool {
+        true
+    }
+
+    fn promotion_bytes(&self) -> Option<u32> {
+        Some(PROMOTED_BYTES)
+    }
+
+    fn ptx(&self, spec: &Spec) -> Option<Ptx> {
+        spec.dtype().is_fp8().then_some(FP8_PTX)
+    }
+
+    /// Where there is TMA, wgmma reads 16-bit floats in every layout.
+    fn is_outdone(&self, product: &Product, _: &Chip, copy: &CopyDescriptor, plan: Plan) -> bool {
+        matches!(product.a.dtype, DType::Bf16 | DType::F16) && copy.has_producer && plan.copy.is_none()
+    }
+}
+
+impl MmaInstruction<SharedStage> for Descriptor {
+    fn primitive<'f>(&self, frame: &'f Frame<'f>) -> Box<dyn Mma<SharedStage> + 'f> {
+        if is_double(frame.spec) { Box::new(Double(frame.spec)) } else { Box::new(MmaSync(frame.spec)) }
     }
 }
 
@@ -64,11 +164,11 @@ struct Warp<'s> {
     lane: Value,
     /// Loaded but not yet multiplied. It starts as zeros.
     pending: Slice<Variable>,
-    sum: Accumulator,
+    sum: AccumulatorRegisters,
 }
 
 impl Mma<SharedStage> for MmaSync<'_> {
-    fn begin(&self, team: &Team) -> Box<dyn Sum<SharedStage> + '_> {
+    fn begin(&self, team: &Team) -> Box<dyn Accumulator<SharedStage> + '_> {
         let Self(spec) = self;
         let (forms, lane, width) = (spec.operands(), team.lane, MAX_VECTOR / spec.dtype().bytes());
         let corner = team.warp_origin(spec.config.warps, spec.warp_tile());
@@ -80,11 +180,11 @@ impl Mma<SharedStage> for MmaSync<'_> {
             origin
         });
         let pending = registers(spec).map(|count| (0..count).map(|_| Variable::new(0)).collect());
-        let sum = Accumulator::new(spec, corner, lane, BLOCK[0]);
+        let sum = AccumulatorRegisters::new(spec, corner, lane, BLOCK[0]);
         Box::new(Warp { spec, origins, corner, lane, pending, sum })
     }
 
-    fn lanes(&self) -> [Comb; 2] {
+    fn lanes(&self) -> [StridedGroup; 2] {
         LANES
     }
 }
@@ -100,7 +200,7 @@ impl Warp<'_> {
                     let (tile, step) = (stage[side], [row, first + index * width]);
                     match tile.skew {
                         Some(skew) => skewed::load_matrices(tile, skew, side, [self.corner[side], self.lane], step),
-                        None if spec.is_turned(side) => self.load_turned(tile, side, step),
+                        None if spec.is_transposed(side) => self.load_transposed(tile, side, step),
                         None => load_matrices(spec, tile, self.origins[side], step),
                     }
                 };
@@ -119,8 +219,8 @@ impl Warp<'_> {
 
     /// The words of an ldmatrix, one by one. Where both operands are read so, a lane takes neighbours along K: then the
     /// swizzle spreads a read over all banks. That changes the order of the sum, which batch invariance forbids.
-    fn load_turned(&self, tile: SharedTile, side: usize, [row, k]: [u32; 2]) -> [Value; 4] {
-        let [stride, second] = if self.spec.is_turned(1 - side) && !self.spec.invariant { [2, 1] } else { [1, 4] };
+    fn load_transposed(&self, tile: SharedTile, side: usize, [row, k]: [u32; 2]) -> [Value; 4] {
+        let [stride, second] = if self.spec.is_transposed(1 - side) && !self.spec.invariant { [2, 1] } else { [1, 4] };
         let origin = [self.corner[side] + self.lane / 4, self.lane % 4 * stride];
         [0, 1, 2, 3].map(|word| {
             let [down, along] = if side == 0 { [word % 2, word / 2] } else { [word / 2, word % 2] };
@@ -133,18 +233,18 @@ impl Warp<'_> {
     }
 
     /// Has `multiply` add to the sum, through a short one where that is promoted.
-    fn promoting(&self, multiply: impl FnOnce(&Accumulator)) {
+    fn promoting(&self, multiply: impl FnOnce(&AccumulatorRegisters)) {
         if !self.spec.promotes() {
             return multiply(&self.sum);
         }
-        let short = Accumulator::new(self.spec, [0.into(); 2], self.lane, BLOCK[0]);
+        let short = AccumulatorRegisters::new(self.spec, [0.into(); 2], self.lane, BLOCK[0]);
         multiply(&short);
         let [sums, shorts] = [&self.sum, &short].map(|sum| sum.strips.concat().concat());
         sums.into_iter().zip(shorts).for_each(|(sum, short)| sum.set(sum.get() + short.get()));
     }
 
     /// Multiplies the slice at `k`.
-    fn add(&self, sum: &Accumulator, [a, b, indices]: &Slice<Value>, k: u32) {
+    fn add(&self, sum: &AccumulatorRegisters, [a, b, indices]: &Slice<Value>, k: u32) {
         let (spec, [a_words, b_words]) = (self.spec, loads(self.spec).map(|loads| 4 * loads as usize));
         for term in spec.terms().all() {
             for (strip, a) in a.chunks(a_words).enumerate() {
@@ -166,7 +266,7 @@ impl Warp<'_> {
     }
 }
 
-impl Sum<SharedStage> for Warp<'_> {
+impl Accumulator<SharedStage> for Warp<'_> {
     fn multiply(&self, stage: &SharedStage) {
         let (mut slice, mut at) = (self.pending(), self.last());
         let slices: Vec<_> = (0..self.spec.config.tile[2]).step_by(depth(self.spec) as usize).collect();

@@ -1,8 +1,9 @@
 //! The IR's types and operations in PTX.
 
 use super::chips::Architecture;
-use crate::kernels::DType;
-use crate::kernels::ir::{Op, Type, Value};
+use crate::ir::{Type, Value};
+use crate::problem::DType;
+use crate::problem::op::Op;
 
 pub fn name(ty: Type) -> &'static str {
     match ty {

@@ -2,16 +2,16 @@
 
 use super::chips::Architecture;
 use super::instructions::{STAGE_ALIGNMENT, TENSOR_MAP_ALIGNMENT};
-use super::isa::Ptx;
 use super::operations::{instruction, name, untyped};
-use crate::kernels::frame::Kernel;
-use crate::kernels::ir::{Function, Statement, Type, Value};
-use crate::kernels::spec::Spec;
-use crate::kernels::text::{Text, list};
+use crate::ir::text::{Text, list};
+use crate::ir::{Function, Statement, Type, Value};
+use crate::tile::frame::Kernel;
+use crate::tile::spec::Spec;
 
-pub fn print(spec: &Spec, architecture: &Architecture, kernels: &[(Kernel, Function)]) -> String {
+pub fn print(spec: &Spec, kernels: &[(Kernel, Function)]) -> String {
+    let architecture = super::architecture(spec);
     let mut text = Text::default();
-    text.line(format_args!(".version {}\n.target {}\n.address_size 64\n", Ptx::of(spec, architecture), spec.target));
+    text.line(format_args!(".version {}\n.target {}\n.address_size 64\n", super::ptx(spec), spec.target));
     text.line(format_args!(".extern .shared .align {STAGE_ALIGNMENT} .b8 scratch[];"));
     let mut labels = 0;
     for (kernel, function) in kernels {
@@ -22,7 +22,7 @@ pub fn print(spec: &Spec, architecture: &Architecture, kernels: &[(Kernel, Funct
         text.line(format_args!("\n.visible .entry {}({parameters})", kernel.pass.name()));
         text.line(format_args!(".maxntid {}, 1, 1", kernel.threads));
         // Left alone, the assembler saves registers to fit more blocks. Only the smallest tiles gain by that.
-        if spec.abreast() == 1 {
+        if spec.tiles_per_block() == 1 {
             text.line(".minnctapersm 1");
         }
         if kernel.pass.is_gemm() && spec.launched_together() > 1 {

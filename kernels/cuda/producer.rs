@@ -8,18 +8,19 @@
 use super::cp_async;
 use super::instructions::{Mbarrier, WARPGROUP};
 use super::tensor_map::{MAX_BOX_LINES, Mapped};
-use crate::kernels::epilogue::StepKind;
-use crate::kernels::frame::Frame;
-use crate::kernels::ir::{self, Value};
-use crate::kernels::needs::{Rejection, need};
-use crate::kernels::portable::feed::{Cover, Feed};
-use crate::kernels::portable::layout::{SWIZZLE_LINES, TileLayout};
-use crate::kernels::portable::stage::{SharedStage, SharedTile, StageRing};
-use crate::kernels::schedule::Work;
-use crate::kernels::spec::Spec;
-use crate::kernels::stream::{PerStream, Stream};
-use crate::kernels::tensor::Tensor;
-use crate::kernels::{MAX_MAPPED_ELEMENT, MAX_VECTOR};
+use crate::ir::{self, Value};
+use crate::portable::feed::{Cover, Feed};
+use crate::portable::layout::{SWIZZLE_LINES, TileLayout};
+use crate::portable::stage::{SharedStage, SharedTile, StageRing};
+use crate::problem::MAX_VECTOR;
+use crate::problem::epilogue::StepKind;
+use crate::problem::placement::MAX_MAPPED_ELEMENT;
+use crate::tile::frame::Frame;
+use crate::tile::needs::{Rejection, need};
+use crate::tile::spec::Spec;
+use crate::tile::staged::{PerOperand, StagedOperand};
+use crate::tile::tensor::Tensor;
+use crate::tile::work::Work;
 
 /// The registers that a producer keeps when it gives the rest to the consumers: as a rule, where it reads tables or
 /// follows a stream, and where it copies by hand.
@@ -28,7 +29,7 @@ const REGISTERS: [u32; 3] = [24, 40, 72];
 pub struct Producer<'f> {
     frame: &'f Frame<'f>,
     /// For each stream, a map for each half; none if it is copied by hand.
-    maps: PerStream<Vec<Mapped<'f>>>,
+    maps: PerOperand<Vec<Mapped<'f>>>,
 }
 
 /// One stream of one piece of work.
@@ -47,53 +48,54 @@ pub struct Strip<'f> {
     rows: Option<Value>,
 }
 
-fn is_by_hand(stream: Stream) -> bool {
-    !stream.form.reach.is_regular()
+fn is_by_hand(staged: StagedOperand) -> bool {
+    !staged.form.indirection.is_regular()
 }
 
 /// Trimming needs boxes that follow each other from the first row on. Indices are left whole, since old ones may be invalid.
-pub fn is_trimmed(spec: &Spec, stream: Stream) -> bool {
-    spec.method.ragged.is_none() && stream.gate.run.is_none() && !stream.is_indices
+pub fn is_trimmed(spec: &Spec, staged: StagedOperand) -> bool {
+    spec.method.ragged.is_none() && staged.gate.run.is_none() && !staged.is_indices
 }
 
 /// How many blocks of the cluster need the same tile of a stream. Indices are too few to share.
-fn sharers(spec: &Spec, stream: Stream) -> u32 {
-    if stream.is_indices { 1 } else { spec.config.cluster[1 - stream.side] }
+fn sharers(spec: &Spec, staged: StagedOperand) -> u32 {
+    if staged.is_indices { 1 } else { spec.config.cluster[1 - staged.side] }
 }
 
 /// The lines of a tile that come from one place. The blocks that share them each load a slice, as one box.
-fn run_lines(spec: &Spec, stream: Stream, layout: TileLayout) -> u32 {
-    let run = stream.gate.run.filter(|_| layout.inner == 1);
-    run.unwrap_or(layout.lines.min(sharers(spec, stream) * MAX_BOX_LINES))
+fn run_lines(spec: &Spec, staged: StagedOperand, layout: TileLayout) -> u32 {
+    let run = staged.gate.run.filter(|_| layout.inner == 1);
+    run.unwrap_or(layout.lines.min(sharers(spec, staged) * MAX_BOX_LINES))
 }
 
 impl<'f> Producer<'f> {
     pub fn copies_by_hand(spec: &Spec) -> bool {
-        spec.sources().into_iter().any(|slot| !spec.form(slot).reach.is_regular())
+        spec.sources().into_iter().any(|slot| !spec.form(slot).indirection.is_regular())
     }
 
     /// Whether every second tile of a block walks K downwards, and so starts on what the tile before has left in L2.
     pub fn zigzags(spec: &Spec) -> bool {
         // Three tf32 products add the small ones first, and a second multiply must give the bits of the first.
-        let products = spec.route().steps.iter().filter(|step| step.kind == StepKind::Product).count();
-        let keeps_order = spec.invariant || spec.intakes[0].thirds || products > 1;
+        let products = spec.partition().steps.iter().filter(|step| step.kind == StepKind::Product).count();
+        let keeps_order = spec.invariant || spec.requirements[0].tf32x3 || products > 1;
         spec.config.persistent && !keeps_order && spec.method.ragged.is_none() && !Self::copies_by_hand(spec)
     }
 
     pub fn registers(spec: &Spec) -> u32 {
-        let reads_tables = spec.method.ragged.is_some() || spec.inputs.iter().any(|form| form.reach.is_indirect());
+        let reads_tables =
+            spec.method.ragged.is_some() || spec.inputs.iter().any(|form| form.indirection.is_indirect());
         REGISTERS[if Self::copies_by_hand(spec) { 2 } else { usize::from(reads_tables || spec.config.stream > 0) }]
     }
 
     pub fn needs(spec: &Spec) -> Result<(), Rejection> {
         let ([down, across], [first, second]) = (spec.config.cluster, spec.ordered(["A", "B"]));
         let swizzle = spec.config.swizzle;
-        for ((stream, layout), name) in
-            Stream::all(spec).into_iter().zip(StageRing::layouts(spec)).zip([first, second, first])
+        for ((staged, layout), name) in
+            StagedOperand::all(spec).into_iter().zip(StageRing::layouts(spec)).zip([first, second, first])
         {
             need!(
                 Operands,
-                stream.form.mappable || (is_by_hand(stream) && stream.form.vector == MAX_VECTOR),
+                staged.form.mappable || (is_by_hand(staged) && staged.form.vector == MAX_VECTOR),
                 "copy=tma needs the lines of {name} dense and aligned to 16 bytes: allow repack, or use copy=load"
             );
             need!(
@@ -103,13 +105,13 @@ impl<'f> Producer<'f> {
                  and 3x4x3 for lines of 32, 64 and 128. Use swizzle=128, or copy=async",
                 layout.line_bytes
             );
-            if is_by_hand(stream) {
+            if is_by_hand(staged) {
                 need!(Operands, down * across == 1, "a cluster cannot share {name}, which is found through a table");
-                let held = Cover::new(WARPGROUP, stream, 1).needs()?.gathering_registers();
+                let held = Cover::new(WARPGROUP, staged, 1).needs()?.gathering_registers();
                 need!(Resources, 2 * held <= REGISTERS[2], "the tile has too many rows of {name} to gather: use fewer");
                 continue;
             }
-            let (lines, sharers) = (layout.lines, sharers(spec, stream));
+            let (lines, sharers) = (layout.lines, sharers(spec, staged));
             need!(
                 Shape,
                 layout.span / layout.dtype.bytes().min(MAX_MAPPED_ELEMENT as u32) <= MAX_BOX_LINES,
@@ -118,32 +120,32 @@ impl<'f> Producer<'f> {
             );
             need!(
                 Shape,
-                (stream.is_indices || lines % (sharers * SWIZZLE_LINES) == 0)
+                (staged.is_indices || lines % (sharers * SWIZZLE_LINES) == 0)
                     && (lines <= sharers * MAX_BOX_LINES || lines % (sharers * MAX_BOX_LINES) == 0),
                 "with copy=tma and cluster={down}x{across}, a tile's side of {lines} must be a multiple of {}, and of {} if it is longer",
                 sharers * SWIZZLE_LINES,
                 sharers * MAX_BOX_LINES
             );
             let boxed = if layout.inner == 1 { sharers * SWIZZLE_LINES } else { layout.span / layout.dtype.bytes() };
-            stream.gate.needs(boxed, "copy=tma")?;
+            staged.gate.needs(boxed, "copy=tma")?;
         }
         Ok(())
     }
 
     pub fn new(frame: &'f Frame<'f>) -> Self {
         let spec = frame.spec;
-        let maps = |(stream, layout): (Stream, _)| {
-            let (tensor, lines) = (stream.tensor(frame), run_lines(spec, stream, layout) / sharers(spec, stream));
-            let halves = if is_by_hand(stream) { 0 } else { stream.gate.halves() };
+        let maps = |(staged, layout): (StagedOperand, _)| {
+            let (tensor, lines) = (staged.tensor(frame), run_lines(spec, staged, layout) / sharers(spec, staged));
+            let halves = if is_by_hand(staged) { 0 } else { staged.gate.halves() };
             (0..halves).map(|half| Mapped::new(frame, tensor.half(half), lines, layout)).collect()
         };
-        Self { frame, maps: Stream::all(spec).into_iter().zip(StageRing::layouts(spec)).map(maps).collect() }
+        Self { frame, maps: StagedOperand::all(spec).into_iter().zip(StageRing::layouts(spec)).map(maps).collect() }
     }
 
     pub fn maps(&self) -> impl Iterator<Item = Mapped<'f>> {
         let spec = self.frame.spec;
-        Stream::all(spec).into_iter().zip(&self.maps).flat_map(move |(stream, maps)| {
-            let last = maps.iter().filter(move |_| is_trimmed(spec, stream) && stream.form.inner == 1);
+        StagedOperand::all(spec).into_iter().zip(&self.maps).flat_map(move |(staged, maps)| {
+            let last = maps.iter().filter(move |_| is_trimmed(spec, staged) && staged.form.inner == 1);
             maps.iter().copied().chain(last.map(|map| map.ending_if(true)))
         })
     }
@@ -153,34 +155,34 @@ impl<'f> Producer<'f> {
         u32::from(self.maps().next().is_some()) + if Self::copies_by_hand(self.frame.spec) { WARPGROUP } else { 0 }
     }
 
-    pub fn sources(&self, work: &Work) -> PerStream<Source<'f>> {
+    pub fn sources(&self, work: &Work) -> PerOperand<Source<'f>> {
         let (frame, thread) = (self.frame, self.frame.thread % WARPGROUP);
-        let source = |(stream, layout)| match is_by_hand(stream) {
-            true => Source::Hand(Feed::new(frame, stream, Cover::new(WARPGROUP, stream, 1), thread, work)),
-            false => Source::Engine(self.strip(stream, layout, work)),
+        let source = |(staged, layout)| match is_by_hand(staged) {
+            true => Source::Hand(Feed::new(frame, staged, Cover::new(WARPGROUP, staged, 1), thread, work)),
+            false => Source::Engine(self.strip(staged, layout, work)),
         };
-        Stream::all(frame.spec).into_iter().zip(StageRing::layouts(frame.spec)).map(source).collect()
+        StagedOperand::all(frame.spec).into_iter().zip(StageRing::layouts(frame.spec)).map(source).collect()
     }
 
-    fn strip(&self, stream: Stream, layout: TileLayout, work: &Work) -> Strip<'f> {
-        let (tensor, start) = (stream.tensor(self.frame), stream.start(work));
-        let rows = is_trimmed(self.frame.spec, stream).then(|| {
+    fn strip(&self, staged: StagedOperand, layout: TileLayout, work: &Work) -> Strip<'f> {
+        let (tensor, start) = (staged.tensor(self.frame), staged.start(work));
+        let rows = is_trimmed(self.frame.spec, staged).then(|| {
             // Rows that run along the lines come in whole panels.
             let least = if layout.inner == 1 { 1 } else { layout.span / layout.dtype.bytes() };
-            (tensor.room(start)[0].min(stream.extents[0]) + (least - 1)) / least * least
+            (tensor.room(start)[0].min(staged.extents[0]) + (least - 1)) / least * least
         });
         Strip { matrix: tensor.at(work.member), start, rows }
     }
 
     /// Starts the copies of one step, which complete `full`. `place` is the block's in its cluster.
     pub fn fill(&self, sources: &[Source<'_>], place: [Value; 2], step: Value, stage: &SharedStage, full: Mbarrier) {
-        let (streams, by_hand) = (Stream::all(self.frame.spec), Self::copies_by_hand(self.frame.spec));
+        let (staged_operands, by_hand) = (StagedOperand::all(self.frame.spec), Self::copies_by_hand(self.frame.spec));
         let strips = sources.iter().enumerate().filter_map(|(index, source)| match *source {
             Source::Engine(strip) => Some((index, strip)),
             Source::Hand(_) => None,
         });
         let bytes = strips.clone().map(|(index, strip)| {
-            let (whole, rows) = (stage[index].layout.bytes(), streams[index].extents[0]);
+            let (whole, rows) = (stage[index].layout.bytes(), staged_operands[index].extents[0]);
             strip.rows.map_or(whole.into(), |copied| copied * (whole / rows))
         });
         if let Some(bytes) = bytes.reduce(|x, y| x + y) {
@@ -203,9 +205,9 @@ impl<'f> Producer<'f> {
     /// Loads this block's slice of the lines of each panel of `tile`, for all the blocks that share it.
     fn load(&self, index: usize, strip: Strip<'_>, step: Value, tile: SharedTile, full: Mbarrier, place: [Value; 2]) {
         let (spec, layout) = (self.frame.spec, tile.layout);
-        let stream @ Stream { side, gate, .. } = Stream::all(spec)[index];
-        let start = [strip.start[0], strip.start[1] + step * stream.extents[1]];
-        let (sharers, run) = (sharers(spec, stream), run_lines(spec, stream, layout));
+        let staged @ StagedOperand { side, gate, .. } = StagedOperand::all(spec)[index];
+        let start = [strip.start[0], strip.start[1] + step * staged.extents[1]];
+        let (sharers, run) = (sharers(spec, staged), run_lines(spec, staged, layout));
         let slice = if sharers > 1 { place[1 - side] * (run / sharers) } else { 0.into() };
         let pitch = [1, spec.config.cluster[0]]; // of ranks, along M and N
         let mask: u32 = (0..sharers).map(|sharer| 1 << (sharer * pitch[1 - side])).sum();

@@ -2,21 +2,22 @@
 //! 16-byte boundary before it, so it lies *skewed* in shared memory, and the MMA reads it an element at a time.
 //! The bytes before a line are in its allocation, since that is aligned; those after it are never read.
 
-use super::accumulator::WEAVE;
+use super::accumulator::THREAD_LAYOUT;
 use super::cp_async::copy_prefix;
-use crate::kernels::MAX_VECTOR;
-use crate::kernels::backend::Team;
-use crate::kernels::frame::Frame;
-use crate::kernels::ir::{self, Op, Type, Value, Variable};
-use crate::kernels::portable::stage::SharedTile;
-use crate::kernels::schedule::Work;
-use crate::kernels::stream::Stream;
-use crate::kernels::tensor::Tensor;
+use crate::ir::{self, Type, Value, Variable};
+use crate::portable::stage::SharedTile;
+use crate::problem::MAX_VECTOR;
+use crate::problem::op::Op;
+use crate::tile::frame::Frame;
+use crate::tile::primitives::Team;
+use crate::tile::staged::StagedOperand;
+use crate::tile::tensor::Tensor;
+use crate::tile::work::Work;
 
 /// One thread's part in streaming such an operand.
 pub struct SkewedFeed<'f> {
     tensor: Tensor<'f>,
-    stream: Stream,
+    staged: StagedOperand,
     /// The tile's first element at the next step, the rows from there, and the K.
     next: Variable,
     rows: Value,
@@ -30,20 +31,20 @@ fn misalignment(address: Value) -> Value {
 }
 
 impl<'f> SkewedFeed<'f> {
-    pub fn new(frame: &'f Frame<'f>, stream: Stream, work: &Work) -> Self {
-        let (tensor, start) = (stream.tensor(frame).at(work.member), stream.start(work));
+    pub fn new(frame: &'f Frame<'f>, staged: StagedOperand, work: &Work) -> Self {
+        let (tensor, start) = (staged.tensor(frame).at(work.member), staged.start(work));
         let (first, [rows, depth]) = (tensor.address(start), tensor.room(start));
         let (skew, depth) = (
-            [first, tensor.stride(1 - stream.form.inner)].map(misalignment),
-            depth.min(work.steps * stream.extents[1]),
+            [first, tensor.stride(1 - staged.form.inner)].map(misalignment),
+            depth.min(work.steps * staged.extents[1]),
         );
-        Self { tensor, stream, next: Variable::new(first), rows, depth: Variable::new(depth), skew }
+        Self { tensor, staged, next: Variable::new(first), rows, depth: Variable::new(depth), skew }
     }
 
     /// Starts the copies of the next step.
     pub fn copy(&self, team: &Team, to: SharedTile) {
-        let (first, room, Stream { extents, form, coalesces, .. }) =
-            (self.next.get(), [self.rows, self.depth.get()], self.stream);
+        let (first, room, StagedOperand { extents, form, coalesces, .. }) =
+            (self.next.get(), [self.rows, self.depth.get()], self.staged);
         self.next.set(first + self.tensor.stride(1) * extents[1]);
         self.depth.set(room[1].saturating_sub(extents[1].into()));
         let (inner, lines, chunks) =
@@ -81,7 +82,7 @@ pub fn load_matrices(
     [corner, lane]: [Value; 2],
     step: [u32; 2],
 ) -> [Value; 4] {
-    let [row, k] = WEAVE.origin(lane);
+    let [row, k] = THREAD_LAYOUT.origin(lane);
     let (layout, across) = (tile.layout, 1 - tile.layout.inner as u32);
     // A lane's two K lie on one line, or on two. Lines that are 8 apart have the same skew.
     let starts = [0, across].map(|second| {

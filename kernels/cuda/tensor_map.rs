@@ -2,15 +2,16 @@
 //! zeros outside the matrix and writes nothing there.
 
 use super::instructions::{Mbarrier, produce};
-use crate::kernels::arguments::{Argument, Count, POINTED_BITS, TensorMap};
-use crate::kernels::frame::Frame;
-use crate::kernels::ir::{self, Type, Value};
-use crate::kernels::plan::Evict;
-use crate::kernels::portable::layout::TileLayout;
-use crate::kernels::reach::Reach;
-use crate::kernels::tensor::Tensor;
-use crate::kernels::text::list;
-use crate::kernels::{MAX_MAPPED_ELEMENT, MAX_VECTOR};
+use crate::ir::text::list;
+use crate::ir::{self, Type, Value};
+use crate::portable::layout::TileLayout;
+use crate::problem::MAX_VECTOR;
+use crate::problem::indirection::Indirection;
+use crate::problem::placement::MAX_MAPPED_ELEMENT;
+use crate::problem::plan::Evict;
+use crate::tile::arguments::{Argument, Count, POINTED_BITS, TensorMap};
+use crate::tile::frame::Frame;
+use crate::tile::tensor::Tensor;
 
 /// The most lines in a box, and elements in a line.
 pub const MAX_BOX_LINES: u32 = 256;
@@ -27,7 +28,7 @@ pub struct Mapped<'f> {
 impl<'f> Mapped<'f> {
     pub fn new(frame: &'f Frame<'f>, tensor: Tensor<'_>, lines: u32, layout: TileLayout) -> Self {
         let half = tensor.half.constant().expect("a map reaches one half") as u32;
-        let batched = frame.spec.batched || tensor.form.reach != Reach::default();
+        let batched = frame.spec.batched || tensor.form.indirection != Indirection::default();
         let TileLayout { span, swizzled, .. } = layout;
         let map = TensorMap { slot: tensor.slot, half, lines, span, swizzled, batched, last: false };
         Self { frame, map, is_last: false.into() }

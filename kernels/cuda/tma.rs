@@ -7,32 +7,67 @@
 //! Several teams take tiles in turn, so that one team's epilogue hides behind the next team's multiplies. A team starts
 //! when the one before it has its last stage; any sooner, and it could mistake an earlier phase of a barrier for its own.
 
-use super::chips::{MAX_CLUSTER, REGISTER_STEP, REGISTERS_PER_UNIT, register_limit};
-use super::exchange::Exchange;
-use super::instructions::{self as ptx, Mbarrier, WARPGROUP};
-use super::outbox::Outbox;
+use super::chips::{REGISTERS_PER_SM, register_limit};
+use super::cluster_split::ClusterSplit;
+use super::instructions as ptx;
+use super::instructions::{Mbarrier, WARPGROUP};
 use super::producer::Producer;
+use super::staged_store::StagedStore;
 use super::tensor_map::{Mapped, fence_shared};
-use crate::kernels::backend::{Consumer, Copier, Parts, Stages, Team, WARP};
-use crate::kernels::fragment::Fragment;
-use crate::kernels::frame::Frame;
-use crate::kernels::ir::{self, Scope, Value, Variable};
-use crate::kernels::needs::{Needs, Rejection, need};
-use crate::kernels::plan::MmaKind;
-use crate::kernels::portable::stage::{SharedStage, StageRing};
-use crate::kernels::schedule::Tiles;
-use crate::kernels::spec::Spec;
-use crate::kernels::tensor::Tensor;
+use crate::ir::{self, Scope, Value, Variable};
+use crate::portable::stage::{SharedStage, StageRing};
+use crate::problem::chip::{MAX_CLUSTER, REGISTER_STEP};
+use crate::problem::plan::{CopyKind, StoreKind};
+use crate::problem::{MAX_VECTOR, Target};
+use crate::tile::descriptor::{CopyDescriptor, StageRoom};
+use crate::tile::fragment::Fragment;
+use crate::tile::frame::Frame;
+use crate::tile::needs::{Needs, Rejection, need};
+use crate::tile::primitives::{Consumer, Copier, Parts, Stages, Team, WARP};
+use crate::tile::spec::Spec;
+use crate::tile::tensor::Tensor;
+use crate::tile::work::TileScheduler;
 
 /// With this many registers beside the sum, the consumers need no more.
 const AMPLE_REGISTERS: u32 = 80;
+/// With fewer stages, TMA falls behind.
+const MIN_STAGES: u32 = 4;
+
+pub const COPY: CopyDescriptor = CopyDescriptor {
+    kind: CopyKind::Tma,
+    exists: |target| target == Target::Sm90a,
+    has_producer: true,
+    is_by_threads: false,
+    bypasses_registers: false,
+    fills_registers: false,
+    multicasts: true,
+    hints_eviction: true,
+    pads: false,
+    bulk_store: Some(StoreKind::Tma),
+    reads_in_place: |spec, input, _| spec.inputs[input].mappable,
+    stages,
+};
+
+/// As many as fit; those that leave half of the SM to another block, or to the next kernel; and where warps read their
+/// own fragments, those that leave room for as many blocks as the registers do.
+fn stages(spec: &Spec, room: StageRoom<'_>) -> [u32; 3] {
+    let (chip, [alone, paired]) = (room.chip, room.alone_and_paired());
+    // A repack reads unaligned lines through L1.
+    let mut repacked = spec.config.repack.inputs().into_iter().zip(spec.inputs);
+    let spares_l1 = repacked.any(|(repacks, form)| repacks && form.vector < MAX_VECTOR);
+    let most = if spares_l1 { room.within(chip.shared_beside_l1()).max(MIN_STAGES).min(alone) } else { alone };
+    let blocks = Needs { shared_bytes: 0, ..room.needs }.blocks_per_sm(chip);
+    let fewer = if paired >= MIN_STAGES && blocks > 1 { paired } else { most };
+    let fewest = room.within(chip.shared_for(blocks)).max(MIN_STAGES).min(fewer);
+    [most, fewer, if spec.mma.is_asynchronous() { fewer } else { fewest }]
+}
 
 pub struct Tma<'f> {
     frame: &'f Frame<'f>,
     ring: StageRing,
-    outbox: Option<Outbox<'f>>,
+    staged_store: Option<StagedStore<'f>>,
     barriers: Value,
-    exchange: Option<Exchange<'f>>,
+    cluster_split: Option<ClusterSplit<'f>>,
 }
 
 /// The threads of all teams.
@@ -44,7 +79,7 @@ fn consumers(spec: &Spec) -> u32 {
 pub fn consumer_registers(spec: &Spec) -> u32 {
     let (threads, team) = (consumers(spec) + WARPGROUP, consumers(spec));
     let even = register_limit(threads);
-    if even >= spec.accumulators() + AMPLE_REGISTERS || threads * register_limit(team) <= REGISTERS_PER_UNIT {
+    if even >= spec.accumulators() + AMPLE_REGISTERS || threads * register_limit(team) <= REGISTERS_PER_SM {
         return even;
     }
     (threads * even - WARPGROUP * Producer::registers(spec)) / team / REGISTER_STEP * REGISTER_STEP
@@ -63,23 +98,23 @@ impl<'f> Tma<'f> {
             "fixup=cluster joins at most {MAX_CLUSTER} blocks, not split={split}"
         );
         let tiles = StageRing::stage_bytes(spec)?;
-        let (stage_bytes, exchange) =
-            (tiles + 2 * Mbarrier::BYTES, Exchange::needs(spec, stages.saturating_mul(tiles))?);
+        let (stage_bytes, cluster_split) =
+            (tiles + 2 * Mbarrier::BYTES, ClusterSplit::needs(spec, stages.saturating_mul(tiles))?);
         Producer::needs(spec)?;
         // What follows the barriers may be pairs of f64, which start on 16 bytes.
         let turns = spec.config.teams.next_multiple_of(2) * Mbarrier::BYTES;
-        let shared_bytes = stages.saturating_mul(stage_bytes).saturating_add(turns + exchange);
+        let shared_bytes = stages.saturating_mul(stage_bytes).saturating_add(turns + cluster_split);
         Ok(Needs { threads: consumers(spec) + WARPGROUP, shared_bytes, stage_bytes, registers: 0 })
     }
 
     pub fn new(frame: &'f Frame<'f>) -> Self {
-        let (config, outbox, ring) = (frame.spec.config, Outbox::new(frame), StageRing::new(frame));
+        let (config, staged_store, ring) = (frame.spec.config, StagedStore::new(frame), StageRing::new(frame));
         Self {
             frame,
             ring,
-            outbox,
+            staged_store,
             barriers: frame.shared((config.stages * 2 + config.teams) * Mbarrier::BYTES, Mbarrier::BYTES),
-            exchange: Exchange::new(frame),
+            cluster_split: ClusterSplit::new(frame),
         }
     }
 
@@ -99,7 +134,7 @@ impl<'f> Tma<'f> {
     fn set_up(&self, producer: &Producer<'f>) {
         let spec = self.frame.spec;
         ir::when(self.frame.thread.is(consumers(spec)), || {
-            producer.maps().chain(self.outbox.iter().flat_map(Outbox::maps)).for_each(Mapped::prefetch);
+            producer.maps().chain(self.staged_store.iter().flat_map(StagedStore::maps)).for_each(Mapped::prefetch);
         });
         if spec.config.teams > 1 {
             ir::when(self.frame.thread.lt(spec.config.teams), || {
@@ -120,17 +155,17 @@ impl<'f> Tma<'f> {
         }
     }
 
-    fn produce(&self, producer: &Producer<'_>, tiles: &Tiles<'_>) {
+    fn produce(&self, producer: &Producer<'_>, tiles: &dyn TileScheduler) {
         let (spec, cursor) = (self.frame.spec, Cursor::new(self, 1));
         let direction = Producer::zigzags(spec).then(|| Variable::new(0));
         self.await_inputs();
-        tiles.for_each(|work| {
+        tiles.for_each(&|work| {
             let sources = producer.sources(work);
             let downwards = direction.map_or(false.into(), |direction| direction.cycle(2));
             ir::count(0, work.steps, 1, |step| {
                 let step = downwards.select(work.steps - 1 - step, step);
                 let slot = cursor.wait(Tma::empty);
-                producer.fill(&sources, tiles.place, step, &self.ring.stage(slot), self.full(slot));
+                producer.fill(&sources, tiles.place(), step, &self.ring.stage(slot), self.full(slot));
             });
         });
         // A block must outlive its peers' arrivals at its barriers.
@@ -140,16 +175,16 @@ impl<'f> Tma<'f> {
     }
 
     /// Has `team` consume every tile that is its turn.
-    fn consume(&self, team: &Team, tiles: &Tiles<'_>, consume: Consumer<'_, SharedStage>) {
+    fn consume(&self, team: &Team, tiles: &dyn TileScheduler, consume: Consumer<'_, SharedStage>) {
         let teams = self.frame.spec.config.teams;
         let stages = Held { cursor: Cursor::new(self, 0), oldest: Variable::new(0), left: Variable::new(0), team };
         self.await_inputs();
         if teams == 1 {
-            return tiles.for_each(|work| consume(team, work, &stages));
+            return tiles.for_each(&|work| consume(team, work, &stages));
         }
         // The first team need not wait for its first turn.
         let (next, phase) = (Variable::new(0), Variable::new(team.index.is(0).select(1, 0)));
-        tiles.for_each(|work| {
+        tiles.for_each(&|work| {
             let ours = next.get().is(team.index);
             next.cycle(teams);
             let take = || {
@@ -167,7 +202,7 @@ impl<'f> Tma<'f> {
 }
 
 impl Copier<SharedStage> for Tma<'_> {
-    fn pipeline(&self, tiles: &Tiles<'_>, consume: Consumer<'_, SharedStage>) {
+    fn pipeline(&self, tiles: &dyn TileScheduler, consume: Consumer<'_, SharedStage>) {
         let (spec, thread) = (self.frame.spec, self.frame.thread);
         let producer = Producer::new(self.frame);
         self.set_up(&producer);
@@ -189,9 +224,9 @@ impl Copier<SharedStage> for Tma<'_> {
                 uniform: ptx::from_first_lane,
                 ..member
             };
-            self.outbox.iter().for_each(Outbox::open);
+            self.staged_store.iter().for_each(StagedStore::open);
             self.consume(&team, tiles, consume);
-            self.outbox.iter().for_each(|outbox| outbox.flush(&team));
+            self.staged_store.iter().for_each(|staged_store| staged_store.flush(&team));
         };
         let producers = || {
             if rebalances {
@@ -208,12 +243,14 @@ impl Copier<SharedStage> for Tma<'_> {
     }
 
     fn store(&self, team: &Team, fragment: &Fragment, to: Tensor<'_>) {
-        self.outbox.as_ref().map_or_else(|| fragment.store(to), |outbox| outbox.store(team, fragment, to));
+        self.staged_store
+            .as_ref()
+            .map_or_else(|| fragment.store(to), |staged_store| staged_store.store(team, fragment, to));
     }
 
     fn collect(&self, team: &Team, words: &[Value], owner: Parts<'_>) {
-        let exchange = self.exchange.as_ref().expect("the plan has fixup=cluster");
-        exchange.collect(team, self.ring.stage(0)[0].base, words, owner);
+        let cluster_split = self.cluster_split.as_ref().expect("the plan has fixup=cluster");
+        cluster_split.collect(team, self.ring.stage(0)[0].base, words, owner);
     }
 }
 
@@ -272,7 +309,7 @@ impl Stages<SharedStage> for Held<'_> {
             self.left.set(self.left.get() - 1);
             self.pass_turn();
         }
-        if Producer::copies_by_hand(tma.frame.spec) && tma.frame.spec.config.mma == MmaKind::Wgmma {
+        if Producer::copies_by_hand(tma.frame.spec) && tma.frame.spec.mma.is_asynchronous() {
             fence_shared();
         }
         tma.ring.stage(slot)
@@ -280,8 +317,8 @@ impl Stages<SharedStage> for Held<'_> {
 
     fn release(&self) {
         let (spec, empty) = (self.cursor.tma.frame.spec, self.cursor.tma.empty(self.oldest.get()));
-        // An arrival could overtake ordinary reads, and one lane answers for those of all. wgmma has waited for its own.
-        if spec.config.mma != MmaKind::Wgmma {
+        // An arrival could overtake ordinary reads, and one lane answers for those of all. An asynchronous MMA has waited for its own.
+        if !spec.mma.is_asynchronous() {
             fence_shared();
             ptx::sync_warp();
         }
@@ -290,6 +327,6 @@ impl Stages<SharedStage> for Held<'_> {
             blocks => empty.arrive_in(self.team.lane % blocks, self.team.lane.lt(blocks)),
         }
         self.oldest.cycle(spec.config.stages);
-        self.cursor.tma.outbox.iter().for_each(|outbox| outbox.catch_up(self.team));
+        self.cursor.tma.staged_store.iter().for_each(|staged_store| staged_store.catch_up(self.team));
     }
 }

@@ -3,19 +3,26 @@
 //! One stage's multiplies stay in flight while the next stage's are issued, so a stage is released one step late.
 //! Those that involve other registers than the sum's finish within their step, and another warpgroup fills the gap.
 
-use super::accumulator::{Accumulator, BLOCK, LANES, PERIODS, PROMOTED_SLICES, SLICE_BYTES, indices, type_names};
+use super::accumulator::{
+    AccumulatorRegisters, BLOCK, LANES, PERIODS, PROMOTED_BYTES, PROMOTED_SLICES, SLICE_BYTES, indices, type_names,
+};
 use super::instructions::{WARPGROUP, produce};
 use super::mma_sync::{load_matrices, selector};
-use crate::kernels::backend::{Comb, Mma, Sum, Team, WARP};
-use crate::kernels::fragment::Fragment;
-use crate::kernels::ir::{self, Type, Value, Variable};
-use crate::kernels::needs::{Rejection, need, whole_blocks, whole_pairs};
-use crate::kernels::plan::Swizzle;
-use crate::kernels::portable::layout::{CHUNK, SWIZZLE_LINES};
-use crate::kernels::portable::stage::{SharedStage, SharedTile, StageRing};
-use crate::kernels::spec::Spec;
-use crate::kernels::text::list;
-use crate::kernels::{MAX_VECTOR, sparse};
+use crate::ir::text::list;
+use crate::ir::{self, Type, Value, Variable};
+use crate::portable::layout::{CHUNK, SWIZZLE_LINES};
+use crate::portable::stage::{SharedStage, SharedTile, StageRing};
+use crate::problem::plan::{MmaKind, Swizzle};
+use crate::problem::ptx::Ptx;
+use crate::problem::{Chip, DType, MAX_VECTOR, Precision, Product, Target, sparse};
+use crate::tile::descriptor::{CopyDescriptor, MmaDescriptor, MmaInstruction};
+use crate::tile::fragment::Fragment;
+use crate::tile::frame::Frame;
+use crate::tile::needs::{Rejection, need, whole_blocks, whole_pairs};
+use crate::tile::primitives::{Accumulator, Mma, StridedGroup, Team, WARP};
+use crate::tile::requirements::Requirements;
+use crate::tile::spec::Spec;
+use crate::tile::tiling;
 
 const WARPS: u32 = WARPGROUP / WARP;
 /// The rows of one instruction, and its most columns.
@@ -27,8 +34,21 @@ const FINE_INTEGER_COLUMNS: u32 = 32;
 const PROMOTING_REGISTERS: u32 = 192;
 /// Two forms of A for each of two instructions in flight.
 const COMPLEX_REGISTERS: u32 = 16;
+/// The rows of a strip that one lane holds are this far apart, and a warp's strips are not neighbours.
+const GATE_RUN: u32 = 8;
+/// The PTX that has its sparse form, and the one that takes a signed and an unsigned operand.
+const SPARSE_PTX: Ptx = Ptx(8, 2);
+const MIXED_SIGN_PTX: Ptx = Ptx(8, 4);
 
-pub struct Wgmma<'s>(pub &'s Spec);
+/// The sides of the tiles that are tried.
+const TILE_ROWS: [u32; 4] = [128, 256, 192, 64];
+const TILE_COLUMNS: [u32; 17] = [256, 240, 224, 208, 192, 176, 160, 144, 128, 112, 96, 80, 64, 48, 32, 16, 8];
+/// Small tiles also take longer steps: each K for 16-bit elements, and the most rows and columns in all that have it.
+const TILE_DEPTHS: [(u32, u32); 3] = [(64, u32::MAX), (128, 192), (256, 96)];
+/// TMA copies a row-major B in swizzled panels of 64 columns, and each half of a gate needs a panel of its own.
+const GATED_PANELS: usize = 128;
+
+struct Wgmma<'s>(pub &'s Spec);
 
 /// The K of one instruction.
 fn depth(spec: &Spec) -> u32 {
@@ -42,9 +62,36 @@ fn columns(spec: &Spec) -> u32 {
     if halves && columns.is_multiple_of(2 * BLOCK[1]) { columns / 2 } else { columns }
 }
 
-impl Wgmma<'_> {
-    /// The registers that it keeps.
-    pub fn needs(spec: &Spec) -> Result<u32, Rejection> {
+fn mixes_signs([a, b]: [DType; 2]) -> bool {
+    a.is_integer() && a != b
+}
+
+/// The sides that an extent fills, and those that just hold it: the least, and the least power of two.
+fn sides_for(sides: &[u32], extent: usize) -> Vec<u32> {
+    let least = sides.iter().copied().filter(|&side| side as usize >= extent).min().unwrap_or(u32::MAX);
+    sides.iter().copied().filter(|&side| side <= least || side == least.next_power_of_two().max(64)).collect()
+}
+
+impl MmaKind {
+    /// Hopper's tensor cores, which a warpgroup drives asynchronously.
+    pub const WGMMA: Self = Self("wgmma");
+}
+
+pub struct Descriptor;
+
+impl MmaDescriptor for Descriptor {
+    fn kind(&self) -> MmaKind {
+        MmaKind::WGMMA
+    }
+
+    fn takes(&self, chip: &Chip, dtype: DType, precision: Precision) -> Option<Requirements> {
+        let exists = chip.target == Target::Sm90a && !matches!(dtype, DType::F64 | DType::C32 | DType::C64);
+        let (transposes, sparse) =
+            ([dtype == DType::F32 && precision == Precision::Tf32, false], chip.ptx >= SPARSE_PTX);
+        Some(Requirements { transposes, sparse, ..Requirements::tensor_core(dtype, precision).filter(|_| exists)? })
+    }
+
+    fn needs(&self, spec: &Spec) -> Result<u32, Rejection> {
         let (config, dtype, sparse) = (spec.config, spec.dtype(), spec.sparsity().is_some());
         let ([m, n, k], [down, across]) = (config.tile, config.warps);
         let least = depth(spec) * dtype.bytes();
@@ -77,11 +124,72 @@ impl Wgmma<'_> {
         Ok(spec.accumulators()
             + match () {
                 _ if spec.promotes() => columns(spec) / 2,
-                _ if spec.is_turned(0) => strips * k / 2,
+                _ if spec.is_transposed(0) => strips * k / 2,
                 _ if sparse => strips * k / sparse::BLOCK[1],
                 _ if dtype.is_complex() => COMPLEX_REGISTERS,
                 _ => 0,
             })
+    }
+
+    fn tiles(&self, spec: &Spec, _: &Chip, product: &Product) -> Vec<[u32; 3]> {
+        let has_gated_panels = product.graph.gated && spec.form(spec.sources()[1]).inner == 1;
+        let [m, n, k] = product.whole_sizes();
+        let [m, n] = spec.ordered([m, if has_gated_panels { n.max(GATED_PANELS) } else { n }]);
+        let (rows, columns) = (sides_for(&TILE_ROWS, m), sides_for(&TILE_COLUMNS, n));
+        let depths = |[m, n]: [u32; 2]| {
+            TILE_DEPTHS.into_iter().filter(move |&(_, most)| m + n <= most).map(move |(k, _)| [m, n, k])
+        };
+        let usual: Vec<_> =
+            rows.into_iter().flat_map(|m| columns.iter().map(move |&n| [m, n])).flat_map(depths).collect();
+        let tiles = tiling::for_type(spec, tiling::listed(spec, &usual, &[[64, 512, 64]]));
+        tiling::shortened(k, tiling::deepened_if_sparse(spec, tiles))
+    }
+
+    fn warps(&self, _: &Spec, _: &Chip, [m, n, _]: [u32; 3], teams: u32) -> Vec<[u32; 2]> {
+        vec![match () {
+            _ if n > MAX_COLUMNS => [WARPS, 2],
+            _ if teams > 1 => [WARPS, 1],
+            _ => [[8, 12].into_iter().find(|warps| m % (BLOCK[0] * warps) == 0).unwrap_or(WARPS), 1],
+        }]
+    }
+
+    fn invariant_tile(&self, bytes: u32, registers: u32) -> ([u32; 3], [u32; 2]) {
+        ([ROWS, 128 / registers, PROMOTED_BYTES / bytes], [WARPS, 1])
+    }
+
+    /// A complex product is three real ones of twice the K.
+    fn products(&self, dtype: DType) -> u32 {
+        if dtype.is_complex() { 6 } else { 1 }
+    }
+
+    fn is_asynchronous(&self) -> bool {
+        true
+    }
+
+    fn reads(&self, copy: &CopyDescriptor) -> bool {
+        copy.has_producer
+    }
+
+    fn gate_run(&self, spec: &Spec, side: usize) -> u32 {
+        if side == 0 { GATE_RUN } else { spec.warp_tile()[side] / 2 }
+    }
+
+    fn promotion_bytes(&self) -> Option<u32> {
+        Some(PROMOTED_BYTES)
+    }
+
+    fn ptx(&self, spec: &Spec) -> Option<Ptx> {
+        mixes_signs(spec.dtypes()).then_some(MIXED_SIGN_PTX).or(spec.sparsity().map(|_| SPARSE_PTX))
+    }
+
+    fn is_offered(&self, chip: &Chip, dtypes: [DType; 2]) -> bool {
+        !mixes_signs(dtypes) || chip.ptx >= MIXED_SIGN_PTX
+    }
+}
+
+impl MmaInstruction<SharedStage> for Descriptor {
+    fn primitive<'f>(&self, frame: &'f Frame<'f>) -> Box<dyn Mma<SharedStage> + 'f> {
+        Box::new(Wgmma(frame.spec))
     }
 }
 
@@ -91,27 +199,27 @@ struct Warpgroup<'s> {
     corner: [Value; 2],
     own_row: Value,
     lane: Value,
-    sum: Accumulator,
+    sum: AccumulatorRegisters,
 }
 
 impl Mma<SharedStage> for Wgmma<'_> {
-    fn begin(&self, team: &Team) -> Box<dyn Sum<SharedStage> + '_> {
+    fn begin(&self, team: &Team) -> Box<dyn Accumulator<SharedStage> + '_> {
         let Self(spec) = self;
         let (extents, group, groups_down) = (spec.warp_tile(), team.warp / WARPS, spec.config.warps[0] / WARPS);
         let across = if spec.config.warps[1] == 1 { 0.into() } else { group / groups_down };
         let corner = [group % groups_down * (WARPS * extents[0]), across * extents[1]];
         let own_row = corner[0] + team.warp % WARPS * BLOCK[0];
-        let sum = Accumulator::new(spec, [own_row, corner[1]], team.lane, ROWS);
+        let sum = AccumulatorRegisters::new(spec, [own_row, corner[1]], team.lane, ROWS);
         Box::new(Warpgroup { spec, corner, own_row, lane: team.lane, sum })
     }
 
-    fn lanes(&self) -> [Comb; 2] {
+    fn lanes(&self) -> [StridedGroup; 2] {
         LANES
     }
 
     fn lag(&self) -> u32 {
         let Self(spec) = self;
-        u32::from(!spec.promotes() && spec.sparsity().is_none() && !spec.dtype().is_complex() && !spec.is_turned(0))
+        u32::from(!spec.promotes() && spec.sparsity().is_none() && !spec.dtype().is_complex() && !spec.is_transposed(0))
     }
 }
 
@@ -155,7 +263,7 @@ impl Warpgroup<'_> {
         (0..).step_by(ROWS as usize).zip(&self.sum.strips)
     }
 
-    fn dense(&self, [left, right]: [Descriptor; 2]) {
+    fn dense(&self, [left, right]: [MatrixDescriptor; 2]) {
         group(1, || {
             for k in self.slices() {
                 self.strips().for_each(|(row, sums)| {
@@ -166,7 +274,7 @@ impl Warpgroup<'_> {
     }
 
     /// The instruction reads 32-bit elements only along K, so an A whose lines run along M goes through registers.
-    fn transposing(&self, [left, right]: [Descriptor; 2]) {
+    fn transposing(&self, [left, right]: [MatrixDescriptor; 2]) {
         let origin = [self.own_row + self.lane / 4, self.lane % 4];
         let words = |row, k| {
             let steps = [[row, k], [row + 8, k], [row, k + 4], [row + 8, k + 4]];
@@ -177,7 +285,7 @@ impl Warpgroup<'_> {
         group(0, || loaded.into_iter().for_each(|(sum, a, k)| self.issue(sum, a, right.at([0, k]), true)));
     }
 
-    fn sparse(&self, [left, right]: [Descriptor; 2], tile: SharedTile) {
+    fn sparse(&self, [left, right]: [MatrixDescriptor; 2], tile: SharedTile) {
         let blocks = || (0..self.spec.config.tile[2]).step_by(sparse::BLOCK[1] as usize);
         let strip =
             |(row, _)| blocks().map(|k| indices(tile, self.own_row, self.lane, [row, k]) ^ sparse::BLANK).collect();
@@ -196,7 +304,7 @@ impl Warpgroup<'_> {
         });
     }
 
-    fn promoting(&self, [left, right]: [Descriptor; 2]) {
+    fn promoting(&self, [left, right]: [MatrixDescriptor; 2]) {
         let columns = columns(self.spec) as usize;
         for slices in self.slices().chunks(PROMOTED_SLICES) {
             for (row, sums) in self.strips() {
@@ -216,7 +324,7 @@ impl Warpgroup<'_> {
     /// B stays interleaved in shared memory, so each complex row is a real one of twice the length. A as it is gives
     /// ar·br + ai·bi, and with its parts exchanged ai·br + ar·bi. A third product isolates the first term of whichever
     /// of the two should have been a difference.
-    fn complex(&self, [left, right]: [Descriptor; 2]) {
+    fn complex(&self, [left, right]: [MatrixDescriptor; 2]) {
         let [a, b] = self.spec.terms().conjugate;
         let origin = [self.own_row + self.lane % BLOCK[0], self.lane / BLOCK[0] * (MAX_VECTOR / 2)];
         for k in self.slices() {
@@ -231,12 +339,12 @@ impl Warpgroup<'_> {
     }
 }
 
-impl Sum<SharedStage> for Warpgroup<'_> {
+impl Accumulator<SharedStage> for Warpgroup<'_> {
     fn multiply(&self, stage: &SharedStage) {
-        let descriptors = [0, 1].map(|side| Descriptor::new(stage[side], self.corner[side]));
+        let descriptors = [0, 1].map(|side| MatrixDescriptor::new(stage[side], self.corner[side]));
         match stage.get(2) {
             Some(&indices) => self.sparse(descriptors, indices),
-            None if self.spec.is_turned(0) => self.transposing(descriptors),
+            None if self.spec.is_transposed(0) => self.transposing(descriptors),
             None if self.spec.promotes() => self.promoting(descriptors),
             None if self.spec.dtype().is_complex() => self.complex(descriptors),
             None => self.dense(descriptors),
@@ -271,13 +379,13 @@ fn wait_until_pending(groups: u32) {
 
 /// How wgmma finds a tile in shared memory. Addresses and distances count 16 bytes, in fields of 14 bits:
 /// the start at bit 0, the distance between panels at 16, that between groups of 8 lines at 32; the swizzle is at 62.
-struct Descriptor {
+struct MatrixDescriptor {
     tile: SharedTile,
     low: Value,
     high: u32,
 }
 
-impl Descriptor {
+impl MatrixDescriptor {
     fn new(tile: SharedTile, row: Value) -> Self {
         let layout = tile.layout;
         // The mask drops the block's rank in its cluster, which a shared address carries in its upper bits.

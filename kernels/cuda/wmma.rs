@@ -3,19 +3,24 @@
 //! Which register holds which element is not specified. So it reads plain tiles, and its sum passes through shared
 //! memory on its way into the [usual layout](super::accumulator).
 
-use super::accumulator::{Accumulator, BLOCK, IN_BLOCK, LANES, WEAVE};
+use super::accumulator::{AccumulatorRegisters, BLOCK, IN_BLOCK, LANES, THREAD_LAYOUT};
+use super::chips::since;
 use super::instructions::sync_warp;
-use crate::kernels::DType;
-use crate::kernels::backend::{Comb, Mma, Sum, Team, WARP};
-use crate::kernels::fragment::Fragment;
-use crate::kernels::frame::Frame;
-use crate::kernels::ir::{self, Type, Value, Variable};
-use crate::kernels::needs::{Rejection, need, whole_blocks};
-use crate::kernels::plan::{MmaKind, Swizzle};
-use crate::kernels::portable::layout::{CHUNK, needs_grain};
-use crate::kernels::portable::stage::{SharedStage, SharedTile};
-use crate::kernels::spec::Spec;
-use crate::kernels::text::list;
+use super::mma_sync;
+use crate::ir::text::list;
+use crate::ir::{self, Type, Value, Variable};
+use crate::portable::layout::{CHUNK, needs_grain};
+use crate::portable::stage::{SharedStage, SharedTile};
+use crate::problem::plan::{MmaKind, Swizzle};
+use crate::problem::{Chip, DType, Plan, Precision, Product};
+use crate::tile::descriptor::{CopyDescriptor, MmaDescriptor, MmaInstruction, SharedLayout};
+use crate::tile::fragment::Fragment;
+use crate::tile::frame::Frame;
+use crate::tile::needs::{Rejection, need, whole_blocks};
+use crate::tile::primitives::{Accumulator, Mma, StridedGroup, Team, WARP};
+use crate::tile::requirements::Requirements;
+use crate::tile::spec::Spec;
+use crate::tile::tiling;
 
 const SIDE: u32 = 16;
 /// The registers of a block of the sum.
@@ -24,25 +29,74 @@ const SUM_REGISTERS: usize = 8;
 const PITCH: u32 = 24;
 const BLOCK_BYTES: u32 = SIDE * PITCH * 4;
 const ALIGNMENT: u32 = 32;
+/// Its share of the rate of mma.sync, which moves fewer registers.
+const EFFICIENCY: f64 = 0.85;
 
-pub struct Wmma<'f>(pub &'f Frame<'f>);
+struct Wmma<'f>(pub &'f Frame<'f>);
 
 /// The registers of a block of an operand. Those of f16 hold each element twice.
 fn operand_registers(dtype: DType) -> u32 {
     if dtype == DType::F16 { 8 } else { 4 }
 }
 
-impl Wmma<'_> {
-    /// The registers that it keeps.
-    pub fn needs(spec: &Spec) -> Result<u32, Rejection> {
+impl MmaKind {
+    /// The tensor cores of NVIDIA's chips from Volta on, through their portable interface.
+    pub const WMMA: Self = Self("wmma");
+}
+
+pub struct Descriptor;
+
+impl MmaDescriptor for Descriptor {
+    fn kind(&self) -> MmaKind {
+        MmaKind::WMMA
+    }
+
+    fn takes(&self, chip: &Chip, dtype: DType, precision: Precision) -> Option<Requirements> {
+        let exists =
+            (dtype == DType::F16 && since(chip.target, [7, 0])) || (dtype == DType::Bf16 && since(chip.target, [8, 0]));
+        Requirements::tensor_core(dtype, precision).filter(|_| exists)
+    }
+
+    fn needs(&self, spec: &Spec) -> Result<u32, Rejection> {
         need!(Mechanism, spec.config.swizzle == Swizzle::NONE, "mma=wmma reads plain tiles: use swizzle=0, and pad");
         needs_grain(spec, CHUNK, "mma=wmma")?;
         whole_blocks(spec, [SIDE; 3])?;
         Ok(spec.accumulators() + spec.warp_tile().iter().sum::<u32>() / SIDE * operand_registers(spec.dtype()))
     }
 
-    pub fn shared_bytes(spec: &Spec) -> u32 {
-        if spec.config.mma == MmaKind::Wmma { spec.summing_warps() * BLOCK_BYTES + ALIGNMENT } else { 0 }
+    fn tiles(&self, spec: &Spec, chip: &Chip, product: &Product) -> Vec<[u32; 3]> {
+        mma_sync::Descriptor.tiles(spec, chip, product)
+    }
+
+    fn warps(&self, spec: &Spec, _: &Chip, tile: [u32; 3], _: u32) -> Vec<[u32; 2]> {
+        vec![tiling::share_out(spec, tile, [SIDE; 2], tiling::fitting_positions(spec))]
+    }
+
+    fn invariant_tile(&self, bytes: u32, registers: u32) -> ([u32; 3], [u32; 2]) {
+        mma_sync::Descriptor.invariant_tile(bytes, registers)
+    }
+
+    fn rate(&self, spec: &Spec, chip: &Chip) -> f64 {
+        chip.tensor_rate_of(spec.dtype()) * EFFICIENCY
+    }
+
+    fn shared_bytes(&self, spec: &Spec) -> u32 {
+        spec.summing_warps() * BLOCK_BYTES + ALIGNMENT
+    }
+
+    fn shared_layout(&self) -> SharedLayout {
+        SharedLayout::Padded
+    }
+
+    fn is_outdone(&self, product: &Product, chip: &Chip, _: &CopyDescriptor, plan: Plan) -> bool {
+        plan.pad.is_none()
+            && Requirements::of(&mma_sync::Descriptor, chip, product.a.dtype, product.method.precision).is_some()
+    }
+}
+
+impl MmaInstruction<SharedStage> for Descriptor {
+    fn primitive<'f>(&self, frame: &'f Frame<'f>) -> Box<dyn Mma<SharedStage> + 'f> {
+        Box::new(Wmma(frame))
     }
 }
 
@@ -53,18 +107,24 @@ struct Warp<'s> {
     /// This warp's block of shared memory.
     scratch: Value,
     /// Until it is drained, each pair of its blocks holds one of wmma's.
-    sum: Accumulator,
+    sum: AccumulatorRegisters,
 }
 
 impl Mma<SharedStage> for Wmma<'_> {
-    fn begin(&self, team: &Team) -> Box<dyn Sum<SharedStage> + '_> {
+    fn begin(&self, team: &Team) -> Box<dyn Accumulator<SharedStage> + '_> {
         let (spec, warp) = (self.0.spec, team.index * (team.size / WARP) + team.warp);
         let corner = team.warp_origin(spec.config.warps, spec.warp_tile());
-        let scratch = self.0.shared(Self::shared_bytes(spec) - ALIGNMENT, ALIGNMENT) + warp * BLOCK_BYTES;
-        Box::new(Warp { spec, corner, lane: team.lane, scratch, sum: Accumulator::new(spec, corner, team.lane, SIDE) })
+        let scratch = self.0.shared(spec.summing_warps() * BLOCK_BYTES, ALIGNMENT) + warp * BLOCK_BYTES;
+        Box::new(Warp {
+            spec,
+            corner,
+            lane: team.lane,
+            scratch,
+            sum: AccumulatorRegisters::new(spec, corner, team.lane, SIDE),
+        })
     }
 
-    fn lanes(&self) -> [Comb; 2] {
+    fn lanes(&self) -> [StridedGroup; 2] {
         LANES
     }
 }
@@ -95,7 +155,7 @@ impl Warp<'_> {
 
     /// Puts one block of the sum into the usual layout.
     fn reorder(&self, block: &[Variable]) {
-        let ([row, column], scratch) = (WEAVE.origin(self.lane), self.scratch);
+        let ([row, column], scratch) = (THREAD_LAYOUT.origin(self.lane), self.scratch);
         ir::intrinsic(format!(
             "wmma.store.d.sync.aligned.row.m16n16k16.shared.f32 [{scratch}], {{{}}}, {PITCH}",
             list(block)
@@ -110,7 +170,7 @@ impl Warp<'_> {
     }
 }
 
-impl Sum<SharedStage> for Warp<'_> {
+impl Accumulator<SharedStage> for Warp<'_> {
     fn multiply(&self, stage: &SharedStage) {
         let types = if self.spec.dtype() == DType::F16 { "f32.f32" } else { "f32.bf16.bf16.f32" };
         let orders = [0, 1].map(|side| order(stage[side], side)).join(".");

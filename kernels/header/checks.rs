@@ -1,13 +1,13 @@
 //! What a header's body assumes of its arguments, in the C that CUDA and OpenCL share. `wide` is a 64-bit integer type.
 
 use super::signature::{Matrix, Signature};
-use crate::kernels::arguments::Slot;
-use crate::kernels::fault::Fault;
-use crate::kernels::{DType, MAX_EXTENT, method};
+use crate::problem::fault::Fault;
+use crate::problem::{DType, MAX_EXTENT, Slot, method};
+use crate::schedule::grid::Extent as _;
 
 /// The tiles of one matrix.
 fn matrix_tiles(signature: &Signature<'_>, wide: &str) -> String {
-    let along = |size: &str, tile: u32| format!("((({wide}){size} + {}) / {tile})", tile - 1);
+    let along = |size: &str, tile| format!("({wide}){size}").steps(tile);
     let [rows, columns] = signature.tile();
     format!("{} * {}", along("m", rows), along("n", columns))
 }

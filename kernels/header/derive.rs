@@ -1,11 +1,12 @@
-//! The device's side of [`Geometry`](crate::kernels::Geometry): records each argument of the schedule's body as
+//! The device's side of [`Geometry`](crate::schedule::geometry::Geometry): records each argument of the schedule's body as
 //! arithmetic on a signature's parameters.
 
-use std::collections::HashMap;
-
 use super::signature::{Extent, Kind, Matrix, Parameter, Signature};
-use crate::kernels::arguments::{Argument, Count, Slot};
-use crate::kernels::ir::{self, Function, Type, Value};
+use crate::ir::{self, Function, Type, Value};
+use crate::problem::Slot;
+use crate::schedule::grid::{Extent as _, Grid, tiles_along};
+use crate::tile::arguments::{Argument, Count};
+use std::collections::HashMap;
 
 /// `body`, which takes a block's index and `arguments`, as a function of a tile's number and the signature's parameters.
 /// The code of a fault is kept at `fault_word` in shared memory.
@@ -82,21 +83,16 @@ impl Call<'_> {
 
     fn count(&self, count: Count) -> Value {
         let spec = self.signature.spec;
-        let steps = |size: Value, step: u32| (size + (step - 1)) / step;
-        let grid = |axis: usize| steps(self.count(Count::Size(spec.ordered([2, 3])[axis])), spec.covered()[axis]);
+        let along = |axis| tiles_along(spec, axis, |axis| self.count(Count::Size(2 + axis)));
+        let grid = Grid { along: &along, height: &|rows: Value| rows.min(spec.config.raster) };
         match count {
             Count::Size(1) if spec.batched => self.values["batch"],
             Count::Size(0 | 1) => 1.into(),
             Count::Size(2) => self.values["m"],
             Count::Size(_) => self.values["n"] / spec.epilogue.graph.halves(),
             Count::Extent(slot, axis @ (2 | 3)) => self.extent(slot, axis - 2),
-            Count::Tiles => grid(0) * grid(1),
-            Count::BandHeight => grid(0).min(spec.config.raster),
-            Count::BandTiles => self.count(Count::BandHeight) * grid(1),
-            Count::FullBands => grid(0) / self.count(Count::BandHeight),
-            Count::LastBandHeight => grid(0) % self.count(Count::BandHeight),
-            Count::Steps => steps(self.values["k"], spec.config.tile[2]),
-            _ => unreachable!("a header's body does not ask for {count:?}"),
+            Count::Steps => self.values["k"].steps(spec.config.tile[2]),
+            _ => grid.count(count).unwrap_or_else(|| unreachable!("a header's body does not ask for {count:?}")),
         }
     }
 }

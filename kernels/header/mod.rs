@@ -10,12 +10,11 @@ mod signature;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 pub use self::signature::{Kind, Parameter, Signature, Terms};
-use super::cuda::chips::Architecture;
-use super::frame::{Caller, Kernel};
-use super::ir::Function;
-use super::spec::{Pass, Spec};
-use super::text::{Text, list};
-use super::{Plan, cuda, spirv};
+use crate::ir::Function;
+use crate::ir::text::{Text, list};
+use crate::problem::Plan;
+use crate::tile::frame::Kernel;
+use crate::tile::spec::Spec;
 
 /// What multiplies one tile. The function's parameters are the tile's number, and then the signature's.
 pub struct Routine<'a> {
@@ -28,7 +27,7 @@ pub struct Routine<'a> {
 }
 
 /// What a template needs to know of its language.
-pub struct Language {
+pub struct Dialect {
     /// A template, in which `${word}` stands for a piece of text.
     pub template: &'static str,
     pub type_name: fn(Kind) -> String,
@@ -36,31 +35,23 @@ pub struct Language {
     pub constant: fn(header: &str, name: &str, value: u32) -> String,
 }
 
-/// Writes the header of a spec that is one kernel, in which a block multiplies one tile.
-pub fn generate(name: &str, signature: &Signature<'_>) -> (Kernel, String) {
-    let spec = signature.spec;
-    let needs = super::needs(spec).expect("the planner passes on only the plans that exist");
-    let (mut kernel, body) = super::record(spec, needs, Pass::Gemm(0), Caller::Device);
-    let fault_word = kernel.shared_bytes.next_multiple_of(4);
-    if !kernel.faults.is_empty() {
-        kernel.shared_bytes = fault_word + 4;
+impl<'a> Routine<'a> {
+    /// Wraps the recording of the GEMM's body.
+    pub fn new(name: &'a str, signature: &'a Signature<'a>, (mut kernel, body): (Kernel, Function)) -> Self {
+        let fault_word = kernel.shared_bytes.next_multiple_of(4);
+        if !kernel.faults.is_empty() {
+            kernel.shared_bytes = fault_word + 4;
+        }
+        let function = derive::function(signature, &kernel.arguments, fault_word, body);
+        Self { name, signature, kernel, function, fault_word }
     }
-    let function = derive::function(signature, &kernel.arguments, fault_word, body);
-    let routine = Routine { name, signature, kernel, function, fault_word };
-    let text = match Architecture::of(spec.target) {
-        Some(architecture) => cuda::header::print(&routine, architecture),
-        None => spirv::header::print(&routine),
-    };
-    (routine.kernel, text)
-}
 
-impl Routine<'_> {
     pub fn spec(&self) -> &Spec {
         self.signature.spec
     }
 
     /// Fills in a language's template, with `own` for the words that only it has.
-    pub fn fill(&self, language: &Language, own: &[(&str, String)]) -> String {
+    pub fn fill(&self, language: &Dialect, own: &[(&str, String)]) -> String {
         let (signature, spec) = (self.signature, self.spec());
         let parameters = signature.parameters();
         let declared = |parameter: &Parameter| format!("{} {}", (language.type_name)(parameter.kind), parameter.name);

@@ -3,11 +3,11 @@
 
 use std::fmt;
 
-use crate::kernels::arguments::{Constant, Slot};
-use crate::kernels::epilogue::Op;
-use crate::kernels::reach::Reach;
-use crate::kernels::spec::{Product, Spec};
-use crate::kernels::{DType, Placement};
+use crate::problem::epilogue::Op;
+use crate::problem::indirection::Indirection;
+use crate::problem::{DType, Placement, Product, Slot};
+use crate::tile::arguments::Constant;
+use crate::tile::spec::Spec;
 
 /// The places of alpha and of each beta among an epilogue's numbers, and of each beta's C among its inputs.
 #[derive(Clone, Default)]
@@ -119,7 +119,7 @@ impl<'a> Signature<'a> {
         if paired && self.interleaved {
             strides[3] /= 2;
         }
-        let form = Placement { strides, reach: Reach::default(), ..placement }.form();
+        let form = Placement { strides, indirection: Indirection::default(), ..placement }.form();
         if !form.dense {
             return Err(format!(
                 "{name} has the strides {:?}, but a header takes leading dimensions: make its rows or its columns dense",
@@ -166,12 +166,12 @@ impl<'a> Signature<'a> {
 
     /// The input that chooses A's rows.
     fn indices(&self) -> Option<usize> {
-        self.spec.inputs[0].reach.lines.map(|(table, _)| table)
+        self.spec.inputs[0].indirection.lines.map(|(table, _)| table)
     }
 
     /// The widest type in which the epilogue uses a number.
     fn number_type(&self, index: usize) -> DType {
-        let nodes = &self.spec.route().graph.nodes;
+        let nodes = &self.spec.partition().graph.nodes;
         let is_used = |&dtype: &DType| nodes.iter().any(|node| node.op == Op::Scalar(index) && node.dtype == dtype);
         [DType::F64, DType::F32].into_iter().find(is_used).unwrap_or(DType::I32)
     }

@@ -1,6 +1,9 @@
 //! The conversions between words and elements. They count in *parts*: a complex element is two of its part's type.
 
-use super::{DType, Op, Type, Value, apply};
+use super::apply;
+use super::value::{Type, Value};
+use crate::problem::DType;
+use crate::problem::op::Op;
 
 /// The type in which a value of `dtype` is held without loss.
 pub fn holder(dtype: DType) -> Type {

@@ -1,6 +1,8 @@
 //! Memory accesses, which move untyped 32-bit words.
 
-use super::{Op, Statement, Type, Value, apply, declare, push};
+use super::value::{Type, Value};
+use super::{Statement, apply, declare, push};
+use crate::problem::op::Op;
 
 fn check(address: Value, bytes: u32, guard: Value) {
     assert!(matches!(address.ty, Type::Global | Type::Shared), "{:?} is not an address", address.ty);

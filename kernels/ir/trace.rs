@@ -6,7 +6,9 @@
 use std::array::from_fn;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
-use super::{Function, Op, Statement, Type, Value};
+use super::value::{Type, Value};
+use super::{Function, Statement};
+use crate::problem::op::Op;
 
 /// One access by a warp of `LANES`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use super::{DType, Op, apply, assign};
+use super::{apply, assign};
+use crate::problem::DType;
+use crate::problem::op::Op;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Type {

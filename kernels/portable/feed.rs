@@ -4,15 +4,15 @@
 
 use std::collections::BTreeMap;
 
-use crate::kernels::frame::Frame;
-use crate::kernels::gate::Gate;
-use crate::kernels::ir::{Value, Variable};
-use crate::kernels::needs::{Rejection, need};
-use crate::kernels::placement::Form;
-use crate::kernels::schedule::Work;
-use crate::kernels::spec::Spec;
-use crate::kernels::stream::Stream;
-use crate::kernels::tensor::Tensor;
+use crate::ir::{Value, Variable};
+use crate::problem::Form;
+use crate::tile::frame::Frame;
+use crate::tile::gate::Gate;
+use crate::tile::needs::{Rejection, need};
+use crate::tile::spec::Spec;
+use crate::tile::staged::StagedOperand;
+use crate::tile::tensor::Tensor;
+use crate::tile::work::Work;
 
 /// Stands for a row that an index names but the matrix lacks.
 const NONE: u32 = u32::MAX;
@@ -34,8 +34,8 @@ pub struct Cover {
 }
 
 impl Cover {
-    pub fn new(threads: u32, stream: Stream, group: u32) -> Self {
-        let Stream { form, extents, gate, coalesces, .. } = stream;
+    pub fn new(threads: u32, staged: StagedOperand, group: u32) -> Self {
+        let StagedOperand { form, extents, gate, coalesces, .. } = staged;
         let (vectors, lines) = (extents[form.inner] / form.width(), extents[1 - form.inner]);
         let divides_both = |&across: &u32| vectors.is_multiple_of(across) && threads.is_multiple_of(across);
         let widest = (1..=vectors).rfind(divides_both).unwrap_or(1);
@@ -51,11 +51,11 @@ impl Cover {
     }
 
     /// `coalesce=0` must change the copy of some stream.
-    pub fn needs_order(spec: &Spec, has_order: impl FnMut(Stream) -> bool) -> Result<(), Rejection> {
+    pub fn needs_order(spec: &Spec, has_order: impl FnMut(StagedOperand) -> bool) -> Result<(), Rejection> {
         let [m, n, k] = spec.config.tile;
         need!(
             Shape,
-            spec.config.coalesce || Stream::all(spec).into_iter().any(has_order),
+            spec.config.coalesce || StagedOperand::all(spec).into_iter().any(has_order),
             "coalesce=0 would change nothing, since no two threads share a line of tile={m}x{n}x{k} with vector={}: use \
              longer lines or a narrower vector",
             spec.config.vector
@@ -98,7 +98,7 @@ impl Cover {
     /// The registers that hold a thread's gathered rows: an index, and an address that follows from it.
     pub fn gathering_registers(self) -> u32 {
         let rows: std::collections::BTreeSet<_> = self.steps().map(|[row, _]| row).collect();
-        if self.form.reach.lines.is_some() { 3 * rows.len() as u32 } else { 0 }
+        if self.form.indirection.lines.is_some() { 3 * rows.len() as u32 } else { 0 }
     }
 
     /// The registers that a thread's vectors of one step fill.
@@ -138,10 +138,10 @@ pub struct Feed<'f> {
 }
 
 impl<'f> Feed<'f> {
-    pub fn new(frame: &'f Frame<'f>, stream: Stream, cover: Cover, thread: Value, work: &Work) -> Self {
+    pub fn new(frame: &'f Frame<'f>, staged: StagedOperand, cover: Cover, thread: Value, work: &Work) -> Self {
         let origin = cover.origin(thread);
         let [half, row] = cover.gate.locate(origin[0]);
-        let (tensor, corner) = (stream.tensor(frame).at(work.member).half(half), stream.start(work));
+        let (tensor, corner) = (staged.tensor(frame).at(work.member).half(half), staged.start(work));
         let start = [corner[0] + row, corner[1] + origin[1]];
         let [rows, depth] = tensor.room(start);
         let depth = Variable::new(depth.min((work.steps * cover.extents[1]).saturating_sub(origin[1])));

@@ -1,192 +1,68 @@
-//! The MMA that works anywhere: each thread sums a small outer product with fused multiply-adds or, on 8-bit
-//! integers, with dot products of four.
+//! The descriptor of the MMA that every chip has for floats: fused multiply-adds. Its code is in [`scalar`].
 
-use super::stage::{SharedStage, SharedTile};
-use crate::kernels::DType;
-use crate::kernels::MAX_VECTOR;
-use crate::kernels::backend::{Comb, Mma, Sum, Team};
-use crate::kernels::fragment::{Fragment, Weave};
-use crate::kernels::gate::Gate;
-use crate::kernels::ir::{self, Type, Value, Variable};
-use crate::kernels::needs::{Rejection, need, whole_blocks, whole_pairs};
-use crate::kernels::spec::Spec;
+use super::scalar::{self, ScalarMma, USUAL_DEPTH};
+use super::stage::SharedStage;
+use crate::problem::plan::MmaKind;
+use crate::problem::{Chip, DType, Precision, Product};
+use crate::tile::descriptor::{MmaDescriptor, MmaInstruction};
+use crate::tile::frame::Frame;
+use crate::tile::needs::Rejection;
+use crate::tile::primitives::Mma;
+use crate::tile::requirements::Requirements;
+use crate::tile::spec::Spec;
+use crate::tile::tiling::{self, LEAST_DEPTH, SMALL_TILE};
 
-/// A warp's lanes, along M and N.
-const LANES: [u32; 2] = [4, 8];
-/// The most numbers that one shared-memory read brings, or words of integers.
-const READ: u32 = 4;
-/// The most rows whose factors a thread holds at once.
-const HELD_ROWS: u32 = 8;
-/// A loop with more multiplies than the first outgrows a unit's instruction cache. Up to the second, a team with two
-/// warps for each scheduler hides the misses.
-const MAX_UNROLLED: [u32; 2] = [1280, 2048];
-const HIDING_THREADS: u32 = 256;
-
-/// The instructions that add `depth` of K to one element.
-pub fn instructions(dtype: DType, depth: u32) -> u32 {
-    depth * dtype.parts().pow(2) / if dtype.is_integer() { 4 } else { 1 }
+impl MmaKind {
+    /// Fused multiply-adds, on any chip.
+    pub const FMA: Self = Self("fma");
 }
 
-/// The K of one read.
-fn read_depth(dtype: DType) -> u32 {
-    if dtype.is_integer() { MAX_VECTOR / dtype.bytes() } else { READ.min(MAX_VECTOR / dtype.bytes()) }
+/// The K of a step, for a `listed` one. Wide types have fewer.
+fn depth(spec: &Spec, listed: u32) -> u32 {
+    listed.min(8 * listed / spec.dtype().bytes()).max(LEAST_DEPTH)
 }
 
-/// The K of one round of the loop over a step. Short of a whole step it is a power of two, as addresses need it.
-fn unrolled_depth(spec: &Spec) -> u32 {
-    let (dtype, whole) = (spec.dtype(), spec.config.tile[2]);
-    let (most, read) = (MAX_UNROLLED[usize::from(spec.team_size() >= HIDING_THREADS)], read_depth(dtype));
-    let fitting = (most / (spec.positions() * instructions(dtype, read))).max(1) * read;
-    if whole <= fitting { whole } else { 1 << fitting.ilog2().min(whole.trailing_zeros()) }
-}
+pub struct Descriptor;
 
-/// Lanes take neighbouring lines of a stage, or neighbouring vectors of a line: either way their reads miss each other's banks.
-pub fn weave(spec: &Spec) -> Weave {
-    let run = |side: usize| {
-        let count = spec.warp_tile()[side] / LANES[side] / Gate::of(spec, side).halves();
-        let widest = if spec.operands()[side].inner == 1 { 1 } else { READ.min(MAX_VECTOR / spec.dtype().bytes()) };
-        1 << count.trailing_zeros().min(widest.ilog2())
-    };
-    Weave { lanes: LANES, runs: [0, 1].map(run) }
-}
+impl MmaDescriptor for Descriptor {
+    fn kind(&self) -> MmaKind {
+        MmaKind::FMA
+    }
 
-pub struct Fma<'s>(pub &'s Spec);
+    fn takes(&self, chip: &Chip, dtype: DType, _: Precision) -> Option<Requirements> {
+        // Vectors along K would put both operands of a product in one bank.
+        let prefers_mn_major = dtype == DType::F32 && chip.capabilities.register_banks;
+        (!dtype.is_integer()).then_some(Requirements { prefers_mn_major, ..Requirements::plain(dtype) })
+    }
 
-impl Fma<'_> {
-    /// The registers that it keeps.
-    pub fn needs(spec: &Spec) -> Result<u32, Rejection> {
-        whole_blocks(spec, [LANES[0], LANES[1], read_depth(spec.dtype())])?;
-        whole_pairs(spec, LANES)?;
-        let ([m, n, k], [rows, columns]) = (spec.config.tile, spec.warp_tile());
-        let least = u64::from(spec.positions()) * u64::from(instructions(spec.dtype(), read_depth(spec.dtype())));
-        let most = MAX_UNROLLED[1];
-        need!(
-            Resources,
-            least <= most.into(),
-            "tile={m}x{n}x{k} gives each thread {least} instructions for one read, above {most}: use a smaller tile"
-        );
-        Ok(spec.accumulators() + READ * ((rows / LANES[0]).min(HELD_ROWS) + columns / LANES[1]))
+    fn needs(&self, spec: &Spec) -> Result<u32, Rejection> {
+        scalar::needs(spec)
+    }
+
+    fn tiles(&self, spec: &Spec, chip: &Chip, product: &Product) -> Vec<[u32; 3]> {
+        let tiles = scalar::tiles(spec, chip, |listed| depth(spec, listed));
+        tiling::shortened(product.depth, tiling::deepened_for_short_steps(spec, tiles, SMALL_TILE))
+    }
+
+    fn warps(&self, spec: &Spec, chip: &Chip, tile: [u32; 3], _: u32) -> Vec<[u32; 2]> {
+        vec![scalar::warps(spec, chip, tile, depth(spec, USUAL_DEPTH))]
+    }
+
+    fn invariant_tile(&self, bytes: u32, registers: u32) -> ([u32; 3], [u32; 2]) {
+        scalar::invariant_tile(bytes, registers)
+    }
+
+    fn rate(&self, spec: &Spec, chip: &Chip) -> f64 {
+        if spec.dtype().part() == DType::F64 { chip.double_rate } else { chip.fma_rate }
+    }
+
+    fn is_scalar(&self) -> bool {
+        true
     }
 }
 
-/// The rows, or the columns, that one thread sums.
-struct Share {
-    origin: Value,
-    offsets: Vec<u32>,
-    /// How many of them are neighbours.
-    run: u32,
-}
-
-impl Share {
-    /// For each row, the factors of one read from `first + k`, part after part: numbers, or words of four integers. Reads run
-    /// along the tile's lines.
-    fn read(&self, spec: &Spec, tile: SharedTile, first: Value, k: u32) -> Vec<Vec<Value>> {
-        let (dtype, depth) = (tile.layout.dtype, read_depth(tile.layout.dtype));
-        let load = |step, count| tile.read(spec, [self.origin, first], step, count * dtype.bytes());
-        let rows = self.offsets.iter().copied();
-        let factors: Vec<Vec<Value>> = if tile.layout.inner == 1 {
-            let unpack = |words: Vec<_>| {
-                if dtype.is_integer() { words } else { ir::unpack(dtype, &words, depth * dtype.parts()) }
-            };
-            rows.map(|row| unpack(load([row, k], depth))).collect()
-        } else {
-            let runs = rows
-                .step_by(self.run as usize)
-                .map(|row| (k..k + depth).map(|k| load([row, k], self.run)).collect::<Vec<_>>());
-            runs.flat_map(|lines| (0..self.run as usize).map(move |index| across(dtype, &lines, index))).collect()
-        };
-        let planar = |words: Vec<Value>| words.chunks(2).flat_map(|two| ir::deinterleave([two[0], two[1]])).collect();
-        if dtype.is_integer() && dtype.is_complex() { factors.into_iter().map(planar).collect() } else { factors }
-    }
-}
-
-/// The `index`th element of each of some lines, as a read along them would give it.
-fn across(dtype: DType, lines: &[Vec<Value>], index: usize) -> Vec<Value> {
-    if dtype.is_integer() {
-        return ir::join(
-            &lines.iter().map(|words| ir::field(words, dtype.bytes(), index)).collect::<Vec<_>>(),
-            dtype.bytes(),
-        );
-    }
-    let parts = dtype.parts() as usize;
-    lines.iter().flat_map(|words| (0..parts).map(move |part| ir::element(dtype, words, index * parts + part))).collect()
-}
-
-struct OuterProducts<'s> {
-    spec: &'s Spec,
-    shares: [Share; 2],
-    /// Row-major over the two shares, with each position's accumulators.
-    sums: Vec<Vec<Variable>>,
-}
-
-impl Mma<SharedStage> for Fma<'_> {
-    fn begin(&self, team: &Team) -> Box<dyn Sum<SharedStage> + '_> {
-        let Self(spec) = self;
-        let (extents, weave) = (spec.warp_tile(), weave(spec));
-        let (corner, within) = (team.warp_origin(spec.config.warps, extents), weave.origin(team.lane));
-        let shares = [0, 1].map(|side| Share {
-            origin: corner[side] + within[side],
-            offsets: weave.offsets(side, extents[side]),
-            run: weave.runs[side],
-        });
-        let zeros =
-            |_| (0..spec.terms().accumulators()).map(|_| Variable::zero(ir::holder(spec.accumulator_type()))).collect();
-        Box::new(OuterProducts { spec, shares, sums: (0..spec.positions()).map(zeros).collect() })
-    }
-
-    fn lanes(&self) -> [Comb; 2] {
-        let [across, down] = Comb::grid([LANES[1], LANES[0]]);
-        [down, across]
-    }
-}
-
-impl OuterProducts<'_> {
-    /// Adds the products of one read.
-    fn add(&self, rows: &[Vec<Value>], columns: &[Vec<Value>], sums: &mut [Vec<Value>]) {
-        let (dtype, signed) = (self.spec.dtype(), self.spec.dtypes().map(|dtype| dtype.part() == DType::I8));
-        for k in (0..rows[0].len()).step_by(dtype.parts() as usize) {
-            for term in self.spec.terms().all() {
-                for (index, (row, sums)) in rows.iter().zip(sums.chunks_mut(columns.len())).enumerate() {
-                    let a = if term.negated { -row[k + term.parts[0]] } else { row[k + term.parts[0]] };
-                    // Every second row goes backwards, so that neighbouring instructions always share a factor.
-                    for column in (0..columns.len()).map(|at| if index % 2 == 0 { at } else { columns.len() - 1 - at })
-                    {
-                        let (b, sum) = (columns[column][k + term.parts[1]], &mut sums[column][term.accumulator]);
-                        *sum = if dtype.is_integer() { ir::dot([a, b], signed, *sum) } else { a.fma(b, *sum) };
-                    }
-                }
-            }
-        }
-    }
-
-    fn current(&self) -> Vec<Vec<Value>> {
-        self.sums.iter().map(|sums| sums.iter().map(|sum| sum.get()).collect()).collect()
-    }
-}
-
-impl Sum<SharedStage> for OuterProducts<'_> {
-    fn multiply(&self, stage: &SharedStage) {
-        let (whole, depth, held) = (self.spec.config.tile[2], unrolled_depth(self.spec), HELD_ROWS as usize);
-        let round = |first: Value| {
-            let mut sums = self.current();
-            for k in (0..depth).step_by(read_depth(self.spec.dtype()) as usize) {
-                let [rows, columns] = [0, 1].map(|side| self.shares[side].read(self.spec, stage[side], first, k));
-                for (rows, sums) in rows.chunks(held).zip(sums.chunks_mut(held * columns.len())) {
-                    self.add(rows, &columns, sums);
-                }
-            }
-            self.sums.concat().into_iter().zip(sums.concat()).for_each(|(register, sum)| register.set(sum));
-        };
-        if depth == whole { round(0.into()) } else { ir::count(0, whole.into(), depth, round) }
-    }
-
-    fn drain(&self) -> Vec<Fragment> {
-        let [rows, columns] = &self.shares;
-        let offsets = rows.offsets.iter().flat_map(|&row| columns.offsets.iter().map(move |&column| [row, column]));
-        let places = Fragment::places([rows.origin, columns.origin], offsets.collect());
-        // A vector store would tie each sum's register to the bank of its factor. Adding zero gives it another register.
-        let untied = |&sum: &Value| if sum.ty == Type::F32 { sum + 0.0 } else { sum };
-        let finish = |sums: &Vec<Value>| self.spec.terms().finish(&sums.iter().map(untied).collect::<Vec<_>>());
-        places.parts(self.current().iter().map(finish))
+impl MmaInstruction<SharedStage> for Descriptor {
+    fn primitive<'f>(&self, frame: &'f Frame<'f>) -> Box<dyn Mma<SharedStage> + 'f> {
+        Box::new(ScalarMma(frame.spec))
     }
 }

@@ -13,12 +13,12 @@
 //!
 //! A tile that is padded, or swizzled in numbers, is one panel.
 
-use crate::kernels::DType;
-use crate::kernels::ir::Value;
-use crate::kernels::needs::{Rejection, need};
-use crate::kernels::plan::{Config, Swizzle, Xor};
-use crate::kernels::spec::Spec;
-use crate::kernels::stream::Stream;
+use crate::ir::Value;
+use crate::problem::DType;
+use crate::problem::plan::{Config, Swizzle, Xor};
+use crate::tile::needs::{Rejection, need};
+use crate::tile::spec::Spec;
+use crate::tile::staged::StagedOperand;
 
 /// The bytes that a swizzle keeps together.
 pub const CHUNK: u32 = 16;
@@ -42,7 +42,7 @@ pub struct TileLayout {
     pub xor: Option<Xor>,
     /// The unused bytes after each line.
     pub pad: u32,
-    /// See [`grain`].
+    /// See [`Config::grain`].
     pub grain: u32,
 }
 
@@ -57,18 +57,18 @@ impl TileLayout {
     }
 
     /// A stream's tile under a plan.
-    pub fn of(config: &Config, Stream { form, extents, is_indices, skewed, .. }: Stream) -> Self {
+    pub fn of(config: &Config, StagedOperand { form, extents, is_indices, skewed, .. }: StagedOperand) -> Self {
         let spanned = |span| Self::new(form.dtype, form.inner, extents, span);
         let plain = spanned(0);
         match config.swizzle {
             _ if is_indices => plain,
             _ if skewed => Self { pad: config.pad.max(CHUNK), ..plain },
-            Swizzle::Span(span) => Self { pad: config.pad, grain: grain(config), ..spanned(span) },
+            Swizzle::Span(span) => Self { pad: config.pad, grain: config.grain(), ..spanned(span) },
             // On lines of one span, these numbers are the copy engine's own swizzle.
             Swizzle::Xor(Xor { bits: bits @ 1..=3, base: 4, shift: 3 }) if plain.line_bytes == CHUNK << bits => {
                 spanned(plain.line_bytes)
             }
-            Swizzle::Xor(xor) => Self { xor: Some(xor), grain: grain(config), ..plain },
+            Swizzle::Xor(xor) => Self { xor: Some(xor), grain: config.grain(), ..plain },
         }
     }
 
@@ -124,12 +124,6 @@ impl TileLayout {
     }
 }
 
-/// The most bytes that stay together and aligned in a plan's tiles, and so that one access may move.
-pub fn grain(config: &Config) -> u32 {
-    let kept = if let Swizzle::Xor(xor) = config.swizzle { 1 << xor.base } else { 0 };
-    1 << (kept | config.pad | CHUNK).trailing_zeros()
-}
-
 /// `what` moves this many `bytes` of a tile as one.
 pub fn needs_grain(spec: &Spec, bytes: u32, what: impl std::fmt::Display) -> Result<(), Rejection> {
     let Config { swizzle, pad, .. } = spec.config;
@@ -140,7 +134,7 @@ pub fn needs_grain(spec: &Spec, bytes: u32, what: impl std::fmt::Display) -> Res
     );
     need!(
         Mechanism,
-        grain(&spec.config) >= bytes,
+        spec.config.grain() >= bytes,
         "{what} takes {bytes} aligned bytes at once, so the middle number of swizzle={swizzle} must be at least {}",
         bytes.ilog2()
     );

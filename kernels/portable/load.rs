@@ -3,23 +3,40 @@
 
 use super::feed::{Cover, Feed};
 use super::stage::{SharedStage, StageRing};
-use crate::kernels::backend::{Consumer, Copier, Stages, Team};
-use crate::kernels::frame::Frame;
-use crate::kernels::ir::{self, Value, Variable};
-use crate::kernels::needs::{Needs, Rejection, need};
-use crate::kernels::schedule::Tiles;
-use crate::kernels::spec::Spec;
-use crate::kernels::stream::{PerStream, Stream};
+use crate::ir::{self, Value, Variable};
+use crate::problem::plan::CopyKind;
+use crate::tile::descriptor::CopyDescriptor;
+use crate::tile::frame::Frame;
+use crate::tile::needs::{Needs, Rejection, need};
+use crate::tile::primitives::{Consumer, Copier, Stages, Team};
+use crate::tile::spec::Spec;
+use crate::tile::staged::{PerOperand, StagedOperand};
+use crate::tile::work::TileScheduler;
+
+pub const COPY: CopyDescriptor = CopyDescriptor {
+    kind: CopyKind::Load,
+    exists: |_| true,
+    has_producer: false,
+    is_by_threads: true,
+    bypasses_registers: false,
+    fills_registers: false,
+    multicasts: false,
+    hints_eviction: false,
+    pads: true,
+    bulk_store: None,
+    reads_in_place: |_, _, _| true,
+    stages: |spec, _| [spec.config.stages; 3],
+};
 
 /// How an MMA wants its stages laid out in shared memory.
 pub trait Staging {
     type Stage;
 
-    fn cover(spec: &Spec, stream: Stream) -> Cover;
+    fn cover(spec: &Spec, staged: StagedOperand) -> Cover;
     /// The whole block, with the MMA's warps.
     fn team(&self) -> Team;
     /// Stores a thread's vectors of one stream in the `slot`th stage.
-    fn deposit(&self, slot: Value, stream: usize, feed: &Feed<'_>, vectors: &[Vec<Value>]);
+    fn deposit(&self, slot: Value, staged: usize, feed: &Feed<'_>, vectors: &[Vec<Value>]);
     fn stage(&self, slot: Value, team: &Team) -> Self::Stage;
 }
 
@@ -38,16 +55,16 @@ impl<'f> Swizzled<'f> {
 impl Staging for Swizzled<'_> {
     type Stage = SharedStage;
 
-    fn cover(spec: &Spec, stream: Stream) -> Cover {
-        Cover::new(spec.team_size(), stream, 1)
+    fn cover(spec: &Spec, staged: StagedOperand) -> Cover {
+        Cover::new(spec.team_size(), staged, 1)
     }
 
     fn team(&self) -> Team {
         Team::block(self.frame.spec, self.frame.thread)
     }
 
-    fn deposit(&self, slot: Value, stream: usize, feed: &Feed<'_>, vectors: &[Vec<Value>]) {
-        let tile = self.ring.stage(slot)[stream];
+    fn deposit(&self, slot: Value, staged: usize, feed: &Feed<'_>, vectors: &[Vec<Value>]) {
+        let tile = self.ring.stage(slot)[staged];
         for (place, words) in feed.places().zip(vectors) {
             tile.write(feed.origin, place.step, feed.vector(), words, place.exists);
         }
@@ -61,23 +78,24 @@ impl Staging for Swizzled<'_> {
 pub fn needs<S: Staging>(spec: &Spec, stage_bytes: u32) -> Result<Needs, Rejection> {
     let stages = spec.config.stages;
     need!(Mechanism, matches!(stages, 1 | 2), "copy=load has 1 or 2 stages, not stages={stages}");
-    Cover::needs_order(spec, |stream| S::cover(spec, stream).has_order())?;
+    Cover::needs_order(spec, |staged| S::cover(spec, staged).has_order())?;
     // Each word waits in a register, and about as many again hold addresses and guards.
-    let words = |stream| S::cover(spec, stream).needs().map(|cover| 2 * cover.words() + cover.gathering_registers());
-    let registers = Stream::all(spec).into_iter().map(words).sum::<Result<u32, _>>()?;
-    let (threads, stage_bytes) = (spec.abreast() * spec.team_size(), stage_bytes.saturating_mul(spec.abreast()));
+    let words = |staged| S::cover(spec, staged).needs().map(|cover| 2 * cover.words() + cover.gathering_registers());
+    let registers = StagedOperand::all(spec).into_iter().map(words).sum::<Result<u32, _>>()?;
+    let (threads, stage_bytes) =
+        (spec.tiles_per_block() * spec.team_size(), stage_bytes.saturating_mul(spec.tiles_per_block()));
     Ok(Needs { threads, shared_bytes: stages.saturating_mul(stage_bytes), stage_bytes, registers })
 }
 
 pub struct Load<'f, S>(pub &'f Frame<'f>, pub S);
 
 impl<S: Staging> Copier<S::Stage> for Load<'_, S> {
-    fn pipeline(&self, tiles: &Tiles<'_>, consume: Consumer<'_, S::Stage>) {
+    fn pipeline(&self, tiles: &dyn TileScheduler, consume: Consumer<'_, S::Stage>) {
         let Self(frame, staging) = self;
         let (spec, team, slot) = (frame.spec, staging.team(), Variable::new(0));
-        tiles.for_each(|work| {
-            let feed = |stream| Feed::new(frame, stream, S::cover(spec, stream), team.member, work);
-            let feeds: PerStream<_> = Stream::all(spec).into_iter().map(feed).collect();
+        tiles.for_each(&|work| {
+            let feed = |staged| Feed::new(frame, staged, S::cover(spec, staged), team.member, work);
+            let feeds: PerOperand<_> = StagedOperand::all(spec).into_iter().map(feed).collect();
             let held = feeds.iter().map(|feed| fetch(feed).map(Variable::new).collect()).collect();
             consume(&team, work, &Relay { team: &team, staging, stages: spec.config.stages, slot, feeds, held });
         });
@@ -95,19 +113,19 @@ struct Relay<'a, S> {
     stages: u32,
     /// The stage to fill next. It runs on from tile to tile.
     slot: Variable,
-    feeds: PerStream<Feed<'a>>,
+    feeds: PerOperand<Feed<'a>>,
     /// The words of the next step.
-    held: PerStream<Vec<Variable>>,
+    held: PerOperand<Vec<Variable>>,
 }
 
 impl<S: Staging> Stages<S::Stage> for Relay<'_, S> {
     fn acquire(&self) -> S::Stage {
         let slot = self.slot.get();
         self.slot.cycle(self.stages);
-        for (stream, (feed, held)) in self.feeds.iter().zip(&self.held).enumerate() {
+        for (staged, (feed, held)) in self.feeds.iter().zip(&self.held).enumerate() {
             let vector = |words: &[Variable]| words.iter().map(|word| word.get()).collect();
             let vectors: Vec<_> = held.chunks(feed.vector().div_ceil(4) as usize).map(vector).collect();
-            self.staging.deposit(slot, stream, feed, &vectors);
+            self.staging.deposit(slot, staged, feed, &vectors);
         }
         self.team.sync();
         for (feed, held) in self.feeds.iter().zip(&self.held) {

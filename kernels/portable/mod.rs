@@ -1,8 +1,17 @@
 //! Primitives that need nothing but loads, stores, barriers and shared memory, so that every backend can use them.
 
 pub mod feed;
-pub mod fma;
 pub mod layout;
 pub mod load;
 pub mod reduce;
+pub mod scalar;
 pub mod stage;
+
+use self::stage::SharedStage;
+use crate::tile::descriptor::mma_instructions;
+
+mma_instructions! {
+    SharedStage:
+    fma,
+    dp4a,
+}

@@ -1,13 +1,12 @@
 //! The reduction that works anywhere, through shared memory, and the parts that backends with shuffles reuse.
 
+use crate::ir::{self, Value};
+use crate::problem::epilogue::Op;
+use crate::problem::plan::Fixup;
+use crate::tile::frame::Frame;
+use crate::tile::primitives::{Combiner, Merger, Reduce, StridedGroup, Team, WARP, fold};
+use crate::tile::spec::Spec;
 use std::cell::OnceCell;
-
-use crate::kernels::backend::{Comb, Combiner, Merger, Reduce, Team, WARP};
-use crate::kernels::epilogue::Op;
-use crate::kernels::frame::Frame;
-use crate::kernels::ir::{self, Value};
-use crate::kernels::plan::Fixup;
-use crate::kernels::spec::Spec;
 
 /// Gives the word of the lane whose index differs in the bits of a mask.
 pub type Shuffle = fn(Value, u32) -> Value;
@@ -26,9 +25,10 @@ impl<'f> SharedReduce<'f> {
 
     /// The shared memory that a GEMM kernel takes for it.
     pub fn shared_bytes(spec: &Spec, shuffles: bool) -> u32 {
-        let gathers = !shuffles && spec.epilogue.graph.nodes.iter().any(|node| matches!(node.op, Op::Gather { .. }));
+        let has_partials =
+            !shuffles && spec.epilogue.graph.nodes.iter().any(|node| matches!(node.op, Op::Partial { .. }));
         let merges = spec.holds_rows() && spec.ordered(spec.config.warps)[1] > 1 && !spec.cluster_holds_rows();
-        if gathers || merges || spec.splits(Fixup::Last) { Self::bytes(spec) } else { 0 }
+        if has_partials || merges || spec.splits(Fixup::Last) { Self::bytes(spec) } else { 0 }
     }
 
     /// A state of two numbers for each lane of each warp. Longer lists go in several rounds.
@@ -40,8 +40,8 @@ impl<'f> SharedReduce<'f> {
     fn exchange(
         &self,
         team: &Team,
-        alike: Comb,
-        peers: Comb,
+        alike: StridedGroup,
+        peers: StridedGroup,
         states: &[Vec<Value>],
         merge: Merger<'_>,
     ) -> Vec<Vec<Value>> {
@@ -87,10 +87,10 @@ pub fn read_state(address: Value, like: &[Value]) -> Vec<Value> {
 }
 
 impl Reduce for SharedReduce<'_> {
-    fn lanes(&self, team: &Team, lanes: Comb, values: &[Value], combine: Combiner<'_>) -> Vec<Value> {
+    fn lanes(&self, team: &Team, lanes: StridedGroup, values: &[Value], combine: Combiner<'_>) -> Vec<Value> {
         let Some(shuffle) = self.shuffle else {
             let states: Vec<_> = values.iter().map(|&value| vec![value]).collect();
-            return self.exchange(team, Comb::ONE, lanes, &states, &|states| fold(states, combine)).concat();
+            return self.exchange(team, StridedGroup::ONE, lanes, &states, &|states| fold(states, combine)).concat();
         };
         let round = |value: Value, bit: u32| {
             let words: Vec<_> = value.words().into_iter().map(|word| shuffle(word, lanes.stride << bit)).collect();
@@ -102,15 +102,16 @@ impl Reduce for SharedReduce<'_> {
     fn warps(
         &self,
         team: &Team,
-        [lanes, warps]: [Comb; 2],
+        [lanes, warps]: [StridedGroup; 2],
         states: &[Vec<Value>],
         merge: Merger<'_>,
     ) -> Vec<Vec<Value>> {
-        self.exchange(team, lanes, Comb { stride: warps.stride * team.lanes / lanes.count, ..warps }, states, merge)
+        self.exchange(
+            team,
+            lanes,
+            StridedGroup { stride: warps.stride * team.lanes / lanes.count, ..warps },
+            states,
+            merge,
+        )
     }
-}
-
-/// Merges states of one word, in order.
-pub fn fold(states: &[Vec<Value>], combine: Combiner<'_>) -> Vec<Value> {
-    states.iter().map(|state| state[0]).reduce(combine).into_iter().collect()
 }

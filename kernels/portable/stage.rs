@@ -1,13 +1,13 @@
 //! A stage in shared memory: a tile of each operand, in the plan's [layout](super::layout).
 
 use super::layout::{BANK_ROW, CHUNK, TileLayout};
-use crate::kernels::backend::Team;
-use crate::kernels::frame::Frame;
-use crate::kernels::ir::{self, Value};
-use crate::kernels::needs::{Rejection, need};
-use crate::kernels::plan::Swizzle;
-use crate::kernels::spec::Spec;
-use crate::kernels::stream::{PerStream, Stream};
+use crate::ir::{self, Value};
+use crate::problem::plan::Swizzle;
+use crate::tile::frame::Frame;
+use crate::tile::needs::{Rejection, need};
+use crate::tile::primitives::Team;
+use crate::tile::spec::Spec;
+use crate::tile::staged::{PerOperand, StagedOperand};
 
 /// One operand's tile in one stage.
 #[derive(Clone, Copy)]
@@ -65,18 +65,18 @@ impl SharedTile {
 }
 
 /// The tiles `[tile_m, tile_k]` and `[tile_n, tile_k]`, and a sparse factor's indices.
-pub type SharedStage = PerStream<SharedTile>;
+pub type SharedStage = PerOperand<SharedTile>;
 
 /// All of a team's stages.
 #[derive(Clone)]
 pub struct StageRing {
     base: Value,
-    pub layouts: PerStream<TileLayout>,
+    pub layouts: PerOperand<TileLayout>,
 }
 
 impl StageRing {
-    pub fn layouts(spec: &Spec) -> PerStream<TileLayout> {
-        Stream::all(spec).into_iter().map(|stream| TileLayout::of(&spec.config, stream)).collect()
+    pub fn layouts(spec: &Spec) -> PerOperand<TileLayout> {
+        StagedOperand::all(spec).into_iter().map(|staged| TileLayout::of(&spec.config, staged)).collect()
     }
 
     fn alignment(layouts: &[TileLayout]) -> u32 {
@@ -113,7 +113,7 @@ impl StageRing {
     pub fn new(frame: &Frame<'_>) -> Self {
         let layouts = Self::layouts(frame.spec);
         let bytes = frame.spec.config.stages * Self::bytes(&layouts, layouts.len());
-        let (teams, team) = (frame.spec.abreast(), Team::block(frame.spec, frame.thread).index);
+        let (teams, team) = (frame.spec.tiles_per_block(), Team::block(frame.spec, frame.thread).index);
         Self { base: frame.shared(teams * bytes, Self::alignment(&layouts)) + team * bytes, layouts }
     }
 

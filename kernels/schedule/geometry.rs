@@ -1,11 +1,15 @@
 //! The host's side of the schedule: the numbers that its kernels ask for, the workspace and the size of each grid.
 
-use super::{groups, helpers, links, merge, passes, repack, sweep};
-use crate::kernels::Placement;
-use crate::kernels::arguments::{Argument, Count, Slot, reciprocal};
-use crate::kernels::epilogue::{Id, StepKind};
-use crate::kernels::plan::Fixup;
-use crate::kernels::spec::{PACKED, Pass, Product, Spec};
+use super::grid::{Grid, tiles_along};
+use super::{groups, helpers, merge, passes, repack, sweep};
+use crate::problem::epilogue::{Id, StepKind};
+use crate::problem::pass::Pass;
+use crate::problem::plan::Fixup;
+use crate::problem::slot::PACKED;
+use crate::problem::{Placement, Product, Slot};
+use crate::tile::arguments::{Argument, Count, reciprocal};
+use crate::tile::links::SOURCE_BYTES;
+use crate::tile::spec::Spec;
 
 /// The counters come first in every workspace and nothing else is put there, so they stay zero from call to call.
 pub const COUNTER_BYTES: usize = 256 << 10;
@@ -26,10 +30,8 @@ pub struct Geometry<'a> {
 impl Geometry<'_> {
     /// The cluster-sized tiles of one matrix, along the kernel's M and N.
     pub fn grid(self) -> [usize; 2] {
-        let ([m, n, _], covered) = (self.product.sizes(), self.spec.covered());
-        let sizes = self.spec.ordered([m, n]);
         let spare = self.spec.ordered([self.product.groups(), 0]);
-        [0, 1].map(|axis| sizes[axis].div_ceil((covered[axis] * self.spec.config.cluster[axis]) as usize) + spare[axis])
+        [0, 1].map(|axis| tiles_along(self.spec, axis, |axis| self.product.shape[2 + axis]) + spare[axis])
     }
 
     /// The block-sized tiles of all matrices.
@@ -63,12 +65,12 @@ impl Geometry<'_> {
 
     /// The steps that cover K.
     pub fn steps(self) -> usize {
-        let depth = if self.spec.intakes[0].thirds { self.packed(0).shape[3] } else { self.product.depth };
+        let depth = if self.spec.requirements[0].tf32x3 { self.packed(0).shape[3] } else { self.product.depth };
         depth.div_ceil(self.spec.config.tile[2] as usize)
     }
 
     fn packed(self, input: usize) -> Placement {
-        self.product.packed(input, self.spec.intakes[input], self.spec.config.mma)
+        self.spec.requirements[input].packed(self.product, input)
     }
 
     pub fn placement(self, slot: Slot) -> Placement {
@@ -107,8 +109,8 @@ impl Geometry<'_> {
                 volume([parked, self.spec.cluster_size() as usize, (sum * config.tile[0] * config.tile[1]) as usize])
             }
         };
-        let states = self.spec.route().deferred().flat_map(move |total| {
-            let node = &self.spec.route().graph[total];
+        let states = self.spec.partition().deferred().flat_map(move |total| {
+            let node = &self.spec.partition().graph[total];
             let merged =
                 volume(node.varies.shape(self.product.shape)).saturating_mul(node.dtype.size() * node.operands.len());
             [(Slot::Parts(total), merged.saturating_mul(self.merged(total))), (Slot::Totals(total), merged)]
@@ -129,24 +131,22 @@ impl Geometry<'_> {
         ];
         let scatters = self.spec.linked_outputs().flat_map(move |(output, slot)| {
             let stored = (slot == Slot::Scattered).then(|| (Slot::Output(0), self.product.stored(0).bytes()));
-            stored
-                .into_iter()
-                .chain([(Slot::Links(output), volume([self.sources(output), links::SOURCE_BYTES as usize]))])
+            stored.into_iter().chain([(Slot::Links(output), volume([self.sources(output), SOURCE_BYTES as usize]))])
         });
         fixed.into_iter().chain(states).chain(scatters)
     }
 
     /// The rows or matrices that a scatter sends to an output.
     fn sources(self, output: usize) -> usize {
-        let has_rows = self.product.outputs[output].reach.lines.is_some();
+        let has_rows = self.product.outputs[output].indirection.lines.is_some();
         volume([self.product.batch(), if has_rows { self.product.shape[2] } else { 1 }])
     }
 
     /// The parts of a deferred total along an axis of one matrix: warps in a GEMM, and threads in a sweep.
     fn parts(self, total: Id, axis: usize) -> usize {
-        let (spec, route) = (self.spec, self.spec.route());
-        match spec.pass(route.source(total)) {
-            _ if !route.graph[total].along()[axis] => 1,
+        let (spec, partition) = (self.spec, self.spec.partition());
+        match spec.pass(partition.source(total)) {
+            _ if !partition.graph[total].along()[axis] => 1,
             Pass::Sweep(step) => self.swept(step)[axis],
             _ => {
                 spec.ordered(self.grid())[axis]
@@ -157,7 +157,7 @@ impl Geometry<'_> {
 
     /// The parts that make one result.
     fn merged(self, total: Id) -> usize {
-        let (graph, batch) = (&self.spec.route().graph, self.product.batch());
+        let (graph, batch) = (&self.spec.partition().graph, self.product.batch());
         let across = graph[graph[total].operands[0]].varies.batch && !graph[total].varies.batch;
         volume([self.parts(total, 0), self.parts(total, 1), if across { batch } else { batch.min(1) }])
     }
@@ -165,7 +165,7 @@ impl Geometry<'_> {
     /// A sweep's threads along the rows and the columns. An empty product still gets one, to leave neutral parts.
     fn swept(self, step: usize) -> [usize; 2] {
         let (shape, held) =
-            (self.spec.route().steps[step].domain.shape(self.product.shape), sweep::swept(self.spec, step));
+            (self.spec.partition().steps[step].domain.shape(self.product.shape), sweep::swept(self.spec, step));
         [0, 1].map(|axis| shape[2 + axis].div_ceil(held[axis] as usize).max(1))
     }
 
@@ -182,7 +182,7 @@ impl Geometry<'_> {
                 [self.product.batch(), threads[1 - inner], threads[inner]]
             }
             Pass::Merge(step) => {
-                let [outer, inner, rows, columns] = self.spec.route().steps[step].domain.shape(self.product.shape);
+                let [outer, inner, rows, columns] = self.spec.partition().steps[step].domain.shape(self.product.shape);
                 [outer * inner, rows * columns, 1]
             }
             Pass::Directory => [1, self.spec.ordered(self.grid())[0], 1],
@@ -199,7 +199,7 @@ impl Geometry<'_> {
 
     /// The logarithm of the results in a block that merges totals, or adds up a split.
     fn result_bits(self, step: usize) -> u32 {
-        let step = &self.spec.route().steps[step];
+        let step = &self.spec.partition().steps[step];
         if step.kind == StepKind::Product {
             return helpers::result_bits(self.spec.config.split as usize, sweep::BATCH);
         }
@@ -216,7 +216,7 @@ impl Geometry<'_> {
         let visited = self.spec.passes().filter(|pass| !pass.is_gemm()).map(|pass| volume(self.visited(pass)));
         let parts = self
             .spec
-            .route()
+            .partition()
             .deferred()
             .map(|total| volume([self.parts(total, 0), self.parts(total, 1), self.product.batch()]));
         visited.chain(parts).max().unwrap_or(0)
@@ -241,13 +241,13 @@ impl Geometry<'_> {
     /// The blocks to launch for a pass, on a chip that holds `resident` GEMM blocks at once.
     pub fn blocks(self, pass: Pass, resident: usize) -> usize {
         let (cluster, clusters) =
-            (self.spec.cluster_size() as usize, self.pieces().div_ceil(self.spec.abreast() as usize));
+            (self.spec.cluster_size() as usize, self.pieces().div_ceil(self.spec.tiles_per_block() as usize));
         let wave = if self.spec.config.stream > 0 { self.spec.config.stream as usize } else { clusters };
         match pass {
             Pass::Gemm(_) if self.spec.config.persistent => wave.min((resident / cluster).max(1)) * cluster,
             Pass::Gemm(_) => clusters * cluster,
             Pass::Directory => self.count(Count::Lots(pass)),
-            Pass::Merge(step) | Pass::Sweep(step) if self.spec.route().steps[step].kind != StepKind::Sweep => {
+            Pass::Merge(step) | Pass::Sweep(step) if self.spec.partition().steps[step].kind != StepKind::Sweep => {
                 volume(self.visited(pass)).div_ceil(1 << self.result_bits(step))
             }
             _ => passes::blocks(self.count(Count::Lots(pass))),
@@ -276,8 +276,8 @@ impl Geometry<'_> {
 
     /// The planner has made sure that each count is below 2³¹.
     fn count(self, count: Count) -> usize {
-        let ([rows, columns], splits) = (self.grid(), self.spec.config.split as usize);
-        let height = rows.clamp(1, self.spec.config.raster as usize);
+        let (tiles, splits) = (self.grid(), self.spec.config.split as usize);
+        let height = |rows: usize| rows.clamp(1, self.spec.config.raster as usize);
         match count {
             Count::Size(axis) => self.product.shape[axis],
             Count::Extent(slot, axis) => self.placement(slot).shape[axis],
@@ -292,14 +292,9 @@ impl Geometry<'_> {
             Count::ResultBits(step) => self.result_bits(step) as usize,
             Count::Sources(output) => self.sources(output),
             Count::Pieces => self.pieces(),
-            Count::Tiles => rows * columns,
-            Count::RowTiles => columns,
-            Count::BandHeight => height,
-            Count::BandTiles => height * columns,
-            Count::FullBands => rows / height,
-            Count::LastBandHeight => rows % height,
             Count::UsedBands => {
-                rows / height + usize::from(rows % height > self.spec.ordered([self.product.groups(), 0])[0])
+                let spare = self.spec.ordered([self.product.groups(), 0])[0];
+                self.count(Count::FullBands) + usize::from(self.count(Count::LastBandHeight) > spare)
             }
             Count::Splits => splits,
             Count::Steps if self.spec.config.stream > 0 => self.steps(),
@@ -309,6 +304,7 @@ impl Geometry<'_> {
             Count::TailTiles => self.whole_and_split()[1],
             Count::Workers => self.spec.config.stream as usize,
             Count::Share => self.share(),
+            _ => Grid { along: &|axis| tiles[axis], height: &height }.count(count).expect("the rest are the grid's"),
         }
     }
 }

@@ -3,12 +3,13 @@
 //! them; the grid and the order of tiles then stay as they always are.
 
 use super::passes::THREADS;
-use crate::kernels::arguments::{Count, Slot};
-use crate::kernels::fault::Fault;
-use crate::kernels::frame::Frame;
-use crate::kernels::ir::{self, Type, Value, Variable};
-use crate::kernels::reach::Ragged;
-use crate::kernels::tensor::Tensor;
+use crate::ir::{self, Type, Value, Variable};
+use crate::problem::Slot;
+use crate::problem::fault::Fault;
+use crate::problem::indirection::Ragged;
+use crate::tile::arguments::Count;
+use crate::tile::frame::Frame;
+use crate::tile::tensor::Tensor;
 
 pub const ENTRY_BYTES: u32 = 16;
 /// The sizes that a thread asks for at once.
@@ -85,6 +86,6 @@ fn report(frame: &Frame<'_>, table: Tensor<'_>, ends: bool, group: Value, start:
         true => (number.max(whole(i64::MIN) + start) - start, number),
         false => (number, number.min(whole(i64::MAX) - start) + start),
     };
-    Fault::GroupSize.report(frame, size, size.lt(whole(0)));
-    Fault::GroupEnd.report(frame, end, size.ge(whole(0)));
+    frame.report(Fault::GroupSize, size, size.lt(whole(0)));
+    frame.report(Fault::GroupEnd, end, size.ge(whole(0)));
 }

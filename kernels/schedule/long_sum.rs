@@ -2,28 +2,12 @@
 //! truncates each addition of floats, so its error grows in step with K. The K loop then runs in sections, and each
 //! section's accumulators are promoted: added to a second sum, which for integers has 64 bits.
 
-use crate::kernels::DType;
-use crate::kernels::fragment::Fragment;
-use crate::kernels::ir::{self, Value, Variable};
-use crate::kernels::spec::{Product, Spec};
+use crate::ir::{self, Value, Variable};
+use crate::tile::fragment::Fragment;
+use crate::tile::spec::Spec;
 
 /// The most K of a section. No integer type overflows within it.
 pub const SECTION: u32 = 1 << 14;
-/// The most K that f32 accumulators take alone. The second sum costs a large tile its registers, so this is generous
-/// where the planner may split K instead. Positive data loses about 6e-9 for each element of K.
-const MAX_FLOAT_DEPTH: usize = 1 << 18;
-const MAX_INVARIANT_DEPTH: usize = 1 << 16;
-
-/// The fewest splits of K with which a product needs no second sum.
-pub fn unpromoted_splits(product: &Product) -> u32 {
-    match product.sum_type() {
-        DType::I64 => u32::MAX,
-        DType::F32 => {
-            product.depth.div_ceil(if product.invariant { MAX_INVARIANT_DEPTH } else { MAX_FLOAT_DEPTH }) as u32
-        }
-        _ => 0,
-    }
-}
 
 /// The sum of so many `steps`, of which `accumulate` takes any number at a time.
 pub fn in_sections(spec: &Spec, steps: Value, accumulate: impl FnOnce(Value) -> Vec<Fragment>) -> Vec<Fragment> {

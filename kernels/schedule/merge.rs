@@ -1,24 +1,26 @@
 //! The kernel that merges the parts of deferred totals, and stores the vectors and scalars that follow from them.
 
+use super::evaluate::{Alone, Site};
 use super::helpers::Helpers;
-use crate::kernels::arguments::Count;
-use crate::kernels::epilogue::{Alone, Op, Site, States};
-use crate::kernels::fragment::Fragment;
-use crate::kernels::frame::Frame;
-use crate::kernels::ir::{self, Value, Variable};
+use super::states::States;
+use crate::ir::{self, Value, Variable};
+use crate::problem::epilogue::Op;
+use crate::tile::arguments::Count;
+use crate::tile::fragment::Fragment;
+use crate::tile::frame::Frame;
 
 /// The parts that a thread asks for at once.
 pub const BATCH: u32 = 4;
 
 pub fn merge(frame: &Frame<'_>, index: usize) {
-    let (route, helpers) = (frame.spec.route(), Helpers::new(frame, index));
-    let (step, [matrix, line]) = (&route.steps[index], frame.divide(helpers.result, Count::Lines(frame.pass)));
+    let (partition, helpers) = (frame.spec.partition(), Helpers::new(frame, index));
+    let (step, [matrix, line]) = (&partition.steps[index], frame.divide(helpers.result, Count::Lines(frame.pass)));
     let position = step.domain.project([line; 2]);
 
     for &total in &step.totals {
-        let Op::Total { merge, .. } = route.graph[total].op else { unreachable!("only totals have parts") };
+        let Op::Total { merge, .. } = partition.graph[total].op else { unreachable!("only totals have parts") };
         let (states, parts) = (States::new(frame, total), frame.count(Count::Merged(total)));
-        let dtype = route.graph[total].dtype;
+        let dtype = partition.graph[total].dtype;
         let neutral = || merge.neutral(dtype).into_iter().map(|word| Value::number(ir::holder(dtype), word));
         let state: Vec<_> = neutral().map(Variable::new).collect();
         let current = || state.iter().map(|word| word.get()).collect::<Vec<_>>();

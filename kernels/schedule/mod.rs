@@ -5,7 +5,10 @@
 //! [`scatter_add`] are the small kernels that may run before and after.
 //! [`geometry`] is the same arithmetic on the host, and [`rules`] says which plans all this can carry out.
 
+mod checks;
+mod evaluate;
 pub mod geometry;
+pub mod grid;
 pub mod groups;
 mod helpers;
 pub mod links;
@@ -18,23 +21,22 @@ mod rules;
 pub mod scatter_add;
 mod share;
 mod split;
+mod states;
 pub mod sweep;
 mod tables;
 mod tf32;
 mod tile;
 mod tiles;
 
-pub use long_sum::unpromoted_splits;
-pub use rules::needs;
-pub use split::{partials_in_flight, registers as split_registers};
-pub use tiles::{Tiles, Work};
-
 use self::tables::Entries;
 use self::tile::Tile;
-use super::backend::{Backend, Mma, Stages, Team};
-use super::fragment::Fragment;
-use super::frame::Frame;
-use super::ir::{self, Value};
+use crate::ir::{self, Value};
+use crate::tile::fragment::Fragment;
+use crate::tile::frame::Frame;
+use crate::tile::primitives::{Backend, Mma, Stages, Team};
+pub use rules::needs;
+pub use split::{partials_in_flight, registers as split_registers};
+pub use tiles::Tiles;
 
 /// Records the body of the GEMM kernel that takes one step of the epilogue.
 pub fn gemm(frame: &Frame<'_>, backend: &impl Backend, step: usize) {
@@ -48,7 +50,7 @@ pub fn gemm(frame: &Frame<'_>, backend: &impl Backend, step: usize) {
         let sums = tile.place(work, sums); // the user's rows and columns from here on
         let sums = tf32::restore_nans(frame, work, sums);
         split::finish(frame, (&*copy, &*reduce), team, work, sums, |sums| {
-            tile.evaluate(&frame.spec.route().steps[step], work, sums)
+            tile.evaluate(&frame.spec.partition().steps[step], work, sums)
         });
     });
 }

@@ -1,7 +1,7 @@
 //! The loop over the parts of a sum or a total that wait in memory.
 
-use crate::kernels::DType;
-use crate::kernels::ir::{self, Value, Variable};
+use crate::ir::{self, Value, Variable};
+use crate::problem::DType;
 
 /// Every `stride`th part from the `first` on. A thread asks for a `batch` at once, to wait only once for them.
 pub struct Parts {

@@ -1,8 +1,8 @@
 //! What the small kernels around the GEMM have in common: each thread has one vector of a matrix at a time.
 
-use crate::kernels::arguments::Count;
-use crate::kernels::frame::Frame;
-use crate::kernels::ir::{self, Value};
+use crate::ir::{self, Value};
+use crate::tile::arguments::Count;
+use crate::tile::frame::Frame;
 
 /// The threads of a block.
 pub const THREADS: u32 = 128;

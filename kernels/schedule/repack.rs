@@ -2,17 +2,18 @@
 //! [takes](crate::kernels::intake): it may transpose, widen, split or decompress. Each thread has one small block.
 
 use super::passes::each_vector;
-use crate::kernels::arguments::Count;
-use crate::kernels::fragment::{Fetched, Fragment};
-use crate::kernels::frame::Frame;
-use crate::kernels::ir::{self, Type, Value};
-use crate::kernels::method::Sparsity;
-use crate::kernels::spec::{INPUTS, PACKED, Spec};
-use crate::kernels::tensor::{Member, Tensor};
-use crate::kernels::{DType, MAX_VECTOR, sparse};
+use crate::ir::{self, Type, Value};
+use crate::problem::method::Sparsity;
+use crate::problem::slot::{INPUTS, PACKED};
+use crate::problem::{DType, MAX_VECTOR, sparse};
+use crate::tile::arguments::Count;
+use crate::tile::fragment::{Fetched, Fragment};
+use crate::tile::frame::Frame;
+use crate::tile::spec::Spec;
+use crate::tile::tensor::{Member, Tensor};
 
 /// Where it transposes, so many neighbouring threads fill a cache line of the copy, and the next ones read on.
-const ABREAST: usize = 8;
+const NEIGHBOURS: usize = 8;
 /// The bits of an f32 that tf32 lacks.
 const DROPPED: u32 = 0x1fff;
 
@@ -24,10 +25,10 @@ fn lines(spec: &Spec, input: usize) -> u32 {
 
 /// The threads that cover one matrix of the copy, `[lines, length]`, as [`each_vector`] counts them.
 pub fn threads(spec: &Spec, input: usize, [count, length]: [usize; 2]) -> [usize; 2] {
-    let vectors = length / spec.packed[input].width() as usize / if spec.intakes[input].thirds { 3 } else { 1 };
+    let vectors = length / spec.packed[input].width() as usize / if spec.requirements[input].tf32x3 { 3 } else { 1 };
     match lines(spec, input) as usize {
         1 => [count, vectors],
-        lines => [vectors.div_ceil(ABREAST), count.div_ceil(lines) * ABREAST],
+        lines => [vectors.div_ceil(NEIGHBOURS), count.div_ceil(lines) * NEIGHBOURS],
     }
 }
 
@@ -35,14 +36,15 @@ pub fn threads(spec: &Spec, input: usize, [count, length]: [usize; 2]) -> [usize
 pub fn repack(frame: &Frame<'_>, input: usize) {
     let spec = frame.spec;
     let (halves, lines) = (if input == 1 { spec.epilogue.graph.halves() } else { 1 }, lines(spec, input));
-    let (dtype, width, thirds) = (spec.packed[input].dtype, spec.packed[input].width(), spec.intakes[input].thirds);
+    let (dtype, width, tf32x3) =
+        (spec.packed[input].dtype, spec.packed[input].width(), spec.requirements[input].tf32x3);
     each_vector(frame, |matrix, [line, vector]| {
-        let several = spec.batched || spec.packed[input].reach.per_group;
+        let several = spec.batched || spec.packed[input].indirection.per_group;
         let batch = if several { frame.divide(matrix, Count::Extent(PACKED[input], 1)) } else { [0.into(); 2] };
-        let (member, abreast) = (Member::new(matrix, batch), ABREAST as u32);
+        let (member, neighbours) = (Member::new(matrix, batch), NEIGHBOURS as u32);
         let origin = match lines {
             1 => [line, vector * width],
-            _ => [vector / abreast * lines, (line * abreast + vector % abreast) * width],
+            _ => [vector / neighbours * lines, (line * neighbours + vector % neighbours) * width],
         };
         for half in 0..halves {
             let [from, to] = [INPUTS, PACKED].map(|slots| frame.tensor(slots[input]).at(member).half(half));
@@ -52,10 +54,10 @@ pub fn repack(frame: &Frame<'_>, input: usize) {
                 Some(sparsity) => vec![decompress(frame, sparsity, from, origin)],
                 None => read(from, dtype, Fragment::places(origin, offsets), width),
             };
-            let (first, length) = (to.address(origin), to.extent(1) / if thirds { 3 } else { 1 });
+            let (first, length) = (to.address(origin), to.extent(1) / if tf32x3 { 3 } else { 1 });
             for (line, words) in (0..).zip(vectors) {
                 let inside = to.room(origin)[0].gt(line) & origin[1].lt(length);
-                for (third, words) in (0..).zip(if thirds { split(&words, input) } else { vec![words] }) {
+                for (third, words) in (0..).zip(if tf32x3 { split(&words, input) } else { vec![words] }) {
                     ir::store(
                         first + to.stride(0) * line + to.stride(1) * (length * third),
                         MAX_VECTOR,

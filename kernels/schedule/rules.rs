@@ -1,10 +1,10 @@
 //! Which plans the schedule itself can carry out, whatever the primitives.
 
 use super::long_sum::SECTION;
-use crate::kernels::needs::{Rejection, need};
-use crate::kernels::plan::{Config, Fixup, ReduceKind};
-use crate::kernels::reach::Ragged;
-use crate::kernels::spec::Spec;
+use crate::problem::indirection::Ragged;
+use crate::problem::plan::{Config, Fixup, ReduceKind};
+use crate::tile::needs::{Rejection, need};
+use crate::tile::spec::Spec;
 
 pub fn needs(spec: &Spec) -> Result<(), Rejection> {
     let Config { teams, copy, split, fixup, cluster, reduce, .. } = spec.config;
@@ -14,7 +14,7 @@ pub fn needs(spec: &Spec) -> Result<(), Rejection> {
         "fixup={fixup} would change nothing with split=1: use a larger split, or fixup=last"
     );
     need!(Mechanism, teams > 0, "teams=0 must be at least 1");
-    if spec.abreast() > 1 {
+    if spec.tiles_per_block() > 1 {
         need!(
             Mechanism,
             split == 1 && spec.method.ragged.is_none(),
@@ -22,7 +22,7 @@ pub fn needs(spec: &Spec) -> Result<(), Rejection> {
         );
         need!(
             Mechanism,
-            spec.route().deferred().next().is_none(),
+            spec.partition().deferred().next().is_none(),
             "teams={teams} with copy={copy} cannot reduce across blocks: use teams=1"
         );
     }
@@ -49,7 +49,7 @@ pub fn needs(spec: &Spec) -> Result<(), Rejection> {
     );
     need!(
         Mechanism,
-        reduce != ReduceKind::Rescale || spec.epilogue.outputs.iter().all(|output| !output.reach.is_indirect()),
+        reduce != ReduceKind::Rescale || spec.epilogue.outputs.iter().all(|output| !output.indirection.is_indirect()),
         "reduce=rescale would scale a row twice that two indices name: use reduce=pass"
     );
     need!(

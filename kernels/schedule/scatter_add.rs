@@ -1,15 +1,15 @@
 //! The kernel that adds up the rows which a scatter sends to one place, in their order, and rounds the sum into D.
 //! Each thread has one vector of a row. Those of a row that is not the first for its place have nothing to do.
 
-use super::links::{Links, NONE};
+use super::checks::Checks;
 use super::passes::each_vector;
-use crate::kernels::DType;
-use crate::kernels::arguments::Slot;
-use crate::kernels::epilogue::{Checks, Function};
-use crate::kernels::fault::Fault;
-use crate::kernels::fragment::Fragment;
-use crate::kernels::frame::Frame;
-use crate::kernels::ir::{self, Value, Variable};
+use crate::ir::{self, Value, Variable};
+use crate::problem::epilogue::Function;
+use crate::problem::fault::Fault;
+use crate::problem::{DType, Slot};
+use crate::tile::fragment::Fragment;
+use crate::tile::frame::Frame;
+use crate::tile::links::{Links, NONE};
 
 pub fn scatter_add(frame: &Frame<'_>) {
     let (spec, links) = (frame.spec, Links::of(frame, Slot::Scattered).expect("the scatter adds"));

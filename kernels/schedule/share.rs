@@ -9,10 +9,10 @@
 //! workers  |   0    |   1    |   2    |   3    |
 //! ```
 
-use crate::kernels::arguments::Count;
-use crate::kernels::frame::Frame;
-use crate::kernels::ir::Value;
-use crate::kernels::plan::Fixup;
+use crate::ir::Value;
+use crate::problem::plan::Fixup;
+use crate::tile::arguments::Count;
+use crate::tile::frame::Frame;
 
 pub struct Share {
     /// The matrix of the batch, and the cluster-sized tile of it.
@@ -27,7 +27,7 @@ pub struct Share {
     pub splits: Value,
     /// The tile's number among those that are split, and that of its first split among all of theirs.
     pub counter: Value,
-    pub parking: Value,
+    pub first_slot: Value,
 }
 
 impl Share {
@@ -53,7 +53,7 @@ impl Share {
             (first, steps) = (split * steps + split.min(long), steps + split.lt(long).select(1, 0));
         }
         let counter = matrix * frame.count(Count::Tiles) + tile;
-        Self { matrix, tile, first, steps, exists: true.into(), split, splits, counter, parking: counter * splits }
+        Self { matrix, tile, first, steps, exists: true.into(), split, splits, counter, first_slot: counter * splits }
     }
 
     fn streamed(frame: &Frame<'_>, piece: Value) -> Self {
@@ -81,7 +81,7 @@ impl Share {
             splits: is_whole.select(1, closer - opener + 1),
             counter,
             // From one piece to the next along K, the worker or the tile goes up.
-            parking: opener + counter,
+            first_slot: opener + counter,
         }
     }
 }

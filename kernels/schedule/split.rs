@@ -3,17 +3,17 @@
 
 use std::ops::Range;
 
-use super::Work;
 use super::parts::Parts;
-use crate::kernels::arguments::{Count, Slot};
-use crate::kernels::backend::{Copier, Reduce, Team};
-use crate::kernels::fragment::Fragment;
-use crate::kernels::frame::Frame;
-use crate::kernels::ir::{self, Value, Variable};
-use crate::kernels::plan::Fixup;
-use crate::kernels::spec::Spec;
-use crate::kernels::tensor::{Member, Tensor};
-use crate::kernels::{DType, MAX_VECTOR};
+use crate::ir::{self, Value, Variable};
+use crate::problem::plan::Fixup;
+use crate::problem::{DType, MAX_VECTOR, Slot};
+use crate::tile::arguments::Count;
+use crate::tile::fragment::Fragment;
+use crate::tile::frame::Frame;
+use crate::tile::primitives::{Copier, Reduce, Team};
+use crate::tile::spec::Spec;
+use crate::tile::tensor::{Member, Tensor};
+use crate::tile::work::Work;
 
 /// The registers that wait for partial sums at once, and the most splits that they come from.
 const IN_FLIGHT: u32 = 64;
@@ -21,7 +21,7 @@ const MAX_BATCH: u32 = 16;
 
 /// The splits whose partial sums of so many `registers` a thread asks for at once, to wait only once for them.
 pub fn partials_in_flight(spec: &Spec, registers: u32) -> u32 {
-    let room = if spec.has_few_registers() { IN_FLIGHT / 4 } else { IN_FLIGHT };
+    let room = if spec.capabilities.few_registers { IN_FLIGHT / 4 } else { IN_FLIGHT };
     (room / registers.max(1)).clamp(1, MAX_BATCH)
 }
 
@@ -61,8 +61,8 @@ pub fn finish<Stage>(
         Fixup::Last => {
             let (sums, holds): (Vec<_>, _) = (values.iter().copied().map(Variable::new).collect(), Variable::new(1));
             ir::when(work.splits.gt(1), || {
-                let (words, parking) = (ir::pack(dtype, &values), Parking::new(frame, team, work, count));
-                parking.store(work.split, &words);
+                let (words, first_slot) = (ir::pack(dtype, &values), SplitWorkspace::new(frame, team, work, count));
+                first_slot.store(work.split, &words);
                 let last = arrives_last(frame, reduce, team, work);
                 holds.set(last.select(1, 0));
                 ir::when(last, || {
@@ -73,7 +73,7 @@ pub fn finish<Stage>(
                         let batch = partials_in_flight(spec, sums.len() as u32 * dtype.bytes() / 4);
                         let all = Parts { first: 0.into(), end: work.splits, stride: 1.into(), batch };
                         let totals =
-                            all.add_up(dtype, sums.len(), |split| parking.load(split, first..first + sums.len()));
+                            all.add_up(dtype, sums.len(), |split| first_slot.load(split, first..first + sums.len()));
                         sums.iter().zip(totals).for_each(|(sum, total)| sum.set(total.get()));
                     }
                 });
@@ -104,7 +104,7 @@ fn arrives_last(frame: &Frame<'_>, reduce: &dyn Reduce, team: &Team, work: &Work
 }
 
 /// A tile's partial sums in register order, which coalesces and needs no bounds: `[split][rank][vector][member]`.
-struct Parking {
+struct SplitWorkspace {
     first: Value,
     dtype: DType,
     /// Of each member, and of one of its vectors.
@@ -114,12 +114,12 @@ struct Parking {
     cluster_size: u32,
 }
 
-impl Parking {
+impl SplitWorkspace {
     fn new(frame: &Frame<'_>, team: &Team, work: &Work, values: usize) -> Self {
         let dtype = frame.spec.sum_type;
         let bytes = values as u32 * dtype.bytes();
         let vector = MAX_VECTOR.min(1 << bytes.trailing_zeros());
-        let first = frame.memory(Slot::Partials) + work.parking.widen() * (bytes * team.size) + team.member * vector;
+        let first = frame.memory(Slot::Partials) + work.first_slot.widen() * (bytes * team.size) + team.member * vector;
         Self { first, dtype, bytes, vector, team_size: team.size, cluster_size: frame.spec.cluster_size() }
     }
 

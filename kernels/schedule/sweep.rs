@@ -1,16 +1,17 @@
 //! The kernel that takes a step of the epilogue outside the GEMM. If the step needs the product, the kernel first adds up
 //! the partial matrices of a K split.
 
+use super::evaluate::{Alone, Site};
 use super::helpers::Helpers;
 use super::passes::{each_vector, locate};
 use super::split;
-use crate::kernels::arguments::{Count, Slot};
-use crate::kernels::epilogue::{Alone, Site, StepKind};
-use crate::kernels::fragment::Fragment;
-use crate::kernels::frame::Frame;
-use crate::kernels::ir::{self, Value, Variable};
-use crate::kernels::placement::MAX_VECTOR;
-use crate::kernels::spec::Spec;
+use crate::ir::{self, Value, Variable};
+use crate::problem::epilogue::StepKind;
+use crate::problem::{MAX_VECTOR, Slot};
+use crate::tile::arguments::Count;
+use crate::tile::fragment::Fragment;
+use crate::tile::frame::Frame;
+use crate::tile::spec::Spec;
 
 /// The elements of a thread in a sweep that reads no partial sums: a whole vector of 16-bit ones.
 const SWEPT: u32 = MAX_VECTOR / 2;
@@ -19,14 +20,14 @@ pub const BATCH: u32 = 8;
 
 /// The rows and columns that a thread has in a sweep. They are its part.
 pub fn swept(spec: &Spec, step: usize) -> [u32; 2] {
-    let (step, partials) = (&spec.route().steps[step], spec.form(Slot::Partials));
+    let (step, partials) = (&spec.partition().steps[step], spec.form(Slot::Partials));
     let width = if step.kind == StepKind::Product { partials.width() } else { SWEPT };
     [0, 1].map(|axis| if axis == partials.inner && step.domain.axes[axis] { width } else { 1 })
 }
 
 pub fn sweep(frame: &Frame<'_>, index: usize) {
     let (spec, [height, width]) = (frame.spec, swept(frame.spec, index));
-    let step = &spec.route().steps[index];
+    let step = &spec.partition().steps[index];
     let site = |matrix, [line, vector]: [Value; 2]| {
         let part = if spec.epilogue.inner() == 1 { [line, vector] } else { [vector, line] };
         let offsets = (0..height * width).map(|index| [index / width, index % width]).collect();

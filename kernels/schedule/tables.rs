@@ -1,15 +1,16 @@
 //! Checks the indices and pointers that lead to a tile's matrices. Whatever they hold, a [`Tensor`] stays within its
 //! memory, so the checks only report: they are asked for before the K loop, and looked at after it.
 
-use super::Work;
-use crate::kernels::arguments::{Count, Slot};
-use crate::kernels::backend::Team;
-use crate::kernels::fault::Fault;
-use crate::kernels::frame::Frame;
-use crate::kernels::ir::{Type, Value};
-use crate::kernels::reach::Matrices;
-use crate::kernels::spec::INPUTS;
-use crate::kernels::tensor::Tensor;
+use crate::ir::{Type, Value};
+use crate::problem::Slot;
+use crate::problem::fault::Fault;
+use crate::problem::indirection::Matrices;
+use crate::problem::slot::INPUTS;
+use crate::tile::arguments::Count;
+use crate::tile::frame::Frame;
+use crate::tile::primitives::Team;
+use crate::tile::tensor::Tensor;
+use crate::tile::work::Work;
 
 /// One thread's share of the entries.
 pub struct Entries(Vec<Entry>);
@@ -28,10 +29,10 @@ impl Entries {
         let (spec, mut entries) = (frame.spec, Self(Vec::new()));
         let outputs = spec.given_outputs().map(|(output, slot)| (Slot::Output(output), slot));
         for (name, slot) in INPUTS.map(|slot| (slot, slot)).into_iter().chain(outputs) {
-            let reach = spec.form(slot).reach;
-            if reach.is_indirect() && !spec.method.padding {
+            let indirection = spec.form(slot).indirection;
+            if indirection.is_indirect() && !spec.method.padding {
                 // The rows after the last group multiply nothing.
-                let is_used = if reach.per_group { work.steps.gt(0) } else { true.into() };
+                let is_used = if indirection.per_group { work.steps.gt(0) } else { true.into() };
                 entries.of_matrix(frame, work, name, frame.tensor(slot), is_used & team.member.is(0));
                 entries.of_lines(frame, (team, work), name, frame.tensor(slot), is_used);
             }
@@ -40,14 +41,14 @@ impl Entries {
     }
 
     fn of_matrix(&mut self, frame: &Frame<'_>, work: &Work, name: Slot, tensor: Tensor<'_>, counts: Value) {
-        match tensor.form.reach.matrices {
+        match tensor.form.indirection.matrices {
             Matrices::Chosen(table) => {
                 let value = frame.tensor(Slot::Input(table)).at(work.member).entry(0.into(), counts);
                 let bound = frame.count(Count::Extent(tensor.slot, 1));
                 self.0.push(Entry { fault: Fault::Matrix(name), value, counts, bound });
             }
             Matrices::Pointed => {
-                let value = if tensor.form.reach.per_group { work.member.group } else { work.member.batch[1] };
+                let value = if tensor.form.indirection.per_group { work.member.group } else { work.member.batch[1] };
                 let counts = counts & !tensor.at_any(work.member).present;
                 self.0.push(Entry { fault: Fault::Null(name), value, counts, bound: 0.into() });
             }
@@ -64,7 +65,7 @@ impl Entries {
         tensor: Tensor<'_>,
         used: Value,
     ) {
-        let Some((table, axis)) = tensor.form.reach.lines else { return };
+        let Some((table, axis)) = tensor.form.indirection.lines else { return };
         let (spec, table) = (frame.spec, frame.tensor(Slot::Input(table)).at(work.member));
         let (origin, bound) = (spec.ordered(work.origin), frame.count(Count::Extent(tensor.slot, 2 + axis)));
         for half in 0..if axis == 1 { spec.epilogue.graph.halves() } else { 1 } {
@@ -80,7 +81,7 @@ impl Entries {
     pub fn check(self, frame: &Frame<'_>) {
         for Entry { fault, value, counts, bound } in self.0 {
             let [wide, bound] = [value, bound].map(|number| number.convert(Type::I64));
-            fault.report(frame, value, counts & (wide.lt(Value::whole(Type::I64, 0)) | wide.ge(bound)));
+            frame.report(fault, value, counts & (wide.lt(Value::whole(Type::I64, 0)) | wide.ge(bound)));
         }
     }
 }

@@ -7,13 +7,13 @@
 
 use std::collections::BTreeSet;
 
-use super::Work;
-use crate::kernels::arguments::Count;
-use crate::kernels::fragment::Fragment;
-use crate::kernels::frame::Frame;
-use crate::kernels::ir::{self, Value, Variable};
-use crate::kernels::method::Precision;
-use crate::kernels::tensor::Tensor;
+use crate::ir::{self, Value, Variable};
+use crate::problem::Precision;
+use crate::tile::arguments::Count;
+use crate::tile::fragment::Fragment;
+use crate::tile::frame::Frame;
+use crate::tile::tensor::Tensor;
+use crate::tile::work::Work;
 
 /// The independent chains of multiply-adds that screen the accumulators.
 const CHAINS: usize = 4;
@@ -24,7 +24,7 @@ const MASK_BITS: usize = u32::BITS as usize;
 /// `sums` in the user's rows and columns, with NaN wherever the row of A or the column of B holds one.
 pub fn restore_nans(frame: &Frame<'_>, work: &Work, sums: Vec<Fragment>) -> Vec<Fragment> {
     let spec = frame.spec;
-    if spec.method.precision != Precision::Tf32 || spec.config.mma.is_scalar() {
+    if spec.method.precision != Precision::Tf32 || spec.mma.is_scalar() {
         return sums;
     }
     let variables = |sum: &Fragment| sum.values.iter().copied().map(Variable::new).collect();

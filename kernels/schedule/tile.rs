@@ -2,16 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use super::Work;
-use crate::kernels::arguments::Slot;
-use crate::kernels::backend::{Comb, Copier, Reduce, Team};
-use crate::kernels::epilogue::{Combine, Holder, Merge, Site, Step};
-use crate::kernels::fragment::{Fragment, Offset};
-use crate::kernels::frame::Frame;
-use crate::kernels::gate::Gate;
-use crate::kernels::ir::Value;
-use crate::kernels::reach::Matrices;
-use crate::kernels::tensor::Tensor;
+use super::evaluate::{Holder, Site};
+use crate::ir::Value;
+use crate::problem::Slot;
+use crate::problem::epilogue::{Combine, Merge, Step};
+use crate::problem::indirection::Matrices;
+use crate::tile::fragment::{Fragment, Offset};
+use crate::tile::frame::Frame;
+use crate::tile::gate::Gate;
+use crate::tile::primitives::{Copier, Reduce, StridedGroup, Team};
+use crate::tile::tensor::Tensor;
+use crate::tile::work::Work;
 
 /// The kernel's rows and columns of a chunk: the first of these that leaves a thread at most [`CHUNK_REGISTERS`].
 const CHUNKS: [[u32; 2]; 3] = [[16, 64], [8, 64], [8, 32]];
@@ -23,13 +24,14 @@ pub struct Tile<'a, Stage> {
     pub copy: &'a dyn Copier<Stage>,
     pub reduce: &'a dyn Reduce,
     /// The lanes that hold different rows of a column, and different columns of a row, along the kernel's axes.
-    pub lanes: [Comb; 2],
+    pub lanes: [StridedGroup; 2],
     pub outputs: Vec<Tensor<'a>>,
 }
 
 /// The outputs that a table leads to. Asked for before the K loop, they have arrived after it.
 pub fn look_up_outputs<'f>(frame: &'f Frame<'f>, work: &Work) -> Vec<Tensor<'f>> {
-    let indirect = frame.spec.epilogue.whole_outputs().filter(|(_, form)| form.reach.matrices != Matrices::Strided);
+    let indirect =
+        frame.spec.epilogue.whole_outputs().filter(|(_, form)| form.indirection.matrices != Matrices::Strided);
     indirect.map(|(output, _)| frame.tensor(Slot::Output(output)).at(work.member)).collect()
 }
 
@@ -50,12 +52,12 @@ impl<Stage> Tile<'_, Stage> {
     }
 
     /// As `lanes`, but along the user's axes; and the same for warps.
-    fn lanes(&self) -> [Comb; 2] {
+    fn lanes(&self) -> [StridedGroup; 2] {
         self.frame.spec.ordered(self.lanes)
     }
 
-    fn warps(&self) -> [Comb; 2] {
-        self.frame.spec.ordered(Comb::grid(self.frame.spec.config.warps))
+    fn warps(&self) -> [StridedGroup; 2] {
+        self.frame.spec.ordered(StridedGroup::grid(self.frame.spec.config.warps))
     }
 }
 
@@ -74,14 +76,14 @@ impl<Stage> Holder for Tile<'_, Stage> {
         small.unwrap_or_else(|| cut(CHUNKS[CHUNKS.len() - 1]))
     }
 
-    fn gather(&self, along: [bool; 2], values: Vec<Value>, combine: Combine) -> Vec<Value> {
-        let combs = (0..2).filter(|&axis| along[axis]).map(|axis| self.lanes()[axis]);
-        combs.fold(values, |values, lanes| self.reduce.lanes(self.team, lanes, &values, &|x, y| combine.apply(x, y)))
+    fn reduce_part(&self, along: [bool; 2], values: Vec<Value>, combine: Combine) -> Vec<Value> {
+        let groups = (0..2).filter(|&axis| along[axis]).map(|axis| self.lanes()[axis]);
+        groups.fold(values, |values, lanes| self.reduce.lanes(self.team, lanes, &values, &|x, y| combine.apply(x, y)))
     }
 
     fn leads(&self, along: [bool; 2]) -> Value {
-        let combs = (0..2).filter(|&axis| along[axis]).map(|axis| self.lanes()[axis]);
-        combs.fold(true.into(), |leads, lanes| leads & lanes.position(self.team.lane).is(0))
+        let groups = (0..2).filter(|&axis| along[axis]).map(|axis| self.lanes()[axis]);
+        groups.fold(true.into(), |leads, lanes| leads & lanes.position(self.team.lane).is(0))
     }
 
     fn merge_rows(&self, states: Vec<Vec<Value>>, merge: Merge) -> Vec<Vec<Value>> {

@@ -12,53 +12,31 @@
 
 use super::groups::Entry;
 use super::share::Share;
-use crate::kernels::MAX_EXTENT;
-use crate::kernels::arguments::Count;
-use crate::kernels::frame::Frame;
-use crate::kernels::ir::{self, Value};
-use crate::kernels::tensor::Member;
+use crate::ir::{self, Value};
+use crate::problem::MAX_EXTENT;
+use crate::tile::arguments::Count;
+use crate::tile::frame::Frame;
+use crate::tile::tensor::Member;
+use crate::tile::work::{TileScheduler, Work};
 
-/// One block's part of a piece.
-pub struct Work {
-    pub member: Member,
-    /// The tile's index along the kernel's M and N.
-    pub place: [Value; 2],
-    /// Its first row and column. In a cluster it may lie outside D.
-    pub origin: [Value; 2],
-    /// Which of the tile's splits it is, and how many those are.
-    pub split: Value,
-    pub splits: Value,
-    /// Where those count themselves in, and where the first leaves its sum.
-    pub counter: Value,
-    pub parking: Value,
-    /// Fails where a stream has nothing for this piece.
-    exists: Value,
-    /// The first K, and how many steps follow from it.
-    pub depth: Value,
-    pub steps: Value,
-}
-
-/// This block's work. Every role of a pipeline may walk it, and sees the same sequence.
+/// The tile scheduler of every GEMM.
 pub struct Tiles<'f> {
     frame: &'f Frame<'f>,
     /// The block's index in its cluster, and its place there along M and N.
-    pub rank: Value,
-    pub place: [Value; 2],
+    rank: Value,
+    place: [Value; 2],
 }
 
-impl<'f> Tiles<'f> {
-    pub fn new(frame: &'f Frame<'f>) -> Self {
-        let (rank, height) = (frame.block % frame.spec.cluster_size(), frame.spec.config.cluster[0]);
-        Self { frame, rank, place: [rank % height, rank / height] }
-    }
-
-    pub fn for_each(&self, body: impl FnOnce(&Work)) {
+impl TileScheduler for Tiles<'_> {
+    fn for_each(&self, body: &dyn Fn(&Work)) {
         let Frame { spec, block, blocks, .. } = *self.frame;
-        let (first, stride) =
-            (block / spec.cluster_size() * spec.abreast(), blocks / spec.cluster_size() * spec.abreast());
+        let (first, stride) = (
+            block / spec.cluster_size() * spec.tiles_per_block(),
+            blocks / spec.cluster_size() * spec.tiles_per_block(),
+        );
         let visit = |piece| {
             let (work, matters) =
-                self.ragged(if spec.abreast() > 1 { self.side_by_side(piece) } else { self.work(piece) });
+                self.ragged(if spec.tiles_per_block() > 1 { self.side_by_side(piece) } else { self.work(piece) });
             ir::when(matters & work.exists, || body(&work));
         };
         if spec.config.persistent {
@@ -66,6 +44,17 @@ impl<'f> Tiles<'f> {
         } else {
             visit(first)
         }
+    }
+
+    fn place(&self) -> [Value; 2] {
+        self.place
+    }
+}
+
+impl<'f> Tiles<'f> {
+    pub fn new(frame: &'f Frame<'f>) -> Self {
+        let (rank, height) = (frame.block % frame.spec.cluster_size(), frame.spec.config.cluster[0]);
+        Self { frame, rank, place: [rank % height, rank / height] }
     }
 
     /// This team's piece of those from `first` on. A team that is left over has to meet the others at their barriers,
@@ -93,26 +82,26 @@ impl<'f> Tiles<'f> {
             frame.listed_member(work.member.index)
         {
             let (inside, depth) = (origin[0].lt(m) & origin[1].lt(n), spec.config.tile[2]);
-            let steps = if spec.intakes[0].thirds { work.steps } else { (k + (depth - 1)) / depth };
+            let steps = if spec.requirements[0].tf32x3 { work.steps } else { (k + (depth - 1)) / depth };
             (work.member, work.steps) = (member, inside.select(steps, 0));
             // A row without columns has sums too.
             origin[0].lt(m) & origin[1].lt(n.max(1))
         } else {
             true.into()
         };
-        let defers = spec.route().deferred().next().is_some();
+        let defers = spec.partition().deferred().next().is_some();
         (Work { origin: spec.ordered(origin), ..work }, if defers { true.into() } else { holds_elements })
     }
 
     fn work(&self, piece: Value) -> Work {
         let (frame, spec) = (self.frame, self.frame.spec);
-        let Share { matrix, tile, first, steps, exists, split, splits, counter, parking } = Share::of(frame, piece);
+        let Share { matrix, tile, first, steps, exists, split, splits, counter, first_slot } = Share::of(frame, piece);
         let corner = self.raster(tile);
         let place = [0, 1].map(|axis| corner[axis] * spec.config.cluster[axis] + self.place[axis]);
         let origin = [0, 1].map(|axis| place[axis] * spec.covered()[axis]);
-        let [counter, parking] = [counter, parking].map(|number| number * spec.cluster_size() + self.rank);
+        let [counter, first_slot] = [counter, first_slot].map(|number| number * spec.cluster_size() + self.rank);
         let (member, depth) = (frame.member(matrix), first * spec.config.tile[2]);
-        Work { member, place, origin, split, splits, counter, parking, exists, depth, steps }
+        Work { member, place, origin, split, splits, counter, first_slot, exists, depth, steps }
     }
 
     /// The row and column of the `tile`th cluster-sized tile.

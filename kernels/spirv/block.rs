@@ -2,23 +2,24 @@
 //! registers that DPAS reads, while the work-group together prefetches the steps ahead into L1. No shared memory is
 //! used: a stage is registers.
 
-use std::ops::{Div, Mul};
-
+use super::chips::Xe;
 use super::dpas::{self, Slices, coverage, vectors};
 use super::sub_group;
 use super::surface::{COLUMNS, MAX_READ_LINES, Read, Surface, WRITE_LINES};
-use crate::kernels::backend::{Consumer, Copier, Stages, Team};
-use crate::kernels::fragment::Fragment;
-use crate::kernels::frame::Frame;
-use crate::kernels::gate::Gate;
-use crate::kernels::ir::{Value, Variable};
-use crate::kernels::needs::{Needs, Rejection, bulk_outputs, bulk_store, need};
-use crate::kernels::plan::StoreKind;
-use crate::kernels::schedule::Tiles;
-use crate::kernels::spec::Spec;
-use crate::kernels::stream;
-use crate::kernels::tensor::Tensor;
-use crate::kernels::{DType, Form};
+use crate::ir::{Value, Variable};
+use crate::problem::plan::{CopyKind, StoreKind};
+use crate::problem::{DType, Form};
+use crate::tile::descriptor::CopyDescriptor;
+use crate::tile::fragment::Fragment;
+use crate::tile::frame::Frame;
+use crate::tile::gate::Gate;
+use crate::tile::needs::{Needs, Rejection, bulk_outputs, bulk_store, need};
+use crate::tile::primitives::{Consumer, Copier, Stages, Team};
+use crate::tile::spec::Spec;
+use crate::tile::staged;
+use crate::tile::tensor::Tensor;
+use crate::tile::work::TileScheduler;
+use std::ops::{Div, Mul};
 
 const MAX_STAGES: u32 = 8;
 /// The registers that hold a read's message header.
@@ -32,6 +33,28 @@ fn is_writable(form: Form) -> bool {
 /// A K as the columns that a read counts. Only 16-bit elements have K across their lines.
 fn columns<T: Mul<u32, Output = T> + Div<u32, Output = T>>(spec: &Spec, k: T) -> T {
     if spec.dtype().bytes() == 1 { k / 2 } else { k * (spec.dtype().bytes() / 2) }
+}
+
+pub const COPY: CopyDescriptor = CopyDescriptor {
+    kind: CopyKind::Block,
+    exists: |target| Xe::of(target).is_some_and(|xe| xe.block_io),
+    has_producer: false,
+    is_by_threads: false,
+    bypasses_registers: false,
+    fills_registers: true,
+    multicasts: false,
+    hints_eviction: false,
+    pads: false,
+    bulk_store: Some(StoreKind::Block),
+    reads_in_place: |spec, input, k| spec.inputs[input].blockable && !loses_last_k(spec, input, k),
+    // Prefetching two steps ahead is sycl-tla's choice.
+    stages: |_, _| [3; 3],
+};
+
+/// Whether block reads would lose the last of an odd K in A (0) or B (1), unless that is repacked.
+pub fn loses_last_k(spec: &Spec, input: usize, k: usize) -> bool {
+    let transformed = spec.ordered([0, 1])[1] == input && spec.inputs[input].inner == input;
+    spec.requirements[input].even_k && transformed && k % 2 == 1
 }
 
 pub struct Block<'f>(pub &'f Frame<'f>);
@@ -70,16 +93,16 @@ impl Block<'_> {
 }
 
 impl Copier<Slices> for Block<'_> {
-    fn pipeline(&self, tiles: &Tiles<'_>, consume: Consumer<'_, Slices>) {
+    fn pipeline(&self, tiles: &dyn TileScheduler, consume: Consumer<'_, Slices>) {
         let spec = self.0.spec;
         let team = sub_group::team(spec);
-        let operands = [0, 1].map(|side| stream::Stream::all(spec)[side].tensor(self.0));
+        let operands = [0, 1].map(|side| staged::StagedOperand::all(spec)[side].tensor(self.0));
         let corner = team.warp_origin(spec.config.warps, spec.warp_tile());
-        tiles.for_each(|work| {
+        tiles.for_each(&|work| {
             let depth = columns(spec, work.depth);
-            let streams = [0, 1].map(|side| {
+            let staged_operands = [0, 1].map(|side| {
                 let halves = Gate::of(spec, side).halves();
-                let stream = |half| Stream {
+                let staged = |half| StagedOperand {
                     spec,
                     side,
                     surface: Surface::new(operands[side].at(work.member).half(half)),
@@ -88,17 +111,17 @@ impl Copier<Slices> for Block<'_> {
                     tile_rows: spec.covered()[side],
                     own_row: work.origin[side] + corner[side] / halves,
                 };
-                (0..halves).map(stream).collect::<Vec<_>>()
+                (0..halves).map(staged).collect::<Vec<_>>()
             });
             let halves = spec.epilogue.graph.halves();
             let share = |half| {
-                let parts = streams.each_ref().map(|streams| match streams[..] {
-                    [whole] => Stream {
+                let parts = staged_operands.each_ref().map(|staged_operands| match staged_operands[..] {
+                    [whole] => StagedOperand {
                         tile_row: whole.tile_row + whole.tile_rows / halves * half,
                         tile_rows: whole.tile_rows / halves,
                         ..whole
                     },
-                    _ => streams[half as usize],
+                    _ => staged_operands[half as usize],
                 });
                 Prefetch::share(spec, &team, &parts, depth)
             };
@@ -106,7 +129,7 @@ impl Copier<Slices> for Block<'_> {
             for _ in 1..spec.config.stages {
                 prefetches.iter().for_each(Prefetch::issue);
             }
-            let stages = Ahead { spec, streams, prefetches, depth: Variable::new(depth) };
+            let stages = Ahead { spec, staged_operands, prefetches, depth: Variable::new(depth) };
             consume(&team, work, &stages);
         });
     }
@@ -129,7 +152,7 @@ impl Copier<Slices> for Block<'_> {
 
 /// One operand, `[M or N, K]`, or one half of a gated one, for one piece of work. Its K is counted in [`columns`].
 #[derive(Clone, Copy)]
-struct Stream<'s> {
+struct StagedOperand<'s> {
     spec: &'s Spec,
     side: usize,
     surface: Surface,
@@ -140,7 +163,7 @@ struct Stream<'s> {
     own_row: Value,
 }
 
-impl Stream<'_> {
+impl StagedOperand<'_> {
     /// A row and a K as a line and a column, or back.
     fn oriented<T>(&self, [row, k]: [T; 2]) -> [T; 2] {
         if self.inner == 1 { [row, k] } else { [k, row] }
@@ -189,9 +212,9 @@ struct Prefetch {
 impl Prefetch {
     /// Cuts both tiles into blocks, and deals them out. Neighbouring sub-groups take different operands, so that each
     /// has one message a step where it can.
-    fn share(spec: &Spec, team: &Team, streams: &[Stream<'_>; 2], depth: Value) -> Vec<Self> {
+    fn share(spec: &Spec, team: &Team, staged_operands: &[StagedOperand<'_>; 2], depth: Value) -> Vec<Self> {
         let (step, warps, width) = (columns(spec, spec.config.tile[2]), team.size / team.lanes, 2 * COLUMNS);
-        let shapes = streams.each_ref().map(|stream| stream.oriented([stream.tile_rows, step]));
+        let shapes = staged_operands.each_ref().map(|staged| staged.oriented([staged.tile_rows, step]));
         let blocks = |lines: u32| shapes.map(|shape| shape[0].div_ceil(lines) * shape[1].div_ceil(width));
         let messages = |lines| 2 * blocks(lines)[0].max(blocks(lines)[1]);
         let mut heights = (0..MAX_READ_LINES.ilog2()).map(|power| 1 << power);
@@ -199,15 +222,15 @@ impl Prefetch {
 
         let deal = |first: u32| {
             let message = team.warp + first;
-            let [(a, a_stride), (b, b_stride)] = streams.each_ref().map(|stream| {
+            let [(a, a_stride), (b, b_stride)] = staged_operands.each_ref().map(|staged| {
                 let (block, across) =
-                    (message / 2 % blocks(lines)[stream.side], shapes[stream.side][1].div_ceil(width));
-                let origin = stream.oriented([stream.tile_row, depth]);
-                ([origin[0] + block / across * lines, origin[1] + block % across * width], stream.oriented([0, step]))
+                    (message / 2 % blocks(lines)[staged.side], shapes[staged.side][1].div_ceil(width));
+                let origin = staged.oriented([staged.tile_row, depth]);
+                ([origin[0] + block / across * lines, origin[1] + block % across * width], staged.oriented([0, step]))
             });
             let of_a = (message % 2).is(0);
             Self {
-                surface: streams[0].surface.or(of_a, streams[1].surface),
+                surface: staged_operands[0].surface.or(of_a, staged_operands[1].surface),
                 lines,
                 corner: [0, 1].map(|axis| Variable::new(of_a.select(a[axis], b[axis]))),
                 stride: [0, 1].map(|axis| of_a.select(a_stride[axis], b_stride[axis])),
@@ -226,7 +249,7 @@ impl Prefetch {
 
 struct Ahead<'a> {
     spec: &'a Spec,
-    streams: [Vec<Stream<'a>>; 2],
+    staged_operands: [Vec<StagedOperand<'a>>; 2],
     prefetches: Vec<Prefetch>,
     /// The K of the next step.
     depth: Variable,
@@ -237,8 +260,10 @@ impl Stages<Slices> for Ahead<'_> {
         let (spec, depth, slice) = (self.spec, self.depth.get(), dpas::depth(self.spec));
         self.depth.set(depth + columns(spec, spec.config.tile[2]));
         sub_group::pace_arrive();
-        let loaded =
-            self.streams.each_ref().map(|halves| halves.iter().map(|half| half.load(depth)).collect::<Vec<_>>());
+        let loaded = self
+            .staged_operands
+            .each_ref()
+            .map(|halves| halves.iter().map(|half| half.load(depth)).collect::<Vec<_>>());
         self.prefetches.iter().for_each(Prefetch::issue);
         Box::new(move |k| {
             loaded

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use crate::kernels::ir::{self, Type, Value};
+use crate::ir::{self, Type, Value};
 
 pub const FLOAT8: Type = Type::Native("float8");
 pub const INT4: Type = Type::Native("int4");

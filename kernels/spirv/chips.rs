@@ -1,6 +1,7 @@
 //! Intel's hardware numbers, from its GPU optimisation guide and the cards' data sheets.
 
-use crate::kernels::Target;
+use crate::problem::chip::{Capabilities, Language};
+use crate::problem::{Chip, Target};
 
 /// The registers of a hardware thread, which runs one sub-group: as a rule, and in large-GRF mode, which halves the
 /// threads.
@@ -65,6 +66,30 @@ impl Xe {
         CHIPS.iter().find(|chip| chip.target == target)
     }
 
+    /// A common card with this chip.
+    fn chip(&self) -> Chip {
+        let (basic, (sms, hertz, bandwidth)) = (Chip::basic(self.target, Language::OpenClC), self.typical);
+        let (block_io, large_grf) = (self.block_io, self.matrix_lanes.is_some());
+        Chip {
+            capabilities: Capabilities { block_io, large_grf, few_registers: true, ..basic.capabilities },
+            sms,
+            hertz,
+            bandwidth,
+            tensor_rate: self.tensor_rate,
+            double_rate: self.double_rate,
+            threads_per_block: 512,
+            unrolled: 256,
+            block_io,
+            tf32_mma: self.tf32,
+            threads_per_sm: self.engines * THREADS_PER_ENGINE * self.matrix_lanes.unwrap_or(NARROWEST_SUB_GROUP),
+            shared_per_block: self.shared_per_block,
+            shared_per_sm: 128 << 10,
+            registers_per_sm: 128 << 10,
+            device_atomics: true,
+            ..basic
+        }
+    }
+
     /// Whether a transforming (VNNI) 2D block read loses the last line of a matrix whose height is odd. Intel's Triton
     /// backend reports that of the Max 1100.
     pub fn needs_even_transform(&self) -> bool {
@@ -80,6 +105,11 @@ impl Xe {
         let nearest = able().rfind(|chip| chip.version <= version).or_else(|| able().next());
         nearest.map_or(Target::Mtl, |chip| chip.target)
     }
+}
+
+/// A common device of `target`, if its kernels are OpenCL C.
+pub fn typical(target: Target) -> Option<Chip> {
+    Xe::of(target).map(Xe::chip).or((target == Target::OpenCl).then(|| Chip::basic(target, Language::OpenClC)))
 }
 
 #[cfg(test)]

@@ -6,13 +6,18 @@
 //! half of the sub-group holds every other row.
 
 use super::builtins::{FLOAT8, INT4, INT8, SHORT8, compute};
-use crate::kernels::DType;
-use crate::kernels::backend::{Comb, Mma, Sum, Team};
-use crate::kernels::fragment::Fragment;
-use crate::kernels::ir::{self, Type, Value, Variable};
-use crate::kernels::needs::{Rejection, need, whole_blocks, whole_pairs};
-use crate::kernels::plan::{Config, Swizzle};
-use crate::kernels::spec::Spec;
+use super::chips::Xe;
+use crate::ir::{self, Type, Value, Variable};
+use crate::problem::plan::{Config, MmaKind, Swizzle};
+use crate::problem::{Chip, DType, Precision, Product, Target};
+use crate::tile::descriptor::{CopyDescriptor, MmaDescriptor, MmaInstruction, SharedLayout};
+use crate::tile::fragment::Fragment;
+use crate::tile::frame::Frame;
+use crate::tile::needs::{Rejection, need, whole_blocks, whole_pairs};
+use crate::tile::primitives::{Accumulator, Mma, StridedGroup, Team, WARP};
+use crate::tile::requirements::Requirements;
+use crate::tile::spec::Spec;
+use crate::tile::tiling;
 
 /// The rows of one instruction, and the bytes of each.
 pub const ROWS: u32 = 8;
@@ -24,11 +29,44 @@ pub type Slice = [Vec<Value>; 2];
 /// A stage as DPAS wants it: the slice that starts at a given K of the step. It may be loaded only when asked for.
 pub type Slices = Box<dyn Fn(u32) -> Slice>;
 
-pub struct Dpas<'s>(pub &'s Spec);
+/// The tiles that are tried, with K for 16-bit elements. The first is sycl-tla's default, and the flat ones are for a small M.
+#[rustfmt::skip]
+const TILES: &[[u32; 3]] = &[
+    [256, 256, 32], [256, 128, 32], [128, 256, 32], [128, 128, 32], [64, 128, 32], [64, 64, 32], [32, 128, 32],
+    [32, 64, 32], [32, 32, 32], [16, 64, 64], [8, 64, 64], [16, 16, 16],
+];
+const WIDE_TILES: &[[u32; 3]] = &[[64, 256, 32], [32, 512, 32], [16, 1024, 32]];
 
-impl Dpas<'_> {
-    /// The registers that it keeps, and those of one slice.
-    pub fn needs(spec: &Spec) -> Result<[u32; 2], Rejection> {
+struct Dpas<'s>(pub &'s Spec);
+
+/// The registers of one slice.
+pub fn slice_registers(spec: &Spec) -> u32 {
+    spec.warp_tile().iter().sum::<u32>() * ROW_BYTES / 4 / spec.lanes
+}
+
+impl MmaKind {
+    /// Intel's matrix engines.
+    pub const DPAS: Self = Self("dpas");
+}
+
+pub struct Descriptor;
+
+impl MmaDescriptor for Descriptor {
+    fn kind(&self) -> MmaKind {
+        MmaKind::DPAS
+    }
+
+    fn takes(&self, chip: &Chip, dtype: DType, precision: Precision) -> Option<Requirements> {
+        use DType::*;
+        let xe = Xe::of(chip.target).filter(|xe| xe.matrix_lanes.is_some())?;
+        let exists = matches!(dtype, Bf16 | F16 | I8 | U8 | Ci8 | Cu8) || (dtype == F32 && xe.tf32);
+        Some(Requirements {
+            even_k: xe.needs_even_transform(),
+            ..Requirements::tensor_core(dtype, precision).filter(|_| exists)?
+        })
+    }
+
+    fn needs(&self, spec: &Spec) -> Result<u32, Rejection> {
         let Config { teams, swizzle, pad, .. } = spec.config;
         need!(Mechanism, teams == 1, "mma=dpas has one team in a block, not teams={teams}: use teams=1");
         need!(
@@ -36,10 +74,43 @@ impl Dpas<'_> {
             swizzle == Swizzle::NONE && pad == 0,
             "mma=dpas has layouts of its own, so swizzle={swizzle} and pad={pad} must both be 0"
         );
-        whole_blocks(spec, [ROWS, spec.lanes(), span(spec)])?;
+        whole_blocks(spec, [ROWS, spec.lanes, span(spec)])?;
         whole_pairs(spec, coverage(spec))?;
-        let slice = spec.warp_tile().iter().sum::<u32>() * ROW_BYTES / 4 / spec.lanes();
-        Ok([spec.accumulators() + if spec.dtype().is_complex() { 2 * slice } else { 0 }, slice])
+        Ok(spec.accumulators() + if spec.dtype().is_complex() { 2 * slice_registers(spec) } else { 0 })
+    }
+
+    fn tiles(&self, spec: &Spec, _: &Chip, _: &Product) -> Vec<[u32; 3]> {
+        tiling::for_type(spec, tiling::listed(spec, TILES, WIDE_TILES))
+    }
+
+    fn warps(&self, spec: &Spec, _: &Chip, tile: [u32; 3], _: u32) -> Vec<[u32; 2]> {
+        vec![tiling::share_out(spec, tile, coverage(spec), tiling::fitting_positions(spec))]
+    }
+
+    fn invariant_tile(&self, bytes: u32, registers: u32) -> ([u32; 3], [u32; 2]) {
+        ([32, 64 / registers.min(2), 64 / bytes], [registers.clamp(2, 4), 2])
+    }
+
+    fn lanes(&self, target: Target) -> u32 {
+        Xe::of(target).and_then(|xe| xe.matrix_lanes).unwrap_or(WARP)
+    }
+
+    fn reads(&self, _: &CopyDescriptor) -> bool {
+        true
+    }
+
+    fn shared_layout(&self) -> SharedLayout {
+        SharedLayout::Own
+    }
+
+    fn is_offered(&self, chip: &Chip, dtypes: [DType; 2]) -> bool {
+        dtypes[0] != DType::F32 || chip.tf32_mma
+    }
+}
+
+impl MmaInstruction<Slices> for Descriptor {
+    fn primitive<'f>(&self, frame: &'f Frame<'f>) -> Box<dyn Mma<Slices> + 'f> {
+        Box::new(Dpas(frame.spec))
     }
 }
 
@@ -55,12 +126,12 @@ fn span(spec: &Spec) -> u32 {
 
 /// The rows or columns that one of a slice's vectors covers, for each operand.
 pub fn coverage(spec: &Spec) -> [u32; 2] {
-    [ROWS, spec.lanes()]
+    [ROWS, spec.lanes]
 }
 
 /// The type of those vectors.
 pub fn vectors(spec: &Spec) -> [Type; 2] {
-    match (spec.dtype(), spec.lanes()) {
+    match (spec.dtype(), spec.lanes) {
         (DType::F32, _) => [INT4, INT8],
         (_, 16) => [SHORT8, INT8],
         _ => [INT8; 2],
@@ -75,7 +146,7 @@ struct SubGroup<'s> {
 }
 
 impl Mma<Slices> for Dpas<'_> {
-    fn begin(&self, team: &Team) -> Box<dyn Sum<Slices> + '_> {
+    fn begin(&self, team: &Team) -> Box<dyn Accumulator<Slices> + '_> {
         let Self(spec) = self;
         let (extents, ty) = (spec.warp_tile(), if spec.dtype().is_integer() { INT8 } else { FLOAT8 });
         let [row, column] = team.warp_origin(spec.config.warps, extents);
@@ -88,12 +159,12 @@ impl Mma<Slices> for Dpas<'_> {
         })
     }
 
-    fn lanes(&self) -> [Comb; 2] {
-        Comb::grid([1, self.0.lanes()])
+    fn lanes(&self) -> [StridedGroup; 2] {
+        StridedGroup::grid([1, self.0.lanes])
     }
 }
 
-impl Sum<Slices> for SubGroup<'_> {
+impl Accumulator<Slices> for SubGroup<'_> {
     fn multiply(&self, stage: &Slices) {
         let spec = self.spec;
         for k in (0..spec.config.tile[2]).step_by(span(spec) as usize) {
@@ -124,7 +195,7 @@ impl Sum<Slices> for SubGroup<'_> {
                 for (column, sums) in (0..).zip(blocks) {
                     let component =
                         |sum| compute(ty, format_args!("{sum}.s{row}")).bitcast(ir::holder(spec.accumulator_type()));
-                    offsets.push([strip * ROWS + row, column * spec.lanes()]);
+                    offsets.push([strip * ROWS + row, column * spec.lanes]);
                     elements.push(spec.terms().finish(&sums.iter().map(component).collect::<Vec<_>>()));
                 }
             }

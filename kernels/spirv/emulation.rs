@@ -2,7 +2,7 @@
 //! matrix and block builtins and records the first rule that a kernel breaks; this file puts that into words.
 
 use super::chips::Xe;
-use crate::kernels::target::Target;
+use crate::problem::Target;
 
 /// The options that a wrapped program must be built with. Optimising a tile takes far longer than running it.
 pub const OPTIONS: &str = "-cl-std=CL3.0 -cl-opt-disable";

@@ -1,10 +1,10 @@
 //! Prints a routine as an OpenCL C header.
 
 use super::printer::{NO_CONTRACTION, PRELUDE, name, statements};
-use crate::kernels::DType;
-use crate::kernels::header::{Kind, Language, Routine, lines, written};
+use crate::header::{Dialect, Kind, Routine, lines, written};
+use crate::problem::DType;
 
-const OPENCL: Language = Language {
+const OPENCL: Dialect = Dialect {
     template: include_str!("header.cl"),
     type_name,
     constant: |header, name, value| format!("#define {header}_{name} {value}"),

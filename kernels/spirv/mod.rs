@@ -4,7 +4,6 @@
 mod block;
 mod builtins;
 pub mod chips;
-mod dpas;
 pub mod emulation;
 pub mod header;
 mod printer;
@@ -12,25 +11,32 @@ mod staged;
 mod sub_group;
 mod surface;
 
-pub use printer::print;
-#[cfg(test)]
-pub use sub_group::team;
-
 use self::block::Block;
 use self::chips::{NARROWEST_SUB_GROUP, REGISTERS, THREADS_PER_ENGINE, Xe};
-use self::dpas::{Dpas, Slices};
+use self::dpas::Slices;
 use self::staged::Images;
-use super::backend::{Backend, Copier, Mma, Reduce};
-use super::epilogue;
-use super::frame::Frame;
-use super::intake;
-use super::needs::{Needs, Rejection, need};
-use super::plan::{CopyKind, Grf, MmaKind, StoreKind};
-use super::portable::fma::Fma;
-use super::portable::load::{self, Load, Swizzled};
-use super::portable::reduce::SharedReduce;
-use super::portable::stage::{SharedStage, StageRing};
-use super::spec::Spec;
+use crate::portable;
+use crate::portable::load::{self, Load, Swizzled};
+use crate::portable::reduce::SharedReduce;
+use crate::portable::stage::{SharedStage, StageRing};
+use crate::problem::Chip;
+use crate::problem::plan::{CopyKind, Grf};
+use crate::tile::demands::epilogue_registers;
+use crate::tile::descriptor::{CopyDescriptor, mma_instructions, primitive};
+use crate::tile::frame::Frame;
+use crate::tile::needs::{Needs, Rejection, need};
+use crate::tile::primitives::{Backend, Copier, Mma, Reduce};
+use crate::tile::requirements;
+use crate::tile::spec::Spec;
+pub use printer::print;
+pub use sub_group::team;
+
+mma_instructions! {
+    Slices:
+    dpas,
+}
+
+pub const COPIES: &[&CopyDescriptor] = &[&block::COPY];
 
 /// The registers that a thread needs beside its primitives': arguments, counters and the epilogue's addresses.
 const SPARE_REGISTERS: u32 = 16;
@@ -42,7 +48,7 @@ impl Backend for Portable<'_> {
     type Stage = SharedStage;
 
     fn mma(&self) -> Box<dyn Mma<SharedStage> + '_> {
-        Box::new(Fma(self.0.spec))
+        primitive(portable::MMAS, self.0)
     }
 
     fn copy(&self) -> Box<dyn Copier<SharedStage> + '_> {
@@ -61,7 +67,7 @@ impl Backend for Xmx<'_> {
     type Stage = Slices;
 
     fn mma(&self) -> Box<dyn Mma<Slices> + '_> {
-        Box::new(Dpas(self.0.spec))
+        primitive(MMAS, self.0)
     }
 
     fn copy(&self) -> Box<dyn Copier<Slices> + '_> {
@@ -80,7 +86,7 @@ impl Backend for Xmx<'_> {
 fn attributes(spec: &Spec) -> impl Iterator<Item = String> {
     // DPAS has its one size. On the wider chips the compiler would take 32 lanes for FMA, and spill.
     let lanes = Xe::of(spec.target).and_then(|xe| xe.matrix_lanes);
-    let lanes = lanes.filter(|&lanes| spec.config.mma == MmaKind::Dpas || lanes > NARROWEST_SUB_GROUP);
+    let lanes = lanes.filter(|&lanes| !spec.mma.is_scalar() || lanes > NARROWEST_SUB_GROUP);
     // Its automatic mode never picks the large register file on Arc A.
     let large =
         (spec.config.grf == Grf::Large).then(|| format!("annotate(\"num-thread-per-eu {}\")", THREADS_PER_ENGINE / 2));
@@ -92,47 +98,37 @@ pub fn options(spec: &Spec) -> &'static str {
     if spec.config.grf == Grf::Large { "-cl-intel-256-GRF-per-thread" } else { "" }
 }
 
-pub fn needs(spec: &Spec) -> Result<Needs, Rejection> {
-    let (config, target, xe) = (spec.config, spec.target, Xe::of(spec.target));
-    let (dpas, block) = (config.mma == MmaKind::Dpas, config.copy == CopyKind::Block);
-    let (matrix, block_io) = xe.map_or((false, false), |xe| (xe.matrix_lanes.is_some(), xe.block_io));
-    need!(
-        Mechanism,
-        (config.mma.is_scalar() || (dpas && matrix)) && (config.copy == CopyKind::Load || (block && block_io)),
-        "{target} has no mma={} with copy={}: use mma=fma{} with copy=load{}",
-        config.mma,
-        config.copy,
-        if matrix { " or dpas" } else { "" },
-        if block_io { " or block" } else { "" }
-    );
-    need!(Mechanism, dpas || !block, "copy=block feeds mma=dpas alone: use copy=load");
-    let store = config.store;
-    need!(
-        Mechanism,
-        matches!(store, StoreKind::Direct | StoreKind::Block),
-        "{target} has no store={store}: use store=direct"
-    );
-    need!(Mechanism, store == StoreKind::Direct || block, "store={store} needs copy=block: use store=direct");
-    need!(Mechanism, config.cluster == [1, 1], "{target} has no clusters: use cluster=1x1");
-    need!(Mechanism, !config.overlap, "kernels on {target} cannot overlap: use overlap=0");
-    need!(Mechanism, matrix || config.grf == Grf::Normal, "{target} has no large-GRF mode: use grf=normal");
-
-    intake::needs(spec)?;
-
-    let (copy, kept) = if dpas {
-        let [sum, slice] = Dpas::needs(spec)?;
-        if block {
-            (Block::needs(spec, slice)?, sum)
-        } else {
-            (load::needs::<Images>(spec, Images::needs(spec)?)?, sum + slice)
+/// What the kernel needs of the driver, and of the product's K.
+pub fn driver_needs(spec: &Spec, chip: &Chip, k: usize) -> Result<(), Rejection> {
+    if spec.config.copy == CopyKind::Block {
+        for (input, name) in
+            ["A", "B"].into_iter().enumerate().filter(|&(input, _)| !spec.config.repack.inputs()[input])
+        {
+            need!(
+                Operands,
+                !block::loses_last_k(spec, input, k),
+                "on {}, copy=block would lose the last of {name}'s {k} lines along K, an odd number: allow repack, or use copy=load",
+                chip.target
+            );
         }
-    } else {
-        let kept = Fma::needs(spec)?;
-        (load::needs::<Swizzled>(spec, StageRing::stage_bytes(spec)?)?, kept)
+        need!(Mechanism, chip.block_io, "this driver lacks 2D block I/O: update it, or use copy=load");
+    }
+    need!(Mechanism, spec.mma.is_offered(chip, spec.dtypes()), "this driver lacks tf32: update it, or use mma=fma");
+    Ok(())
+}
+
+/// What the GEMM kernel needs, if its instructions exist and go together.
+pub fn needs(spec: &Spec) -> Result<Needs, Rejection> {
+    requirements::needs(spec)?;
+    let (config, dpas, kept) = (spec.config, !spec.mma.is_scalar(), spec.mma.needs(spec)?);
+    let (copy, kept) = match config.copy {
+        CopyKind::Block => (Block::needs(spec, dpas::slice_registers(spec))?, kept),
+        _ if dpas => (load::needs::<Images>(spec, Images::needs(spec)?)?, kept + dpas::slice_registers(spec)),
+        _ => (load::needs::<Swizzled>(spec, StageRing::stage_bytes(spec)?)?, kept),
     };
     let shared_bytes = copy.shared_bytes + SharedReduce::shared_bytes(spec, dpas);
-    let registers = (kept + copy.registers).max(epilogue::needs(spec)?) + SPARE_REGISTERS;
-    if xe.is_none() {
+    let registers = (kept + copy.registers).max(epilogue_registers(spec)?) + SPARE_REGISTERS;
+    if Xe::of(spec.target).is_none() {
         return Ok(Needs { shared_bytes, registers, ..copy });
     }
     let (limit, [m, n, k], [down, across]) =

@@ -1,10 +1,11 @@
 //! Prints recorded kernels as one self-contained OpenCL C program. It is OpenCL C 1.2, except that a fence or an
 //! atomic addition needs 3.0.
 
-use crate::kernels::frame::Kernel;
-use crate::kernels::ir::{Function, Op, Scope, Statement, Type, Value};
-use crate::kernels::spec::Spec;
-use crate::kernels::text::{Text, list};
+use crate::ir::text::{Text, list};
+use crate::ir::{Function, Scope, Statement, Type, Value};
+use crate::problem::op::Op;
+use crate::tile::frame::Kernel;
+use crate::tile::spec::Spec;
 
 /// A multiply and an add fuse only where the kernel says fma.
 pub const NO_CONTRACTION: &str = "#pragma OPENCL FP_CONTRACT OFF";

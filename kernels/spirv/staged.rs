@@ -12,15 +12,15 @@
 use super::builtins::{INT4, INT8, SHORT8, compute};
 use super::dpas::{ROW_BYTES, Slices, coverage, depth, vectors};
 use super::sub_group;
-use crate::kernels::backend::Team;
-use crate::kernels::frame::Frame;
-use crate::kernels::ir::{self, Type, Value};
-use crate::kernels::needs::{Rejection, need};
-use crate::kernels::portable::feed::{Cover, Feed};
-use crate::kernels::portable::load::Staging;
-use crate::kernels::spec::Spec;
-use crate::kernels::stream::Stream;
-use crate::kernels::text::list;
+use crate::ir::text::list;
+use crate::ir::{self, Type, Value};
+use crate::portable::feed::{Cover, Feed};
+use crate::portable::load::Staging;
+use crate::tile::frame::Frame;
+use crate::tile::needs::{Rejection, need};
+use crate::tile::primitives::Team;
+use crate::tile::spec::Spec;
+use crate::tile::staged::StagedOperand;
 
 /// One operand's tile.
 #[derive(Clone, Copy)]
@@ -124,8 +124,8 @@ impl Staging for Images<'_> {
     type Stage = Slices;
 
     /// Where K runs across lines, a thread takes two neighbouring lines.
-    fn cover(spec: &Spec, stream: Stream) -> Cover {
-        Cover::new(spec.team_size(), stream, if stream.form.inner == 1 { 1 } else { 2 })
+    fn cover(spec: &Spec, staged: StagedOperand) -> Cover {
+        Cover::new(spec.team_size(), staged, if staged.form.inner == 1 { 1 } else { 2 })
     }
 
     fn team(&self) -> Team {

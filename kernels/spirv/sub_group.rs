@@ -2,14 +2,14 @@
 //! A sub-group's own reduce functions leave the order open, so they could give other bits on another chip.
 
 use super::builtins::compute;
-use crate::kernels::backend::Team;
-use crate::kernels::ir::{self, Type, Value};
-use crate::kernels::spec::Spec;
+use crate::ir::{self, Type, Value};
+use crate::tile::primitives::Team;
+use crate::tile::spec::Spec;
 
 /// The whole work-group. OpenCL does not say which work-items form a sub-group, so the members are numbered by them.
 pub fn team(spec: &Spec) -> Team {
     let [warp, lane] = ["get_sub_group_id()", "get_sub_group_local_id()"].map(|call| compute(Type::U32, call));
-    Team { warp, lane, ..Team::block(spec, warp * spec.lanes() + lane) }
+    Team { warp, lane, ..Team::block(spec, warp * spec.lanes + lane) }
 }
 
 /// The word of the lane whose index differs in the bits of `mask`.

@@ -2,10 +2,10 @@
 //! matrix it reads zeros and writes nothing. The matrix must be [`blockable`](crate::kernels::Form::blockable).
 
 use super::builtins::INT8;
-use crate::kernels::DType;
-use crate::kernels::ir::{self, Type, Value};
-use crate::kernels::tensor::Tensor;
-use crate::kernels::text::list;
+use crate::ir::text::list;
+use crate::ir::{self, Type, Value};
+use crate::problem::DType;
+use crate::tile::tensor::Tensor;
 
 /// The columns of a block. A call may move two blocks side by side. To a read or a prefetch, a column is two bytes of
 /// whatever type the matrix has.

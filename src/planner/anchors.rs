@@ -3,16 +3,17 @@
 //!
 //! An anchor's choice follows from the product and the chip alone, so no plan depends on what was planned before.
 
-use std::sync::LazyLock;
+use kernels::problem::epilogue::Op;
+use kernels::problem::placement::BLOCK_ALIGNMENT;
+use kernels::problem::plan::Config;
+use kernels::problem::{Chip, Placement, Plan, Product, Slot};
+use kernels::registry;
 
-use super::{Candidate, Chip, Finalists, judge, judge_each, search};
-use crate::Plan;
+use super::finalists::Finalists;
+use super::{Choice, judge, judge_each, search};
 use crate::cache::Cache;
-use crate::kernels::arguments::Slot;
-use crate::kernels::epilogue::Op;
-use crate::kernels::plan::Config;
-use crate::kernels::spec::{Product, Spec};
-use crate::kernels::{BLOCK_ALIGNMENT, Placement};
+
+use std::sync::LazyLock;
 
 /// With M = 1, whose layouts are of their own kind, these make 24 kernels at most. Most are above 128: below that,
 /// memory sets the pace, and a tile that is too wide costs little.
@@ -26,18 +27,18 @@ const NEIGHBOURS: usize = 2;
 const REMEMBERED: usize = 1024;
 
 /// The best of the anchors' kernels, with the fields of `fixed`. None where the choice is free.
-pub(super) fn best(product: &Product, chip: &Chip, fixed: Plan) -> Option<Candidate> {
+pub(super) fn best(product: &Product, chip: &Chip, fixed: Plan) -> Option<Choice> {
     let m = product.shape[2];
     let above = ANCHORS.iter().position(|&anchor| anchor >= m).filter(|_| m > 1 && is_resizable(product))?;
-    let reach = if ANCHORS[above] == m { [0, 1] } else { [NEIGHBOURS; 2] };
-    let near = &ANCHORS[above.saturating_sub(reach[0])..ANCHORS.len().min(above + reach[1])];
+    let around = if ANCHORS[above] == m { [0, 1] } else { [NEIGHBOURS; 2] };
+    let near = &ANCHORS[above.saturating_sub(around[0])..ANCHORS.len().min(above + around[1])];
     best_of(product, chip, fixed, near).or_else(|| best_of(product, chip, fixed, &ANCHORS))
 }
 
-fn best_of(product: &Product, chip: &Chip, fixed: Plan, anchors: &[usize]) -> Option<Candidate> {
+fn best_of(product: &Product, chip: &Chip, fixed: Plan, anchors: &[usize]) -> Option<Choice> {
     let (mut finalists, mut like) = (Finalists::default(), None);
     for config in anchors.iter().filter_map(|&anchor| choice(resized(product, anchor), chip, fixed)) {
-        let spec = Spec::new(product, chip.target, chip.ptx, config, like.as_ref());
+        let spec = registry::spec(product, chip, config, like.as_ref());
         finalists.consider(&spec, &judge(product, chip, &spec));
         let kernel = spec.key().config;
         judge_each(product, chip, fixed.completed_by(without_arguments(config)), |spec, verdict| {
@@ -68,7 +69,7 @@ fn is_resizable(product: &Product) -> bool {
     product.batch() == 1
         && product.method.ragged.is_none()
         && product.method.sparse.is_none_or(|sparse| sparse.input == 1)
-        && product.matrices().all(|matrix| !matrix.reach.is_indirect())
+        && product.matrices().all(|matrix| !matrix.indirection.is_indirect())
 }
 
 /// The same product with `m` rows. Columns that are contiguous get a pitch that follows from `m`, and keep their alignment.
@@ -95,11 +96,16 @@ fn resized(product: &Product, m: usize) -> Product {
 
 #[cfg(test)]
 mod tests {
+    use kernels::problem::{DType, Target};
+
+    use crate::api::expr::Expr;
+    use crate::api::layout::Layout;
+    use crate::api::problem::Problem;
+    use crate::planner::choose;
+
     use std::collections::HashSet;
 
-    use super::super::choose;
     use super::*;
-    use crate::{DType, Expr, Layout, Problem, Target};
 
     fn linear(m: usize, [n, k]: [usize; 2]) -> Problem {
         Problem::new(DType::Bf16, [m, k], Layout::from([n, k]).t())
@@ -118,7 +124,7 @@ mod tests {
             (Target::Bmg, &|m| linear(m, [11008, 4096]).batch_invariant()),
         ];
         for (target, problem) in sweeps {
-            let kernel = |m| choose(&problem(m).validate(16).unwrap(), &Chip::typical(target), Plan::default());
+            let kernel = |m| choose(&problem(m).validate(16).unwrap(), &registry::typical(target), Plan::default());
             let kernels: HashSet<_> = (1..=4096).map(|m| kernel(m).unwrap().spec.key()).collect();
             assert!(kernels.len() <= 24, "{} kernels on {target}", kernels.len());
         }
@@ -126,7 +132,7 @@ mod tests {
 
     #[test]
     fn an_m_between_anchors_loses_little_and_an_anchor_nothing() {
-        let (chip, mut all) = (Chip::typical(Target::Sm90a), Vec::new());
+        let (chip, mut all) = (registry::typical(Target::Sm90a), Vec::new());
         for sizes in [[4096, 4096], [6144, 4096], [28672, 4096], [4096, 14336], [768, 3072]] {
             let loss = |m| {
                 let product = linear(m, sizes).validate(16).unwrap();

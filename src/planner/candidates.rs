@@ -1,17 +1,19 @@
 //! Lists the plans worth costing. A field that the caller fixed has that one value; the instruction, the way to
 //! reduce, tile, teams, warps, swap, cluster and split are varied; and the other fields follow from those.
 
-use super::{Chip, cost, shapes};
-use crate::kernels::cuda::chips::{Architecture, MAX_CLUSTER};
-use crate::kernels::gate::Gate;
-use crate::kernels::intake::{self, Intake};
-use crate::kernels::needs::{Needs, is_crosswise};
-use crate::kernels::plan::{Config, CopyKind, Evict, Fixup, Grf, MmaKind, ReduceKind, Repack, StoreKind, Swizzle};
-use crate::kernels::spec::{Product, Spec};
-use crate::kernels::spirv::chips::Xe;
-use crate::kernels::stream::Stream;
-use crate::kernels::{self, Geometry, MAX_VECTOR};
-use crate::{DType, Plan};
+use kernels::problem::chip::{Capabilities, MAX_CLUSTER};
+use kernels::problem::plan::{Config, Evict, Fixup, Grf, ReduceKind, Repack, StoreKind, Swizzle};
+use kernels::problem::{Chip, DType, MAX_VECTOR, Plan, Product};
+use kernels::schedule::geometry::Geometry;
+use kernels::tile::descriptor::{CopyDescriptor, MAX_STAGES, MmaDescriptor, SharedLayout, StageRoom};
+use kernels::tile::gate::Gate;
+use kernels::tile::needs::{Needs, is_crosswise};
+use kernels::tile::requirements::{self, Requirements};
+use kernels::tile::spec::Spec;
+use kernels::tile::staged::StagedOperand;
+use kernels::{generate, registry};
+
+use super::cost;
 
 /// A band this many rows high keeps what the running blocks read about square.
 const BAND_ROWS: u32 = 2048;
@@ -34,9 +36,6 @@ const MUCH_LARGER: f64 = 4.0;
 const KEPT: f64 = 1.0 / 16.0;
 /// Smaller teams are also tried side by side, in blocks of this many threads.
 const FULL_BLOCK: u32 = 128;
-/// With fewer stages than the least a copy engine falls behind, and more than the most hide no more latency.
-const MIN_STAGES: u32 = 4;
-const MAX_STAGES: u32 = 12;
 
 /// Says whether a candidate exists.
 pub(super) type Accept<'a> = &'a mut dyn FnMut(&Spec) -> bool;
@@ -48,26 +47,26 @@ fn choices<T>(fixed: Option<T>, open: impl IntoIterator<Item = T>) -> Vec<T> {
 
 /// Offers each candidate to `accept`: at least one, and the likeliest first.
 pub(super) fn each(product: &Product, chip: &Chip, plan: Plan, accept: Accept<'_>) {
-    let overlap = Architecture::of(chip.target).is_some_and(Architecture::has_dependent_launch);
     let mut first = None;
-    for (mma, copy) in engines(chip, product, plan) {
-        let swizzle = plan.swizzle.unwrap_or(if matches!(mma, MmaKind::Dpas | MmaKind::Wmma) || plan.pad > Some(0) {
-            Swizzle::NONE
-        } else {
-            Swizzle::WIDEST
-        });
+    for (mma, copy) in instructions(chip, product, plan) {
+        let is_swizzled = mma.shared_layout() == SharedLayout::Swizzled && plan.pad <= Some(0);
+        let swizzle = plan.swizzle.unwrap_or(if is_swizzled { Swizzle::WIDEST } else { Swizzle::NONE });
         let config = Config {
-            mma,
+            mma: mma.kind(),
             tile: [1; 3],
             warps: [1; 2],
             teams: 1,
-            copy,
+            copy: copy.kind,
             stages: plan.stages.unwrap_or(2),
             cluster: [1; 2],
             raster: 1,
-            persistent: plan.persistent.unwrap_or(copy == CopyKind::Tma && plan.fixup != Some(Fixup::Cluster)),
+            persistent: plan.persistent.unwrap_or(copy.has_producer && plan.fixup != Some(Fixup::Cluster)),
             swizzle,
-            pad: plan.pad.unwrap_or(if mma == MmaKind::Wmma && copy != CopyKind::Tma { MAX_VECTOR } else { 0 }),
+            pad: plan.pad.unwrap_or(if mma.shared_layout() == SharedLayout::Padded && copy.pads {
+                MAX_VECTOR
+            } else {
+                0
+            }),
             vector: plan.vector.unwrap_or(MAX_VECTOR),
             coalesce: plan.coalesce.unwrap_or(true),
             store: StoreKind::Direct,
@@ -79,10 +78,10 @@ pub(super) fn each(product: &Product, chip: &Chip, plan: Plan, accept: Accept<'_
             reduce: ReduceKind::Tile,
             swap: false,
             repack: Repack::None,
-            overlap: plan.overlap.unwrap_or(overlap),
+            overlap: plan.overlap.unwrap_or(chip.capabilities.dependent_launch),
             grf: Grf::Normal,
         };
-        let mut spec = Spec::new(product, chip.target, chip.ptx, config, first.as_ref());
+        let mut spec = Spec::new(product, chip, config, (mma, copy), first.as_ref());
         first.get_or_insert_with(|| spec.clone());
         let sparse = product.method.sparse.map(|sparse| sparse.input);
         for reduce in choices(plan.reduce, spec.epilogue.ways()) {
@@ -92,7 +91,7 @@ pub(super) fn each(product: &Product, chip: &Chip, plan: Plan, accept: Accept<'_
                 spec.config = Config { reduce, swap, ..config };
                 for repack in choices(plan.repack, repacks(&spec, product.depth)) {
                     spec.config = Config { reduce, swap, repack, ..config };
-                    if Stream::all_skewed(&spec) {
+                    if StagedOperand::all_skewed(&spec) {
                         spec.config.swizzle = plan.swizzle.unwrap_or(Swizzle::NONE);
                         let pad = if spec.config.swizzle == Swizzle::NONE { MAX_VECTOR } else { 0 };
                         spec.config.pad = plan.pad.unwrap_or(pad);
@@ -107,28 +106,28 @@ pub(super) fn each(product: &Product, chip: &Chip, plan: Plan, accept: Accept<'_
 }
 
 fn with_tiles(product: &Product, chip: &Chip, plan: Plan, mut spec: Spec, accept: Accept<'_>) {
-    let (base, holds_rows, hopper) = (spec.config, spec.holds_rows(), spec.config.copy == CopyKind::Tma);
-    for tile in choices(plan.tile, shapes::tiles(product, &spec, chip)) {
+    let (base, holds_rows, mma, copy) = (spec.config, spec.holds_rows(), spec.mma, spec.copy);
+    for tile in choices(plan.tile, mma.tiles(&spec, chip, product)) {
         let threads =
-            spec.lanes() * plan.warps.unwrap_or_else(|| shapes::warps(&spec, tile, 2, chip)).iter().product::<u32>();
-        let several = if hopper {
-            Some(2).filter(|_| base.mma == MmaKind::Wgmma && base.persistent)
+            spec.lanes * plan.warps.unwrap_or_else(|| mma.warps(&spec, chip, tile, 2)[0]).iter().product::<u32>();
+        let several = if copy.has_producer {
+            Some(2).filter(|_| mma.is_asynchronous() && base.persistent)
         } else {
             Some(FULL_BLOCK / threads).filter(|&teams| teams > 1)
         };
         let mut crews = Vec::new();
         for teams in choices(plan.teams, [1].into_iter().chain(several)) {
-            let arrangements = choices(plan.warps, shapes::arrangements(&spec, tile, teams, chip));
+            let arrangements = choices(plan.warps, mma.warps(&spec, chip, tile, teams));
             crews.extend(arrangements.into_iter().map(|warps| (teams, warps)));
         }
         for (teams, warps) in crews {
             spec.config = Config { tile, warps, teams, ..base };
             spec.config.vector = plan.vector.unwrap_or_else(|| vector(&spec));
             let grid = Geometry { product, spec: &spec }.grid();
-            let pairs = [[2, 1], [1, 2]].into_iter().zip(grid).filter(|&(_, tiles)| hopper && tiles > 1);
+            let pairs = [[2, 1], [1, 2]].into_iter().zip(grid).filter(|&(_, tiles)| copy.multicasts && tiles > 1);
             let mut clusters: Vec<_> = [[1, 1]].into_iter().chain(pairs.map(|(cluster, _)| cluster)).collect();
             let across = spec.ordered(grid)[1];
-            if hopper && holds_rows && (3..=MAX_CLUSTER as usize).contains(&across) {
+            if copy.multicasts && holds_rows && (3..=MAX_CLUSTER as usize).contains(&across) {
                 clusters = vec![spec.ordered([1, across.next_power_of_two() as u32])];
             }
             for cluster in choices(plan.cluster, clusters) {
@@ -145,7 +144,7 @@ fn with_tiles(product: &Product, chip: &Chip, plan: Plan, mut spec: Spec, accept
 /// for a whole one, and some chips have no wider tile.
 fn vector(spec: &Spec) -> u32 {
     let (config, b) = (spec.config, spec.form(spec.sources()[1]));
-    let is_limited = config.mma.is_scalar() && config.copy != CopyKind::Tma && b.inner == 1;
+    let is_limited = spec.mma.is_scalar() && spec.copy.is_by_threads && b.inner == 1;
     let run = is_limited.then(|| Gate::of(spec, usize::from(!config.swap)).run).flatten();
     let bytes = run.map_or(MAX_VECTOR, |run| b.dtype.bytes() << run.trailing_zeros().min(MAX_VECTOR.ilog2()));
     if bytes < b.vector { bytes } else { MAX_VECTOR }
@@ -169,12 +168,12 @@ fn raster(product: &Product, spec: &Spec, chip: &Chip) -> u32 {
 fn evict(geometry: Geometry<'_>, chip: &Chip) -> Evict {
     let (spec, product, [rows, columns]) = (geometry.spec, geometry.product, geometry.grid());
     let height = rows.min(spec.config.raster as usize);
-    let passes = spec.ordered([height * columns <= chip.units as usize || columns == 1, rows == height]);
+    let passes = spec.ordered([height * columns <= chip.sms as usize || columns == 1, rows == height]);
     let [a, b, written] = volumes(product);
     match () {
         // Results that wait to be written back would then crowd L2.
         _ if a.max(b) / MUCH_LARGER.powi(2) < written => Evict::None,
-        _ if spec.config.copy != CopyKind::Tma => Evict::None,
+        _ if !spec.copy.hints_eviction => Evict::None,
         _ if passes[0] && a / MUCH_LARGER >= b => Evict::A,
         _ if passes[1] && b / MUCH_LARGER >= a => Evict::B,
         _ => Evict::None,
@@ -183,59 +182,47 @@ fn evict(geometry: Geometry<'_>, chip: &Chip) -> Evict {
 
 /// The instructions and copies that suit the chip and the type. If the plan allows none of them, it gets what it
 /// asks for, so that the refusal says why.
-fn engines(&Chip { target, ptx, .. }: &Chip, product: &Product, plan: Plan) -> Vec<(MmaKind, CopyKind)> {
-    let (nvidia, dtype) = (Architecture::of(target), product.a.dtype);
-    let takes = |mma| Intake::of(target, ptx, mma, dtype, product.method.precision).is_some();
-    let feeds = |mma, copy| match copy {
-        _ if mma == MmaKind::Wgmma => copy == CopyKind::Tma,
-        // It cannot pad lines.
-        CopyKind::Tma if mma == MmaKind::Wmma && plan.copy.is_none() => false,
-        CopyKind::Tma => nvidia.is_some_and(Architecture::has_wgmma),
-        CopyKind::Async => nvidia.is_some_and(|chip| chip.is_at_least([8, 0])),
-        CopyKind::Block => mma == MmaKind::Dpas && Xe::of(target).is_some_and(|xe| xe.block_io),
-        CopyKind::Load => true,
-    };
+fn instructions(
+    chip: &Chip,
+    product: &Product,
+    plan: Plan,
+) -> Vec<(&'static dyn MmaDescriptor, &'static CopyDescriptor)> {
+    let dtype = product.a.dtype;
+    let taking = registry::mmas().filter(|&mma| Requirements::of(mma, chip, dtype, product.method.precision).is_some());
     // Tensor cores read 16-bit floats in every layout, so nothing slower is worth costing for those.
-    let halves =
-        matches!(dtype, DType::Bf16 | DType::F16) && MmaKind::ALL.iter().any(|&mma| takes(mma) && !mma.is_scalar());
-    let outdone = |mma: MmaKind, copy| match mma {
-        MmaKind::Wmma => takes(MmaKind::MmaSync) && plan.pad.is_none(),
-        MmaKind::MmaSync => halves && copy == CopyKind::Tma && plan.copy.is_none(),
-        _ => halves && mma.is_scalar(),
+    let needs_no_scalar = matches!(dtype, DType::Bf16 | DType::F16) && taking.clone().any(|mma| !mma.is_scalar());
+    let copies = |mma: &'static dyn MmaDescriptor| {
+        let suits = move |copy: &CopyDescriptor| {
+            copy.pads || mma.shared_layout() != SharedLayout::Padded || plan.copy.is_some()
+        };
+        registry::copies(chip.target).filter(move |copy| mma.reads(copy) && suits(copy))
     };
-    let copies = |mma| {
-        [CopyKind::Tma, CopyKind::Async, CopyKind::Block, CopyKind::Load]
-            .into_iter()
-            .filter(move |&copy| feeds(mma, copy))
+    let allowed = |&(mma, copy): &(&dyn MmaDescriptor, &CopyDescriptor)| {
+        let is_outdone = || (needs_no_scalar && mma.is_scalar()) || mma.is_outdone(product, chip, copy, plan);
+        plan.mma.map_or_else(|| !is_outdone(), |fixed| fixed == mma.kind())
+            && plan.copy.is_none_or(|fixed| fixed == copy.kind)
     };
-    let all = || MmaKind::ALL.into_iter().flat_map(|mma| copies(mma).map(move |copy| (mma, copy)));
-    let allowed = |&(mma, copy): &(MmaKind, CopyKind)| {
-        takes(mma)
-            && plan.mma.map_or(!outdone(mma, copy), |fixed| fixed == mma)
-            && plan.copy.is_none_or(|fixed| fixed == copy)
-    };
-    let engines: Vec<_> = all().filter(allowed).collect();
-    let mma = plan.mma.or(MmaKind::ALL.into_iter().find(|&mma| takes(mma))).unwrap_or(MmaKind::Fma);
-    if engines.is_empty() { vec![(mma, plan.copy.or(copies(mma).next()).unwrap_or(CopyKind::Load))] } else { engines }
+    let pairs: Vec<_> =
+        taking.clone().flat_map(|mma| copies(mma).map(move |copy| (mma, copy))).filter(allowed).collect();
+    if !pairs.is_empty() {
+        return pairs;
+    }
+    let mma = plan.mma.map(registry::mma).or(taking.clone().next()).expect("a scalar instruction takes each type");
+    let copy = plan.copy.map(registry::copy).or(copies(mma).next()).or(registry::copies(chip.target).last());
+    vec![(mma, copy.expect("every target has a copy"))]
 }
 
 /// Repacks the inputs that the instruction or the copy cannot take, and tries that for those which they take slowly.
 fn repacks(spec: &Spec, k: usize) -> Vec<Repack> {
-    let must = [0, 1].map(|input| {
-        let form = spec.inputs[input];
-        intake::obstacle(spec, input).is_some()
-            || match spec.config.copy {
-                // What is found through a table is not copied for a copy's sake.
-                _ if form.reach.is_indirect() => false,
-                CopyKind::Tma => !form.mappable,
-                CopyKind::Block => !form.blockable || intake::loses_last_k(spec, input, k),
-                CopyKind::Async | CopyKind::Load => false,
-            }
-    });
+    // What is found through a table is not copied for a copy's sake.
+    let is_readable =
+        |input: usize| spec.inputs[input].indirection.is_indirect() || (spec.copy.reads_in_place)(spec, input, k);
+    let must = [0, 1].map(|input| requirements::obstacle(spec, input).is_some() || !is_readable(input));
     let should = [0, 1].map(|input| {
-        let (form, by_threads) = (spec.inputs[input], matches!(spec.config.copy, CopyKind::Async | CopyKind::Load));
-        let is_slow = (by_threads && form.vector < MAX_VECTOR / 2) || form.inner != spec.packed[input].inner;
-        must[input] || (is_slow && !form.reach.is_indirect())
+        let form = spec.inputs[input];
+        let is_slow =
+            (spec.copy.is_by_threads && form.vector < MAX_VECTOR / 2) || form.inner != spec.packed[input].inner;
+        must[input] || (is_slow && !form.indirection.is_indirect())
     });
     let mut repacks = [must, should]
         .map(|[a, b]| [Repack::None, Repack::A, Repack::B, Repack::Both][usize::from(a) + 2 * usize::from(b)])
@@ -246,7 +233,7 @@ fn repacks(spec: &Spec, k: usize) -> Vec<Repack> {
 
 /// Splits K only where the tiles alone, or those of the last wave, would leave units idle.
 fn with_splits(product: &Product, chip: &Chip, plan: Plan, spec: Spec, accept: Accept<'_>) {
-    let (geometry, units) = (Geometry { product, spec: &spec }, chip.units as usize);
+    let (geometry, sms) = (Geometry { product, spec: &spec }, chip.sms as usize);
     let (most, tiles) = ((geometry.steps() / MIN_STEPS).clamp(1, MAX_SPLIT), geometry.tiles().max(1));
     let bounded = |splits: &[usize]| {
         let mut splits: Vec<_> = splits.iter().map(|&split| split.clamp(1, most) as u32).collect();
@@ -255,7 +242,7 @@ fn with_splits(product: &Product, chip: &Chip, plan: Plan, spec: Spec, accept: A
         choices(plan.split, splits)
     };
     let mut offer = |split, fixup, stream| {
-        let waves = tiles.saturating_mul(split as usize).div_ceil(units);
+        let waves = tiles.saturating_mul(split as usize).div_ceil(sms);
         let must_stay = stream > 0 || spec.config.teams > 1 || spec.config.defer || spec.is_grouped();
         let stays = spec.config.persistent && fixup != Fixup::Cluster && (waves > 1 || must_stay);
         // Where memory sets the pace, some units get more of it. Blocks that leave make room for more in those.
@@ -266,11 +253,11 @@ fn with_splits(product: &Product, chip: &Chip, plan: Plan, spec: Spec, accept: A
         }
     };
     if plan.stream.is_none_or(|stream| stream == 0) {
-        let clusters = spec.config.copy == CopyKind::Tma && spec.config.teams * spec.cluster_size() == 1;
-        let fits = |&size: &u32| clusters && tiles <= (chip.units_in_clusters(size) / size) as usize;
+        let clusters = spec.copy.multicasts && spec.config.teams * spec.cluster_size() == 1;
+        let fits = |&size: &u32| clusters && tiles <= (chip.sms_in_clusters(size) / size) as usize;
         let one_wave = (1..=MAX_CLUSTER).rfind(fits).unwrap_or(1) as usize;
-        let [half, nearly_all, all, twice] = [units / 2, units * 7 / 8, units, 2 * units].map(|blocks| blocks / tiles);
-        let crowd = if spec.config.copy == CopyKind::Tma { 1 } else { CROWD * units / tiles };
+        let [half, nearly_all, all, twice] = [sms / 2, sms * 7 / 8, sms, 2 * sms].map(|blocks| blocks / tiles);
+        let crowd = if spec.copy.has_producer { 1 } else { CROWD * sms / tiles };
         for split in bounded(&[1, one_wave, half, nearly_all, all, twice, crowd]) {
             let ways = [(true, Fixup::Last), (split > 1, Fixup::Pass), (split > 1 && clusters, Fixup::Cluster)];
             let fixups = ways.into_iter().filter_map(|(suits, fixup)| suits.then_some(fixup));
@@ -278,7 +265,7 @@ fn with_splits(product: &Product, chip: &Chip, plan: Plan, spec: Spec, accept: A
         }
     }
     let size = spec.cluster_size() as usize;
-    let workers = plan.stream.map_or(units / size, |stream| stream as usize);
+    let workers = plan.stream.map_or(sms / size, |stream| stream as usize);
     let (waves, tail) = (tiles / size / workers.max(1), tiles / size % workers.max(1));
     let is_ragged = tail > 0 && workers - tail >= (tiles / size).saturating_mul(IDLE_PERCENT).div_ceil(100);
     if plan.stream.map_or(is_ragged && plan.split.is_none(), |stream| stream > 0) {
@@ -296,33 +283,27 @@ fn with_splits(product: &Product, chip: &Chip, plan: Plan, spec: Spec, accept: A
 fn first_fit(product: &Product, chip: &Chip, plan: Plan, spec: &Spec, accept: Accept<'_>) {
     let outputs = || spec.epilogue.whole_outputs().map(|(_, form)| form);
     // FMA's lanes fill whole sectors of aligned lines by themselves.
-    let scalar_and_unaligned = spec.config.mma.is_scalar()
-        && Architecture::of(chip.target).is_some()
-        && outputs().any(|form| form.dense && form.vector < MAX_VECTOR);
-    let stores: &[_] = match (spec.config.mma, spec.config.copy) {
-        (_, CopyKind::Block) => &[StoreKind::Block, StoreKind::Direct],
-        _ if scalar_and_unaligned => &[StoreKind::Shared, StoreKind::Direct],
-        (MmaKind::Fma | MmaKind::Dp4a | MmaKind::Dpas, _) => &[StoreKind::Direct],
-        (_, CopyKind::Tma) => &[StoreKind::Tma, StoreKind::Shared, StoreKind::Direct],
-        _ => &[StoreKind::Shared, StoreKind::Direct],
-    };
-    let has_large = Xe::of(chip.target).is_some_and(|xe| xe.matrix_lanes.is_some());
+    let (is_scalar, Capabilities { staged_stores, large_grf, .. }) = (spec.mma.is_scalar(), chip.capabilities);
+    let scalar_and_unaligned =
+        is_scalar && staged_stores && outputs().any(|form| form.dense && form.vector < MAX_VECTOR);
+    let shared = (scalar_and_unaligned || (staged_stores && !is_scalar)).then_some(StoreKind::Shared);
+    let stores = [spec.copy.bulk_store.filter(|_| !is_scalar), shared, Some(StoreKind::Direct)];
     let grf =
-        plan.grf.unwrap_or_else(|| if has_large && kernels::needs(spec).is_err() { Grf::Large } else { Grf::Normal });
-    for store in choices(plan.store, stores.iter().copied()) {
+        plan.grf.unwrap_or_else(|| if large_grf && generate::needs(spec).is_err() { Grf::Large } else { Grf::Normal });
+    for store in choices(plan.store, stores.into_iter().flatten()) {
         let mut spec = Spec { config: Config { store, grf, ..spec.config }, ..spec.clone() };
         let depths = plan.stages.map_or_else(|| stages(Geometry { product, spec: &spec }, chip), |fixed| [fixed; 3]);
         for pair in depths.windows(2).filter(|pair| pair[1] < pair[0]) {
             accept(&Spec { config: Config { stages: pair[1], ..spec.config }, ..spec.clone() });
         }
         spec.config.stages = depths[0];
-        let has_waves = (Geometry { product, spec: &spec }).tiles() > chip.units as usize;
-        if plan.defer.is_none() && store == StoreKind::Tma && has_waves {
+        let has_waves = (Geometry { product, spec: &spec }).tiles() > chip.sms as usize;
+        if plan.defer.is_none() && spec.copy.has_producer && spec.copy.bulk_store == Some(store) && has_waves {
             accept(&Spec { config: Config { defer: true, ..spec.config }, ..spec.clone() });
         }
         // No other block hides the start of one that has a unit to itself.
-        let is_alone = spec.config.copy == CopyKind::Async
-            && kernels::needs(&spec).is_ok_and(|needs| chip.blocks_per_unit(needs) == 1);
+        let is_alone =
+            spec.copy.bypasses_registers && generate::needs(&spec).is_ok_and(|needs| needs.blocks_per_sm(chip) == 1);
         if plan.persistent.is_none() && is_alone && has_waves {
             accept(&Spec { config: Config { persistent: true, ..spec.config }, ..spec.clone() });
         }
@@ -336,36 +317,14 @@ fn first_fit(product: &Product, chip: &Chip, plan: Plan, spec: &Spec, accept: Ac
     }
 }
 
-/// As many stages as help and fit. With a copy engine, also those that leave half of the unit to another block, or to
-/// the next kernel; and where warps read their own fragments, those that leave room for as many blocks as the registers do.
+/// The numbers of stages that the copy finds worth trying, the most first.
 fn stages(geometry: Geometry<'_>, chip: &Chip) -> [u32; 3] {
     let spec = geometry.spec;
     // Two stages may be too few to collect a cluster's sums in.
     let trial = if spec.splits(Fixup::Cluster) { MAX_STAGES } else { spec.config.stages };
-    let Ok(needs) = kernels::needs(&Spec { config: Config { stages: trial, ..spec.config }, ..spec.clone() }) else {
+    let Ok(needs) = generate::needs(&Spec { config: Config { stages: trial, ..spec.config }, ..spec.clone() }) else {
         return [spec.config.stages; 3];
     };
-    let others = needs.shared_bytes - trial * needs.stage_bytes;
-    let fit = |bytes: u32| (bytes.saturating_sub(others) / needs.stage_bytes.max(1)).clamp(2, MAX_STAGES);
-    let (whole, half) = (fit(chip.shared_per_block), fit(chip.shared_for(2)));
-    let usual = match spec.config.copy {
-        CopyKind::Tma => {
-            // A repack reads unaligned lines through L1.
-            let mut repacked = spec.config.repack.inputs().into_iter().zip(spec.inputs);
-            let spares_l1 = repacked.any(|(repacks, form)| repacks && form.vector < MAX_VECTOR);
-            let whole = if spares_l1 { fit(chip.shared_beside_l1()).max(MIN_STAGES).min(whole) } else { whole };
-            let room = chip.blocks_per_unit(Needs { shared_bytes: 0, ..needs });
-            let fewer = if half >= MIN_STAGES && room > 1 { half } else { whole };
-            let fewest = fit(chip.shared_for(room)).max(MIN_STAGES).min(fewer);
-            return [whole, fewer, if spec.config.mma == MmaKind::Wgmma { fewer } else { fewest }];
-        }
-        CopyKind::Async if geometry.steps() <= 2 => spec.config.stages,
-        CopyKind::Async if Stream::all(spec).iter().any(|stream| stream.skewed) => whole.min(3),
-        // Two blocks in a unit hide each other's barriers, which is worth more than a fourth stage.
-        CopyKind::Async => return [half.clamp(3, 4).min(whole), whole.min(3), whole.min(3)],
-        // Prefetching two steps ahead is sycl-tla's choice.
-        CopyKind::Block => 3,
-        CopyKind::Load => spec.config.stages,
-    };
-    [usual; 3]
+    let needs = Needs { shared_bytes: needs.shared_bytes - trial * needs.stage_bytes, ..needs };
+    (spec.copy.stages)(spec, StageRoom { chip, needs, steps: geometry.steps() })
 }

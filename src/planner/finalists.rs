@@ -1,9 +1,10 @@
 //! Keeps the few candidates that the cost model's formulas find fastest, and picks one of them by its closer estimate.
 
-use super::{Chip, Verdict, cost};
-use crate::kernels::Geometry;
-use crate::kernels::needs::Needs;
-use crate::kernels::spec::{Product, Spec};
+use kernels::problem::{Chip, Product};
+use kernels::schedule::geometry::Geometry;
+use kernels::tile::spec::Spec;
+
+use super::{Choice, Verdict, cost};
 
 /// The most finalists, and how much slower than the first one may seem.
 const PLACES: usize = 16;
@@ -13,32 +14,26 @@ const HEAD_START: f64 = 1.02;
 /// Each kernel costs the host a launch. That mostly overlaps the device's work, so only these seconds of it count.
 const LAUNCH: f64 = 0.5e-6;
 
-pub(super) struct Candidate {
-    pub seconds: f64,
-    pub spec: Spec,
-    pub needs: Needs,
-}
-
 /// The fastest first, and of equals the earlier.
 #[derive(Default)]
-pub(super) struct Finalists(pub Vec<Candidate>);
+pub(super) struct Finalists(pub Vec<Choice>);
 
 impl Finalists {
     pub fn consider(&mut self, spec: &Spec, verdict: &Verdict) {
         let Ok((seconds, needs)) = *verdict else { return };
         let place = self.0.partition_point(|other| other.seconds <= seconds);
         if place < PLACES && self.0.iter().all(|other| other.spec.config != spec.config) {
-            self.0.insert(place, Candidate { seconds, spec: spec.clone(), needs });
+            self.0.insert(place, Choice { seconds, spec: spec.clone(), needs });
             self.0.truncate(PLACES);
         }
     }
 
-    pub fn winner(self, product: &Product, chip: &Chip) -> Option<Candidate> {
+    pub fn winner(self, product: &Product, chip: &Chip) -> Option<Choice> {
         let (place, seconds) = pick(self.0.iter().map(|candidate| candidate.seconds), |place| {
-            let Candidate { ref spec, needs, .. } = self.0[place];
+            let Choice { ref spec, needs, .. } = self.0[place];
             (cost::closer_seconds(Geometry { product, spec }, needs, chip), spec.passes().count())
         })?;
-        self.0.into_iter().nth(place).map(|candidate| Candidate { seconds, ..candidate })
+        self.0.into_iter().nth(place).map(|candidate| Choice { seconds, ..candidate })
     }
 }
 

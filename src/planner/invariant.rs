@@ -3,21 +3,20 @@
 //!
 //! Without a split, its kernels walk K upwards whatever the tile, so most fields stay free.
 
-use super::Chip;
-use crate::kernels::epilogue::{Combine, Epilogue, Node, Op, StepKind};
-use crate::kernels::intake::{self, Intake};
-use crate::kernels::method::Terms;
-use crate::kernels::needs::{Rejection, need};
-use crate::kernels::plan::{MmaKind, ReduceKind};
-use crate::kernels::spec::{Product, Spec};
-use crate::kernels::{self, Geometry, Placement};
-use crate::{DType, Error, Plan, Result};
-
-/// The bytes of K after which NVIDIA's tensor cores promote a sum. They also do at the end of each step.
-const PROMOTED_BYTES: u32 = 128;
+use kernels::problem::epilogue::{Combine, Node, Op, StepKind};
+use kernels::problem::method::Terms;
+use kernels::problem::plan::ReduceKind;
+use kernels::problem::{Chip, Error, Placement, Plan, Product, Result};
+use kernels::registry;
+use kernels::schedule::geometry::Geometry;
+use kernels::tile::descriptor::MmaDescriptor;
+use kernels::tile::epilogue::Epilogue;
+use kernels::tile::needs::{Rejection, need};
+use kernels::tile::requirements::{self, Requirements};
+use kernels::tile::spec::Spec;
 
 fn is_row_sum(node: &Node) -> bool {
-    matches!(node.op, Op::Gather { combine: Combine::Sum, along: [false, true] })
+    matches!(node.op, Op::Partial { combine: Combine::Sum, along: [false, true] })
 }
 
 fn sums_rows(product: &Product) -> bool {
@@ -34,18 +33,18 @@ pub(super) fn narrow(product: &Product, chip: &Chip, plan: Plan) -> Result<Plan>
     if is_free(product) {
         return Ok(plan);
     }
-    let (mma, intake) = instruction(product, chip);
-    let mut order = Plan { mma: Some(mma), split: Some(1), ..Plan::default() };
+    let (mma, requirements) = instruction(product, chip);
+    let mut order = Plan { mma: Some(mma.kind()), split: Some(1), ..Plan::default() };
     if sums_rows(product) {
-        order = with_row_order(product, mma, intake, order);
-    } else if intake.dtype.is_complex() {
+        order = with_row_order(product, mma, requirements, order);
+    } else if requirements.dtype.is_complex() {
         // Swapping exchanges the two products of an imaginary part.
         order.swap = Some(false);
     }
     let narrowed = order.completed_by(plan);
     match plan.first_field_not_in(narrowed) {
         None => Ok(narrowed),
-        Some(field) => Err(Error::Unsupported(format!(
+        Some(field) => Err(Error::unsupported(format!(
             "{field} would change the order of a sum, but this batch-invariant product needs {order} on {}: leave it out",
             chip.target
         ))),
@@ -53,37 +52,29 @@ pub(super) fn narrow(product: &Product, chip: &Chip, plan: Plan) -> Result<Plan>
 }
 
 /// The fastest that takes the factors. An empty K leaves tensor cores nothing to read.
-fn instruction(product: &Product, chip: &Chip) -> (MmaKind, Intake) {
-    let dtype = product.a.dtype;
-    let withheld = |mma| {
-        (mma == MmaKind::Dpas && dtype == DType::F32 && !chip.tf32_dpas)
-            || chip.ptx.lacks_pair(mma, [dtype, product.b.dtype])
-    };
-    let usable = MmaKind::ALL.into_iter().filter(|&mma| mma.is_scalar() || (product.depth > 0 && !withheld(mma)));
+fn instruction(product: &Product, chip: &Chip) -> (&'static dyn MmaDescriptor, Requirements) {
+    let dtypes = [product.a.dtype, product.b.dtype];
+    let usable = registry::mmas().filter(|mma| mma.is_scalar() || (product.depth > 0 && mma.is_offered(chip, dtypes)));
     let mut taking =
-        usable.filter_map(|mma| Some((mma, Intake::of(chip.target, chip.ptx, mma, dtype, product.method.precision)?)));
+        usable.filter_map(|mma| Some((mma, Requirements::of(mma, chip, dtypes[0], product.method.precision)?)));
     taking.next().expect("a scalar instruction takes each type")
 }
 
 /// A row's sum follows the way in which threads, warps and blocks share its columns, so all of that is fixed. The tile
 /// is a modest one that leaves registers for any epilogue.
-fn with_row_order(product: &Product, mma: MmaKind, intake: Intake, order: Plan) -> Plan {
-    let (graph, bytes) = (&product.graph, intake.dtype.bytes());
-    let accumulators = Terms { dtype: intake.dtype, conjugate: [false; 2] }.accumulators().next_power_of_two() as u32;
-    let second_sum = if kernels::unpromoted_splits(product) > 1 { 2 } else { 1 };
+fn with_row_order(product: &Product, mma: &dyn MmaDescriptor, requirements: Requirements, order: Plan) -> Plan {
+    let (graph, bytes) = (&product.graph, requirements.dtype.bytes());
+    let accumulators =
+        Terms { dtype: requirements.dtype, conjugate: [false; 2] }.accumulators().next_power_of_two() as u32;
+    let second_sum = if product.unpromoted_splits() > 1 { 2 } else { 1 };
     let registers = accumulators * second_sum * product.sum_type().bytes() / 4;
-    let (tile, warps) = match mma {
-        MmaKind::Wgmma => ([64, 128 / registers, PROMOTED_BYTES / bytes], [4, 1]),
-        MmaKind::MmaSync | MmaKind::Wmma => ([64, 128 / registers, PROMOTED_BYTES / bytes], [2, 2]),
-        MmaKind::Dpas => ([32, 64 / registers.min(2), 64 / bytes], [registers.clamp(2, 4), 2]),
-        MmaKind::Fma | MmaKind::Dp4a => ([32, 64 / registers, (32 / bytes).max(8)], [2, 2]),
-    };
-    let swap = intake.sparse && !graph.gated && product.method.sparse.is_some_and(|sparse| sparse.input == 1);
+    let (tile, warps) = mma.invariant_tile(bytes, registers);
+    let swap = requirements.sparse && !graph.gated && product.method.sparse.is_some_and(|sparse| sparse.input == 1);
     let rescales = || {
         let forms = |placements: &[Placement]| placements.iter().map(Placement::form).collect();
         let epilogue = Epilogue::new(graph.clone(), forms(&product.inputs), forms(&product.outputs));
         epilogue.ways().any(|way| way == ReduceKind::Rescale)
-            && product.outputs.iter().all(|output| !output.reach.is_indirect())
+            && product.outputs.iter().all(|output| !output.indirection.is_indirect())
     };
     let reduce = match () {
         _ if (1..=(tile[usize::from(!swap)] / graph.halves()) as usize).contains(&product.shape[3]) => ReduceKind::Tile,
@@ -105,23 +96,23 @@ pub(super) fn check(Geometry { product, spec }: Geometry<'_>) -> Result<(), Reje
     if is_free(product) {
         return Ok(());
     }
-    let (mma, interval) = (spec.config.mma, PROMOTED_BYTES / spec.dtype().bytes());
+    let promotion = spec.mma.promotion_bytes().filter(|_| spec.promotes());
+    let (mma, interval) = (spec.config.mma, promotion.map_or(1, |bytes| bytes / spec.dtype().bytes()));
     need!(
         Shape,
-        !(spec.promotes() && matches!(mma, MmaKind::Wgmma | MmaKind::MmaSync))
-            || spec.config.tile[2].is_multiple_of(interval),
+        spec.config.tile[2].is_multiple_of(interval),
         "a batch-invariant product promotes its sum every {interval} of K: make the tile's K a multiple of that"
     );
     need!(
         Operands,
         spec.sparsity().is_some()
-            || spec.method.sparse.is_none_or(|sparse| intake::obstacle(spec, sparse.input).is_some()),
+            || spec.method.sparse.is_none_or(|sparse| requirements::obstacle(spec, sparse.input).is_some()),
         "a batch-invariant product takes its 2:4 factor compressed: do not repack it"
     );
     if sums_rows(product) {
         need!(
             Operands,
-            !mma.is_scalar() || product.depth == 0 || spec.form(spec.sources()[1]).inner == spec.packed[1].inner,
+            !spec.mma.is_scalar() || product.depth == 0 || spec.form(spec.sources()[1]).inner == spec.packed[1].inner,
             "a batch-invariant sum of rows with mma={mma} takes B with K along its lines: allow repack"
         );
         need!(
@@ -134,17 +125,25 @@ pub(super) fn check(Geometry { product, spec }: Geometry<'_>) -> Result<(), Reje
 }
 
 fn sweeps_row_sums(spec: &Spec) -> bool {
-    let route = spec.route();
-    let mut sweeps = route.steps.iter().filter(|step| step.kind == StepKind::Sweep);
-    sweeps
-        .any(|step| route.graph.nodes.iter().zip(&step.rounds).any(|(node, round)| round.is_some() && is_row_sum(node)))
+    let partition = spec.partition();
+    let mut sweeps = partition.steps.iter().filter(|step| step.kind == StepKind::Sweep);
+    sweeps.any(|step| {
+        partition.graph.nodes.iter().zip(&step.rounds).any(|(node, round)| round.is_some() && is_row_sum(node))
+    })
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::{choose, ranked};
+    use kernels::problem::plan::MmaKind;
+    use kernels::problem::{DType, Precision, Target};
+
+    use crate::api::expr::Each;
+    use crate::api::layout::Layout;
+    use crate::api::problem::Problem;
+    use crate::planner::choose;
+    use crate::planner::ranking::ranked;
+
     use super::*;
-    use crate::{Each, Layout, Precision, Problem, Target};
 
     const TARGETS: [Target; 6] = [Target::Sm90a, Target::Sm89, Target::Sm70, Target::Bmg, Target::Dg2, Target::OpenCl];
 
@@ -154,7 +153,7 @@ mod tests {
         let full = [Bf16, E4m3, I8, F32, F64, C32, C64, Ci8].map(|dtype| (dtype, Precision::Full));
         for (dtype, precision) in full.into_iter().chain([(F32, Precision::Tf32x3)]) {
             let chips =
-                TARGETS.map(Chip::typical).into_iter().filter(|chip| dtype.part() != F64 || chip.double_rate > 0.0);
+                TARGETS.map(registry::typical).into_iter().filter(|chip| dtype.part() != F64 || chip.double_rate > 0.0);
             for (chip, sums) in chips.flat_map(|chip| [(chip, false), (chip, true)]) {
                 let order = |[batch, m]: [usize; 2]| {
                     let problem = Problem::new(dtype, [batch, m, 1001], [1001, 300]).precision(precision);
@@ -173,11 +172,11 @@ mod tests {
     fn tuning_tries_only_plans_that_keep_the_order() {
         let problem = Problem::new(DType::E4m3, [16, 8192], Layout::from([512, 8192]).t()).batch_invariant();
         let plans =
-            ranked(&problem.validate(64).unwrap(), &Chip::typical(Target::Sm90a), Plan::default(), 200).unwrap();
+            ranked(&problem.validate(64).unwrap(), &registry::typical(Target::Sm90a), Plan::default(), 200).unwrap();
         assert!(plans.len() > 50 && plans.iter().any(|plan| plan.swap != plans[0].swap));
         for plan in plans {
             assert!(
-                (plan.mma, plan.split, plan.tile.unwrap()[2] % 128) == (Some(MmaKind::Wgmma), Some(1), 0),
+                (plan.mma, plan.split, plan.tile.unwrap()[2] % 128) == (Some(MmaKind::WGMMA), Some(1), 0),
                 "{plan}"
             );
         }
@@ -187,7 +186,7 @@ mod tests {
     fn a_softmax_in_f32_reads_its_weights_in_place() {
         let problem = Problem::new(DType::F32, [1, 4096], Layout::from([128_256, 4096]).t());
         let product = problem.epilogue(|acc| acc.softmax()).batch_invariant().validate(64).unwrap();
-        let plan = choose(&product, &Chip::typical(Target::Sm89), Plan::default()).unwrap().plan();
+        let plan = choose(&product, &registry::typical(Target::Sm89), Plan::default()).unwrap().plan();
         assert!(plan.to_string().contains("repack=none"), "{plan}");
     }
 
@@ -196,8 +195,8 @@ mod tests {
         let problem = Problem::new(DType::Bf16, [500, 1001], [1001, 300]).gather_rows(DType::I32, [40]);
         let product = problem.batch_invariant().validate(64).unwrap();
         assert_eq!(
-            choose(&product, &Chip::typical(Target::Sm90a), Plan::default()).unwrap().plan().mma,
-            Some(MmaKind::Wgmma)
+            choose(&product, &registry::typical(Target::Sm90a), Plan::default()).unwrap().plan().mma,
+            Some(MmaKind::WGMMA)
         );
     }
 }

@@ -2,29 +2,27 @@
 //! cost model finds fastest. It knows chips by their properties, and no shape by heart.
 
 mod anchors;
+#[cfg(test)]
+mod bank_tests;
 mod candidates;
-mod chip;
 mod cost;
 mod finalists;
 mod invariant;
 mod ranking;
-mod shapes;
 mod shortlist;
 
-use tracing::{Level, trace};
+use kernels::generate;
+use kernels::problem::indirection::Repeats;
+use kernels::problem::plan::{Fixup, Grf, Repack};
+use kernels::problem::{Chip, DType, Error, Placement, Plan, Product, Result};
+use kernels::schedule::geometry::{COUNTER_BYTES, Geometry};
+use kernels::tile::needs::{Needs, Rejection, need, unworded};
+use kernels::tile::spec::Spec;
 
-pub(crate) use chip::Chip;
+use self::finalists::Finalists;
 pub(crate) use ranking::{dropped, ranked};
 
-use self::finalists::{Candidate, Finalists};
-use crate::kernels::cuda::chips::Architecture;
-use crate::kernels::cuda::isa::Ptx;
-use crate::kernels::needs::{Needs, Rejection, need, unworded};
-use crate::kernels::plan::{CopyKind, Fixup, Grf, MmaKind, Repack};
-use crate::kernels::reach::Repeats;
-use crate::kernels::spec::{Product, Spec};
-use crate::kernels::{self, COUNTER_BYTES, Geometry, Placement, intake};
-use crate::{DType, Error, Plan, Result, text};
+use tracing::{Level, trace};
 
 /// A grid, and so every count in a kernel, stays below 2³¹.
 const MAX_BLOCKS: usize = i32::MAX as usize;
@@ -32,70 +30,74 @@ const MAX_BLOCKS: usize = i32::MAX as usize;
 /// The same, with room for the last block's spare threads.
 const MAX_COUNT: usize = MAX_BLOCKS - 1024;
 
-/// A product with a complete plan that exists on its chip.
-pub(crate) struct Blueprint {
-    pub product: Product,
+/// A complete plan that exists on its chip.
+pub(crate) struct Choice {
     pub spec: Spec,
-    /// How many blocks of the GEMM kernel the chip holds at once.
-    pub resident: usize,
     pub needs: Needs,
     /// By the cost model.
     pub seconds: f64,
 }
 
-impl Blueprint {
-    pub fn geometry(&self) -> Geometry<'_> {
-        Geometry { product: &self.product, spec: &self.spec }
+impl Choice {
+    pub fn geometry<'a>(&'a self, product: &'a Product) -> Geometry<'a> {
+        Geometry { product, spec: &self.spec }
     }
 
     pub fn plan(&self) -> Plan {
         self.spec.config.into()
     }
 
+    /// How many blocks of the GEMM kernel the chip holds at once.
+    pub fn resident(&self, chip: &Chip) -> usize {
+        (chip.sms * self.needs.blocks_per_sm(chip)) as usize
+    }
+
     /// The operations a second of the plan's instruction on the whole chip. The zeros of a sparse factor count.
     pub fn peak_flops(&self, chip: &Chip) -> f64 {
         let each = 2 * self.spec.dtype().parts().pow(2) * if self.spec.sparsity().is_some() { 2 } else { 1 };
-        let thirds = if self.spec.intakes[0].thirds { 3.0 } else { 1.0 };
-        cost::rate(&self.spec, chip) * f64::from(each * chip.units) * chip.hertz / thirds
+        let tf32x3 = if self.spec.requirements[0].tf32x3 { 3.0 } else { 1.0 };
+        cost::rate(&self.spec, chip) * f64::from(each * chip.sms) * chip.hertz / tf32x3
     }
 }
 
 /// The best plan for `product`, which is not empty, among those that agree with `plan`. Where that fixes nothing, it is
 /// the best among the kernels of its [`anchors`].
-pub(crate) fn choose(product: &Product, chip: &Chip, plan: Plan) -> Result<Blueprint> {
+pub(crate) fn choose(product: &Product, chip: &Chip, plan: Plan) -> Result<Choice> {
     check_matrices(product, chip)?;
     choose_for_driver(product, chip, plan).map_err(|error| {
-        let mut later = chip.ptx.successors();
-        match later.find(|&ptx| choose_for_driver(product, &chip.loading(ptx), plan).is_ok()) {
-            Some(ptx) => refusal(product, chip, plan, &format!("the kernel {}", ptx.shortfall(chip.ptx))),
-            None => error,
-        }
+        shortfall(product, chip, plan).map_or(error, |what| refusal(product, chip, plan, format!("the kernel {what}")))
     })
 }
 
+/// What the driver of `chip` lacks, if a later one would have a plan.
+pub(crate) fn shortfall(product: &Product, chip: &Chip, plan: Plan) -> Option<String> {
+    let later = chip.ptx.successors().find(|&ptx| choose_for_driver(product, &chip.loading(ptx), plan).is_ok());
+    later.map(|ptx| ptx.shortfall(chip.ptx))
+}
+
 /// [`choose`], without asking whether a later driver would have a plan.
-fn choose_for_driver(product: &Product, chip: &Chip, plan: Plan) -> Result<Blueprint> {
+fn choose_for_driver(product: &Product, chip: &Chip, plan: Plan) -> Result<Choice> {
     let fixed = fixed(product, chip, plan)?;
     let find = || {
         let anchored = if plan == Plan::default() { anchors::best(product, chip, fixed) } else { None };
         anchored.or_else(|| search(product, chip, fixed))
     };
     let best = if tracing::enabled!(Level::TRACE) { find() } else { unworded(find) };
-    let Candidate { seconds, spec, needs } =
-        best.ok_or_else(|| refusal(product, chip, plan, &furthest_reason(product, chip, fixed)))?;
-    let resident = (chip.units * chip.blocks_per_unit(needs)) as usize;
-    Ok(Blueprint { product: product.clone(), spec, resident, needs, seconds })
+    best.ok_or_else(|| refusal(product, chip, plan, furthest_reason(product, chip, fixed)))
 }
 
-fn refusal(product: &Product, chip: &Chip, plan: Plan, reason: &str) -> Error {
+fn refusal(product: &Product, chip: &Chip, plan: Plan, reason: String) -> Error {
     let subject = if plan == Plan::default() { "no plan fits".into() } else { format!("the plan {plan} cannot run") };
-    Error::Unsupported(format!("{subject} {} on {}: {reason}", text::product(product), chip.target))
+    Error::unsupported(reason).about(format_args!("{subject} {product} on {}: ", chip.target))
 }
 
 /// The fields that the caller's `plan` and the product fix.
 fn fixed(product: &Product, chip: &Chip, plan: Plan) -> Result<Plan> {
     let fixed = invariant::narrow(product, chip, plan)?;
-    if fixed == plan || plan.repack.is_some() || !(product.a.reach.is_indirect() || product.b.reach.is_indirect()) {
+    if fixed == plan
+        || plan.repack.is_some()
+        || !(product.a.indirection.is_indirect() || product.b.indirection.is_indirect())
+    {
         return Ok(fixed);
     }
     // No candidate repacks what a table leads to, since another instruction can read it. Here there is no other.
@@ -104,7 +106,7 @@ fn fixed(product: &Product, chip: &Chip, plan: Plan) -> Result<Plan> {
     Ok(repacks.map(|repack| Plan { repack, ..fixed }).into_iter().find(exists).unwrap_or(fixed))
 }
 
-fn search(product: &Product, chip: &Chip, fixed: Plan) -> Option<Candidate> {
+fn search(product: &Product, chip: &Chip, fixed: Plan) -> Option<Choice> {
     finalists(product, chip, fixed).winner(product, chip)
 }
 
@@ -162,10 +164,10 @@ fn check_matrices(product: &Product, chip: &Chip) -> Result<()> {
             }
             _ => continue,
         };
-        return Err(Error::Unsupported(refusal));
+        return Err(Error::unsupported(refusal));
     }
     if chip.double_rate == 0.0 && product.graph.nodes.iter().any(|node| node.dtype == DType::F64) {
-        return Err(Error::Unsupported(format!(
+        return Err(Error::unsupported(format!(
             "a number is outside f32's range, but this {} chip has no f64: use another number, or the CPU",
             chip.target
         )));
@@ -190,31 +192,11 @@ fn check(geometry: Geometry<'_>, chip: &Chip) -> Result<Needs, Rejection> {
         !spec.holds_rows() || (1..=held as usize).contains(&n),
         "reduce=tile needs a row in one block or cluster, which holds {held} of its {n} columns: use reduce=pass"
     );
-    for (input, name) in ["A", "B"].into_iter().enumerate().filter(|&(input, _)| !config.repack.inputs()[input]) {
-        need!(
-            Operands,
-            !intake::loses_last_k(spec, input, k),
-            "on {}, copy=block would lose the last of {name}'s {k} lines along K, an odd number: allow repack, or use copy=load",
-            chip.target
-        );
-    }
-    let needs = kernels::needs(spec)?;
+    let needs = generate::needs(spec)?;
     invariant::check(geometry)?;
-    need!(
-        Mechanism,
-        chip.block_io || config.copy != CopyKind::Block,
-        "this driver lacks 2D block I/O: update it, or use copy=load"
-    );
-    need!(
-        Mechanism,
-        chip.tf32_dpas || config.mma != MmaKind::Dpas || spec.dtype() != DType::F32,
-        "this driver lacks tf32: update it, or use mma=fma"
-    );
-    if let Some(ptx) = Architecture::of(chip.target).map(|architecture| Ptx::of(spec, architecture)) {
-        need!(Mechanism, ptx <= chip.ptx, "the kernel {}", ptx.shortfall(chip.ptx));
-    }
+    generate::driver_needs(geometry, chip)?;
     // The large register file halves a unit's threads.
-    let threads = chip.threads_per_block.min(chip.threads_per_unit >> u32::from(config.grf == Grf::Large));
+    let threads = chip.threads_per_block.min(chip.threads_per_sm >> u32::from(config.grf == Grf::Large));
     need!(
         Resources,
         needs.threads <= threads,
@@ -278,8 +260,13 @@ fn check(geometry: Geometry<'_>, chip: &Chip) -> Result<Needs, Rejection> {
 
 #[cfg(test)]
 mod tests {
+    use kernels::problem::{Precision, Target};
+    use kernels::registry;
+
+    use crate::api::layout::Layout;
+    use crate::api::problem::Problem;
+
     use super::*;
-    use crate::{Layout, Problem, Target};
 
     fn plan_for(problem: &Problem, chip: Chip, fixed: &str) -> Result<String> {
         Ok(choose(&problem.validate(64)?, &chip, fixed.parse()?)?.plan().to_string())
@@ -287,7 +274,7 @@ mod tests {
 
     #[test]
     fn a_slice_of_a_wide_matrix_gets_the_plan_of_a_dense_one() {
-        let (b, hopper) = (Layout::from([4096, 4095]).t(), Chip::typical(Target::Sm90a));
+        let (b, hopper) = (Layout::from([4096, 4095]).t(), registry::typical(Target::Sm90a));
         let slice = Layout::new(&[4096, 4095], &[1_004_095, 1]).unwrap();
         let [dense, sliced] =
             [[4096, 4095].into(), slice].map(|a| plan_for(&Problem::new(DType::Bf16, a, b), hopper, ""));
@@ -298,7 +285,7 @@ mod tests {
     fn a_large_device_repacks_what_a_small_one_reads_in_place() {
         let problem = Problem::new(DType::Bf16, [32768, 16385], Layout::from([4096, 16385]).t());
         for (gib, expected) in [(80, "repack=ab"), (8, "repack=none")] {
-            let plan = plan_for(&problem, Chip { memory: gib << 30, ..Chip::typical(Target::Sm90a) }, "").unwrap();
+            let plan = plan_for(&problem, Chip { memory: gib << 30, ..registry::typical(Target::Sm90a) }, "").unwrap();
             assert!(plan.contains(expected), "{plan}");
         }
     }
@@ -307,7 +294,7 @@ mod tests {
     fn short_rows_that_a_cluster_can_hold_take_one_pass_at_any_bandwidth() {
         let scores = Problem::new(DType::Bf16, [32, 2048, 128], Layout::from([32, 2048, 128]).t());
         for bandwidth in [2e12, 3.35e12, 4.8e12] {
-            let chip = Chip { bandwidth, ..Chip::typical(Target::Sm90a) };
+            let chip = Chip { bandwidth, ..registry::typical(Target::Sm90a) };
             let plan = plan_for(&scores.clone().epilogue(|acc| acc.softmax()), chip, "").unwrap();
             assert!(plan.contains("reduce=tile") && plan.contains("teams=2"), "{plan}");
         }
@@ -317,7 +304,7 @@ mod tests {
     fn a_softmax_of_few_rows_is_neither_held_across_warps_nor_left_to_a_few_blocks() {
         let plan = |[m, n, k]: [usize; 3]| {
             let problem = Problem::new(DType::Bf16, [m, k], Layout::from([n, k]).t()).epilogue(|acc| acc.softmax());
-            plan_for(&problem, Chip::typical(Target::Sm90a), "").unwrap()
+            plan_for(&problem, registry::typical(Target::Sm90a), "").unwrap()
         };
         for short in [[8, 1000, 256], [1, 2000, 256]].map(plan) {
             assert!(!short.contains("reduce=tile,swap=1"), "{short}");
@@ -329,21 +316,21 @@ mod tests {
 
     #[test]
     fn the_clusters_of_a_split_run_in_one_wave() {
-        let chip = Chip { bandwidth: 4.8e12, ..Chip::typical(Target::Sm90a) };
+        let chip = Chip { bandwidth: 4.8e12, ..registry::typical(Target::Sm90a) };
         for [m, n, k] in [[147, 1536, 8960], [192, 192, 13272], [1024, 16, 16384], [64, 512, 4608]] {
             let product = Problem::new(DType::Bf16, [m, k], Layout::from([n, k]).t()).validate(64).unwrap();
-            let blueprint = choose(&product, &chip, "fixup=cluster".parse().unwrap()).unwrap();
-            let (blocks, split) = (blueprint.geometry().pieces(), blueprint.spec.config.split);
-            assert!(split > 1 && blocks <= chip.units_in_clusters(split) as usize, "{}", blueprint.plan());
+            let choice = choose(&product, &chip, "fixup=cluster".parse().unwrap()).unwrap();
+            let (blocks, split) = (choice.geometry(&product).pieces(), choice.spec.config.split);
+            assert!(split > 1 && blocks <= chip.sms_in_clusters(split) as usize, "{}", choice.plan());
         }
-        assert_eq!([2, 6, 7].map(|size| chip.units_in_clusters(size) / size), [66, 17, 15]);
+        assert_eq!([2, 6, 7].map(|size| chip.sms_in_clusters(size) / size), [66, 17, 15]);
     }
 
     #[test]
     fn a_block_with_a_unit_to_itself_stays_for_further_tiles() {
         let problem = Problem::new(DType::Bf16, [4096, 4096], Layout::from([4096, 4096]).t());
         for (fixed, expected) in [("tile=128x256x64", "persistent=1"), ("tile=128x128x32", "persistent=0")] {
-            let plan = plan_for(&problem, Chip::typical(Target::Sm80), fixed).unwrap();
+            let plan = plan_for(&problem, registry::typical(Target::Sm80), fixed).unwrap();
             assert!(plan.contains(expected), "{plan}");
         }
     }
@@ -352,7 +339,7 @@ mod tests {
     fn fma_stores_runs_of_columns_to_unaligned_lines_through_shared_memory() {
         for (n, expected) in [(61, "store=shared"), (64, "store=direct")] {
             let problem = Problem::new(DType::F32, [25776, n], [n, n]);
-            let plan = plan_for(&problem, Chip::typical(Target::Sm90a), "tile=128x64x16,swap=0").unwrap();
+            let plan = plan_for(&problem, registry::typical(Target::Sm90a), "tile=128x64x16,swap=0").unwrap();
             assert!(plan.contains(expected), "{plan}");
         }
     }
@@ -360,14 +347,14 @@ mod tests {
     #[test]
     fn a_wgmma_that_the_starting_registers_cannot_hold_is_refused() {
         let problem = Problem::new(DType::Bf16, [4096, 4096], [4096, 4096]);
-        let refusal = plan_for(&problem, Chip::typical(Target::Sm90a), "tile=192x96x64,warps=12x1,teams=2");
+        let refusal = plan_for(&problem, registry::typical(Target::Sm90a), "tile=192x96x64,warps=12x1,teams=2");
         assert!(refusal.unwrap_err().to_string().contains("starts with 72"));
     }
 
     #[test]
     fn an_fp8_tile_whose_promoted_sums_would_spill_is_refused() {
         let problem = Problem::new(DType::E4m3, [3072, 8960], Layout::from([1536, 8960]).t());
-        let plan = |tile| plan_for(&problem, Chip::typical(Target::Sm90a), &format!("mma=wgmma,tile={tile}"));
+        let plan = |tile| plan_for(&problem, registry::typical(Target::Sm90a), &format!("mma=wgmma,tile={tile}"));
         assert!(plan("256x128x128").is_ok() && plan("128x256x128").is_ok());
         for tile in ["256x144x128", "256x160x128"] {
             assert!(plan(tile).unwrap_err().to_string().contains("registers"), "{tile}");
@@ -377,13 +364,25 @@ mod tests {
     #[test]
     fn a_sum_that_would_take_minutes_to_compile_is_refused() {
         let problem = Problem::new(DType::F32, [512, 64], [64, 512]);
-        let refusal = plan_for(&problem, Chip::typical(Target::OpenCl), "tile=256x256x8,warps=1x1,stages=1");
+        let refusal = plan_for(&problem, registry::typical(Target::OpenCl), "tile=256x256x8,warps=1x1,stages=1");
         assert!(refusal.unwrap_err().to_string().contains("8192 instructions"));
     }
 
     #[test]
+    fn what_an_intel_driver_withholds_is_planned_around() {
+        let (bmg, square) = (registry::typical(Target::Bmg), |dtype| Problem::new(dtype, [4096, 4096], [4096, 4096]));
+        let old = Chip { block_io: false, tf32_mma: false, double_rate: 0.0, ..bmg };
+        let plan = plan_for(&square(DType::Bf16), old, "").unwrap();
+        assert!(plan.contains("mma=dpas") && plan.contains("copy=load"), "{plan}");
+        let [new, fallback] =
+            [bmg, old].map(|chip| plan_for(&square(DType::F32).precision(Precision::Tf32), chip, "").unwrap());
+        assert!(new.contains("mma=dpas") && fallback.contains("mma=fma"));
+        assert!(plan_for(&square(DType::F64), old, "").unwrap_err().to_string().contains("no f64"));
+    }
+
+    #[test]
     fn plans_that_an_intel_gpu_cannot_launch_are_refused() {
-        let bmg = Chip { threads_per_block: 1024, ..Chip::typical(Target::Bmg) };
+        let bmg = Chip { threads_per_block: 1024, ..registry::typical(Target::Bmg) };
         for (fixed, reason) in [("mma=fma,tile=64x64x8,warps=8x4,grf=large", "allows 512"), ("swizzle=77", "0, 32, 64")]
         {
             let refusal = plan_for(&Problem::new(DType::Bf16, [64, 64], [64, 64]), bmg, fixed).unwrap_err();

@@ -2,11 +2,12 @@
 
 use std::collections::HashSet;
 
-use super::{Chip, choose, judge, judge_each};
-use crate::kernels::Geometry;
-use crate::kernels::plan::{Config, Evict, Fixup, StoreKind};
-use crate::kernels::spec::{Product, Spec};
-use crate::{Plan, Result};
+use kernels::problem::plan::{Config, Evict, Fixup, StoreKind};
+use kernels::problem::{Chip, Plan, Product, Result};
+use kernels::schedule::geometry::Geometry;
+use kernels::tile::spec::Spec;
+
+use super::{choose, judge, judge_each};
 
 /// Up to `count` different plans that exist, the planner's choice first.
 ///
@@ -90,19 +91,22 @@ fn relatives(config: Config, fixed: Plan) -> Vec<Config> {
         warps: [[across, down]];
     }
     // Only a copy engine's store can be deferred.
-    let stores = [StoreKind::Tma, StoreKind::Shared, StoreKind::Block, StoreKind::Direct]
-        .into_iter()
-        .filter(|_| fixed.store.is_none());
+    let stores = StoreKind::ALL.iter().copied().filter(|_| fixed.store.is_none());
     all.extend(stores.map(|store| Config { store, defer: fixed.defer.unwrap_or(false), ..config }));
     // A plan with a number above the limit of its text could not be stored.
-    all.retain(|&relative| relative != config && Plan::read(&Plan::from(relative).to_string()).is_ok());
+    all.retain(|&relative| relative != config && Plan::from(relative).check().is_ok());
     all
 }
 
 #[cfg(test)]
 mod tests {
+    use kernels::problem::{DType, Target};
+    use kernels::registry;
+
+    use crate::api::layout::Layout;
+    use crate::api::problem::Problem;
+
     use super::*;
-    use crate::{DType, Layout, Problem, Target};
 
     fn product(m: usize) -> Product {
         Problem::new(DType::Bf16, [m, 4096], Layout::from([4096, 4096]).t()).validate(64).unwrap()
@@ -111,7 +115,7 @@ mod tests {
     #[test]
     fn the_ranking_starts_with_the_default_and_holds_different_plans_that_need_no_completing() {
         for (target, m) in [(Target::Sm90a, 4096), (Target::Sm90a, 16), (Target::Sm80, 4096), (Target::Bmg, 4096)] {
-            let (product, chip) = (product(m), Chip::typical(target));
+            let (product, chip) = (product(m), registry::typical(target));
             let plans = ranked(&product, &chip, Plan::default(), 200).unwrap();
             assert_eq!(plans[0], choose(&product, &chip, Plan::default()).unwrap().plan());
             assert_eq!(plans.iter().collect::<HashSet<_>>().len(), 200, "{target}");
@@ -121,7 +125,7 @@ mod tests {
 
     #[test]
     fn the_top_varies_what_the_cost_model_cannot_see_unless_that_is_fixed() {
-        let (product, chip) = (product(4096), Chip::typical(Target::Sm90a));
+        let (product, chip) = (product(4096), registry::typical(Target::Sm90a));
         let plans = ranked(&product, &chip, Plan::default(), 20).unwrap();
         let best = plans[0];
         let varies = |reset: fn(Plan, Plan) -> Plan| plans[1..].iter().any(|&plan| reset(plan, best) == best);

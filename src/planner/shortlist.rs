@@ -1,11 +1,11 @@
 //! Saves costing every candidate. Each tile is first costed without clusters and deferred stores, and only the best few
 //! are then tried with those.
 
-use super::{Chip, judge_each};
-use crate::Plan;
-use crate::kernels::epilogue::Op;
-use crate::kernels::plan::Config;
-use crate::kernels::spec::Product;
+use kernels::problem::epilogue::Op;
+use kernels::problem::plan::Config;
+use kernels::problem::{Chip, Plan, Product};
+
+use super::judge_each;
 
 /// The tiles that go on.
 const PLACES: usize = 16;
@@ -13,7 +13,7 @@ const PLACES: usize = 16;
 /// Partial plans that agree with `fixed`, and among whose candidates the best is likely to be.
 pub(super) fn of(product: &Product, chip: &Chip, fixed: Plan) -> Vec<Plan> {
     // A row may fit only in a cluster.
-    if fixed.tile.is_some() || product.graph.nodes.iter().any(|node| matches!(node.op, Op::Gather { .. })) {
+    if fixed.tile.is_some() || product.graph.nodes.iter().any(|node| matches!(node.op, Op::Partial { .. })) {
         return vec![fixed];
     }
     let plainest = Plan { cluster: Some([1, 1]), defer: Some(false), ..Plan::default() };

@@ -1,8 +1,10 @@
 //! Works out a plan's launches once, so that a run only fills in addresses and scalars. All GPU runtimes share it.
 
-use crate::kernels::arguments::{Argument, MAX_INPUTS, MAX_OUTPUTS, Slot, TensorMap};
-use crate::kernels::{DType, Geometry, Kernel, Placement};
-use crate::planner::Blueprint;
+use kernels::problem::slot::{MAX_INPUTS, MAX_OUTPUTS};
+use kernels::problem::{DType, Placement, Slot};
+use kernels::schedule::geometry::Geometry;
+use kernels::tile::arguments::{Argument, TensorMap};
+use kernels::tile::frame::Kernel;
 
 /// Two for each of A, B and the outputs, and one of sizes.
 const MAX_TABLES: usize = 7;
@@ -41,8 +43,7 @@ pub(super) struct Launch {
 
 impl Launch {
     /// The chip holds `resident` blocks of the kernel at once.
-    pub fn new(blueprint: &Blueprint, kernel: &Kernel, resident: usize) -> Self {
-        let geometry = blueprint.geometry();
+    pub fn new(geometry: Geometry<'_>, kernel: &Kernel, resident: usize) -> Self {
         Self {
             blocks: geometry.blocks(kernel.pass, resident) as u32,
             threads: kernel.threads,

@@ -1,17 +1,18 @@
 //! Memory of any runtime, owned and borrowed.
 
-use super::cpu;
-#[cfg(feature = "cuda")]
-use super::cuda;
-#[cfg(any(feature = "opencl", feature = "level-zero"))]
-use super::spirv;
+use kernels::problem::{Error, Result};
+
+use super::{cpu, cuda, spirv};
+
+#[cfg(spirv)]
+#[cfg(cuda)]
 
 /// Memory that a matrix owns.
 pub(crate) enum Buffer {
     Host(cpu::Buffer),
-    #[cfg(feature = "cuda")]
+    #[cfg(cuda)]
     Cuda(cuda::Allocation),
-    #[cfg(any(feature = "opencl", feature = "level-zero"))]
+    #[cfg(spirv)]
     Spirv(spirv::Allocation),
 }
 
@@ -19,19 +20,26 @@ pub(crate) enum Buffer {
 #[derive(Clone, Copy)]
 pub(crate) enum Source<'a> {
     Host(&'a [u8]),
-    #[cfg(feature = "cuda")]
+    #[cfg(cuda)]
     Cuda(&'a dyn cuda::Readable),
-    #[cfg(any(feature = "opencl", feature = "level-zero"))]
+    #[cfg(spirv)]
     Spirv(spirv::Memory),
 }
 
 /// Memory to write.
 pub(crate) enum Sink<'a> {
     Host(&'a mut [u8]),
-    #[cfg(feature = "cuda")]
+    #[cfg(cuda)]
     Cuda(&'a mut dyn cuda::Writable),
-    #[cfg(any(feature = "opencl", feature = "level-zero"))]
+    #[cfg(spirv)]
     Spirv(spirv::Memory),
+}
+
+/// A matrix, as a runtime sees it: its memory, and the bytes from the start of that to its first element.
+#[derive(Clone, Copy)]
+pub(crate) struct Region<Memory> {
+    pub memory: Memory,
+    pub offset: usize,
 }
 
 /// Maps each kind of memory to the same kind of another enum.
@@ -39,9 +47,9 @@ macro_rules! convert {
     ($value:expr, $to:ident, |$host:ident| $bytes:expr) => {
         match $value {
             Self::Host($host) => $to::Host($bytes),
-            #[cfg(feature = "cuda")]
+            #[cfg(cuda)]
             Self::Cuda(memory) => $to::Cuda(memory),
-            #[cfg(any(feature = "opencl", feature = "level-zero"))]
+            #[cfg(spirv)]
             Self::Spirv(allocation) => $to::Spirv(allocation.memory),
         }
     };
@@ -57,13 +65,29 @@ impl Buffer {
     }
 }
 
+impl Source<'_> {
+    /// The address at which a kernel finds it.
+    pub fn pointer(self) -> Result<u64> {
+        let start = match self {
+            Self::Host(bytes) => Some(bytes.as_ptr().expose_provenance() as u64),
+            #[cfg(cuda)]
+            Self::Cuda(memory) => Some(memory.address()),
+            #[cfg(spirv)]
+            Self::Spirv(memory) => memory.is_pointer.then_some(memory.address),
+        };
+        start.ok_or_else(|| {
+            Error::unsupported("an OpenCL buffer has no address: lend unified shared memory, or use gather_batch")
+        })
+    }
+}
+
 impl Sink<'_> {
     pub fn reborrow(&mut self) -> Sink<'_> {
         match self {
             Self::Host(bytes) => Sink::Host(bytes),
-            #[cfg(feature = "cuda")]
+            #[cfg(cuda)]
             Self::Cuda(memory) => Sink::Cuda(&mut **memory),
-            #[cfg(any(feature = "opencl", feature = "level-zero"))]
+            #[cfg(spirv)]
             Self::Spirv(memory) => Sink::Spirv(*memory),
         }
     }
@@ -78,9 +102,9 @@ macro_rules! accessors {
             /// An address that is as well aligned as the memory, for the devices whose kernels depend on that.
             pub fn address(&self) -> u64 {
                 match self {
-                    #[cfg(feature = "cuda")]
+                    #[cfg(cuda)]
                     Self::Cuda(memory) => memory.address(),
-                    #[cfg(any(feature = "opencl", feature = "level-zero"))]
+                    #[cfg(spirv)]
                     Self::Spirv(memory) => memory.address,
                     _ => 0,
                 }
@@ -98,12 +122,12 @@ macro_rules! accessors {
 
 accessors!(Source {
     host: Host -> &'a [u8],
-    #[cfg(feature = "cuda")] cuda: Cuda -> &'a dyn cuda::Readable,
-    #[cfg(any(feature = "opencl", feature = "level-zero"))] spirv: Spirv -> spirv::Memory,
+    #[cfg(cuda)] cuda: Cuda -> &'a dyn cuda::Readable,
+    #[cfg(spirv)] spirv: Spirv -> spirv::Memory,
 });
 
 accessors!(Sink {
     host: Host -> &'a mut [u8],
-    #[cfg(feature = "cuda")] cuda: Cuda -> &'a mut dyn cuda::Writable,
-    #[cfg(any(feature = "opencl", feature = "level-zero"))] spirv: Spirv -> spirv::Memory,
+    #[cfg(cuda)] cuda: Cuda -> &'a mut dyn cuda::Writable,
+    #[cfg(spirv)] spirv: Spirv -> spirv::Memory,
 });

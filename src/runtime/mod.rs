@@ -1,36 +1,34 @@
-//! What a device must be able to do, and the memory that passes through it. Each folder implements it for one API,
-//! or holds what two share; all of the crate's `unsafe` code is in them.
+//! What a device must be able to do: own raw memory, load a program, and launch it. Each folder implements that for one
+//! API, or holds what two share. A runtime does not plan, and knows nothing of matrices and views.
 
-pub(crate) mod cpu;
-#[cfg(feature = "cuda")]
-pub(crate) mod cuda;
-#[cfg(all(test, feature = "opencl"))]
-mod emulation_tests;
+pub mod cpu;
+#[cfg(cuda)]
+pub mod cuda;
 mod faults;
+mod id;
 mod launch;
-#[cfg(feature = "level-zero")]
-pub(crate) mod level_zero;
+#[cfg(level_zero)]
+pub mod level_zero;
 mod memory;
-pub(crate) mod ocloc;
-#[cfg(feature = "opencl")]
-pub(crate) mod opencl;
-mod pointers;
-#[cfg(any(feature = "opencl", feature = "level-zero"))]
-pub(crate) mod spirv;
+pub mod ocloc;
+#[cfg(opencl)]
+pub mod opencl;
+#[cfg(spirv)]
+pub mod spirv;
+mod workspace;
 
 use std::any::Any;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tracing::debug;
+use kernels::generate::Program;
+use kernels::problem::{Chip, Plan, Result, Target};
+use kernels::schedule::geometry::Geometry;
+use kernels::tile::arguments::Constant;
 
+pub use self::id::DeviceId;
 pub(crate) use self::launch::MAX_ALLOCATIONS;
-pub(crate) use self::memory::{Buffer, Sink, Source};
-use crate::kernels::arguments::Constant;
-use crate::kernels::spec::Product;
-use crate::planner::{self, Blueprint, Chip};
-use crate::view::Borrowed;
-use crate::{DeviceId, Output, Pairs, Plan, Result, Target, text};
+pub(crate) use self::memory::{Buffer, Region, Sink, Source};
 
 /// Follows the name of one of Intel's packages in an error. Distributions lack them, or have versions that are too old.
 const INTEL_PACKAGES: &str = "from Intel's compute runtime 25.31 or later (github.com/intel/compute-runtime/releases)";
@@ -46,9 +44,14 @@ pub(crate) trait Runtime: Any + Send + Sync {
     fn read(&self, from: Source<'_>, offset: usize, to: &mut [u8]) -> Result<()>;
     /// What the planner knows of it, held to what `target` has.
     fn chip(&self, target: Option<Target>) -> Result<Chip>;
-    /// Plans and compiles a product whose outputs are not all empty.
-    fn prepare(&self, request: &Request) -> Result<Arc<dyn Executable>>;
+    /// Has the driver compile a program for one of its [`chip`](Self::chip)s.
+    fn load(&self, program: Program) -> Result<Arc<dyn Module>>;
     fn synchronize(&self) -> Result<()>;
+
+    /// Its chip under its own target, if the driver is too old for that target.
+    fn withheld_chip(&self) -> Option<Chip> {
+        None
+    }
 
     /// The bytes of workspace that it holds.
     fn workspace(&self) -> usize {
@@ -66,9 +69,15 @@ pub(crate) trait Runtime: Any + Send + Sync {
     }
 }
 
+/// The compiled kernels of one spec, which serve products of many sizes.
+pub(crate) trait Module: Send + Sync {
+    /// Works out the launches for one product. The chip holds `resident` blocks of the GEMM kernel at once.
+    fn bind(self: Arc<Self>, geometry: Geometry<'_>, resident: usize) -> Result<Arc<dyn Executable>>;
+}
+
 /// One product, ready to run on any memory of its layout.
 pub(crate) trait Executable: Send + Sync {
-    fn run(&self, operands: &Operands<'_>, outputs: &mut [Output<'_>]) -> Result<()>;
+    fn run(&self, operands: &Operands<'_>, outputs: &mut [Region<Sink<'_>>]) -> Result<()>;
 
     fn plan(&self) -> Plan {
         Plan::default()
@@ -100,7 +109,7 @@ pub(crate) struct Usage {
 pub(crate) struct Nothing;
 
 impl Executable for Nothing {
-    fn run(&self, _: &Operands<'_>, _: &mut [Output<'_>]) -> Result<()> {
+    fn run(&self, _: &Operands<'_>, _: &mut [Region<Sink<'_>>]) -> Result<()> {
         Ok(())
     }
 }
@@ -109,10 +118,12 @@ pub(crate) struct Description {
     pub id: DeviceId,
     pub name: String,
     pub target: Option<Target>,
-    pub units: usize,
+    pub sms: usize,
     pub memory: Option<u64>,
     /// The most alignment, in bytes, that its kernels depend on.
     pub alignment: u32,
+    /// How many compiled modules are worth keeping at least.
+    pub modules: usize,
     pub has_f64: bool,
     /// Whether the driver withholds the tf32 that its chip has.
     pub lacks_tf32: bool,
@@ -120,30 +131,10 @@ pub(crate) struct Description {
     pub only_by_name: Option<&'static str>,
 }
 
-/// All that decides which kernels run.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) struct Request {
-    pub product: Product,
-    pub plan: Plan,
-    pub target: Option<Target>,
-}
-
-impl Request {
-    /// The planner's choice, for a runtime to compile.
-    pub fn blueprint(&self, chip: &Chip) -> Result<Blueprint> {
-        let (start, blueprint) = (Instant::now(), planner::choose(&self.product, chip, self.plan)?);
-        let (plan, predicted_us) = (blueprint.plan(), blueprint.seconds * 1e6);
-        debug!(problem = text::product(&self.product), %plan, predicted_us, took = ?start.elapsed(), "planned");
-        Ok(blueprint)
-    }
-}
-
-pub(crate) type Input<'a> = Borrowed<'a, Source<'a>>;
-
 /// What a run reads.
 pub(crate) struct Operands<'a> {
     /// A, B, the epilogue's inputs, and the tables.
-    pub matrices: &'a [Input<'a>],
+    pub matrices: &'a [Region<Source<'a>>],
     pub scalars: &'a [Constant],
     /// Whether a GPU's faults are to be reported.
     pub reports: bool,
@@ -152,9 +143,8 @@ pub(crate) struct Operands<'a> {
 /// [`Operands`] that are kept for later runs.
 #[derive(Clone)]
 pub(crate) struct Inputs<'a> {
-    pub matrices: Vec<Input<'a>>,
+    pub matrices: Vec<Region<Source<'a>>>,
     pub scalars: Vec<Constant>,
-    pub pairs: Option<Pairs>,
 }
 
 impl Inputs<'_> {
@@ -162,25 +152,3 @@ impl Inputs<'_> {
         Operands { matrices: &self.matrices, scalars: &self.scalars, reports: true }
     }
 }
-
-/// Stands in for the runtime of a cargo feature that is off.
-macro_rules! left_out {
-    ($module:ident, $feature:literal) => {
-        #[cfg(not(feature = $feature))]
-        pub(crate) mod $module {
-            pub fn count() -> usize {
-                0
-            }
-
-            pub fn open(_: usize) -> crate::Result<crate::Device> {
-                let feature = $feature;
-                Err(crate::Error::Unsupported(format!(
-                    "this build has no {feature} backend: enable anygemm's cargo feature {feature:?}"
-                )))
-            }
-        }
-    };
-}
-left_out!(cuda, "cuda");
-left_out!(opencl, "opencl");
-left_out!(level_zero, "level-zero");

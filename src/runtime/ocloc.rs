@@ -4,11 +4,11 @@ use std::ffi::{CStr, CString, c_char, c_int, c_uint};
 use std::sync::{Mutex, OnceLock};
 use std::{ptr, slice};
 
+use kernels::problem::{Error, Result};
 use libloading::Library;
 
 use super::INTEL_PACKAGES;
 use crate::cache::lock;
-use crate::{Error, Result};
 
 pub const LIBRARY: &str = if cfg!(windows) { "ocloc64.dll" } else { "libocloc.so" };
 
@@ -41,7 +41,7 @@ impl Ocloc {
         };
         OCLOC.get_or_init(load).as_ref().map_err(|error| {
             let cause = std::error::Error::source(error).map_or(error.to_string(), ToString::to_string);
-            Error::NoDriver(format!(
+            Error::no_driver(format!(
                 "SPIR-V needs Intel's compiler, which does not load ({cause}): install intel-ocloc {INTEL_PACKAGES}"
             ))
         })
@@ -57,7 +57,7 @@ impl Ocloc {
         };
         take(".spv").filter(|_| status == 0).ok_or_else(|| {
             let log = take("stdout.log").unwrap_or_default();
-            Error::Driver(format!(
+            Error::driver(format!(
                 "{LIBRARY} failed to compile a kernel (status {status}); a newer intel-ocloc may be needed: {}",
                 String::from_utf8_lossy(&log).trim_matches(['\0', '\n'])
             ))

@@ -5,10 +5,11 @@ use std::process::Command;
 
 use anygemm::{DType, Each, Expr, Layout, Plan, Problem, Target, emit_header};
 use tempfile::TempDir;
+use testkit::assert_error;
+use testkit::needs;
 
 use crate::assembler::{assemble, complaints, run};
-use crate::support::needs;
-use crate::{assert_error, nvrtc, square};
+use crate::{nvrtc, square};
 
 fn header(name: &str, problem: &Problem, target: Target) -> String {
     emit_header(name, problem, target, Plan::default()).unwrap().text().into()
@@ -53,9 +54,9 @@ fn headers_of_many_types_share_a_file_under_nvrtc() {
     let problems = [
         ("gathered", transposed(DType::Bf16, 64).gather_rows(DType::I64, [3, 40])),
         ("fused", transposed(DType::F16, 64).epilogue(|acc| (acc + bias).gelu())),
-        ("bytes", transposed(DType::I8, 512).scaled().plus(DType::I32, [512, 512])),
+        ("bytes", transposed(DType::I8, 512).alpha(2).plus(1, DType::I32, [512, 512])),
         ("fp8", transposed(DType::E4m3, 512)),
-        ("complex", transposed(DType::C64, 16).scaled()),
+        ("complex", transposed(DType::C64, 16).alpha(2)),
     ];
     let source: String = problems.iter().map(|(name, problem)| used(name, problem, Target::Sm89)).collect();
     let ptx = nvrtc::compile(&root, &source, &["-arch=compute_89", "-rdc=true"]).unwrap();
@@ -72,7 +73,7 @@ fn the_headers_for_sm_70_compile_with_nvcc_and_assemble_for_that_chip() {
     let (Some(root), true) = (needs::nvcc(), needs::ptxas()) else { return };
     let columns = Layout::from([999, 999]).t();
     let single =
-        Problem::new(DType::F32, columns, columns).scaled().plus(DType::F32, columns).output(DType::F32, columns);
+        Problem::new(DType::F32, columns, columns).alpha(2).plus(1, DType::F32, columns).output(DType::F32, columns);
     let source = used("sgemm", &single, Target::Sm70) + &used("hgemm", &transposed(DType::F16, 256), Target::Sm70);
     let (folder, _) = nvcc(&root, ["user.cu", &source], &["-arch=sm_75", "-ptx", "user.cu"]);
     // CUDA 13 has dropped sm_70, and ptxas 12.9 reads PTX up to 8.8.

@@ -6,10 +6,10 @@ use std::process::Command;
 use anygemm::DType::*;
 use anygemm::{Layout, Plan, Precision, Problem, Target, emit};
 use rayon::prelude::*;
+use testkit::{needs, say};
 
 use crate::assembler::run;
 use crate::kernels::linear;
-use crate::support::{needs, say};
 use crate::{epilogues, has, is_due};
 
 /// What the plan's own `grf` asks for, or what a reader of the emitted text would pass.
@@ -76,14 +76,14 @@ fn problems() -> Vec<(&'static str, Problem, bool)> {
     let (rows, columns) = (Layout::from([4096, 4096]), Layout::from([4096, 4096]).t());
     vec![
         ("bf16 A·Bᵀ", linear(Bf16, [4096; 3]), true),
-        ("f16 A·B with alpha and C", Problem::new(F16, rows, rows).scaled().plus(F16, rows), true),
+        ("f16 A·B with alpha and C", Problem::new(F16, rows, rows).alpha(2).plus(1, F16, rows), true),
         ("bf16 Aᵀ·B to f32", Problem::new(Bf16, columns, rows).output(F32, rows), true),
         ("bf16 one row", linear(Bf16, [1, 4096, 4096]), true),
-        ("f16 skinny with a bias", linear(F16, [16, 12288, 8192]).plus(F32, [12288]), true),
+        ("f16 skinny with a bias", linear(F16, [16, 12288, 8192]).plus(1, F32, [12288]), true),
         ("bf16 long K", linear(Bf16, [128, 128, 65536]), true),
         ("bf16 large and odd", linear(Bf16, [4095, 4097, 4099]), true),
         ("f16 small and odd, batched", Problem::new(F16, [64, 33, 27], [64, 27, 19]), false),
-        ("f32 A·Bᵀ with alpha and C", linear(F32, [4096; 3]).scaled().plus(F32, rows), false),
+        ("f32 A·Bᵀ with alpha and C", linear(F32, [4096; 3]).alpha(2).plus(1, F32, rows), false),
     ]
 }
 

@@ -3,8 +3,7 @@
 
 use anygemm::DType::{Bf16, F16, F32};
 use anygemm::{DType, Layout, Problem, Target};
-
-use crate::support::host::strided;
+use testkit::host::strided;
 
 pub struct Kernel {
     pub name: &'static str,
@@ -43,25 +42,25 @@ pub fn planned(target: Target) -> Vec<Kernel> {
         ("f16 Aᵀ·B", Problem::new(F16, columns, rows), fastest),
         ("f16 Aᵀ·Bᵀ to f32", Problem::new(F16, columns, columns).output(F32, rows), fastest),
         ("bf16 to column-major", Problem::new(Bf16, rows, columns).output(Bf16, columns), fastest),
-        ("bf16 with alpha and C", linear(Bf16, [4096; 3]).scaled().plus(Bf16, rows), fastest),
-        ("f16 with an f32 bias", linear(F16, [2048, 28672, 4096]).plus(F32, [28672]), fastest),
+        ("bf16 with alpha and C", linear(Bf16, [4096; 3]).alpha(2).plus(1, Bf16, rows), fastest),
+        ("f16 with an f32 bias", linear(F16, [2048, 28672, 4096]).plus(1, F32, [28672]), fastest),
         ("bf16 mid-size", linear(Bf16, [1000, 1512, 776]), fastest),
         ("f16 small", linear(F16, [48, 40, 32]), ""),
         ("bf16 one row", linear(Bf16, [1, 4096, 4096]), ""),
         ("f16 skinny", linear(F16, [16, 12288, 8192]), ""),
         ("bf16 long K", linear(Bf16, [128, 128, 65536]), ""),
-        ("bf16 K of 0", linear(Bf16, [64, 64, 0]).plus(Bf16, [64, 64]), ""),
+        ("bf16 K of 0", linear(Bf16, [64, 64, 0]).plus(1, Bf16, [64, 64]), ""),
         ("bf16 with no stride of 1", Problem::new(Bf16, scattered, scattered.t()).output(Bf16, scattered), ""),
-        ("bf16 heads", Problem::new(Bf16, heads, heads.t()).scaled(), ""),
+        ("bf16 heads", Problem::new(Bf16, heads, heads.t()).alpha(2), ""),
         ("f16 tiny batch", Problem::new(F16, [65536, 8, 64], [65536, 64, 8]), ""),
         ("f32 A·B", Problem::new(F32, rows, rows), "mma=fma"),
-        ("f32 A·Bᵀ with alpha and C", linear(F32, [4096; 3]).scaled().plus(F32, rows), "mma=fma"),
+        ("f32 A·Bᵀ with alpha and C", linear(F32, [4096; 3]).alpha(2).plus(1, F32, rows), "mma=fma"),
         ("f32 Aᵀ·B, odd", Problem::new(F32, Layout::from([1001, 515]).t(), [1001, 259]), "mma=fma"),
         ("f32 skinny batch", Problem::new(F32, [4, 3, 8192], [8192, 512]), "mma=fma"),
     ];
     let odd = [
         ("bf16 large and odd", linear(Bf16, [4095, 4097, 4099])),
-        ("f16 small and odd", Problem::new(F16, [33, 67], [67, 51]).scaled().plus(F16, [33, 51])),
+        ("f16 small and odd", Problem::new(F16, [33, 67], [67, 51]).alpha(2).plus(1, F16, [33, 51])),
     ];
     let odd = odd.map(|(name, problem)| Kernel { odd: true, ..Kernel::planned(name, problem, "") });
     problems.into_iter().map(|(name, problem, expected)| Kernel::planned(name, problem, expected)).chain(odd).collect()

@@ -1,9 +1,6 @@
 //! The PTX that the library prints, as NVIDIA's assembler sees it: accepted for every chip, free of spills and of
 //! serialised wgmma, and made of the instructions that its plan promises. No GPU is needed.
 
-#[path = "../support/mod.rs"]
-mod support;
-
 mod assembler;
 mod epilogues;
 mod headers;
@@ -13,10 +10,11 @@ mod nvrtc;
 mod types;
 
 use anygemm::{Plan, Problem, Target, emit};
+use rayon::prelude::*;
+use testkit::needs;
+
 use assembler::{Assembly, assemble, complaints};
 use kernels::Kernel;
-use rayon::prelude::*;
-use support::needs;
 
 /// mma.sync has its operands from these, except for f64 and for lines at odd addresses.
 const MATRIX_LOADS: &str = "LDSM|DMMA";

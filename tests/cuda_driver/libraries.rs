@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use anygemm::{Device, DeviceId};
+use testkit::assert_error;
+use testkit::child::{answer, in_child, is_child};
+use testkit::needs;
 
-use crate::assert_error;
 use crate::mock::{DRIVER, LINK, Mock, build_stub, child_in};
-use crate::support::child::{answer, in_child, is_child};
-use crate::support::needs;
 
 const CURRENT: Mock = Mock::new([13, 0], 80);
 

@@ -4,9 +4,8 @@ use std::path::Path;
 use std::process::Command;
 
 use anygemm::{Device, DeviceId};
-
-use crate::support::child::{answer, command, in_child, is_child};
-use crate::support::{is_full, needs};
+use testkit::child::{answer, command, in_child, is_child};
+use testkit::{is_full, needs};
 
 /// What the library opens, and what cudarc tries first.
 pub const DRIVER: &str = "libcuda.so.1";

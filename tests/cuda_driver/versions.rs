@@ -4,10 +4,10 @@ use std::process::Command;
 
 use anygemm::{DType, Device, Each, Element, F8E4M3, Gemm, Matrix, Precision, Problem, Result, Sparse, Target};
 use anygemm::{bf16, emit};
+use testkit::assert_error;
+use testkit::needs;
 
-use crate::assert_error;
 use crate::mock::{Mock, on};
-use crate::support::needs;
 
 /// The CUDA versions of the drivers 520, 525, 535 and 580.
 const R520: [u32; 2] = [11, 8];

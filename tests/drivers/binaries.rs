@@ -5,10 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::Child;
 
 use anygemm::{Device, DeviceId};
-
-use crate::support::case::Case;
-use crate::support::child::{answer, command, is_child};
-use crate::support::needs;
+use testkit::case::Case;
+use testkit::child::{answer, command, is_child};
+use testkit::needs;
 
 /// In a child, multiplies. In the parent, gives an empty folder if there is a device.
 fn parent() -> Option<tempfile::TempDir> {

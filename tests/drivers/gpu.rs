@@ -7,15 +7,15 @@ use anygemm::{DType, Device, DeviceId, Gemm, Layout, Matrix, Plan, Precision, Pr
 use anygemm::{View, ViewMut, bf16, matmul};
 use opencl3::command_queue::CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE;
 use opencl3::memory::ClMem;
+use testkit::assert_error;
+use testkit::child::{as_child, in_child};
+use testkit::host::strided;
+use testkit::needs;
+use testkit::no_gpu::{self, CHIPS};
 
-use crate::assert_error;
 use crate::binaries::files;
 use crate::missing::hide;
 use crate::opencl::Caller;
-use crate::support::child::{as_child, in_child};
-use crate::support::host::strided;
-use crate::support::needs;
-use crate::support::no_gpu::{self, CHIPS};
 
 pub const APIS: [DeviceId; 2] = [DeviceId::OpenCl(0), DeviceId::LevelZero(0)];
 
@@ -78,7 +78,8 @@ fn binaries(cache: &Path) -> Vec<String> {
 #[test]
 fn each_chip_is_listed_once_for_each_api_and_is_the_best_device() {
     on(&["dg2", "mtl", "arl-h", "pvc", "lnl", "bmg", "ptl"], |chip| {
-        let gpus: Vec<_> = anygemm::survey().into_iter().filter_map(|candidate| candidate.device.ok()).collect();
+        let gpus: Vec<_> =
+            anygemm::diagnostics::survey().into_iter().filter_map(|candidate| candidate.device.ok()).collect();
         // `no-gpu` gives every chip four Xe cores.
         let found: Vec<_> = gpus.iter().map(|gpu| (gpu.id(), gpu.target().map(|chip| (chip, gpu.units())))).collect();
         assert_eq!(found, [(APIS[0], Some((chip, 4))), (APIS[1], Some((chip, 4))), (DeviceId::Cpu, None)]);

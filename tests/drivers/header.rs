@@ -91,7 +91,7 @@ impl User {
 fn a_column_major_header_takes_any_sizes_and_reads_no_c_while_beta_is_zero() {
     let columns = Layout::from([33, 33]).t();
     let problem =
-        Problem::new(DType::F32, columns, columns).scaled().plus(DType::F32, columns).output(DType::F32, columns);
+        Problem::new(DType::F32, columns, columns).alpha(2).plus(1, DType::F32, columns).output(DType::F32, columns);
     let Some(user) = User::new(&problem, "swap=0", "a, ld, b, ld, m == 5 ? 0 : c, ld, d, ld, 2, m == 5 ? 0 : -3")
     else {
         return;
@@ -160,7 +160,7 @@ fn misuse_returns_one_line_and_writes_nothing() {
 #[test]
 fn a_value_that_does_not_fit_an_integer_output_is_reported() {
     let problem =
-        Problem::new(DType::F32, [32, 32], [32, 32]).scaled().epilogue(|acc| acc).output(DType::I32, [32, 32]);
+        Problem::new(DType::F32, [32, 32], [32, 32]).alpha(2).epilogue(|acc| acc).output(DType::I32, [32, 32]);
     let Some(user) = User::new(&problem, "swap=0", "a, ld, b, ld, (__global int*)d, ld, m == 8 ? 1e12f : 1") else {
         return;
     };

@@ -7,22 +7,32 @@ use std::sync::Mutex;
 
 use anygemm::{Device, DeviceId, Gemm, LevelZeroQueue, View, ViewMut, matmul};
 use libloading::Library;
+use testkit::assert_error;
+use testkit::child::in_child;
+use testkit::needs;
+use testkit::no_gpu::CHIPS;
 
-use crate::assert_error;
 use crate::gpu::{child, exercise, on, passes_without_leaks};
-use crate::support::child::in_child;
-use crate::support::needs;
-use crate::support::no_gpu::CHIPS;
-use crate::ze_api::sys::*;
 
 type Handle = *mut c_void;
+type Status = u32;
+
+/// A descriptor of ze_api.h whose fields all have 32 bits: its type, a null link, and the fields.
+#[repr(C)]
+struct Descriptor(u32, usize, [u32; 5]);
+
+const GPU_DRIVERS: Descriptor = Descriptor(0x2_0021, 0, [1, 0, 0, 0, 0]);
+const CONTEXT: Descriptor = Descriptor(0xd, 0, [0; 5]);
+const ASYNCHRONOUS_QUEUE: Descriptor = Descriptor(0xe, 0, [0, 0, 0, 2, 0]);
+const LIST: Descriptor = Descriptor(0xf, 0, [0; 5]);
+const DEVICE_MEMORY: Descriptor = Descriptor(0x15, 0, [0; 5]);
 
 /// Calls a function of the loader, which must succeed. Each argument must have the function's type for it.
 macro_rules! ze {
     ($name:ident($($argument:expr),*)) => {{
         let library = std::mem::ManuallyDrop::new(Library::new("libze_loader.so.1").unwrap());
         let function = library.get::<unsafe extern "C" fn($(ze!(@any $argument)),*) -> Status>(stringify!($name));
-        assert_eq!(function.unwrap()($($argument),*), ZE_RESULT_SUCCESS, stringify!($name));
+        assert_eq!(function.unwrap()($($argument),*), 0, stringify!($name));
     }};
     (@any $argument:expr) => { _ };
 }
@@ -48,12 +58,12 @@ impl Caller {
     fn new() -> Self {
         // SAFETY: each call has the arguments that ze_api.h asks for.
         unsafe {
-            let mut wanted = ze_init_driver_type_desc_t { flags: ZE_INIT_DRIVER_TYPE_FLAG_GPU, ..Default::default() };
+            let mut wanted = GPU_DRIVERS;
             let mut driver: Handle = ptr::null_mut();
             ze!(zeInitDrivers(&mut 1_u32, &raw mut driver, &raw mut wanted));
             let gpu = make!(zeDeviceGet(driver, &mut 1_u32));
-            let context = make!(zeContextCreate(driver, &ze_context_desc_t::default()));
-            let group = ze_command_queue_desc_t { mode: ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS, ..Default::default() };
+            let context = make!(zeContextCreate(driver, &CONTEXT));
+            let group = ASYNCHRONOUS_QUEUE;
             let list = make!(zeCommandListCreateImmediate(context, gpu, &group));
             Self { context, gpu, list, queue: make!(zeCommandQueueCreate(context, gpu, &group)) }
         }
@@ -127,7 +137,7 @@ fn a_callers_list_or_queue_takes_every_kind_of_command_and_its_pointers() {
             exercise(&device);
             // SAFETY: the two matrices lie apart in the allocation, which is freed after the work.
             unsafe {
-                let kind = ze_device_mem_alloc_desc_t::default();
+                let kind = DEVICE_MEMORY;
                 let base =
                     make!(zeMemAllocDevice(caller.context, &kind, 1_usize << 16, 64_usize, caller.gpu)).cast::<f32>();
                 let a = View::from_usm(&device, base.add(1), [8, 8]).unwrap();
@@ -151,7 +161,7 @@ fn a_null_handle_and_a_list_that_is_not_immediate_are_refused() {
         assert_error!(caller.lend(LevelZeroQueue::CommandQueue(ptr::null_mut())), Invalid, "queue is null");
         // SAFETY: each call has the arguments that ze_api.h asks for.
         unsafe {
-            let list = make!(zeCommandListCreate(caller.context, caller.gpu, &ze_command_list_desc_t::default()));
+            let list = make!(zeCommandListCreate(caller.context, caller.gpu, &LIST));
             assert_error!(caller.lend(LevelZeroQueue::ImmediateList(list)), Invalid, "not immediate");
             ze!(zeCommandListDestroy(list));
         }
@@ -204,7 +214,7 @@ fn the_leak_checker_sees_a_device_that_is_never_dropped() {
     if in_child() {
         std::mem::forget(Device::open(DeviceId::LevelZero(0)).unwrap());
     } else if needs::no_gpu() {
-        let leaks = crate::support::no_gpu::leaks(&crate::gpu::passes(&mut child("bmg", "".as_ref())));
+        let leaks = testkit::no_gpu::leaks(&crate::gpu::passes(&mut child("bmg", "".as_ref())));
         assert!(leaks.iter().any(|line| line.contains("zeContextDestroy")), "{leaks:?}");
     }
 }

@@ -3,25 +3,29 @@
 use std::process::Command;
 
 use anygemm::{Device, DeviceId};
-
-use crate::assert_error;
-use crate::support::child::{answer, command, is_child};
-use crate::support::needs;
-use crate::ze_api::sys::functions;
+use testkit::assert_error;
+use testkit::child::{answer, command, is_child};
+use testkit::needs;
 
 const UNINITIALIZED: &str = "0x78000001";
+
+/// The functions that the library asks the loader for.
+fn functions() -> impl Iterator<Item = &'static str> {
+    let lines = include_str!("../../src/runtime/level_zero/sys.rs").lines();
+    lines.filter_map(|line| Some(line.trim().split_once('(')?.0)).filter(|name| name.starts_with("ze"))
+}
 
 /// The functions that opening a device calls, in a loader that lists no driver. Its zeInitDrivers, if it has one, returns
 /// `status`.
 fn calls(status: Option<&str>) -> String {
-    let define = |(name, _): (&str, _)| {
+    let define = |name: &str| {
         let status = if name == "zeInitDrivers" { status? } else { "0" };
         Some(format!("int {name}() {{ record(\"{name} \"); return {status}; }}\n"))
     };
     let record = r#"#include <stdio.h>
         static void record(const char *name) { FILE *log = fopen("calls", "a"); fputs(name, log); fclose(log); }
     "#;
-    let (folder, definitions) = (tempfile::tempdir().unwrap(), functions().into_iter().filter_map(define));
+    let (folder, definitions) = (tempfile::tempdir().unwrap(), functions().filter_map(define));
     std::fs::write(folder.path().join("loader.c"), record.to_owned() + &definitions.collect::<String>()).unwrap();
     let options = ["-shared", "-fPIC", "loader.c", "-o", "libze_loader.so.1"];
     assert!(Command::new("cc").args(options).current_dir(&folder).status().unwrap().success());

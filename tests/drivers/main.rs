@@ -1,11 +1,10 @@
 //! The OpenCL and Level Zero runtimes against real drivers: Intel's CPU runtime, which gives numbers, and Intel's GPU
 //! drivers without hardware, which accept or refuse calls.
-#![cfg(all(feature = "opencl", feature = "level-zero"))]
-
-#[path = "../support/mod.rs"]
-mod support;
+#![cfg(all(opencl, level_zero))]
 
 mod binaries;
+#[cfg(opencl)]
+mod emulation;
 mod gpu;
 mod header;
 mod level_zero;
@@ -13,4 +12,3 @@ mod loader;
 mod missing;
 mod opencl;
 mod pointers;
-mod ze_api;

@@ -4,11 +4,11 @@ use std::path::Path;
 use std::process::Command;
 
 use anygemm::{DType, Device, DeviceId, Plan, Problem, Target};
+use testkit::assert_error;
+use testkit::child::{in_child, isolated};
+use testkit::needs;
 
-use crate::assert_error;
 use crate::gpu::{child, passes};
-use crate::support::child::{in_child, isolated};
-use crate::support::needs;
 
 /// A distribution may lack the package, so the error also says where it comes from and how new it must be.
 const INTELS_OWN: &str = "Intel's compute runtime 25.31 or later";

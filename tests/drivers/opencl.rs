@@ -10,10 +10,9 @@ use opencl3::context::Context;
 use opencl3::device::{CL_DEVICE_TYPE_ALL, Device as ClDevice, get_all_devices};
 use opencl3::event::{CL_COMPLETE, CL_EVENT_COMMAND_EXECUTION_STATUS, Event, create_user_event, get_event_info};
 use opencl3::memory::{Buffer, CL_MEM_COPY_HOST_PTR, CL_MEM_READ_ONLY, CL_MEM_USE_HOST_PTR, ClMem};
-
-use crate::assert_error;
-use crate::support::case::{Case, assert_same};
-use crate::support::needs::{self, skip};
+use testkit::assert_error;
+use testkit::case::{Case, assert_same};
+use testkit::needs::{self, skip};
 
 const SIZE: usize = 24;
 const COUNT: usize = SIZE * SIZE;

@@ -1,13 +1,13 @@
 //! Batches by pointer array, whose kernels reach memory that none of their arguments names.
 
 use anygemm::{Device, Factor, Gemm, Layout, Output, Target, View, bf16};
+use testkit::assert_error;
+use testkit::case::{Case, assert_same};
+use testkit::host::Host;
+use testkit::needs;
 
-use crate::assert_error;
 use crate::gpu::{APIS, on};
 use crate::opencl::Caller;
-use crate::support::case::{Case, assert_same};
-use crate::support::host::Host;
-use crate::support::needs;
 
 const SIZE: usize = 32;
 const COUNT: usize = SIZE * SIZE;

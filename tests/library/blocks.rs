@@ -1,11 +1,10 @@
 //! Where Intel's 2D block I/O does less than its specification says, the planner keeps to what the hardware does.
 
 use anygemm::{DType, Layout, Plan, Problem, Target, bf16, emit};
-
-use crate::assert_error;
-use crate::support::case::Case;
-use crate::support::host::strided;
-use crate::support::needs::emulator;
+use testkit::assert_error;
+use testkit::case::Case;
+use testkit::host::strided;
+use testkit::needs::emulator;
 
 const LIMIT: usize = 1 << 24;
 

@@ -1,9 +1,8 @@
 //! The shapes for which the CPU has ways of its own: vectors, thin products, and batches of small matrices.
 
 use anygemm::{Complex, Device, Layout, Times, bf16, f16, matmul};
-
-use crate::support::case::{Case, assert_same};
-use crate::support::host::{Host, strided};
+use testkit::case::{Case, assert_same};
+use testkit::host::{Host, strided};
 
 /// M, N and K: vectors with K in parts and in chunks with a tail, dot products in strips, a B that is copied, and two
 /// blocks each way.

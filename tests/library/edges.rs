@@ -2,10 +2,9 @@
 //! alignment and unusual batches.
 
 use anygemm::{Device, Gemm, Layout, Plan, Target, bf16, f16, matmul};
-
-use crate::support::case::{CANARY, Case, assert_same};
-use crate::support::host::{Host, strided};
-use crate::support::needs::{devices, emulator};
+use testkit::case::{CANARY, Case, assert_same};
+use testkit::host::{Host, strided};
+use testkit::needs::{devices, emulator};
 
 #[test]
 fn k_of_zero_gives_zeros() {

@@ -2,9 +2,9 @@
 
 use anygemm::DType::{Bf16, E4m3, F32, I8};
 use anygemm::{Each, Element, Expr, F8E4M3, Factor, Gemm, Layout, Pairs, Plan, Problem, Sparse, Target, bf16, emit};
+use testkit::needs::runs_slow_cases;
 
 use crate::sites::Site;
-use crate::support::needs::runs_slow_cases;
 
 /// The batch, M, N and K, with each of them 0 in turn.
 const EMPTY: [[usize; 4]; 4] = [[0, 5, 8, 16], [2, 0, 8, 16], [2, 5, 0, 16], [2, 5, 8, 0]];

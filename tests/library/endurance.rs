@@ -4,13 +4,12 @@
 use std::time::{Duration, Instant};
 
 use anygemm::{DType, Device, Each, Gemm, Matrix, bf16, f16};
-
-use crate::support::case::{Case, assert_same};
-use crate::support::child::{answer, command, is_child};
-use crate::support::host::{Float, Host, rounded};
-use crate::support::needs::{opencl, runs_slow_cases};
-use crate::support::plans::{kernel_plans, split_plans};
-use crate::support::{resident, say, setting};
+use testkit::case::{Case, assert_same};
+use testkit::child::{answer, command, is_child};
+use testkit::host::{Float, Host, rounded};
+use testkit::needs::{opencl, runs_slow_cases};
+use testkit::plans::{kernel_plans, split_plans};
+use testkit::{resident, say, setting};
 
 pub const THREADS: usize = 8;
 /// Memory is measured after each, and the first fills the caches.

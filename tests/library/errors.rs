@@ -3,12 +3,11 @@
 
 use anygemm::{DType, Device, DeviceId, Error, Gemm, Layout, Plan, Problem, Target, View, ViewMut};
 use anygemm::{bf16, emit, f16, matmul};
-
-use crate::assert_error;
-use crate::support::case::Case;
-use crate::support::child::isolated;
-use crate::support::host::strided;
-use crate::support::needs::{accelerators, devices};
+use testkit::assert_error;
+use testkit::case::Case;
+use testkit::child::isolated;
+use testkit::host::strided;
+use testkit::needs::{accelerators, devices};
 
 #[test]
 fn a_shape_mismatch_names_both_shapes_and_suggests_a_transpose() {
@@ -142,10 +141,7 @@ fn without_drivers_opening_fails_and_the_cpu_is_best() {
             child.env_remove("OCL_ICD_FILENAMES").env("ZE_ENABLE_ALT_DRIVERS", no_vendors.path().join("none"))
         },
         || {
-            let apis = [
-                (DeviceId::Cuda(0), "cuda", cfg!(feature = "cuda")),
-                (DeviceId::OpenCl(0), "opencl", cfg!(feature = "opencl")),
-            ];
+            let apis = [(DeviceId::Cuda(0), "cuda", cfg!(cuda)), (DeviceId::OpenCl(0), "opencl", cfg!(opencl))];
             for (id, api, built) in apis {
                 let error = Device::open(id).unwrap_err();
                 let text = error.to_string();
@@ -154,7 +150,8 @@ fn without_drivers_opening_fails_and_the_cpu_is_best() {
                     Error::Unsupported(_) if !built => assert!(text.contains(&format!("feature {api:?}")), "{text}"),
                     _ => panic!("opening {id} gave {error:?}"),
                 }
-                let candidate = anygemm::survey().into_iter().find(|candidate| candidate.id == id).unwrap();
+                let candidate =
+                    anygemm::diagnostics::survey().into_iter().find(|candidate| candidate.id == id).unwrap();
                 assert_eq!(candidate.passed_over, Some(text));
             }
             assert_eq!(Device::best().unwrap(), Device::cpu());

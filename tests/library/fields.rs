@@ -1,10 +1,10 @@
 //! Each field of a plan, changed alone, changes the code or the launch and leaves the result right; or it is refused.
 
 use anygemm::{DType, Each, Expr, Gemm, Layout, Plan, Problem, Target, bf16, emit};
+use testkit::assert_error;
+use testkit::case::{Case, assert_same};
 
-use crate::assert_error;
 use crate::sites::{Site, in_parallel};
-use crate::support::case::{Case, assert_same};
 
 /// Ragged for every tile below, with several tiles each way.
 const SIZES: [usize; 3] = [136, 144, 200];

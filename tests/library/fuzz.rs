@@ -3,9 +3,8 @@
 use anygemm::{DType, Device, Error, Expr, Formula, Gemm, Layout, Plan, Problem, Target, emit};
 use proptest::prelude::*;
 use proptest::sample::select;
-
-use crate::assert_error;
-use crate::fuzzing::{is_printable, mutations, seeded};
+use testkit::assert_error;
+use testkit::fuzzing::{is_printable, mutations, seeded};
 
 const PLANS: &[&str] = &[
     "mma=wgmma,tile=128x256x64,warps=8x1,copy=tma,stages=4,cluster=2x1,raster=8,persistent=1,store=tma",

@@ -4,11 +4,10 @@
 use std::sync::{Mutex, PoisonError};
 
 use anygemm::{Device, DeviceId, Element, Error, Gemm, Layout, Matrix, Plan, View, bf16};
-
-use crate::support::case::{Case, assert_same};
-use crate::support::host::{Float, Host, strided};
-use crate::support::needs::{self, skip};
-use crate::support::plans::kernel_plans;
+use testkit::case::{Case, assert_same};
+use testkit::host::{Float, Host, strided};
+use testkit::needs::{self, skip};
+use testkit::plans::kernel_plans;
 
 /// One huge matrix exists at a time.
 static TURN: Mutex<()> = Mutex::new(());

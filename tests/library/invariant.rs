@@ -2,10 +2,10 @@
 
 use anygemm::{Complex, DType, Device, DeviceId, Each, Element, Expr, F8E4M3, Gemm, Layout, Pairs, Plan, Precision};
 use anygemm::{Problem, Target, View, bf16, emit};
+use testkit::assert_error;
+use testkit::needs::accelerators;
 
-use crate::assert_error;
 use crate::sites::Site;
-use crate::support::needs::accelerators;
 
 /// Numbers of both signs and many sizes, whose sum shows the order in which they were added.
 fn rough(count: usize, seed: u64) -> impl Iterator<Item = f32> {

@@ -1,13 +1,10 @@
 //! The library through its public API, on the CPU and on the first OpenCL and CUDA devices where they exist.
 //! One program holds all the modules, which keeps linking short and the bundle small.
 
-#[path = "../support/mod.rs"]
-mod support;
-
 mod api;
 mod blocks;
 mod cpu;
-#[cfg(feature = "cuda")]
+#[cfg(cuda)]
 mod cuda;
 mod edges;
 mod empty;
@@ -17,14 +14,14 @@ mod errors;
 mod exact;
 mod fields;
 mod fuzz;
-#[path = "../support/fuzzing.rs"]
-mod fuzzing;
 mod huge;
 mod indexed;
 mod invariant;
+mod layers;
 mod numerics;
 mod planning;
 mod prepared;
+mod primitives;
 mod repeated;
 mod setters;
 mod sharing;

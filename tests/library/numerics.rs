@@ -1,11 +1,10 @@
 //! What the sums are worth: full f32 precision, one rounding, and the same bits every time.
 
 use anygemm::{Gemm, Target, bf16, f16};
-
-use crate::support::case::Case;
-use crate::support::host::{Float, Host, indices, rounded};
-use crate::support::needs::devices;
-use crate::support::plans::split_plans;
+use testkit::case::Case;
+use testkit::host::{Float, Host, indices, rounded};
+use testkit::needs::devices;
+use testkit::plans::split_plans;
 
 fn bits<T: Float>(values: &[T]) -> &[u8] {
     bytemuck::cast_slice(values)
@@ -102,7 +101,7 @@ fn every_device_gives_the_same_bits_on_small_integers() {
         for device in devices() {
             assert!(bits(&case.run::<T, T>(&device)) == bits(&expected), "{} on {device}", T::DTYPE);
         }
-        let Some(device) = crate::support::needs::emulator() else { return };
+        let Some(device) = testkit::needs::emulator() else { return };
         for target in [Target::Dg2, Target::Pvc, Target::Bmg] {
             let emulated = Case { target: Some(target), ..case.clone() };
             assert!(bits(&emulated.run::<T, T>(&device)) == bits(&expected), "{} for {target}", T::DTYPE);

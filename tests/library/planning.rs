@@ -3,12 +3,12 @@
 use anygemm::{DType, Error, Expr, Gemm, Layout, Plan, Problem, Target, bf16, emit};
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
+use testkit::case::Case;
+use testkit::fuzzing::{is_printable, seeded};
+use testkit::host::strided;
+use testkit::needs::runs_slow_cases;
 
-use crate::fuzzing::{is_printable, seeded};
 use crate::sites::Site;
-use crate::support::case::Case;
-use crate::support::host::strided;
-use crate::support::needs::runs_slow_cases;
 
 /// Each field, with usual values and some at which no kernel exists.
 const FIELDS: &[&str] = &[

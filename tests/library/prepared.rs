@@ -1,12 +1,11 @@
 //! The prepared call: what it may be run on and rebound to, and what it refuses.
 
 use anygemm::{Gemm, Layout, Plan, bf16, f16};
-
-use crate::assert_error;
-use crate::support::case::{Case, assert_same};
-use crate::support::host::{Host, strided};
-use crate::support::needs::{accelerators, devices};
-use crate::support::plans::split_plans;
+use testkit::assert_error;
+use testkit::case::{Case, assert_same};
+use testkit::host::{Host, strided};
+use testkit::needs::{accelerators, devices};
+use testkit::plans::split_plans;
 
 const SIZES: [usize; 3] = [72, 40, 64];
 

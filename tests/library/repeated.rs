@@ -1,9 +1,8 @@
 //! A call that the device has seen skips validation. One that differs in anything that counts must not.
 
 use anygemm::{Device, Expr, Gemm, Matrix};
-
-use crate::assert_error;
-use crate::support::needs::accelerators;
+use testkit::assert_error;
+use testkit::needs::accelerators;
 
 #[test]
 fn a_repeated_call_takes_its_own_matrices_and_numbers() {

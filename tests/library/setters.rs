@@ -1,8 +1,8 @@
 //! What a call states twice is composed or refused, and never dropped.
 
 use anygemm::{Complex, DType, Device, Gemm, Plan, Precision, Problem, Target, emit_header};
+use testkit::assert_error;
 
-use crate::assert_error;
 use crate::sites::Site;
 
 /// D, which held 5, after a call that `build` makes of the product 6 and a C of 7.
@@ -83,7 +83,7 @@ fn a_binding_takes_a_number_that_needs_other_arithmetic_for_a_float_output() {
 
 #[test]
 fn a_header_has_a_beta_and_a_c_for_each_term() {
-    let problem = Problem::new(DType::F32, [32, 32], [32, 32]).plus(DType::F32, [32, 32]).plus(DType::F32, [32]);
+    let problem = Problem::new(DType::F32, [32, 32], [32, 32]).plus(1, DType::F32, [32, 32]).plus(1, DType::F32, [32]);
     let header = emit_header("g", &problem, Target::Sm80, Plan::default()).unwrap();
     assert!(header.text().contains("long long ldc, const float* c1, float* d, long long ldd, float beta, float beta1"));
 }

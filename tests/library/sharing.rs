@@ -1,11 +1,10 @@
 //! Devices and memory that several parties use at once: threads, other devices, and work that is still queued.
 
 use anygemm::{Device, DeviceId, Gemm, Matrix, bf16, matmul};
-
-use crate::support::case::{Case, assert_same};
-use crate::support::host::Host;
-use crate::support::needs::{accelerators, devices};
-use crate::support::plans::split_plans;
+use testkit::case::{Case, assert_same};
+use testkit::host::Host;
+use testkit::needs::{accelerators, devices};
+use testkit::plans::split_plans;
 
 /// Eight threads queue one shape on data of their own, so they share its kernel and contend for any workspace.
 pub fn eight_threads_multiply(device: &Device, plan: &str) {

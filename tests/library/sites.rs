@@ -4,8 +4,7 @@ use std::fmt;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anygemm::{Device, DeviceId, Gemm, Target};
-
-use crate::support::{needs, test_name};
+use testkit::{needs, test_name};
 
 #[derive(Clone)]
 pub struct Site {
@@ -55,11 +54,11 @@ impl Site {
     /// The same device with a queue of its own, for a test of faults: any thread's wait on a device would hear of them.
     pub fn apart(&self) -> Self {
         let device = match self.device.id() {
-            #[cfg(feature = "cuda")]
+            #[cfg(cuda)]
             DeviceId::Cuda(_) => {
                 Device::from_cuda_stream(self.device.cuda_stream().unwrap().context().new_stream().unwrap()).unwrap()
             }
-            #[cfg(feature = "opencl")]
+            #[cfg(opencl)]
             DeviceId::OpenCl(_) => {
                 let all = opencl3::device::get_all_devices(opencl3::device::CL_DEVICE_TYPE_ALL).unwrap();
                 let mut all = all.into_iter().map(opencl3::device::Device::new);

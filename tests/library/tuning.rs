@@ -1,10 +1,9 @@
 //! Tuning and explanations. A process has one tuning file, so each test that tunes runs in a process of its own.
 
 use anygemm::{Device, Gemm, Output, Plan};
-
-use crate::assert_error;
-use crate::support::child::isolated;
-use crate::support::needs::{accelerators, cuda};
+use testkit::assert_error;
+use testkit::child::isolated;
+use testkit::needs::{accelerators, cuda};
 
 /// Leaves a few kernels to compile.
 fn narrow() -> Plan {

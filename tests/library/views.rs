@@ -4,14 +4,13 @@ use std::collections::HashSet;
 
 use anygemm::{Device, Gemm, Layout, View, ViewMut, bf16};
 use proptest::prelude::*;
-
-use crate::support::case::{Case, assert_same};
-use crate::support::host::{Host, indices, rounded, strided};
-use crate::support::needs::{accelerators, devices};
+use testkit::case::{Case, assert_same};
+use testkit::host::{Host, indices, rounded, strided};
+use testkit::needs::{accelerators, devices};
 
 fn seeded(cases: u32) -> ProptestConfig {
     // Shrinking would compile a kernel at each step.
-    ProptestConfig { max_shrink_iters: 0, ..crate::fuzzing::seeded(cases) }
+    ProptestConfig { max_shrink_iters: 0, ..testkit::fuzzing::seeded(cases) }
 }
 
 /// Any small layout: perhaps empty, perhaps overlapping itself.

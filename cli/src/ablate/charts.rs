@@ -169,16 +169,10 @@ pub fn roofline(ablation: &Ablation) -> Option<String> {
     }
     let start = 10_f64.powi(x.decades[0]).max(10_f64.powi(y.decades[0]) / terabytes);
     for (roof, peak) in roofs.iter().zip(peaks) {
-        let (ridge, mma) = ([x.place(peak / terabytes), y.place(peak)], crate::fields::Fields::of(roof.plan));
+        let (ridge, mma) = ([x.place(peak / terabytes), y.place(peak)], roof.plan.mma.map(|mma| mma.to_string()));
         body += &line([x.place(start), y.place(start * terabytes)], ridge, FAINT, 2.0);
         body += &line(ridge, [x.ends[1], ridge[1]], FAINT, 2.0);
-        body += &text(
-            x.ends[1],
-            ridge[1] - 6.0,
-            "end",
-            INK,
-            &format!("{} {}", mma.get("mma").unwrap_or_default(), short(peak)),
-        );
+        body += &text(x.ends[1], ridge[1] - 6.0, "end", INK, &format!("{} {}", mma.unwrap_or_default(), short(peak)));
     }
     // The dots share one vertical line, so only those with room are named, from the fastest down.
     let (at, mut named, mut dots) = (x.place(intensity), f64::MIN, timed.clone());

@@ -1,9 +1,11 @@
 //! The ladder: from a naive kernel to the best plan, one optimisation a rung. It climbs only through what the best plan
 //! has or builds on, so it follows the chip, the type and the shape.
 
+use anygemm::Plan;
+use anygemm::plan::{CopyKind, MmaKind, ReduceKind, Repack, Swizzle};
+
 use super::optimisations::*;
-use super::variants::{Search, Variant};
-use crate::fields::Fields;
+use super::variants::{Search, Variant, fields};
 
 /// Every optimisation off. A field that is not named here is the planner's choice on each rung.
 const NAIVE_FIELDS: &str = "tile=16x16x16,warps=4x2,teams=1,copy=load,coalesce=0,stages=1,cluster=1x1,raster=1,\
@@ -18,44 +20,42 @@ const TILES: &[&str] = &["tile", "warps"];
 struct Ladder<'a, 'b> {
     search: &'a mut Search<'b>,
     /// The fields that stay from rung to rung.
-    held: Fields,
+    held: Plan,
     /// The plan of the highest rung.
-    top: Fields,
+    top: Plan,
     rungs: Vec<Variant>,
 }
 
 pub fn ladder(search: &mut Search<'_>) -> Vec<Variant> {
-    let [mma, copy, repack] = ["mma", "copy", "repack"].map(|name| search.best(name).to_owned());
-    let (scalar, swizzles) = (search.scalar_mma(), search.best("swizzle") != "0");
-    let naive = Fields::of(format!("mma={scalar},vector={},{NAIVE_FIELDS}", search.element_bytes()));
-    let naive =
-        naive.only(|name| search.best.has(name)).with(&Fields::of(if search.reduces() { "reduce=pass" } else { "" }));
-    let mut ladder = Ladder { search, held: naive, top: Fields::default(), rungs: Vec::new() };
+    let (best @ Plan { mma, copy, .. }, scalar) = (search.best, Some(search.scalar_mma()));
+    let (swizzles, reduce) = (best.swizzle != Some(Swizzle::NONE), search.reduces().then_some(ReduceKind::Pass));
+    let naive = Plan { mma: scalar, vector: Some(search.element_bytes() as u32), reduce, ..fields(NAIVE_FIELDS) };
+    let mut ladder = Ladder { search, held: naive, top: Plan::default(), rungs: Vec::new() };
 
-    ladder.rung(NAIVE, "", &[]);
+    ladder.rung(NAIVE, Plan::default(), &[]);
     ladder.adopt(COALESCING, &["coalesce"]);
-    ladder.rung(REGISTER_TILES, "", TILES);
+    ladder.rung(REGISTER_TILES, Plan::default(), TILES);
     ladder.adopt(VECTORS, &["vector"]);
-    if matches!(&*mma, "mma.sync" | "wgmma") {
-        let has_wmma = ladder.rung(TENSOR_CORES, "mma=wmma", TILES);
+    if matches!(mma, Some(MmaKind::MMA_SYNC | MmaKind::WGMMA)) {
+        let has_wmma = ladder.rung(TENSOR_CORES, fields("mma=wmma"), TILES);
         let (optimisation, refit) = if has_wmma { (MMA_SYNC, &[][..]) } else { (TENSOR_CORES, TILES) };
-        ladder.rung(optimisation, "mma=mma.sync", refit);
+        ladder.rung(optimisation, fields("mma=mma.sync"), refit);
     } else if mma != scalar {
-        ladder.rung(TENSOR_CORES, &format!("mma={mma}"), TILES);
+        ladder.rung(TENSOR_CORES, Plan { mma, ..Plan::default() }, TILES);
     }
     if swizzles {
-        ladder.rung(PADDING, "pad=16", &[]);
+        ladder.rung(PADDING, fields("pad=16"), &[]);
     }
     ladder.adopt(if swizzles { SWIZZLING } else { PADDING }, &["swizzle", "pad"]);
-    ladder.adopt(if repack == "none" { OWN_TYPES } else { REPACKING }, &["repack"]);
-    if ladder.search.best("stages") != "1" {
-        ladder.rung(DOUBLE_BUFFERING, "stages=2", &[]);
+    ladder.adopt(if best.repack == Some(Repack::None) { OWN_TYPES } else { REPACKING }, &["repack"]);
+    if best.stages != Some(1) {
+        ladder.rung(DOUBLE_BUFFERING, fields("stages=2"), &[]);
     }
-    if copy != "load" {
+    if copy != Some(CopyKind::Load) {
         let (optimisation, first) =
-            if copy == "block" { (BLOCK_LOADS, "copy=block") } else { (ASYNC_COPIES, "copy=async") };
-        ladder.rung(optimisation, first, &[]);
-        ladder.rung(PIPELINING, "", &["stages"]);
+            if copy == Some(CopyKind::Block) { (BLOCK_LOADS, "copy=block") } else { (ASYNC_COPIES, "copy=async") };
+        ladder.rung(optimisation, fields(first), &[]);
+        ladder.rung(PIPELINING, Plan::default(), &["stages"]);
         ladder.adopt(COPY_ENGINE, &["copy"]);
     }
     ladder.adopt(WGMMA, &["mma"]);
@@ -73,24 +73,24 @@ pub fn ladder(search: &mut Search<'_>) -> Vec<Variant> {
     ladder.adopt(EVICTION, &["evict"]);
     ladder.adopt(FUSED_REDUCTION, &["reduce"]);
     ladder.adopt(OVERLAP, &["overlap"]);
-    ladder.rung(REMAINDER, &ladder.search.best.to_string(), &[]);
+    ladder.rung(REMAINDER, best, &[]);
     ladder.rungs
 }
 
 impl Ladder<'_, '_> {
     /// Adds a rung that sets the `wanted` fields and has the planner `refit` others, unless that changes nothing. Tells
     /// whether its plan exists.
-    fn rung(&mut self, optimisation: &'static Optimisation, wanted: &str, refit: &[&str]) -> bool {
+    fn rung(&mut self, optimisation: &'static Optimisation, wanted: Plan, refit: &[&str]) -> bool {
         let held = self.held.only(|name| !refit.contains(&name));
-        let rung = self.search.variant(optimisation, &held, &Fields::of(wanted), LOOSE).after(&self.top);
+        let rung = self.search.variant(optimisation, held, wanted, LOOSE).after(self.top);
         let exists = rung.plan.is_ok();
         if let Ok(plan) = &rung.plan {
-            self.top = Fields::of(plan);
-            self.held = self.top.only(|name| self.held.has(name));
+            self.top = *plan;
+            self.held = self.top.only(|name| self.held.fixes(name));
         }
         match optimisation {
-            _ if exists && rung.changes.is_empty() => {}
-            NAIVE => self.rungs.push(Variant { changes: Fields::default(), obstacle: None, ..rung }),
+            _ if exists && rung.changes == Plan::default() => {}
+            NAIVE => self.rungs.push(Variant { changes: Plan::default(), obstacle: None, ..rung }),
             _ => self.rungs.push(rung),
         }
         exists
@@ -103,8 +103,8 @@ impl Ladder<'_, '_> {
 
     fn adopt_with(&mut self, optimisation: &'static Optimisation, names: &[&str], refit: &[&str]) {
         let wanted = self.search.best.only(|name| names.contains(&name));
-        if !wanted.changed_from(&self.top).is_empty() {
-            self.rung(optimisation, &wanted.to_string(), refit);
+        if wanted.changed_from(self.top) != Plan::default() {
+            self.rung(optimisation, wanted, refit);
         }
     }
 }

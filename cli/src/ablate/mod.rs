@@ -18,7 +18,6 @@ use self::variants::{Search, Variant};
 use crate::args::{Ablate, TimedData};
 use crate::case::Case;
 use crate::error::{Result, bad_input};
-use crate::fields::Fields;
 use crate::output::{self, Cell, Destination, Format, Table, note};
 use crate::timing::{Contest, Estimate, Measurement, figures};
 
@@ -53,7 +52,7 @@ pub fn run(args: &Ablate) -> Result<()> {
     }
     let mut contest = Contest::new(&args.study)?;
     let (case, best) = (*contest.case(), contest.plans(args.plan.unwrap_or_default(), 1)?[0]);
-    let mut search = Search { case, best: Fields::of(best), complete: &mut |plan| Ok(contest.plans(plan, 1)?[0]) };
+    let mut search = Search { case, best, complete: &mut |plan| Ok(contest.plans(plan, 1)?[0]) };
     let views = [ladder::ladder(&mut search), removals::removals(&mut search)];
 
     // A plan in both views is timed once. The best comes first, as an interrupted run needs it most.

@@ -1,9 +1,11 @@
 //! The best plan, and then that plan without each of its optimisations. Only sizes that have to fit may change with one;
 //! where another optimisation would have to go too, the row says so and has no time.
 
+use anygemm::Plan;
+use anygemm::plan::{CopyKind, MmaKind};
+
 use super::optimisations::*;
-use super::variants::{Search, Variant};
-use crate::fields::Fields;
+use super::variants::{Search, Variant, fields};
 
 /// What follows an instruction: its tiles, the stages that fit those, and the operands that it takes.
 const FITTED: &[&str] =
@@ -15,33 +17,37 @@ struct Removals<'a, 'b> {
 }
 
 pub fn removals(search: &mut Search<'_>) -> Vec<Variant> {
-    let [mma, copy, tile] = ["mma", "copy", "tile"].map(|name| search.best(name).to_owned());
-    let (best, scalar, bytes) = (search.best.clone(), search.scalar_mma(), search.element_bytes());
-    let rows = vec![search.variant(BEST, &best, &Fields::default(), &[])];
+    let (best, scalar, bytes) = (search.best, search.scalar_mma(), search.element_bytes());
+    let (copy, [m, n, k]) = best.copy.zip(best.tile).expect("the best plan is complete");
+    let rows = vec![search.variant(BEST, best, Plan::default(), &[])];
     let mut view = Removals { search, rows };
 
     view.remove(TENSOR_CORES, &format!("mma={scalar}"), &[FITTED, &["copy", "grf", "evict", "cluster"]].concat());
-    if mma == "wgmma" {
+    if best.mma == Some(MmaKind::WGMMA) {
         view.remove(WGMMA, "mma=mma.sync", FITTED);
     }
-    view.remove(TILE_SHAPE, &format!("tile={}", halved(&tile)), &["warps", "teams", "defer"]);
+    view.remove(TILE_SHAPE, &format!("tile={}x{}x{k}", halved(m), halved(n)), &["warps", "teams", "defer"]);
     // The warps are part of that shape.
     view.rows.iter_mut().filter(|row| row.optimisation == TILE_SHAPE).for_each(|row| row.obstacle = None);
-    match &*copy {
-        "tma" => {
+    match copy {
+        CopyKind::Tma => {
             view.remove(COPY_ENGINE, "copy=async", &["stages", "store", "cluster", "teams", "defer", "evict", "fixup"])
         }
-        "async" => view.remove(ASYNC_COPIES, "copy=load", &["stages", "warps"]),
-        "block" => view.remove(BLOCK_LOADS, "copy=load", &["stages", "store", "warps", "tile"]),
+        CopyKind::Async => view.remove(ASYNC_COPIES, "copy=load", &["stages", "warps"]),
+        CopyKind::Block => view.remove(BLOCK_LOADS, "copy=load", &["stages", "store", "warps", "tile"]),
         _ => view.remove(DOUBLE_BUFFERING, "stages=1", &[]),
     };
-    if copy != "load" {
-        view.remove(PIPELINING, if copy == "block" { "stages=1" } else { "stages=2" }, &[]);
+    if copy != CopyKind::Load {
+        view.remove(PIPELINING, if copy == CopyKind::Block { "stages=1" } else { "stages=2" }, &[]);
     }
-    if matches!(&*copy, "load" | "async") {
+    if matches!(copy, CopyKind::Load | CopyKind::Async) {
         view.remove(COALESCING, "coalesce=0", &[]);
         // cp.async moves no less.
-        view.remove(VECTORS, &format!("vector={}", if copy == "async" { bytes.max(4) } else { bytes }), &["warps"]);
+        view.remove(
+            VECTORS,
+            &format!("vector={}", if copy == CopyKind::Async { bytes.max(4) } else { bytes }),
+            &["warps"],
+        );
     }
     if !view.remove(SWIZZLING, "swizzle=0", &[]) {
         view.remove(WIDE_SWIZZLE, "swizzle=32", &[]);
@@ -68,23 +74,19 @@ pub fn removals(search: &mut Search<'_>) -> Vec<Variant> {
 impl Removals<'_, '_> {
     /// Adds the row with the fields that are `off`, unless the best plan has them so. False if it cannot exist.
     fn remove(&mut self, optimisation: &'static Optimisation, off: &str, loose: &[&str]) -> bool {
-        let best = self.search.best.clone();
-        let off = Fields::of(off).only(|name| best.has(name)).changed_from(&best);
-        if off.is_empty() {
+        let best = self.search.best;
+        let off = fields(off).changed_from(best);
+        if off == Plan::default() {
             return true;
         }
-        let row = self.search.variant(optimisation, &best, &off, loose).after(&best);
+        let row = self.search.variant(optimisation, best, off, loose).after(best);
         let exists = row.plan.is_ok();
         self.rows.push(row);
         exists
     }
 }
 
-/// A tile with half of each of its sides that is above 64.
-fn halved(tile: &str) -> String {
-    let sides = tile.split('x').enumerate().map(|(axis, side)| match side.parse::<u32>() {
-        Ok(side @ 65..) if axis < 2 => (side / 2).next_multiple_of(32).to_string(),
-        _ => side.into(),
-    });
-    sides.collect::<Vec<_>>().join("x")
+/// Half of a side of a tile, if that is above 64.
+fn halved(side: u32) -> u32 {
+    if side > 64 { (side / 2).next_multiple_of(32) } else { side }
 }

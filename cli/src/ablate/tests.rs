@@ -1,11 +1,11 @@
 //! Both views for chips that are not here, with the planner that `emit` uses.
 
+use anygemm::plan::MmaKind;
 use anygemm::{Plan, Target};
 
 use super::ladder::ladder;
 use super::removals::removals;
 use super::variants::{Search, Variant};
-use crate::fields::Fields;
 use crate::workload::Workload;
 
 /// The ladder, the removals and the default plan. `columns` are those of a problem file.
@@ -17,7 +17,7 @@ fn views(target: Target, columns: &str) -> (Vec<Variant>, Vec<Variant>, Plan) {
     let case = workload.case().unwrap();
     let mut complete = |plan| Ok(anygemm::emit(&case.problem(), target, plan)?.plan());
     let best = complete(Plan::default()).unwrap();
-    let mut search = Search { case, best: Fields::of(best), complete: &mut complete };
+    let mut search = Search { case, best, complete: &mut complete };
     (ladder(&mut search), removals(&mut search), best)
 }
 
@@ -56,8 +56,8 @@ fn every_ladder_goes_from_a_naive_kernel_to_the_default_plan_in_small_steps() {
         let all = format!("{target} {columns}\n{}\n{}", describe(&ladder), describe(&removals));
         println!("{all}");
         let plans: Vec<_> = ladder.iter().filter_map(|rung| rung.plan.clone().ok()).collect();
-        let naive = Fields::of(plans[0]);
-        assert!(matches!(naive.get("mma"), Some("fma" | "dp4a")) && naive.get("stages") == Some("1"), "{all}");
+        let naive = plans[0];
+        assert!(matches!(naive.mma, Some(MmaKind::FMA | MmaKind::DP4A)) && naive.stages == Some(1), "{all}");
         assert!(plans.len() >= 6 && plans.last() == Some(&best), "{all}");
         assert!(ladder.iter().all(|rung| rung.changes.to_string().split(',').count() <= 4), "{all}");
         assert!(removals[1..].iter().all(|row| row.plan.as_ref().ok() != Some(&best)), "{all}");

@@ -1,11 +1,11 @@
 //! What both views are made of, and the search for the plan that is nearest to one that cannot exist.
 
 use anygemm::Plan;
+use anygemm::plan::MmaKind;
 
 use super::optimisations::Optimisation;
 use crate::case::{Case, Op};
 use crate::error::Result;
-use crate::fields::Fields;
 
 /// The most fields that are left open together, short of all.
 const MOST_LOOSENED: u32 = 3;
@@ -16,27 +16,22 @@ pub struct Variant {
     /// Complete, or why there is none.
     pub plan: Result<Plan>,
     /// From the rung before, or from the best plan.
-    pub changes: Fields,
+    pub changes: Plan,
     /// Why more fields changed than the optimisation's own.
     pub obstacle: Option<String>,
 }
 
 pub struct Search<'a> {
     pub case: Case,
-    pub best: Fields,
+    pub best: Plan,
     /// The planner: the best complete plan that agrees with a partial one.
     pub complete: &'a mut dyn FnMut(Plan) -> Result<Plan>,
 }
 
 impl Search<'_> {
-    /// The best plan's value of a field.
-    pub fn best(&self, name: &str) -> &str {
-        self.best.get(name).unwrap_or_default()
-    }
-
     /// The instruction that multiplies the problem's type without tensor cores.
-    pub fn scalar_mma(&self) -> &'static str {
-        if self.case.input.is_integer() { "dp4a" } else { "fma" }
+    pub fn scalar_mma(&self) -> MmaKind {
+        if self.case.input.is_integer() { MmaKind::DP4A } else { MmaKind::FMA }
     }
 
     pub fn element_bytes(&self) -> usize {
@@ -52,15 +47,15 @@ impl Search<'_> {
     pub fn variant(
         &mut self,
         optimisation: &'static Optimisation,
-        held: &Fields,
-        wanted: &Fields,
+        held: Plan,
+        wanted: Plan,
         loose: &[&str],
     ) -> Variant {
-        let loose: Vec<_> = loose.iter().copied().filter(|name| held.has(name) && !wanted.has(name)).collect();
+        let loose: Vec<_> = loose.iter().copied().filter(|name| held.fixes(name) && !wanted.fixes(name)).collect();
         let mut attempt = |open: u32| {
             let kept =
                 held.only(|name| loose.iter().position(|&one| one == name).is_none_or(|bit| open >> bit & 1 == 0));
-            (self.complete)(kept.with(wanted).plan()?)
+            (self.complete)(wanted.completed_by(kept))
         };
         let (plan, obstacle) = match attempt(0) {
             Ok(plan) => (Ok(plan), None),
@@ -76,14 +71,19 @@ impl Search<'_> {
                 }
             }
         };
-        Variant { optimisation, plan, changes: wanted.clone(), obstacle }
+        Variant { optimisation, plan, changes: wanted, obstacle }
     }
 }
 
 impl Variant {
     /// Lists all that differs from `before`, if the plan exists.
-    pub fn after(self, before: &Fields) -> Self {
-        let changes = self.plan.as_ref().map_or(self.changes, |plan| Fields::of(plan).changed_from(before));
+    pub fn after(self, before: Plan) -> Self {
+        let changes = self.plan.as_ref().map_or(self.changes, |plan| plan.changed_from(before));
         Self { changes, ..self }
     }
+}
+
+/// Some fields that this command spells out.
+pub fn fields(text: &str) -> Plan {
+    text.parse().expect("they are a plan")
 }

@@ -62,7 +62,9 @@ pub fn load(args::Peer::Cublaslt: args::Peer, device: &Device) -> Result<Box<dyn
     if let Some(stream) = device.cuda_stream() {
         return Ok(Box::new(cublaslt::CublasLt::load(device, stream)?));
     }
-    Err(Error::Unsupported(format!("cuBLASLt cannot run on {device}: choose --device cuda, or leave out --against")))
+    Err(Error::Unsupported(
+        format!("cuBLASLt cannot run on {device}: choose --device cuda, or leave out --against").into(),
+    ))
 }
 
 /// A few problems of each kind that take seconds in all.

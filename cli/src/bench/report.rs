@@ -112,7 +112,7 @@ impl Report {
         self.table.finish()?;
         match (self.faults, self.timed, self.refusal) {
             (1.., ..) => Err(Error::Failed(format!("{} of the runs failed or were wrong: see above", self.faults))),
-            (_, 0, Some(refusal)) => Err(Error::Unsupported(format!("nothing was timed: {refusal}"))),
+            (_, 0, Some(refusal)) => Err(Error::Unsupported(format!("nothing was timed: {refusal}").into())),
             _ => Ok(()),
         }
     }

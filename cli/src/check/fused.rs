@@ -11,7 +11,8 @@ use super::accuracy::{Accuracy, Bounded};
 use super::guarded::{Guarded, Plane};
 use super::reference::{self, SAMPLED_MATRICES};
 use super::{Data, Inputs};
-use crate::case::{Case, Op, shape};
+use crate::addressing::shape;
+use crate::case::{Case, Op};
 use crate::number::Format;
 
 const SAMPLED_ROWS: usize = 16;

@@ -8,7 +8,8 @@ use fastrand::Rng;
 use rayon::prelude::*;
 
 use super::Data;
-use crate::case::{Case, shape, strides};
+use crate::addressing::{shape, strides};
+use crate::case::Case;
 use crate::error::Result;
 use crate::memory::Host;
 use crate::number::{canary, parts};

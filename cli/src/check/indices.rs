@@ -3,8 +3,7 @@
 use anygemm::{Device, Layout, Matrix};
 
 use super::Inputs;
-use crate::addressing::{self, Addressing};
-use crate::case::{shape, strides};
+use crate::addressing::{self, Addressing, shape, strides};
 use crate::error::{Result, bad_input};
 use crate::resident::Row;
 

@@ -3,7 +3,7 @@
 use anygemm::DType;
 
 use super::*;
-use crate::case::shape;
+use crate::addressing::shape;
 use crate::number::parts;
 use crate::workload::Workload;
 

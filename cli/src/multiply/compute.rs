@@ -101,10 +101,7 @@ impl Computation<'_> {
 /// A fault starts with the library's call, whose types and sizes need not be those of the user's files.
 fn without_call(error: anygemm::Error) -> Error {
     match &error {
-        anygemm::Error::Fault(message) => match message.split_once(" product ") {
-            Some((_, fault)) => bad_input!("the product {fault}"),
-            None => error.into(),
-        },
+        anygemm::Error::Fault(details) => bad_input!("the product {}", details.reason()),
         _ => error.into(),
     }
 }

@@ -1,35 +1,15 @@
 //! `--epilogue` and `--with`: formulas, and the arrays that their names stand for.
 
-use std::path::PathBuf;
-use std::str::FromStr;
-
 use anygemm::{DType, Device, Expr, Formula, Layout, Problem};
 
 use super::array::Array;
 use super::axes::Axes;
 use super::batch::{Merger, broadcast};
 use super::{files, promote};
+use crate::args::Binding;
 use crate::error::{Result, bad_input};
 use crate::memory;
 use crate::resident::{self, Resident};
-
-/// One `--with NAME=FILE`.
-#[derive(Clone)]
-pub struct Binding {
-    name: String,
-    file: PathBuf,
-}
-
-impl FromStr for Binding {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let parts = text.split_once('=').filter(|(_, file)| !file.is_empty());
-        let (name, file) = parts.ok_or("write NAME=FILE, as in bias=bias.npy")?;
-        Formula::check_name(name.trim()).map_err(|error| error.to_string())?;
-        Ok(Self { name: name.trim().into(), file: file.into() })
-    }
-}
 
 /// Parses the formulas, and holds their names against the bindings. No file is read yet.
 pub fn parse(texts: &[String], bindings: &[Binding]) -> Result<Vec<Formula>> {

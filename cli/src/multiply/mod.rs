@@ -20,7 +20,6 @@ use anygemm::DType;
 use self::array::Array;
 use self::batch::Merger;
 use self::compute::Computation;
-pub use self::epilogue::Binding;
 use self::epilogue::Epilogue;
 use self::factor::Factor;
 use self::files::npy;

@@ -4,7 +4,6 @@
 mod factors;
 mod fused;
 mod indexed;
-mod numbers;
 mod pairs;
 mod plans;
 mod rules;
@@ -19,7 +18,6 @@ use std::sync::{Mutex, PoisonError, mpsc};
 
 use anygemm::{DeviceId, Plan, Target};
 
-pub use self::numbers::Numbers;
 use self::suite::Test;
 use crate::addressing::Addressing;
 use crate::args::Verify;
@@ -67,7 +65,7 @@ pub fn run(args: &Verify) -> Result<()> {
     advise(&tests, &outcomes);
     match (passed, failed, outcomes.first()) {
         (_, 1.., _) => Err(Error::Wrong(format!("{failed} of {} cases failed on {}", tests.len(), machine.device))),
-        (0, _, Some(first)) => Err(Error::Unsupported(format!("no case could run: {}", first.detail))),
+        (0, _, Some(first)) => Err(Error::Unsupported(format!("no case could run: {}", first.detail).into())),
         _ => varied.filter(|_| tests.len() == all).map_or(Ok(()), |target| require_coverage(target, &outcomes)),
     }
 }
@@ -188,7 +186,7 @@ impl Runner<'_> {
             Err(error) if test.case.is_err() => (Verdict::Skipped, error.to_string()),
             // The planner must find a plan for any case whose types the chip has; only a forced one may not exist.
             Err(Error::Unsupported(why)) if test.plan != Plan::default() || lacks_f64() || lacks_addresses() => {
-                (Verdict::Skipped, why)
+                (Verdict::Skipped, why.to_string())
             }
             Err(error) => (Verdict::Failed, error.to_string()),
         };

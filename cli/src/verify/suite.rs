@@ -132,7 +132,7 @@ mod tests {
             let tests = conformance(132, Plan::default(), Some(target)).unwrap();
             let cases = tests.par_iter().map(|test| (test, test.case.clone().unwrap()));
             // Without a device, OpenCL is not known to have the atomics for `fixup=last`.
-            let emittable = |plan: Plan| target != Target::OpenCl || !plan.to_string().contains("fixup=last");
+            let emittable = |plan: Plan| target != Target::OpenCl || plan.fixup != Some(anygemm::plan::Fixup::Last);
             let emitted = cases.filter(|(test, case)| case.d.span() > 0 && emittable(test.plan)).map(|(test, case)| {
                 let source = anygemm::emit(&case.problem(), target, test.plan);
                 source.map(|source| source.plan().to_string()).map_err(|error| format!("{case}: {error}"))

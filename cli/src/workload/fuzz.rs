@@ -3,10 +3,10 @@
 use clap::Parser;
 use proptest::prelude::*;
 use proptest::sample::select;
+use testkit::fuzzing::{is_printable, mutations, seeded};
 
 use super::{COLUMNS, OPS, Workload, file};
 use crate::args::Command;
-use crate::fuzzing::{is_printable, mutations, seeded};
 
 const FILES: &[&str] = &[
     "m,n,k\n64,32,16\n1,4096,128\n",

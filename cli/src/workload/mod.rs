@@ -142,7 +142,9 @@ impl Workload {
         if op == Op::Plain {
             input.require_output(output)?;
         } else if input.is_complex() || output.is_complex() {
-            return Err(Error::Unsupported(format!("{} needs real numbers: choose real types, or plain", self.op)));
+            return Err(Error::Unsupported(
+                format!("{} needs real numbers: choose real types, or plain", self.op).into(),
+            ));
         }
         (0..2).filter(|&side| sparse[side]).try_for_each(|side| Compressed::require_type(input.types[side]))?;
         let ([m, n, k], [a_rows, b_rows]) = (self.sizes, self.row_major());

@@ -20,7 +20,9 @@ pub fn device(gpu: &CudaDevice) -> Result<Device> {
     if let Some(device) = devices.get(&gpu.id()) {
         return Ok(device.clone());
     }
-    let device = Device::from_cuda_stream(gpu.cuda_stream()).map_err(Error::wrap)?;
+    // SAFETY: candle's stream may be the per-thread one, and may be captured. Only tensors are lent, on the terms that
+    // candle's own kernels have for them.
+    let device = unsafe { Device::from_cuda_stream_unchecked(gpu.cuda_stream()) }.map_err(Error::wrap)?;
     devices.insert(gpu.id(), device.clone());
     Ok(device)
 }

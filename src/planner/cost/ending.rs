@@ -1,11 +1,13 @@
 //! The time from a tile's last multiply to its last store.
 
+use kernels::portable::scalar;
+use kernels::problem::plan::{Fixup, StoreKind};
+use kernels::problem::{DType, Form, MAX_VECTOR, Slot};
+use kernels::schedule::partials_in_flight;
+use kernels::tile::needs::is_crosswise;
+
 use super::memory::pitch;
 use super::{Model, Wave, penalty};
-use crate::kernels::arguments::Slot;
-use crate::kernels::needs::is_crosswise;
-use crate::kernels::plan::{Fixup, StoreKind};
-use crate::kernels::{DType, Form, MAX_VECTOR, partials_in_flight, scalar_weave};
 
 /// The bytes that L2 writes at once, and the elements of the largest box that a warp stores.
 const SECTOR: u32 = 32;
@@ -23,7 +25,7 @@ impl Model<'_> {
         // For each of its rows, a thread reads the parts of all the warps that share it.
         let (rows, sharers) = (spec.warp_tile()[side] / LANES[side], spec.config.warps[1 - side] * blocks.max(1));
         let parts = if spec.holds_rows() && sharers > 1 { rows * sharers } else { 0 };
-        spec.route().steps[step].last_round() as f64 * w.round
+        spec.partition().steps[step].last_round() as f64 * w.round
             + f64::from(blocks) * w.round_block
             + f64::from(parts) * w.round_part
     }
@@ -62,10 +64,10 @@ impl Model<'_> {
     /// The elements that lie between those of neighbouring lanes, where FMA stores a run of them one at a time.
     fn gaps(&self, form: Form) -> f64 {
         let (spec, config) = (self.spec, self.spec.config);
-        if !config.mma.is_scalar() || config.store != StoreKind::Direct {
+        if !spec.mma.is_scalar() || config.store != StoreKind::Direct {
             return 0.0;
         }
-        f64::from(spec.ordered(scalar_weave(spec).runs)[form.inner].div_ceil(form.width()) - 1)
+        f64::from(spec.ordered(scalar::thread_layout(spec).runs)[form.inner].div_ceil(form.width()) - 1)
     }
 
     /// How many of the sectors that the stores of D touch they fill only in part, for each sector of D.
@@ -84,7 +86,7 @@ impl Model<'_> {
 
     fn epilogue(&self, step: usize) -> f64 {
         let (spec, config, w) = (self.spec, self.spec.config, self.w);
-        let (route, demands) = spec.epilogue.route(config.reduce);
+        let (partition, demands) = spec.epilogue.partition(config.reduce);
         let each = |output: usize| {
             let form = spec.form(Slot::Output(output)).limited(config.vector);
             let bytes = f64::from(form.dtype.bytes());
@@ -92,7 +94,7 @@ impl Model<'_> {
             match config.store {
                 StoreKind::Direct => {
                     let scattered = penalty(8 * form.dtype.bytes() < SECTOR, w.scattered)
-                        * penalty(config.mma.is_scalar() && config.swap == (form.inner == 1), w.across_lanes)
+                        * penalty(spec.mma.is_scalar() && config.swap == (form.inner == 1), w.across_lanes)
                         * self.gaps(form).mul_add(w.gapped_store, 1.0);
                     bytes / w.direct_store_rate * scattered * penalty(form.vector < MAX_VECTOR / 2, w.unaligned_store)
                 }
@@ -106,7 +108,7 @@ impl Model<'_> {
                 }
             }
         };
-        let whole = route.steps[step].stores.iter().filter(|store| route.graph.is_whole(store.output));
+        let whole = partition.steps[step].stores.iter().filter(|store| partition.graph.is_whole(store.output));
         let demands = demands[step];
         let math = (f64::from(demands.instructions) / w.issue_rate).max(f64::from(demands.special) / w.special_rate);
         // Nothing is stored outside D.

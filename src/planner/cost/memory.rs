@@ -1,8 +1,9 @@
 //! The bytes that a plan moves between memory and L2.
 
-use super::{Model, Product, Wave, penalty};
-use crate::kernels::plan::{CopyKind, Evict};
-use crate::kernels::{MAX_VECTOR, Placement};
+use kernels::problem::plan::{CopyKind, Evict};
+use kernels::problem::{MAX_VECTOR, Placement, Product};
+
+use super::{Model, Wave, penalty};
 
 /// A GEMM kernel's traffic. Each byte counts as more where it is slower to move.
 pub struct Memory {
@@ -35,7 +36,7 @@ impl Memory {
 pub fn bytes(product: &Product, matrix: Placement) -> f64 {
     let elements: f64 = product.visited(matrix).iter().map(|&size| size as f64).product();
     let halves = if matrix.twin.is_some() { 2.0 } else { 1.0 };
-    let most = if matrix.reach.is_indirect() { f64::INFINITY } else { matrix.bytes() as f64 };
+    let most = if matrix.indirection.is_indirect() { f64::INFINITY } else { matrix.bytes() as f64 };
     (halves * elements * f64::from(matrix.dtype.bytes())).min(most)
 }
 
@@ -51,7 +52,7 @@ impl Model<'_> {
 
     /// The bytes that a step of the epilogue stores.
     pub(super) fn written(&self, step: usize) -> f64 {
-        let stores = self.spec.route().steps[step].stores.iter();
+        let stores = self.spec.partition().steps[step].stores.iter();
         stores.map(|store| self.bytes(Placement { twin: None, ..self.product.outputs[store.output] })).sum()
     }
 
@@ -76,7 +77,7 @@ impl Model<'_> {
 
         // A band's rows are read again by each of its waves, and all columns by each band.
         let height = rows.min(f64::from(config.raster * config.cluster[0]));
-        let width = columns.min((f64::from(self.chip.units) / height).max(1.0));
+        let width = columns.min((f64::from(self.chip.sms) / height).max(1.0));
         let depth = self.product.depth as f64 * f64::from(spec.dtype().bytes());
         let strips = [0, 1].map(|side| depth * f64::from(config.tile[side]));
         let again = [

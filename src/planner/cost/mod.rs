@@ -11,18 +11,20 @@ mod step;
 mod traits;
 mod weights;
 
+use kernels::problem::epilogue::StepKind;
+use kernels::problem::pass::Pass;
+use kernels::problem::plan::{CopyKind, Fixup, MmaKind, StoreKind};
+use kernels::problem::slot::PACKED;
+use kernels::problem::{Chip, MAX_VECTOR, Product, Slot, Target};
+use kernels::schedule::geometry::Geometry;
+use kernels::tile::needs::Needs;
+use kernels::tile::spec::Spec;
+
 pub(super) use self::memory::bytes;
 use self::step::Step;
-pub(super) use self::step::rate;
 use self::weights::{FITTED, Weights};
-use super::Chip;
-use crate::Target;
-use crate::kernels::arguments::Slot;
-use crate::kernels::epilogue::StepKind;
-use crate::kernels::needs::Needs;
-use crate::kernels::plan::{CopyKind, Fixup, MmaKind, StoreKind};
-use crate::kernels::spec::{PACKED, Pass, Product, Spec};
-use crate::kernels::{Geometry, MAX_VECTOR};
+
+pub(super) use self::step::rate;
 
 pub(super) fn seconds(geometry: Geometry<'_>, needs: Needs, chip: &Chip) -> f64 {
     Model::new(geometry, needs, chip, &FITTED).seconds()
@@ -115,11 +117,11 @@ impl<'a> Model<'a> {
                 w.repack_start
                     + turns * matrices.map(|matrix| self.bytes(matrix)).iter().sum::<f64>() / (bandwidth * w.repacking)
             }
-            Pass::Sweep(step) if spec.route().steps[step].kind == StepKind::Sweep => {
+            Pass::Sweep(step) if spec.partition().steps[step].kind == StepKind::Sweep => {
                 w.pass_start + 2.0 * self.written(step) / (bandwidth * w.rewriting)
             }
             Pass::Sweep(step) => {
-                let partials = self.bytes(self.geometry.placement(Slot::Partials)) / f64::from(self.chip.units);
+                let partials = self.bytes(self.geometry.placement(Slot::Partials)) / f64::from(self.chip.sms);
                 w.sweep_start + partials / w.sweep_rate + f64::from(self.geometry.pairings(step)) * w.pairing
             }
             Pass::Directory | Pass::Link(_) | Pass::Merge(_) | Pass::ScatterAdd => w.pass_start,
@@ -130,14 +132,14 @@ impl<'a> Model<'a> {
     fn waves(geometry: Geometry<'_>, chip: &Chip) -> [Wave; 2] {
         let (spec, config) = (geometry.spec, geometry.spec.config);
         let together = spec.launched_together();
-        let usable = f64::from(chip.units_in_clusters(together));
-        let (units, share) = (f64::from(chip.units).max(usable), geometry.share() as f64);
+        let usable = f64::from(chip.sms_in_clusters(together));
+        let (sms, share) = (f64::from(chip.sms).max(usable), geometry.share() as f64);
         let [whole, split] = geometry.whole_and_split().map(|tiles| tiles as f64 * f64::from(spec.cluster_size()));
-        let even = Wave { count: 0.0, busy: usable / units, steps: share, splits: config.split.into(), streams: false };
+        let even = Wave { count: 0.0, busy: usable / sms, steps: share, splits: config.split.into(), streams: false };
         if config.stream > 0 {
             let (steps, workers) = (geometry.steps() as f64, f64::from(config.stream * together));
             let (splits, rounds) = ((steps / share).ceil(), (workers / usable).ceil());
-            let busy = split * steps / share / rounds / units;
+            let busy = split * steps / share / rounds / sms;
             let tail = Wave { count: if split > 0.0 { rounds } else { 0.0 }, busy, splits, streams: true, ..even };
             return [Wave { count: whole / workers.min(usable), steps, splits: 1.0, ..even }, tail];
         }
@@ -145,12 +147,12 @@ impl<'a> Model<'a> {
         let filled = 1.0 - geometry.product.groups() as f64 / (2 * spec.ordered(geometry.grid())[0]).max(1) as f64;
         let pieces = (filled * (whole + split * even.splits)).max(1.0);
         let count = (pieces / usable).ceil() - 1.0;
-        [Wave { count, ..even }, Wave { count: 1.0, busy: (pieces - count * usable) / units, ..even }]
+        [Wave { count, ..even }, Wave { count: 1.0, busy: (pieces - count * usable) / sms, ..even }]
     }
 
     fn sharing(&self) -> Sharing {
         let (config, rounds) = (self.spec.config, self.waves[0].count + self.waves[1].count);
-        let room = f64::from(self.chip.blocks_per_unit(self.needs) * self.spec.abreast());
+        let room = f64::from(self.needs.blocks_per_sm(self.chip) * self.spec.tiles_per_block());
         let (lots, one_each) = ((rounds / room).ceil().max(1.0), config.stream > 0 && config.persistent);
         Sharing { room, lots, together: if one_each { 1.0 } else { (rounds / lots).max(1.0) } }
     }
@@ -158,13 +160,13 @@ impl<'a> Model<'a> {
     /// The kernel that multiplies, and takes one step of the epilogue.
     fn gemm(&self, step: usize) -> f64 {
         let (spec, config, w, waves) = (self.spec, self.spec.config, self.w, self.waves);
-        let (sharing, room) = (self.sharing(), self.chip.blocks_per_unit(self.needs));
-        let (teams, fed) = (f64::from(config.teams / spec.abreast()), config.copy == CopyKind::Tma);
+        let (sharing, room) = (self.sharing(), self.needs.blocks_per_sm(self.chip));
+        let (teams, fed) = (f64::from(config.teams / spec.tiles_per_block()), config.copy == CopyKind::Tma);
         let (together, early) = (sharing.together, sharing.is_early());
         let (memory, work) = (self.memory(step), Step::new(self));
         let crowded = if early && together == 1.0 && fed { 1.0 - waves[1].busy.min(1.0) } else { 0.0 };
         // A small kernel leaves room for two blocks in every unit at once. So do those that ended the last call's epilogue.
-        let follows_small = spec.passes().next() != Some(Pass::Gemm(step)) || spec.route().steps.len() > 1;
+        let follows_small = spec.passes().next() != Some(Pass::Gemm(step)) || spec.partition().steps.len() > 1;
         let pace = work.cycles(self, together)
             * w.crowding.mul_add(crowded, 1.0)
             * penalty(follows_small, w.crowding_after_pass * crowded)
@@ -188,11 +190,11 @@ impl<'a> Model<'a> {
                 _ if config.persistent => multiplying + ending,
                 _ if room == 1 && wave.count > 1.0 => multiplying + ending + w.lone_block,
                 _ if fed && wave.count > 1.0 => multiplying + ending + w.fed_block / together,
-                _ => (multiplying + ending).max(w.block / f64::from(spec.abreast())),
+                _ => (multiplying + ending).max(w.block / f64::from(spec.tiles_per_block())),
             };
             let (from_memory, from_cache) = (memory.bytes(self, wave), wave.busy * wave.steps * work.drawn);
             let lost = wave.busy * wave.steps * work.cycles_lost_to_power(w) + from_memory * w.memory_power / 1024.0;
-            let bandwidth = self.chip.bandwidth / self.chip.hertz / f64::from(self.chip.units) * w.streaming;
+            let bandwidth = self.chip.bandwidth / self.chip.hertz / f64::from(self.chip.sms) * w.streaming;
             let streaming = from_memory / bandwidth * memory.slowness(self, wave, together);
             let limits = |own: f64| {
                 norm([own + lost, streaming, from_cache / (self.chip.fill_rate * w.cache_rate)], w.wave_order)
@@ -213,7 +215,7 @@ impl<'a> Model<'a> {
         let costs = [
             // A small kernel leaves room, be it this call's first or the last call's last.
             (!early && spec.passes().count() == 1, w.cold_start),
-            (spec.config.mma != MmaKind::Wgmma, w.warp_start),
+            (spec.config.mma != MmaKind::WGMMA, w.warp_start),
             (spec.config.persistent, w.loop_start),
             (spec.launched_together() > 1, w.cluster_start),
             (spec.config.store != StoreKind::Direct, w.last_store),
@@ -223,7 +225,7 @@ impl<'a> Model<'a> {
     }
 
     fn starves_l1(&self) -> bool {
-        self.chip.blocks_per_unit(self.needs) * self.needs.shared_bytes > self.chip.shared_beside_l1()
+        self.needs.blocks_per_sm(self.chip) * self.needs.shared_bytes > self.chip.shared_beside_l1()
     }
 
     /// Whether the GEMM leaves partial sums for a second kernel.

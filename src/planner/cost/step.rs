@@ -1,14 +1,14 @@
 //! One block's work in one step of K.
 
+use kernels::cuda::chips::Architecture;
+use kernels::cuda::is_trimmed;
+use kernels::problem::plan::{CopyKind, Fixup, MmaKind};
+use kernels::problem::{Chip, DType, MAX_VECTOR, Target};
+use kernels::tile::spec::Spec;
+use kernels::tile::staged::StagedOperand;
+
 use super::memory::pitch;
-use super::{Chip, Model, Weights, norm, penalty};
-use crate::Target;
-use crate::kernels::cuda::chips::Architecture;
-use crate::kernels::cuda::is_trimmed;
-use crate::kernels::plan::{CopyKind, Fixup, MmaKind};
-use crate::kernels::spec::Spec;
-use crate::kernels::stream::Stream;
-use crate::kernels::{DType, MAX_VECTOR};
+use super::{Model, Weights, norm, penalty};
 
 /// A unit's schedulers, each of which needs a warp.
 const SCHEDULERS: f64 = 4.0;
@@ -16,8 +16,6 @@ const SCHEDULERS: f64 = 4.0;
 pub const CACHE_LINE: u32 = 128;
 /// A sum of this many registers leaves few for anything else.
 const LONG_SUM: u32 = 128;
-/// wmma moves more registers than mma.sync does.
-const WMMA_EFFICIENCY: f64 = 0.85;
 /// Where nothing was timed, whole vectors are taken to lose this share if they go through registers and need not.
 const NEEDLESS_REGISTERS: f64 = 0.1;
 /// Block loads transpose only 32-bit elements, so an A whose lines run along M is unpacked in registers.
@@ -25,16 +23,7 @@ const UNPACKING: f64 = 0.25;
 
 /// The products of two elements that a unit adds in a cycle.
 pub fn rate(spec: &Spec, chip: &Chip) -> f64 {
-    let (mma, dtype) = (spec.config.mma, spec.dtype());
-    let real = match mma {
-        MmaKind::Fma if dtype.part() == DType::F64 => chip.double_rate,
-        _ if dtype.part() == DType::F64 => 2.0 * chip.double_rate,
-        MmaKind::Fma => chip.fma_rate,
-        MmaKind::Dp4a => 2.0 * chip.fma_rate,
-        _ => 2.0 * chip.tensor_rate / f64::from(dtype.part().bytes()),
-    };
-    let products = if mma == MmaKind::Wgmma && dtype.is_complex() { 6 } else { dtype.parts().pow(2) };
-    real / f64::from(products) * if mma == MmaKind::Wmma { WMMA_EFFICIENCY } else { 1.0 }
+    spec.mma.rate(spec, chip) / f64::from(spec.mma.products(spec.dtype()))
 }
 
 pub struct Step {
@@ -57,10 +46,10 @@ impl Step {
         let ([m, n, k], [warp_m, warp_n]) = (config.tile.map(f64::from), spec.warp_tile().map(f64::from));
         // An element is read once for all the rows or columns that one read serves.
         let served = match config.mma {
-            MmaKind::Wgmma if spec.dtype().is_complex() => [64.0 / 3.0, warp_n / 2.0],
-            MmaKind::Wgmma => [64.0, warp_n],
-            MmaKind::MmaSync | MmaKind::Wmma | MmaKind::Dpas => [warp_m, warp_n],
-            MmaKind::Fma | MmaKind::Dp4a => [warp_m / 2.0, warp_n / 4.0],
+            MmaKind::WGMMA if spec.dtype().is_complex() => [64.0 / 3.0, warp_n / 2.0],
+            MmaKind::WGMMA => [64.0, warp_n],
+            _ if spec.mma.is_scalar() => [warp_m / 2.0, warp_n / 4.0],
+            _ => [warp_m, warp_n],
         };
         let (size, kept) = (f64::from(spec.dtype().bytes()), if spec.sparsity().is_some() { 0.5 } else { 1.0 });
         let (math, reads) =
@@ -69,7 +58,9 @@ impl Step {
         let extents = spec.ordered([model.product.shape[2], model.product.shape[3]]);
         let mut step = Self { math, reads, fills: 0.0, drawn: 0.0, lines: 0.0, outside: 0.0, narrow: 0.0 };
 
-        for (matrix, stream @ Stream { side, form, .. }) in model.sources().into_iter().zip(Stream::all(spec)) {
+        for (matrix, stream @ StagedOperand { side, form, .. }) in
+            model.sources().into_iter().zip(StagedOperand::all(spec))
+        {
             let bytes = [m * kept, n][side] * k * size;
             let inside = (extents[side] as f64 / f64::from(spec.covered()[side])).min(1.0);
             let line = [config.tile[side], config.tile[2]][form.inner] * form.dtype.bytes();
@@ -99,10 +90,10 @@ impl Step {
     pub fn cycles(&self, model: &Model<'_>, together: f64) -> f64 {
         let (spec, config, w) = (model.spec, model.spec.config, model.w);
         let (busy, ahead) = match config.copy {
-            CopyKind::Tma if config.mma == MmaKind::Wgmma => (self.warpgroups(model, together), config.stages - 1),
+            CopyKind::Tma if config.mma == MmaKind::WGMMA => (self.warpgroups(model, together), config.stages - 1),
             CopyKind::Tma => (self.warps(model, together, 0.0) * w.fed_warps + w.handover / together, config.stages),
             CopyKind::Block => {
-                let math = self.math * (SCHEDULERS / (f64::from(spec.team_size() / spec.lanes()) * together)).max(1.0);
+                let math = self.math * (SCHEDULERS / (f64::from(spec.team_size() / spec.lanes) * together)).max(1.0);
                 (
                     (math * penalty(spec.operands()[0].inner == 0, UNPACKING)).max(self.reads / w.shared_rate),
                     config.stages,
@@ -124,7 +115,7 @@ impl Step {
     fn warpgroups(&self, model: &Model<'_>, together: f64) -> f64 {
         let (spec, w) = (model.spec, model.w);
         let alone = spec.team_size() == 128 && together == 1.0;
-        let turns = spec.is_turned(0);
+        let turns = spec.is_transposed(0);
         let waits = turns || spec.promotes() || spec.sparsity().is_some() || spec.dtype().is_complex();
         let math = self.math * w.wgmma * penalty(turns || spec.promotes(), w.involved);
         let shared = (self.fills.mul_add(w.shared_write, self.reads) + self.narrow * w.narrow_panels) / w.shared_rate;
@@ -133,12 +124,13 @@ impl Step {
 
     /// Warps that read their own fragments, and move each byte of the stage in so many `trips`.
     fn warps(&self, model: &Model<'_>, together: f64, trips: f64) -> f64 {
-        let (spec, w, streams) = (model.spec, model.w, Stream::all(model.spec));
-        let each = f64::from(spec.team_size() / spec.lanes()) * together / SCHEDULERS;
-        let turned = if spec.intakes[0].turns[0] { w.turned_reads } else { 0.0 };
-        let along = streams.iter().filter(|stream| spec.intakes[0].across && stream.form.inner == 1).count();
+        let (spec, w, streams) = (model.spec, model.w, StagedOperand::all(model.spec));
+        let each = f64::from(spec.team_size() / spec.lanes) * together / SCHEDULERS;
+        let turned = if spec.requirements[0].transposes[0] { w.turned_reads } else { 0.0 };
+        let along =
+            streams.iter().filter(|stream| spec.requirements[0].prefers_mn_major && stream.form.inner == 1).count();
         let (slowness, read_rate, across) = match () {
-            _ if spec.config.mma.is_scalar() => (w.warp_fma, w.scalar_read_rate, w.scalar_across),
+            _ if spec.mma.is_scalar() => (w.warp_fma, w.scalar_read_rate, w.scalar_across),
             _ if spec.sum_type == DType::F64 => (w.warp_double, w.double_read_rate, w.double_across),
             _ if model.chip.target == Target::Sm90a => (w.warp_tensor, w.warp_read_rate, turned),
             // On Hopper the tensor cores wait for such warps, and hide some of their reads. Elsewhere they are the limit.
@@ -152,7 +144,7 @@ impl Step {
             _ => w.few_warps,
         };
         let few = (1.0 + thirst / each.max(1.0)) / each.min(1.0);
-        let dearer = |stream: &Stream| match stream.form.inner {
+        let dearer = |stream: &StagedOperand| match stream.form.inner {
             1 if stream.skewed => w.skewed_reads,
             _ if stream.skewed => w.skewed_across,
             inner => across * (1 - inner) as f64,
@@ -167,10 +159,10 @@ impl Step {
         // Whole vectors gain nothing from their way through registers.
         let is_needless = spec.config.copy == CopyKind::Load && narrowest == Some(MAX_VECTOR);
         let lacks_timings =
-            Architecture::of(spec.target).is_some_and(|chip| chip.is_at_least([8, 0]) && !chip.has_wgmma());
+            Architecture::of(spec.target).is_some_and(|chip| chip.is_at_least([8, 0]) && !chip.is_specific());
         let is_cramped = spec.splits(Fixup::Last) && spec.accumulators() >= LONG_SUM;
         few * penalty(is_cramped, w.cramped)
-            * penalty(spec.abreast() > 1 && spec.team_size() > spec.lanes(), w.shared_barriers)
+            * penalty(spec.tiles_per_block() > 1 && spec.team_size() > spec.lanes, w.shared_barriers)
             * penalty(is_starved, w.starved)
             * penalty(is_needless, if lacks_timings { NEEDLESS_REGISTERS } else { w.needless_registers })
             * penalty(!spec.team_size().is_power_of_two(), w.odd_warps)

@@ -1,14 +1,15 @@
 //! What the [residual](super::residual) sees of a plan: its fields and the model's own quantities, and not M, N or K.
 
+use kernels::problem::pass::Pass;
+use kernels::problem::plan::{CopyKind, Evict, Fixup, MmaKind, StoreKind};
+use kernels::problem::slot::PACKED;
+use kernels::problem::{DType, MAX_VECTOR, Slot};
+use kernels::tile::needs::is_crosswise;
+use kernels::tile::staged::StagedOperand;
+
 use super::memory::pitch;
 use super::step::{CACHE_LINE, Step};
 use super::{Model, Sharing};
-use crate::kernels::arguments::Slot;
-use crate::kernels::needs::is_crosswise;
-use crate::kernels::plan::{CopyKind, Evict, Fixup, MmaKind, StoreKind};
-use crate::kernels::spec::{PACKED, Pass};
-use crate::kernels::stream::Stream;
-use crate::kernels::{DType, MAX_VECTOR};
 
 pub const TRAITS: usize = 85;
 pub type Traits = [f32; TRAITS];
@@ -23,11 +24,11 @@ impl Model<'_> {
 
     fn flags(&self) -> impl Iterator<Item = bool> {
         let (spec, config, sources) = (self.spec, self.spec.config, self.sources());
-        let (forms, streams) = (spec.operands(), Stream::all(spec));
+        let (forms, streams) = (spec.operands(), StagedOperand::all(spec));
         let straddles = |side: usize| !pitch(sources[side]).is_multiple_of(CACHE_LINE as usize);
         [
-            config.mma == MmaKind::Wgmma,
-            config.mma.is_scalar(),
+            config.mma == MmaKind::WGMMA,
+            spec.mma.is_scalar(),
             config.copy == CopyKind::Async,
             config.copy == CopyKind::Load,
             config.store == StoreKind::Direct,
@@ -48,7 +49,7 @@ impl Model<'_> {
             spec.batched,
             spec.dtype().is_complex(),
             spec.sparsity().is_some(),
-            spec.route().steps[0].last_round() > 0,
+            spec.partition().steps[0].last_round() > 0,
             is_crosswise(spec, spec.form(Slot::Output(0))),
             spec.form(Slot::Output(0)).vector < MAX_VECTOR,
             forms[0].inner == 0,
@@ -85,7 +86,7 @@ impl Model<'_> {
             forms[0].vector,
             forms[1].vector,
             forms[0].vector.min(forms[1].vector),
-            self.chip.blocks_per_unit(self.needs),
+            self.needs.blocks_per_sm(self.chip),
             self.needs.shared_bytes,
             self.needs.registers,
         ];

@@ -2,7 +2,7 @@
 
 use std::array::from_fn;
 
-use crate::kernels::epilogue::Varies;
+use kernels::problem::epilogue::Varies;
 
 pub type Position = [usize; 3];
 

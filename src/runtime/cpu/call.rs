@@ -3,16 +3,15 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
+use kernels::problem::epilogue::Host;
+use kernels::problem::fault::Fault;
+use kernels::problem::indirection::{Indirection, Matrices, Ragged, Repeats};
+use kernels::problem::{DType, Error, Placement, Product, Result, Slot};
+
 use super::block::{Block, Position};
 use super::{scatter, tables, zeroed};
-use crate::kernels::Placement;
-use crate::kernels::arguments::Slot;
-use crate::kernels::epilogue::Host;
-use crate::kernels::fault::Fault;
-use crate::kernels::reach::{Matrices, Ragged, Reach, Repeats};
-use crate::kernels::spec::Product;
+use crate::runtime::memory::{Region, Sink};
 use crate::runtime::{Operands, faults};
-use crate::{DType, Error, Output, Result};
 
 /// All that a call reads and writes. Its memory is typed and aligned for its elements, and borrowed for the whole call.
 pub struct Call<'a> {
@@ -32,9 +31,9 @@ unsafe impl Sync for Call<'_> {}
 
 impl<'a> Call<'a> {
     /// Fails, before anything is written, if an index or a group is out of range.
-    pub fn new(product: &'a Product, operands: &'a Operands<'a>, outputs: &'a mut [Output<'_>]) -> Result<Self> {
-        let first = |Output(output): &mut Output<'_>| {
-            let offset = output.offset();
+    pub fn new(product: &'a Product, operands: &'a Operands<'a>, outputs: &'a mut [Region<Sink<'_>>]) -> Result<Self> {
+        let first = |output: &mut Region<Sink<'_>>| {
+            let offset = output.offset;
             output.memory.reborrow().host()[offset..].as_mut_ptr()
         };
         let (outputs, (staged, ends, displaced)) = (outputs.iter_mut().map(first).collect(), Default::default());
@@ -58,7 +57,7 @@ impl<'a> Call<'a> {
 
     /// `bits` are those of the value at fault.
     pub fn fault(&self, fault: Fault, bits: u64) -> Error {
-        Error::Fault(faults::message(self.product, fault, bits))
+        faults::error(self.product, fault, bits)
     }
 
     /// The slot of the caller's own matrix for an output.
@@ -70,7 +69,7 @@ impl<'a> Call<'a> {
     pub fn matrix(&self, slot: Slot, half: u32) -> Raw<'_> {
         let input = |index: usize| {
             let input = self.operands.matrices[index];
-            input.memory.host()[input.offset()..].as_ptr().cast_mut()
+            input.memory.host()[input.offset..].as_ptr().cast_mut()
         };
         let (memory, placement) = match (slot, &self.staged) {
             (Slot::A, _) => (input(0), &self.product.a),
@@ -135,9 +134,9 @@ impl Raw<'_> {
 
     /// The elements from each matrix of the batch to the next, if that is always the same.
     pub fn matrix_stride(self) -> Option<usize> {
-        let ([outer, inner, ..], Placement { strides, reach, .. }) = (self.call.product.shape, *self.placement);
+        let ([outer, inner, ..], Placement { strides, indirection, .. }) = (self.call.product.shape, *self.placement);
         let is_even = outer == 1 || inner == 1 || Some(strides[0]) == strides[1].checked_mul(inner);
-        (is_even && reach == Reach::default()).then_some(strides[usize::from(inner > 1)])
+        (is_even && indirection == Indirection::default()).then_some(strides[usize::from(inner > 1)])
     }
 
     /// Whether a row reaches its place, as all do but the repeats of a scatter.
@@ -166,13 +165,16 @@ impl Raw<'_> {
 
     /// The elements from a position on along `axis`, if it exists.
     pub fn run(self, [matrix, row, column]: Position, axis: usize) -> Option<Run> {
-        let Placement { dtype, shape, mut strides, twin, reach, .. } = *self.placement;
+        let Placement { dtype, shape, mut strides, twin, indirection, .. } = *self.placement;
         let (inner, mut memory, mut length) = (self.call.product.shape[1].max(1), self.memory, usize::MAX);
-        let mut index =
-            if reach.per_group { [0, self.group, row, column] } else { [matrix / inner, matrix % inner, row, column] };
+        let mut index = if indirection.per_group {
+            [0, self.group, row, column]
+        } else {
+            [matrix / inner, matrix % inner, row, column]
+        };
         let table = |table, half| self.call.matrix(Slot::Input(table), half).in_group(self.group);
         let within = |entry: i64, size: usize| usize::try_from(entry).ok().filter(|&entry| entry < size);
-        match (reach.matrices, self.call.product.method.ragged) {
+        match (indirection.matrices, self.call.product.method.ragged) {
             (Matrices::Chosen(indices), _) => {
                 [index[0], index[1]] = [0, within(table(indices, 0).entry([matrix, 0, 0]), shape[1])?]
             }
@@ -190,7 +192,7 @@ impl Raw<'_> {
             }
             _ => (),
         }
-        if let Some((indices, gathered)) = reach.lines {
+        if let Some((indices, gathered)) = indirection.lines {
             let half = if gathered == 1 && twin.is_some() { self.half as u32 } else { 0 };
             index[2 + gathered] =
                 within(table(indices, half).entry([matrix, 0, index[2 + gathered]]), shape[2 + gathered])?;
@@ -204,8 +206,11 @@ impl Raw<'_> {
 
     /// Those of `count` elements from `start` on that exist, each run with its place among them.
     pub fn runs(self, start: Position, axis: usize, count: usize) -> impl Iterator<Item = (Range<usize>, Run)> {
-        let step =
-            if self.placement.reach.lines.is_some_and(|(_, gathered)| gathered == axis) { 1 } else { count.max(1) };
+        let step = if self.placement.indirection.lines.is_some_and(|(_, gathered)| gathered == axis) {
+            1
+        } else {
+            count.max(1)
+        };
         (0..count).step_by(step).filter_map(move |skipped| {
             let mut position = start;
             position[1 + axis] += skipped;

@@ -1,12 +1,15 @@
 //! Converts lines of a matrix to numbers and back. What a product's factors and results pass through is vectorised.
 
-use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
+use kernels::problem::DType;
+use kernels::problem::epilogue::Host;
 
 use super::kernel::vectorised;
 use super::narrow::{Narrow, with_narrow};
 use super::numbers::with_number;
-use crate::kernels::epilogue::Host;
-use crate::{DType, F8E4M3, F8E5M2, bf16, f16};
+use float8::{F8E4M3, F8E5M2};
+
+use half::slice::HalfFloatSliceExt;
 
 /// Evenly spaced lines of evenly spaced parts, which lie within a matrix of the call. The array of numbers that goes
 /// with them has a line every `array_pitch`.

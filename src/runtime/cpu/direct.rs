@@ -1,10 +1,11 @@
 //! A product of f32 or f64 matrices with no epilogue needs no buffer: `gemm` reads and writes the caller's memory.
 
-use std::marker::PhantomData;
 use std::ops::Range;
 
 use gemm_common::Parallelism;
-use rayon::prelude::*;
+use kernels::problem::epilogue::Combine;
+use kernels::problem::indirection::Indirection;
+use kernels::problem::{Product, Result, Slot};
 
 use super::block::{Block, Grid};
 use super::call::Call;
@@ -12,12 +13,10 @@ use super::evaluate::plain;
 use super::kernel::{Float, Multiply, Strided, THIN};
 use super::reduce::combine_into;
 use super::{tasks, zeroed};
-use crate::kernels::arguments::Slot;
-use crate::kernels::epilogue::Combine;
-use crate::kernels::reach::Reach;
-use crate::kernels::spec::Product;
-use crate::runtime::{Executable, Operands};
-use crate::{Output, Result};
+use crate::runtime::{Executable, Operands, Region, Sink};
+use std::marker::PhantomData;
+
+use rayon::prelude::*;
 
 /// The most parts into which K is split.
 const MAX_PARTS: usize = 64;
@@ -35,7 +34,8 @@ pub struct Direct<T> {
 impl<T: Float> Direct<T> {
     pub fn new(product: &Product) -> Option<Self> {
         let [m, n, k] = product.sizes();
-        let in_place = product.matrices().all(|matrix| matrix.dtype == T::DTYPE && matrix.reach == Reach::default());
+        let in_place =
+            product.matrices().all(|matrix| matrix.dtype == T::DTYPE && matrix.indirection == Indirection::default());
         let suits = plain(&product.graph).is_some() && in_place && product.method.ragged.is_none() && k > 0;
         if !suits || !product.outputs[0].form().dense || tasks::copies_b(product) {
             return None;
@@ -95,7 +95,7 @@ impl<T: Float> Direct<T> {
 }
 
 impl<T: Float> Executable for Direct<T> {
-    fn run(&self, operands: &Operands<'_>, outputs: &mut [Output<'_>]) -> Result<()> {
+    fn run(&self, operands: &Operands<'_>, outputs: &mut [Region<Sink<'_>>]) -> Result<()> {
         let (call, count) = (Call::new(&self.product, operands, outputs)?, self.blocks.count());
         let (work, threads) = (tasks::work(&self.product, self.blocks.piece(0)), rayon::current_num_threads());
         if let Some(part) = self.part {

@@ -1,17 +1,17 @@
 //! Evaluates one step of a graph on one block: a strip of rows at a time, and each node over the whole strip. A strip
 //! is the *part* that a gather combines.
 
-use arrayvec::ArrayVec;
+use kernels::problem::epilogue::{Function, Graph, Host, Id, Op, Step, Store, Varies, checked_on_host, fit_on_host};
+use kernels::problem::fault::Fault;
+use kernels::problem::{Result, Slot};
 
 use super::block::Block;
 use super::call::Call;
 use super::kernel::vectorised;
 use super::numbers::{Number, Numbers, fault_bits, with_number};
 use super::reduce::{self, State};
-use crate::Result;
-use crate::kernels::arguments::Slot;
-use crate::kernels::epilogue::{Function, Graph, Host, Id, Op, Step, Store, Varies, checked_on_host, fit_on_host};
-use crate::kernels::fault::Fault;
+
+use arrayvec::ArrayVec;
 
 /// The elements of a strip: few enough that a node's operands are still in cache.
 const STRIP: usize = 2048;
@@ -99,7 +99,7 @@ impl Evaluation<'_> {
                     }
                 }
             }
-            Op::Sum { half } => with_number!(self.call.product.sum_type(), |S| {
+            Op::Accumulator { half } => with_number!(self.call.product.sum_type(), |S| {
                 let sums = &bytemuck::cast_slice::<_, S>(self.sums)[half as usize * self.block.len()..];
                 if S::DTYPE == N::DTYPE {
                     self.block.copy(bytemuck::cast_slice(sums), here, result);
@@ -122,7 +122,7 @@ impl Evaluation<'_> {
                     }
                 }
             }),
-            Op::Gather { combine, along } => {
+            Op::Partial { combine, along } => {
                 result.clone_from(array(node.operands[0]));
                 node.operands[1..].iter().for_each(|&other| reduce::combine_into(combine, result, array(other)));
                 let [rows, columns, _] = self.call.sizes(strip.start[0]);
@@ -179,7 +179,7 @@ fn convert<F: Host, N: Host>(from: &[F], to: &mut [N]) {
 /// The one store of a graph that does nothing but store A·B.
 pub fn plain(graph: &Graph) -> Option<&Store> {
     match (&graph.nodes[..], &graph.stores[..]) {
-        ([node], [store]) if node.op == (Op::Sum { half: 0 }) && !graph.gated => Some(store),
+        ([node], [store]) if node.op == (Op::Accumulator { half: 0 }) && !graph.gated => Some(store),
         _ => None,
     }
 }

@@ -2,8 +2,7 @@
 //! compiler vectorises for each instruction set.
 
 use gemm_common::Parallelism;
-
-use crate::kernels::epilogue::Host;
+use kernels::problem::epilogue::Host;
 
 /// Up to this many rows or columns, a product's time goes into reading its other factor.
 pub const THIN: usize = 16;

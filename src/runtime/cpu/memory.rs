@@ -1,12 +1,13 @@
 //! Reads blocks of a matrix as numbers, and rounds blocks into it.
 
+use kernels::problem::Placement;
+use kernels::problem::epilogue::Host;
+use kernels::problem::indirection::Matrices;
+
 use super::block::{Block, Position};
 use super::call::{Raw, Run};
 use super::convert::Patch;
 use super::kernel::Strided;
-use crate::kernels::Placement;
-use crate::kernels::epilogue::Host;
-use crate::kernels::reach::Matrices;
 
 /// The bytes of a cache line, and of the widest vector.
 const CACHE_LINE: usize = 64;
@@ -17,7 +18,7 @@ impl Raw<'_> {
     /// A block as `N`: in place, or converted into `spare`. Some are better `copied` anyway.
     pub fn widened<N: Host>(self, block: Block, copied: bool, spare: &mut Vec<N>) -> Strided<N> {
         let (placement, [.., down, along]) = (self.placement, self.placement.strides);
-        let direct = placement.dtype == N::DTYPE && !placement.reach.is_indirect() && block.size[0] == 1;
+        let direct = placement.dtype == N::DTYPE && !placement.indirection.is_indirect() && block.size[0] == 1;
         if direct
             && !copied
             && let Some(run) = self.run(block.start, 1)
@@ -49,7 +50,7 @@ impl Raw<'_> {
 
     /// Elements that do not exist are zeros.
     fn load_lines<N: Host>(self, block: Block, axis: usize, array: &mut [N], pitch: usize) {
-        if self.placement.reach.is_indirect() {
+        if self.placement.indirection.is_indirect() {
             array.fill(N::default());
         }
         self.patches(block, axis, pitch, |position, start, patch| {
@@ -71,11 +72,11 @@ impl Raw<'_> {
     /// Visits what exists of a block whose lines run along `axis`, in as few patches as there can be. Each comes with the
     /// position of its first line, and its start in an array.
     pub fn patches(self, block: Block, axis: usize, array_pitch: usize, mut visit: impl FnMut(Position, usize, Patch)) {
-        let Placement { dtype, strides, reach, .. } = *self.placement;
+        let Placement { dtype, strides, indirection, .. } = *self.placement;
         let (length, count) = (block.size[1 + axis], block.size[2 - axis]);
         let total = if block.len() == 0 { 0 } else { block.size[0] * count };
         let lines = match () {
-            _ if reach.lines.is_some() || matches!(reach.matrices, Matrices::Listed(_)) => 1,
+            _ if indirection.lines.is_some() || matches!(indirection.matrices, Matrices::Listed(_)) => 1,
             _ if block.size[0] > 1 && self.matrix_stride() == Some(count.wrapping_mul(strides[3 - axis])) => total,
             _ => count,
         };

@@ -20,12 +20,13 @@ mod vector;
 
 use std::sync::Arc;
 
+use kernels::generate::Program;
+use kernels::problem::{Chip, Error, MAX_VECTOR, Product, Result, Target};
+
 use self::direct::Direct;
-use super::{Description, Executable, Request, Runtime, Source};
-use crate::kernels::MAX_VECTOR;
-use crate::kernels::spec::Product;
-use crate::planner::Chip;
-use crate::{DeviceId, Error, Plan, Result, Target};
+use super::id::DeviceId;
+use super::memory::Source;
+use super::{Description, Executable, Module, Runtime};
 
 /// Host memory that is aligned for every element type.
 pub(crate) struct Buffer {
@@ -46,7 +47,7 @@ impl Buffer {
 /// `count` zeros, or an error where `vec!` would abort.
 pub(crate) fn zeroed<T: bytemuck::Pod>(count: usize) -> Result<Vec<T>> {
     bytemuck::try_zeroed_vec(count)
-        .map_err(|()| Error::out_of_memory(DeviceId::Cpu, count.saturating_mul(size_of::<T>()), ""))
+        .map_err(|()| Error::cannot_allocate(DeviceId::Cpu, count.saturating_mul(size_of::<T>()), ""))
 }
 
 pub(crate) struct Cpu(Description);
@@ -57,10 +58,11 @@ impl Cpu {
             id: DeviceId::Cpu,
             name: model().unwrap_or_else(|| format!("{} processor", std::env::consts::ARCH)),
             target: None,
-            units: std::thread::available_parallelism().map_or(1, usize::from),
+            sms: std::thread::available_parallelism().map_or(1, usize::from),
             memory: None,
             // It needs none, but refuses what a GPU would, so that a program that works here works there.
             alignment: MAX_VECTOR,
+            modules: 0,
             has_f64: true,
             lacks_tf32: false,
             only_by_name: None,
@@ -76,7 +78,7 @@ fn model() -> Option<String> {
     Some(line.split_once(':')?.1.trim().into())
 }
 
-fn executable(product: &Product) -> Arc<dyn Executable> {
+pub(crate) fn executable(product: &Product) -> Arc<dyn Executable> {
     match (Direct::<f32>::new(product), Direct::<f64>::new(product)) {
         (Some(single), _) => Arc::new(single),
         (_, Some(double)) => Arc::new(double),
@@ -108,22 +110,11 @@ impl Runtime for Cpu {
     }
 
     fn chip(&self, _: Option<Target>) -> Result<Chip> {
-        Err(Error::Unsupported("the CPU runs no generated kernels, so it has no plans: choose a GPU, or opencl".into()))
+        Err(Error::unsupported("the CPU runs no generated kernels, so it has no plans: choose a GPU, or opencl"))
     }
 
-    fn prepare(&self, request: &Request) -> Result<Arc<dyn Executable>> {
-        let refuse = |what| {
-            Err(Error::Unsupported(format!("the CPU runs no generated kernels: leave out {what}, or choose a GPU")))
-        };
-        match request.target {
-            Some(target) => refuse(format!("the target {target}")),
-            None if request.product.keeps_order() => Err(Error::Unsupported(
-                "the CPU adds in an order that follows M, so it has no batch-invariant mode: choose a GPU, or opencl"
-                    .into(),
-            )),
-            None if request.plan != Plan::default() => refuse(format!("the plan {}", request.plan)),
-            None => Ok(executable(&request.product)),
-        }
+    fn load(&self, _: Program) -> Result<Arc<dyn Module>> {
+        unreachable!("the CPU has no chip to generate a program for")
     }
 
     fn synchronize(&self) -> Result<()> {

@@ -5,18 +5,18 @@ use std::cell::RefCell;
 use std::ops::Range;
 
 use arrayvec::ArrayVec;
-use gemm_common::Parallelism;
+use kernels::problem::epilogue::{Combine, Host};
+use kernels::problem::method::{Sparsity, Terms};
+use kernels::problem::slot::INPUTS;
+use kernels::problem::{DType, Product, sparse};
 
 use super::block::Block;
 use super::call::Call;
 use super::kernel::{Float, Multiply, Strided, THIN, vectorised};
 use super::tasks;
 use super::vector::add_product;
-use crate::DType;
-use crate::kernels::epilogue::{Combine, Host};
-use crate::kernels::method::{Sparsity, Terms};
-use crate::kernels::sparse;
-use crate::kernels::spec::{INPUTS, Product};
+
+use gemm_common::Parallelism;
 
 /// The depth of a panel: with a block's sides, what a task keeps in cache.
 const DEPTH: usize = 512;
@@ -176,7 +176,7 @@ fn streamed(product: &Product, block: Block) -> Option<usize> {
     };
     let (form, plain) = ([product.a, product.b][input].form(), !product.graph.gated && product.method.sparse.is_none());
     let narrow = form.dtype.bytes() < 4 && !form.dtype.is_complex();
-    (plain && narrow && form.dense && !form.reach.is_indirect()).then_some(input)
+    (plain && narrow && form.dense && !form.indirection.is_indirect()).then_some(input)
 }
 
 /// A block of a sparse factor, which starts on a whole block of its indices.

@@ -1,8 +1,8 @@
 //! The types that are narrower than f32, and how each is widened without a branch, so that loops over it are vectorised.
 
+use float8::{F8E4M3, F8E5M2};
+use half::{bf16, f16};
 use pulp::{Arch, Simd, WithSimd};
-
-use crate::{F8E4M3, F8E5M2, bf16, f16};
 
 /// The elements that are widened at once: four of the widest vectors.
 pub const CHUNK: usize = 64;
@@ -23,11 +23,11 @@ pub trait Narrow: bytemuck::Pod {
 macro_rules! with_narrow {
     ($dtype:expr, |$name:ident| $body:expr) => {
         with_narrow!($dtype, $name, $body;
-            F16 $crate::f16, Bf16 $crate::bf16, E4m3 $crate::F8E4M3, E5m2 $crate::F8E5M2, I8 i8, U8 u8)
+            F16 half::f16, Bf16 half::bf16, E4m3 float8::F8E4M3, E5m2 float8::F8E5M2, I8 i8, U8 u8)
     };
     ($dtype:expr, $name:ident, $body:expr; $($variant:ident $type:ty),*) => {
         match $dtype {
-            $($crate::DType::$variant => {
+            $(kernels::problem::DType::$variant => {
                 type $name = $type;
                 $body
             })*

@@ -1,6 +1,6 @@
 //! Arrays of the numbers that epilogues are computed in, whose type is known only at run time.
 
-use crate::kernels::epilogue::Host;
+use kernels::problem::epilogue::Host;
 
 /// Evaluates an expression in which `$name` is the Rust type of a node's or a sum's `DType`.
 macro_rules! with_number {
@@ -9,7 +9,7 @@ macro_rules! with_number {
     };
     ($dtype:expr, $name:ident, $body:expr, $($variant:ident $type:ty),*) => {
         match $dtype {
-            $(crate::DType::$variant => {
+            $(kernels::problem::DType::$variant => {
                 type $name = $type;
                 $body
             })*

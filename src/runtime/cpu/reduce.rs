@@ -1,10 +1,11 @@
 //! Reductions on the host: gathering a strip's elements, and merging the states of strips and of blocks. Both are
 //! trees whose form follows from the shape, so their error grows slowly and is the same on any number of threads.
 
+use kernels::problem::epilogue::{Combine, Graph, Host, Id, Op, Step};
+
 use super::block::Block;
 use super::evaluate::reduced;
 use super::numbers::{Number, Numbers, with_number};
-use crate::kernels::epilogue::{Combine, Graph, Host, Id, Op, Step};
 
 /// Combines `from` into `to`, element by element.
 pub fn combine_into<N: Host>(combine: Combine, to: &mut [N], from: &[N]) {

@@ -2,15 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 
+use kernels::problem::epilogue::{Combine, Function, Host, checked_on_host, fit_on_host};
+use kernels::problem::fault::Fault;
+use kernels::problem::{Result, Slot};
 use rayon::prelude::*;
 
 use super::block::Block;
 use super::call::Call;
 use super::numbers::{fault_bits, with_number};
-use crate::Result;
-use crate::kernels::arguments::Slot;
-use crate::kernels::epilogue::{Combine, Function, Host, checked_on_host, fit_on_host};
-use crate::kernels::fault::Fault;
 
 /// A matrix of the product's batch, and one of its rows.
 type Row = [usize; 2];
@@ -31,7 +30,8 @@ fn sources(call: &Call<'_>, slot: Slot) -> Vec<Vec<Row>> {
 /// The rows that do not reach their place: all but the first of a sum, or else all but the last. They are found even
 /// where the caller has promised none, since two threads must never write one element.
 pub fn displaced(call: &Call<'_>) -> HashSet<(Slot, Row)> {
-    let outputs = (0..call.product.outputs.len()).filter(|&output| call.product.outputs[output].reach.is_indexed());
+    let outputs =
+        (0..call.product.outputs.len()).filter(|&output| call.product.outputs[output].indirection.is_indexed());
     let of = |slot| {
         sources(call, slot).into_iter().flat_map(move |mut rows| {
             rows.swap_remove(if slot == Slot::Scattered { 0 } else { rows.len() - 1 });

@@ -4,8 +4,10 @@
 //!
 //! All of this follows from the shape alone, so the result does not depend on the number of threads.
 
-use std::array::from_fn;
-
+use kernels::problem::epilogue::{Partition, Step, StepKind};
+use kernels::problem::indirection::Repeats;
+use kernels::problem::plan::ReduceKind;
+use kernels::problem::{Product, Result};
 use rayon::prelude::*;
 
 use super::block::{Block, Grid, axes};
@@ -14,12 +16,8 @@ use super::evaluate::{Evaluation, Values, reduced};
 use super::multiply::multiply;
 use super::reduce::State;
 use super::{scatter, tasks, zeroed};
-use crate::kernels::epilogue::{Route, Step, StepKind};
-use crate::kernels::plan::ReduceKind;
-use crate::kernels::reach::Repeats;
-use crate::kernels::spec::Product;
-use crate::runtime::{Executable, Operands};
-use crate::{Output, Result};
+use crate::runtime::{Executable, Operands, Region, Sink};
+use std::array::from_fn;
 
 /// The most states that wait to be merged at each level of a region.
 const FAN_IN: usize = 256;
@@ -55,7 +53,7 @@ struct Turn<'a> {
 impl Schedule {
     pub fn new(product: &Product) -> Self {
         let (graph, [m, n, _]) = (&*product.graph, product.sizes());
-        let mut steps = Route::new(graph, ReduceKind::Pass).steps;
+        let mut steps = Partition::new(graph, ReduceKind::Pass).steps;
         steps.iter_mut().filter(|step| step.kind == StepKind::Merge).for_each(|step| step.totals.clear());
         steps.retain(|step| !step.stores.is_empty() || !step.totals.is_empty());
 
@@ -135,7 +133,7 @@ impl Turn<'_> {
 }
 
 impl Executable for Schedule {
-    fn run(&self, operands: &Operands<'_>, outputs: &mut [Output<'_>]) -> Result<()> {
+    fn run(&self, operands: &Operands<'_>, outputs: &mut [Region<Sink<'_>>]) -> Result<()> {
         let call = Call::new(&self.product, operands, outputs)?;
         let regions = (0..self.regions.count()).into_par_iter().with_min_len(self.least(self.regions));
         regions.try_for_each_init(Scratch::default, |scratch, index| {

@@ -1,11 +1,11 @@
 //! Reads a call's groups, and checks them and its indices and pointers before anything is multiplied.
 
+use kernels::problem::fault::Fault;
+use kernels::problem::indirection::{Matrices, Ragged};
+use kernels::problem::slot::INPUTS;
+use kernels::problem::{Result, Slot};
+
 use super::call::Call;
-use crate::Result;
-use crate::kernels::arguments::Slot;
-use crate::kernels::fault::Fault;
-use crate::kernels::reach::{Matrices, Ragged};
-use crate::kernels::spec::INPUTS;
 
 /// The row at which each group ends.
 pub fn group_ends(call: &Call<'_>) -> Result<Vec<usize>> {
@@ -31,11 +31,11 @@ pub fn check(call: &Call<'_>, ends: &[usize]) -> Result<()> {
     let product = call.product;
     let outputs = (0..product.outputs.len()).map(|output| (Slot::Output(output), call.given(output)));
     for (name, slot) in INPUTS.map(|slot| (slot, slot)).into_iter().chain(outputs) {
-        let reach = call.matrix(slot, 0).placement.reach;
+        let indirection = call.matrix(slot, 0).placement.indirection;
         let has_rows = |&group: &usize| ends[group] > group.checked_sub(1).map_or(0, |before| ends[before]);
         match () {
-            _ if !reach.is_indirect() => (),
-            _ if reach.per_group => {
+            _ if !indirection.is_indirect() => (),
+            _ if indirection.per_group => {
                 (0..ends.len()).filter(has_rows).try_for_each(|group| check_one(call, [name, slot], [0, group]))?
             }
             _ => (0..product.batch()).try_for_each(|matrix| check_one(call, [name, slot], [matrix, 0]))?,
@@ -47,18 +47,18 @@ pub fn check(call: &Call<'_>, ends: &[usize]) -> Result<()> {
 /// Checks what leads to a `slot` for one matrix of the batch, or one group. A fault gives the slot that `name`.
 fn check_one(call: &Call<'_>, [name, slot]: [Slot; 2], [matrix, group]: [usize; 2]) -> Result<()> {
     let (raw, product) = (call.matrix(slot, 0), call.product);
-    let (shape, reach) = (raw.placement.shape, raw.placement.reach);
+    let (shape, indirection) = (raw.placement.shape, raw.placement.indirection);
     let within = |fault, [table, half]: [usize; 2], position, bound: usize| {
         let entry = call.matrix(Slot::Input(table), half as u32).in_group(group).entry([matrix, 0, position]);
         if (0..bound as i64).contains(&entry) { Ok(()) } else { Err(call.fault(fault, entry.cast_unsigned())) }
     };
-    let index = if reach.per_group { group } else { matrix % product.shape[1] };
-    match reach.matrices {
+    let index = if indirection.per_group { group } else { matrix % product.shape[1] };
+    match indirection.matrices {
         Matrices::Chosen(table) => within(Fault::Matrix(name), [table, 0], 0, shape[1])?,
         Matrices::Pointed if raw.pointer(index) == 0 => return Err(call.fault(Fault::Null(name), index as u64)),
         _ => (),
     }
-    let Some((table, axis)) = reach.lines else { return Ok(()) };
+    let Some((table, axis)) = indirection.lines else { return Ok(()) };
     for half in 0..if axis == 1 { product.graph.halves() as usize } else { 1 } {
         (0..product.shape[2 + axis])
             .try_for_each(|line| within(Fault::Line(name), [table, half], line, shape[2 + axis]))?;

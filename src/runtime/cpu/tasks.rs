@@ -1,9 +1,10 @@
 //! How large a thread's tasks are. It follows from the shape alone, so results do not depend on the number of threads.
 
+use kernels::problem::Product;
+use kernels::problem::epilogue::Op;
+
 use super::block::Block;
 use super::kernel::THIN;
-use crate::kernels::epilogue::Op;
-use crate::kernels::spec::Product;
 
 /// The rows and columns of a block. The largest that still gives [`TASKS`] blocks is used. Tall ones pack B less often.
 const BLOCKS: [[usize; 2]; 5] = [[512, 512], [512, 256], [512, 128], [256, 128], [128, 128]];

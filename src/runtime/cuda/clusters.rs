@@ -6,12 +6,11 @@ use std::ptr;
 use std::sync::Arc;
 
 use cudarc::driver::sys::CUfunction;
+use kernels::problem::{Chip, Result};
 
 use super::driver::{LaunchAttribute, LaunchConfig};
 use super::module::{compile, function};
 use super::queue::{Queue, Resource, outside_capture};
-use crate::Result;
-use crate::planner::Chip;
 
 /// The driver answers only for a kernel.
 const EMPTY_KERNEL: &CStr = c".version 7.8\n.target sm_90\n.address_size 64\n.visible .entry empty() { ret; }\n";
@@ -40,7 +39,7 @@ pub fn describe(queue: &Queue, chip: &mut Chip) -> Result<Arc<Resource>> {
         // SAFETY: `resource` keeps the module loaded.
         let empty = unsafe { function(module, "empty", bytes) }.map_err(queue.failed("describe its clusters"))?;
         for (size, idle) in (1..).zip(&mut chip.unclustered).skip(1) {
-            *idle = chip.units.saturating_sub(resident_blocks(queue, empty, [1, bytes], size).unwrap_or(0));
+            *idle = chip.sms.saturating_sub(resident_blocks(queue, empty, [1, bytes], size).unwrap_or(0));
         }
         Ok(resource)
     })

@@ -8,11 +8,11 @@ use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::sync::OnceLock;
 
 use cudarc::driver::DriverError;
-use cudarc::driver::sys::{CUevent, CUfunction, CUgraph, CUmodule, CUresult, CUstream};
+use kernels::problem::ptx::Ptx;
+use kernels::problem::{Error, Result};
 use libloading::Library;
 
-use crate::kernels::cuda::isa::Ptx;
-use crate::{Error, Result};
+use cudarc::driver::sys::{CUevent, CUfunction, CUgraph, CUmodule, CUresult, CUstream};
 
 const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
 /// The last version before the targets whose launches need the calls of [`Cuda12`].
@@ -106,7 +106,7 @@ pub fn driver() -> Result<&'static Driver> {
 
 fn load() -> Result<Driver> {
     let missing = |problem: String| {
-        Error::NoDriver(format!("{problem}: install NVIDIA's driver 495 or later, or choose another device"))
+        Error::no_driver(format!("{problem}: install NVIDIA's driver 495 or later, or choose another device"))
     };
     // SAFETY: this is NVIDIA's driver, whose initialisers are safe to run, and each symbol has the type in cuda.h.
     unsafe {
@@ -131,7 +131,7 @@ fn load() -> Result<Driver> {
         })?;
         // The handles of one library mean nothing to another.
         if ask("cuDeviceGetCount").0 == Some(CUresult::CUDA_ERROR_NOT_INITIALIZED as c_int) {
-            return Err(Error::NoDriver(format!(
+            return Err(Error::no_driver(format!(
                 "libcuda.so and {LIBRARY} are two different NVIDIA drivers{}: take the folder of the one that does not \
                  match nvidia-smi out of LD_LIBRARY_PATH",
                 listed(loaded_files())
@@ -168,7 +168,7 @@ fn listed(files: impl IntoIterator<Item = String>) -> String {
 
 /// The toolkit has a library of the driver's name that is only for linking. `is_stub` picks it among the loaded files.
 fn stub(is_stub: impl Fn(&String) -> bool) -> Error {
-    Error::NoDriver(format!(
+    Error::no_driver(format!(
         "the CUDA toolkit's stub library{} is found in place of NVIDIA's driver: take its folder out of LD_LIBRARY_PATH \
          and /etc/ld.so.conf.d",
         listed(loaded_files().into_iter().filter(is_stub))

@@ -3,30 +3,33 @@
 use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use arrayvec::ArrayVec;
-use cudarc::driver::sys::CUfunction;
 use cudarc::driver::sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_NUM_REGS;
 use cudarc::driver::{DriverError, result};
+use kernels::problem::slot::MAX_OUTPUTS;
+use kernels::problem::{Plan, Result, require};
+use kernels::schedule::geometry::Geometry;
+use kernels::tile::arguments::Constant;
 
 use super::driver::{LaunchAttribute, LaunchConfig};
-use super::module::Module;
+use super::module::Compiled;
 use super::tensor_map::Encoded;
 use super::{Session, map_cache};
-use crate::kernels::arguments::{Constant, MAX_OUTPUTS};
-use crate::planner::Blueprint;
 use crate::runtime::faults::{self, Faults, Suspect};
 use crate::runtime::launch::{Bound, Launch, MAX_ALLOCATIONS};
-use crate::runtime::{Executable, Operands, Usage};
-use crate::{Output, Plan, Result};
+use crate::runtime::memory::{Region, Sink};
+use crate::runtime::{Executable, Module, Operands, Usage};
+
+use cudarc::driver::sys::CUfunction;
 
 /// More than any kernel has.
 const MAX_ARGUMENTS: usize = 512;
 const MAX_TENSOR_MAPS: usize = 6 + 2 * MAX_OUTPUTS;
 
-pub struct Launches {
-    session: Arc<Session>,
-    module: Arc<Module>,
+struct Launches {
+    module: Arc<Compiled>,
     /// Each with the number of its first argument in the [`map_cache`].
     launches: Vec<(Launch, u64)>,
     overlap: bool,
@@ -35,19 +38,28 @@ pub struct Launches {
     suspect: Option<Suspect>,
 }
 
-impl Launches {
-    pub fn new(session: Arc<Session>, module: Arc<Module>, blueprint: &Blueprint) -> Result<Self> {
-        let resident = module.resident.map_or(blueprint.resident, |resident| resident.min(blueprint.resident));
-        let launches = module.kernels.iter().map(|(kernel, _)| {
-            (Launch::new(blueprint, kernel, resident), map_cache::number_arguments(kernel.arguments.len()))
-        });
-        let launches = launches.collect();
-        let (plan, workspace) = (blueprint.plan(), blueprint.geometry().workspace());
-        let reports = faults::can_report(module.kernels.iter().map(|(kernel, _)| kernel));
-        let suspect = if reports { Some(session.faults()?.suspect(&blueprint.product)) } else { None };
-        Ok(Self { session, module, launches, overlap: blueprint.spec.config.overlap, plan, workspace, suspect })
+impl Module for Compiled {
+    fn bind(self: Arc<Self>, geometry: Geometry<'_>, resident: usize) -> Result<Arc<dyn Executable>> {
+        let (resident, config) =
+            (self.resident.map_or(resident, |clustered| clustered.min(resident)), geometry.spec.config);
+        let kernels = || self.kernels.iter().map(|(kernel, _)| kernel);
+        let launch =
+            |kernel| (Launch::new(geometry, kernel, resident), map_cache::number_arguments(kernel.arguments.len()));
+        let (launches, workspace) = (kernels().map(launch).collect(), geometry.workspace());
+        let suspect =
+            if faults::can_report(kernels()) { Some(self.session.faults()?.suspect(geometry.product)) } else { None };
+        Ok(Arc::new(Launches {
+            module: self,
+            launches,
+            overlap: config.overlap,
+            plan: config.into(),
+            workspace,
+            suspect,
+        }))
     }
+}
 
+impl Launches {
     /// `matrices` has the address of each allocation, and the offset of its matrix. `record` is the address for a fault.
     fn launch(
         &self,
@@ -57,7 +69,7 @@ impl Launches {
         scalars: &[Constant],
         [record, ticket]: [u64; 2],
     ) -> Result<(), DriverError> {
-        let queue = &self.session.queue;
+        let queue = &self.module.session.queue;
         let cuda12 = || queue.driver.cuda12.expect("only a driver with CUDA 12 is planned for as Hopper");
         // These are large, so each is filled where it lies.
         let mut numbers = ArrayVec::<u64, MAX_ARGUMENTS>::new();
@@ -109,10 +121,17 @@ impl Launches {
 }
 
 impl Executable for Launches {
-    fn run(&self, operands: &Operands<'_>, outputs: &mut [Output<'_>]) -> Result<()> {
-        let Session { queue, workspaces, faults } = &*self.session;
+    fn run(&self, operands: &Operands<'_>, outputs: &mut [Region<Sink<'_>>]) -> Result<()> {
+        let Session { queue, workspaces, faults, captures_lent } = &*self.module.session;
         let capture = queue.enter()?;
         faults.get().map_or(Ok(()), Faults::before_call)?;
+        if capture.is_some() && !captures_lent.load(Ordering::Relaxed) {
+            let reads_lent = operands.matrices.iter().any(|input| input.memory.cuda().is_lent());
+            require!(
+                !reads_lent && !outputs.iter_mut().any(|output| output.memory.reborrow().cuda().is_lent()),
+                "a graph cannot keep a lent slice alive: use a Matrix, or promise to with Device::from_cuda_stream_unchecked"
+            );
+        }
         let suspected = faults.get().zip(self.suspect.as_ref());
         let record = suspected.map_or([0; 2], |(faults, suspect)| {
             let ticket = faults.ticket(suspect, operands.reports, capture.is_some());
@@ -122,10 +141,9 @@ impl Executable for Launches {
             (self.workspace > 0).then(|| workspaces.claim(queue, capture.as_ref(), self.workspace)).transpose()?;
         let workspace = claim.as_ref().map(|claim| &claim.memory);
 
-        let read = operands.matrices.iter().map(|input| (input.offset(), input.memory.cuda().read(&queue.stream)));
-        let written = outputs
-            .iter_mut()
-            .map(|Output(output)| (output.offset(), output.memory.reborrow().cuda().write(&queue.stream)));
+        let read = operands.matrices.iter().map(|input| (input.offset, input.memory.cuda().read(&queue.stream)));
+        let written =
+            outputs.iter_mut().map(|output| (output.offset, output.memory.reborrow().cuda().write(&queue.stream)));
         let mut leases = ArrayVec::<_, MAX_ALLOCATIONS>::new();
         leases.extend(read.chain(written));
         if let Some(capture) = capture {
@@ -156,12 +174,12 @@ impl Executable for Launches {
         let &(ref kernel, function) = self.module.kernels.iter().find(|(kernel, _)| kernel.pass.is_gemm())?;
         // SAFETY: the function is loaded, and its context is current.
         let ask = |_| unsafe { result::function::get_function_attribute(function, CU_FUNC_ATTRIBUTE_NUM_REGS) }.ok();
-        let registers = self.session.queue.enter().ok().and_then(ask).map(|registers| registers as u32);
+        let registers = self.module.session.queue.enter().ok().and_then(ask).map(|registers| registers as u32);
         Some(Usage { threads: kernel.threads, shared_bytes: kernel.shared_bytes, registers })
     }
 
     fn reserve(&self) -> Result<()> {
-        let Session { queue, workspaces, .. } = &*self.session;
+        let Session { queue, workspaces, .. } = &*self.module.session;
         if self.workspace > 0 {
             workspaces.claim(queue, queue.enter()?.as_ref(), self.workspace)?;
         }

@@ -24,6 +24,10 @@ pub struct Lease<'a> {
 pub(crate) trait Readable: Sync {
     fn address(&self) -> u64;
     fn read<'a>(&'a self, stream: &'a CudaStream) -> Lease<'a>;
+
+    fn is_lent(&self) -> bool {
+        true
+    }
 }
 
 pub(crate) trait Writable: Readable + Send {
@@ -37,6 +41,10 @@ impl Readable for Allocation {
 
     fn read<'a>(&'a self, _: &'a CudaStream) -> Lease<'a> {
         Lease { address: self.address(), resource: Some(&self.resource), _guard: None }
+    }
+
+    fn is_lent(&self) -> bool {
+        false
     }
 }
 

@@ -3,7 +3,6 @@
 mod clusters;
 mod driver;
 mod executable;
-mod interop;
 mod map_cache;
 mod memory;
 mod module;
@@ -13,29 +12,32 @@ mod stopwatch;
 mod tensor_map;
 mod workspace;
 
+use std::any::Any;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use cudarc::driver::sys::CUdevice_attribute::*;
-use cudarc::driver::sys::CUresult;
-use cudarc::driver::{CudaContext, DriverError, result};
+use cudarc::driver::{CudaContext, CudaStream, DriverError, result};
+use kernels::cuda::chips::Architecture;
+use kernels::generate::Program;
+use kernels::problem::ptx::Ptx;
+use kernels::problem::{Chip, Error, MAX_VECTOR, Result, Target};
+use kernels::registry;
 
-use self::executable::Launches;
-pub(crate) use self::memory::{Allocation, Readable, Writable};
 pub use self::memory::{CudaMemory, CudaMemoryMut};
-use self::module::Module;
+use self::module::Compiled;
 use self::queue::{Queue, Resource};
 use self::records::Mapped;
 use self::workspace::Workspaces;
 use super::faults::Faults;
-use super::{Buffer, Description, Executable, Request, Runtime, Source};
-use crate::cache::Cache;
-use crate::kernels::MAX_VECTOR;
-use crate::kernels::cuda::chips::Architecture;
-use crate::kernels::cuda::isa::Ptx;
-use crate::kernels::spec::Spec;
-use crate::planner::{self, Chip};
-use crate::{Device, DeviceId, Error, Result, Target};
+use super::id::DeviceId;
+use super::memory::{Buffer, Source};
+use super::{Description, Module, Runtime};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use cudarc::driver::sys::CUresult;
+
+pub(crate) use self::memory::{Allocation, Readable, Writable};
 
 /// How many loaded modules a device keeps at least.
 const MODULES: usize = 1024;
@@ -46,6 +48,8 @@ struct Session {
     workspaces: Workspaces,
     /// Made for the first kernel that can report one.
     faults: OnceLock<Faults<Mapped>>,
+    /// Whether the caller has promised that lent memory outlives the graphs that use it.
+    captures_lent: AtomicBool,
 }
 
 impl Session {
@@ -64,22 +68,24 @@ impl Session {
     }
 }
 
-struct Cuda {
+pub(crate) struct Cuda {
     description: Description,
     capability: [u32; 2],
     chip: Chip,
     _cluster_probe: Option<Arc<Resource>>,
     session: Arc<Session>,
-    modules: Cache<Spec, Arc<Module>>,
 }
 
 /// Words a failure of the driver.
 fn failed(id: DeviceId, action: &str) -> impl Fn(DriverError) -> Error {
-    move |error| match error.0 {
-        CUresult::CUDA_ERROR_OUT_OF_MEMORY => Error::OutOfMemory(format!(
-            "{id} has too little free memory to {action}: drop matrices, or stop other programs on it"
-        )),
-        _ => Error::Driver(format!("{id} failed to {action}: {}", driver::name(error))),
+    move |error| {
+        let worded = match error.0 {
+            CUresult::CUDA_ERROR_OUT_OF_MEMORY => Error::out_of_memory(format!(
+                "{id} has too little free memory to {action}: drop matrices, or stop other programs on it"
+            )),
+            _ => Error::driver(format!("{id} failed to {action}: {}", driver::name(error))),
+        };
+        worded.with_code(error.0 as u32)
     }
 }
 
@@ -87,22 +93,22 @@ pub(crate) fn count() -> usize {
     driver::driver().ok().and_then(|_| result::device::get_count().ok()).map_or(0, |count| count as usize)
 }
 
-pub(crate) fn open(ordinal: usize) -> Result<Device> {
+/// A new stream on that GPU.
+pub(crate) fn new_stream(ordinal: usize) -> Result<Arc<CudaStream>> {
     driver::driver()?;
     let id = DeviceId::Cuda(ordinal);
     match count() {
-        0 => Err(Error::NoDriver("the NVIDIA driver finds no GPU: check nvidia-smi and CUDA_VISIBLE_DEVICES".into())),
+        0 => Err(Error::no_driver("the NVIDIA driver finds no GPU: check nvidia-smi and CUDA_VISIBLE_DEVICES")),
         count if ordinal >= count => {
-            Err(Error::NoDriver(format!("there is no {id}: choose cuda:0 to cuda:{}", count - 1)))
+            Err(Error::no_driver(format!("there is no {id}: choose cuda:0 to cuda:{}", count - 1)))
         }
-        _ => Device::from_cuda_stream(
-            CudaContext::new(ordinal).and_then(|context| context.new_stream()).map_err(failed(id, "start"))?,
-        ),
+        _ => CudaContext::new(ordinal).and_then(|context| context.new_stream()).map_err(failed(id, "start")),
     }
 }
 
 impl Cuda {
-    fn new(queue: Queue) -> Result<Self> {
+    pub fn new(stream: Arc<CudaStream>) -> Result<Self> {
+        let queue = Queue::try_from(stream)?;
         let (context, id, failed) = (queue.stream.context(), queue.id(), queue.failed("describe itself"));
         let get = |attribute| context.attribute(attribute).map(|value| value as u32).map_err(&failed);
         let name = context.name().map_err(&failed)?;
@@ -110,7 +116,7 @@ impl Cuda {
             [get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?, get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?];
         let native = Architecture::native(capability, queue.driver.ptx).ok_or_else(|| {
             let [major, minor] = capability;
-            Error::Unsupported(format!(
+            Error::unsupported(format!(
                 "{id} ({name}) is sm_{major}{minor}, but sm_70 or later is needed: choose another device"
             ))
         })?;
@@ -119,32 +125,34 @@ impl Cuda {
         let bus = f64::from(get(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)?) / 8.0;
         let mut chip = Chip {
             memory: context.total_mem().map_err(&failed)? as u64,
-            units: get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+            sms: get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
             hertz: 1e3 * f64::from(get(CU_DEVICE_ATTRIBUTE_CLOCK_RATE)?.max(1)),
             bandwidth: 2e3 * bus.max(1.0) * f64::from(get(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)?.max(1)),
             cache: get(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?.into(),
-            threads_per_unit: get(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)?,
+            threads_per_sm: get(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)?,
             shared_per_block: get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
-            shared_per_unit: get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR)?,
+            shared_per_sm: get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR)?,
             ptx: queue.driver.ptx,
-            ..Chip::typical(target)
+            ..native.chip()
         };
-        let has_clusters = Architecture::of(target).is_some_and(Architecture::has_wgmma);
+        let has_clusters = registry::copies(target).any(|copy| copy.multicasts);
         let _cluster_probe = has_clusters.then(|| clusters::describe(&queue, &mut chip)).transpose()?;
         let memory = Some(chip.memory);
         let description = Description {
             id,
             name,
             target: Some(target),
-            units: chip.units as usize,
+            sms: chip.sms as usize,
             memory,
             alignment: MAX_VECTOR,
+            modules: MODULES,
             has_f64: true,
             lacks_tf32: false,
             only_by_name: None,
         };
-        let session = Arc::new(Session { queue, workspaces: Workspaces::default(), faults: OnceLock::new() });
-        Ok(Self { description, capability, chip, _cluster_probe, session, modules: Cache::new("kernels", MODULES) })
+        let (workspaces, faults, captures_lent) = Default::default();
+        let session = Arc::new(Session { queue, workspaces, faults, captures_lent });
+        Ok(Self { description, capability, chip, _cluster_probe, session })
     }
 
     /// This device, held to what `target` has.
@@ -152,29 +160,38 @@ impl Cuda {
         let (Description { id, name, .. }, native) = (&self.description, self.chip.target);
         let Some(&Architecture { ptx, .. }) = Architecture::of(target).filter(|chip| chip.runs_on(self.capability))
         else {
-            return Err(Error::Unsupported(format!(
+            return Err(Error::unsupported(format!(
                 "{id} ({name}) cannot run kernels for {target}: use {native} or an older NVIDIA target, or only emit them"
             )));
         };
         if ptx > self.chip.ptx {
             let shortfall = ptx.shortfall(self.chip.ptx);
-            return Err(Error::Unsupported(format!("{target} on {id} ({name}) {shortfall}, or use {native}")));
+            return Err(Error::unsupported(format!("{target} on {id} ({name}) {shortfall}, or use {native}")));
         }
-        let shared_per_block = self.chip.shared_per_block.min(Chip::typical(target).shared_per_block);
-        Ok(Chip { target, shared_per_block, ..self.chip })
+        let Chip { capabilities, shared_per_block, .. } = registry::typical(target);
+        Ok(Chip {
+            target,
+            capabilities,
+            shared_per_block: shared_per_block.min(self.chip.shared_per_block),
+            ..self.chip
+        })
     }
 
-    /// The refusal of a request that has a plan for the GPU's own target, where the driver is too old for that target.
-    fn needs_own_target(&self, request: &Request) -> Option<Error> {
-        let own = Architecture::native(self.capability, Ptx::NEWEST)
-            .filter(|own| request.target.is_none() && own.target != self.chip.target)?;
-        let chip = Chip { target: own.target, ..self.chip(None).ok()? };
-        let has_plan = |&ptx: &Ptx| planner::choose(&request.product, &chip.loading(ptx), request.plan).is_ok();
-        let shortfall = chip.ptx.successors().find(has_plan)?.shortfall(chip.ptx);
-        Some(Error::Unsupported(format!(
-            "on {}, this plan's kernel for {} {shortfall}",
-            self.description.id, own.target
-        )))
+    pub fn of(runtime: &dyn Runtime) -> Option<&Self> {
+        (runtime as &dyn Any).downcast_ref()
+    }
+
+    pub fn stream(&self) -> &Arc<CudaStream> {
+        &self.session.queue.stream
+    }
+
+    pub fn is_per_thread(&self) -> bool {
+        self.session.queue.is_per_thread()
+    }
+
+    /// Lets graphs capture calls on lent memory, which they cannot keep alive.
+    pub fn capture_lent_memory(&self) {
+        self.session.captures_lent.store(true, Ordering::Relaxed);
     }
 }
 
@@ -235,13 +252,13 @@ impl Runtime for Cuda {
         self.session.workspaces.set_limit(bytes);
     }
 
-    fn prepare(&self, request: &Request) -> Result<Arc<dyn Executable>> {
-        let chip = self.chip(request.target)?;
-        let blueprint = request.blueprint(&chip).map_err(|error| self.needs_own_target(request).unwrap_or(error))?;
-        let key = blueprint.spec.key();
-        let load =
-            || Module::load(&self.session.queue, crate::kernels::generate(&key), key.launched_together()).map(Arc::new);
-        Ok(Arc::new(Launches::new(self.session.clone(), self.modules.get(&key, load)?, &blueprint)?))
+    fn withheld_chip(&self) -> Option<Chip> {
+        let own = Architecture::native(self.capability, Ptx::NEWEST).filter(|own| own.target != self.chip.target)?;
+        Some(Chip { target: own.target, capabilities: own.chip().capabilities, ..self.chip(None).ok()? })
+    }
+
+    fn load(&self, program: Program) -> Result<Arc<dyn Module>> {
+        Ok(Arc::new(Compiled::load(&self.session, program)?))
     }
 
     fn synchronize(&self) -> Result<()> {

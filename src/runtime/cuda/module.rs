@@ -1,24 +1,28 @@
 //! Has the driver compile PTX. It keeps its own cache on disk, from which a later process reloads in milliseconds.
 
-use std::ffi::{CStr, CString, c_void};
 use std::ptr;
 use std::sync::Arc;
 use std::time::Instant;
 
 use cudarc::driver::sys::{self, CUfunction, CUfunction_attribute, CUjit_option, CUmodule};
-use cudarc::driver::{DriverError, result};
+use kernels::generate::Program;
+use kernels::problem::{Error, Result};
+use kernels::tile::frame::Kernel;
 use tracing::debug;
 
 use super::clusters::resident_blocks;
-use super::driver;
 use super::queue::{Handle, Queue, Resource, outside_capture};
-use crate::kernels::{Kernel, Program};
-use crate::{Error, Result};
+use super::{Session, driver};
+
+use cudarc::driver::{DriverError, result};
+
+use std::ffi::{CStr, CString, c_void};
 
 /// The bytes kept of the assembler's complaints.
 const LOG_BYTES: usize = 4096;
 
-pub struct Module {
+pub struct Compiled {
+    pub(super) session: Arc<Session>,
     pub resource: Arc<Resource>,
     pub kernels: Vec<(Kernel, CUfunction)>,
     /// How many blocks run at once, if they are in clusters.
@@ -26,12 +30,13 @@ pub struct Module {
 }
 
 // SAFETY: the driver's handles may be used from any thread, and the functions live as long as `resource`.
-unsafe impl Send for Module {}
+unsafe impl Send for Compiled {}
 // SAFETY: as above.
-unsafe impl Sync for Module {}
+unsafe impl Sync for Compiled {}
 
-impl Module {
-    pub fn load(queue: &Queue, program: Program, cluster: u32) -> Result<Self> {
+impl Compiled {
+    pub(super) fn load(session: &Arc<Session>, program: Program) -> Result<Self> {
+        let (queue, cluster) = (&session.queue, program.cluster);
         queue.enter()?;
         outside_capture(|| {
             let (text, start) = (CString::new(program.text).expect("PTX has no NUL"), Instant::now());
@@ -52,7 +57,7 @@ impl Module {
             });
             let resident = resident.min().map(|blocks| blocks as usize);
             debug!(device = %queue.id(), bytes = text.count_bytes(), took = ?start.elapsed(), "compiled");
-            Ok(Self { resource, kernels, resident })
+            Ok(Self { session: session.clone(), resource, kernels, resident })
         })
     }
 }
@@ -96,7 +101,7 @@ fn as_module(queue: &Queue, text: &CStr) -> Result<(Arc<Resource>, CUmodule)> {
     };
     loaded.result().map(|()| (queue.own(Handle::Module(module)), module)).map_err(|error| {
         match CStr::from_bytes_until_nul(&log).map(CStr::to_string_lossy) {
-            Ok(log) if !log.is_empty() => Error::Driver(format!(
+            Ok(log) if !log.is_empty() => Error::driver(format!(
                 "{} failed to compile a kernel: {}: {}",
                 queue.id(),
                 driver::name(error),

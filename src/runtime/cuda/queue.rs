@@ -7,11 +7,13 @@ use std::ptr;
 use std::sync::{Arc, Mutex};
 
 use cudarc::driver::sys::{self, CUgraph, CUmodule, CUresult, CUstreamCaptureMode};
-use cudarc::driver::{CudaStream, DriverError, result};
+use kernels::problem::{Error, Result};
 
 use super::driver::{self, Cuda12, Driver};
 use crate::cache::lock;
-use crate::{DeviceId, Error, Result};
+use crate::runtime::id::DeviceId;
+
+use cudarc::driver::{CudaStream, DriverError, result};
 
 /// The handle that means another stream in each thread.
 const PER_THREAD_STREAM: usize = 0x2;
@@ -68,7 +70,7 @@ impl Queue {
     /// Like [`Self::enter`], for what a graph cannot hold.
     pub fn enter_uncaptured(&self, action: &str) -> Result<()> {
         match self.enter()? {
-            Some(_) => Err(Error::Invalid(format!(
+            Some(_) => Err(Error::invalid(format!(
                 "{} cannot {action} during graph capture: end the capture first",
                 self.id()
             ))),
@@ -96,7 +98,8 @@ impl Queue {
         });
         let address = address.map_err(|error| match (error.0, result::mem_get_info()) {
             (CUresult::CUDA_ERROR_OUT_OF_MEMORY | CUresult::CUDA_ERROR_INVALID_VALUE, Ok((free, total))) => {
-                Error::out_of_memory(self.id(), bytes, &format!(", as {free} of its {total} are free"))
+                Error::cannot_allocate(self.id(), bytes, &format!(", as {free} of its {total} are free"))
+                    .with_code(error.0 as u32)
             }
             _ => self.failed("allocate memory")(error),
         })?;

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use cudarc::driver::sys;
+use kernels::problem::Result;
 
 use super::queue::{Handle, Queue, Resource, outside_capture};
-use crate::Result;
 use crate::runtime::faults::{RECORDS_BYTES, Records};
 
 /// With unified addressing, which every 64-bit host has, a kernel reaches it at the host's address.

@@ -1,11 +1,13 @@
 //! Encodes the descriptors through which Hopper's copy engine reaches a matrix.
 
-use cudarc::driver::DriverError;
+use kernels::problem::indirection::Matrices;
+use kernels::problem::placement::MAX_MAPPED_ELEMENT;
+use kernels::problem::{MAX_VECTOR, Placement};
+use kernels::tile::arguments::{POINTED_BITS, TENSOR_MAP_BYTES, TensorMap};
 
 use super::driver::Cuda12;
-use crate::kernels::arguments::{POINTED_BITS, TENSOR_MAP_BYTES, TensorMap};
-use crate::kernels::reach::Matrices;
-use crate::kernels::{MAX_MAPPED_ELEMENT, MAX_VECTOR, Placement};
+
+use cudarc::driver::DriverError;
 
 /// Values of cuda.h's enums. The engine copies bits, so unsigned integers of 1, 2, 4 and 8 bytes stand for every type.
 const UINTS: [u32; 4] = [0, 1, 2, 4];
@@ -36,7 +38,7 @@ impl Encoded {
         let mut strides =
             [3 - inner, 1, 0].map(|axis| (placement.strides[axis] as u64 * u64::from(bytes)).max(MAX_VECTOR.into()));
         let mut address = start + offset;
-        if placement.reach.matrices == Matrices::Pointed {
+        if placement.indirection.matrices == Matrices::Pointed {
             let vector = u64::from(MAX_VECTOR);
             (sizes[2], sizes[3]) = (1 << POINTED_BITS, 1 << POINTED_BITS);
             (address, strides[1], strides[2]) = (start / vector * vector, vector, vector << POINTED_BITS);

@@ -4,11 +4,12 @@
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::thread::{self, ThreadId};
 
+use kernels::problem::Result;
+use kernels::schedule::geometry::COUNTER_BYTES;
+
 use super::queue::{Capture, Queue, Resource};
-use crate::Result;
 use crate::cache::lock;
-use crate::kernels::COUNTER_BYTES;
-use crate::workspace::Limit;
+use crate::runtime::workspace::Limit;
 
 /// How many threads of a per-thread stream keep a workspace.
 const MAX_LANES: usize = 64;

@@ -1,14 +1,11 @@
 //! Words a fault, for the GPUs and the CPU alike.
 
-use crate::kernels::Placement;
-use crate::kernels::arguments::Slot;
-use crate::kernels::fault::Fault;
-use crate::kernels::spec::Product;
-use crate::validate::output_name;
-use crate::{DType, text};
+use kernels::problem::fault::Fault;
+use kernels::problem::slot::output_name;
+use kernels::problem::{DType, Error, Placement, Product, Slot};
 
 /// What was wrong in a call of `product`. `bits` are those of the value at fault.
-pub fn message(product: &Product, fault: Fault, bits: u64) -> String {
+pub fn error(product: &Product, fault: Fault, bits: u64) -> Error {
     let (whole, rows) = (bits.cast_signed(), product.shape[2]);
     let matrix = |slot| -> (String, Placement) {
         match slot {
@@ -50,5 +47,5 @@ pub fn message(product: &Product, fault: Fault, bits: u64) -> String {
             )
         }
     };
-    format!("the {} product {what}", text::product(product))
+    Error::fault(what).about(format_args!("the {product} product "))
 }

@@ -10,12 +10,13 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::*};
 use std::sync::{Arc, Mutex};
 
-pub use self::message::message;
+use kernels::problem::fault::{Fault, RECORD_BYTES};
+use kernels::problem::{Error, Product, Result};
+use kernels::tile::frame::Kernel;
+
+pub use self::message::error;
+use super::id::DeviceId;
 use crate::cache::lock;
-use crate::kernels::Kernel;
-use crate::kernels::fault::{Fault, RECORD_BYTES};
-use crate::kernels::spec::Product;
-use crate::{DeviceId, Error, Result};
 
 /// Beyond so many, threads share records. One more takes the faults that nobody is to hear of.
 const LANES: usize = 64;
@@ -140,12 +141,13 @@ impl<R: Records> Faults<R> {
             [told, &lane.told_any].into_iter().for_each(|told| told.store(run, Relaxed));
         }
         let product = lock(&self.products).get(&((seen >> 32) as u32)).cloned();
-        let what = match product.zip(Fault::from_code(seen as u8)) {
-            Some((product, fault)) => message(&product, fault, bits),
-            None => {
-                format!("it met a bad index or an overflow, more than {REMEMBERED} kinds of product ago: wait sooner")
-            }
+        let fault = match product.zip(Fault::from_code(seen as u8)) {
+            Some((product, fault)) => error(&product, fault, bits),
+            None => Error::fault(format!(
+                "met a bad index or an overflow, more than {REMEMBERED} kinds of product ago: wait sooner"
+            ))
+            .about("it "),
         };
-        Err(Error::Fault(format!("an earlier call on {} failed: {what}", self.id)))
+        Err(fault.about(format_args!("an earlier call on {} failed: ", self.id)))
     }
 }

@@ -1,14 +1,16 @@
 //! Level Zero takes no OpenCL C. Intel's OpenCL driver can make a GPU's binary from it; failing that, Intel's offline
 //! compiler makes SPIR-V, which the Level Zero driver finishes.
 
-use opencl3::device::Device as ClDevice;
+use kernels::problem::{Error, Result};
 
 use super::describe::Described;
 use super::sys::{ZE_MODULE_FORMAT_IL_SPIRV, ZE_MODULE_FORMAT_NATIVE};
 use crate::runtime::INTEL_PACKAGES;
+use crate::runtime::id::DeviceId;
 use crate::runtime::ocloc::{self, Ocloc};
 use crate::runtime::spirv::{Handle, LARGE_BUFFERS, cl};
-use crate::{DeviceId, Error, Result};
+
+use opencl3::device::Device as ClDevice;
 
 /// OpenCL's options, and Level Zero's names for them.
 const OPTIONS: [(&str, &str); 4] = [
@@ -44,7 +46,7 @@ impl Compiler {
             return cl::Context::new(id, device).map(Self::OpenCl);
         }
         let ocloc = Ocloc::get().map_err(|_| {
-            Error::NoDriver(format!(
+            Error::no_driver(format!(
                 "{id} ({}) has no compiler for OpenCL C: install intel-opencl-icd with ocl-icd-libopencl1, or else \
                  intel-ocloc for its {}, {INTEL_PACKAGES}",
                 properties.name,

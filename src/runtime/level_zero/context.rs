@@ -1,13 +1,14 @@
 //! A context and its events. Events come from pools, so they are made in bulk and used again.
 
+use kernels::problem::Result;
+
+use super::driver::{FOREVER, Owned, check, failed};
+use crate::cache::lock;
+use crate::runtime::id::DeviceId;
+use crate::runtime::spirv::{Handle, Signal};
 use std::sync::{Arc, Mutex};
 
-use super::Handle;
-use super::driver::{FOREVER, Owned, check, failed};
 use super::sys::*;
-use crate::cache::lock;
-use crate::runtime::spirv::Signal;
-use crate::{DeviceId, Result};
 
 const EVENTS_PER_POOL: u32 = 64;
 

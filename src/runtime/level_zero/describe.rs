@@ -1,12 +1,12 @@
 //! Asks a GPU what the planner and the queue need to know.
 
-use std::ffi::{CStr, c_void};
 use std::ptr;
 
-use super::Handle;
 use super::driver::{Gpu, check, fetch, list};
+use crate::runtime::spirv::{Handle, Properties};
+use std::ffi::{CStr, c_void};
+
 use super::sys::*;
-use crate::runtime::spirv::Properties;
 
 /// The structure types and flags of ZE_intel_experimental_device_block_array_properties and
 /// ZE_intel_experimental_device_module_dp_properties, from Intel's ze_intel_gpu.h.

@@ -1,16 +1,17 @@
 //! Finds the Level Zero loader and its Intel GPUs, and turns its statuses and handles into Rust's results and owners.
 
-use std::fmt::Display;
 use std::ptr;
 use std::sync::OnceLock;
 
+use kernels::problem::{Error, Result};
 use libloading::Library;
 
-use super::Handle;
-use super::sys::*;
 use crate::runtime::INTEL_PACKAGES;
-use crate::runtime::spirv::INTEL;
-use crate::{DeviceId, Error, Result};
+use crate::runtime::id::DeviceId;
+use crate::runtime::spirv::{Handle, INTEL};
+use std::fmt::Display;
+
+use super::sys::*;
 
 const LIBRARY: &str = if cfg!(windows) { "ze_loader.dll" } else { "libze_loader.so.1" };
 /// The time-out of a wait that never gives up.
@@ -35,7 +36,7 @@ pub fn loader() -> Result<&'static Loader> {
 
 fn load() -> Result<Loader> {
     let missing = |problem| {
-        Error::NoDriver(format!(
+        Error::no_driver(format!(
             "the Level Zero loader ({LIBRARY}) {problem}: install libze1, and libze-intel-gpu1 {INTEL_PACKAGES}"
         ))
     };
@@ -93,14 +94,17 @@ where
 
 /// Words a failure of the driver.
 pub fn failed(id: DeviceId, action: impl Display) -> impl Fn(Status) -> Error {
-    move |status| match status {
-        ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY
-        | ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY
-        | ZE_RESULT_ERROR_UNSUPPORTED_SIZE => Error::OutOfMemory(format!(
-            "{id} has too little memory to {action}: drop other matrices, or multiply in smaller blocks"
-        )),
-        ZE_RESULT_ERROR_DEVICE_LOST => Error::Driver(format!("{id} failed to {action}: the GPU hung or was reset")),
-        _ => Error::Driver(format!("{id} failed to {action}: ze_result_t {status:#x}")),
+    move |status| {
+        let worded = match status {
+            ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY
+            | ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY
+            | ZE_RESULT_ERROR_UNSUPPORTED_SIZE => Error::out_of_memory(format!(
+                "{id} has too little memory to {action}: drop other matrices, or multiply in smaller blocks"
+            )),
+            ZE_RESULT_ERROR_DEVICE_LOST => Error::driver(format!("{id} failed to {action}: the GPU hung or was reset")),
+            _ => Error::driver(format!("{id} failed to {action}: ze_result_t {status:#x}")),
+        };
+        worded.with_code(status)
     }
 }
 

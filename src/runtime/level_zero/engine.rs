@@ -1,16 +1,16 @@
 //! Submits commands in order, to an immediate command list or a command queue. Level Zero neither orders commands nor
 //! counts references, so each submission lies between barriers, and keeps what was dropped until it has ended.
 
-use std::collections::VecDeque;
 use std::ptr;
 use std::sync::{Arc, Mutex};
 
-use super::Handle;
 use super::context::{Context, Event, Patience};
 use super::driver::{FOREVER, Owned, check};
-use super::sys::*;
 use crate::cache::lock;
-use crate::runtime::spirv::{Kind, Signal};
+use crate::runtime::spirv::{Handle, Kind, Signal};
+use std::collections::VecDeque;
+
+use super::sys::*;
 
 pub enum Port {
     /// Runs each command as it is appended.

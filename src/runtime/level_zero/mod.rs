@@ -6,47 +6,37 @@ mod context;
 mod describe;
 mod driver;
 mod engine;
-mod interop;
+#[cfg(test)]
+mod header_tests;
+mod lend;
 mod queue;
 mod sys;
 
-use std::sync::{Arc, Mutex, Weak};
+use kernels::problem::{Error, Result};
 
 use self::compiler::Compiler;
 use self::context::Context;
 use self::describe::describe;
 use self::driver::{Gpu, Loader, Owned, failed, loader};
 use self::engine::{Engine, Port};
-pub use self::interop::LevelZeroQueue;
+pub(crate) use self::lend::on_queue;
 use self::queue::ZeQueue;
 use self::sys::{ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS, ze_command_queue_desc_t, ze_context_desc_t};
 use super::INTEL_PACKAGES;
-use super::spirv::{self, Handle};
-use crate::cache::lock;
-use crate::device::Shared;
-use crate::{Device, DeviceId, Error, Result};
+use super::id::DeviceId;
+use super::spirv::Spirv;
+
+pub use self::lend::LevelZeroQueue;
 
 pub(crate) fn count() -> usize {
     loader().map_or(0, |loader| loader.gpus.len())
 }
 
-/// Level Zero wants every object destroyed before the process ends, so a device is remembered only while it is in use.
-pub(crate) fn open(index: usize) -> Result<Device> {
-    static OPENED: Mutex<Vec<Weak<Shared>>> = Mutex::new(Vec::new());
-    let (id, mut opened) = (DeviceId::LevelZero(index), lock(&OPENED));
-    opened.retain(|device| device.strong_count() > 0);
-    if let Some(device) = opened.iter().filter_map(Weak::upgrade).map(Device).find(|device| device.id() == id) {
-        return Ok(device);
-    }
-    let device = create(id, index)?;
-    opened.push(Arc::downgrade(&device.0));
-    Ok(device)
-}
-
-fn create(id: DeviceId, index: usize) -> Result<Device> {
+pub(crate) fn open(index: usize) -> Result<Spirv> {
+    let id = DeviceId::LevelZero(index);
     let Loader { api, gpus } = loader()?;
     let gpu = *gpus.get(index).ok_or_else(|| {
-        Error::NoDriver(match gpus.len() {
+        Error::no_driver(match gpus.len() {
             0 => format!(
                 "Level Zero finds no Intel GPU: install libze-intel-gpu1 {INTEL_PACKAGES}, and check access to /dev/dri"
             ),
@@ -71,18 +61,18 @@ fn create(id: DeviceId, index: usize) -> Result<Device> {
 ///
 /// # Safety
 /// The terms of [`Context::new`] and [`Engine::new`] hold.
-unsafe fn start(id: DeviceId, gpu: Gpu, context: Owned, port: impl FnOnce(&[u32]) -> Result<Port>) -> Result<Device> {
+unsafe fn start(id: DeviceId, gpu: Gpu, context: Owned, port: impl FnOnce(&[u32]) -> Result<Port>) -> Result<Spirv> {
     let api = &loader()?.api;
     // SAFETY: the caller vouches for the handles.
     let (mut described, context) = unsafe {
         (describe(api, gpu).map_err(failed(id, "describe itself"))?, Context::new(id, api, context, gpu.device))
     };
     if described.compute_groups.is_empty() {
-        return Err(Error::Unsupported(format!("{id} has no queue that runs kernels: choose another device")));
+        return Err(Error::unsupported(format!("{id} has no queue that runs kernels: choose another device")));
     }
     let compiler = Compiler::choose(id, &mut described)?;
     // SAFETY: the caller vouches for the port.
     let engine = unsafe { Engine::new(context.clone(), port(&described.compute_groups)?) };
     let (stated_limit, limit) = (described.stated_limit, described.stated_limit.max(described.properties.memory));
-    Ok(spirv::device(id, described.properties, ZeQueue { engine, compiler, context, stated_limit, limit }))
+    Ok(Spirv::new(id, described.properties, ZeQueue { engine, compiler, context, stated_limit, limit }))
 }

@@ -4,14 +4,16 @@ use std::ffi::{CStr, CString, c_void};
 use std::ptr::{self, null};
 use std::sync::Arc;
 
+use kernels::problem::placement::BLOCK_ALIGNMENT;
+use kernels::problem::{Error, Result};
+
 use super::compiler::{Code, Compiler};
 use super::context::Context;
 use super::driver::{check, failed, fetch, list};
 use super::engine::Engine;
-use super::sys::*;
-use crate::kernels::BLOCK_ALIGNMENT;
 use crate::runtime::spirv::{Dispatch, Handle, Kind, Memory, Object, Queue, Signal, Value};
-use crate::{Error, Result};
+
+use super::sys::*;
 
 /// In place of an event to signal.
 const NO_EVENT: Handle = Handle::NULL;
@@ -68,7 +70,7 @@ impl Queue for ZeQueue {
     fn allocate(self: Arc<Self>, bytes: usize) -> Result<(Object, Memory)> {
         let Context { id, api, device, .. } = *self.context;
         if bytes as u64 > self.limit {
-            return Err(Error::out_of_memory(id, bytes, &format!(", as it has {}", self.limit)));
+            return Err(Error::cannot_allocate(id, bytes, &format!(", as it has {}", self.limit)));
         }
         let flags = ZE_RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE;
         let mut relaxed = ze_relaxed_allocation_limits_exp_desc_t { flags, ..Default::default() };

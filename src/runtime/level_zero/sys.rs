@@ -2,9 +2,8 @@
 //! C++, which a test compiles against the header.
 #![allow(non_camel_case_types, non_snake_case)]
 
+use crate::runtime::spirv::Handle;
 use std::ffi::{c_char, c_void};
-
-use super::Handle;
 
 /// `ze_result_t`.
 pub type Status = u32;
@@ -14,7 +13,6 @@ macro_rules! constants {
         $(pub const $name: u32 = $value;)*
 
         #[cfg(test)]
-        #[allow(dead_code)]
         pub fn constants() -> Vec<String> {
             vec![$(format!("{} == {}", stringify!($name), $name)),*]
         }
@@ -39,7 +37,6 @@ macro_rules! structures {
         })*
 
         #[cfg(test)]
-        #[allow(dead_code)]
         pub fn structures() -> Vec<String> {
             let mut conditions = Vec::new();
             $(let name = stringify!($name);
@@ -82,7 +79,6 @@ macro_rules! functions {
 
         /// Each function's name and the bytes of its arguments.
         #[cfg(test)]
-        #[allow(dead_code)]
         pub fn functions() -> Vec<(&'static str, Vec<usize>)> {
             vec![
                 $((stringify!($name), vec![$(size_of::<$type>()),*]),)*

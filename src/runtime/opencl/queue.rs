@@ -4,15 +4,17 @@ use std::ffi::{CStr, c_void};
 use std::ptr::{self, null};
 use std::sync::Arc;
 
+use kernels::problem::{Error, Result};
 use opencl3::command_queue::{self as commands, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, CL_QUEUE_PROPERTIES};
-use opencl3::memory::{CL_MEM_READ_WRITE, create_buffer, release_mem_object};
 use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING, CL_TRUE, cl_command_queue, cl_event};
 use opencl3::{event, kernel, program};
 
 use super::usm::{INDIRECT_ACCESS, Usm, checked};
+use crate::runtime::id::DeviceId;
 use crate::runtime::spirv::cl::{Context, Counted, failed};
 use crate::runtime::spirv::{Dispatch, Handle, Kind, Memory, Object, Properties, Queue, Signal, Value};
-use crate::{DeviceId, Error, Result};
+
+use opencl3::memory::{CL_MEM_READ_WRITE, create_buffer, release_mem_object};
 
 /// `CL_MEM_ALLOW_UNRESTRICTED_SIZE_INTEL`, with which a buffer on an Intel GPU may pass the device's stated limit.
 const UNRESTRICTED_SIZE: u64 = 1 << 23;
@@ -68,7 +70,7 @@ impl ClQueue {
 
     fn usm(&self) -> Result<&Usm> {
         self.usm.as_ref().ok_or_else(|| {
-            Error::Unsupported(format!("{} lacks cl_intel_unified_shared_memory: lend it a cl_mem instead", self.id()))
+            Error::unsupported(format!("{} lacks cl_intel_unified_shared_memory: lend it a cl_mem instead", self.id()))
         })
     }
 
@@ -91,7 +93,7 @@ impl ClQueue {
 impl Queue for ClQueue {
     fn allocate(self: Arc<Self>, bytes: usize) -> Result<(Object, Memory)> {
         if bytes as u64 > self.limit {
-            return Err(Error::out_of_memory(self.id(), bytes, &format!(", as a buffer has at most {}", self.limit)));
+            return Err(Error::cannot_allocate(self.id(), bytes, &format!(", as a buffer has at most {}", self.limit)));
         }
         let flags = CL_MEM_READ_WRITE | if bytes as u64 > self.stated_limit { UNRESTRICTED_SIZE } else { 0 };
         // SAFETY: no host pointer is given, and the new buffer has one reference.
@@ -198,7 +200,7 @@ impl Queue for ClQueue {
 
     unsafe fn follow_pointers(&self, kernel: &Object) -> Result<()> {
         if self.usm.is_none() {
-            return Err(Error::Unsupported(format!(
+            return Err(Error::unsupported(format!(
                 "{} lacks cl_intel_unified_shared_memory, so its kernels cannot follow pointers: choose the matrices \
                  with gather_batch and scatter_batch",
                 self.id()

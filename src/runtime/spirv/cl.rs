@@ -5,14 +5,17 @@ use std::ptr;
 use std::sync::OnceLock;
 
 use bytemuck::Pod;
-use opencl3::context::context::{create_context, release_context};
+use kernels::problem::{Error, Result};
 use opencl3::device::{CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_GPU, Device as ClDevice, get_device_data};
 use opencl3::error_codes::{self, ClError};
 use opencl3::program::{self, CL_PROGRAM_BINARIES, CL_PROGRAM_BUILD_LOG, CL_PROGRAM_DEVICES};
 
-use super::{Handle, INTEL, Properties};
+use super::properties::{INTEL, Properties};
+use super::queue::Handle;
 use crate::runtime::INTEL_PACKAGES;
-use crate::{DeviceId, Error, Result};
+use crate::runtime::id::DeviceId;
+
+use opencl3::context::context::{create_context, release_context};
 
 /// The queries of cl_intel_required_subgroup_size and cl_intel_device_attribute_query.
 const SUB_GROUP_SIZES: u32 = 0x4108;
@@ -24,13 +27,17 @@ const ACQUIRE_RELEASE_ON_DEVICE: u64 = (1 << 1) | (1 << 5);
 
 /// Words a failure of the driver.
 pub fn failed<E: Into<ClError>>(id: DeviceId, action: impl std::fmt::Display) -> impl Fn(E) -> Error {
-    move |error| match error.into() {
-        error @ ClError(error_codes::CL_MEM_OBJECT_ALLOCATION_FAILURE | error_codes::CL_OUT_OF_HOST_MEMORY) => {
-            Error::OutOfMemory(format!(
-                "{id} has too little memory to {action} ({error}): drop other matrices, or multiply in smaller blocks"
-            ))
-        }
-        error => Error::Driver(format!("{id} failed to {action}: {error}")),
+    move |error| {
+        let error: ClError = error.into();
+        let worded = match error.0 {
+            error_codes::CL_MEM_OBJECT_ALLOCATION_FAILURE | error_codes::CL_OUT_OF_HOST_MEMORY => {
+                Error::out_of_memory(format!(
+                    "{id} has too little memory to {action} ({error}): drop other matrices, or multiply in smaller blocks"
+                ))
+            }
+            _ => Error::driver(format!("{id} failed to {action}: {error}")),
+        };
+        worded.with_code(error.0).with_source(error)
     }
 }
 
@@ -40,7 +47,7 @@ pub fn devices() -> Result<&'static [ClDevice]> {
     let list = || {
         let platforms = match opencl3::platform::get_platforms() {
             Err(ClError(error_codes::DLOPEN_RUNTIME_LOAD_FAILED)) => {
-                return Err(Error::NoDriver(format!(
+                return Err(Error::no_driver(format!(
                     "the OpenCL loader (libOpenCL.so.1, or OpenCL.dll) is not installed: install ocl-icd-libopencl1 \
                      and your GPU's OpenCL driver, such as intel-opencl-icd {INTEL_PACKAGES}"
                 )));
@@ -169,7 +176,8 @@ impl Context {
             Err(code) => {
                 let log = program::get_program_build_info(built.get(), device, CL_PROGRAM_BUILD_LOG);
                 let log = log.map(String::from).unwrap_or_default();
-                Err(Error::Driver(format!("{id} failed to compile a kernel ({}): {}", ClError(code), log.trim())))
+                Err(Error::driver(format!("{id} failed to compile a kernel ({}): {}", ClError(code), log.trim()))
+                    .with_code(code))
             }
         }
     }
@@ -181,6 +189,6 @@ impl Context {
             (get(CL_PROGRAM_DEVICES)?.to_vec_intptr(), get(CL_PROGRAM_BINARIES)?.to_vec_vec_uchar());
         let ours = devices.into_iter().zip(binaries).find(|(device, _)| *device as usize == self.device.id().addr());
         let binary = ours.map(|(_, binary)| binary).filter(|binary| !binary.is_empty());
-        binary.ok_or_else(|| Error::Driver(format!("the OpenCL driver gives no binary for {}", self.id)))
+        binary.ok_or_else(|| Error::driver(format!("the OpenCL driver gives no binary for {}", self.id)))
     }
 }

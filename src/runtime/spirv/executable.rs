@@ -3,48 +3,53 @@
 use std::sync::{Arc, MutexGuard};
 
 use arrayvec::ArrayVec;
+use kernels::problem::indirection::Matrices;
+use kernels::problem::{Plan, Result};
+use kernels::schedule::geometry::{COUNTER_BYTES, Geometry};
 
-use super::memory::is_large;
-use super::module::{Module, Recipe};
-use super::{Allocation, Dispatch, Memory, Session, Value};
+use super::Session;
+use super::memory::{Allocation, Memory, is_large};
+use super::module::{Addressing, Compiled, Variants};
+use super::queue::{Dispatch, Value};
 use crate::cache::lock;
-use crate::kernels::COUNTER_BYTES;
-use crate::kernels::reach::Matrices;
-use crate::planner::Blueprint;
 use crate::runtime::faults::{self, Faults, Suspect, Ticket};
 use crate::runtime::launch::{Bound, Launch, MAX_ALLOCATIONS};
-use crate::runtime::{Executable, Operands, Usage};
-use crate::{Output, Plan, Result};
+use crate::runtime::memory::{Region, Sink};
+use crate::runtime::{Executable, Module, Operands, Usage};
 
-pub struct Launches {
-    session: Arc<Session>,
-    recipe: Recipe,
-    module: Arc<Module>,
+struct Launches {
+    module: Arc<Compiled>,
+    addressing: Addressing,
+    variants: Arc<Variants>,
     launches: Vec<Launch>,
     plan: Plan,
     workspace: usize,
     suspect: Option<Suspect>,
 }
 
+impl Module for Variants {
+    fn bind(self: Arc<Self>, geometry: Geometry<'_>, resident: usize) -> Result<Arc<dyn Executable>> {
+        let (product, workspace, plan) = (geometry.product, geometry.workspace(), geometry.spec.config.into());
+        let large = self.session.needs_large(product.matrices().map(|matrix| matrix.bytes()).chain([workspace]));
+        let pointed = product.matrices().any(|matrix| matrix.indirection.matrices == Matrices::Pointed);
+        let addressing = Addressing { large, pointed };
+        let module = self.get(addressing)?;
+        let kernels = || module.kernels.iter().map(|(kernel, _)| kernel);
+        let launches = kernels().map(|kernel| Launch::new(geometry, kernel, resident)).collect();
+        let suspect = if faults::can_report(kernels()) { Some(self.session.faults()?.suspect(product)) } else { None };
+        Ok(Arc::new(Launches { module, addressing, variants: self, launches, plan, workspace, suspect }))
+    }
+}
+
 impl Launches {
-    pub fn new(session: Arc<Session>, blueprint: &Blueprint, emulated: bool) -> Result<Self> {
-        let (product, workspace) = (&blueprint.product, blueprint.geometry().workspace());
-        let sizes = product.matrices().map(|operand| operand.bytes());
-        let pointed = product.matrices().any(|operand| operand.reach.matrices == Matrices::Pointed);
-        let large = session.needs_large(sizes.chain([workspace]));
-        let recipe = Recipe { spec: blueprint.spec.key(), emulated, large, pointed };
-        let module = session.module(&recipe)?;
-        let launches =
-            module.kernels.iter().map(|(kernel, _)| Launch::new(blueprint, kernel, blueprint.resident)).collect();
-        let reports = faults::can_report(module.kernels.iter().map(|(kernel, _)| kernel));
-        let suspect = if reports { Some(session.faults()?.suspect(product)) } else { None };
-        Ok(Self { session, recipe, module, launches, plan: blueprint.plan(), workspace, suspect })
+    fn session(&self) -> &Session {
+        &self.variants.session
     }
 
     /// Locks the session's workspace, after growing it if it is too small.
     fn claim(&self) -> Result<MutexGuard<'_, Option<Allocation>>> {
-        let (queue, mut workspace) = (&self.session.queue, lock(&self.session.workspace));
-        self.session.limit.admit(self.workspace)?;
+        let (queue, mut workspace) = (&self.session().queue, lock(&self.session().workspace));
+        self.session().limit.admit(self.workspace)?;
         if workspace.as_ref().map_or(0, |workspace| workspace.memory.bytes) < self.workspace {
             // The smaller one goes first, so that both need not fit.
             *workspace = None;
@@ -56,9 +61,9 @@ impl Launches {
     }
 
     /// A small view may lie in a large allocation, which only the run can tell.
-    fn module_for(&self, operands: impl Iterator<Item = Memory>) -> Result<Arc<Module>> {
-        match !self.recipe.large && self.session.needs_large(operands.map(|memory| memory.bytes)) {
-            true => self.session.module(&Recipe { large: true, ..self.recipe.clone() }),
+    fn module_for(&self, operands: impl Iterator<Item = Memory>) -> Result<Arc<Compiled>> {
+        match !self.addressing.large && self.session().needs_large(operands.map(|memory| memory.bytes)) {
+            true => self.variants.get(Addressing { large: true, ..self.addressing }),
             false => Ok(self.module.clone()),
         }
     }
@@ -68,22 +73,18 @@ impl Session {
     fn needs_large(&self, allocations: impl IntoIterator<Item = usize>) -> bool {
         self.properties.is_intel_gpu() && allocations.into_iter().any(is_large)
     }
-
-    fn module(&self, recipe: &Recipe) -> Result<Arc<Module>> {
-        self.modules.get(recipe, || Module::new(self, recipe).map(Arc::new))
-    }
 }
 
 impl Executable for Launches {
-    fn run(&self, operands: &Operands<'_>, outputs: &mut [Output<'_>]) -> Result<()> {
-        let Session { queue, faults, .. } = &*self.session;
+    fn run(&self, operands: &Operands<'_>, outputs: &mut [Region<Sink<'_>>]) -> Result<()> {
+        let Session { queue, faults, .. } = self.session();
         faults.get().map_or(Ok(()), Faults::before_call)?;
         let suspected = faults.get().zip(self.suspect.as_ref());
         let (records, ticket) = suspected.map_or((Memory::NONE, Ticket::default()), |(faults, suspect)| {
             (faults.records.memory(), faults.ticket(suspect, operands.reports, false))
         });
-        let read = operands.matrices.iter().map(|input| (input.offset(), input.memory.spirv()));
-        let written = outputs.iter_mut().map(|Output(output)| (output.offset(), output.memory.reborrow().spirv()));
+        let read = operands.matrices.iter().map(|input| (input.offset, input.memory.spirv()));
+        let written = outputs.iter_mut().map(|output| (output.offset, output.memory.reborrow().spirv()));
         let mut matrices: ArrayVec<_, MAX_ALLOCATIONS> = read.chain(written).collect();
         let module = self.module_for(matrices.iter().map(|&(_, memory)| memory))?;
 
@@ -120,7 +121,7 @@ impl Executable for Launches {
         // the caller vouched for with their pointers, and the workspace. The claim keeps other threads out.
         unsafe {
             queue.launch(&mut dispatches)?;
-            module.check(&self.session)?;
+            module.check(self.session())?;
         }
         suspected.map_or(Ok(()), |(faults, _)| faults.records.publish(ticket.offset))
     }

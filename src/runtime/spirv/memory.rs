@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Handle, Object, Queue};
-use crate::Result;
+use kernels::problem::Result;
+
+use super::queue::{Handle, Object, Queue};
 
 /// The most bytes that Intel's GPUs reach with the 32-bit offsets that their compiler prefers.
 const SHORT_REACH: usize = 0xffff_e000;

@@ -3,35 +3,36 @@
 
 mod binaries;
 pub(super) mod cl;
+mod event;
 mod executable;
-mod interop;
 mod memory;
 mod module;
 mod properties;
 mod queue;
 mod records;
 
+use std::any::Any;
 use std::sync::{Arc, Mutex, OnceLock};
 
+use kernels::generate::Program;
+use kernels::problem::{Chip, Error, Result, Target};
+
 use self::binaries::Binaries;
-use self::executable::Launches;
-pub use self::interop::Event;
+pub use self::event::Event;
 pub(crate) use self::memory::{Allocation, Memory};
-#[cfg(feature = "level-zero")]
 pub(super) use self::module::LARGE_BUFFERS;
-use self::module::{Module, Recipe};
+use self::module::Variants;
 pub(super) use self::properties::{INTEL, Properties};
-pub(super) use self::queue::{Dispatch, Handle, Kind, Object, Queue, Signal, Value};
+pub(crate) use self::queue::{Dispatch, Handle, Kind, Object, Queue, Signal, Value};
 use self::records::Mirrored;
 use super::faults::Faults;
-use super::{Buffer, Description, Executable, Request, Runtime, Source};
-use crate::cache::{Cache, lock};
-use crate::planner::Chip;
-use crate::workspace::Limit;
-use crate::{Device, DeviceId, Result, Target};
+use super::id::DeviceId;
+use super::memory::{Buffer, Source};
+use super::workspace::Limit;
+use super::{Description, Module, Runtime};
+use crate::cache::lock;
 
-/// How many compiled programs a device keeps at least.
-const MODULES: usize = 256;
+#[cfg(level_zero)]
 
 /// The part of the runtime that its executables need too.
 struct Session {
@@ -39,7 +40,6 @@ struct Session {
     properties: Properties,
     queue: Arc<dyn Queue>,
     binaries: Option<Binaries>,
-    modules: Cache<Recipe, Arc<Module>>,
     /// Also held while a call's kernels are queued: a kernel keeps its arguments, and two threads' passes must not
     /// interleave.
     workspace: Mutex<Option<Allocation>>,
@@ -63,17 +63,35 @@ impl Session {
     }
 }
 
-struct Spirv {
+pub(crate) struct Spirv {
     description: Description,
     session: Arc<Session>,
 }
 
-pub(super) fn device(id: DeviceId, properties: Properties, queue: impl Queue) -> Device {
-    let description = properties.description(id);
-    let (queue, binaries, modules) = (Arc::new(queue), Binaries::locate(), Cache::new("kernels", MODULES));
-    let (workspace, limit, faults) = Default::default();
-    let session = Arc::new(Session { id, properties, queue, binaries, modules, workspace, limit, faults });
-    Device::new(Spirv { description, session })
+impl Spirv {
+    pub(super) fn new(id: DeviceId, properties: Properties, queue: impl Queue) -> Self {
+        let (description, queue, binaries) = (properties.description(id), Arc::new(queue), Binaries::locate());
+        let (workspace, limit, faults) = Default::default();
+        Self { description, session: Arc::new(Session { id, properties, queue, binaries, workspace, limit, faults }) }
+    }
+
+    /// `runtime` as one that has `what`.
+    pub fn of<'a>(runtime: &'a dyn Runtime, what: &str) -> Result<&'a Self> {
+        (runtime as &dyn Any).downcast_ref().ok_or_else(|| {
+            Error::unsupported(format!(
+                "{} has no {what}: choose an OpenCL or Level Zero device",
+                runtime.description().id
+            ))
+        })
+    }
+
+    pub fn queue(&self) -> &dyn Queue {
+        &*self.session.queue
+    }
+
+    pub fn record(&self) -> Result<Event> {
+        Ok(Event::new(self.queue().record()?, &self.session))
+    }
 }
 
 impl Runtime for Spirv {
@@ -118,10 +136,8 @@ impl Runtime for Spirv {
         workspace.take_if(|workspace| workspace.memory.bytes > bytes);
     }
 
-    fn prepare(&self, request: &Request) -> Result<Arc<dyn Executable>> {
-        let chip = self.chip(request.target)?;
-        let emulated = self.session.properties.emulates(self.session.id, chip.target)?;
-        Ok(Arc::new(Launches::new(self.session.clone(), &request.blueprint(&chip)?, emulated)?))
+    fn load(&self, program: Program) -> Result<Arc<dyn Module>> {
+        Ok(Arc::new(Variants::new(self.session.clone(), program)?))
     }
 
     fn synchronize(&self) -> Result<()> {

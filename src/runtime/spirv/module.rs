@@ -1,34 +1,56 @@
 //! Turns a plan's text into kernels: chooses the compiler's options, goes through the binary cache, and wraps the
 //! text in the emulation where the device lacks its instructions.
 
-use std::ffi::CString;
 use std::iter;
+use std::sync::Arc;
 use std::time::Instant;
 
+use kernels::generate::Program;
+use kernels::problem::{Error, Result};
+use kernels::spirv::emulation;
+use kernels::tile::frame::Kernel;
 use tracing::debug;
 
+use super::Session;
 use super::binaries::Key;
-use super::{Allocation, Dispatch, Object, Session, Value};
-use crate::kernels::spec::Spec;
-use crate::kernels::spirv::emulation;
-use crate::kernels::{self, Kernel, Program};
-use crate::{Error, Result, Target};
+use super::memory::Allocation;
+use super::queue::{Dispatch, Object, Value};
+use crate::cache::Cache;
+
+use std::ffi::CString;
 
 /// Makes Intel's GPU compiler use 64-bit addresses throughout.
 pub const LARGE_BUFFERS: &str = "-cl-intel-greater-than-4GB-buffer-required";
 
-/// All that decides what a device compiles.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Recipe {
-    pub spec: Spec,
-    pub emulated: bool,
+/// A program, which is compiled once for each kind of memory that it meets.
+pub struct Variants {
+    builds: Cache<Addressing, Arc<Compiled>>,
+    pub(super) session: Arc<Session>,
+    program: Program,
+    emulated: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Addressing {
     /// Whether the kernels must reach all of an allocation over 4 GB.
     pub large: bool,
     /// Whether an operand is an array of addresses.
     pub pointed: bool,
 }
 
-pub struct Module {
+impl Variants {
+    pub(super) fn new(session: Arc<Session>, program: Program) -> Result<Self> {
+        let emulated = session.properties.emulates(session.id, program.target)?;
+        Ok(Self { builds: Cache::new("builds", usize::MAX), session, program, emulated })
+    }
+
+    pub fn get(&self, addressing: Addressing) -> Result<Arc<Compiled>> {
+        let compile = || Compiled::new(&self.session, self.program.clone(), self.emulated, addressing).map(Arc::new);
+        self.builds.get(&addressing, compile)
+    }
+}
+
+pub struct Compiled {
     pub kernels: Vec<(Kernel, Object)>,
     /// The kernel that tells which rules the emulated ones broke, and where it writes that.
     report: Option<(Object, Allocation)>,
@@ -36,17 +58,13 @@ pub struct Module {
     _program: Object,
 }
 
-impl Module {
-    pub fn new(session: &Session, &Recipe { ref spec, emulated, large, pointed }: &Recipe) -> Result<Self> {
-        let module = Self::of(session, kernels::generate(spec), spec.target, emulated, large)?;
-        for (_, kernel) in module.kernels.iter().filter(|_| pointed) {
-            // SAFETY: the module is new.
-            unsafe { session.queue.follow_pointers(kernel) }?;
-        }
-        Ok(module)
-    }
-
-    fn of(session: &Session, program: Program, target: Target, emulated: bool, large: bool) -> Result<Self> {
+impl Compiled {
+    fn new(
+        session: &Session,
+        program: Program,
+        emulated: bool,
+        Addressing { large, pointed }: Addressing,
+    ) -> Result<Self> {
         let Session { queue, properties, .. } = session;
         let standard = if properties.device_atomics { "-cl-std=CL3.0" } else { "-cl-std=CL1.2" };
         let options = [
@@ -55,7 +73,7 @@ impl Module {
             if large { LARGE_BUFFERS } else { "" },
         ];
         let options = options.into_iter().filter(|option| !option.is_empty()).collect::<Vec<_>>().join(" ");
-        let text = if emulated { emulation::wrap(target, &program.text) } else { program.text };
+        let text = if emulated { emulation::wrap(program.target, &program.text) } else { program.text };
         let built = build(session, &text, &options)?;
 
         let entry = |name: &str, threads| {
@@ -63,6 +81,10 @@ impl Module {
         };
         let entries = program.kernels.into_iter().map(|kernel| {
             let entry = entry(&kernel.pass.name(), kernel.threads)?;
+            if pointed {
+                // SAFETY: the kernel is new.
+                unsafe { queue.follow_pointers(&entry) }?;
+            }
             Ok((kernel, entry))
         });
         let report = || Ok((entry(emulation::REPORT, 1)?, Allocation::new(queue, 4 * emulation::REPORT_WORDS)?));
@@ -77,7 +99,7 @@ impl Module {
     ///
     /// # Safety
     /// No other thread is using this module's kernels.
-    pub unsafe fn check(&self, Session { id, queue, .. }: &Session) -> Result<()> {
+    pub(super) unsafe fn check(&self, Session { id, queue, .. }: &Session) -> Result<()> {
         let Some((kernel, record)) = &self.report else { return Ok(()) };
         // SAFETY: the kernel's one argument is where it writes `REPORT_WORDS` words.
         unsafe {
@@ -88,7 +110,7 @@ impl Module {
         queue.read(record.memory, 0, bytemuck::cast_slice_mut(&mut words))?;
         match emulation::describe(&words) {
             Some(fault) => {
-                Err(Error::Driver(format!("a kernel emulated on {id} broke a rule of the hardware: {fault}")))
+                Err(Error::driver(format!("a kernel emulated on {id} broke a rule of the hardware: {fault}")))
             }
             None => Ok(()),
         }
@@ -114,47 +136,4 @@ fn build(Session { id, queue, properties, binaries, .. }: &Session, text: &str, 
         debug!(%error, "cannot keep a binary in the cache on disk");
     }
     Ok(program)
-}
-
-#[cfg(all(test, feature = "opencl"))]
-mod tests {
-    use std::any::Any;
-
-    use super::*;
-    use crate::kernels::spec::Pass;
-    use crate::runtime::spirv::Spirv;
-
-    #[test]
-    fn a_rule_that_an_emulated_kernel_breaks_fails_that_call_and_not_the_next() {
-        let Some(device) = crate::skip::emulator() else { return };
-        let session = &(device.runtime() as &dyn Any).downcast_ref::<Spirv>().unwrap().session;
-        let text =
-            "__kernel __attribute__((intel_reqd_sub_group_size(16))) void NAME(__global uint* base, uint pitch) {
-            uint value;
-            intel_sub_group_2d_block_read_32b_1r16x1c(base, 64, 1, pitch, (int2)(0, 0), &value);
-        }";
-        let (queue, memory) = (&session.queue, Allocation::new(&session.queue, 128).unwrap());
-        // The second module comes from the binary cache, if there is one.
-        for _ in 0..2 {
-            let kernels = vec![Kernel {
-                pass: Pass::Gemm(0),
-                threads: 16,
-                shared_bytes: 0,
-                arguments: Vec::new(),
-                faults: Vec::new(),
-            }];
-            let program = Program { kernels, text: text.replace("NAME", &Pass::Gemm(0).name()), options: "" };
-            let module = Module::of(session, program, Target::Bmg, true, false).unwrap();
-            let kernel = &module.kernels[0].1;
-            // SAFETY: the kernel takes these two arguments and reads 64 bytes, and only this thread knows it.
-            let run = |pitch| unsafe {
-                queue.set_argument(kernel, 0, Value::Memory(memory.memory))?;
-                queue.set_argument(kernel, 1, Value::Word(pitch))?;
-                queue.launch(&mut iter::once(Dispatch { kernel, blocks: 1, threads: 16 }))?;
-                module.check(session)
-            };
-            assert!(matches!(run(72), Err(Error::Driver(text)) if text.contains("pitch") && text.contains("72")));
-            assert_eq!(run(80), Ok(()));
-        }
-    }
 }

@@ -1,12 +1,16 @@
 //! What either API tells of a device, and what follows from it: the chip to plan for, and how each target can run.
 
-use crate::kernels::BLOCK_ALIGNMENT;
-use crate::kernels::cuda::chips::Architecture;
-use crate::kernels::spirv::chips::Xe;
-use crate::planner::Chip;
-use crate::runtime::Description;
-use crate::{DeviceId, Error, Result, Target};
+use kernels::cuda::chips::Architecture;
+use kernels::problem::placement::BLOCK_ALIGNMENT;
+use kernels::problem::{Chip, Error, Result, Target};
+use kernels::registry;
+use kernels::spirv::chips::Xe;
 
+use crate::runtime::Description;
+use crate::runtime::id::DeviceId;
+
+/// How many compiled programs a device keeps at least.
+const MODULES: usize = 256;
 /// Intel's PCI vendor number.
 pub const INTEL: u32 = 0x8086;
 /// A processor offers blocks and shared memory of almost any size; no plan gains from more than this.
@@ -55,7 +59,7 @@ impl Properties {
         }
     }
 
-    fn units(&self) -> u32 {
+    fn sms(&self) -> u32 {
         let per_core = Xe::of(self.target()).map_or(1, |xe| self.engines_per_core.unwrap_or(xe.engines));
         self.engines.div_ceil(per_core.max(1)).max(1)
     }
@@ -65,11 +69,12 @@ impl Properties {
             id,
             name: self.name.clone(),
             target: Some(self.target()),
-            units: self.units() as usize,
+            sms: self.sms() as usize,
             memory: Some(self.memory),
             alignment: BLOCK_ALIGNMENT,
+            modules: MODULES,
             has_f64: self.f64,
-            lacks_tf32: Chip::typical(self.target()).tf32_dpas && !self.tf32,
+            lacks_tf32: registry::typical(self.target()).tf32_mma && !self.tf32,
             only_by_name: match (self.is_gpu, self.vendor) {
                 (true, INTEL) => None,
                 (true, _) => Some("of the OpenCL GPUs, only Intel's are chosen unasked"),
@@ -80,12 +85,12 @@ impl Properties {
 
     /// This device, held to what `target` has if that is not its own.
     pub fn chip(&self, target: Target) -> Chip {
-        let (typical, own) = (Chip::typical(target), target == self.target());
+        let (typical, own) = (registry::typical(target), target == self.target());
         let shared = self.shared_per_block.min(if own { MAX_SHARED } else { typical.shared_per_block.into() }) as u32;
-        let threads = if own { typical.threads_per_unit } else { typical.threads_per_block };
+        let threads = if own { typical.threads_per_sm } else { typical.threads_per_block };
         Chip {
             memory: self.memory,
-            units: self.units(),
+            sms: self.sms(),
             hertz: if self.is_intel_gpu() && self.megahertz > 0 {
                 1e6 * f64::from(self.megahertz)
             } else {
@@ -93,12 +98,12 @@ impl Properties {
             },
             threads_per_block: self.threads_per_block.min(threads),
             shared_per_block: shared,
-            shared_per_unit: shared.max(typical.shared_per_unit),
+            shared_per_sm: shared.max(typical.shared_per_sm),
             // A processor vectorises across threads, so it has few registers for each and compiles large tiles slowly.
             unrolled: if own && !self.is_gpu { 128 } else { typical.unrolled },
             block_io: if own { self.block_io } else { typical.block_io },
             // A device without matrix engines emulates them.
-            tf32_dpas: typical.tf32_dpas && (self.tf32 || !self.matrix_instructions),
+            tf32_mma: typical.tf32_mma && (self.tf32 || !self.matrix_instructions),
             double_rate: match (self.f64, own) {
                 (false, _) => 0.0,
                 (true, true) => typical.double_rate.max(SOFTWARE_DOUBLE_RATE),
@@ -112,7 +117,7 @@ impl Properties {
     /// Whether kernels for `target` need their matrix and block instructions emulated here, if they can run at all.
     pub fn emulates(&self, id: DeviceId, target: Target) -> Result<bool> {
         if Architecture::of(target).is_some() {
-            return Err(Error::Unsupported(format!(
+            return Err(Error::unsupported(format!(
                 "{id} runs OpenCL C, not kernels for {target}: choose a CUDA device, or leave out the target"
             )));
         }
@@ -124,7 +129,7 @@ impl Properties {
         if self.vendor == INTEL && self.sub_group_sizes.contains(&lanes) {
             return Ok(true);
         }
-        Err(Error::Unsupported(format!(
+        Err(Error::unsupported(format!(
             "{id} ({}) can neither run nor emulate kernels for {target}, which takes an Intel driver with sub-groups of {lanes}: use the \
              target {}, or Intel's CPU runtime for OpenCL",
             self.name,
@@ -136,7 +141,6 @@ impl Properties {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{DType, Precision};
 
     fn device(vendor: u32, sub_group_sizes: &[u32], matrix_instructions: bool, block_io: bool) -> Properties {
         Properties {
@@ -180,37 +184,25 @@ mod tests {
     #[test]
     fn a_plan_for_another_chip_keeps_to_the_limits_of_this_one() {
         let chip = device(0x10de, &[], false, false).chip(Target::Mtl);
-        assert_eq!((chip.units, chip.shared_per_block, chip.device_atomics), (160, 48 << 10, false));
+        assert_eq!((chip.sms, chip.shared_per_block, chip.device_atomics), (160, 48 << 10, false));
     }
 
     #[test]
-    fn matrix_engines_are_used_when_the_driver_lacks_block_io() {
-        let device = device(INTEL, &[16, 32], true, false);
-        let product = crate::Problem::new(crate::DType::Bf16, [4096, 4096], [4096, 4096]).validate(64).unwrap();
-        let plan = crate::planner::choose(&product, &device.chip(device.target()), Default::default()).unwrap().plan();
-        assert!(plan.to_string().contains("mma=dpas") && plan.to_string().contains("copy=load"), "{plan}");
-        assert_eq!(device.emulates(DeviceId::OpenCl(0), device.target()), Ok(false));
-    }
-
-    #[test]
-    fn f64_and_tf32_follow_the_driver_and_not_the_chip() {
-        let plan = |device: &Properties, dtype, precision| {
-            let product = crate::Problem::new(dtype, [4096, 4096], [4096, 4096]).precision(precision).validate(64)?;
-            Ok(crate::planner::choose(&product, &device.chip(device.target()), Default::default())?.plan().to_string())
+    fn block_io_f64_and_tf32_follow_the_driver_and_not_the_chip() {
+        let offers = |device: &Properties| {
+            let chip = device.chip(device.target());
+            assert_eq!(device.emulates(DeviceId::OpenCl(0), chip.target), Ok(false));
+            [chip.block_io, chip.tf32_mma, chip.double_rate > 0.0]
         };
-        let (single, double) =
-            (|device| plan(device, DType::F32, Precision::Tf32), |device| plan(device, DType::F64, Precision::Full));
         let (bmg, dg2) = (device(INTEL, &[16, 32], true, true), device(INTEL, &[8, 16, 32], true, false));
-        let old = Properties { tf32: false, f64: false, ..bmg.clone() };
-        assert!(single(&bmg).unwrap().contains("mma=dpas") && single(&old).unwrap().contains("mma=fma"));
-        assert!(double(&bmg).is_ok() && double(&dg2).is_ok());
-        assert!(matches!(double(&old), Err(Error::Unsupported(reason)) if reason.contains("no f64")));
+        let old = Properties { block_io: false, tf32: false, f64: false, ..bmg.clone() };
+        assert_eq!([&bmg, &old, &dg2].map(offers), [[true; 3], [false; 3], [false, false, true]]);
     }
 
     #[test]
     fn the_units_of_an_intel_gpu_are_its_xe_cores() {
         let device = device(INTEL, &[16, 32], true, true);
         let chip = device.chip(device.target());
-        assert_eq!((chip.units, chip.hertz), (20, 2e9));
+        assert_eq!((chip.sms, chip.hertz), (20, 2e9));
     }
 }

@@ -4,8 +4,9 @@ use std::any::Any;
 use std::ffi::{CStr, c_void};
 use std::sync::Arc;
 
-use super::Memory;
-use crate::Result;
+use kernels::problem::Result;
+
+use super::memory::Memory;
 
 /// A driver's object, or an address in its memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

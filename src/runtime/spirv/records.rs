@@ -3,9 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use super::{Allocation, Memory, Queue};
-use crate::Result;
-use crate::kernels::fault::RECORD_BYTES;
+use kernels::problem::Result;
+use kernels::problem::fault::RECORD_BYTES;
+
+use super::memory::{Allocation, Memory};
+use super::queue::Queue;
 use crate::runtime::faults::{RECORDS_BYTES, Records};
 
 pub struct Mirrored {

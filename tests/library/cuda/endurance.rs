@@ -2,14 +2,14 @@
 
 use anygemm::cudarc::driver::sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT;
 use anygemm::cudarc::driver::{CudaContext, result};
-use anygemm::{Device, Gemm, bf16, matmul};
+use anygemm::{Gemm, bf16, matmul};
+use testkit::assert_error;
+use testkit::case::{Case, assert_same};
+use testkit::is_full;
 
 use super::slow_fill::SlowFill;
 use super::{context, each_kind_of_stream, new_stream};
-use crate::assert_error;
 use crate::endurance::{THREADS, mix_calls};
-use crate::support::case::{Case, assert_same};
-use crate::support::is_full;
 
 /// The bytes of this process's matrices and workspaces. The GPU's free memory would count other programs too.
 fn allocated(context: &CudaContext) -> usize {
@@ -46,7 +46,7 @@ fn running_out_of_memory_harms_neither_queued_work_nor_later_calls() {
     let (fill, case) = (SlowFill::load(&context), Case::dense([64, 64, 2048], 0));
     let expected = case.expected().elements::<bf16>();
     for (kind, stream) in each_kind_of_stream(&context) {
-        let device = Device::from_cuda_stream(stream.clone()).unwrap();
+        let device = super::device_on(stream.clone());
         let [a, b, mut before, mut after] = [&case.a, &case.b, &case.d, &case.d].map(|x| x.upload::<bf16>(&device));
         let prepared = Gemm::new(&a, &b).plan("split=4".parse().unwrap()).prepare().unwrap();
         let one = device.zeros::<f32>([1, 1]).unwrap();

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use anygemm::cudarc::driver::sys::{CUgraphInstantiate_flags, CUstreamCaptureMode};
 use anygemm::cudarc::driver::{CudaContext, CudaGraph, CudaStream};
 use anygemm::{DType, Device, Gemm, Layout, Matrix, View, ViewMut, bf16};
+use testkit::case::{Case, assert_same};
+use testkit::child::isolated;
+use testkit::host::Host;
+use testkit::needs;
+use testkit::plans::{kernel_plans, split_plans};
 
 use super::new_stream;
-use crate::support::case::{Case, assert_same};
-use crate::support::child::isolated;
-use crate::support::host::Host;
-use crate::support::needs;
-use crate::support::plans::{kernel_plans, split_plans};
 
 const SIZES: [usize; 3] = [136, 72, 2048];
 
@@ -64,7 +64,7 @@ fn each_replay_of_a_graph_reports_its_own_fault_and_combines_its_own_repeats() {
         for bad in [5, 5, -1] {
             slots.write(&[0, bad, 0]).unwrap();
             graph.launch().unwrap();
-            crate::assert_error!(device.synchronize(), Fault, format!("row {bad} of D"));
+            testkit::assert_error!(device.synchronize(), Fault, format!("row {bad} of D"));
             slots.write(&[0; 3]).unwrap();
             graph.launch().unwrap();
             assert_eq!(d.to_vec(), Ok(vec![7.0]));
@@ -185,7 +185,7 @@ fn a_graph_outlives_matrices_dropped_during_its_capture_and_their_device() {
         });
         drop(device);
 
-        let successors = successors(&Device::from_cuda_stream(stream.clone()).unwrap());
+        let successors = successors(&super::device_on(stream.clone()));
         for replay in 0..3 {
             stream.memset_zeros(&mut d).unwrap();
             graph.launch().unwrap();

@@ -1,14 +1,15 @@
 //! The caller's cudarc slices and views as operands, without a copy and under cudarc's rules for events.
 
+use anygemm::cudarc::driver::sys::CUstreamCaptureMode;
 use anygemm::cudarc::driver::{DevicePtr, DevicePtrMut, result};
 use anygemm::{DType, Device, Gemm, Layout, Plan, View, ViewMut, bf16, f16};
+use testkit::assert_error;
+use testkit::case::{Case, assert_same};
+use testkit::host::{Host, rounded, strided};
+use testkit::plans::kernel_plans;
 
 use super::slow_fill::SlowFill;
 use super::{context, new_stream};
-use crate::assert_error;
-use crate::support::case::{Case, assert_same};
-use crate::support::host::{Host, rounded, strided};
-use crate::support::plans::kernel_plans;
 
 #[test]
 fn slices_are_multiplied_where_they_lie() {
@@ -121,4 +122,20 @@ fn the_last_vector_of_a_matrix_is_written_to_its_end() {
     // SAFETY: the upload has ended, and anygemm rounds its allocations up to 16 bytes.
     unsafe { result::memcpy_dtoh_sync(&mut bytes, matrix.view().cuda_address().unwrap()) }.unwrap();
     assert_eq!((&bytes[..19], &bytes[19..]), (&[7; 19][..], &[0; 13][..]));
+}
+
+#[test]
+fn the_per_thread_stream_and_a_graph_on_lent_slices_need_a_promise() {
+    let Some(context) = context() else { return };
+    assert_error!(Device::from_cuda_stream(context.per_thread_stream()), Invalid, "from_cuda_stream_unchecked");
+
+    let stream = context.new_stream().unwrap();
+    let (device, x) = (Device::from_cuda_stream(stream.clone()).unwrap(), stream.alloc_zeros::<f32>(4).unwrap());
+    let (a, mut d) = (View::from_cuda(&device, &x, [2, 2]).unwrap(), device.zeros::<f32>([2, 2]).unwrap());
+    let gemm = Gemm::new(a, a).prepare().unwrap();
+    stream.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL).unwrap();
+    assert_error!(gemm.run(&mut d), Invalid, "lent slice", "from_cuda_stream_unchecked");
+    // SAFETY: the stream is live. The graph, if the capture gives one, is never launched.
+    _ = unsafe { result::stream::end_capture(stream.cu_stream()) };
+    gemm.run(&mut d).unwrap();
 }

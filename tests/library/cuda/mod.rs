@@ -10,8 +10,7 @@ use std::sync::{Arc, LazyLock};
 
 use anygemm::Device;
 use anygemm::cudarc::driver::{CudaContext, CudaStream};
-
-use crate::support::needs;
+use testkit::needs;
 
 /// The application's context, if there is a GPU.
 fn context() -> Option<Arc<CudaContext>> {
@@ -22,7 +21,12 @@ fn context() -> Option<Arc<CudaContext>> {
 /// A new stream, and the device that queues its work there.
 fn new_stream(context: &Arc<CudaContext>) -> (Arc<CudaStream>, Device) {
     let stream = context.new_stream().unwrap();
-    (stream.clone(), Device::from_cuda_stream(stream).unwrap())
+    (stream.clone(), device_on(stream))
+}
+
+fn device_on(stream: Arc<CudaStream>) -> Device {
+    // SAFETY: the tests keep their slices longer than their graphs, and their threads write to no shared memory.
+    unsafe { Device::from_cuda_stream_unchecked(stream) }.unwrap()
 }
 
 fn each_kind_of_stream(context: &Arc<CudaContext>) -> [(&'static str, Arc<CudaStream>); 3] {

@@ -80,7 +80,7 @@ impl SlowFill {
 
 #[test]
 fn ptxas_accepts_the_kernel() {
-    if !crate::support::needs::ptxas() {
+    if !testkit::needs::ptxas() {
         return;
     }
     let folder = tempfile::tempdir().unwrap();

@@ -4,24 +4,24 @@ use std::sync::Arc;
 
 use anygemm::cudarc::driver::{CudaContext, result, sys};
 use anygemm::{DType, Device, DeviceId, Gemm, bf16, matmul};
+use testkit::assert_error;
+use testkit::case::{Case, assert_same};
+use testkit::child::isolated;
+use testkit::host::Host;
+use testkit::plans::{kernel_plans, split_plans};
 
 use super::slow_fill::SlowFill;
 use super::{context, each_kind_of_stream, new_stream};
-use crate::assert_error;
 use crate::sharing::{eight_threads_multiply, one_thread_alternates};
-use crate::support::case::{Case, assert_same};
-use crate::support::child::isolated;
-use crate::support::host::Host;
-use crate::support::plans::{kernel_plans, split_plans};
 
 #[test]
 fn a_stream_gives_one_device_and_gets_it_back() {
     let Some(context) = context() else { return };
     for (kind, stream) in each_kind_of_stream(&context) {
-        let device = Device::from_cuda_stream(stream.clone()).unwrap();
+        let device = super::device_on(stream.clone());
         assert_eq!(device.id(), DeviceId::Cuda(0), "{kind}");
         assert_eq!(device.cuda_stream().unwrap().cu_stream(), stream.cu_stream(), "{kind}");
-        assert_eq!(device, Device::from_cuda_stream(stream).unwrap(), "{kind}");
+        assert_eq!(device, super::device_on(stream), "{kind}");
         Case::dense([136, 264, 128], 0).check::<bf16, bf16>(&[device]);
     }
     assert!(Device::cpu().cuda_stream().is_none());
@@ -66,7 +66,7 @@ fn one_thread_alternates_between_two_contexts() {
 fn eight_threads_split_k_on_the_per_thread_stream() {
     let Some(context) = context() else { return };
     // One handle, but a different stream in each thread: their kernels really run at the same time.
-    let device = Device::from_cuda_stream(context.per_thread_stream()).unwrap();
+    let device = super::device_on(context.per_thread_stream());
     split_plans(&device).iter().for_each(|plan| eight_threads_multiply(&device, plan));
 }
 
@@ -77,7 +77,7 @@ fn a_is_read_after_the_callers_kernel_has_written_it() {
     let case = Case::of(Host::filled([256, 512], 2.0), Host::integers([512, 256], 1), [256, 256]);
     let expected = case.expected().elements::<bf16>();
     for (kind, stream) in each_kind_of_stream(&context) {
-        let device = Device::from_cuda_stream(stream.clone()).unwrap();
+        let device = super::device_on(stream.clone());
         for plan in [kernel_plans(&device, DType::Bf16), split_plans(&device), &["repack=a"]].concat() {
             let a = device.zeros::<bf16>([256, 512]).unwrap();
             let [b, mut d] = [&case.b, &case.d].map(|host| host.upload::<bf16>(&device));

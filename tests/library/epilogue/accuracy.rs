@@ -2,13 +2,13 @@
 //! that one kernel serves them all.
 
 use anygemm::{Expr, Gemm, bf16, f16};
+use testkit::host::Host;
+use testkit::typed::FLOATS;
 
 use super::generator::ROUNDINGS;
 use super::reference::functions::FUNCTIONS;
 use super::reference::span::{Span, round};
 use crate::sites::Site;
-use crate::support::host::Host;
-use crate::support::typed::FLOATS;
 
 /// Each of the `count` expressions that `build` makes of the vectors `operands`, as a row.
 fn rows(

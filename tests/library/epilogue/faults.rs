@@ -2,13 +2,13 @@
 
 use anygemm::DType::{Bf16, F32};
 use anygemm::{Each, Pairs, Rounding};
+use testkit::host::{Host, indices, strided};
 
 use super::formula::{ACC, Formula, Op};
 use super::generator::generate;
 use super::random::SMALL;
 use super::trial::Trial;
 use crate::sites::Site;
-use crate::support::host::{Host, indices, strided};
 
 /// Runs `trial` with a fault, and judges the result as if it had none.
 fn is_noticed(trial: &Trial, plant: impl Fn(&mut Formula)) -> bool {

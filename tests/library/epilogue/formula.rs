@@ -4,12 +4,12 @@
 use std::fmt;
 
 use anygemm::{DType, Each, Expr, Pairs, Rounding};
+use testkit::host::{Host, Index};
+use testkit::typed::Typed;
 
 use super::reference::functions::function;
 use super::reference::span::{Span, round};
 use super::reference::table::Table;
-use crate::support::host::{Host, Index};
-use crate::support::typed::Typed;
 
 /// A node's index.
 pub type Id = usize;

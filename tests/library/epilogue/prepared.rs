@@ -1,11 +1,11 @@
 //! A prepared epilogue moves to other numbers and matrices, but not to other operations.
 
 use anygemm::{Device, Each, Gemm, Layout, Matrix, Pairs, bf16};
+use testkit::assert_error;
+use testkit::case::{Case, assert_same};
+use testkit::host::Host;
 
-use crate::assert_error;
 use crate::sites::Site;
-use crate::support::case::{Case, assert_same};
-use crate::support::host::Host;
 
 /// max(scale·A·B + bias, floor), and its row sums.
 fn layer([a, b, bias]: &[Matrix<bf16>; 3], [scale, floor]: [f32; 2]) -> Gemm<'_> {

@@ -4,15 +4,15 @@ use std::collections::HashSet;
 
 use anygemm::DType::{Bf16, F16};
 use anygemm::Target;
+use testkit::needs::skip;
+use testkit::setting;
+use testkit::typed::FLOATS;
 
 use super::formula::{ACC, Op};
 use super::generator::{EACH, PAIRS, ROUNDINGS, Scope, generate};
 use super::reference::functions::FUNCTIONS;
 use super::trial::Failure;
 use crate::sites::{Site, in_parallel};
-use crate::support::needs::skip;
-use crate::support::setting;
-use crate::support::typed::FLOATS;
 
 pub const SMALL: Scope = Scope {
     sizes: [[1, 70], [1, 90], [1, 70]],

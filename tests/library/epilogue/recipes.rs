@@ -2,11 +2,11 @@
 
 use anygemm::DType::{Bf16, F32};
 use anygemm::{Each, Layout, Pairs, Target};
+use testkit::host::Host;
 
 use super::formula::{ACC, Formula, Op};
 use super::trial::Trial;
 use crate::sites::{Site, in_parallel};
-use crate::support::host::Host;
 
 #[test]
 fn bias_and_gelu_swiglu_and_row_sums_are_right_on_a_large_product() {

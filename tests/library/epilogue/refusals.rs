@@ -1,9 +1,8 @@
 //! Epilogues that are refused, and the largest that are not.
 
 use anygemm::{DType, Device, Each, Error, Expr, Gemm, Matrix, Output, Pairs, Result};
-
-use crate::assert_error;
-use crate::support::needs::accelerators;
+use testkit::assert_error;
+use testkit::needs::accelerators;
 
 /// A column of four ones, whose product with its transpose is 4×4 ones.
 fn ones() -> Matrix<f32> {

@@ -2,11 +2,11 @@
 
 use anygemm::DType::{Bf16, F32};
 use anygemm::{Device, Each, Gemm, Layout, Pairs};
+use testkit::host::Host;
 
 use super::formula::{ACC, Formula, Op};
 use super::trial::Trial;
 use crate::sites::Site;
-use crate::support::host::Host;
 
 const LEAST: f32 = f32::NEG_INFINITY;
 

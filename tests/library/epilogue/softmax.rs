@@ -3,11 +3,11 @@
 
 use anygemm::DType::{self, Bf16, F16, F32};
 use anygemm::Target;
+use testkit::host::Host;
 
 use super::formula::{ACC, Formula, Op};
 use super::trial::{Outcome, Trial};
 use crate::sites::{Site, in_parallel};
-use crate::support::host::Host;
 
 const HIDDEN: f32 = f32::NEG_INFINITY;
 

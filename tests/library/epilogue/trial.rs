@@ -3,14 +3,14 @@
 use std::fmt;
 
 use anygemm::{DType, Element, Error, Expr, Gemm, Layout, Output, Plan, Rounding, View};
+use testkit::case::CANARY;
+use testkit::host::{Host, indices};
+use testkit::typed::{Typed, Uploaded};
+use testkit::with_memory;
 
 use super::formula::{Formula, Id, Op};
 use super::reference::span::{Span, format, round};
 use crate::sites::Site;
-use crate::support::case::CANARY;
-use crate::support::host::{Host, indices};
-use crate::support::typed::{Typed, Uploaded};
-use crate::with_memory;
 
 #[derive(Clone)]
 pub struct Trial {
@@ -90,7 +90,7 @@ impl Trial {
         let fresh = || self.outputs.iter().map(|(_, before)| before.upload(device)).collect::<Vec<_>>();
         let (mut first, mut second) = (fresh(), fresh());
         let prepared = gemm.prepare_for(views(&mut first)).map_err(|error| match error {
-            Error::Unsupported(reason) => Failure::Refused(reason),
+            Error::Unsupported(reason) => Failure::Refused(reason.to_string()),
             error => Failure::Wrong(error.to_string()),
         })?;
         let plan = prepared.plan();

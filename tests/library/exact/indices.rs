@@ -1,8 +1,8 @@
 //! What a bad index is reported as, and what repeated ones give.
 
 use anygemm::{Gemm, Result, bf16};
+use testkit::assert_error;
 
-use crate::assert_error;
 use crate::sites::Site;
 
 #[test]

@@ -1,8 +1,8 @@
 //! Whole numbers at the ends of 32 and 64 bits.
 
 use anygemm::{Complex, DType, Device, Each, Element, Expr, Formula, Gemm, Result, Rounding};
+use testkit::assert_error;
 
-use crate::assert_error;
 use crate::sites::Site;
 
 /// A formula of the product of a row with a column, each of `k` equal elements, and of a matrix `x` of one element.

@@ -4,9 +4,9 @@
 use anygemm::{DType, Each, Element, Error, Expr, Gemm, Matrix, Result, Rounding, Target};
 use fastrand::Rng;
 use num_bigint::BigInt;
+use testkit::{is_full, setting};
 
 use crate::sites::{Site, in_parallel};
-use crate::support::{is_full, setting};
 
 /// A value for each element of the product, in row-major order. A reduction's is repeated.
 type Values = Vec<BigInt>;

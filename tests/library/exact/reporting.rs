@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use anygemm::{Gemm, Matrix, Result};
+use testkit::assert_error;
 
-use crate::assert_error;
 use crate::sites::Site;
 
 /// A device of its own, and a gather of one row from a table of one.
@@ -67,7 +67,7 @@ fn a_fault_reaches_the_first_thread_to_wait_and_also_the_one_that_called() {
     }
 }
 
-#[cfg(feature = "opencl")]
+#[cfg(opencl)]
 #[test]
 fn an_event_reports_a_fault() {
     for gather in Gather::on_each_gpu().filter(|gather| gather.site.device.record().is_ok()) {

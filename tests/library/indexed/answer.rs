@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::support::host::Index;
+use testkit::host::Index;
+
 use crate::types::array::{Array, Number};
 
 /// A value, and how far a result may be from it.

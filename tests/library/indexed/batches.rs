@@ -1,11 +1,11 @@
 //! Batches whose matrices indices or addresses choose.
 
 use anygemm::DType::{Bf16, F16, F32, I32, I64};
+use testkit::host::strided;
 
 use super::operand::{Indices, blank, exact, weights};
 use super::trial::{Then, Trial};
 use super::ways::{OTHER_TYPES, check, check_every_kernel, check_without_opencl};
-use crate::support::host::strided;
 
 #[test]
 fn in_every_kernel_a_matrix_out_of_range_is_a_fault_or_with_padding_reads_zeros_and_writes_nothing() {

@@ -2,11 +2,11 @@
 
 use anygemm::DType::{Bf16, F16, F32, I32, I64};
 use anygemm::Layout;
+use testkit::host::strided;
 
 use super::operand::{Indices, Operand, blank, exact, weights};
 use super::trial::{Then, Trial};
 use super::ways::{OTHER_TYPES, check, check_every_kernel, check_without_opencl};
-use crate::support::host::strided;
 use crate::types::array::Array;
 
 #[test]

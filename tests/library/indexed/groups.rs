@@ -2,12 +2,12 @@
 
 use anygemm::DType::{Bf16, F16, F32, I32, I64};
 use anygemm::Layout;
+use testkit::host::strided;
 
 use super::operand::{Indices, blank, exact, weights};
 use super::trial::Groups::{self, Ends, Sizes};
 use super::trial::{Then, Trial};
 use super::ways::{OTHER_TYPES, check, check_every_kernel, check_without_opencl};
-use crate::support::host::strided;
 
 /// 200 rows: empty groups at both ends and within, one of a single row, and one of more than a tile.
 fn uneven() -> Groups {

@@ -4,6 +4,7 @@ use std::fmt;
 
 use anygemm::DType::{self, Bf16, F16, F32};
 use anygemm::{Layout, List, Result};
+use testkit::host::strided;
 
 use super::answer::Answer;
 use super::memory::upload;
@@ -11,7 +12,6 @@ use super::operand::blank;
 use super::trial::Then;
 use super::ways::{Check, OTHER_TYPES, check, check_every_kernel, check_without_opencl};
 use crate::sites::Site;
-use crate::support::host::strided;
 use crate::types::array::{Array, Number};
 
 /// M, N and K: more than a tile, less than one, and each of them empty.

@@ -3,8 +3,8 @@
 use std::fmt;
 
 use anygemm::{DType, Layout};
+use testkit::host::{Index, random};
 
-use crate::support::host::{Index, random};
 use crate::types::array::Array;
 
 /// Indices that no table has. The last two become 1 and 0 if they are cut to 32 bits.

@@ -1,10 +1,9 @@
 //! What cannot be addressed so, and what the error then says.
 
 use anygemm::{Device, Each, Factor, Gemm, Layout, List, Matrix, Output, Pairs, Sparse, bf16};
-
-use crate::assert_error;
-use crate::support::host::strided;
-use crate::support::needs;
+use testkit::assert_error;
+use testkit::host::strided;
+use testkit::needs;
 
 fn floats(layout: impl Into<Layout>) -> Matrix<f32> {
     Device::cpu().zeros(layout.into()).unwrap()

@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::fmt;
 
 use anygemm::{DType, Each, Expr, Gemm, Layout, Pairs, Result};
+use testkit::host::{Index, indices};
 
 use super::answer::{Answer, Bounded};
 use super::memory::{self, Placed, with_view};
 use super::operand::{Indices, Operand, blank};
 use super::ways::Check;
 use crate::sites::Site;
-use crate::support::host::{Index, indices};
 use crate::types::array::{Array, Number};
 
 const EPSILON: f64 = f32::EPSILON as f64;

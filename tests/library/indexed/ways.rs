@@ -5,11 +5,11 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anygemm::{DType, DeviceId, Error, Result, Target};
+use testkit::is_full;
+use testkit::needs::{self, skip};
 
 use super::answer::Answer;
 use crate::sites::{Site, in_parallel};
-use crate::support::is_full;
-use crate::support::needs::{self, skip};
 
 /// A call with known answers.
 pub trait Check: Display + Sync {
@@ -123,7 +123,7 @@ fn is_opencl(site: &Site) -> bool {
 
 fn check_on(sites: &[Site], checks: &[&dyn Check], thorough: bool) {
     // Tests begin their turns at different plans.
-    let first = crate::support::test_name().len();
+    let first = testkit::test_name().len();
     let answers: Vec<_> = checks.iter().map(|_| OnceLock::new()).collect();
     let mut jobs = Vec::new();
     for (number, (&check, answers)) in (first..).zip(checks.iter().zip(&answers)) {

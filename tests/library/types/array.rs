@@ -3,9 +3,9 @@
 use std::fmt;
 
 use anygemm::{Complex, DType, Layout};
+use testkit::host::{Index, indices, random};
 
 use super::numbers;
-use crate::support::host::{Index, indices, random};
 
 /// Holds every element of every type exactly.
 pub type Number = Complex<f64>;

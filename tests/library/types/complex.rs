@@ -2,12 +2,12 @@
 
 use anygemm::DType::{self, *};
 use anygemm::{Complex, Device, Each, Expr, Gemm, Pairs, Rounding};
+use testkit::assert_error;
 
 use super::array::{Array, Number};
 use super::numbers::cast;
 use super::trial::Trial;
 use super::ways::{check, check_on, check_with_intel};
-use crate::assert_error;
 use crate::sites::Site;
 
 const CONJUGATIONS: [[bool; 2]; 4] = [[false, false], [true, false], [false, true], [true, true]];

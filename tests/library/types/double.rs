@@ -4,11 +4,11 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, SQRT_2};
 
 use anygemm::DType::*;
 use anygemm::{Each, Expr, Layout, Pairs, Plan, Problem, Target, emit};
+use testkit::assert_error;
 
 use super::array::Array;
 use super::trial::Trial;
 use super::ways::check;
-use crate::assert_error;
 
 const EPSILON: f64 = f64::EPSILON;
 

@@ -2,12 +2,12 @@
 
 use anygemm::DType::{self, *};
 use anygemm::{Layout, Precision, Target};
+use testkit::host::strided;
 
 use super::array::Array;
 use super::trial::Trial;
 use super::ways::{check, check_on};
 use crate::sites::Site;
-use crate::support::host::strided;
 
 /// The factors, their precision and the output: one for each way in which an instruction takes its data.
 type Kind = ([DType; 2], Precision, DType);

@@ -2,12 +2,12 @@
 
 use anygemm::DType::{self, *};
 use anygemm::{Device, Each, Gemm, Rounding};
+use testkit::assert_error;
 
 use super::array::{Array, Number};
 use super::numbers::{range, stored};
 use super::trial::Trial;
 use super::ways::{check, check_with_intel};
-use crate::assert_error;
 use crate::sites::Site;
 
 const MIXES: [([DType; 2], DType); 4] = [([I8, I8], I32), ([I8, U8], I32), ([U8, I8], I32), ([U8, U8], U32)];

@@ -2,13 +2,13 @@
 
 use anygemm::DType::{self, *};
 use anygemm::{Device, Gemm, Layout, Pairs, Plan, Precision, Problem, Sparse, Target, bf16, emit, f16, matmul};
+use testkit::assert_error;
+use testkit::host::strided;
+use testkit::needs::devices;
 
 use super::array::Array;
 use super::trial::Trial;
 use super::ways::{check, check_with_intel};
-use crate::assert_error;
-use crate::support::host::strided;
-use crate::support::needs::devices;
 
 fn sum(dtype: DType) -> DType {
     if dtype == I8 { I32 } else { F32 }

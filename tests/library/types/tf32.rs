@@ -2,13 +2,13 @@
 
 use anygemm::DType::*;
 use anygemm::{Device, Gemm, Layout, Pairs, Precision, Target, f16};
+use testkit::assert_error;
+use testkit::needs::runs_slow_cases;
 
 use super::array::Array;
 use super::trial::Trial;
 use super::ways::{check, check_on, check_with_intel};
-use crate::assert_error;
 use crate::sites::Site;
-use crate::support::needs::runs_slow_cases;
 
 /// Short, so that K·ε does not hide the error of the products.
 const DEPTH: usize = 4;

@@ -5,11 +5,11 @@ use std::fmt;
 use std::sync::Arc;
 
 use anygemm::{DType, Expr, Gemm, Layout, Precision, Result, Scalar};
+use testkit::host::{Index, indices};
 
 use super::array::{Array, Number};
 use super::memory;
 use crate::sites::Site;
-use crate::support::host::{Index, indices};
 
 /// Makes the results of `acc` and the trial's inputs.
 type Epilogue = dyn for<'a> Fn(Expr<'a>, &[Expr<'a>]) -> Vec<Expr<'a>> + Send + Sync;
@@ -84,7 +84,7 @@ impl Trial {
         let factor = &mut self.factors[input];
         for index in factor.indices() {
             let (line, k) = (index[1] * 1009 + index[2 + input], index[3 - input]);
-            let way = crate::support::host::random((line * 4099 + k / 4) as u64)() as usize % DROPPED.len();
+            let way = testkit::host::random((line * 4099 + k / 4) as u64)() as usize % DROPPED.len();
             if DROPPED[way].contains(&(k % 4)) {
                 factor.set(index, 0.0.into());
             }

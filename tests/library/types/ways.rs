@@ -3,10 +3,10 @@
 
 use anygemm::DType::{self, *};
 use anygemm::{DeviceId, Precision, Target};
+use testkit::needs;
 
 use super::trial::Trial;
 use crate::sites::{Site, in_parallel};
-use crate::support::needs;
 
 /// Each runs on the chips after it.
 const NVIDIA: [Target; 6] = [Target::Sm70, Target::Sm75, Target::Sm80, Target::Sm86, Target::Sm89, Target::Sm90a];

@@ -117,7 +117,7 @@ impl Api {
         // SAFETY: the function returns a static string for any value.
         let text = unsafe { CStr::from_ptr((self.status_text)(status)) }.to_string_lossy();
         let message = format!("NVIDIA's library cannot {doing}: {text}");
-        Err(if status == STATUS_NOT_SUPPORTED { Error::Unsupported(message) } else { Error::Failed(message) })
+        Err(if status == STATUS_NOT_SUPPORTED { Error::Unsupported(message.into()) } else { Error::Failed(message) })
     }
 
     /// Takes ownership of what `create` makes.

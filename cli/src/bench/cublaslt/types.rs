@@ -30,7 +30,7 @@ pub fn data_type(dtype: DType) -> Result<c_int> {
         DType::Bf16 => 14,
         DType::E4m3 => 28,
         DType::E5m2 => 29,
-        other => return Err(Error::Unsupported(format!("it has no product with {other}"))),
+        other => return Err(Error::Unsupported(format!("it has no product with {other}").into())),
     })
 }
 
@@ -61,7 +61,7 @@ impl Arithmetic {
             let mut bytes = [0; 16];
             match crate::number::store(scale, value.into(), &mut bytes[..scale.part().size()]) == f64::from(value) {
                 true => Ok(Scalar(bytes)),
-                false => Err(Error::Unsupported(format!("it cannot scale an {scale} product by {value}"))),
+                false => Err(Error::Unsupported(format!("it cannot scale an {scale} product by {value}").into())),
             }
         };
         Ok(Self { compute, scale: data_type(scale)?, alpha: scalar(case.alpha)?, beta: scalar(case.beta)? })

@@ -6,20 +6,28 @@
 mod descent;
 mod network;
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use kernels::problem::plan::Config;
+use kernels::problem::{Chip, DType, Plan, Precision, Product, Target};
+use kernels::registry;
+use kernels::schedule::geometry::Geometry;
+use kernels::tile::needs::{Needs, unworded};
+use kernels::tile::spec::Spec;
 use rayon::prelude::*;
 
-use super::super::finalists::pick;
-use super::super::{Blueprint, choose, finalists, judge_each};
 use super::residual::{LEARNT, Unit, residual};
 use super::traits::Traits;
-use super::{Chip, FITTED, Geometry, Model, Needs, Product, Spec, Weights};
-use crate::kernels::needs::unworded;
-use crate::kernels::plan::Config;
-use crate::{DType, Expr, Layout, Pairs, Plan, Precision, Problem, Target};
+use super::{FITTED, Model, Weights};
+use crate::api::expr::{Expr, Pairs};
+use crate::api::layout::Layout;
+use crate::api::problem::Problem;
+use crate::planner::finalists;
+use crate::planner::finalists::pick;
+use crate::planner::{Choice, choose, judge_each};
+
+use std::collections::BTreeMap;
 
 /// The benchmark's problems are the commonest in programs, so each counts as this many drawn ones.
 const SUITE_VOTES: f64 = 10.0;
@@ -49,7 +57,7 @@ fn title(line: &str) -> (Chip, Product) {
         _ => panic!("{line}"),
     };
     let (memory, cache) = (gibibytes << 30, f64::from(mebibytes << 20));
-    (Chip { memory, bandwidth, cache, ..Chip::typical(Target::Sm90a) }, product(problem))
+    (Chip { memory, bandwidth, cache, ..registry::typical(Target::Sm90a) }, product(problem))
 }
 
 fn product(line: &str) -> Product {
@@ -93,14 +101,14 @@ fn sweeps() -> Vec<Sweep> {
         fields.extend(changes.split(',').map(|setting| (setting.split('=').next(), setting)));
         let plan = fields.values().copied().collect::<Vec<_>>().join(",").parse().unwrap();
         let Sweep { chip, product, timings, .. } = sweeps.last_mut().unwrap();
-        let Blueprint { spec, needs, .. } = choose(product, chip, plan).unwrap();
+        let Choice { spec, needs, .. } = choose(product, chip, plan).unwrap();
         timings.push((spec, needs, microseconds.parse::<f64>().unwrap() * 1e-6));
     }
     sweeps.par_iter_mut().for_each(|Sweep { chip, product, timings, offered, .. }| {
         let hear = |spec: &Spec, _| {
             // The tile order hardly changes the ranking, nor does a loop over one tile. The nearest that was timed stands in.
             let (Config { raster, persistent, .. }, config) = (spec.config, |index: &usize| timings[*index].0.config);
-            let has_waves = Geometry { product, spec }.pieces() * spec.cluster_size() as usize > chip.units as usize;
+            let has_waves = Geometry { product, spec }.pieces() * spec.cluster_size() as usize > chip.sms as usize;
             let is_alike = |other: Config| {
                 Config { raster, persistent, ..other } == spec.config && (other.persistent == persistent || !has_waves)
             };

@@ -2,10 +2,10 @@
 
 use rayon::prelude::*;
 
-use super::super::residual::{Unit, activation, residual};
-use super::super::traits::{TRAITS, Traits};
 use super::descent::{Keenness, Moments, loss};
 use super::{Sweep, Weights};
+use crate::planner::cost::residual::{Unit, activation, residual};
+use crate::planner::cost::traits::{TRAITS, Traits};
 
 const UNITS: usize = 192;
 /// The problems of a step, and how often each is seen on average.

@@ -1,8 +1,7 @@
 //! Seeded choices: numbers, sizes, types and layouts.
 
 use anygemm::{DType, Layout};
-
-use crate::support::host::{Host, Index, random, strided};
+use testkit::host::{Host, Index, random, strided};
 
 pub struct Dice {
     next: Box<dyn FnMut() -> u32>,

@@ -4,15 +4,15 @@
 mod dice;
 
 use anygemm::{DType, Each, Pairs, Rounding};
+use testkit::case::CANARY;
+use testkit::host::{Host, Index};
+use testkit::typed::{FLOATS, Typed};
 
 use self::dice::Dice;
 use super::formula::{ACC, Formula, Id, Op};
 use super::reference::functions::FUNCTIONS;
 use super::reference::table::{Table, broadcast};
 use super::trial::Trial;
-use crate::support::case::CANARY;
-use crate::support::host::{Host, Index};
-use crate::support::typed::{FLOATS, Typed};
 
 pub const EACH: [Each; 4] = [Each::Row, Each::Column, Each::Matrix, Each::Call];
 pub const PAIRS: [Pairs; 2] = [Pairs::SideBySide, Pairs::Interleaved];

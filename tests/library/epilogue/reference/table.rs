@@ -1,9 +1,9 @@
 //! Batches of matrices of spans: NumPy's broadcasting, the product, and what combines many elements.
 
 use anygemm::{Each, Pairs};
+use testkit::host::{Host, Index, indices};
 
 use super::span::{Span, TINY, ULP};
-use crate::support::host::{Host, Index, indices};
 
 #[derive(Clone)]
 pub struct Table {

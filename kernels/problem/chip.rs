@@ -1,0 +1,154 @@
+//! What is known of a device: its capabilities, its limits and its rates. Shared code asks for these, and never for a
+//! chip's name.
+
+use super::dtype::DType;
+use super::ptx::Ptx;
+use super::target::Target;
+
+/// The most blocks of a cluster.
+pub const MAX_CLUSTER: u32 = 8;
+/// The most blocks that an SM holds at once.
+pub const MAX_BLOCKS_PER_SM: u32 = 32;
+/// A thread's registers come in multiples of this.
+pub const REGISTER_STEP: u32 = 8;
+
+/// What a target's kernels are printed in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Language {
+    Ptx,
+    OpenClC,
+}
+
+/// What every chip of a target can do, apart from its MMA and copy instructions, which say for themselves where they exist.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Capabilities {
+    pub language: Language,
+    /// Programmatic dependent launch: a kernel may start its set-up while the one before it still runs.
+    pub dependent_launch: bool,
+    /// Whether results can pass through shared memory on their way to D.
+    pub staged_stores: bool,
+    /// 2D block loads, stores and prefetches.
+    pub block_io: bool,
+    /// Whether a kernel may have twice the registers, for half the threads.
+    pub large_grf: bool,
+    /// Whether its compiler may give one register file to 32 threads, which leaves each a quarter of the usual number.
+    pub few_registers: bool,
+    /// Whether its registers come in banks, so that a multiply-add is slower if both operands lie in one.
+    pub register_banks: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Chip {
+    pub target: Target,
+    pub capabilities: Capabilities,
+    /// Multiprocessors, or compute units.
+    pub sms: u32,
+    /// The units that clusters of 1, 2, … blocks leave idle, where each block takes a unit.
+    pub unclustered: [u32; MAX_CLUSTER as usize],
+    pub hertz: f64,
+    /// The bytes of device memory.
+    pub memory: u64,
+    /// The most bytes of workspace that the caller allows.
+    pub workspace_limit: usize,
+    /// Of device memory, in bytes a second.
+    pub bandwidth: f64,
+    /// The bytes of L2.
+    pub cache: f64,
+    /// The bytes a cycle that one unit can draw from L2.
+    pub fill_rate: f64,
+    /// Multiply-adds a cycle in one unit: on tensor cores, in f32, and in f64, which is 0 if it has none.
+    pub tensor_rate: f64,
+    pub fma_rate: f64,
+    pub double_rate: f64,
+    pub threads_per_block: u32,
+    pub threads_per_sm: u32,
+    pub shared_per_block: u32,
+    pub shared_per_sm: u32,
+    /// The shared memory that the system keeps for each block.
+    pub reserved_shared: u32,
+    pub registers_per_sm: u32,
+    /// The most instructions that a thread should have in a step of the usual depth. More would spill, or compile slowly.
+    pub unrolled: u32,
+    /// Whether the driver offers 2D block I/O. An old one does not, even on a chip that has it.
+    pub block_io: bool,
+    /// The same for tf32 on its tensor cores.
+    pub tf32_mma: bool,
+    /// The newest PTX that the driver loads. It matters on NVIDIA alone.
+    pub ptx: Ptx,
+    /// Whether one block can see another's stores within a kernel.
+    pub device_atomics: bool,
+}
+
+impl Chip {
+    /// A small GPU with no more than OpenCL 1.2 promises. A vendor's table starts from this.
+    pub fn basic(target: Target, language: Language) -> Self {
+        let (dependent_launch, staged_stores, block_io, large_grf, few_registers, register_banks) = Default::default();
+        Self {
+            target,
+            capabilities: Capabilities {
+                language,
+                dependent_launch,
+                staged_stores,
+                block_io,
+                large_grf,
+                few_registers,
+                register_banks,
+            },
+            sms: 32,
+            unclustered: [0; MAX_CLUSTER as usize],
+            hertz: 1.5e9,
+            memory: 16 << 30,
+            workspace_limit: usize::MAX,
+            bandwidth: 2e11,
+            cache: f64::from(8 << 20),
+            fill_rate: 32.0,
+            tensor_rate: 0.0,
+            fma_rate: 128.0,
+            double_rate: 8.0,
+            threads_per_block: 256,
+            threads_per_sm: 1024,
+            shared_per_block: 32 << 10,
+            shared_per_sm: 64 << 10,
+            reserved_shared: 0,
+            registers_per_sm: 64 << 10,
+            unrolled: 1024,
+            block_io: false,
+            tf32_mma: false,
+            ptx: Ptx::NEWEST,
+            device_atomics: false,
+        }
+    }
+
+    /// The real multiply-adds a cycle in one SM's tensor cores.
+    pub fn tensor_rate_of(&self, dtype: DType) -> f64 {
+        match dtype.part() {
+            DType::F64 => 2.0 * self.double_rate,
+            part => 2.0 * self.tensor_rate / f64::from(part.bytes()),
+        }
+    }
+
+    /// The same chip under a driver that loads up to `ptx`.
+    pub fn loading(&self, ptx: Ptx) -> Self {
+        Self { ptx, ..*self }
+    }
+
+    /// A sixteenth of the memory, within bounds. The upper one keeps a repack's vectors countable in 31 bits.
+    pub fn max_workspace(&self) -> usize {
+        usize::try_from((self.memory / 16).clamp(1 << 30, 16 << 30)).unwrap_or(usize::MAX).min(self.workspace_limit)
+    }
+
+    /// The units that clusters of a size can use.
+    pub fn sms_in_clusters(&self, size: u32) -> u32 {
+        (self.sms.saturating_sub(self.unclustered[size as usize - 1]) / size).max(1) * size
+    }
+
+    /// The most shared memory of a block, if a unit is to hold so many.
+    pub fn shared_for(&self, blocks: u32) -> u32 {
+        (self.shared_per_sm / blocks - self.reserved_shared).min(self.shared_per_block)
+    }
+
+    /// L1 is what the blocks leave of a unit's shared memory. If they take more than this, it has its least size.
+    pub fn shared_beside_l1(&self) -> u32 {
+        self.shared_per_sm / 20 * 17
+    }
+}

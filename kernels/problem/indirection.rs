@@ -1,0 +1,65 @@
+//! How a matrix is found where strides alone do not say: through indices, pointers or a list that lie in device memory.
+//! Each such table is one of the product's inputs, and is named by its number among them.
+
+/// The words of each problem in a list: M, N, K and one unused, then for each of A, B and D its offset and its pitch,
+/// in elements and of two words each.
+pub const RECORD_WORDS: u32 = 16;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Matrices {
+    #[default]
+    Strided,
+    /// Indices choose among them.
+    Chosen(usize),
+    /// The operand's memory holds their addresses.
+    Pointed,
+    /// They are the list's A (0), B (1) or D (2).
+    Listed(usize),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Indirection {
+    pub matrices: Matrices,
+    /// The indices that choose its rows (0) or its columns (1), and that axis.
+    pub lines: Option<(usize, usize)>,
+    /// Whether a tile's group takes the place of its index in the batch.
+    pub per_group: bool,
+}
+
+impl Indirection {
+    /// Whether an element's address depends on what a table holds.
+    pub fn is_indirect(self) -> bool {
+        self.matrices != Matrices::Strided || self.lines.is_some()
+    }
+
+    /// Whether indices choose its lines or its matrices.
+    pub fn is_indexed(self) -> bool {
+        self.lines.is_some() || matches!(self.matrices, Matrices::Chosen(_))
+    }
+
+    /// Whether one descriptor covers all its matrices, as a copy engine needs.
+    pub fn is_regular(self) -> bool {
+        !matches!(self.matrices, Matrices::Listed(_)) && self.lines.is_none()
+    }
+}
+
+/// Sizes that only the device knows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Ragged {
+    /// Consecutive rows share a matrix of B. The table has how many they are, or where they end.
+    Groups { table: usize, ends: bool },
+    /// Each matrix of the batch has its own sizes, up to the product's.
+    List { table: usize },
+}
+
+/// What becomes of rows, or matrices, that a scatter sends to one place.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Repeats {
+    /// Nothing is scattered, or the caller has promised that no index repeats.
+    #[default]
+    None,
+    /// The last one is stored.
+    Replace,
+    /// Those of the first output are added up, in their order. Of the other outputs, the last one is stored.
+    Add,
+}

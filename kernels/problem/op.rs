@@ -1,0 +1,72 @@
+//! The operations on a kernel's values. Epilogue functions are written in them too, so the CPU carries out some.
+
+use super::dtype::DType;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Op {
+    Copy,
+    Add,
+    Sub,
+    Mul,
+    /// The upper half of a product of u32 or of i64.
+    MulHigh,
+    /// Of floats, within 2.5 units in the last place.
+    Div,
+    Rem,
+    /// Of floats, NaN if either is.
+    Min,
+    Max,
+    Negate,
+    Abs,
+    /// To the nearest whole number, or the even one.
+    Round,
+    /// These four are the device's own, within a few units in the last place. In f32, `Exp2` and `Reciprocal` may take
+    /// a subnormal number for 0, and give 0 for one. No device has the first two in f64.
+    Exp2,
+    Log2,
+    Sqrt,
+    Reciprocal,
+    And,
+    Or,
+    Xor,
+    /// By less than the width. An i64 shifts only to the right, by a constant, and keeps its sign.
+    ShiftLeft,
+    ShiftRight,
+    Less,
+    Equal,
+    Not,
+    /// Condition, then, otherwise.
+    Select,
+    Fma,
+    /// From 32 to 64 bits.
+    Widen,
+    /// The same 32 bits as another type.
+    Bitcast,
+    /// A number as another type, rounded to nearest even. Integers saturate, and NaN gives them 0.
+    Convert,
+    /// The lower (0) or upper word of 64 bits, and the f64, integer or global address of two words.
+    Word(u32),
+    Join,
+    /// A byte permutation of two words, and a dot product of four bytes, each side signed or not.
+    Permute(u32),
+    Dot([bool; 2]),
+    /// The f16 in a word's lower half, as f32.
+    FromF16,
+    /// Two f32 rounded to nearest even, the first in the lower half.
+    Pack(DType),
+    /// Adds to a global word atomically and gives what it held.
+    FetchAdd,
+    /// Replaces a global word atomically and gives what it held.
+    Exchange,
+    ThreadIndex,
+    BlockIndex,
+    BlockCount,
+    SharedBase,
+}
+
+impl Op {
+    /// Whether a GPU has only a few units for it.
+    pub fn is_special(self) -> bool {
+        matches!(self, Self::Div | Self::Exp2 | Self::Log2 | Self::Sqrt | Self::Reciprocal)
+    }
+}

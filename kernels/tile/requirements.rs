@@ -1,0 +1,97 @@
+//! The form in which an MMA instruction takes an operand, and so what a repack has to make of it.
+
+use super::descriptor::MmaDescriptor;
+use super::needs::{Rejection, need};
+use super::spec::Spec;
+use crate::problem::indirection::Indirection;
+use crate::problem::{Chip, DType, Placement, Precision, Product};
+
+/// The form in which an instruction takes a factor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Requirements {
+    pub dtype: DType,
+    /// Whether K must run along lines.
+    pub k_major: bool,
+    /// Whether a repack makes it K-major even so.
+    pub prefers_k_major: bool,
+    /// Whether the factor along the kernel's M, and that along its N, is free of that rule.
+    pub transposes: [bool; 2],
+    /// Whether it is faster with K across lines, so that a repack lays a factor out like that.
+    pub prefers_mn_major: bool,
+    /// Whether a 2D block read that pairs up K across lines needs an even K. A repack then adds a line of zeros.
+    pub even_k: bool,
+    /// Whether each factor is split in an upper and a lower half, and K holds three products of those.
+    pub tf32x3: bool,
+    /// Whether it can take a 2:4 factor as it is.
+    pub sparse: bool,
+}
+
+impl Requirements {
+    /// None if `mma` cannot multiply such operands on `chip`, even after a repack.
+    pub fn of(mma: &dyn MmaDescriptor, chip: &Chip, dtype: DType, precision: Precision) -> Option<Self> {
+        // f16 holds every 8-bit float.
+        let widened = || dtype.is_fp8().then(|| mma.takes(chip, DType::F16, precision)).flatten();
+        mma.takes(chip, dtype, precision).or_else(widened)
+    }
+
+    /// Of an instruction that takes `dtype` in any layout.
+    pub fn plain(dtype: DType) -> Self {
+        let (k_major, prefers_k_major, prefers_mn_major, even_k, tf32x3, sparse) = Default::default();
+        Self { dtype, k_major, prefers_k_major, transposes: [false; 2], prefers_mn_major, even_k, tf32x3, sparse }
+    }
+
+    /// Of tensor cores, which read elements of 1 or 4 bytes only K-major, and f32 only if it may lose bits.
+    pub fn tensor_core(dtype: DType, precision: Precision) -> Option<Self> {
+        let (k_major, tf32x3) = (matches!(dtype.part().bytes(), 1 | 4), precision == Precision::Tf32x3);
+        (dtype != DType::F32 || precision != Precision::Full).then_some(Self { k_major, tf32x3, ..Self::plain(dtype) })
+    }
+
+    /// The layout of the copy of A (0) or B (1) that a repack makes for the instruction.
+    pub fn packed(self, product: &Product, input: usize) -> Placement {
+        let source = [product.a, product.b][input];
+        let (mut shape, along_k) = (product.visited(source), self.k_major || self.prefers_k_major);
+        shape[3 - input] = if self.tf32x3 { 3 * product.depth.next_multiple_of(4) } else { product.depth };
+        // A group may start at any row.
+        let inner = match () {
+            _ if along_k || (input == 0 && product.groups() > 0) => 1 - input,
+            // The layout decides which thread has a column, and so the order of a row's sum.
+            _ if self.prefers_mn_major && !product.invariant => input,
+            _ => source.form().inner,
+        };
+        if self.even_k && inner == input {
+            shape[3 - input] = product.depth.next_multiple_of(2);
+        }
+        let indirection = Indirection { per_group: source.indirection.per_group, ..Indirection::default() };
+        Placement { indirection, ..Placement::padded(self.dtype, shape, inner).doubled(source.twin.is_some()) }
+    }
+}
+
+/// Why the plan's instruction cannot take A (0) or B (1) without a repack.
+pub fn obstacle(spec: &Spec, input: usize) -> Option<&'static str> {
+    let (requirements, form) = (spec.requirements[input], spec.inputs[input]);
+    let sparse = spec.method.sparse.is_some_and(|sparse| sparse.input == input);
+    let turned = spec.ordered(requirements.transposes)[input];
+    let obstacles = [
+        (requirements.dtype != form.dtype, "widened to f16"),
+        (requirements.tf32x3, "split in halves"),
+        (requirements.k_major && form.inner == input && !turned, "with K along its lines"),
+        (sparse && (!requirements.sparse || (input == 1 && spec.epilogue.graph.gated)), "decompressed"),
+    ];
+    obstacles.into_iter().find_map(|(applies, what)| applies.then_some(what))
+}
+
+/// The plan's instruction must take the factors as they reach it.
+pub fn needs(spec: &Spec) -> Result<(), Rejection> {
+    let mma = spec.config.mma;
+    for (input, name) in ["A", "B"].into_iter().enumerate().filter(|&(input, _)| !spec.config.repack.inputs()[input]) {
+        let obstacle = obstacle(spec, input);
+        need!(Operands, obstacle.is_none(), "mma={mma} takes {name} {}: allow repack", obstacle.unwrap_or_default());
+    }
+    need!(
+        Operands,
+        spec.sparsity().is_none_or(|sparse| sparse.input == usize::from(spec.config.swap)),
+        "a sparse instruction takes its 2:4 factor along M: use swap={}",
+        u32::from(!spec.config.swap)
+    );
+    Ok(())
+}

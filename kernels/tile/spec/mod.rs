@@ -1,0 +1,175 @@
+//! The part of a product and of its plan that a kernel's text depends on. [`passes`] says which kernels it has, and
+//! [`shape`] how their threads share a tile.
+
+mod passes;
+mod shape;
+
+use super::descriptor::{CopyDescriptor, MmaDescriptor};
+use super::epilogue::Epilogue;
+use super::requirements::Requirements;
+use crate::problem::chip::Capabilities;
+use crate::problem::indirection::{Ragged, Repeats};
+use crate::problem::method::{self, Method, Sparsity, Terms};
+use crate::problem::plan::{Config, Fixup};
+use crate::problem::slot::{INPUTS, PACKED};
+use crate::problem::{Chip, DType, Form, Placement, Product, Slot, Target};
+use std::sync::Arc;
+
+/// Equal specs give equal text, so this keys the caches of compiled code.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Spec {
+    pub target: Target,
+    pub capabilities: Capabilities,
+    pub config: Config,
+    /// The descriptors of the instructions that `config` names.
+    pub mma: &'static dyn MmaDescriptor,
+    pub copy: &'static CopyDescriptor,
+    /// The threads of a warp: on Intel's matrix engines, of a sub-group.
+    pub lanes: u32,
+    pub method: Method,
+    pub inputs: [Form; 2],
+    /// How the instruction takes them.
+    pub requirements: [Requirements; 2],
+    /// Of their copies, if there were any.
+    pub packed: [Form; 2],
+    pub epilogue: Arc<Epilogue>,
+    /// The form of [`Slot::Scattered`].
+    pub scattered: Option<Form>,
+    /// The type of each part of a whole sum.
+    pub sum_type: DType,
+    /// The fewest splits of K with which the instruction's accumulators can take a whole split.
+    pub unpromoted_splits: u32,
+    pub batched: bool,
+    pub invariant: bool,
+}
+
+impl Spec {
+    /// `like` is a spec of the same product, if there is one, whose epilogue is shared.
+    pub fn new(
+        product: &Product,
+        chip: &Chip,
+        config: Config,
+        (mma, copy): (&'static dyn MmaDescriptor, &'static CopyDescriptor),
+        like: Option<&Self>,
+    ) -> Self {
+        // What a chip cannot use must not tell two kernels apart.
+        let form = |placement: Placement| {
+            let form = placement.form();
+            Form { blockable: form.blockable && chip.capabilities.block_io, ..form }
+        };
+        let epilogue = || {
+            let outputs = (0..product.outputs.len()).map(|output| form(product.stored(output))).collect();
+            Arc::new(Epilogue::new(product.graph.clone(), product.inputs.iter().copied().map(form).collect(), outputs))
+        };
+        let requirements = [product.a.dtype, product.b.dtype].map(|dtype| {
+            Requirements::of(mma, chip, dtype, product.method.precision).unwrap_or(Requirements::plain(dtype))
+        });
+        Self {
+            target: chip.target,
+            capabilities: chip.capabilities,
+            config,
+            mma,
+            copy,
+            lanes: mma.lanes(chip.target),
+            method: product.method,
+            inputs: [product.a, product.b].map(form),
+            requirements,
+            packed: [0, 1].map(|input| form(requirements[input].packed(product, input))),
+            epilogue: like.map_or_else(epilogue, |like| like.epilogue.clone()),
+            scattered: (product.method.repeats == Repeats::Add).then(|| form(product.outputs[0])),
+            sum_type: product.sum_type(),
+            unpromoted_splits: product.unpromoted_splits(),
+            batched: product.batch() > 1,
+            invariant: product.invariant,
+        }
+    }
+
+    /// The spec without the numbers that reach a kernel as arguments.
+    pub fn key(&self) -> Self {
+        let Config { split, stream, .. } = self.config;
+        let split = if self.splits(Fixup::Cluster) { split } else { split.min(2) };
+        let config = Config { raster: 1, split, stream: stream.min(1), ..self.config };
+        Self { config, unpromoted_splits: if self.has_long_sum() { u32::MAX } else { 0 }, ..self.clone() }
+    }
+
+    /// Whether the K loop runs in sections, after each of which the accumulators are added to a second sum.
+    pub fn has_long_sum(&self) -> bool {
+        self.unpromoted_splits > if self.config.stream > 0 { 1 } else { self.config.split }
+    }
+
+    pub fn is_grouped(&self) -> bool {
+        matches!(self.method.ragged, Some(Ragged::Groups { .. }))
+    }
+
+    /// Whether K is split, and added up in this way.
+    pub fn splits(&self, fixup: Fixup) -> bool {
+        self.config.split > 1 && self.config.fixup == fixup
+    }
+
+    /// What the instruction multiplies, along the kernel's M and N. The two differ at most in sign or exponent.
+    pub fn dtypes(&self) -> [DType; 2] {
+        self.ordered(self.requirements.map(|requirements| requirements.dtype))
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.requirements[0].dtype
+    }
+
+    /// The type in which the instruction accumulates.
+    pub fn accumulator_type(&self) -> DType {
+        method::accumulator(self.inputs.map(|form| form.dtype))
+    }
+
+    pub fn terms(&self) -> Terms {
+        Terms { dtype: self.dtype(), conjugate: self.ordered(self.method.conjugate) }
+    }
+
+    /// Of a factor that reaches the instruction compressed.
+    pub fn sparsity(&self) -> Option<Sparsity> {
+        self.method.sparse.filter(|sparse| !self.config.repack.inputs()[sparse.input])
+    }
+
+    /// Whether the tensor cores' own sum has too few bits, so that it is moved to the accumulators every so often.
+    pub fn promotes(&self) -> bool {
+        self.dtype().is_fp8() || self.requirements[0].tf32x3
+    }
+
+    /// Whether the operand on that side of the kernel has K across its lines, so that threads transpose it as they read.
+    pub fn is_transposed(&self, side: usize) -> bool {
+        self.requirements[0].transposes[side] && self.operands()[side].inner == 0
+    }
+
+    /// The real matrices that a finished sum is: the halves of a gate, or the parts of a complex one.
+    pub fn planes(&self) -> u32 {
+        self.epilogue.graph.halves() * self.dtype().parts()
+    }
+
+    pub fn form(&self, slot: Slot) -> Form {
+        match slot {
+            Slot::A => self.inputs[0],
+            Slot::B => self.inputs[1],
+            Slot::Input(index) => self.epilogue.inputs[index],
+            Slot::Output(index) => self.epilogue.outputs[index],
+            Slot::PackedA => self.packed[0],
+            Slot::PackedB => self.packed[1],
+            Slot::Scattered => self.scattered.expect("the scatter adds"),
+            _ => Form::padded(self.sum_type, self.epilogue.inner()),
+        }
+    }
+
+    /// Where the main loop reads A and B.
+    pub fn sources(&self) -> [Slot; 2] {
+        [0, 1].map(|input| if self.config.repack.inputs()[input] { PACKED[input] } else { INPUTS[input] })
+    }
+
+    /// Puts a pair for A and B, or for the user's M and N, in the kernel's order; or back.
+    pub fn ordered<T>(&self, [first, second]: [T; 2]) -> [T; 2] {
+        if self.config.swap { [second, first] } else { [first, second] }
+    }
+
+    /// The forms of the kernel's operands, `[M, K]` and `[N, K]`.
+    pub fn operands(&self) -> [Form; 2] {
+        let [a, b] = self.sources().map(|slot| self.form(slot).limited(self.config.vector));
+        self.ordered([a, b.t()])
+    }
+}

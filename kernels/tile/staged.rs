@@ -1,0 +1,85 @@
+//! The matrices that pass through a plan's stages: the two factors, and the indices of a sparse one.
+
+use arrayvec::ArrayVec;
+
+use super::frame::Frame;
+use super::gate::Gate;
+use super::spec::Spec;
+use super::tensor::Tensor;
+use super::work::Work;
+use crate::ir::Value;
+use crate::problem::{DType, Form, MAX_VECTOR, Slot, sparse};
+
+/// Something for each stream: the kernel's M side, its N side, and perhaps the indices.
+pub type PerOperand<T> = ArrayVec<T, 3>;
+
+/// One matrix as `[rows, K]`.
+#[derive(Clone, Copy)]
+pub struct StagedOperand {
+    slot: Slot,
+    /// Whether its rows follow the kernel's M (0) or N (1).
+    pub side: usize,
+    pub form: Form,
+    /// Its rows and columns in one stage.
+    pub extents: [u32; 2],
+    pub gate: Gate,
+    pub is_indices: bool,
+    /// Whether its lines are copied from the 16-byte boundary before them.
+    pub skewed: bool,
+    /// Whether threads that copy it go along its lines.
+    pub coalesces: bool,
+    /// How many of the product's rows and K one of its own stands for.
+    shrink: [u32; 2],
+    transposed: bool,
+}
+
+/// Whether the plan can read a matrix of this form where its lines are aligned to their elements alone.
+fn reads_skewed(spec: &Spec, form: Form) -> bool {
+    let suits = matches!(form.dtype, DType::Bf16 | DType::F16) && form.dense && form.indirection.lines.is_none();
+    suits && spec.copy.bypasses_registers && spec.mma.reads_skewed() && spec.config.vector == MAX_VECTOR
+}
+
+impl StagedOperand {
+    pub fn all(spec: &Spec) -> PerOperand<Self> {
+        let (tile, slots, sparsity) = (spec.config.tile, spec.ordered(spec.sources()), spec.sparsity());
+        // One asynchronous copy is both a load and a store, so the tile's layout narrows it too.
+        let grain = if spec.copy.bypasses_registers { spec.config.grain() } else { MAX_VECTOR };
+        let staged = |slot, side: usize, shrink: [u32; 2], transposed| {
+            let form = spec.form(slot).limited(spec.config.vector.min(grain));
+            Self {
+                slot,
+                side,
+                form: if transposed { form.t() } else { form },
+                extents: [tile[side] / shrink[0], tile[2] / shrink[1]],
+                gate: Gate::of(spec, side),
+                is_indices: shrink == sparse::INDEX_SHRINK,
+                skewed: form.vector == 2 && reads_skewed(spec, form) && Gate::of(spec, side).run.is_none(),
+                coalesces: spec.config.coalesce,
+                shrink,
+                transposed,
+            }
+        };
+        // The planner asks for these many thousand times, and an iterator's moves would triple the cost.
+        let mut staged_operands = PerOperand::new();
+        staged_operands.push(staged(slots[0], 0, [1, if sparsity.is_some() { 2 } else { 1 }], spec.config.swap));
+        staged_operands.push(staged(slots[1], 1, [1, 1], !spec.config.swap));
+        if let Some(sparse) = sparsity {
+            staged_operands.push(staged(sparse.indices, 0, sparse::INDEX_SHRINK, false));
+        }
+        staged_operands
+    }
+
+    /// Whether both factors are skewed, so that no tile can be swizzled.
+    pub fn all_skewed(spec: &Spec) -> bool {
+        spec.copy.bypasses_registers && Self::all(spec)[..2].iter().all(|staged| staged.skewed)
+    }
+
+    pub fn tensor<'f>(self, frame: &'f Frame<'f>) -> Tensor<'f> {
+        if self.transposed { frame.tensor(self.slot).t() } else { frame.tensor(self.slot) }
+    }
+
+    /// Its row and column where a piece of work starts.
+    pub fn start(self, work: &Work) -> [Value; 2] {
+        [work.origin[self.side] / self.shrink[0], work.depth / self.shrink[1]]
+    }
+}

@@ -1,0 +1,69 @@
+//! Words a mistake in a formula: its line, cut to fit a terminal, with carets under the fault.
+
+use std::ops::Range;
+
+use kernels::problem::Error;
+
+/// The most characters that are shown of a word, and on each side of a fault.
+const SHOWN: usize = 36;
+const CUT: &str = "...";
+
+/// The parser stops at any character that is neither ASCII nor a space, so each before `span` is one column wide.
+pub fn mistake(text: &str, span: &Range<usize>, message: String) -> Error {
+    let (before, after) = text.split_at(span.start);
+    let (lead, rest) = (before.rsplit('\n').next().unwrap_or(before), after.split('\n').next().unwrap_or(after));
+    let column = lead.chars().count();
+    let place = if text.trim_end().contains('\n') {
+        format!("line {}, column {}", before.matches('\n').count() + 1, column + 1)
+    } else {
+        format!("column {}", column + 1)
+    };
+    let kept = lead.chars().skip(column.saturating_sub(SHOWN)).map(printable);
+    let lead: String = if column > SHOWN { CUT } else { "" }.chars().chain(kept).collect();
+    let carets = "^".repeat(text[span.clone()].chars().count().clamp(1, SHOWN));
+    let line = format!("{lead}{}", short(rest));
+    Error::invalid(format!(
+        "{place} of the formula: {message}\n  {}\n  {}{carets}",
+        line.trim_end(),
+        " ".repeat(lead.len())
+    ))
+}
+
+/// The start of `text`, safe to print.
+pub fn short(text: &str) -> String {
+    let cut = if text.chars().nth(SHOWN).is_some() { CUT } else { "" };
+    text.chars().take(SHOWN).map(printable).chain(cut.chars()).collect()
+}
+
+fn printable(character: char) -> char {
+    match character {
+        _ if character.is_whitespace() => ' ',
+        _ if character.is_control() => char::REPLACEMENT_CHARACTER,
+        _ => character,
+    }
+}
+
+/// The end of a message, if one of `known` is a slip or two from `word`.
+pub fn suggestion<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<String> {
+    let word = short(word).to_ascii_lowercase();
+    let (slips, nearest) = known.into_iter().map(|known| (slips(word.as_bytes(), known.as_bytes()), known)).min()?;
+    (slips <= nearest.len().div_ceil(4)).then(|| format!(": did you mean {nearest}?"))
+}
+
+/// How many letters must be added, dropped, changed or exchanged with a neighbour to turn one word into the other.
+fn slips(from: &[u8], to: &[u8]) -> usize {
+    let mut table = vec![vec![0; to.len() + 1]; from.len() + 1];
+    for i in 0..=from.len() {
+        for j in 0..=to.len() {
+            table[i][j] = if i.min(j) == 0 {
+                i.max(j)
+            } else {
+                let changed = table[i - 1][j - 1] + usize::from(from[i - 1] != to[j - 1]);
+                let exchanged = i.min(j) > 1 && [from[i - 2], from[i - 1]] == [to[j - 1], to[j - 2]];
+                let least = changed.min(table[i - 1][j] + 1).min(table[i][j - 1] + 1);
+                if exchanged { least.min(table[i - 2][j - 2] + 1) } else { least }
+            };
+        }
+    }
+    table[from.len()][to.len()]
+}

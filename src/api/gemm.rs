@@ -1,0 +1,355 @@
+//! The request: [`matmul`] for one line, [`Gemm`] for everything else.
+
+use kernels::problem::slot::output_name;
+use kernels::problem::{DType, Error, Plan, Precision, Product, Result, Target, require};
+
+use super::call_key::{CallKey, Destination};
+use super::device::Device;
+use super::element::{Element, Times};
+use super::expr::{Expr, Results};
+use super::factor::Factor;
+use super::layout::Layout;
+use super::matrix::Matrix;
+use super::output::{Output, OutputList, Outputs, regions};
+use super::prepared::{Prepared, Unbound};
+use super::request::{Operand, Request};
+use super::scalar::Scalar;
+use super::validate::Machine;
+use super::view::{Input, View};
+use crate::dispatch::ProductKey;
+use crate::runtime::Inputs;
+
+use std::fmt;
+
+/// Multiplies two matrices, or batches of them, on the device that holds them.
+///
+/// Batch axes broadcast as in `numpy.matmul`. Sums are kept in at least 32 bits and rounded once. On a GPU the call returns as soon
+/// as the work is queued.
+///
+/// ```
+/// use anygemm::{Device, bf16};
+///
+/// let device = Device::best()?;
+/// let batch = device.upload(&[bf16::ONE; 5 * 2 * 32], [5, 2, 32])?;
+/// let weights = device.upload(&[bf16::ONE; 32 * 3], [32, 3])?;
+/// let product = anygemm::matmul(&batch, &weights)?;
+/// assert_eq!(product.shape(), [5, 2, 3]);
+/// assert_eq!(product.to_vec()?, [bf16::from_f32(32.0); 30]);
+/// # Ok::<(), anygemm::Error>(())
+/// ```
+pub fn matmul<'a, A: Times<B>, B: Element>(
+    a: impl Into<Factor<'a, A>>,
+    b: impl Into<Factor<'a, B>>,
+) -> Result<Matrix<A::Output>> {
+    Gemm::new(a, b).compute()
+}
+
+/// A request for D = epilogue(alpha·A·B + beta·C).
+///
+/// [`run`](Self::run) and [`compute`](Self::compute) find their plan and kernel in the device's cache, so they suit
+/// shapes that change from call to call; one that it has seen is not validated again. [`prepare`](Self::prepare) does
+/// that look-up once.
+///
+/// ```
+/// use anygemm::{Device, Gemm, f16};
+///
+/// let device = Device::best()?;
+/// let a = device.upload(&[f16::ONE; 6], [2, 3])?;
+/// let bias = device.upload(&[0.25f32, 0.5], [2])?;
+/// let d = Gemm::new(&a, a.t()).alpha(2.0).plus(1.0, &bias).compute::<f32>()?;
+/// assert_eq!(d.to_vec()?, [6.25, 6.5, 6.25, 6.5]);
+/// # Ok::<(), anygemm::Error>(())
+/// ```
+#[derive(Clone)]
+#[must_use = "a request does nothing until it is run"]
+pub struct Gemm<'a> {
+    pub(crate) inputs: [Input<'a>; 2],
+    /// Of a sparse factor.
+    pub(crate) indices: Option<Input<'a>>,
+    pub(crate) request: Request<'a>,
+    pub(crate) plan: Plan,
+    pub(crate) target: Option<Target>,
+}
+
+impl<'a> Gemm<'a> {
+    /// D = A·B.
+    pub fn new<A: Element, B: Element>(a: impl Into<Factor<'a, A>>, b: impl Into<Factor<'a, B>>) -> Self {
+        let (a, b) = (a.into(), b.into());
+        let (request, indices) = (Request::new([a.side(), b.side()]), a.sparse.or(b.sparse).map(|(input, _)| input));
+        Self { inputs: [a.input, b.input], indices, request, plan: Plan::default(), target: None }
+    }
+
+    /// Lets tensor cores multiply f32 factors with fewer bits.
+    pub fn precision(mut self, precision: Precision) -> Self {
+        self.request.set_precision(precision);
+        self
+    }
+
+    /// Makes the bits of each row of the result independent of M, of the batch and of where the row lies, on one device.
+    /// K is then never split, which can cost time where M is small, and a [plan](Self::plan) that would add in another
+    /// order is refused. So is the CPU, unless the product is empty.
+    ///
+    /// ```
+    /// use anygemm::{Device, Gemm};
+    ///
+    /// let device = Device::best()?;
+    /// let x = device.upload(&(1..=6400).map(|i| 1.0 / i as f32).collect::<Vec<_>>(), [8, 800])?;
+    /// let multiply = |rows| Gemm::new(x.view().rows(..rows)?, x.t()).batch_invariant().compute::<f32>()?.to_vec();
+    /// match device.target() {
+    ///     Some(_) => assert_eq!(multiply(1)?, multiply(8)?[..8]),
+    ///     None => assert!(multiply(1).is_err()),
+    /// }
+    /// # Ok::<(), anygemm::Error>(())
+    /// ```
+    pub fn batch_invariant(mut self) -> Self {
+        self.request.options.invariant = true;
+        self
+    }
+
+    /// Multiplies the product by `alpha`, and by any alpha stated before. If that is 0, an infinity or a NaN in A or B has
+    /// no effect.
+    pub fn alpha(mut self, alpha: impl Into<Scalar>) -> Self {
+        self.request.scale(alpha.into());
+        self
+    }
+
+    /// Adds `beta`·C, beside any terms added before. C may have any element type and broadcasts to the product's shape.
+    /// It is not read when `beta` is 0.
+    pub fn plus<C: Element>(mut self, beta: impl Into<Scalar>, c: impl Into<View<'a, C>>) -> Self {
+        self.request.add(beta.into(), Some(c.into().borrowed.into()));
+        self
+    }
+
+    /// Adds `beta` times what D held before the call, beside any terms added before. D is not read when `beta` is 0.
+    /// With any `beta`, a [scatter](Self::scatter_rows) then adds up the rows that go to one place.
+    pub fn accumulate(mut self, beta: impl Into<Scalar>) -> Self {
+        self.request.options.accumulates = true;
+        self.request.add(beta.into(), None);
+        self
+    }
+
+    /// Stores what `build` makes of alpha·A·B + beta·C, in place of that sum. It returns one [`Expr`] for each output,
+    /// and an output may then have any type. A second epilogue is given the result of the first.
+    ///
+    /// ```
+    /// use anygemm::{Device, Gemm};
+    ///
+    /// let device = Device::best()?;
+    /// let (q, k) = (device.upload(&[1.0f32], [1, 1])?, device.upload(&[3.0f32, 3.0, 9.0], [3, 1])?);
+    /// let mask = device.upload(&[0.0, 0.0, f32::NEG_INFINITY], [3])?;
+    /// let weights = Gemm::new(&q, k.t()).epilogue(|acc| (acc * 0.125 + &mask).softmax()).compute::<f32>()?;
+    /// assert_eq!(weights.to_vec()?, [0.5, 0.5, 0.0]);
+    /// # Ok::<(), anygemm::Error>(())
+    /// ```
+    pub fn epilogue<R: Results<'a>>(self, build: impl FnOnce(Expr<'a>) -> R) -> Self {
+        Self { request: self.request.with_epilogue(build), ..self }
+    }
+
+    /// Fixes the fields that `plan` names, beside any fixed before; the planner chooses the rest. Two values for one field
+    /// are an error.
+    pub fn plan(mut self, plan: Plan) -> Self {
+        if let Err(refusal) = plan.check() {
+            self.request.contradiction.get_or_insert(refusal);
+        }
+        let both = plan.completed_by(self.plan);
+        if let Some(before) = self.plan.first_field_not_in(both) {
+            self.request.contradict(before, plan);
+        }
+        Self { plan: both, ..self }
+    }
+
+    /// Plans and generates for `target` in place of the device's own chip. The device must be able to run the result.
+    pub fn target(mut self, target: Target) -> Self {
+        if let Some(before) = self.target.replace(target).filter(|&before| before != target) {
+            self.request.contradict(format_args!("the target {before}"), target);
+        }
+        self
+    }
+
+    /// For each output, a type that holds its true value whatever the data. Whole results get the narrowest of i32, u32 and
+    /// i64 that suffices for these types, sizes and numbers; any other result of an integer product gets f32, or f64 if
+    /// f32 would round a whole number on the way. A product of floats keeps its type, or f32 in a reduction, unless an
+    /// operand or a number needs f64.
+    ///
+    /// ```
+    /// # use anygemm::{DType, Device, Gemm};
+    /// let x = Device::cpu().upload(&[127i8; 4], [1, 4])?;
+    /// let gemm = Gemm::new(&x, x.t()).epilogue(|acc| [acc.relu(), &acc * &acc, acc / 2]);
+    /// assert_eq!(gemm.output_types()?, [DType::I32, DType::I64, DType::F32]);
+    /// # Ok::<(), anygemm::Error>(())
+    /// ```
+    pub fn output_types(&self) -> Result<Vec<DType>> {
+        self.request.output_types()
+    }
+
+    /// The dense row-major layout of each output, or what is wrong with the request.
+    ///
+    /// ```
+    /// # use anygemm::{Device, Gemm, Layout};
+    /// let x = Device::cpu().zeros::<f32>([5, 2])?;
+    /// let gemm = Gemm::new(&x, x.t()).epilogue(|acc| [acc.softmax(), acc.logsumexp()]);
+    /// assert_eq!(gemm.output_layouts()?, [Layout::from([5, 5]), Layout::from([5, 1])]);
+    /// # Ok::<(), anygemm::Error>(())
+    /// ```
+    pub fn output_layouts(&self) -> Result<Vec<Layout>> {
+        self.request.output_layouts()
+    }
+
+    /// Queues the one result into a new dense matrix of type `D`. Without an epilogue that is the [product's
+    /// type](DType::product), or one that `docs/types.md` lists beside it.
+    pub fn compute<D: Element>(&self) -> Result<Matrix<D>> {
+        if let Some(beta) = self.request.reads_output() {
+            return Err(Error::invalid(format!(
+                "accumulate({beta}) adds to an existing D, but compute() makes a new one: call run(&mut d)"
+            )));
+        }
+        require!(
+            !self.request.needs_its_outputs(),
+            "a call that scatters, or has a list, writes into an existing D, but compute() makes a new one: call run(&mut d)"
+        );
+        let mut call = CallKey::new(self.device());
+        call.collect(self, Destination::New(D::DTYPE));
+        let known = call.known();
+        // A D that is too large is out of memory, whatever a planner would say of it.
+        let layout =
+            known.as_ref().map_or_else(|| Ok::<_, Error>(self.output_layouts()?[0]), |known| Ok(known.layout))?;
+        let mut d = Matrix::allocate(self.device(), layout)?;
+        match known {
+            Some(known) => known.executable.run(&call.operands(), &mut regions(&mut [(&mut d).into()]))?,
+            None => {
+                let (known, inputs) = call.learn(self, &[Operand::new(D::DTYPE, layout)])?;
+                known.executable.run(&inputs.operands(), &mut regions(&mut [(&mut d).into()]))?;
+            }
+        }
+        Ok(d)
+    }
+
+    /// Queues the results into `outputs`: for a single result, D.
+    pub fn run<'d>(&self, outputs: impl Outputs<'d>) -> Result<()> {
+        let mut outputs = outputs.list()?;
+        let mut call = CallKey::new(self.device());
+        call.collect(self, Destination::Given(&outputs));
+        match call.known() {
+            Some(known) => known.executable.run(&call.operands(), &mut regions(&mut outputs)),
+            None => {
+                let (known, inputs) = call.learn(self, &self.describe(&outputs)?)?;
+                known.executable.run(&inputs.operands(), &mut regions(&mut outputs))
+            }
+        }
+    }
+
+    /// Plans and compiles for dense row-major outputs: whole matrices of the product's type, and reductions in f32 or f64. This
+    /// also warms the cache that [`run`](Self::run), [`compute`](Self::compute) and [`matmul`] use.
+    pub fn prepare(&self) -> Result<Prepared<'a>> {
+        self.prepare_with(None)
+    }
+
+    /// Plans and compiles for outputs of the types and layouts of `outputs`.
+    ///
+    /// ```
+    /// # use anygemm::{Device, Gemm, bf16};
+    /// let device = Device::best()?;
+    /// let a = device.upload(&[bf16::ONE; 8], [2, 4])?;
+    /// let mut d = device.zeros::<f32>([2, 2])?;
+    /// Gemm::new(&a, a.t()).prepare_for(&mut d)?.run(&mut d)?;
+    /// assert_eq!(d.to_vec()?, [4.0; 4]);
+    /// # Ok::<(), anygemm::Error>(())
+    /// ```
+    pub fn prepare_for<'d>(&self, outputs: impl Outputs<'d>) -> Result<Prepared<'a>> {
+        self.prepare_with(Some(&self.describe(&outputs.list()?)?))
+    }
+
+    fn prepare_with(&self, outputs: Option<&[Operand]>) -> Result<Prepared<'a>> {
+        let (product, operands) = self.resolve(outputs, &[])?;
+        let key = self.key(product);
+        let executable = self.device().dispatcher().executable(key.clone())?;
+        executable.reserve()?;
+        Ok(Prepared::new(Unbound::new(self, key, outputs, executable), operands))
+    }
+
+    /// Up to `count` different, complete plans for outputs like `outputs`, which agree with the [fixed](Self::plan)
+    /// fields. The first is the planner's choice; then its runners-up take turns with close relatives of the best, such as
+    /// those with another stage. Nothing is compiled, and no tuned plan counts. The CPU and an empty D have no plans,
+    /// which is an error.
+    ///
+    /// ```
+    /// # use anygemm::{Device, Gemm};
+    /// let device = Device::best()?;
+    /// let (a, mut d) = (device.zeros::<f32>([256, 256])?, device.zeros::<f32>([256, 256])?);
+    /// let plans = Gemm::new(&a, &a).plan("split=1".parse()?).plans_for(&mut d, 5);
+    /// match device.target() {
+    ///     Some(_) => assert!(plans?.iter().all(|plan| plan.to_string().contains("split=1"))),
+    ///     None => assert!(plans.is_err()),
+    /// }
+    /// # Ok::<(), anygemm::Error>(())
+    /// ```
+    pub fn plans_for<'d>(&self, outputs: impl Outputs<'d>, count: usize) -> Result<Vec<Plan>> {
+        let (product, _) = self.resolve(Some(&self.describe(&outputs.list()?)?), &[])?;
+        self.device().dispatcher().plans(&self.key(product), count)
+    }
+
+    pub(crate) fn device(&self) -> &'a Device {
+        self.inputs[0].device
+    }
+
+    pub(crate) fn describe(&self, outputs: &OutputList<'_>) -> Result<Vec<Operand>> {
+        let describe = |(index, output): (usize, &Output<'_>)| {
+            on_one_device(self.device(), || output_name(index), output.0.device).map(|()| output.0.operand)
+        };
+        outputs.iter().enumerate().map(describe).collect()
+    }
+
+    /// The validated product, and what a run of it reads.
+    pub(crate) fn resolve(&self, outputs: Option<&[Operand]>, types: &[DType]) -> Result<(Product, Inputs<'a>)> {
+        let (device, lowered) = (self.device(), self.request.lower()?);
+        on_one_device(device, || "B".into(), self.inputs[1].device)?;
+        let mut matrices = self.inputs.to_vec();
+        for (leaf, _) in &lowered.inputs {
+            let input = leaf.input.ok_or_else(|| {
+                Error::invalid(format!(
+                    "the epilogue has a {} placeholder, which has no memory: pass a matrix",
+                    leaf.operand.layout
+                ))
+            })?;
+            on_one_device(device, || self.input_name().into(), input.device)?;
+            matrices.push(input);
+        }
+        let (product, tables) = self.request.validate(&lowered, outputs, types, Machine::of(device, self.target))?;
+        matrices.extend(self.indices.filter(|_| product.method.sparse.is_some()));
+        for table in tables.into_iter().filter_map(|table| table.input) {
+            on_one_device(device, || "a table of indices or sizes".into(), table.device)?;
+            matrices.push(table);
+        }
+        Ok((product, Inputs { matrices: matrices.iter().map(Input::region).collect(), scalars: lowered.scalars }))
+    }
+
+    /// What to call a matrix that is read after the product.
+    pub(crate) fn input_name(&self) -> &'static str {
+        if self.request.results.is_some() { "a matrix of the epilogue" } else { "C" }
+    }
+
+    pub(crate) fn key(&self, product: Product) -> ProductKey {
+        ProductKey { product, plan: self.plan, target: self.target }
+    }
+}
+
+pub(crate) fn on_one_device(device: &Device, name: impl FnOnce() -> String, other: &Device) -> Result<()> {
+    let (here, there) = (device.id(), other.id());
+    require!(
+        device == other,
+        "A is on {here} but {} is on {}{there}: upload or lend every operand to one Device",
+        name(),
+        if here == there { "another stream of " } else { "" }
+    );
+    Ok(())
+}
+
+impl fmt::Debug for Gemm<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Request { alpha, addends, .. }, [a, b]) = (&self.request, self.request.operands());
+        let (alpha, device) = (alpha.unwrap_or(1.into()), self.device().id());
+        let betas: Vec<_> = addends.iter().map(|addend| addend.beta.to_string()).collect();
+        let beta = if betas.is_empty() { "0".into() } else { betas.join(" and ") };
+        write!(f, "Gemm({} by {}, alpha {alpha}, beta {beta}, on {device})", a.layout, b.layout)
+    }
+}

@@ -1,0 +1,277 @@
+//! Indices in device memory that choose a matrix's rows, its columns or the matrices of a batch; and groups of rows.
+
+use kernels::problem::{DType, Result, require};
+
+use super::element::Element;
+use super::factor::Factor;
+use super::gemm::Gemm;
+use super::layout::Layout;
+use super::matrix::Matrix;
+use super::problem::Problem;
+use super::request::{Leaf, Operand, Request};
+use super::view::View;
+
+/// The most groups of one call. Each row of tiles looks through all of them.
+const MAX_GROUPS: usize = 1 << 16;
+
+/// A type of index: `i32`, `u32` or `i64`.
+///
+/// ```
+/// let device = anygemm::Device::best()?;
+/// let (table, one) = (device.upload(&[1.0f32, 2.0, 3.0], [3, 1])?, device.upload(&[1.0f32], [1, 1])?);
+/// let rows = device.upload(&[2i64, 0, 2], [3])?;
+/// assert_eq!(anygemm::matmul(table.gather_rows(&rows), &one)?.to_vec()?, [3.0, 1.0, 3.0]);
+/// # Ok::<(), anygemm::Error>(())
+/// ```
+pub trait Index: Element {}
+
+impl Index for i32 {}
+impl Index for u32 {}
+impl Index for i64 {}
+
+/// What chooses among a matrix's elements.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Indices<'a> {
+    /// For its rows (0) and for its columns (1).
+    pub lines: [Option<Leaf<'a>>; 2],
+    pub matrices: Option<Leaf<'a>>,
+    /// Whether one of these was given twice.
+    pub repeated: bool,
+}
+
+/// Sizes that only the device knows.
+#[derive(Clone, Copy)]
+pub(crate) enum Sizes<'a> {
+    Groups { table: Leaf<'a>, ends: bool },
+    List { table: Leaf<'a>, bounds: [super::list::Bounds; 3] },
+}
+
+fn leaf<'a, I: Index>(indices: impl Into<View<'a, I>>) -> Leaf<'a> {
+    indices.into().borrowed.into()
+}
+
+impl<'a> Indices<'a> {
+    fn choose_lines(&mut self, axis: usize, indices: Leaf<'a>) {
+        self.repeated |= self.lines[axis].replace(indices).is_some();
+    }
+
+    fn choose_matrices(&mut self, indices: Leaf<'a>) {
+        self.repeated |= self.matrices.replace(indices).is_some();
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.lines.iter().chain([&self.matrices]).all(Option::is_none)
+    }
+
+    /// The shape that they choose from `name`, whose memory has `layout`.
+    pub fn chosen(&self, name: &str, layout: Layout) -> Result<Layout> {
+        if self.is_empty() {
+            return Ok(layout);
+        }
+        require!(!self.repeated, "{name} has two sets of indices for one axis: combine them into one");
+        let (mut shape, mut rank) = (layout.shape, layout.shape().len().max(2));
+        if let Some(indices) = self.matrices {
+            let indices = indices.operand.layout;
+            require!(
+                indices.shape().len() <= 2 && layout.shape().len() <= 3,
+                "{name} is {layout} and its matrices' indices are {indices}: they may have at most three axes and two"
+            );
+            ([shape[0], shape[1]], rank) = ([indices.shape[2], indices.shape[3]], 2 + indices.shape().len());
+        }
+        for (axis, indices) in (0..2).filter_map(|axis| Some((axis, self.lines[axis]?.operand.layout))) {
+            require!(
+                indices.shape().len() <= 3,
+                "the indices of {name} are {indices}: they may have at most three axes"
+            );
+            for (size, theirs) in shape[..2].iter_mut().zip(&indices.shape[1..3]) {
+                require!(
+                    *size == *theirs || *size == 1 || *theirs == 1,
+                    "{name} has a batch of {size} but its indices one of {theirs}: they must be equal, or one of them 1"
+                );
+                *size = if *size == 1 { *theirs } else { *size };
+            }
+            (shape[2 + axis], rank) = (indices.shape[3], rank.max(1 + indices.shape().len()));
+        }
+        Ok(Layout::dense(&shape[4 - rank..]))
+    }
+}
+
+impl<'a> Request<'a> {
+    fn set_groups(&mut self, table: Leaf<'a>, ends: bool) {
+        self.scatter.repeated |= self.sizes.replace(Sizes::Groups { table, ends }).is_some();
+    }
+
+    /// The shapes of A and B as they are multiplied. That of groups' B is one matrix's.
+    pub(crate) fn shapes(&self) -> Result<[Layout; 2]> {
+        if let Some(Sizes::List { bounds, .. }) = self.sizes {
+            return Ok([bounds[0].shape.into(), bounds[1].shape.into()]);
+        }
+        let [a, b] =
+            [0, 1].map(|input| self.sides[input].indices.chosen(["A", "B"][input], self.sides[input].operand.layout));
+        let (a, b) = (a?, b?);
+        let Some(Sizes::Groups { table, .. }) = self.sizes else { return Ok([a, b]) };
+        let (sizes, [outer, groups, k, n]) = (table.operand.layout, b.shape);
+        require!(
+            sizes.shape().len() == 1 && (1..=MAX_GROUPS).contains(&sizes.shape[3]),
+            "the groups are given as {sizes}, but must be a vector of 1 to {MAX_GROUPS}"
+        );
+        require!(
+            a.shape[..2] == [1, 1] && [outer, groups] == [1, sizes.shape[3]],
+            "A is {a} and B is {b}, but {0} groups take one matrix A, and {0} matrices B",
+            sizes.shape[3]
+        );
+        Ok([[a.shape[2], a.shape[3]].into(), [k, n].into()])
+    }
+
+    pub(crate) fn groups(&self) -> Option<usize> {
+        if let Some(Sizes::Groups { table, .. }) = self.sizes { Some(table.operand.layout.shape[3]) } else { None }
+    }
+}
+
+impl<'a, T: Element> Factor<'a, T> {
+    /// The rows that `indices` name, in their order and without a copy. They are a vector, or one for each matrix of a
+    /// batch. An index that is negative or too large is a [fault](crate::Error::Fault), unless the call has
+    /// [padding](Gemm::padding).
+    #[must_use]
+    pub fn gather_rows<I: Index>(mut self, indices: impl Into<View<'a, I>>) -> Self {
+        self.indices.choose_lines(0, leaf(indices));
+        self
+    }
+
+    /// The same for columns.
+    #[must_use]
+    pub fn gather_columns<I: Index>(self, indices: impl Into<View<'a, I>>) -> Self {
+        self.t().gather_rows(indices).t()
+    }
+
+    /// The same for the matrices of a batch. `indices` have the one or two batch axes of the result.
+    #[must_use]
+    pub fn gather_batch<I: Index>(mut self, indices: impl Into<View<'a, I>>) -> Self {
+        self.indices.choose_matrices(leaf(indices));
+        self
+    }
+}
+
+macro_rules! gathers {
+    ($($method:ident)*) => {
+        impl<'a, T: Element> View<'a, T> {$(
+            #[doc = concat!("See [`Factor::", stringify!($method), "`].")]
+            pub fn $method<I: Index>(self, indices: impl Into<View<'a, I>>) -> Factor<'a, T> {
+                Factor::from(self).$method(indices)
+            }
+        )*}
+
+        impl<T: Element> Matrix<T> {$(
+            #[doc = concat!("See [`Factor::", stringify!($method), "`].")]
+            pub fn $method<'a, I: Index>(&'a self, indices: impl Into<View<'a, I>>) -> Factor<'a, T> {
+                self.view().$method(indices)
+            }
+        )*}
+    };
+}
+gathers!(gather_rows gather_columns gather_batch);
+
+impl<'a> Gemm<'a> {
+    /// Stores row i of each output in the row that the ith of `indices` names. The output may then have any number of
+    /// rows, and need not have the batch axes. An index that is negative or too large is a
+    /// [fault](crate::Error::Fault), unless the call has [padding](Self::padding).
+    ///
+    /// Where an index repeats, the last of its rows is stored. With [`accumulate`](Self::accumulate) the first output gets
+    /// their sum, in the rows' order, and what it held counts in the first of them alone.
+    ///
+    /// ```
+    /// use anygemm::{Device, Gemm};
+    ///
+    /// let device = Device::best()?;
+    /// let (x, one) = (device.upload(&[5.0f32, 6.0], [2, 1])?, device.upload(&[1.0f32], [1, 1])?);
+    /// let (slots, mut d) = (device.upload(&[2, 0], [2])?, device.zeros::<f32>([3, 1])?);
+    /// Gemm::new(&x, &one).scatter_rows(&slots).run(&mut d)?;
+    /// assert_eq!(d.to_vec()?, [6.0, 0.0, 5.0]);
+    /// # Ok::<(), anygemm::Error>(())
+    /// ```
+    pub fn scatter_rows<I: Index>(mut self, indices: impl Into<View<'a, I>>) -> Self {
+        self.request.scatter.choose_lines(0, leaf(indices));
+        self
+    }
+
+    /// The same for the matrices of a batch.
+    pub fn scatter_batch<I: Index>(mut self, indices: impl Into<View<'a, I>>) -> Self {
+        self.request.scatter.choose_matrices(leaf(indices));
+        self
+    }
+
+    /// Promises that no index of the scatter repeats, which saves the kernels and the workspace that look for repeats. If
+    /// one does, each element there gets the value of any one of its rows.
+    pub fn unique_indices(mut self) -> Self {
+        self.request.options.unique_indices = true;
+        self
+    }
+
+    /// Lets indices lead nowhere, which is otherwise a [fault](crate::Error::Fault). One that is negative or too large,
+    /// or a null pointer, then reads zeros or writes nothing. A group of negative size is empty, and groups are cut off at
+    /// A's last row.
+    ///
+    /// ```
+    /// use anygemm::{Device, Gemm};
+    ///
+    /// let device = Device::best()?;
+    /// let (table, one) = (device.upload(&[1.0f32, 2.0], [2, 1])?, device.upload(&[1.0f32], [1, 1])?);
+    /// let rows = device.upload(&[1, -1], [2])?;
+    /// assert_eq!(Gemm::new(table.gather_rows(&rows), &one).padding().compute::<f32>()?.to_vec()?, [2.0, 0.0]);
+    /// # Ok::<(), anygemm::Error>(())
+    /// ```
+    pub fn padding(mut self) -> Self {
+        self.request.options.padding = true;
+        self
+    }
+
+    /// Multiplies each group of consecutive rows of A by its own matrix of B. Their `sizes` are read on the device, when
+    /// the call runs. A negative size, and groups that pass A's last row, are a [fault](crate::Error::Fault). The rows
+    /// after the last group count as zeros. An epilogue's matrix whose batch axis is as long as B's has an entry for each group.
+    ///
+    /// ```
+    /// use anygemm::{Device, Gemm};
+    ///
+    /// let device = Device::best()?;
+    /// let (x, experts) = (device.upload(&[1.0f32; 4], [4, 1])?, device.upload(&[2.0f32, 3.0, 4.0], [3, 1, 1])?);
+    /// let sizes = device.upload(&[2, 0, 1], [3])?;
+    /// assert_eq!(Gemm::new(&x, &experts).groups(&sizes).compute::<f32>()?.to_vec()?, [2.0, 2.0, 4.0, 0.0]);
+    /// # Ok::<(), anygemm::Error>(())
+    /// ```
+    pub fn groups<I: Index>(self, sizes: impl Into<View<'a, I>>) -> Self {
+        self.grouped(leaf(sizes), false)
+    }
+
+    /// As [`groups`](Self::groups), from the row after each group's last.
+    pub fn group_ends<I: Index>(self, ends: impl Into<View<'a, I>>) -> Self {
+        self.grouped(leaf(ends), true)
+    }
+
+    fn grouped(mut self, table: Leaf<'a>, ends: bool) -> Self {
+        self.request.set_groups(table, ends);
+        self
+    }
+}
+
+impl Problem {
+    /// As [`Factor::gather_rows`] on A, with indices of this type and layout.
+    #[must_use]
+    pub fn gather_rows(mut self, dtype: DType, indices: impl Into<Layout>) -> Self {
+        self.request.sides[0].indices.choose_lines(0, Leaf::absent(Operand::new(dtype, indices)));
+        self
+    }
+
+    /// As [`Gemm::groups`], with `count` sizes of this type.
+    #[must_use]
+    pub fn groups(mut self, dtype: DType, count: usize) -> Self {
+        self.request.set_groups(Leaf::absent(Operand::new(dtype, [count])), false);
+        self
+    }
+
+    /// As [`Gemm::padding`].
+    #[must_use]
+    pub fn padding(mut self) -> Self {
+        self.request.options.padding = true;
+        self
+    }
+}

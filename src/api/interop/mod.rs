@@ -1,0 +1,60 @@
+//! Opens each API's devices, and lends them the caller's own queues and memory.
+
+mod pointers;
+#[cfg(spirv)]
+mod spirv;
+
+use kernels::problem::Result;
+
+use super::device::{Device, Shared};
+use crate::cache::lock;
+use cfg_if::cfg_if;
+
+use std::sync::{Mutex, Weak};
+
+/// Stands in for the runtime of a cargo feature that is off.
+#[cfg(not(every_runtime))]
+macro_rules! left_out {
+    ($module:ident, $feature:literal) => {
+        pub mod $module {
+            pub fn count() -> usize {
+                0
+            }
+
+            pub fn open(_: usize) -> kernels::problem::Result<super::Device> {
+                let feature = $feature;
+                Err(kernels::problem::Error::unsupported(format!(
+                    "this build has no {feature} backend: enable anygemm's cargo feature {feature:?}"
+                )))
+            }
+        }
+    };
+}
+
+cfg_if! {
+    if #[cfg(cuda)] { pub mod cuda; } else { left_out!(cuda, "cuda"); }
+}
+cfg_if! {
+    if #[cfg(opencl)] { pub mod opencl; } else { left_out!(opencl, "opencl"); }
+}
+cfg_if! {
+    if #[cfg(level_zero)] { pub mod level_zero; } else { left_out!(level_zero, "level-zero"); }
+}
+
+/// Devices that are remembered only while they are in use.
+struct InUse(Mutex<Vec<Weak<Shared>>>);
+
+impl InUse {
+    const fn new() -> Self {
+        Self(Mutex::new(Vec::new()))
+    }
+
+    fn find_or(&self, is_wanted: impl Fn(&Device) -> bool, open: impl FnOnce() -> Result<Device>) -> Result<Device> {
+        let mut known = lock(&self.0);
+        known.retain(|device| device.strong_count() > 0);
+        match known.iter().filter_map(Weak::upgrade).map(Device).find(is_wanted) {
+            Some(device) => Ok(device),
+            None => open().inspect(|device| known.push(std::sync::Arc::downgrade(&device.0))),
+        }
+    }
+}

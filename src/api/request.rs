@@ -1,0 +1,183 @@
+//! A GEMM as the caller states it, before validation: types, layouts and the epilogue, with or without memory.
+
+use kernels::problem::{DType, Error, Precision, Result};
+
+use super::expr::{Expr, Results};
+use super::indices::{Indices, Sizes};
+use super::layout::Layout;
+use super::scalar::Scalar;
+use super::view::Input;
+
+/// One matrix of a problem.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Operand {
+    pub dtype: DType,
+    pub layout: Layout,
+    /// Where the memory starts, or any address that is as well aligned.
+    pub address: u64,
+    /// Where the matrices' addresses start, in bytes, if the memory holds those.
+    pub pointers: Option<usize>,
+}
+
+impl Operand {
+    /// A matrix in an allocation of its own.
+    pub fn new(dtype: DType, layout: impl Into<Layout>) -> Self {
+        Self { dtype, layout: layout.into(), address: 0, pointers: None }
+    }
+
+    /// An address that is as well aligned as the first element. It wraps, since an empty view may have any offset.
+    pub fn first(&self) -> u64 {
+        self.address.wrapping_add((self.layout.offset() as u64).wrapping_mul(self.dtype.size() as u64))
+    }
+
+    /// Where the first element lies, in bytes from the start of the memory. An empty view has none.
+    pub fn offset(&self) -> usize {
+        self.pointers.unwrap_or(if self.layout.span() == 0 { 0 } else { self.layout.offset() * self.dtype.size() })
+    }
+}
+
+/// A or B.
+#[derive(Clone, Copy)]
+pub(crate) struct Side<'a> {
+    pub operand: Operand,
+    pub conjugated: bool,
+    /// The axis along which it is 2:4 sparse.
+    pub sparse: Option<usize>,
+    pub indices: Indices<'a>,
+}
+
+/// A matrix that an epilogue reads.
+#[derive(Clone, Copy)]
+pub(crate) struct Leaf<'a> {
+    pub operand: Operand,
+    pub input: Option<Input<'a>>,
+}
+
+impl Leaf<'_> {
+    pub fn absent(operand: Operand) -> Self {
+        Self { operand, input: None }
+    }
+}
+
+impl<'a> From<Input<'a>> for Leaf<'a> {
+    fn from(input: Input<'a>) -> Self {
+        Self { operand: input.operand, input: Some(input) }
+    }
+}
+
+/// A term beta·C that is added to the product.
+#[derive(Clone, Copy)]
+pub(crate) struct Addend<'a> {
+    pub beta: Scalar,
+    /// None stands for what the first output held before the call.
+    pub c: Option<Leaf<'a>>,
+}
+
+/// Those of one call. The first needs no allocation.
+#[derive(Clone, Default)]
+pub(crate) struct Addends<'a>(Option<Addend<'a>>, Vec<Addend<'a>>);
+
+impl<'a> Addends<'a> {
+    pub fn push(&mut self, addend: Addend<'a>) {
+        if self.0.is_none() { self.0 = Some(addend) } else { self.1.push(addend) }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Addend<'a>> {
+        self.0.iter().chain(&self.1)
+    }
+
+    pub fn count(&self) -> usize {
+        self.iter().count()
+    }
+}
+
+/// results(alpha·A·B + Σ beta·C).
+#[derive(Clone)]
+pub(crate) struct Request<'a> {
+    pub sides: [Side<'a>; 2],
+    pub scatter: Indices<'a>,
+    pub sizes: Option<Sizes<'a>>,
+    pub precision: Option<Precision>,
+    pub options: Options,
+    /// None leaves no multiplication in the kernel.
+    pub alpha: Option<Scalar>,
+    /// No beta is 0.
+    pub addends: Addends<'a>,
+    /// None stores the sum as it is.
+    pub results: Option<Vec<Expr<'a>>>,
+    /// Setters cannot fail, so two that contradict each other leave the message here.
+    pub contradiction: Option<String>,
+}
+
+/// What a caller can switch on.
+#[derive(Clone, Copy, Default, Hash)]
+pub(crate) struct Options {
+    pub invariant: bool,
+    /// Whether `accumulate` was called, even with a beta of 0.
+    pub accumulates: bool,
+    pub padding: bool,
+    pub unique_indices: bool,
+}
+
+impl<'a> Request<'a> {
+    pub fn new(sides: [Side<'a>; 2]) -> Self {
+        Self {
+            sides,
+            scatter: Indices::default(),
+            sizes: None,
+            precision: None,
+            options: Options::default(),
+            alpha: None,
+            addends: Addends::default(),
+            results: None,
+            contradiction: None,
+        }
+    }
+
+    /// Notes that the caller has stated both `first` and `second`, which exclude each other.
+    pub fn contradict(&mut self, first: impl std::fmt::Display, second: impl std::fmt::Display) {
+        self.contradiction.get_or_insert_with(|| format!("the call states both {first} and {second}: keep one"));
+    }
+
+    pub fn scale(&mut self, alpha: Scalar) {
+        self.alpha = Some(self.alpha.map_or(alpha, |before| before.times(alpha))).filter(|&alpha| alpha != 1.into());
+    }
+
+    /// Adds beta·C. None stands for what the first output held.
+    pub fn add(&mut self, beta: Scalar, c: Option<Leaf<'a>>) {
+        if !beta.is_zero() {
+            self.addends.push(Addend { beta, c });
+        }
+    }
+
+    pub fn set_precision(&mut self, precision: Precision) {
+        if let Some(before) = self.precision.replace(precision).filter(|&before| before != precision) {
+            self.contradict(format_args!("{before:?}"), format_args!("{precision:?} precision"));
+        }
+    }
+
+    /// The beta of the first addend that reads D.
+    pub fn reads_output(&self) -> Option<Scalar> {
+        self.addends.iter().find(|addend| addend.c.is_none()).map(|addend| addend.beta)
+    }
+
+    pub fn operands(&self) -> [Operand; 2] {
+        self.sides.each_ref().map(|side| side.operand)
+    }
+
+    pub fn with_epilogue<R: Results<'a>>(self, build: impl FnOnce(Expr<'a>) -> R) -> Self {
+        let results = match self.results.as_deref() {
+            None => build(Expr::acc()).list(),
+            Some([before]) => build(before.clone()).list(),
+            Some(before) => vec![Expr::invalid(Error::invalid(format!(
+                "an epilogue takes one expression, but the one before it returns {}: write the two as one",
+                before.len()
+            )))],
+        };
+        Self { results: Some(results), ..self }
+    }
+
+    pub fn output_layouts(&self) -> Result<Vec<Layout>> {
+        Ok(self.lower()?.outputs.into_iter().map(|(layout, _)| layout).collect())
+    }
+}

@@ -1,0 +1,62 @@
+//! Lists this machine's devices in order of preference, and chooses among them.
+
+use kernels::problem::Result;
+
+use super::device::Device;
+use super::interop;
+use crate::runtime::DeviceId;
+
+/// A device, or the reason why there is none of its kind.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Candidate {
+    /// What [`Device::open`] would be given.
+    pub id: DeviceId,
+    /// What it would return.
+    pub device: Result<Device>,
+    /// Why [`Device::best`] does not choose this device; `None` for the one that it chooses.
+    pub passed_over: Option<String>,
+}
+
+/// Opens every device, in the order in which [`Device::best`] tries them. An API without a driver or a device gives
+/// one entry, which holds the error. An Intel GPU is listed once for OpenCL and once for Level Zero.
+///
+/// ```
+/// let candidates = anygemm::diagnostics::survey();
+/// let chosen = candidates.iter().find(|candidate| candidate.passed_over.is_none());
+/// assert_eq!(chosen.map(|candidate| candidate.id), Some(anygemm::Device::best()?.id()));
+/// # Ok::<(), anygemm::Error>(())
+/// ```
+pub fn survey() -> Vec<Candidate> {
+    let mut chosen = None;
+    let judge = |id| {
+        let device = Device::open(id);
+        let passed_over = objection(&device).or_else(|| chosen.map(|first| format!("{first} comes first")));
+        chosen = chosen.or(passed_over.is_none().then_some(id));
+        Candidate { id, device, passed_over }
+    };
+    ids().map(judge).collect()
+}
+
+/// Stops at the first fit device, so that a machine with an NVIDIA GPU never loads OpenCL.
+pub(crate) fn best() -> Device {
+    let fit = ids().map(Device::open).find(|device| objection(device).is_none());
+    fit.and_then(Result::ok).unwrap_or_else(Device::cpu)
+}
+
+fn ids() -> impl Iterator<Item = DeviceId> {
+    let api = |count: fn() -> usize, id: fn(usize) -> DeviceId| {
+        std::iter::once_with(count).flat_map(move |count| (0..count.max(1)).map(id))
+    };
+    api(interop::cuda::count, DeviceId::Cuda)
+        .chain(api(interop::opencl::count, DeviceId::OpenCl))
+        .chain(api(interop::level_zero::count, DeviceId::LevelZero))
+        .chain([DeviceId::Cpu])
+}
+
+fn objection(device: &Result<Device>) -> Option<String> {
+    match device {
+        Ok(device) => device.description().only_by_name.map(String::from),
+        Err(error) => Some(error.to_string()),
+    }
+}

@@ -1,0 +1,162 @@
+//! Tells what a prepared GEMM's kernel takes of the chip, and why its plan won.
+
+use std::time::Duration;
+
+use kernels::banks::{Conflicts, conflicts};
+use kernels::problem::{Plan, Result};
+use kernels::tile::needs::Needs;
+
+use super::{Dispatcher, ProductKey, tuning};
+use crate::planner;
+use crate::runtime::Executable;
+
+use std::fmt;
+
+/// How many slower plans, and how many impossible ones, the text shows.
+const SHOWN: usize = 3;
+/// Why a plan that seems faster can lose.
+const OVERRULED: &str = "a closer estimate that counts launches is against it, or no nearby M shares its kernel";
+
+/// A prepared GEMM's plan and what follows from it. It prints as a short report. Where a plan has several kernels,
+/// the figures for threads, registers and shared memory are those of the one that multiplies.
+///
+/// ```
+/// use anygemm::{Device, Gemm};
+///
+/// let device = Device::best()?;
+/// let a = device.zeros::<f32>([64, 64])?;
+/// let gemm = Gemm::new(&a, &a).prepare()?;
+/// match gemm.explain() {
+///     Ok(explanation) => {
+///         assert_eq!(explanation.plan, gemm.plan());
+///         println!("{explanation}");
+///     }
+///     Err(error) => assert!(error.to_string().contains("the CPU")),
+/// }
+/// # Ok::<(), anygemm::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Explanation {
+    /// The complete plan.
+    pub plan: Plan,
+    /// Whether the plan is the tuning file's.
+    pub tuned: bool,
+    /// The threads of a block.
+    pub threads: u32,
+    /// The registers that each thread starts with.
+    pub registers: u32,
+    /// Whether those are the planner's estimate, because the driver does not tell.
+    pub registers_estimated: bool,
+    /// The shared memory of a block, in bytes.
+    pub shared_bytes: u32,
+    /// The share of a unit's threads, from 0 to 1, that the blocks which fit on it have.
+    pub occupancy: f64,
+    /// The predicted wavefronts of the main loop's reads of shared memory, over the fewest that could move those bytes:
+    /// 1 has no bank conflict. None if threads make no such access, and on Intel's GPUs, whose banks differ.
+    pub read_conflicts: Option<f64>,
+    /// The same for its writes.
+    pub write_conflicts: Option<f64>,
+    /// A call's time by the cost model, which is made to rank plans and may be far off.
+    pub predicted: Duration,
+    /// The operations a second that the cost model allows the plan's instruction, at the chip's top clock.
+    pub peak_flops: f64,
+    /// The bytes a second that it allows the device's memory.
+    pub bandwidth: f64,
+    /// The other candidates: a tuned plan that is refused, those that exist in the order of their times, and those that cannot exist.
+    pub dropped: Vec<Dropped>,
+}
+
+/// A plan that was considered and not chosen.
+///
+/// ```
+/// # use anygemm::{Device, Gemm};
+/// let a = Device::best()?.zeros::<f32>([64, 64])?;
+/// if let Ok(explanation) = Gemm::new(&a, &a).prepare()?.explain() {
+///     let impossible = explanation.dropped.iter().filter(|dropped| dropped.predicted.is_none());
+///     impossible.for_each(|dropped| println!("{}: {}", dropped.plan, dropped.reason));
+/// }
+/// # Ok::<(), anygemm::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Dropped {
+    /// The plan. It is empty for a tuned plan that cannot be read.
+    pub plan: Plan,
+    /// Its time by the cost model, if it exists.
+    pub predicted: Option<Duration>,
+    /// Why it lost.
+    pub reason: String,
+}
+
+impl Explanation {
+    pub(crate) fn new(dispatcher: &Dispatcher, key: &ProductKey, executable: &dyn Executable) -> Result<Self> {
+        let (product, plan, chip) = (&key.product, executable.plan(), dispatcher.chip_for(key)?);
+        let choice = planner::choose(product, &chip, plan)?;
+        let usage = executable.usage().expect("each plan has a kernel that multiplies");
+        let (threads, shared_bytes) = (usage.threads, usage.shared_bytes);
+        let registers = usage.registers.unwrap_or(choice.needs.registers);
+        let blocks = Needs { threads, shared_bytes, registers, ..choice.needs }.blocks_per_sm(&chip);
+        let Conflicts { reads, writes } = conflicts(&choice.spec);
+
+        let stored = tuning::stored_plan(dispatcher, key);
+        let tuned = matches!(stored, Some(Ok(stored)) if stored == plan);
+        let others = planner::dropped(product, &chip, key.plan, plan).into_iter().map(|(plan, verdict)| {
+            let predicted = verdict.as_ref().ok().map(|&seconds| duration(seconds));
+            let reason = verdict.map(|seconds| match seconds / choice.seconds {
+                _ if tuned => "tuning preferred another".into(),
+                ratio if ratio < 1.0 => {
+                    format!("it is predicted to take {ratio:.3} times as long, but {OVERRULED}")
+                }
+                ratio => format!("it is predicted to take {ratio:.3} times as long"),
+            });
+            Dropped { plan, predicted, reason: reason.unwrap_or_else(|reason| reason) }
+        });
+        Ok(Self {
+            plan,
+            tuned,
+            threads,
+            registers,
+            registers_estimated: usage.registers.is_none(),
+            shared_bytes,
+            occupancy: (f64::from(blocks * threads) / f64::from(chip.threads_per_sm)).min(1.0),
+            read_conflicts: reads,
+            write_conflicts: writes,
+            predicted: duration(choice.seconds),
+            peak_flops: choice.peak_flops(&chip),
+            bandwidth: chip.bandwidth,
+            dropped: stored.and_then(Result::err).map(|refused| *refused).into_iter().chain(others).collect(),
+        })
+    }
+}
+
+fn duration(seconds: f64) -> Duration {
+    Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)
+}
+
+impl fmt::Display for Explanation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { plan, threads, registers, shared_bytes, predicted, .. } = self;
+        let source = if self.registers_estimated { "estimated" } else { "as compiled" };
+        let [reads, writes] = [self.read_conflicts, self.write_conflicts]
+            .map(|conflicts| conflicts.map_or("no figure".into(), |ratio| format!("{ratio:.2}×")));
+        writeln!(f, "{} plan: {plan}", if self.tuned { "tuned" } else { "chosen" })?;
+        writeln!(
+            f,
+            "block: {threads} threads of {registers} registers ({source}), {shared_bytes} bytes of shared memory"
+        )?;
+        writeln!(f, "occupancy: {:.0}%", 100.0 * self.occupancy)?;
+        writeln!(f, "predicted shared-memory wavefronts: reads {reads}, writes {writes}")?;
+        write!(f, "predicted time: {predicted:.1?}")?;
+        for (exists, verdict) in [(true, "lost"), (false, "cannot exist")] {
+            let mut dropped: Vec<_> = self.dropped.iter().filter(|one| one.predicted.is_some() == exists).collect();
+            write!(f, "\nother plans that {verdict}: {}", dropped.len())?;
+            dropped.dedup_by_key(|one| if exists { Ok(one.plan) } else { Err(&one.reason) });
+            dropped
+                .iter()
+                .take(SHOWN)
+                .try_for_each(|Dropped { plan, reason, .. }| write!(f, "\n  {plan}\n    {reason}"))?;
+        }
+        Ok(())
+    }
+}

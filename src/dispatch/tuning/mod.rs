@@ -1,0 +1,99 @@
+//! Finds a product's fastest plan by timing, and remembers it. `docs/profiling.md` describes the method and the file.
+
+mod epilogue;
+mod file;
+mod format;
+#[cfg(test)]
+mod fuzz;
+mod key;
+mod race;
+mod released;
+mod rig;
+mod store;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use kernels::problem::{Plan, Result};
+use tracing::{debug, info, warn};
+
+use self::format::Entry;
+use self::key::Key;
+pub use self::rig::Footprint;
+use self::rig::Rig;
+pub(crate) use self::store::edition;
+use super::explanation::Dropped;
+use super::{Dispatcher, ProductKey};
+use crate::planner;
+use crate::runtime::{Executable, Inputs};
+
+pub use self::store::use_tuning_file;
+
+/// The most plans that are tried.
+const CANDIDATES: usize = 96;
+
+/// What tuning found. [`Gemm::tune`](crate::Gemm::tune) has an example.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Tuned {
+    /// The winner. It is the default unless another plan beat that by more than the noise.
+    pub plan: Plan,
+    /// One call of it.
+    pub time: Duration,
+    /// The planner's own choice.
+    pub default_plan: Plan,
+    /// One call of that.
+    pub default_time: Duration,
+    /// How far the ratio of the two times may be off, as a share of it.
+    pub noise: f64,
+    /// How many plans were timed.
+    pub timed: usize,
+    /// The tuning file that now holds the winner. Without one, this process alone knows it.
+    pub file: Option<PathBuf>,
+}
+
+/// Times the best plans of `key` on `inputs`, with outputs of its own, and stores the winner.
+pub fn tune(dispatcher: &Dispatcher, key: &ProductKey, inputs: Inputs<'_>, outputs: &[Footprint]) -> Result<Tuned> {
+    let (start, plans, file) = (Instant::now(), dispatcher.plans(key, CANDIDATES)?, store::writable_file()?);
+    let mut rig = Rig::new(dispatcher.runtime(), &key.product, inputs, outputs)?;
+    let tuned = Tuned { file, ..race::run(dispatcher, key, &plans, &mut rig, start)? };
+    let Tuned { plan, time, default_time, timed, .. } = tuned;
+    let note = format!("{time:.2?} against the default's {default_time:.2?}, the best of {timed} plans");
+    debug!(problem = %key.product, %plan, took = ?start.elapsed(), "tuned to {note}");
+    store::keep(
+        tuned.file.as_deref(),
+        Entry { key: Key::new(dispatcher.runtime().description(), key), plan: plan.to_string(), note },
+    )?;
+    Ok(tuned)
+}
+
+/// The completed plan that is stored for `key`, if one is, or why it cannot be used.
+pub(crate) fn stored_plan(dispatcher: &Dispatcher, key: &ProductKey) -> Option<Result<Plan, Box<Dropped>>> {
+    let chip = dispatcher.runtime().chip(key.target).ok()?;
+    let text = store::find(|| Key::new(dispatcher.runtime().description(), key))?;
+    let refused = |plan, error| {
+        Box::new(Dropped { plan, predicted: None, reason: format!("the tuned plan is refused: {error}") })
+    };
+    Some(text.parse().map_err(|error| refused(Plan::default(), error)).and_then(|stored| {
+        // An old or edited file may lack or contradict the caller's fixed fields.
+        let plan = key.plan.completed_by(stored);
+        planner::choose(&key.product, &chip, plan).map(|chosen| chosen.plan()).map_err(|error| refused(plan, error))
+    }))
+}
+
+/// Plans and compiles, with the tuned plan if there is one that works.
+pub(crate) fn prepare(dispatcher: &Dispatcher, key: &ProductKey) -> Result<Arc<dyn Executable>> {
+    let prepare = |plan| dispatcher.prepare(&ProductKey { plan, ..key.clone() });
+    let failure = match stored_plan(dispatcher, key).map(|stored| stored.map(prepare)) {
+        None => return dispatcher.prepare(key),
+        Some(Ok(Ok(executable))) => {
+            info!("{} runs its tuned plan", key.product);
+            return Ok(executable);
+        }
+        Some(Ok(Err(error))) => format!("the tuned plan fails: {error}"),
+        Some(Err(dropped)) => dropped.reason,
+    };
+    warn!("{failure}; {} runs its default plan until it is tuned again", key.product);
+    dispatcher.prepare(key)
+}

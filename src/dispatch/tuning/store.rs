@@ -1,0 +1,93 @@
+//! The tuned plans that this process knows. The file is read once, when the first plan is needed.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use kernels::problem::{Error, Result};
+use tracing::{debug, warn};
+
+use super::file::{self, Turn};
+use super::format::Entry;
+use super::key::Key;
+use crate::cache::lock;
+
+static STORE: Mutex<Option<Store>> = Mutex::new(None);
+static EDITION: AtomicU64 = AtomicU64::new(0);
+
+#[derive(Default)]
+struct Store {
+    path: Option<PathBuf>,
+    plans: HashMap<Key, String>,
+}
+
+impl Store {
+    fn open(path: Option<PathBuf>) -> Result<Self> {
+        let Some(path) = path else { return Ok(Self::default()) };
+        let plans: HashMap<_, _> =
+            file::read(&path)?.entries().map(|entry| (entry.key.clone(), entry.plan.clone())).collect();
+        debug!(path = %path.display(), plans = plans.len(), "read the tuning file");
+        Ok(Self { path: Some(path), plans })
+    }
+
+    fn of_environment() -> Self {
+        let path = file::locate(|name| std::env::var_os(name));
+        Self::open(path.clone()).unwrap_or_else(|error| {
+            warn!("no tuned plan is used, because {error}");
+            Self { path, ..Self::default() }
+        })
+    }
+}
+
+fn with_store<T>(visit: impl FnOnce(&mut Store) -> T) -> T {
+    visit(lock(&STORE).get_or_insert_with(Store::of_environment))
+}
+
+/// Makes the whole process take its tuned plans from `path`, such as a file that ships with the program, and
+/// [tune](crate::Gemm::tune) into it. With `None` it reads and writes no file, and forgets what it has read.
+///
+/// Without this call the file is the one that `ANYGEMM_TUNING_FILE` names, or else `~/.config/anygemm/tuning.txt`. A file
+/// that does not exist has no plans. One that is damaged or newer is an error here, which changes nothing; where it is
+/// found through the environment, it is a `tracing` warning and default plans run.
+///
+/// ```
+/// let folder = tempfile::tempdir()?;
+/// let path = folder.path().join("tuning.txt");
+/// anygemm::use_tuning_file(Some(&path))?;
+///
+/// std::fs::write(&path, "anygemm-tuning 99")?;
+/// assert!(matches!(anygemm::use_tuning_file(Some(&path)), Err(anygemm::Error::TuningFile(_))));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub fn use_tuning_file(path: Option<&Path>) -> Result<()> {
+    let unusable = |path, error| Error::tuning_file(format!("{path:?} cannot be a tuning file: {error}"));
+    let path = path.map(|path| std::path::absolute(path).map_err(|error| unusable(path, error))).transpose()?;
+    *lock(&STORE) = Some(Store::open(path)?);
+    EDITION.fetch_add(1, Ordering::Release);
+    Ok(())
+}
+
+/// Changes whenever a plan may have, so that a device's cache can tell without a lock.
+pub fn edition() -> u64 {
+    EDITION.load(Ordering::Acquire)
+}
+
+/// The text of the plan for `key`, which is worded only if there are any.
+pub fn find(key: impl FnOnce() -> Key) -> Option<String> {
+    with_store(|store| if store.plans.is_empty() { None } else { store.plans.get(&key()).cloned() })
+}
+
+/// The file that a plan would go to. It fails now if it would then.
+pub fn writable_file() -> Result<Option<PathBuf>> {
+    let path = with_store(|store| store.path.clone());
+    path.as_deref().map(Turn::take).transpose()?;
+    Ok(path)
+}
+
+pub fn keep(path: Option<&Path>, entry: Entry) -> Result<()> {
+    path.map_or(Ok(()), |path| Turn::take(path)?.write(&entry))?;
+    with_store(|store| store.plans.insert(entry.key, entry.plan));
+    EDITION.fetch_add(1, Ordering::Release);
+    Ok(())
+}
