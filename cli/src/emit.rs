@@ -44,7 +44,7 @@ pub fn run(args: &Emit) -> Result<()> {
     destination.write(|file| file.write_all(&contents))
 }
 
-/// Source files have many names, so only the extension of another kernel format is refused.
+/// Source files have many names, so only the extension of another kernel format or of data is refused.
 fn require_format(args: &Emit, destination: &Destination) -> Result<()> {
     let is_nvidia = args.target.to_string().starts_with("sm_");
     let (contents, extensions): (_, &[_]) = match args.form {
@@ -55,9 +55,10 @@ fn require_format(args: &Emit, destination: &Destination) -> Result<()> {
         Form::Spirv => ("SPIR-V", &["spv"]),
     };
     match destination.extension().as_deref() {
-        Some("ptx" | "cl" | "cu" | "cuh" | "spv" | "cubin" | "fatbin") => {
-            destination.require_format(contents, extensions)
-        }
+        Some(
+            "ptx" | "cl" | "cu" | "cuh" | "spv" | "cubin" | "fatbin" | "csv" | "tsv" | "json" | "npy" | "npz"
+            | "safetensors",
+        ) => destination.require_format(contents, extensions),
         _ => Ok(()),
     }
 }

@@ -54,8 +54,10 @@ impl Checks {
     pub fn fit(&self, output: usize, dtype: DType, number: Value, counts: Value) -> Value {
         let fitted = number.wrapped(ir::holder(dtype));
         let fits = if number.ty.is_float() {
-            let (rounded, [least, end]) =
-                (Real(number).round().0, float_bounds(dtype).map(|bound| Value::number(number.ty, bound)));
+            let (rounded, [least, end]) = (
+                Real(number).round().0,
+                float_bounds(number.dtype(), dtype).map(|bound| Value::number(number.ty, bound)),
+            );
             rounded.ge(least) & rounded.lt(end)
         } else {
             fitted.wrapped(Type::I64).is(number.wrapped(Type::I64))

@@ -137,8 +137,8 @@ impl<'a> CallKey<'a> {
         if let Some(alpha) = *alpha {
             self.number(alpha);
         }
-        for Addend { beta, c } in addends.iter() {
-            c.is_some().hash(self);
+        for Addend { beta, c, is_late } in addends.iter() {
+            (c.is_some(), is_late).hash(self);
             c.iter().for_each(|c| self.leaf(c));
             self.number(*beta);
         }

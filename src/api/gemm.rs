@@ -121,7 +121,8 @@ impl<'a> Gemm<'a> {
     }
 
     /// Adds `beta` times what D held before the call, beside any terms added before. D is not read when `beta` is 0.
-    /// With any `beta`, a [scatter](Self::scatter_rows) then adds up the rows that go to one place.
+    /// With any `beta`, a [scatter](Self::scatter_rows) then adds up the rows that go to one place. If a scatter states
+    /// this after its [epilogue](Self::epilogue), D is added to the epilogue's result, as a residual is to weighted experts.
     pub fn accumulate(mut self, beta: impl Into<Scalar>) -> Self {
         self.request.options.accumulates = true;
         self.request.add(beta.into(), None);

@@ -71,6 +71,8 @@ pub(crate) struct Addend<'a> {
     pub beta: Scalar,
     /// None stands for what the first output held before the call.
     pub c: Option<Leaf<'a>>,
+    /// Whether it was stated after an epilogue.
+    pub is_late: bool,
 }
 
 /// Those of one call. The first needs no allocation.
@@ -140,13 +142,19 @@ impl<'a> Request<'a> {
     }
 
     pub fn scale(&mut self, alpha: Scalar) {
+        let overflows =
+            |before: &Scalar| before.whole().and(alpha.whole()).is_some() && before.times_exactly(alpha).is_none();
+        if let Some(before) = self.alpha.filter(overflows).filter(|_| self.sides[0].operand.dtype.is_integer()) {
+            let refusal = format!("alpha is {before} times {alpha}, which passes 64 bits: scale the result in floats");
+            self.contradiction.get_or_insert(refusal);
+        }
         self.alpha = Some(self.alpha.map_or(alpha, |before| before.times(alpha))).filter(|&alpha| alpha != 1.into());
     }
 
     /// Adds beta·C. None stands for what the first output held.
     pub fn add(&mut self, beta: Scalar, c: Option<Leaf<'a>>) {
         if !beta.is_zero() {
-            self.addends.push(Addend { beta, c });
+            self.addends.push(Addend { beta, c, is_late: self.results.is_some() });
         }
     }
 

@@ -3,7 +3,6 @@
 use std::fmt;
 
 use kernels::tile::arguments::Constant;
-
 use num_complex::Complex;
 
 /// A real or complex number, such as alpha. It converts from `f32`, `f64`, `i32`, `u32`, `i64` and their [`Complex`]
@@ -33,16 +32,19 @@ impl Scalar {
         self.parts().all(|part| part.nearest == 0.0)
     }
 
-    /// Whole numbers are multiplied exactly, for as long as an i64 holds the result.
+    pub(crate) fn whole(self) -> Option<Complex<i128>> {
+        Some(Complex::new(self.re.whole?.into(), self.im.map_or(Some(0), |im| im.whole)?.into()))
+    }
+
+    /// The parts of the product of two whole numbers, if an i64 holds each.
+    pub(crate) fn times_exactly(self, other: Self) -> Option<[Constant; 2]> {
+        let (x, y) = self.whole().zip(other.whole())?;
+        let (re, im) = ((x.re * y.re).checked_sub(x.im * y.im)?, (x.re * y.im).checked_add(x.im * y.re)?);
+        Some([i64::try_from(re).ok()?, i64::try_from(im).ok()?].map(Constant::from))
+    }
+
     pub(crate) fn times(self, other: Self) -> Self {
-        let whole = |Self { re, im }| {
-            Some(Complex::new(i128::from(re.whole?), im.map_or(Some(0), |im: Constant| im.whole)?.into()))
-        };
-        let exact = whole(self).zip(whole(other)).and_then(|(x, y)| {
-            let (re, im) = ((x.re * y.re).checked_sub(x.im * y.im)?, (x.re * y.im).checked_add(x.im * y.re)?);
-            Some([i64::try_from(re).ok()?, i64::try_from(im).ok()?].map(Constant::from))
-        });
-        let [re, im] = exact.unwrap_or_else(|| {
+        let [re, im] = self.times_exactly(other).unwrap_or_else(|| {
             let product = match (self.im, other.im) {
                 (None, _) => other.nearest() * self.re.nearest,
                 (_, None) => self.nearest() * other.re.nearest,

@@ -88,7 +88,9 @@ impl<'a, T: Element> View<'a, T> {
     pub fn to_vec(&self) -> Result<Vec<T>> {
         let layout = self.layout().at(0);
         let mut memory = cpu::zeroed::<T>(layout.span())?;
-        if !memory.is_empty() {
+        if memory.is_empty() {
+            self.device().synchronize()?;
+        } else {
             let to = bytemuck::cast_slice_mut(&mut memory);
             self.device().runtime().read(self.borrowed.memory, self.borrowed.operand.offset(), to)?;
         }

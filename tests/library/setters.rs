@@ -87,3 +87,22 @@ fn a_header_has_a_beta_and_a_c_for_each_term() {
     let header = emit_header("g", &problem, Target::Sm80, Plan::default()).unwrap();
     assert!(header.text().contains("long long ldc, const float* c1, float* d, long long ldd, float beta, float beta1"));
 }
+
+#[test]
+fn a_scatter_that_accumulates_after_its_epilogue_adds_weighted_rows_onto_a_residual() {
+    for site in Site::all() {
+        let device = &site.device;
+        let (x, one) =
+            (device.upload(&[10.0f32, 20.0, 40.0], [3, 1]).unwrap(), device.upload(&[1.0f32], [1, 1]).unwrap());
+        let (weights, tokens) =
+            (device.upload(&[0.5f32, 1.0, 0.25], [3]).unwrap(), device.upload(&[0, 1, 0], [3]).unwrap());
+        let gemm = Gemm::new(&x, &one).scatter_rows(&tokens);
+        let after = gemm.clone().epilogue(|acc| acc * weights.per_row()).accumulate(1);
+        let before = gemm.accumulate(1).epilogue(|acc| acc * weights.per_row());
+        for (gemm, expected) in [(after, [115.0, 220.0]), (before, [65.0, 220.0])] {
+            let mut d = device.upload(&[100.0f32, 200.0], [2, 1]).unwrap();
+            site.quick(gemm).run(&mut d).unwrap();
+            assert_eq!(d.to_vec().unwrap(), expected, "{site}");
+        }
+    }
+}

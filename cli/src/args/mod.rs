@@ -88,7 +88,7 @@ pub struct Multiply {
     /// Compress this factor, in which at most two of every four elements along K may be other than 0
     #[arg(long, value_enum, value_name = "FACTOR", ignore_case = true)]
     pub sparse: Option<Factor>,
-    /// Multiply only the rows of A that these integers name, as in NumPy's A[FILE]; axes before the last are batches
+    /// Multiply only the rows of A that these integers name, as in NumPy's A[..., FILE, :]; axes before the last are batches
     #[arg(long, value_name = "FILE")]
     pub gather_rows: Option<PathBuf>,
     /// Write this formula of the product, acc, as in 'gelu(acc + bias)'; in a second one, acc is the result of the first

@@ -32,6 +32,27 @@ fn a_new_process_uses_the_stored_plan_as_far_as_it_can() {
     }
 }
 
+/// Version 0.1.0 wrote the file on another device, whose name is all that is changed.
+#[test]
+fn a_released_file_still_selects_its_plans_with_and_without_an_epilogue() {
+    if !has("opencl") {
+        return;
+    }
+    let (folder, released) = (Folder::new(), include_str!("released_tuning.txt"));
+    let problem = |mma| {
+        let fixed = "copy=load,tile=16x16x16,warps=2x2,teams=1,swap=0,split=1,persistent=0,stages=1";
+        format!("16x32x16 --device opencl --plan mma={mma},{fixed}")
+    };
+    let device = |text: &str| text.lines().find(|line| line.starts_with("device")).unwrap().to_owned();
+    folder.run(&format!("tune {}", problem("fma"))).exits(0, &["kept 1 of 1"]);
+    let here = device(&String::from_utf8(folder.read("tuning.txt")).unwrap());
+    folder.write("tuning.txt", released.replace(&device(released), &here));
+    let integers = ("dp4a", "--input-type i8 --alpha 2 --beta 1");
+    for (mma, flags) in [("fma", ""), ("fma", "--op bias_gelu"), ("fma", "--op softmax"), integers] {
+        folder.run(&format!("bench {} {flags}", problem(mma))).exits(0, &["runs its tuned plan"]);
+    }
+}
+
 #[test]
 fn a_damaged_or_newer_file_is_reported_and_left_intact() {
     let files =

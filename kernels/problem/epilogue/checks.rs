@@ -5,10 +5,12 @@ use super::functions::Function;
 use super::host::Host;
 use crate::problem::dtype::DType;
 
-/// The floats that round into an integer type are at least the first of these, and below the second.
-pub fn float_bounds(dtype: DType) -> [f64; 2] {
+/// The floats of the type `from` that round into an integer type are at least the first of these, and below the second.
+/// From 2⁵³ on an f64 has lost the last digits of the whole numbers that went into it, so it has no exact integer.
+pub fn float_bounds(from: DType, dtype: DType) -> [f64; 2] {
+    let exact = if from == DType::F64 { (1_u64 << f64::MANTISSA_DIGITS) as f64 } else { f64::INFINITY };
     let [least, most] = dtype.range();
-    [least, most + 1.0]
+    [least.max(1.0 - exact), (most + 1.0).min(exact)]
 }
 
 /// `function` of the operands, or roughly its result if that passes 64 bits.
@@ -32,6 +34,6 @@ pub fn fit_on_host<F: Host, N: Host>(number: F) -> Option<N> {
     if F::DTYPE.is_integer() {
         return Some(N::converted(number)).filter(|fitted| fitted.whole() == number.whole());
     }
-    let (rounded, [least, end]) = (number.double().round_ties_even(), float_bounds(N::DTYPE));
+    let (rounded, [least, end]) = (number.double().round_ties_even(), float_bounds(F::DTYPE, N::DTYPE));
     (least..end).contains(&rounded).then(|| N::from_double(rounded))
 }

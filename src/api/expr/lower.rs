@@ -46,6 +46,8 @@ struct Lowering<'s, 'a> {
     lowered: Lowered<'a>,
     known: HashMap<*const Term<'a>, Nodes>,
     acc: Option<Nodes>,
+    /// The D and the beta of each `accumulate` that follows the epilogue of a scatter.
+    residuals: Vec<[Nodes; 2]>,
     reductions: usize,
 }
 
@@ -74,7 +76,8 @@ impl<'a> Request<'a> {
             alpha: Vec::new(),
             outputs: Vec::new(),
         };
-        let mut lowering = Lowering { request: self, lowered, known: HashMap::new(), acc: None, reductions: 0 };
+        let mut lowering =
+            Lowering { request: self, lowered, known: HashMap::new(), acc: None, residuals: Vec::new(), reductions: 0 };
         match &self.results {
             None => lowering.acc().map(|acc| lowering.store(&acc))?,
             Some(results) => {
@@ -83,7 +86,11 @@ impl<'a> Request<'a> {
                     (1..=MAX_OUTPUTS).contains(&count),
                     "the epilogue returns {count} expressions, but a call has 1 to {MAX_OUTPUTS} outputs"
                 );
-                results.iter().try_for_each(|result| lowering.expr(result).map(|nodes| lowering.store(&nodes)))?;
+                results.iter().try_for_each(|result| lowering.result(result))?;
+                require!(
+                    lowering.acc.is_some() || self.reads_output().is_none() || self.scatter.is_empty(),
+                    "accumulate() adds D to the product, but the epilogue does not use the product: leave one out"
+                );
             }
         }
         let Lowered { inputs, scalars, outputs, .. } = &lowering.lowered;
@@ -135,6 +142,21 @@ fn naming_operands(error: Error, expr: &Expr<'_>) -> Error {
 }
 
 impl<'a> Lowering<'_, 'a> {
+    /// Lowers and stores one of the epilogue's results.
+    fn result(&mut self, expr: &Expr<'a>) -> Result<()> {
+        let mut nodes = self.expr(expr)?;
+        for [d, beta] in std::mem::take(&mut self.residuals) {
+            require!(
+                self.lowered.outputs.is_empty() && self.layout(&nodes) == self.layout(&d),
+                "accumulate() adds D, which is {}, to the epilogue's first result: make that of the product, in its shape",
+                self.lowered.product
+            );
+            nodes = self.elementwise(Op::Apply(Function::MulAdd), &[d, beta, nodes])?;
+        }
+        self.store(&nodes);
+        Ok(())
+    }
+
     fn expr(&mut self, expr: &Expr<'a>) -> Result<Nodes> {
         if let Some(nodes) = self.known.get(&Arc::as_ptr(&expr.0)) {
             return Ok(nodes.clone());
@@ -183,7 +205,8 @@ impl<'a> Lowering<'_, 'a> {
             self.lowered.alpha.clone_from(&alpha);
             acc = self.elementwise(Op::Apply(Function::Times), &[acc, alpha])?;
         }
-        for &Addend { beta, c } in addends.iter() {
+        for &Addend { beta, c, is_late } in addends.iter() {
+            let is_residual = is_late && c.is_none() && !self.request.scatter.is_empty();
             let c = match c {
                 Some(c) => {
                     self.lowered.terms.addends.push([self.lowered.scalars.len(), self.lowered.inputs.len()]);
@@ -194,7 +217,10 @@ impl<'a> Lowering<'_, 'a> {
                 }
             };
             let beta = self.number(beta)?;
-            acc = self.elementwise(Op::Apply(Function::MulAdd), &[c, beta, acc])?;
+            match is_residual {
+                true => self.residuals.push([c, beta]),
+                false => acc = self.elementwise(Op::Apply(Function::MulAdd), &[c, beta, acc])?,
+            }
         }
         Ok(self.acc.insert(acc).clone())
     }

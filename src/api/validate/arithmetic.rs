@@ -89,15 +89,37 @@ impl<'l> Arithmetic<'l> {
             op => self.data_interval(op, product),
         });
         let stored = stated.stores.iter().filter(|store| store.output == output).map(|store| wholes[store.value]);
-        match stored.reduce(|all, half| Some(all?.union(half?))).flatten().filter(|_| product.is_integer()) {
+        let casts_to = |is_such: fn(DType) -> bool| self.casts(output).any(is_such);
+        let is_integer = product.is_integer() || casts_to(DType::is_strict);
+        let preferred = if stated.is_complex(output) || !product.is_integer() { DType::I32 } else { product };
+        match stored.reduce(|all, half| Some(all?.union(half?))).flatten().filter(|_| is_integer) {
             // No complex type has u32 parts.
             Some(interval) if stated.is_complex(output) && !interval.fits(DType::I32) => DType::I64,
-            Some(interval) => holder(interval, if stated.is_complex(output) { DType::I32 } else { product }),
+            Some(interval) => holder(interval, preferred),
+            None if casts_to(|dtype| dtype == DType::F64) => DType::F64,
             None if self.reads_double(output, product) || self.rounds_whole_numbers(output, &wholes, product) => {
                 DType::F64
             }
             None => DType::F32,
         }
+    }
+
+    /// The types that an output's value is cast to on its way.
+    fn casts(&self, output: usize) -> impl Iterator<Item = DType> {
+        let cast = |id: Id| if let Op::Cast(cast) = self.lowered.graph[id].op { Some(cast.dtype.part()) } else { None };
+        self.nodes_of(output).filter_map(cast)
+    }
+
+    /// Whether an output comes from a cast to a wider type than `dtype`, or from a finite number beyond its range.
+    pub fn exceeds(&self, output: usize, dtype: DType) -> bool {
+        let is_beyond = |id: Id| match self.lowered.graph[id].op {
+            Op::Scalar(index) => {
+                (dtype.range()[1].next_up()..f64::INFINITY).contains(&self.lowered.scalars[index].nearest.abs())
+            }
+            _ => false,
+        };
+        self.nodes_of(output).any(is_beyond)
+            || self.casts(output).any(|cast| cast != dtype && cast.size() >= dtype.size())
     }
 
     /// The type of the product or of a matrix. `d` is that of the first output.
@@ -262,24 +284,24 @@ impl<'t> Typing<'t> {
         Ok(self.graph.insert(Node { operands, dtype, ..*node }))
     }
 
-    /// Whether a whole node that is wanted as a float would lose more in floats than one rounding. If a product or a sum on
-    /// the way may pass 64 bits it stays in floats, which have the range.
+    /// Whether a whole node that is wanted as a float would lose more in floats than one rounding. A product or a reduction
+    /// that may pass 64 bits stays in floats, which have the range, unless a later node could cancel its leading digits.
     fn needs_integers(&self, id: Id) -> bool {
         let (node, stated) = (self.stated(id), &self.arithmetic.lowered.graph);
-        let loses = match node.op {
-            Op::Apply(Plus | Minus | MulAdd | Below | Equal) => true,
-            Op::Apply(Times) => node.operands.iter().all(|&operand| self.from_data[operand]),
-            Op::Word(_) => matches!(stated[node.operands[0]].op, Op::Total { merge: Merge::Plain(Combine::Sum), .. }),
-            _ => false,
-        };
         let may_pass = |id: Id| {
             let grows = matches!(stated[id].op, Op::Apply(Times | MulAdd) | Op::Total { .. });
             grows && self.wholes[id].is_some_and(|interval| !interval.fits(DType::I64))
         };
-        loses
-            && self.from_data[id]
-            && self.with_its_operands(id).is_some_and(|interval| !holds(self.float, interval))
-            && stated.needed_by(id).into_iter().enumerate().all(|(id, is_needed)| !is_needed || !may_pass(id))
+        let fits = || stated.needed_by(id).into_iter().enumerate().all(|(id, is_needed)| !is_needed || !may_pass(id));
+        let loses = match node.op {
+            Op::Apply(Plus | Minus | MulAdd | Below | Equal) => true,
+            Op::Apply(Times) => node.operands.iter().all(|&operand| self.from_data[operand]) && fits(),
+            Op::Word(_) => {
+                matches!(stated[node.operands[0]].op, Op::Total { merge: Merge::Plain(Combine::Sum), .. }) && fits()
+            }
+            _ => false,
+        };
+        loses && self.from_data[id] && self.with_its_operands(id).is_some_and(|interval| !holds(self.float, interval))
     }
 
     /// The interval of a node and its operands, if all are whole.

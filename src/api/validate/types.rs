@@ -26,7 +26,9 @@ impl Request<'_> {
         let (product, machine) = (a.dtype.product(b.dtype)?, Machine { alignment: 1, has_f64: true, is_header: false });
         let arithmetic = Arithmetic::new(self, &lowered, machine)?;
         let of = |output| match arithmetic.sufficient_type(output) {
-            DType::F32 if !product.is_integer() => natural_type(product, &lowered.graph, output),
+            DType::F32 if !product.is_integer() && !arithmetic.exceeds(output, product.part()) => {
+                natural_type(product, &lowered.graph, output)
+            }
             part => with_parts(part, &lowered.graph, output),
         };
         Ok((0..lowered.outputs.len()).map(of).collect())

@@ -32,16 +32,27 @@ pub fn error(product: &Product, fault: Fault, bits: u64) -> Error {
             format!("has a group that ends at row {whole}, but A has {rows}: correct the groups, or ask for padding()")
         }
         Fault::Overflow => format!(
-            "computes a whole number of about {:.3e} in its epilogue, which passes 64 bits: give the output a float type",
+            "computes a whole number of about {:.3e} in its epilogue, which passes 64 bits: cast an operand to a float",
             f32::from_bits(bits as u32)
         ),
+        Fault::Range { output, from: DType::F64 }
+            if matrix(Slot::Output(output)).1.dtype.part() == DType::I64
+                && f64::from_bits(bits).abs() < i64::MAX as f64 =>
+        {
+            format!(
+                "gives about {:?} in floats, whose last digits are lost, for the i64 {}: use whole numbers alone, or a float type",
+                f64::from_bits(bits),
+                output_name(output)
+            )
+        }
         Fault::Range { output, from } => {
+            let (name, Placement { dtype, .. }) = matrix(Slot::Output(output));
             let (value, wider) = match from {
                 DType::F32 => (format!("{:?}", f32::from_bits(bits as u32)), "a float type"),
                 DType::F64 => (format!("{:?}", f64::from_bits(bits)), "a float type"),
+                _ if whole < 0 && dtype == DType::U32 => (whole.to_string(), "a signed type"),
                 _ => (whole.to_string(), "64 bits"),
             };
-            let (name, Placement { dtype, .. }) = matrix(Slot::Output(output));
             format!(
                 "gives {value}, which {name} cannot hold as {dtype}: give it {wider}, or cast the value to clamp it"
             )

@@ -110,6 +110,31 @@ fn whole_numbers_cancel_exactly_before_they_meet_a_fraction() {
 }
 
 #[test]
+fn wide_whole_numbers_are_compared_and_subtracted_exactly_on_the_way_to_a_float() {
+    for site in Site::all() {
+        for x in [(1_i64 << 24) + 1, (1 << 60) + 1] {
+            let less = x - 1;
+            assert_eq!(evaluate(&site, ONE, &format!("where(acc * x == {less}, 0.5, 0)"), x), Ok(0.0_f32), "{site}");
+            assert_eq!(evaluate(&site, ONE, &format!("(acc * x - {less}) * 0.5"), x), Ok(0.5_f32), "{site}");
+        }
+        assert_eq!(evaluate(&site, ONE, "acc * x * x", 1_i64 << 40), Ok(2_f32.powi(80)), "{site}");
+    }
+}
+
+#[test]
+fn a_whole_number_that_floats_would_round_is_an_error() {
+    for site in Site::all_apart() {
+        assert_eq!(evaluate(&site, ONE, "max(acc * x, 0.5)", (1_i64 << 53) - 1), Ok((1_i64 << 53) - 1), "{site}");
+        assert_error!(evaluate::<_, _, i64>(&site, ONE, "max(acc * x, 0.5)", (1_i64 << 53) + 1), Fault, "last digits");
+        assert_eq!(evaluate(&site, ONE, "acc + 9007199254740993.0", 0), Ok(9_007_199_254_740_994_i64), "{site}");
+    }
+    assert_error!("acc - 9223372036854775810".parse::<Formula>(), Invalid, "beyond 64 bits");
+    let one = Device::cpu().upload(&[1i8], [1, 1]).unwrap();
+    let twice = Gemm::new(&one, &one).alpha(3_037_000_501_i64).alpha(3_037_000_501_i64);
+    assert_error!(twice.compute::<i64>(), Invalid, "3037000501", "64 bits");
+}
+
+#[test]
 fn an_f64_matrix_and_a_number_past_f32_are_not_narrowed() {
     for site in Site::all() {
         let one = ([1.0f32; 2], 1);
@@ -131,6 +156,15 @@ fn the_output_types_hold_the_true_result() {
     assert_eq!([of(gram(), |acc| acc), of(gram(), |acc| acc - 5), of(gram(), |acc| acc * 200)], [U32, I32, I64]);
     assert_eq!([of(gram(), |acc| acc.softmax()), of(Gemm::new(short, short.t()), |acc| acc.softmax())], [F64, F32]);
     assert_eq!(of(gram(), |acc| (acc / 3).cast(I8, Rounding::Down)), I32);
+    let halves = device.zeros::<anygemm::f16>([3, 3]).unwrap();
+    let builds: [fn(Expr<'_>) -> Expr<'_>; 5] = [
+        |acc| acc + 100,
+        |acc| acc + 100_000,
+        |acc| acc.cast(F32, Rounding::NearestEven),
+        |acc| acc.cast(I32, Rounding::NearestEven),
+        |acc| acc.cast(F64, Rounding::NearestEven),
+    ];
+    assert_eq!(builds.map(|build| of(Gemm::new(&halves, &halves), build)), [F16, F32, F32, I32, F64]);
     assert_eq!(of(Gemm::new(&complex, complex.t()), |acc| acc), Ci64);
     assert_eq!(
         [of(Gemm::new(&floats, &floats), |acc| acc + 1e30), of(Gemm::new(&floats, &floats), |acc| acc + 1e40)],

@@ -170,11 +170,21 @@ impl<'t> Parser<'t> {
     fn number(&mut self) -> Result<Id> {
         let (token, span) = (self.peek(), self.advance()?);
         let is_zero = || token.bytes().take_while(|byte| !b"eE".contains(byte)).all(|byte| b"0.".contains(&byte));
+        let digits = token.split_once('.').filter(|(_, fraction)| fraction.bytes().all(|byte| byte == b'0'));
+        let digits = digits.map_or(token, |(whole, _)| whole).trim_start_matches('0');
         let fault = match token.parse::<f64>() {
             Ok(number) if number.is_infinite() => "is too large for f64: write inf if that is meant",
             Ok(0.0) if !is_zero() => "is too small for f64: write 0 if that is meant",
+            Ok(number)
+                if number != 0.0
+                    && digits.bytes().all(|byte| byte.is_ascii_digit())
+                    && digits.parse::<i64>().is_err()
+                    && format!("{number:.0}") != digits =>
+            {
+                "is a whole number beyond 64 bits: write it with an exponent, as in 1e19, if it may be rounded"
+            }
             Ok(number) => {
-                let exact = token.parse().ok().filter(|&whole: &i64| i128::from(whole) != number as i128);
+                let exact = digits.parse().ok().filter(|&whole: &i64| i128::from(whole) != number as i128);
                 return self.add(exact.map_or(Value::Number(number.to_bits()), Value::Whole), Vec::new(), span);
             }
             Err(_) => "is not a number: write one as in 2, 0.5 or 1e-3, and a product with *",
