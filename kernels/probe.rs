@@ -31,7 +31,7 @@ thread_local! {
     static CURRENT: Cell<Option<Probe>> = const { Cell::new(None) };
 }
 
-/// Devices remember their kernels, so no other call in the process may have the same problem and plan.
+/// Runs `calls` with `probe`. Devices cache kernels, so no other call may have the same problem and plan.
 pub fn with<T>(probe: Probe, calls: impl FnOnce() -> T) -> T {
     CURRENT.set(Some(probe));
     let result = calls();

@@ -1,4 +1,4 @@
-//! Every chip and every instruction, gathered from the backends, and the check that a plan's exist on its chip.
+//! Every chip and every instruction of the backends, and the check that a plan's instructions exist on its chip.
 
 use std::sync::LazyLock;
 
@@ -45,7 +45,7 @@ pub fn copy(kind: CopyKind) -> &'static CopyDescriptor {
     all_copies().find(|copy| copy.kind == kind).expect("every kind has a descriptor")
 }
 
-/// The spec of `product` under `config`. `like` is a spec of the same product, if there is one, whose epilogue is shared.
+/// The spec of `product` under `config`. It shares the epilogue of `like`, a spec of the same product, if given.
 pub fn spec(product: &Product, chip: &Chip, config: Config, like: Option<&Spec>) -> Spec {
     Spec::new(product, chip, config, (mma(config.mma), copy(config.copy)), like)
 }

@@ -1,5 +1,5 @@
-//! The accumulator layout that NVIDIA's tensor instructions share. A warp holds blocks of 16 × 8; in each, lane `l` has rows
-//! `l / 4` and `l / 4 + 8` of columns `2 (l % 4)` and the next.
+//! The accumulator layout that NVIDIA's tensor instructions share. A warp holds blocks of 16 × 8; in each, lane `l` has
+//! rows `l / 4` and `l / 4 + 8` of columns `2 (l % 4)` and the next.
 
 use crate::ir::{self, Value, Variable};
 use crate::portable::stage::SharedTile;
@@ -12,7 +12,7 @@ use crate::tile::spec::Spec;
 pub const BLOCK: [u32; 2] = [16, 8];
 /// The bytes of a row that one dense instruction multiplies, whatever their type.
 pub const SLICE_BYTES: u32 = 32;
-/// The instructions after which a sum is promoted: 128 of K in fp8.
+/// The instructions after which the tensor cores' result is promoted to the accumulator: 128 of K in fp8.
 pub const PROMOTED_SLICES: usize = 4;
 pub const PROMOTED_BYTES: u32 = PROMOTED_SLICES as u32 * SLICE_BYTES;
 /// A lane's registers in one block, in the instructions' order.
@@ -25,7 +25,7 @@ pub const THREAD_LAYOUT: ThreadValueLayout =
 /// The distance at which a lane's rows and its columns repeat.
 pub const PERIODS: [u32; 2] = [THREAD_LAYOUT.period(0), THREAD_LAYOUT.period(1)];
 
-/// A warp's sum.
+/// One warp's accumulator.
 pub struct AccumulatorRegisters {
     origin: [Value; 2],
     /// The rows from one strip to the next.
@@ -50,7 +50,7 @@ impl AccumulatorRegisters {
         &self.strips[strip][accumulator][block * IN_BLOCK.len()..][..IN_BLOCK.len()]
     }
 
-    /// `finish` makes the parts of an element from its accumulators.
+    /// The accumulator as fragments. `finish` makes the parts of an element from its registers.
     pub fn fragments(&self, finish: impl Fn(&[Value]) -> Vec<Value>) -> Vec<Fragment> {
         let registers =
             || (0..self.strips.len()).flat_map(|strip| (0..self.strips[0][0].len()).map(move |index| (strip, index)));
@@ -65,7 +65,7 @@ impl AccumulatorRegisters {
     }
 }
 
-/// The names that the instructions give to the sum's type and to the factors'.
+/// The PTX names of the accumulator's type and of the two operands' types.
 pub fn type_names(spec: &Spec) -> [String; 3] {
     let [a, b] = spec.dtypes().map(|dtype| match dtype.part() {
         DType::I8 => "s8".into(),
@@ -75,7 +75,7 @@ pub fn type_names(spec: &Spec) -> [String; 3] {
     [if spec.dtype().is_integer() { "s32".into() } else { spec.accumulator_type().to_string() }, a, b]
 }
 
-/// A lane's word of a sparse factor's indices, for the 16 rows and 64 of K at `step` from the row `corner`.
+/// A lane's word of a sparse operand's indices, for the 16 rows and 64 of K at `step` from the row `corner`.
 pub fn indices(tile: SharedTile, corner: Value, lane: Value, step: [u32; 2]) -> Value {
     let step = [step[0] / sparse::BLOCK[0], step[1] / sparse::BLOCK[1] * WARP];
     ir::load(tile.address([corner / sparse::BLOCK[0], lane], step), 4, true)[0]

@@ -6,11 +6,11 @@ use crate::problem::{Chip, Target};
 use crate::tile::primitives::WARP;
 
 pub const REGISTERS_PER_SM: u32 = 64 << 10;
-/// A multiprocessor's registers come in this many equal parts, each of which holds whole warps.
+/// An SM's registers come in this many equal parts, each of which holds whole warps.
 const PARTITIONS: u32 = 4;
 const MAX_REGISTERS: u32 = 255;
 pub const MAX_THREADS: u32 = 1024;
-/// The multiprocessors of an H200 that clusters of 1, 2, … blocks cannot use, as its driver counts them.
+/// The SMs of an H200 that clusters of 1, 2, … blocks cannot use, as its driver counts them.
 const UNCLUSTERED: [u32; MAX_CLUSTER as usize] = [0, 0, 15, 12, 22, 30, 27, 12];
 /// The shared memory that the system keeps for each block.
 const RESERVED_SHARED: u32 = 1 << 10;
@@ -23,13 +23,13 @@ pub struct Architecture {
     pub ptx: Ptx,
     pub shared_per_block: u32,
     pub threads_per_sm: u32,
-    /// Multiply-adds a cycle in one multiprocessor: 16-bit with f32 sums on tensor cores, f32, and f64.
+    /// Multiply-adds a cycle in one SM: on tensor cores with 16-bit operands and f32 accumulators, in f32, and in f64.
     pub tensor_rate: f64,
     pub fma_rate: f64,
     pub double_rate: f64,
-    /// The bytes a cycle that one multiprocessor can draw from L2. Hopper's is fitted to an H200.
+    /// The bytes a cycle that one SM can draw from L2. Hopper's is fitted to an H200.
     pub fill_rate: f64,
-    /// The multiprocessors, hertz, bytes a second and MiB of L2 of a typical card, to plan for when there is no device.
+    /// The SMs, hertz, bytes a second and MiB of L2 of a typical card, to plan for when there is no device.
     pub typical: (u32, f64, f64, u32),
 }
 

@@ -1,8 +1,8 @@
-//! The reduction of rows that a cluster holds. Each warp writes its rows' states into the shared memory of every
-//! block, and each block waits until all have arrived.
+//! The cluster reduction of rows. Each warp writes its rows' states into the shared memory of every block of the
+//! cluster, and each block waits until all have arrived.
 //!
-//! Two boxes alternate. A warp can send to a box again only after it has heard from all warps in the round between,
-//! and they have by then read what was in it.
+//! Two buffers alternate. A warp can send to a buffer again only after it has heard from all warps in the round
+//! between, and they have by then read what was in it.
 
 use super::instructions::{Mbarrier, from_other_lane};
 use crate::ir::{self, Value, Variable};
@@ -11,18 +11,18 @@ use crate::tile::frame::Frame;
 use crate::tile::primitives::{Combiner, Merger, Reduce, StridedGroup, Team};
 use crate::tile::spec::Spec;
 
-/// A box's barrier, and the gap that aligns the largest state after it.
+/// A buffer's barrier, and the gap that aligns the largest state after it.
 const HEAD_BYTES: u32 = 16;
 
 pub struct ClusterReduce<'f> {
     frame: &'f Frame<'f>,
     block: SharedReduce<'f>,
-    /// Each box is its barrier, then states as `[rank][row of a thread][group of lanes]`.
-    boxes: Value,
+    /// Each buffer is its barrier, then states as `[rank][row of a thread][group of lanes]`.
+    buffers: Value,
     round: Variable,
 }
 
-fn box_bytes(spec: &Spec) -> u32 {
+fn buffer_bytes(spec: &Spec) -> u32 {
     let (rows, warps) =
         (spec.ordered([spec.config.tile[0], spec.config.tile[1]])[0], spec.ordered(spec.config.warps)[1]);
     HEAD_BYTES + spec.cluster_size() * rows * warps * 2 * spec.epilogue.graph.number_bytes()
@@ -30,17 +30,17 @@ fn box_bytes(spec: &Spec) -> u32 {
 
 impl<'f> ClusterReduce<'f> {
     pub fn shared_bytes(spec: &Spec) -> u32 {
-        if spec.cluster_holds_rows() { 2 * spec.config.teams * box_bytes(spec) + HEAD_BYTES } else { 0 }
+        if spec.cluster_holds_rows() { 2 * spec.config.teams * buffer_bytes(spec) + HEAD_BYTES } else { 0 }
     }
 
-    /// It must be made before the cluster's first barrier.
+    /// Initialises the buffers' mbarriers, and so must come before the cluster's first barrier.
     pub fn new(frame: &'f Frame<'f>) -> Self {
-        let boxes = frame.shared(Self::shared_bytes(frame.spec) - HEAD_BYTES, HEAD_BYTES);
+        let buffers = frame.shared(Self::shared_bytes(frame.spec) - HEAD_BYTES, HEAD_BYTES);
         ir::when(frame.thread.lt(2 * frame.spec.config.teams), || {
-            Mbarrier(boxes + frame.thread * box_bytes(frame.spec)).init(1);
+            Mbarrier(buffers + frame.thread * buffer_bytes(frame.spec)).init(1);
             Mbarrier::publish();
         });
-        Self { frame, block: SharedReduce::new(frame, Some(from_other_lane)), boxes, round: Variable::new(0) }
+        Self { frame, block: SharedReduce::new(frame, Some(from_other_lane)), buffers, round: Variable::new(0) }
     }
 }
 
@@ -70,7 +70,7 @@ impl Reduce for ClusterReduce<'_> {
         self.round.set(round + 1);
         let (blocks, groups, bytes) = (spec.cluster_size(), team.size / lanes.count, state_bytes(&states[0]));
         let rank_bytes = states.len() as u32 * groups * bytes;
-        let arrived = Mbarrier(self.boxes + (team.index * 2 + round % 2) * box_bytes(spec));
+        let arrived = Mbarrier(self.buffers + (team.index * 2 + round % 2) * buffer_bytes(spec));
         let (first, group) = (arrived.0 + HEAD_BYTES, lanes.rest(team.member));
         ir::when(team.member.is(0), || arrived.expect(blocks * rank_bytes));
 

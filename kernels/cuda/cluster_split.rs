@@ -1,5 +1,5 @@
-//! Adds up a K split within a cluster. The blocks share out the tile's warps, and each warp sends its partial sum to
-//! the block that owns it. The sums arrive in the stages, which a block with one tile has no more use for.
+//! Split-K by cluster reduction. The blocks share out the tile's warps, and each warp sends its partial sum to the
+//! block that owns it. The partial sums arrive in the stages, which a block with one tile has no more use for.
 
 use super::instructions::Mbarrier;
 use crate::ir::{self, Value};
@@ -37,7 +37,7 @@ impl<'f> ClusterSplit<'f> {
         Ok((1 + warps(spec)).next_multiple_of(2) * Mbarrier::BYTES)
     }
 
-    /// It must be made before the cluster's first barrier.
+    /// Initialises the mbarriers, and so must come before the cluster's first barrier.
     pub fn new(frame: &'f Frame<'f>) -> Option<Self> {
         let (spec, thread) = (frame.spec, frame.thread);
         let bytes = Self::needs(spec, u32::MAX).ok().filter(|&bytes| bytes > 0)?;
@@ -49,7 +49,7 @@ impl<'f> ClusterSplit<'f> {
         Some(Self { frame, barriers })
     }
 
-    /// The other blocks' sums lie from `ring` on as `[owned warp][other block][vector][lane]`.
+    /// Sends a warp's `words` to their owner, where they lie from `ring` on: `[owned warp][other block][vector][lane]`.
     pub fn collect(&self, team: &Team, ring: Value, words: &[Value], owner: Parts<'_>) {
         let blocks = self.frame.spec.config.split;
         let owned = warps(self.frame.spec).div_ceil(blocks);

@@ -107,8 +107,10 @@ impl Copier<SharedStage> for CpAsync<'_> {
         }
         tiles.for_each(&|work| {
             let feed = |staged: StagedOperand| match staged.skewed {
-                true => Supply::Skewed(SkewedFeed::new(frame, staged, work)),
-                false => Supply::Aligned(Feed::new(frame, staged, Cover::new(team.size, staged, 1), team.member, work)),
+                true => AnyFeed::Skewed(SkewedFeed::new(frame, staged, work)),
+                false => {
+                    AnyFeed::Aligned(Feed::new(frame, staged, Cover::new(team.size, staged, 1), team.member, work))
+                }
             };
             let feeds = StagedOperand::all(frame.spec).into_iter().map(feed).collect();
             let [read, write, left] = [0.into(), 0.into(), work.steps].map(Variable::new);
@@ -124,7 +126,7 @@ impl Copier<SharedStage> for CpAsync<'_> {
     }
 }
 
-/// A block of small matrices would spend much of its life waiting for their pointers, so it has L2 fetch a later block's.
+/// Prefetches a later block's pointers into L2: a block of small matrices would otherwise mostly wait for them.
 fn fetch_pointers(frame: &Frame<'_>) {
     let outputs = frame.spec.epilogue.whole_outputs().map(|(output, _)| Slot::Output(output));
     for slot in frame.spec.sources().into_iter().chain(outputs) {
@@ -136,7 +138,7 @@ fn fetch_pointers(frame: &Frame<'_>) {
     }
 }
 
-enum Supply<'a> {
+enum AnyFeed<'a> {
     Aligned(Feed<'a>),
     Skewed(SkewedFeed<'a>),
 }
@@ -145,7 +147,7 @@ struct Ring<'a> {
     team: &'a Team,
     ring: &'a StageRing,
     count: u32,
-    feeds: PerOperand<Supply<'a>>,
+    feeds: PerOperand<AnyFeed<'a>>,
     read: Variable,
     write: Variable,
     /// The steps that are yet to be copied.
@@ -159,14 +161,14 @@ impl Ring<'_> {
         self.write.cycle(self.count);
         // Copies past the last step only write zeros. That is cheaper than a branch among the multiplies, except in the
         // plans for a short K.
-        let skips = self.count == 2 || self.feeds.iter().any(|feed| matches!(feed, Supply::Skewed(_)));
+        let skips = self.count == 2 || self.feeds.iter().any(|feed| matches!(feed, AnyFeed::Skewed(_)));
         let left = self.left.get();
         self.left.set(left.saturating_sub(1.into()));
         ir::when(if skips { left.gt(0) } else { true.into() }, || {
             for (feed, tile) in self.feeds.iter().zip(stage) {
                 match feed {
-                    Supply::Aligned(feed) => copy(feed, tile),
-                    Supply::Skewed(feed) => feed.copy(self.team, tile),
+                    AnyFeed::Aligned(feed) => copy(feed, tile),
+                    AnyFeed::Skewed(feed) => feed.copy(self.team, tile),
                 }
             }
         });
@@ -181,7 +183,7 @@ impl Stages<SharedStage> for Ring<'_> {
         self.team.sync();
         let mut stage = self.ring.stage(self.read.get());
         for (feed, tile) in self.feeds.iter().zip(&mut stage) {
-            tile.skew = if let Supply::Skewed(feed) = feed { Some(feed.skew) } else { None };
+            tile.skew = if let AnyFeed::Skewed(feed) = feed { Some(feed.skew) } else { None };
         }
         self.read.cycle(self.count);
         stage
@@ -213,7 +215,6 @@ pub fn copy_prefix(to: Value, from: Value, bytes: Value) {
     model_write(to, MAX_VECTOR);
 }
 
-/// States what one copy does to shared memory.
 fn model_write(to: Value, bytes: u32) {
     ir::model(|| ir::store(to, bytes, &vec![0.into(); bytes as usize / 4], true));
 }

@@ -1,14 +1,14 @@
-//! The last boxes of a tile, which a warp keeps in registers and stores one by one among the next tile's multiplies.
-//! The tensor cores then wait only for the rounding, and not for the copy engine.
+//! Deferred stores: the last boxes of a tile, which a warp keeps in registers and stores one by one during the next
+//! tile's K loop. The tensor cores then wait only for the rounding, and not for TMA.
 
 use super::staged_store::DeferredStore;
 use crate::ir::{self, Value, Variable};
 
 pub struct DeferredStores {
-    /// The index of the first of them among the tile's boxes.
+    /// The index of the first deferred box among the tile's boxes.
     pub first: u32,
     deferred_stores: Vec<DeferredStore<Variable>>,
-    /// How many are yet to be stored.
+    /// How many boxes are yet to be stored.
     left: Variable,
 }
 
@@ -28,21 +28,21 @@ impl DeferredStores {
         self.left.set(self.deferred_stores.len() as u32);
     }
 
-    /// Has `post` store the next box, if one is left.
-    pub fn next(&self, post: impl Fn(u32, DeferredStore<Value>)) {
-        ir::when(self.left.get().gt(0), || self.oldest(post));
+    /// Has `issue` store the next box, if one is left.
+    pub fn next(&self, issue: impl Fn(u32, DeferredStore<Value>)) {
+        ir::when(self.left.get().gt(0), || self.oldest(issue));
     }
 
-    pub fn all(&self, post: impl Fn(u32, DeferredStore<Value>)) {
-        ir::count(0, self.left.get(), 1, |_| self.oldest(post));
+    pub fn all(&self, issue: impl Fn(u32, DeferredStore<Value>)) {
+        ir::count(0, self.left.get(), 1, |_| self.oldest(issue));
     }
 
-    fn oldest(&self, post: impl Fn(u32, DeferredStore<Value>)) {
+    fn oldest(&self, issue: impl Fn(u32, DeferredStore<Value>)) {
         let (left, get) =
             (self.left.get(), |registers: &Vec<Variable>| registers.iter().map(|word| word.get()).collect());
         for (done, DeferredStore { coordinates, words }) in (0..).zip(&self.deferred_stores) {
             ir::when(left.is(self.deferred_stores.len() as u32 - done), || {
-                post(
+                issue(
                     self.first + done,
                     DeferredStore { coordinates: get(coordinates), words: words.iter().map(get).collect() },
                 )

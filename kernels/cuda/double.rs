@@ -1,8 +1,8 @@
-//! mma.sync on f64 and c64. Lanes read their factors with plain loads.
+//! mma.sync on f64 and c64. Lanes read their operands with plain loads.
 //!
 //! The order of K within an instruction is free if both operands agree on it. So the four lanes of a row share 128
-//! bytes of it in the way that lets a swizzled tile serve them without a bank conflict, whether its lines run along K or
-//! across: in one round they take the vectors 0, 2, 5 and 7, and in the other 1, 3, 4 and 6.
+//! bytes of it in the way that lets a swizzled tile serve them without a bank conflict, whether its lines run along K
+//! or across: in one round they take the vectors 0, 2, 5 and 7, and in the other 1, 3, 4 and 6.
 
 use super::accumulator::{AccumulatorRegisters, BLOCK, LANES, PERIODS};
 use super::chips::since;
@@ -21,13 +21,12 @@ const VECTORS: u32 = 8;
 
 pub struct Double<'s>(pub &'s Spec);
 
-/// The K of one vector.
 fn width(spec: &Spec) -> u32 {
     MAX_VECTOR / spec.dtype().bytes()
 }
 
 impl Double<'_> {
-    /// The registers that it keeps.
+    /// The registers that a thread keeps for accumulators and operands.
     pub fn needs(spec: &Spec) -> Result<u32, Rejection> {
         whole_blocks(spec, [BLOCK[0], BLOCK[1], VECTORS * width(spec)])?;
         whole_pairs(spec, PERIODS)?;
@@ -94,7 +93,7 @@ impl Accumulator<SharedStage> for Warp<'_> {
     }
 }
 
-/// `a` has two rows for each K of `b`. Hopper reaches its full rate only with both at once.
+/// Adds one block's product. `a` has two rows for each K of `b`: Hopper needs both at once for its full rate.
 fn multiply(spec: &Spec, sum: &[Variable], a: &[Value], b: &[Value]) {
     let issue = |sum: &[Variable], a: &[Value], b: &[Value]| {
         let (shape, sum) = (format!("m{}n8k{}", 4 * sum.len(), 4 * b.len()), list(sum));

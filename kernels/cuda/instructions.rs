@@ -30,7 +30,7 @@ pub fn from_other_lane(word: Value, mask: u32) -> Value {
     produce(Type::U32, "shfl.sync.bfly.b32", format_args!("{word}, {mask}, 31, -1"))
 }
 
-/// Holds in one lane of a converged warp, and always in the same one.
+/// True in one lane of a converged warp, and always in the same one.
 pub fn elect_one() -> Value {
     let elected = ir::declare(Type::Bool);
     ir::intrinsic(format!("elect.sync _|{elected}, -1"));
@@ -51,8 +51,8 @@ pub fn sync_cluster() {
     ir::intrinsic("barrier.cluster.wait.aligned");
 }
 
-/// Waits until the kernel before this one has finished, then lets the next one start its set-up. In a kernel that
-/// may overlap, every global access comes after this.
+/// Programmatic dependent launch: waits until the kernel before this one has finished, then lets the next one start its
+/// set-up. With `overlap=1`, every global access comes after this.
 pub fn await_previous_kernel() {
     ir::intrinsic("griddepcontrol.wait");
     ir::intrinsic("griddepcontrol.launch_dependents");
@@ -83,7 +83,7 @@ impl Mbarrier {
         ir::intrinsic(format!("mbarrier.init.shared::cta.b64 [{}], {}", self.0, arrivals.into()));
     }
 
-    /// Makes the barriers that this thread initialised visible to the cluster and its copy engines.
+    /// Makes the barriers that this thread initialised visible to the cluster and to TMA.
     pub fn publish() {
         ir::intrinsic("fence.mbarrier_init.release.cluster");
     }

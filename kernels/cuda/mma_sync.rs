@@ -28,7 +28,7 @@ use crate::tile::tiling::{self, MIN_THREADS, SMALL_TILE};
 
 /// The rows of an operand that one ldmatrix brings, as four matrices of 8 rows by 16 bytes.
 const LOADED: u32 = 16;
-/// The PTX that has its fp8 form.
+/// The first PTX with the fp8 form of mma.sync.
 const FP8_PTX: Ptx = Ptx(8, 4);
 
 /// The tiles that are tried, with K for 16-bit elements.
@@ -43,13 +43,12 @@ const WIDE_TILES: &[[u32; 3]] = &[[64, 256, 32], [32, 512, 32], [16, 1024, 16]];
 
 struct MmaSync<'s>(pub &'s Spec);
 
-/// The ldmatrix for 16 rows of each operand in one slice. Two give a complex operand's parts, and match a sparse one.
+/// The ldmatrix instructions for 16 rows of each operand in a slice: two if it is complex, or meets a sparse one.
 fn loads(spec: &Spec) -> [u32; 2] {
     let parts = spec.dtype().parts();
     if spec.sparsity().is_some() { [1, 2] } else { [parts; 2] }
 }
 
-/// The K of one slice.
 fn depth(spec: &Spec) -> u32 {
     loads(spec)[1] * SLICE_BYTES / spec.dtype().bytes()
 }
@@ -162,7 +161,7 @@ struct Warp<'s> {
     origins: [[Value; 2]; 2],
     corner: [Value; 2],
     lane: Value,
-    /// Loaded but not yet multiplied. It starts as zeros.
+    /// The slice that is loaded but not yet multiplied. It starts as zeros.
     pending: Slice<Variable>,
     sum: AccumulatorRegisters,
 }
@@ -217,8 +216,8 @@ impl Warp<'_> {
         [a, b, words.unwrap_or_default()]
     }
 
-    /// The words of an ldmatrix, one by one. Where both operands are read so, a lane takes neighbours along K: then the
-    /// swizzle spreads a read over all banks. That changes the order of the sum, which batch invariance forbids.
+    /// The words of an ldmatrix, read one by one from an MN-major tile. If both operands are read so, a lane takes
+    /// neighbours along K to avoid bank conflicts, unless batch invariance forbids that change in the sum's order.
     fn load_transposed(&self, tile: SharedTile, side: usize, [row, k]: [u32; 2]) -> [Value; 4] {
         let [stride, second] = if self.spec.is_transposed(1 - side) && !self.spec.invariant { [2, 1] } else { [1, 4] };
         let origin = [self.corner[side] + self.lane / 4, self.lane % 4 * stride];
@@ -232,7 +231,7 @@ impl Warp<'_> {
         self.pending.each_ref().map(|registers| registers.iter().map(|register| register.get()).collect())
     }
 
-    /// Has `multiply` add to the sum, through a short one where that is promoted.
+    /// Has `multiply` add to the accumulator, through a temporary one where results are promoted.
     fn promoting(&self, multiply: impl FnOnce(&AccumulatorRegisters)) {
         if !self.spec.promotes() {
             return multiply(&self.sum);
@@ -296,7 +295,7 @@ pub fn load_matrices(spec: &Spec, tile: SharedTile, origin: [Value; 2], step: [u
     words
 }
 
-/// Adds the product of one block. `sparse` is a lane's indices, and which lanes' count.
+/// Adds the product of one block. `sparse` is a lane's indices, and the selector of the lanes that supply them.
 fn multiply(spec: &Spec, sum: &[Variable], a: &[Value], b: &[Value], sparse: Option<(Value, u32)>) {
     let kind = match sparse {
         None => "",

@@ -61,10 +61,9 @@ const EARLY_LOAD_REGISTERS: u32 = 8;
 pub struct Cuda<'f>(&'f Frame<'f>);
 
 impl<'f> Cuda<'f> {
-    /// Records the start of a kernel.
     pub fn enter(frame: &'f Frame<'f>, pass: Pass) -> Self {
         let config = frame.spec.config;
-        // The TMA pipeline has a set-up worth overlapping, and waits after that.
+        // The TMA pipeline waits for the previous kernel later, after a set-up that is worth overlapping.
         if config.overlap && (!pass.is_gemm() || config.copy != CopyKind::Tma) {
             instructions::await_previous_kernel();
         }

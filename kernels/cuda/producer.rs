@@ -1,8 +1,8 @@
-//! Fills the stages of Hopper's pipeline. One thread has the copy engine bring each stream; blocks of a cluster that
-//! need the same tile each load a slice of it and multicast that. The engine can neither gather nor change its sizes,
-//! so such a stream is copied *by hand*: by all threads of the producer's warpgroup, with cp.async.
+//! The producer of Hopper's warp-specialised pipeline. One thread has TMA load each operand; blocks of a cluster that
+//! need the same tile each load a slice of it and multicast that. TMA can neither gather nor change its sizes, so an
+//! operand that needs either is copied with cp.async, by all threads of the producer's warpgroup.
 //!
-//! The engine takes several times as long over a line outside the matrix as over one inside, so the copies of a tile at the
+//! TMA takes several times as long over a line outside the matrix as over one inside, so the copies of a tile at the
 //! edge are *trimmed*. The rest of its stage keeps what it held, and only makes results that lie outside D.
 
 use super::cp_async;
@@ -23,24 +23,24 @@ use crate::tile::tensor::Tensor;
 use crate::tile::work::Work;
 
 /// The registers that a producer keeps when it gives the rest to the consumers: as a rule, where it reads tables or
-/// follows a stream, and where it copies by hand.
+/// follows stream-K, and where it uses cp.async.
 const REGISTERS: [u32; 3] = [24, 40, 72];
 
 pub struct Producer<'f> {
     frame: &'f Frame<'f>,
-    /// For each stream, a map for each half; none if it is copied by hand.
+    /// For each staged operand, a tensor map for each half; none if cp.async copies it.
     maps: PerOperand<Vec<Mapped<'f>>>,
 }
 
-/// One stream of one piece of work.
+/// Where one staged operand comes from, for one piece of work.
 #[allow(clippy::large_enum_variant, reason = "it exists only while a kernel is recorded")]
 pub enum Source<'f> {
-    Engine(Strip<'f>),
-    Hand(Feed<'f>),
+    Tma(TmaSource<'f>),
+    CpAsync(Feed<'f>),
 }
 
 #[derive(Clone, Copy)]
-pub struct Strip<'f> {
+pub struct TmaSource<'f> {
     matrix: Tensor<'f>,
     /// The row and column where the work starts.
     start: [Value; 2],
@@ -48,16 +48,16 @@ pub struct Strip<'f> {
     rows: Option<Value>,
 }
 
-fn is_by_hand(staged: StagedOperand) -> bool {
+fn needs_cp_async(staged: StagedOperand) -> bool {
     !staged.form.indirection.is_regular()
 }
 
-/// Trimming needs boxes that follow each other from the first row on. Indices are left whole, since old ones may be invalid.
+/// Whether edge tiles are trimmed, which needs consecutive boxes. Sparse indices are not: stale ones may be invalid.
 pub fn is_trimmed(spec: &Spec, staged: StagedOperand) -> bool {
     spec.method.ragged.is_none() && staged.gate.run.is_none() && !staged.is_indices
 }
 
-/// How many blocks of the cluster need the same tile of a stream. Indices are too few to share.
+/// How many blocks of the cluster need the same tile of an operand. Sparse indices are too few to share.
 fn sharers(spec: &Spec, staged: StagedOperand) -> u32 {
     if staged.is_indices { 1 } else { spec.config.cluster[1 - staged.side] }
 }
@@ -69,22 +69,22 @@ fn run_lines(spec: &Spec, staged: StagedOperand, layout: TileLayout) -> u32 {
 }
 
 impl<'f> Producer<'f> {
-    pub fn copies_by_hand(spec: &Spec) -> bool {
+    pub fn uses_cp_async(spec: &Spec) -> bool {
         spec.sources().into_iter().any(|slot| !spec.form(slot).indirection.is_regular())
     }
 
     /// Whether every second tile of a block walks K downwards, and so starts on what the tile before has left in L2.
     pub fn zigzags(spec: &Spec) -> bool {
-        // Three tf32 products add the small ones first, and a second multiply must give the bits of the first.
+        // 3×TF32 depends on the order of K, and a second multiply must give the bits of the first.
         let products = spec.partition().steps.iter().filter(|step| step.kind == StepKind::Product).count();
         let keeps_order = spec.invariant || spec.requirements[0].tf32x3 || products > 1;
-        spec.config.persistent && !keeps_order && spec.method.ragged.is_none() && !Self::copies_by_hand(spec)
+        spec.config.persistent && !keeps_order && spec.method.ragged.is_none() && !Self::uses_cp_async(spec)
     }
 
     pub fn registers(spec: &Spec) -> u32 {
         let reads_tables =
             spec.method.ragged.is_some() || spec.inputs.iter().any(|form| form.indirection.is_indirect());
-        REGISTERS[if Self::copies_by_hand(spec) { 2 } else { usize::from(reads_tables || spec.config.stream > 0) }]
+        REGISTERS[if Self::uses_cp_async(spec) { 2 } else { usize::from(reads_tables || spec.config.stream > 0) }]
     }
 
     pub fn needs(spec: &Spec) -> Result<(), Rejection> {
@@ -95,7 +95,7 @@ impl<'f> Producer<'f> {
         {
             need!(
                 Operands,
-                staged.form.mappable || (is_by_hand(staged) && staged.form.vector == MAX_VECTOR),
+                staged.form.mappable || (needs_cp_async(staged) && staged.form.vector == MAX_VECTOR),
                 "copy=tma needs the lines of {name} dense and aligned to 16 bytes: allow repack, or use copy=load"
             );
             need!(
@@ -105,7 +105,7 @@ impl<'f> Producer<'f> {
                  and 3x4x3 for lines of 32, 64 and 128. Use swizzle=128, or copy=async",
                 layout.line_bytes
             );
-            if is_by_hand(staged) {
+            if needs_cp_async(staged) {
                 need!(Operands, down * across == 1, "a cluster cannot share {name}, which is found through a table");
                 let held = Cover::new(WARPGROUP, staged, 1).needs()?.gathering_registers();
                 need!(Resources, 2 * held <= REGISTERS[2], "the tile has too many rows of {name} to gather: use fewer");
@@ -136,7 +136,7 @@ impl<'f> Producer<'f> {
         let spec = frame.spec;
         let maps = |(staged, layout): (StagedOperand, _)| {
             let (tensor, lines) = (staged.tensor(frame), run_lines(spec, staged, layout) / sharers(spec, staged));
-            let halves = if is_by_hand(staged) { 0 } else { staged.gate.halves() };
+            let halves = if needs_cp_async(staged) { 0 } else { staged.gate.halves() };
             (0..halves).map(|half| Mapped::new(frame, tensor.half(half), lines, layout)).collect()
         };
         Self { frame, maps: StagedOperand::all(spec).into_iter().zip(StageRing::layouts(spec)).map(maps).collect() }
@@ -150,60 +150,69 @@ impl<'f> Producer<'f> {
         })
     }
 
-    /// Those that fill a stage.
+    /// The arrivals that complete a stage's `full` barrier.
     pub fn arrivals(&self) -> u32 {
-        u32::from(self.maps().next().is_some()) + if Self::copies_by_hand(self.frame.spec) { WARPGROUP } else { 0 }
+        u32::from(self.maps().next().is_some()) + if Self::uses_cp_async(self.frame.spec) { WARPGROUP } else { 0 }
     }
 
     pub fn sources(&self, work: &Work) -> PerOperand<Source<'f>> {
         let (frame, thread) = (self.frame, self.frame.thread % WARPGROUP);
-        let source = |(staged, layout)| match is_by_hand(staged) {
-            true => Source::Hand(Feed::new(frame, staged, Cover::new(WARPGROUP, staged, 1), thread, work)),
-            false => Source::Engine(self.strip(staged, layout, work)),
+        let source = |(staged, layout)| match needs_cp_async(staged) {
+            true => Source::CpAsync(Feed::new(frame, staged, Cover::new(WARPGROUP, staged, 1), thread, work)),
+            false => Source::Tma(self.strip(staged, layout, work)),
         };
         StagedOperand::all(frame.spec).into_iter().zip(StageRing::layouts(frame.spec)).map(source).collect()
     }
 
-    fn strip(&self, staged: StagedOperand, layout: TileLayout, work: &Work) -> Strip<'f> {
+    fn strip(&self, staged: StagedOperand, layout: TileLayout, work: &Work) -> TmaSource<'f> {
         let (tensor, start) = (staged.tensor(self.frame), staged.start(work));
         let rows = is_trimmed(self.frame.spec, staged).then(|| {
             // Rows that run along the lines come in whole panels.
             let least = if layout.inner == 1 { 1 } else { layout.span / layout.dtype.bytes() };
             (tensor.room(start)[0].min(staged.extents[0]) + (least - 1)) / least * least
         });
-        Strip { matrix: tensor.at(work.member), start, rows }
+        TmaSource { matrix: tensor.at(work.member), start, rows }
     }
 
     /// Starts the copies of one step, which complete `full`. `place` is the block's in its cluster.
     pub fn fill(&self, sources: &[Source<'_>], place: [Value; 2], step: Value, stage: &SharedStage, full: Mbarrier) {
-        let (staged_operands, by_hand) = (StagedOperand::all(self.frame.spec), Self::copies_by_hand(self.frame.spec));
-        let strips = sources.iter().enumerate().filter_map(|(index, source)| match *source {
-            Source::Engine(strip) => Some((index, strip)),
-            Source::Hand(_) => None,
+        let (staged_operands, has_cp_async) =
+            (StagedOperand::all(self.frame.spec), Self::uses_cp_async(self.frame.spec));
+        let tma_sources = sources.iter().enumerate().filter_map(|(index, source)| match *source {
+            Source::Tma(strip) => Some((index, strip)),
+            Source::CpAsync(_) => None,
         });
-        let bytes = strips.clone().map(|(index, strip)| {
+        let bytes = tma_sources.clone().map(|(index, strip)| {
             let (whole, rows) = (stage[index].layout.bytes(), staged_operands[index].extents[0]);
             strip.rows.map_or(whole.into(), |copied| copied * (whole / rows))
         });
         if let Some(bytes) = bytes.reduce(|x, y| x + y) {
-            let leads = if by_hand { (self.frame.thread % WARPGROUP).is(0) } else { true.into() };
+            let leads = if has_cp_async { (self.frame.thread % WARPGROUP).is(0) } else { true.into() };
             ir::when(leads, || {
                 full.expect(bytes);
-                strips.for_each(|(index, strip)| self.load(index, strip, step, stage[index], full, place));
+                tma_sources.for_each(|(index, strip)| self.load(index, strip, step, stage[index], full, place));
             });
         }
         for (source, &tile) in sources.iter().zip(stage) {
-            if let Source::Hand(feed) = source {
+            if let Source::CpAsync(feed) = source {
                 cp_async::copy(feed, tile);
             }
         }
-        if by_hand {
+        if has_cp_async {
             full.arrive_after_copies();
         }
     }
 
     /// Loads this block's slice of the lines of each panel of `tile`, for all the blocks that share it.
-    fn load(&self, index: usize, strip: Strip<'_>, step: Value, tile: SharedTile, full: Mbarrier, place: [Value; 2]) {
+    fn load(
+        &self,
+        index: usize,
+        strip: TmaSource<'_>,
+        step: Value,
+        tile: SharedTile,
+        full: Mbarrier,
+        place: [Value; 2],
+    ) {
         let (spec, layout) = (self.frame.spec, tile.layout);
         let staged @ StagedOperand { side, gate, .. } = StagedOperand::all(spec)[index];
         let start = [strip.start[0], strip.start[1] + step * staged.extents[1]];

@@ -14,7 +14,7 @@ use crate::tile::staged::StagedOperand;
 use crate::tile::tensor::Tensor;
 use crate::tile::work::Work;
 
-/// One thread's part in streaming such an operand.
+/// One thread's part in copying a skewed operand.
 pub struct SkewedFeed<'f> {
     tensor: Tensor<'f>,
     staged: StagedOperand,

@@ -1,6 +1,6 @@
-//! Stores results through shared memory, in boxes of 16 rows by one swizzle span. Each warp has its own, and so waits
-//! for no other. The copy engine empties them while the warp is back at its multiplies, or else the warp does, in
-//! whole lines. Where D's lines run along the kernel's M, a box is turned as it is filled, and has lines of 16 elements.
+//! The staged epilogue store: results pass through shared memory, in boxes of 16 rows by one swizzle span. Each warp
+//! has its own, and so waits for no other. TMA empties them while the warp multiplies again, or else the warp does, in
+//! whole lines. Where D's lines run along the kernel's M, a box is transposed as it is filled, to lines of 16 elements.
 
 use std::ops::Range;
 
@@ -28,7 +28,7 @@ use crate::tile::work::TileScheduler;
 
 use std::cell::{Cell, OnceCell};
 
-/// The boxes of one warp, where the copy engine empties them.
+/// The boxes of one warp, where TMA empties them.
 const RING_BOXES: u32 = 2;
 /// The fewest columns of a box: those that one stmatrix writes.
 const WRITTEN: u32 = 2 * BLOCK[1];
@@ -49,7 +49,7 @@ pub struct DeferredStore<Register> {
     pub words: Vec<Vec<Register>>,
 }
 
-/// What an output must be like. The engine writes whole 16 bytes, also past the end of a line.
+/// The test that an output must pass, and its wording. TMA writes whole 16 bytes, also past the end of a line.
 fn rules(spec: &Spec) -> (fn(Form) -> bool, &'static str) {
     match spec.config.store {
         StoreKind::Tma => {
@@ -63,7 +63,7 @@ fn slots(spec: &Spec) -> impl Iterator<Item = Slot> {
     bulk_outputs(spec, rules(spec).0)
 }
 
-/// Each of those with each of its halves. In a gated graph, an output as wide as the product has two.
+/// Each staged output with each of its halves. In a gated graph, an output as wide as the product has two.
 fn halves(spec: &Spec) -> impl Iterator<Item = (Slot, u32)> {
     let stores = spec.epilogue.graph.stores.iter().map(|store| (Slot::Output(store.output), store.half));
     stores.filter(|&(output, _)| slots(spec).any(|slot| slot == output))
@@ -73,7 +73,7 @@ fn thread_layout(spec: &Spec) -> ThreadValueLayout {
     if spec.mma.is_scalar() { scalar::thread_layout(spec) } else { THREAD_LAYOUT }
 }
 
-/// Of one box.
+/// The layout of one box of an output in shared memory.
 fn layout(spec: &Spec, slot: Slot) -> TileLayout {
     let dtype = spec.form(slot).dtype;
     let span =
@@ -147,7 +147,7 @@ impl<'f> StagedStore<'f> {
         })
     }
 
-    /// Sets aside the backlog's registers. A warp does that only when it has all of its own, or they would spill.
+    /// Sets aside the deferred stores' registers. Call it after the warp has grown its registers, or they would spill.
     pub fn open(&self) {
         let spec = self.frame.spec;
         if let Some((slot, boxes)) = slots(spec).next().zip(super::deferred(spec).ok().flatten()) {
@@ -170,21 +170,21 @@ impl<'f> StagedStore<'f> {
         mapped.map(|(slot, half)| self.map(self.frame.tensor(slot).half(half)))
     }
 
-    /// `fragment` has the instruction's layout, or its transpose where the factors are swapped.
+    /// Stores a `fragment` in the instruction's layout, or in its transpose where the operands are swapped.
     pub fn store(&self, team: &Team, fragment: &Fragment, to: Tensor<'_>) {
         let spec = self.frame.spec;
         if !slots(spec).any(|slot| slot == to.slot) {
             return fragment.store(to);
         }
         let fragment = if spec.config.swap { fragment.clone().t() } else { fragment.clone() };
-        let (layout, by_engine) = (layout(spec, to.slot), spec.config.store == StoreKind::Tma);
+        let (layout, by_tma) = (layout(spec, to.slot), spec.config.store == StoreKind::Tma);
         let (registers, within) = (fragment.registers(), thread_layout(spec).origin(team.lane));
         let mut origin = [0, 1].map(|axis| {
-            if by_engine { ptx::from_first_lane(fragment.origin[axis]) } else { fragment.origin[axis] - within[axis] }
+            if by_tma { ptx::from_first_lane(fragment.origin[axis]) } else { fragment.origin[axis] - within[axis] }
         });
-        if by_engine && spec.is_grouped() {
-            // The engine would write on into the next group, so boxes at a group's end go from registers, and it gets
-            // a place outside D.
+        if by_tma && spec.is_grouped() {
+            // TMA would write on into the next group, so boxes at a group's end go from registers, and TMA gets a place
+            // outside D.
             let rows = fragment.offsets.iter().map(|[row, _]| (row + 1).next_multiple_of(BLOCK[0])).fold(0, u32::max);
             let inside = (team.uniform)(to.room(origin)[0]).ge(rows);
             ir::when(!inside, || fragment.store(to));
@@ -195,23 +195,26 @@ impl<'f> StagedStore<'f> {
         for &[row, column] in starts {
             let (index, corner) = (self.filled.replace(self.filled.get() + 1), [origin[0] + row, origin[1] + column]);
             if index == 0 {
-                self.deferred_stores.get().iter().for_each(|deferred_stores| deferred_stores.all(self.late(team)));
+                self.deferred_stores
+                    .get()
+                    .iter()
+                    .for_each(|deferred_stores| deferred_stores.all(self.issue_deferred(team)));
             }
             let pack = |places: Vec<Offset>| {
                 fragment.pack(layout.dtype, places.iter().map(|[y, x]| registers[&[row + y, column + x]]))
             };
             let words: Vec<_> = writes(spec, layout).into_iter().map(pack).collect();
-            if !by_engine {
+            if !by_tma {
                 let tile = self.fill(team, index, layout, &words);
                 ptx::sync_warp();
-                empty_box(tile, team.lane, to.by_lines(), corner);
+                store_box(tile, team.lane, to.by_lines(), corner);
                 continue;
             }
             let corner = [corner[1 - layout.inner], corner[layout.inner]];
             let deferred_store = DeferredStore { coordinates: self.map(to).coordinates(to, corner), words };
             match self.deferred_stores.get() {
                 Some(deferred_stores) if index >= deferred_stores.first => deferred_stores.keep(index, deferred_store),
-                _ => self.post(team, to, index, deferred_store),
+                _ => self.issue(team, to, index, deferred_store),
             }
         }
     }
@@ -244,8 +247,8 @@ impl<'f> StagedStore<'f> {
         to
     }
 
-    /// Hands a box to the copy engine.
-    fn post(
+    /// Fills a box and issues its TMA store.
+    fn issue(
         &self,
         team: &Team,
         to: Tensor<'_>,
@@ -258,27 +261,27 @@ impl<'f> StagedStore<'f> {
         ir::when(ptx::elect_one(), || self.map(to).store(&coordinates, tile.base));
     }
 
-    /// The same for the backlog.
-    fn late(&self, team: &Team) -> impl Fn(u32, DeferredStore<Value>) {
+    /// A function that [issues](Self::issue) a deferred store.
+    fn issue_deferred(&self, team: &Team) -> impl Fn(u32, DeferredStore<Value>) {
         let slot = slots(self.frame.spec).next().expect("an outbox has an output");
-        move |index, deferred_store| self.post(team, self.frame.tensor(slot), index, deferred_store)
+        move |index, deferred_store| self.issue(team, self.frame.tensor(slot), index, deferred_store)
     }
 
-    /// Stores one box of the tile before, if any is left.
+    /// Issues one deferred store of the previous tile, if any is left.
     pub fn catch_up(&self, team: &Team) {
-        self.deferred_stores.get().iter().for_each(|deferred_stores| deferred_stores.next(self.late(team)));
+        self.deferred_stores.get().iter().for_each(|deferred_stores| deferred_stores.next(self.issue_deferred(team)));
     }
 
-    /// A block must outlive the reads of its shared memory.
+    /// Issues the last deferred stores and waits for TMA, since a block must outlive the reads of its shared memory.
     pub fn flush(&self, team: &Team) {
-        self.deferred_stores.get().iter().for_each(|deferred_stores| deferred_stores.all(self.late(team)));
+        self.deferred_stores.get().iter().for_each(|deferred_stores| deferred_stores.all(self.issue_deferred(team)));
         if self.frame.spec.config.store == StoreKind::Tma {
             wait_until_reading(0);
         }
     }
 }
 
-/// A copy whose results leave through an outbox.
+/// A copy whose results leave through a staged epilogue store, if the plan has one.
 pub struct WithStagedStore<'f, C>(pub Option<StagedStore<'f>>, pub C);
 
 impl<C: Copier<SharedStage>> Copier<SharedStage> for WithStagedStore<'_, C> {
@@ -292,7 +295,7 @@ impl<C: Copier<SharedStage>> Copier<SharedStage> for WithStagedStore<'_, C> {
 }
 
 /// Copies a box to `corner` of `to`. Neighbouring lanes take neighbouring vectors of a line.
-fn empty_box(from: SharedTile, lane: Value, mut to: Tensor<'_>, corner: [Value; 2]) {
+fn store_box(from: SharedTile, lane: Value, mut to: Tensor<'_>, corner: [Value; 2]) {
     to.form = to.form.limited(from.layout.bytes() / WARP);
     let (width, columns) = (to.form.width(), columns(from.layout));
     let across = WARP.min(columns / width);
@@ -309,12 +312,12 @@ fn has_stmatrix(spec: &Spec, layout: TileLayout) -> bool {
     layout.dtype.bytes() == 2 && !spec.mma.is_scalar() && since(spec.target, [9, 0])
 }
 
-/// Writes four matrices of 8 × 8 at `corner`, with one word of each from every lane. Each lane gives the address of one line.
+/// Writes four 8 × 8 matrices at `corner`. Each lane gives one word of each, and the address of one line.
 fn store_matrices(to: SharedTile, lane: Value, corner: Offset, words: &[Value]) {
     let mut start = [lane / 8 % 2 * 8, lane / 16 * 8];
     start[1 - to.layout.inner] = start[1 - to.layout.inner] + lane % 8;
-    let (line, turn) = (to.address(start, corner), if to.layout.inner == 0 { ".trans" } else { "" });
-    ir::intrinsic(format!("stmatrix.sync.aligned.m8n8.x4{turn}.shared.b16 [{line}], {{{}}}", list(words)));
+    let (line, transpose) = (to.address(start, corner), if to.layout.inner == 0 { ".trans" } else { "" });
+    ir::intrinsic(format!("stmatrix.sync.aligned.m8n8.x4{transpose}.shared.b16 [{line}], {{{}}}", list(words)));
 }
 
 /// A lane's places in a box, for each instruction that fills it.

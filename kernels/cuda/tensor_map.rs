@@ -1,5 +1,5 @@
-//! The instructions of Hopper's copy engine, TMA. It moves a box between a matrix and swizzled shared memory, reads
-//! zeros outside the matrix and writes nothing there.
+//! The instructions of Hopper's Tensor Memory Accelerator (TMA). It moves a box between a matrix and swizzled shared
+//! memory, reads zeros outside the matrix and writes nothing there.
 
 use super::instructions::{Mbarrier, produce};
 use crate::ir::text::list;
@@ -21,7 +21,7 @@ pub const MAX_BOX_LINES: u32 = 256;
 pub struct Mapped<'f> {
     frame: &'f Frame<'f>,
     map: TensorMap,
-    /// Holds where the box is the matrix's last, and is to end with it.
+    /// True where the box is the matrix's last, and is to end with it.
     is_last: Value,
 }
 
@@ -34,7 +34,7 @@ impl<'f> Mapped<'f> {
         Self { frame, map, is_last: false.into() }
     }
 
-    /// The same map, except that where `is_last` holds, its box has only the lines that whole boxes leave of the matrix.
+    /// The same map, except that where `is_last` holds, its box has only the matrix's lines after the last whole box.
     pub fn ending_if(self, is_last: impl Into<Value>) -> Self {
         Self { is_last: is_last.into(), ..self }
     }
@@ -51,8 +51,8 @@ impl<'f> Mapped<'f> {
         if self.map.batched { 4 } else { 2 }
     }
 
-    /// Of the box at a line and an element of it. A repeated matrix has one entry in the map, and an absent one lies
-    /// outside it.
+    /// The coordinates of the box at a line and an element of it. A repeated matrix has one entry in the map, and an
+    /// absent one lies outside it.
     pub fn coordinates(self, matrix: Tensor<'_>, [line, along]: [Value; 2]) -> Vec<Value> {
         let along = along * self.frame.spec.form(self.map.slot).dtype.size().div_ceil(MAX_MAPPED_ELEMENT) as u32;
         let [inner, outer] = match matrix.first {
@@ -110,7 +110,7 @@ impl<'f> Mapped<'f> {
     }
 }
 
-/// Orders this thread's ordinary accesses to shared memory before the copy engine's.
+/// Orders this thread's ordinary accesses to shared memory before TMA's.
 pub fn fence_shared() {
     ir::intrinsic("fence.proxy.async.shared::cta");
 }

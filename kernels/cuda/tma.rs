@@ -1,11 +1,11 @@
-//! Hopper's pipeline. A [producer](super::producer) warpgroup fills a ring of stages, running ahead
-//! across tiles, while the other warps only multiply and store.
+//! Hopper's pipeline, with warp specialisation. A [producer](super::producer) warpgroup fills a ring of stages, running
+//! ahead across tiles, while the consumer warps only multiply and store.
 //!
 //! Each stage has a `full` barrier, which the bytes complete, and an `empty` one, at which every consumer warp of the
 //! cluster arrives.
 //!
-//! Several teams take tiles in turn, so that one team's epilogue hides behind the next team's multiplies. A team starts
-//! when the one before it has its last stage; any sooner, and it could mistake an earlier phase of a barrier for its own.
+//! Several teams ping-pong: they take tiles in turn, so one's epilogue hides behind the next one's multiplies. A team
+//! starts when the one before has its last stage; sooner, it could mistake a barrier's earlier phase for its own.
 
 use super::chips::{REGISTERS_PER_SM, register_limit};
 use super::cluster_split::ClusterSplit;
@@ -28,9 +28,9 @@ use crate::tile::spec::Spec;
 use crate::tile::tensor::Tensor;
 use crate::tile::work::TileScheduler;
 
-/// With this many registers beside the sum, the consumers need no more.
+/// With this many registers beside the accumulator, the consumers need none of the producer's.
 const AMPLE_REGISTERS: u32 = 80;
-/// With fewer stages, TMA falls behind.
+/// The fewest stages with which TMA keeps up.
 const MIN_STAGES: u32 = 4;
 
 pub const COPY: CopyDescriptor = CopyDescriptor {
@@ -48,8 +48,8 @@ pub const COPY: CopyDescriptor = CopyDescriptor {
     stages,
 };
 
-/// As many as fit; those that leave half of the SM to another block, or to the next kernel; and where warps read their
-/// own fragments, those that leave room for as many blocks as the registers do.
+/// The stage counts to try: as many as fit; those that leave half of the SM to another block or the next kernel; and
+/// where warps read their own fragments, those that leave room for as many blocks as the registers do.
 fn stages(spec: &Spec, room: StageRoom<'_>) -> [u32; 3] {
     let (chip, [alone, paired]) = (room.chip, room.alone_and_paired());
     // A repack reads unaligned lines through L1.
@@ -70,7 +70,6 @@ pub struct Tma<'f> {
     cluster_split: Option<ClusterSplit<'f>>,
 }
 
-/// The threads of all teams.
 fn consumers(spec: &Spec) -> u32 {
     spec.config.teams * spec.team_size()
 }
@@ -126,7 +125,7 @@ impl<'f> Tma<'f> {
         Mbarrier(self.full(slot).0 + Mbarrier::BYTES)
     }
 
-    /// Each warp of the team before arrives here when a team may start.
+    /// The ping-pong barrier of `team`. Each warp of the team before arrives here to let it start.
     fn turn(&self, team: Value) -> Mbarrier {
         Mbarrier(self.barriers + (team + 2 * self.frame.spec.config.stages) * Mbarrier::BYTES)
     }
@@ -177,7 +176,8 @@ impl<'f> Tma<'f> {
     /// Has `team` consume every tile that is its turn.
     fn consume(&self, team: &Team, tiles: &dyn TileScheduler, consume: Consumer<'_, SharedStage>) {
         let teams = self.frame.spec.config.teams;
-        let stages = Held { cursor: Cursor::new(self, 0), oldest: Variable::new(0), left: Variable::new(0), team };
+        let stages =
+            ConsumerStages { cursor: Cursor::new(self, 0), oldest: Variable::new(0), left: Variable::new(0), team };
         self.await_inputs();
         if teams == 1 {
             return tiles.for_each(&|work| consume(team, work, &stages));
@@ -232,7 +232,7 @@ impl Copier<SharedStage> for Tma<'_> {
             if rebalances {
                 ptx::shrink_registers(Producer::registers(spec));
             }
-            if Producer::copies_by_hand(spec) {
+            if Producer::uses_cp_async(spec) {
                 self.produce(&producer, tiles);
                 ptx::await_copies();
             } else {
@@ -285,15 +285,15 @@ impl<'a> Cursor<'a> {
 }
 
 /// The stages that the consumers hold: from `oldest` up to the cursor.
-struct Held<'a> {
+struct ConsumerStages<'a> {
     cursor: Cursor<'a>,
     oldest: Variable,
-    /// The stages of this tile that are yet to come, where teams take turns.
+    /// The stages of this tile that are yet to come, counted only for ping-pong.
     left: Variable,
     team: &'a Team,
 }
 
-impl Held<'_> {
+impl ConsumerStages<'_> {
     /// Lets the next team start, if no stage of this tile is left.
     fn pass_turn(&self) {
         let (tma, team) = (self.cursor.tma, self.team);
@@ -302,14 +302,14 @@ impl Held<'_> {
     }
 }
 
-impl Stages<SharedStage> for Held<'_> {
+impl Stages<SharedStage> for ConsumerStages<'_> {
     fn acquire(&self) -> SharedStage {
         let (tma, slot) = (self.cursor.tma, self.cursor.wait(Tma::full));
         if tma.frame.spec.config.teams > 1 {
             self.left.set(self.left.get() - 1);
             self.pass_turn();
         }
-        if Producer::copies_by_hand(tma.frame.spec) && tma.frame.spec.mma.is_asynchronous() {
+        if Producer::uses_cp_async(tma.frame.spec) && tma.frame.spec.mma.is_asynchronous() {
             fence_shared();
         }
         tma.ring.stage(slot)
@@ -317,7 +317,7 @@ impl Stages<SharedStage> for Held<'_> {
 
     fn release(&self) {
         let (spec, empty) = (self.cursor.tma.frame.spec, self.cursor.tma.empty(self.oldest.get()));
-        // An arrival could overtake ordinary reads, and one lane answers for those of all. An asynchronous MMA has waited for its own.
+        // An arrival could overtake ordinary reads, and one lane arrives for all. An asynchronous MMA has waited.
         if !spec.mma.is_asynchronous() {
             fence_shared();
             ptx::sync_warp();

@@ -1,7 +1,7 @@
 //! Hopper's tensor cores: a warpgroup multiplies 64 rows straight from shared memory, asynchronously.
 //!
 //! One stage's multiplies stay in flight while the next stage's are issued, so a stage is released one step late.
-//! Those that involve other registers than the sum's finish within their step, and another warpgroup fills the gap.
+//! Those that use registers beside the accumulator finish within their step, and another warpgroup fills the gap.
 
 use super::accumulator::{
     AccumulatorRegisters, BLOCK, LANES, PERIODS, PROMOTED_BYTES, PROMOTED_SLICES, SLICE_BYTES, indices, type_names,
@@ -30,13 +30,13 @@ const ROWS: u32 = WARPS * BLOCK[0];
 const MAX_COLUMNS: u32 = 256;
 /// Above this many, the columns of an integer instruction come in sixteens.
 const FINE_INTEGER_COLUMNS: u32 = 32;
-/// The most registers for a sum and the one that is promoted to it.
+/// The most registers for an accumulator together with the temporary one that is promoted to it.
 const PROMOTING_REGISTERS: u32 = 192;
-/// Two forms of A for each of two instructions in flight.
+/// The registers for a complex A: two forms of it for each of two instructions in flight.
 const COMPLEX_REGISTERS: u32 = 16;
-/// The rows of a strip that one lane holds are this far apart, and a warp's strips are not neighbours.
+/// A gate's run along M: a lane's two rows in a strip are this far apart, and a warp's strips are not neighbours.
 const GATE_RUN: u32 = 8;
-/// The PTX that has its sparse form, and the one that takes a signed and an unsigned operand.
+/// The first PTX with sparse wgmma, and the first that mixes a signed and an unsigned operand.
 const SPARSE_PTX: Ptx = Ptx(8, 2);
 const MIXED_SIGN_PTX: Ptx = Ptx(8, 4);
 
@@ -50,7 +50,6 @@ const GATED_PANELS: usize = 128;
 
 struct Wgmma<'s>(pub &'s Spec);
 
-/// The K of one instruction.
 fn depth(spec: &Spec) -> u32 {
     SLICE_BYTES / spec.dtype().bytes() * if spec.sparsity().is_some() { 2 } else { 1 }
 }
@@ -97,7 +96,7 @@ impl MmaDescriptor for Descriptor {
         let least = depth(spec) * dtype.bytes();
         let span = match config.swizzle {
             Swizzle::Span(span) => span,
-            Swizzle::Xor(xor) => CHUNK << xor.bits, // if the copy engine can write it
+            Swizzle::Xor(xor) => CHUNK << xor.bits, // if TMA can write it
         };
         need!(Mechanism, span >= least, "mma=wgmma reads swizzled tiles: use a swizzle from {least} to 128");
         need!(
@@ -224,21 +223,21 @@ impl Mma<SharedStage> for Wgmma<'_> {
 }
 
 /// Where one instruction finds A.
-enum Left {
+enum OperandA {
     Shared(Value),
     Registers([Value; 4]),
-    /// With this lane's indices, and which lanes' count.
+    /// A 2:4 operand in shared memory, this lane's indices, and the selector of the lanes that supply them.
     Sparse(Value, Value, u32),
 }
 
 impl Warpgroup<'_> {
     /// `sum` becomes A·B, plus what it held if it `adds`.
-    fn issue(&self, sum: &[impl std::fmt::Display], a: Left, b: Value, adds: bool) {
+    fn issue(&self, sum: &[impl std::fmt::Display], a: OperandA, b: Value, adds: bool) {
         let (spec, dtype, adds) = (self.spec, self.spec.dtype(), u32::from(adds));
         let (kind, operands) = match a {
-            Left::Shared(a) => ("", format!("{a}, {b}")),
-            Left::Registers(a) => ("", format!("{{{}}}, {b}", list(a))),
-            Left::Sparse(a, indices, selector) => (".sp", format!("{a}, {b}, {indices}, {selector}")),
+            OperandA::Shared(a) => ("", format!("{a}, {b}")),
+            OperandA::Registers(a) => ("", format!("{{{}}}, {b}", list(a))),
+            OperandA::Sparse(a, indices, selector) => (".sp", format!("{a}, {b}, {indices}, {selector}")),
         };
         let options = match dtype.bytes() {
             _ if dtype.is_integer() => String::new(),
@@ -253,7 +252,6 @@ impl Warpgroup<'_> {
         ));
     }
 
-    /// The K of each instruction of a step.
     fn slices(&self) -> Vec<u32> {
         (0..self.spec.config.tile[2]).step_by(depth(self.spec) as usize).collect()
     }
@@ -267,18 +265,18 @@ impl Warpgroup<'_> {
         group(1, || {
             for k in self.slices() {
                 self.strips().for_each(|(row, sums)| {
-                    self.issue(&sums[0], Left::Shared(left.at([row, k])), right.at([0, k]), true)
+                    self.issue(&sums[0], OperandA::Shared(left.at([row, k])), right.at([0, k]), true)
                 });
             }
         });
     }
 
-    /// The instruction reads 32-bit elements only along K, so an A whose lines run along M goes through registers.
+    /// wgmma reads 32-bit elements only K-major, so an M-major A goes through registers.
     fn transposing(&self, [left, right]: [MatrixDescriptor; 2]) {
         let origin = [self.own_row + self.lane / 4, self.lane % 4];
         let words = |row, k| {
             let steps = [[row, k], [row + 8, k], [row, k + 4], [row + 8, k + 4]];
-            Left::Registers(steps.map(|step| ir::load(left.tile.address(origin, step), 4, true)[0]))
+            OperandA::Registers(steps.map(|step| ir::load(left.tile.address(origin, step), 4, true)[0]))
         };
         let slice = |k| self.strips().map(move |(row, sums)| (&sums[0], words(row, k), k));
         let loaded: Vec<_> = self.slices().into_iter().flat_map(slice).collect();
@@ -293,7 +291,7 @@ impl Warpgroup<'_> {
         group(0, || {
             for k in self.slices() {
                 for ((row, sums), words) in self.strips().zip(&words) {
-                    let a = Left::Sparse(
+                    let a = OperandA::Sparse(
                         left.at([row, k / 2]),
                         words[(k / sparse::BLOCK[1]) as usize],
                         selector(self.spec, k),
@@ -312,7 +310,12 @@ impl Warpgroup<'_> {
                     let short: Vec<_> = sums.iter().map(|_| ir::declare(Type::F32)).collect();
                     group(0, || {
                         for &k in slices {
-                            self.issue(&short, Left::Shared(left.at([row, k])), right.at([column, k]), k > slices[0]);
+                            self.issue(
+                                &short,
+                                OperandA::Shared(left.at([row, k])),
+                                right.at([column, k]),
+                                k > slices[0],
+                            );
                         }
                     });
                     sums.iter().zip(short).for_each(|(sum, short)| sum.set(sum.get() + short));
@@ -330,8 +333,9 @@ impl Warpgroup<'_> {
         for k in self.slices() {
             for (row, sums) in self.strips() {
                 let words = load_matrices(self.spec, left.tile, origin, [row, k]);
-                let form = |bytes| Left::Registers(words.map(|word| ir::permute([word, 0.into()], bytes)));
-                let forms = [Left::Shared(left.at([row, k])), form(0x2301), form(if a == b { 0x4240 } else { 0x4341 })];
+                let form = |bytes| OperandA::Registers(words.map(|word| ir::permute([word, 0.into()], bytes)));
+                let forms =
+                    [OperandA::Shared(left.at([row, k])), form(0x2301), form(if a == b { 0x4240 } else { 0x4341 })];
                 group(1, || sums.iter().zip(forms).for_each(|(sum, a)| self.issue(sum, a, right.at([0, k]), true)));
             }
         }

@@ -1,7 +1,7 @@
 //! The tensor instruction of every NVIDIA chip since Volta: a warp loads and multiplies blocks of 16 × 16 × 16.
 //!
-//! Which register holds which element is not specified. So it reads plain tiles, and its sum passes through shared
-//! memory on its way into the [usual layout](super::accumulator).
+//! Which register holds which element is not specified. So it reads plain tiles, and its accumulator passes through
+//! shared memory on its way into the [usual layout](super::accumulator).
 
 use super::accumulator::{AccumulatorRegisters, BLOCK, IN_BLOCK, LANES, THREAD_LAYOUT};
 use super::chips::since;
@@ -23,13 +23,13 @@ use crate::tile::spec::Spec;
 use crate::tile::tiling;
 
 const SIDE: u32 = 16;
-/// The registers of a block of the sum.
+/// The registers of one block of the accumulator.
 const SUM_REGISTERS: usize = 8;
 /// The elements from row to row of such a block in shared memory, which spreads its rows over the banks.
 const PITCH: u32 = 24;
 const BLOCK_BYTES: u32 = SIDE * PITCH * 4;
 const ALIGNMENT: u32 = 32;
-/// Its share of the rate of mma.sync, which moves fewer registers.
+/// The rate of wmma as a share of that of mma.sync, which moves fewer registers.
 const EFFICIENCY: f64 = 0.85;
 
 struct Wmma<'f>(pub &'f Frame<'f>);
@@ -153,7 +153,7 @@ impl Warp<'_> {
         (0..self.spec.warp_tile()[side]).step_by(SIDE as usize).map(block).collect()
     }
 
-    /// Puts one block of the sum into the usual layout.
+    /// Puts one block of the accumulator into the usual layout.
     fn reorder(&self, block: &[Variable]) {
         let ([row, column], scratch) = (THREAD_LAYOUT.origin(self.lane), self.scratch);
         ir::intrinsic(format!(

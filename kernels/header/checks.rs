@@ -17,7 +17,7 @@ pub fn tiles(signature: &Signature<'_>, wide: &str) -> String {
     format!("{}{}", matrix_tiles(signature, wide), if signature.spec.batched { " * batch" } else { "" })
 }
 
-/// Each fault as a condition and a message.
+/// Each mistake in the arguments, as a condition and a message.
 pub fn all(signature: &Signature<'_>, wide: &str) -> Vec<[String; 2]> {
     let (spec, most) = (signature.spec, i32::MAX);
     let range =
@@ -49,7 +49,7 @@ pub fn all(signature: &Signature<'_>, wide: &str) -> Vec<[String; 2]> {
     faults
 }
 
-/// The same for what the body finds in the data, whose code is in `fault`.
+/// A condition and a message for each fault that the body finds in the data, whose code is in `fault`.
 pub fn of_data(faults: &[Fault]) -> Vec<[String; 2]> {
     let message = |fault| match fault {
         Fault::Range { output: 0, .. } => "a value does not fit the type of d".into(),

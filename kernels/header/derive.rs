@@ -1,5 +1,5 @@
-//! The device's side of [`Geometry`](crate::schedule::geometry::Geometry): records each argument of the schedule's body as
-//! arithmetic on a signature's parameters.
+//! The device's side of [`Geometry`](crate::schedule::geometry::Geometry): records each argument of the schedule's body
+//! as arithmetic on a signature's parameters.
 
 use super::signature::{Extent, Kind, Matrix, Parameter, Signature};
 use crate::ir::{self, Function, Type, Value};
@@ -8,8 +8,8 @@ use crate::schedule::grid::{Extent as _, Grid, tiles_along};
 use crate::tile::arguments::{Argument, Count};
 use std::collections::HashMap;
 
-/// `body`, which takes a block's index and `arguments`, as a function of a tile's number and the signature's parameters.
-/// The code of a fault is kept at `fault_word` in shared memory.
+/// `body`, which takes a block's index and `arguments`, as a function of a tile's number and the signature's
+/// parameters. The code of a fault is kept at `fault_word` in shared memory.
 pub fn function(signature: &Signature<'_>, arguments: &[Argument], fault_word: u32, body: Function) -> Function {
     ir::with_arguments(body, || {
         let tile = ir::parameter(Type::U32);

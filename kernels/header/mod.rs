@@ -1,7 +1,7 @@
 //! The schedule's body as a function that a user's kernel calls, with plain pointers, sizes and leading dimensions.
 //!
-//! [`signature`] lists those parameters, [`derive`] records the body's arguments from them, and [`checks`] states what
-//! the body assumes of them. Each backend wraps the result in a template of its own language.
+//! [`signature`] lists those parameters, [`mod@derive`] records the body's arguments from them, and [`checks`] states
+//! what the body assumes of them. Each backend wraps the result in a template of its own language.
 
 mod checks;
 mod derive;
@@ -22,7 +22,7 @@ pub struct Routine<'a> {
     pub signature: &'a Signature<'a>,
     pub kernel: Kernel,
     pub function: Function,
-    /// Where in shared memory it leaves the code of a fault.
+    /// The offset in shared memory at which the routine leaves the code of a fault.
     fault_word: u32,
 }
 
@@ -36,7 +36,6 @@ pub struct Dialect {
 }
 
 impl<'a> Routine<'a> {
-    /// Wraps the recording of the GEMM's body.
     pub fn new(name: &'a str, signature: &'a Signature<'a>, (mut kernel, body): (Kernel, Function)) -> Self {
         let fault_word = kernel.shared_bytes.next_multiple_of(4);
         if !kernel.faults.is_empty() {

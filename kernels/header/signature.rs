@@ -33,7 +33,7 @@ impl Terms {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     Size,
-    /// In elements.
+    /// A leading dimension or a batch stride, in elements.
     Stride,
     Input(DType),
     Output(DType),
@@ -56,7 +56,7 @@ pub struct Matrix {
     pub name: String,
     pub slot: Slot,
     pub dtype: DType,
-    /// Its rows and columns; none along an axis on which it is broadcast.
+    /// The matrix's rows and columns; none along an axis on which it is broadcast.
     pub extents: [Option<Extent>; 2],
     /// The axis along which its elements follow each other.
     pub inner: usize,

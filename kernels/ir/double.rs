@@ -9,11 +9,11 @@ const BIAS: u32 = 1023;
 /// Where the exponent starts in the upper word.
 const EXPONENT: u32 = 20;
 /// Beyond this exponent the result is 0 or infinite.
-const REACH: f64 = 1100.0;
+const MAX_EXPONENT: f64 = 1100.0;
 
-/// A power of two times Taylor's series for the rest, which is at most ½.
+/// 2ˣ, as a power of two times Taylor's series for the rest of x, which is at most ½.
 pub fn exp2(x: Value) -> Value {
-    let x = Real(x).within([-REACH, REACH]);
+    let x = Real(x).within([-MAX_EXPONENT, MAX_EXPONENT]);
     let (whole, mut series) = (x.round(), [1.0; 14]);
     for power in 1..series.len() {
         series[13 - power] = series[14 - power] * LN_2 / power as f64;
@@ -24,7 +24,7 @@ pub fn exp2(x: Value) -> Value {
     ((x - whole).polynomial(&series) * power(biased / 2) * power(biased - biased / 2)).0
 }
 
-/// The exponent, plus 2·atanh((m − 1) / (m + 1)) / ln 2 for a mantissa m from √½ to √2.
+/// log₂ x, as the exponent plus 2·atanh((m − 1) / (m + 1)) / ln 2 for a mantissa m from √½ to √2.
 pub fn log2(x: Value) -> Value {
     const ROOT_OF_HALF: u32 = 0x3fe6_a09e;
     const LIFT: f64 = 64.0;

@@ -22,7 +22,7 @@ pub fn field(words: &[Value], bytes: u32, index: usize) -> Value {
     if shift + 8 * bytes == 32 { word >> shift } else { (word >> shift) & ((1 << (8 * bytes)) - 1) }
 }
 
-/// Packs such fields, or whole words, into words.
+/// Packs fields of `bytes` each, or whole words, into words.
 pub fn join(fields: &[Value], bytes: u32) -> Vec<Value> {
     let word = |fields: &[Value]| {
         (0..).zip(fields).fold(0.into(), |word: Value, (at, &field)| word | field << (8 * bytes * at))
@@ -49,7 +49,7 @@ pub fn element(dtype: DType, words: &[Value], index: usize) -> Value {
     }
 }
 
-/// The first `count` of them.
+/// The first `count` parts in `words`, each in its [`holder`].
 pub fn unpack(dtype: DType, words: &[Value], count: u32) -> Vec<Value> {
     (0..count as usize).map(|index| element(dtype, words, index)).collect()
 }

@@ -24,7 +24,6 @@ pub use value::{Type, Value, Variable};
 pub struct Function {
     pub parameters: Vec<Value>,
     pub body: Vec<Statement>,
-    /// How many names it has used.
     names: u32,
 }
 
@@ -36,7 +35,7 @@ pub enum Statement {
         op: Op,
         operands: Vec<Value>,
     },
-    /// Where `guard` fails, nothing is read and the words stay as they are.
+    /// Reads `words`. Where `guard` fails, nothing is read and they stay as they are.
     Load {
         words: Vec<Value>,
         from: Value,

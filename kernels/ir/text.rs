@@ -28,7 +28,6 @@ impl Text {
     }
 }
 
-/// The items with commas between them.
 pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }

@@ -15,9 +15,9 @@ use crate::problem::op::Op;
 pub struct Access<const LANES: usize> {
     pub writes: bool,
     pub bytes: u32,
-    /// Of the lanes that take part, from the start of the block's shared memory.
+    /// The address of each lane that takes part, from the start of the block's shared memory.
     pub addresses: [Option<u32>; LANES],
-    /// The same for the loads and stores whose addresses, as they are written, differ by a constant. An intrinsic has none.
+    /// Equal for loads and stores whose addresses, as written, differ by a constant. An intrinsic has none.
     pub family: Option<u64>,
 }
 

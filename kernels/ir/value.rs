@@ -77,7 +77,6 @@ impl Value {
         Self::bits(ty, number.cast_unsigned())
     }
 
-    /// The bits of a constant.
     pub fn constant(self) -> Option<u64> {
         match self.origin {
             Origin::Bits(bits) => Some(bits),
@@ -205,7 +204,7 @@ impl Value {
         if bits == 0.into() { self } else { apply(Type::Shared, Op::Xor, &[self.expect(Type::Shared), bits]) }
     }
 
-    /// See [`Op::Convert`].
+    /// Converts as [`Op::Convert`] does.
     pub fn convert(self, ty: Type) -> Self {
         match (self.ty, ty) {
             _ if self.ty == ty => self,
@@ -220,7 +219,7 @@ impl Value {
         }
     }
 
-    /// The same, except that one integer type becomes the other by wrapping.
+    /// Converts as [`convert`](Self::convert) does, except that one integer type becomes another by wrapping.
     pub fn wrapped(self, ty: Type) -> Self {
         match self.ty {
             _ if self.ty.is_float() || ty.is_float() || ty == Type::I64 => self.convert(ty),
@@ -361,7 +360,6 @@ impl Variable {
         self.0.ty
     }
 
-    /// What it holds now.
     pub fn get(self) -> Value {
         apply(self.0.ty, Op::Copy, &[self.0])
     }

@@ -50,7 +50,7 @@ impl Cover {
         self.widest > 1 && self.down > 1
     }
 
-    /// `coalesce=0` must change the copy of some stream.
+    /// Checks that `coalesce=0` changes the copy of some operand.
     pub fn needs_order(spec: &Spec, has_order: impl FnMut(StagedOperand) -> bool) -> Result<(), Rejection> {
         let [m, n, k] = spec.config.tile;
         need!(
@@ -72,7 +72,7 @@ impl Cover {
         }
     }
 
-    /// Under a gate, a vector must lie in one run, and a thread's steps must move through the halves as every other's do.
+    /// Checks that under a gate a vector lies in one run, and all threads' steps move through the halves alike.
     pub fn needs(self) -> Result<Self, Rejection> {
         let (vector, rows) =
             (self.position(1, self.form.width())[0], self.position(self.down, self.across * self.form.width())[0]);
@@ -110,19 +110,19 @@ impl Cover {
 /// One vector in global memory.
 pub struct Source {
     pub address: Value,
-    /// Where this fails, the vector is to be zeros and its address may be invalid.
+    /// Where this is false, the vector is to be zeros and its address may be invalid.
     pub inside: Value,
 }
 
 /// One vector in a tile.
 pub struct Place {
-    /// From the feed's origin.
+    /// The vector's row and K, from the feed's origin.
     pub step: [u32; 2],
-    /// Fails for the threads that are left over when the last lines are shared out.
+    /// False for the threads that are left over when the last lines are shared out.
     pub exists: Value,
 }
 
-/// One thread's part in streaming one operand, `[M or N, K]`, for one piece of work.
+/// One thread's part in copying one operand, `[M or N, K]`, for one piece of work.
 pub struct Feed<'f> {
     tensor: Tensor<'f>,
     cover: Cover,
@@ -130,9 +130,9 @@ pub struct Feed<'f> {
     pub origin: [Value; 2],
     /// The rows from there to the operand's end.
     rows: Value,
-    /// If they are gathered: for each of the thread's rows in the tile, the row in memory, or none.
+    /// For a gathered operand: the row in memory, or [`NONE`], for each of the thread's rows in the tile.
     chosen: BTreeMap<u32, Value>,
-    /// That vector's address at the next step, and the K from there to the end of the work.
+    /// The address of the thread's first vector at the next step, and the K from there to the end of the work.
     next: Variable,
     depth: Variable,
 }
@@ -156,7 +156,6 @@ impl<'f> Feed<'f> {
         Self { tensor, cover, origin, rows, chosen, next: Variable::new(tensor.address(start)), depth }
     }
 
-    /// The bytes of each vector.
     pub fn vector(&self) -> u32 {
         self.cover.form.vector
     }
@@ -181,7 +180,7 @@ impl<'f> Feed<'f> {
         self.cover.steps().map(source).collect()
     }
 
-    /// Where those vectors go, in the same order.
+    /// Where the vectors of [`take`](Self::take) go in the tile, in the same order.
     pub fn places(&self) -> impl Iterator<Item = Place> {
         let Cover { form, extents, group, down, .. } = self.cover;
         let (outer, lines) = (1 - form.inner, extents[1 - form.inner]);

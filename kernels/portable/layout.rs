@@ -2,7 +2,7 @@
 //!
 //! A tile keeps the orientation that its operand has in global memory. Its lines are cut into *panels* that are one
 //! span wide, and within a panel the 16-byte chunks of a line are XORed with the line's number, so that a column of
-//! chunks covers all banks. This is also the layout that NVIDIA's copy engine writes and its tensor cores read.
+//! chunks covers all banks. This is also the layout that NVIDIA's TMA writes and its tensor cores read.
 //!
 //! ```text
 //!          panel 0 (span 128)      panel 1
@@ -11,7 +11,7 @@
 //! line 2   2 3 0 1 6 7 4 5
 //! ```
 //!
-//! A tile that is padded, or swizzled in numbers, is one panel.
+//! A tile that is padded, or has a general [`Xor`] swizzle, is one panel.
 
 use crate::ir::Value;
 use crate::problem::DType;
@@ -36,13 +36,13 @@ pub struct TileLayout {
     pub line_bytes: u32,
     /// The bytes of a line within one panel.
     pub span: u32,
-    /// Whether its panels are swizzled, as a copy engine does it.
+    /// Whether its panels are swizzled, as TMA does it.
     pub swizzled: bool,
-    /// Any other swizzle.
+    /// A swizzle that TMA does not have.
     pub xor: Option<Xor>,
     /// The unused bytes after each line.
     pub pad: u32,
-    /// See [`Config::grain`].
+    /// The most bytes that one access may move: see [`Config::grain`].
     pub grain: u32,
 }
 
@@ -56,7 +56,7 @@ impl TileLayout {
         Self { dtype, inner, lines: extents[1 - inner], line_bytes, span, swizzled, xor: None, pad: 0, grain: CHUNK }
     }
 
-    /// A stream's tile under a plan.
+    /// The layout of a staged operand's tile under a plan.
     pub fn of(config: &Config, StagedOperand { form, extents, is_indices, skewed, .. }: StagedOperand) -> Self {
         let spanned = |span| Self::new(form.dtype, form.inner, extents, span);
         let plain = spanned(0);
@@ -64,7 +64,7 @@ impl TileLayout {
             _ if is_indices => plain,
             _ if skewed => Self { pad: config.pad.max(CHUNK), ..plain },
             Swizzle::Span(span) => Self { pad: config.pad, grain: config.grain(), ..spanned(span) },
-            // On lines of one span, these numbers are the copy engine's own swizzle.
+            // On lines of one span, these numbers are TMA's own swizzle.
             Swizzle::Xor(Xor { bits: bits @ 1..=3, base: 4, shift: 3 }) if plain.line_bytes == CHUNK << bits => {
                 spanned(plain.line_bytes)
             }
@@ -81,7 +81,7 @@ impl TileLayout {
         self.lines * self.pitch()
     }
 
-    /// A swizzle in numbers may move the last line's bytes past its end.
+    /// The tile's bytes, rounded up because an [`Xor`] swizzle may move the last line's bytes past its end.
     pub fn bytes(self) -> u32 {
         let moved_within = self.xor.map_or(1, |xor| 1 << (xor.base + xor.bits));
         (self.lines * (self.line_bytes + self.pad)).next_multiple_of(moved_within)
@@ -124,7 +124,7 @@ impl TileLayout {
     }
 }
 
-/// `what` moves this many `bytes` of a tile as one.
+/// Checks that the layout keeps together the `bytes` that `what` moves as one.
 pub fn needs_grain(spec: &Spec, bytes: u32, what: impl std::fmt::Display) -> Result<(), Rejection> {
     let Config { swizzle, pad, .. } = spec.config;
     need!(
@@ -141,7 +141,7 @@ pub fn needs_grain(spec: &Spec, bytes: u32, what: impl std::fmt::Display) -> Res
     Ok(())
 }
 
-/// What holds for every instruction and copy.
+/// Checks the rules of `swizzle` and `pad` that hold for every instruction and copy.
 pub fn needs(spec: &Spec) -> Result<(), Rejection> {
     let Config { swizzle, pad, .. } = spec.config;
     need!(

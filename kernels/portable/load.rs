@@ -35,7 +35,7 @@ pub trait Staging {
     fn cover(spec: &Spec, staged: StagedOperand) -> Cover;
     /// The whole block, with the MMA's warps.
     fn team(&self) -> Team;
-    /// Stores a thread's vectors of one stream in the `slot`th stage.
+    /// Stores a thread's vectors of one operand in the `slot`th stage.
     fn deposit(&self, slot: Value, staged: usize, feed: &Feed<'_>, vectors: &[Vec<Value>]);
     fn stage(&self, slot: Value, team: &Team) -> Self::Stage;
 }
@@ -96,8 +96,12 @@ impl<S: Staging> Copier<S::Stage> for Load<'_, S> {
         tiles.for_each(&|work| {
             let feed = |staged| Feed::new(frame, staged, S::cover(spec, staged), team.member, work);
             let feeds: PerOperand<_> = StagedOperand::all(spec).into_iter().map(feed).collect();
-            let held = feeds.iter().map(|feed| fetch(feed).map(Variable::new).collect()).collect();
-            consume(&team, work, &Relay { team: &team, staging, stages: spec.config.stages, slot, feeds, held });
+            let prefetched = feeds.iter().map(|feed| fetch(feed).map(Variable::new).collect()).collect();
+            consume(
+                &team,
+                work,
+                &LoadStages { team: &team, staging, stages: spec.config.stages, slot, feeds, prefetched },
+            );
         });
     }
 }
@@ -107,7 +111,7 @@ fn fetch(feed: &Feed<'_>) -> impl Iterator<Item = Value> {
     feed.take().into_iter().flat_map(|source| ir::load(source.address, feed.vector(), source.inside))
 }
 
-struct Relay<'a, S> {
+struct LoadStages<'a, S> {
     team: &'a Team,
     staging: &'a S,
     stages: u32,
@@ -115,21 +119,21 @@ struct Relay<'a, S> {
     slot: Variable,
     feeds: PerOperand<Feed<'a>>,
     /// The words of the next step.
-    held: PerOperand<Vec<Variable>>,
+    prefetched: PerOperand<Vec<Variable>>,
 }
 
-impl<S: Staging> Stages<S::Stage> for Relay<'_, S> {
+impl<S: Staging> Stages<S::Stage> for LoadStages<'_, S> {
     fn acquire(&self) -> S::Stage {
         let slot = self.slot.get();
         self.slot.cycle(self.stages);
-        for (staged, (feed, held)) in self.feeds.iter().zip(&self.held).enumerate() {
+        for (staged, (feed, prefetched)) in self.feeds.iter().zip(&self.prefetched).enumerate() {
             let vector = |words: &[Variable]| words.iter().map(|word| word.get()).collect();
-            let vectors: Vec<_> = held.chunks(feed.vector().div_ceil(4) as usize).map(vector).collect();
+            let vectors: Vec<_> = prefetched.chunks(feed.vector().div_ceil(4) as usize).map(vector).collect();
             self.staging.deposit(slot, staged, feed, &vectors);
         }
         self.team.sync();
-        for (feed, held) in self.feeds.iter().zip(&self.held) {
-            held.iter().zip(fetch(feed)).for_each(|(register, word)| register.set(word));
+        for (feed, prefetched) in self.feeds.iter().zip(&self.prefetched) {
+            prefetched.iter().zip(fetch(feed)).for_each(|(register, word)| register.set(word));
         }
         self.staging.stage(slot, self.team)
     }

@@ -14,7 +14,7 @@ pub type Shuffle = fn(Value, u32) -> Value;
 pub struct SharedReduce<'f> {
     frame: &'f Frame<'f>,
     shuffle: Option<Shuffle>,
-    /// Where its shared memory starts, once it has any.
+    /// The offset of the reduction's shared memory, once that is claimed.
     start: OnceCell<u32>,
 }
 

@@ -1,4 +1,4 @@
-//! The MMA that works anywhere: each thread sums a small outer product with fused multiply-adds or, on 8-bit
+//! The MMA that works anywhere: each thread accumulates a small outer product with fused multiply-adds or, on 8-bit
 //! integers, with dot products of four. [`fma`](super::fma) and [`dp4a`](super::dp4a) share all of this.
 
 use super::stage::{SharedStage, SharedTile};
@@ -15,10 +15,10 @@ use crate::tile::tiling::{self, LEAST_DEPTH};
 const LANES: [u32; 2] = [4, 8];
 /// The most numbers that one shared-memory read brings, or words of integers.
 const READ: u32 = 4;
-/// The most rows whose factors a thread holds at once.
+/// The most rows whose operands a thread holds at once.
 const HELD_ROWS: u32 = 8;
-/// A loop with more multiplies than the first outgrows a unit's instruction cache. Up to the second, a team with two
-/// warps for each scheduler hides the misses.
+/// A loop with more multiplies than the first limit outgrows an SM's instruction cache. Up to the second, a team with
+/// two warps for each scheduler hides the misses.
 const MAX_UNROLLED: [u32; 2] = [1280, 2048];
 const HIDING_THREADS: u32 = 256;
 
@@ -28,7 +28,7 @@ const TILES: &[[u32; 3]] = &[
     [48, 48, 16], [64, 32, 16], [32, 32, 16], [64, 16, 16], [64, 8, 16], [16, 16, 16],
 ];
 const WIDE_TILES: &[[u32; 3]] = &[[16, 256, 16], [8, 512, 8]];
-/// The K that those list as a rule.
+/// The K of most of the listed tiles.
 pub const USUAL_DEPTH: u32 = 16;
 
 /// The instructions that add `depth` of K to one element.
@@ -49,7 +49,7 @@ fn unrolled_depth(spec: &Spec) -> u32 {
     if whole <= fitting { whole } else { 1 << fitting.ilog2().min(whole.trailing_zeros()) }
 }
 
-/// Lanes take neighbouring lines of a stage, or neighbouring vectors of a line: either way their reads miss each other's banks.
+/// The thread-value layout. Lanes take neighbouring lines, or neighbouring vectors of a line, to avoid bank conflicts.
 pub fn thread_layout(spec: &Spec) -> ThreadValueLayout {
     let run = |side: usize| {
         let count = spec.warp_tile()[side] / LANES[side] / Gate::of(spec, side).halves();
@@ -67,12 +67,12 @@ pub fn tiles(spec: &Spec, chip: &Chip, depth: impl Fn(u32) -> u32) -> Vec<[u32; 
     tiling::listed(spec, TILES, WIDE_TILES).into_iter().map(|[m, n, k]| [m, n, depth(k)]).filter(compiles).collect()
 }
 
-/// A thread that only multiplies has the registers for twice as much, and a complex operand serves twice as many.
+/// A thread's most instructions in a step: doubled if it only multiplies, or if a complex operand serves two terms.
 fn unrolled(spec: &Spec, chip: &Chip) -> u32 {
     chip.unrolled << u32::from(spec.copy.has_producer || spec.dtype().is_complex())
 }
 
-/// Eight warps at most, unless the accumulators would not fit otherwise. A tile of twice the `usual` depth keeps its warps.
+/// A tile's warps: at most 8, unless the accumulators need more. A tile of twice the `usual` depth has as many.
 pub fn warps(spec: &Spec, chip: &Chip, tile @ [m, n, k]: [u32; 3], usual: u32) -> [u32; 2] {
     let instructions = instructions(spec.dtype(), if k > usual { k / 2 } else { k }).max(1);
     let quick = (chip.unrolled << u32::from(spec.dtype().is_complex())) / instructions;
@@ -84,7 +84,6 @@ pub fn invariant_tile(bytes: u32, registers: u32) -> ([u32; 3], [u32; 2]) {
     ([32, 64 / registers, (32 / bytes).max(LEAST_DEPTH)], [2, 2])
 }
 
-/// The registers that a thread keeps.
 pub fn needs(spec: &Spec) -> Result<u32, Rejection> {
     whole_blocks(spec, [LANES[0], LANES[1], read_depth(spec.dtype())])?;
     whole_pairs(spec, LANES)?;
@@ -101,22 +100,22 @@ pub fn needs(spec: &Spec) -> Result<u32, Rejection> {
 
 pub struct ScalarMma<'s>(pub &'s Spec);
 
-/// The rows, or the columns, that one thread sums.
+/// The rows, or the columns, that one thread accumulates.
 struct Share {
     origin: Value,
     offsets: Vec<u32>,
-    /// How many of them are neighbours.
+    /// How many of the offsets are neighbours.
     run: u32,
 }
 
 impl Share {
-    /// For each row, the factors of one read from `first + k`, part after part: numbers, or words of four integers. Reads run
-    /// along the tile's lines.
+    /// For each row, the operands of one read from `first + k`, part after part: numbers, or words of four integers.
+    /// Reads run along the tile's lines.
     fn read(&self, spec: &Spec, tile: SharedTile, first: Value, k: u32) -> Vec<Vec<Value>> {
         let (dtype, depth) = (tile.layout.dtype, read_depth(tile.layout.dtype));
         let load = |step, count| tile.read(spec, [self.origin, first], step, count * dtype.bytes());
         let rows = self.offsets.iter().copied();
-        let factors: Vec<Vec<Value>> = if tile.layout.inner == 1 {
+        let operands: Vec<Vec<Value>> = if tile.layout.inner == 1 {
             let unpack = |words: Vec<_>| {
                 if dtype.is_integer() { words } else { ir::unpack(dtype, &words, depth * dtype.parts()) }
             };
@@ -128,7 +127,7 @@ impl Share {
             runs.flat_map(|lines| (0..self.run as usize).map(move |index| across(dtype, &lines, index))).collect()
         };
         let planar = |words: Vec<Value>| words.chunks(2).flat_map(|two| ir::deinterleave([two[0], two[1]])).collect();
-        if dtype.is_integer() && dtype.is_complex() { factors.into_iter().map(planar).collect() } else { factors }
+        if dtype.is_integer() && dtype.is_complex() { operands.into_iter().map(planar).collect() } else { operands }
     }
 }
 
@@ -180,7 +179,7 @@ impl OuterProducts<'_> {
             for term in self.spec.terms().all() {
                 for (index, (row, sums)) in rows.iter().zip(sums.chunks_mut(columns.len())).enumerate() {
                     let a = if term.negated { -row[k + term.parts[0]] } else { row[k + term.parts[0]] };
-                    // Every second row goes backwards, so that neighbouring instructions always share a factor.
+                    // Every second row goes backwards, so that neighbouring instructions always share an operand.
                     for column in (0..columns.len()).map(|at| if index % 2 == 0 { at } else { columns.len() - 1 - at })
                     {
                         let (b, sum) = (columns[column][k + term.parts[1]], &mut sums[column][term.accumulator]);
@@ -216,7 +215,7 @@ impl Accumulator<SharedStage> for OuterProducts<'_> {
         let [rows, columns] = &self.shares;
         let offsets = rows.offsets.iter().flat_map(|&row| columns.offsets.iter().map(move |&column| [row, column]));
         let places = Fragment::places([rows.origin, columns.origin], offsets.collect());
-        // A vector store would tie each sum's register to the bank of its factor. Adding zero gives it another register.
+        // A vector store would tie each accumulator to its operand's register bank. Adding zero unties it.
         let untied = |&sum: &Value| if sum.ty == Type::F32 { sum + 0.0 } else { sum };
         let finish = |sums: &Vec<Value>| self.spec.terms().finish(&sums.iter().map(untied).collect::<Vec<_>>());
         places.parts(self.current().iter().map(finish))

@@ -23,8 +23,8 @@ impl SharedTile {
         self.base + self.layout.offset(origin, step)
     }
 
-    /// The same for an MMA, whose steps have no bit in common with a lane's place in its warp's tile. If that tile's
-    /// sides are powers of two the addition cannot carry, and the swizzle of a sum is one XOR with a constant.
+    /// The address of an MMA's operand, whose steps share no bit with a lane's place in its warp's tile. If that tile's
+    /// sides are powers of two the addition cannot carry, and swizzling the step is one XOR with a constant.
     pub fn operand_address(self, spec: &Spec, origin: [Value; 2], step: [u32; 2]) -> Value {
         if !self.layout.swizzled || !spec.warp_tile().iter().all(|side| side.is_power_of_two()) {
             return self.address(origin, step);
@@ -44,7 +44,7 @@ impl SharedTile {
         ((0..bytes / each).map(piece), each)
     }
 
-    /// The words of `bytes` of a line at an [operand's address](Self::operand_address), in as few reads as there can be.
+    /// The words of `bytes` of a line at an [operand's address](Self::operand_address), in the fewest reads.
     pub fn read(self, spec: &Spec, origin: [Value; 2], step: [u32; 2], bytes: u32) -> Vec<Value> {
         let (steps, each) = self.pieces(step, bytes);
         let pieces = steps.flat_map(|step| ir::load(self.operand_address(spec, origin, step), each, true));
@@ -64,7 +64,7 @@ impl SharedTile {
     }
 }
 
-/// The tiles `[tile_m, tile_k]` and `[tile_n, tile_k]`, and a sparse factor's indices.
+/// The tiles `[tile_m, tile_k]` and `[tile_n, tile_k]`, and a sparse operand's indices.
 pub type SharedStage = PerOperand<SharedTile>;
 
 /// All of a team's stages.

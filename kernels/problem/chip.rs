@@ -19,7 +19,7 @@ pub enum Language {
     OpenClC,
 }
 
-/// What every chip of a target can do, apart from its MMA and copy instructions, which say for themselves where they exist.
+/// What every chip of a target can do. MMA and copy instructions say in their descriptors where they exist.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Capabilities {
     pub language: Language,
@@ -27,13 +27,13 @@ pub struct Capabilities {
     pub dependent_launch: bool,
     /// Whether results can pass through shared memory on their way to D.
     pub staged_stores: bool,
-    /// 2D block loads, stores and prefetches.
+    /// Whether the chip has 2D block loads, stores and prefetches.
     pub block_io: bool,
     /// Whether a kernel may have twice the registers, for half the threads.
     pub large_grf: bool,
-    /// Whether its compiler may give one register file to 32 threads, which leaves each a quarter of the usual number.
+    /// Whether the compiler may give one register file to 32 threads, leaving each a quarter of the usual number.
     pub few_registers: bool,
-    /// Whether its registers come in banks, so that a multiply-add is slower if both operands lie in one.
+    /// Whether registers come in banks, so that a multiply-add is slower if both operands lie in one.
     pub register_banks: bool,
 }
 
@@ -41,22 +41,21 @@ pub struct Capabilities {
 pub struct Chip {
     pub target: Target,
     pub capabilities: Capabilities,
-    /// Multiprocessors, or compute units.
+    /// The number of SMs (Xe cores on Intel, compute units in OpenCL).
     pub sms: u32,
-    /// The units that clusters of 1, 2, … blocks leave idle, where each block takes a unit.
+    /// The SMs that clusters of 1, 2, … blocks leave idle, when each block takes a whole SM.
     pub unclustered: [u32; MAX_CLUSTER as usize],
     pub hertz: f64,
-    /// The bytes of device memory.
     pub memory: u64,
     /// The most bytes of workspace that the caller allows.
     pub workspace_limit: usize,
-    /// Of device memory, in bytes a second.
+    /// The bandwidth of device memory, in bytes a second.
     pub bandwidth: f64,
     /// The bytes of L2.
     pub cache: f64,
-    /// The bytes a cycle that one unit can draw from L2.
+    /// The bytes a cycle that one SM can draw from L2.
     pub fill_rate: f64,
-    /// Multiply-adds a cycle in one unit: on tensor cores, in f32, and in f64, which is 0 if it has none.
+    /// Multiply-adds a cycle in one SM: on tensor cores, in f32, and in f64 (0 without f64).
     pub tensor_rate: f64,
     pub fma_rate: f64,
     pub double_rate: f64,
@@ -67,11 +66,11 @@ pub struct Chip {
     /// The shared memory that the system keeps for each block.
     pub reserved_shared: u32,
     pub registers_per_sm: u32,
-    /// The most instructions that a thread should have in a step of the usual depth. More would spill, or compile slowly.
+    /// The most instructions of a thread in a K step of the usual depth. More would spill, or compile slowly.
     pub unrolled: u32,
     /// Whether the driver offers 2D block I/O. An old one does not, even on a chip that has it.
     pub block_io: bool,
-    /// The same for tf32 on its tensor cores.
+    /// Whether the driver offers tf32 on the tensor cores.
     pub tf32_mma: bool,
     /// The newest PTX that the driver loads. It matters on NVIDIA alone.
     pub ptx: Ptx,
@@ -132,22 +131,22 @@ impl Chip {
         Self { ptx, ..*self }
     }
 
-    /// A sixteenth of the memory, within bounds. The upper one keeps a repack's vectors countable in 31 bits.
+    /// The largest workspace: a sixteenth of memory, clamped so that a repack's vectors can be counted in 31 bits.
     pub fn max_workspace(&self) -> usize {
         usize::try_from((self.memory / 16).clamp(1 << 30, 16 << 30)).unwrap_or(usize::MAX).min(self.workspace_limit)
     }
 
-    /// The units that clusters of a size can use.
+    /// The SMs that clusters of `size` blocks can use.
     pub fn sms_in_clusters(&self, size: u32) -> u32 {
         (self.sms.saturating_sub(self.unclustered[size as usize - 1]) / size).max(1) * size
     }
 
-    /// The most shared memory of a block, if a unit is to hold so many.
+    /// The most shared memory of a block, if an SM is to hold `blocks` of them.
     pub fn shared_for(&self, blocks: u32) -> u32 {
         (self.shared_per_sm / blocks - self.reserved_shared).min(self.shared_per_block)
     }
 
-    /// L1 is what the blocks leave of a unit's shared memory. If they take more than this, it has its least size.
+    /// The shared memory above which L1, which gets what an SM's blocks leave, shrinks to its least size.
     pub fn shared_beside_l1(&self) -> u32 {
         self.shared_per_sm / 20 * 17
     }

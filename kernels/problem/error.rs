@@ -1,4 +1,4 @@
-//! The one error type. Its variants say whose move it is; its messages give the values and the way out.
+//! The one error type. Its variants say what is at fault; its messages give the values and the way out.
 
 use std::fmt;
 use std::ops::Deref;

@@ -1,19 +1,19 @@
 //! The mistakes that only a kernel can find, because they lie in the data, and the record in which it tells the host.
 //!
-//! A record is four words, written by one store: the run's *ticket* with the fault's code in its low byte, and the value
-//! at fault. Kernels never read it, so it needs no atomics and no reset, and the last fault to be written stays.
+//! A record is four words, written by one store: the run's *ticket* with the fault's code in its low byte, and the
+//! value at fault. Kernels never read it, so it needs no atomics and no reset, and the last fault to be written stays.
 
 use super::dtype::DType;
 use super::slot::{MAX_OUTPUTS, Slot};
 
 pub const RECORD_BYTES: u32 = 16;
 
-/// Each comes with a value: an i64, unless another type is named.
+/// A mistake in the data. Each is reported with a value: an i64, unless another type is named.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Fault {
     /// The index of a row or column of A, B or an output, which that matrix lacks.
     Line(Slot),
-    /// The same for a matrix of its batch.
+    /// The index of a matrix that the batch of A, B or an output lacks.
     Matrix(Slot),
     /// The place of a null pointer in its array.
     Null(Slot),
@@ -40,7 +40,7 @@ impl Fault {
         Self::Range { output, from: if dtype.is_integer() { DType::I64 } else { dtype } }
     }
 
-    /// It is never 0.
+    /// The fault's code in a record, which is never 0.
     pub fn code(self) -> u8 {
         1 + Self::all().position(|fault| fault == self).expect("every fault is listed") as u8
     }

@@ -1,4 +1,4 @@
-//! How a matrix is found where strides alone do not say: through indices, pointers or a list that lie in device memory.
+//! Indirection: how a matrix is found through indices, pointers or a list in device memory, and not by strides alone.
 //! Each such table is one of the product's inputs, and is named by its number among them.
 
 /// The words of each problem in a list: M, N, K and one unused, then for each of A, B and D its offset and its pitch,
@@ -9,18 +9,18 @@ pub const RECORD_WORDS: u32 = 16;
 pub enum Matrices {
     #[default]
     Strided,
-    /// Indices choose among them.
+    /// A table of indices chooses among the matrices of the batch.
     Chosen(usize),
-    /// The operand's memory holds their addresses.
+    /// The operand's memory holds a pointer to each matrix.
     Pointed,
-    /// They are the list's A (0), B (1) or D (2).
+    /// The matrices are the A (0), B (1) or D (2) of a list of problems.
     Listed(usize),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Indirection {
     pub matrices: Matrices,
-    /// The indices that choose its rows (0) or its columns (1), and that axis.
+    /// The table of indices that gathers or scatters lines, and their axis: rows (0) or columns (1).
     pub lines: Option<(usize, usize)>,
     /// Whether a tile's group takes the place of its index in the batch.
     pub per_group: bool,
@@ -37,7 +37,7 @@ impl Indirection {
         self.lines.is_some() || matches!(self.matrices, Matrices::Chosen(_))
     }
 
-    /// Whether one descriptor covers all its matrices, as a copy engine needs.
+    /// Whether one tensor map covers all its matrices, as TMA needs.
     pub fn is_regular(self) -> bool {
         !matches!(self.matrices, Matrices::Listed(_)) && self.lines.is_none()
     }
@@ -46,7 +46,7 @@ impl Indirection {
 /// Sizes that only the device knows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Ragged {
-    /// Consecutive rows share a matrix of B. The table has how many they are, or where they end.
+    /// A grouped GEMM: consecutive rows share a matrix of B. The table has each group's size, or its end.
     Groups { table: usize, ends: bool },
     /// Each matrix of the batch has its own sizes, up to the product's.
     List { table: usize },
@@ -58,8 +58,8 @@ pub enum Repeats {
     /// Nothing is scattered, or the caller has promised that no index repeats.
     #[default]
     None,
-    /// The last one is stored.
+    /// The last repeat is stored.
     Replace,
-    /// Those of the first output are added up, in their order. Of the other outputs, the last one is stored.
+    /// The first output's repeats are added up, in their order. Of the other outputs, the last repeat is stored.
     Add,
 }

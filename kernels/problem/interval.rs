@@ -34,7 +34,7 @@ impl Interval {
         Self { least: self.least.min(other.least), most: self.most.max(other.most) }
     }
 
-    /// Of the smaller of two numbers, one from each.
+    /// The interval of the smaller of two numbers, one from each interval.
     pub fn min(self, other: Self) -> Self {
         Self { least: self.least.min(other.least), most: self.most.min(other.most) }
     }
@@ -47,7 +47,7 @@ impl Interval {
         self.max(-self).max(Self::point(0))
     }
 
-    /// Of its numbers after each is moved to the nearest that `dtype` has.
+    /// The interval after each number is clamped to the range of `dtype`.
     pub fn clamped(self, dtype: DType) -> Self {
         let Self { least, most } = Self::of(dtype);
         self.max(Self::point(least)).min(Self::point(most))

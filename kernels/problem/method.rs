@@ -8,7 +8,7 @@ use super::indirection::{Ragged, Repeats};
 use super::interval::Interval;
 use super::slot::Slot;
 
-/// How exactly f32 factors are multiplied. A chip without tf32 computes in full precision whatever is asked.
+/// How exactly f32 operands are multiplied. A chip without tf32 computes in full precision whatever is asked.
 ///
 /// ```
 /// use anygemm::{Device, Gemm, Precision};
@@ -20,16 +20,16 @@ use super::slot::Slot;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Precision {
-    /// Every bit of both factors counts.
+    /// Every bit of both operands counts.
     #[default]
     Full,
-    /// Tensor cores keep 11 bits of each factor, so a product is within 2⁻⁹.
+    /// Tensor cores keep 11 bits of each operand, so a product is within 2⁻⁹.
     Tf32,
-    /// Three such products, of the factors' upper and lower halves: within 2⁻¹⁹.
+    /// 3×TF32: three tf32 products of the operands' upper and lower halves, within 2⁻¹⁹.
     Tf32x3,
 }
 
-/// One factor is 2:4 sparse. Its matrix then holds the kept elements alone.
+/// One operand is 2:4 sparse. Its matrix then holds the kept elements alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Sparsity {
     /// A (0) or B (1).
@@ -50,7 +50,7 @@ impl Sparsity {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Method {
     pub precision: Precision,
-    /// Of A and B.
+    /// Whether A and B are conjugated.
     pub conjugate: [bool; 2],
     pub sparse: Option<Sparsity>,
     pub ragged: Option<Ragged>,
@@ -100,7 +100,7 @@ pub fn exact_depth(inputs: [DType; 2]) -> usize {
     (Interval::of(accumulator(inputs)).most / sum_interval(inputs, 1).magnitude()) as usize
 }
 
-/// The type that holds each part of a whole sum of `depth` products: the accumulator's, or i64 where that could overflow.
+/// The type of each part of a sum of `depth` products: the accumulator's, or i64 where that could overflow.
 pub fn sum(inputs: [DType; 2], depth: usize) -> DType {
     if inputs[0].is_integer() && depth > exact_depth(inputs) { DType::I64 } else { accumulator(inputs) }
 }
@@ -108,14 +108,14 @@ pub fn sum(inputs: [DType; 2], depth: usize) -> DType {
 /// One of the real products that make up a product.
 #[derive(Clone, Copy)]
 pub struct Term {
-    /// The part of each factor: real (0) or imaginary (1).
+    /// The part of each operand: real (0) or imaginary (1).
     pub parts: [usize; 2],
     pub accumulator: usize,
     pub negated: bool,
 }
 
-/// A product as real ones. Negating −128 would overflow, so integers keep what is to be subtracted in an accumulator
-/// of its own.
+/// A product written as real products. Negating −128 would overflow, so integers keep what is to be subtracted in an
+/// accumulator of its own.
 #[derive(Clone, Copy)]
 pub struct Terms {
     pub dtype: DType,
@@ -127,7 +127,7 @@ impl Terms {
         if self.dtype.is_complex() { 2 + usize::from(self.dtype.is_integer()) } else { 1 }
     }
 
-    /// Neighbours use different accumulators, so that neither waits for the other.
+    /// The terms, ordered so that neighbours use different accumulators and neither waits for the other.
     pub fn all(self) -> impl Iterator<Item = Term> {
         let term = move |parts: [usize; 2]| {
             let (part, negative) = (parts[0] ^ parts[1], self.is_negative(parts));
@@ -137,7 +137,7 @@ impl Terms {
         [[0, 0], [0, 1], [1, 1], [1, 0]].into_iter().take(self.dtype.parts().pow(2) as usize).map(term)
     }
 
-    /// i·i is −1, and conjugating negates an imaginary part. With both conjugated it is the result that is.
+    /// Whether a term is negative: i·i is −1, and conjugating one operand negates its imaginary part.
     fn is_negative(self, parts: [usize; 2]) -> bool {
         let [a, b] = self.conjugate;
         if parts == [1, 1] { a == b } else { a != b && parts == [usize::from(a), usize::from(b)] }

@@ -10,18 +10,18 @@ pub enum Op {
     Mul,
     /// The upper half of a product of u32 or of i64.
     MulHigh,
-    /// Of floats, within 2.5 units in the last place.
+    /// Division. That of floats is within 2.5 ulp.
     Div,
     Rem,
-    /// Of floats, NaN if either is.
+    /// For floats, `Min` and `Max` give NaN if either operand is NaN.
     Min,
     Max,
     Negate,
     Abs,
-    /// To the nearest whole number, or the even one.
+    /// Rounds to the nearest whole number, with ties to even.
     Round,
-    /// These four are the device's own, within a few units in the last place. In f32, `Exp2` and `Reciprocal` may take
-    /// a subnormal number for 0, and give 0 for one. No device has the first two in f64.
+    /// These four are the device's own, within a few ulp. In f32, `Exp2` and `Reciprocal` may flush subnormal operands
+    /// and results to 0. No device has `Exp2` or `Log2` in f64.
     Exp2,
     Log2,
     Sqrt,
@@ -29,18 +29,18 @@ pub enum Op {
     And,
     Or,
     Xor,
-    /// By less than the width. An i64 shifts only to the right, by a constant, and keeps its sign.
+    /// Shifts by less than the width. An i64 shifts only to the right, by a constant, and keeps its sign.
     ShiftLeft,
     ShiftRight,
     Less,
     Equal,
     Not,
-    /// Condition, then, otherwise.
+    /// Takes a condition, the value where it holds, and the value where it fails.
     Select,
     Fma,
-    /// From 32 to 64 bits.
+    /// Zero-extends 32 bits to 64.
     Widen,
-    /// The same 32 bits as another type.
+    /// Reads the same 32 bits as another type.
     Bitcast,
     /// A number as another type, rounded to nearest even. Integers saturate, and NaN gives them 0.
     Convert,
@@ -65,7 +65,7 @@ pub enum Op {
 }
 
 impl Op {
-    /// Whether a GPU has only a few units for it.
+    /// Whether it runs on a GPU's few special function units.
     pub fn is_special(self) -> bool {
         matches!(self, Self::Div | Self::Exp2 | Self::Log2 | Self::Sqrt | Self::Reciprocal)
     }

@@ -1,6 +1,6 @@
 //! The kinds of kernel that a plan can have: the GEMM, and the small ones before and after it.
 
-/// One kernel of a plan. The number is that of a step of the epilogue's route.
+/// One kernel of a plan. `Gemm`, `Sweep` and `Merge` hold the index of a step of the epilogue's `Partition`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pass {
     /// Copies A (0) or B (1) to the form that the kernel takes.
@@ -9,9 +9,9 @@ pub enum Pass {
     Directory,
     /// Finds the rows that a scatter sends to one place.
     Link(Phase),
-    /// Multiplies and takes the step, or with `fixup=pass` leaves partial sums.
+    /// Multiplies and evaluates the step, or with `fixup=pass` leaves the partial sums of split-K.
     Gemm(usize),
-    /// Takes a step on those partial sums, or one that needs no product.
+    /// Evaluates a step element by element: on the partial sums of split-K, or one that needs no product.
     Sweep(usize),
     Merge(usize),
     /// Adds up the rows that go to one place, and stores them there.

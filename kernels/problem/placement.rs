@@ -14,9 +14,9 @@ pub const BLOCK_ALIGNMENT: u32 = 64;
 /// 2D block I/O takes lines of at least 64 bytes, and widths, heights and pitches up to this. The specification allows
 /// one more, but such a pitch fails on Xe2 and Xe3, and sycl-tla stops here for all three.
 const MAX_BLOCK_EXTENT: usize = (1 << 24) - 1;
-/// A copy engine takes byte strides below this.
+/// TMA takes byte strides below this.
 const MAX_MAPPED_STRIDE: u64 = 1 << 40;
-/// It counts a larger element as several of this many bytes.
+/// TMA's largest element, in bytes. A larger one counts as several.
 pub const MAX_MAPPED_ELEMENT: usize = 8;
 
 /// A batch of matrices: two batch axes, then rows, then columns. Strides count elements.
@@ -25,9 +25,9 @@ pub struct Placement {
     pub dtype: DType,
     pub shape: [usize; 4],
     pub strides: [usize; 4],
-    /// If its columns are the first of pairs, the elements from each to the second.
+    /// If the columns are the first of gated pairs, the elements from each to the second of its pair.
     pub twin: Option<usize>,
-    /// Of the first element, in bytes, up to [`BLOCK_ALIGNMENT`].
+    /// The alignment of the first element, in bytes, up to [`BLOCK_ALIGNMENT`].
     pub alignment: u32,
     /// Along an axis that indices choose from, the shape is that of the memory and not the product's.
     pub indirection: Indirection,
@@ -43,7 +43,7 @@ pub struct Form {
     pub dense: bool,
     /// The bytes that one access can move. Such vectors are aligned, and none straddles the end of a line.
     pub vector: u32,
-    /// Whether lines are dense, apart and 16-byte aligned, as a copy engine needs them.
+    /// Whether lines are dense, apart and 16-byte aligned, as TMA needs them.
     pub mappable: bool,
     /// Whether each matrix keeps the rules of Intel's 2D block I/O.
     pub blockable: bool,

@@ -8,19 +8,18 @@ use std::fmt;
 const MAX_TEXT: usize = 4096;
 /// The largest number in a plan. Every real limit is far below; this one keeps the arithmetic from overflowing.
 const MAX_NUMBER: u32 = 4096;
-/// No block has more warps. Teams multiply what other fields size, so they need a limit of their own.
+/// The limit on `teams`, which multiplies what other fields size. No block has more warps.
 const MAX_TEAMS: u32 = 32;
 /// The bits of a byte's offset that a swizzle may name. No chip has more shared memory.
 const OFFSET_BITS: u32 = 20;
 
-/// The value of one field.
 pub(crate) trait Setting: Copy {
     /// What a valid value looks like.
     fn expected() -> String;
     fn read(text: &str) -> Option<Self>;
     fn write(self) -> String;
 
-    /// Whether it could have been read. A caller can also set a field directly.
+    /// Whether the value is within its limits. A caller can set a field without parsing it.
     fn is_valid(self) -> bool {
         true
     }
@@ -69,7 +68,7 @@ impl<const N: usize> Setting for [u32; N] {
 /// How the bytes of a tile are shuffled in shared memory, so that a column of it covers all banks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Swizzle {
-    /// As a copy engine does it, across at most this many bytes of a line.
+    /// TMA's swizzle, across at most this many bytes of a line.
     Span(u32),
     Xor(Xor),
 }
@@ -178,22 +177,22 @@ choices! {
     }
     /// How results reach D.
     StoreKind {
-        /// Through shared memory and the copy engine.
+        /// A staged epilogue store: through shared memory and TMA.
         Tma = "tma",
-        /// Through shared memory, in whole lines.
+        /// A staged epilogue store: through shared memory, from which threads write whole lines.
         Shared = "shared",
         /// Intel's 2D block stores.
         Block = "block",
-        /// From registers.
+        /// Straight from registers.
         Direct = "direct",
     }
-    /// Who adds up the partial sums of a K split.
+    /// Who adds up the partial sums of split-K.
     Fixup {
         /// The last block to finish its part of a tile.
         Last = "last",
         /// A second kernel.
         Pass = "pass",
-        /// The blocks themselves, as a cluster.
+        /// The blocks themselves, in a cluster reduction.
         Cluster = "cluster",
     }
     /// How an epilogue reduces along rows.
@@ -202,10 +201,10 @@ choices! {
         Tile = "tile",
         /// A second kernel merges the parts, and what depends on the result multiplies again.
         Pass = "pass",
-        /// The same, but a softmax is stored at once and a third kernel rescales it.
+        /// As `Pass`, but a softmax is stored at once and a third kernel rescales it.
         Rescale = "rescale",
     }
-    /// The factor that L2 is told to drop first, so that it keeps what is read again.
+    /// The operand that L2 is told to drop first, so that it keeps what is read again.
     Evict {
         None = "none",
         A = "a",
@@ -343,7 +342,7 @@ fields! {
     tile: [u32; 3],
     /// The warps that share a tile, along M and N.
     warps: [u32; 2],
-    /// How many such teams of warps a block has, each with a tile of its own.
+    /// The teams of a block. A *team* is the warps that share one tile. With TMA, several teams ping-pong.
     teams: u32,
     /// How operands reach a stage.
     copy: CopyKind,
@@ -365,13 +364,13 @@ fields! {
     coalesce: bool,
     /// How results reach D.
     store: StoreKind,
-    /// Whether a tile's last results wait in registers, to be stored among the next tile's multiplies.
+    /// Deferred stores: whether a tile's last results wait in registers, to be stored during the next tile's K loop.
     defer: bool,
-    /// How many blocks share one tile's K.
+    /// Split-K: how many blocks share one tile's K.
     split: u32,
     /// Who adds up the partial sums of split-K.
     fixup: Fixup,
-    /// The blocks, or clusters, of a wave, if only the tiles of the last wave are split; else 0.
+    /// Stream-K: the blocks, or clusters, of a wave, if only the tiles of the last wave are split; else 0.
     stream: u32,
     /// How an epilogue reduces along rows.
     reduce: ReduceKind,
@@ -379,7 +378,7 @@ fields! {
     swap: bool,
     /// Which operands are first copied to the form that the kernel takes.
     repack: Repack,
-    /// Whether a kernel may start its set-up while the one before it still runs.
+    /// Programmatic dependent launch: whether a kernel may start its set-up while the one before it still runs.
     overlap: bool,
     /// The operand that L2 is told to drop first.
     evict: Evict,

@@ -10,8 +10,8 @@ use super::method::{self, Method};
 use super::placement::Placement;
 use super::text;
 
-/// The most K that f32 accumulators take alone. The second sum costs a large tile its registers, so this is generous
-/// where the planner may split K instead. Positive data loses about 6e-9 for each element of K.
+/// The most K that f32 accumulators take without a second sum. That sum costs a large tile its registers, so this is
+/// generous where the planner may use split-K instead. Positive data loses about 6e-9 for each element of K.
 const MAX_FLOAT_DEPTH: usize = 1 << 18;
 const MAX_INVARIANT_DEPTH: usize = 1 << 16;
 
@@ -20,12 +20,12 @@ const MAX_INVARIANT_DEPTH: usize = 1 << 16;
 pub struct Product {
     /// Two batch axes, M and N. Under a gate N counts pairs, as it does in every matrix.
     pub shape: [usize; 4],
-    /// K. A sparse factor has about half as many columns, or rows.
+    /// K. A sparse operand has about half as many columns, or rows.
     pub depth: usize,
     pub a: Placement,
     pub b: Placement,
     pub method: Method,
-    /// The epilogue's matrices, and then the tables: a sparse factor's indices, and those of a [`Indirection`].
+    /// The epilogue's matrices, and then the tables: a sparse operand's indices, and those of each indirection.
     pub inputs: Vec<Placement>,
     pub outputs: Vec<Placement>,
     /// The epilogue as it is computed, and as the caller wrote it.
@@ -41,7 +41,7 @@ impl Product {
         [self.shape[2], self.shape[3], self.depth]
     }
 
-    /// The same as the caller knows them: under a gate, N counts both halves.
+    /// M, N and K as the caller knows them: under a gate, N counts both halves.
     pub fn whole_sizes(&self) -> [usize; 3] {
         [self.shape[2], self.shape[3] * self.graph.halves() as usize, self.depth]
     }
@@ -50,12 +50,12 @@ impl Product {
         self.shape[0] * self.shape[1]
     }
 
-    /// The type of each part of a whole sum.
+    /// The type that holds each part of a sum over all of K.
     pub fn sum_type(&self) -> DType {
         method::sum([self.a.dtype, self.b.dtype], self.depth)
     }
 
-    /// The fewest splits of K with which it needs no second sum.
+    /// The fewest splits of K with which the accumulators need no second sum.
     pub fn unpromoted_splits(&self) -> u32 {
         match self.sum_type() {
             DType::I64 => u32::MAX,
@@ -82,7 +82,7 @@ impl Product {
         [self.a, self.b].into_iter().chain(self.inputs.iter().copied())
     }
 
-    /// Those, then the outputs.
+    /// A, B, the epilogue's inputs, and then the outputs.
     pub fn matrices(&self) -> impl Iterator<Item = Placement> {
         self.read().chain(self.outputs.iter().copied())
     }
@@ -98,7 +98,7 @@ impl Product {
         shape
     }
 
-    /// How many groups its rows come in; 0 if they do not.
+    /// The number of groups in a grouped GEMM, and otherwise 0.
     pub fn groups(&self) -> usize {
         if let Some(Ragged::Groups { table, .. }) = self.method.ragged { self.inputs[table].shape[3] } else { 0 }
     }
@@ -108,7 +108,7 @@ impl Product {
         self.invariant && !self.shape.contains(&0)
     }
 
-    /// Whether no output has an element, so that there is nothing to do. A scatter into no rows still has a fault to report.
+    /// Whether no output has an element and no fault can arise, as one does in a scatter into no rows.
     pub fn is_empty(&self) -> bool {
         let loses = |&output: &Placement| {
             output.indirection.is_indexed() && !self.method.padding && !self.visited(output).contains(&0)
@@ -117,7 +117,7 @@ impl Product {
     }
 }
 
-/// As in `bf16 4×8×2`.
+/// Prints as in `bf16 4×8×2`.
 impl fmt::Display for Product {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.a.dtype, text::sizes(&self.whole_sizes()))

@@ -2,7 +2,7 @@
 
 use super::epilogue::Id;
 
-/// The most that an epilogue has of each. They keep a kernel's arguments within what drivers take.
+/// An epilogue's most inputs, outputs, scalars and reductions. They keep a kernel's arguments within drivers' limits.
 pub const MAX_INPUTS: usize = 8;
 pub const MAX_OUTPUTS: usize = 4;
 pub const MAX_SCALARS: usize = 32;
@@ -19,9 +19,9 @@ pub enum Slot {
     /// The aligned copies of A and B.
     PackedA,
     PackedB,
-    /// The partial sums of a K split.
+    /// The split-K workspace, which holds partial sums.
     Partials,
-    /// For each tile, how many of its partial sums are written. Zero between kernels.
+    /// The split-K arrival counter of each tile. It is zero between kernels.
     Counters,
     /// The group of each row of tiles.
     Directory,

@@ -24,7 +24,6 @@ const ALIASES: &[(DType, &[&str])] = &[
     (DType::C64, &["complex128"]),
 ];
 
-/// Sizes as people write them: `4×8`.
 pub fn sizes(sizes: &[usize]) -> String {
     sizes.iter().map(usize::to_string).collect::<Vec<_>>().join("×")
 }

@@ -1,4 +1,4 @@
-//! Records one step of a route on the positions that a thread holds.
+//! Records one step of the epilogue's `Partition` on the positions that a thread holds.
 //!
 //! A node has one value for each position along which it varies, so a bias is loaded once for each column. Each round
 //! goes through the positions a chunk at a time, from the loads to the stores, which keeps few values alive.
@@ -28,7 +28,7 @@ pub trait Holder {
         values
     }
 
-    /// Holds in one of those threads.
+    /// True in exactly one of the threads that hold the part `along` the marked axes.
     fn leads(&self, _along: [bool; 2]) -> Value {
         true.into()
     }
@@ -103,14 +103,14 @@ struct Evaluation<'a> {
     site: &'a Site<'a>,
     graph: &'a Graph,
     step: &'a Step,
-    /// Finding one may read a table.
+    /// The tensors found so far. They are kept because finding one may read a table.
     tensors: HashMap<Slot, Tensor<'a>>,
     values: HashMap<(Id, Offset), Value>,
     /// Elements that may still be on their way from memory.
     fetched: HashMap<(Slot, u32, Offset), Fetched>,
-    /// Of totals.
+    /// The states of totals.
     states: HashMap<(Id, Offset), Vec<Value>>,
-    /// The register of the sums that holds each offset.
+    /// The accumulator register that holds each offset.
     registers: HashMap<Offset, usize>,
     checks: Checks,
 }
@@ -132,9 +132,9 @@ impl<'a> Evaluation<'a> {
             .collect();
         for (index, chunk) in chunks.iter().enumerate() {
             for id in step.nodes(round) {
-                // Vectors take few registers, so theirs are asked for a chunk ahead, unless another team hides the wait.
-                let shares_unit = self.site.frame.spec.config.teams > 1;
-                let ahead = if shares_unit || graph[id].varies == Varies::BY_ELEMENT { 1 } else { 2 };
+                // Vectors take few registers, so they are loaded a chunk ahead, unless another team hides the wait.
+                let shares_sm = self.site.frame.spec.config.teams > 1;
+                let ahead = if shares_sm || graph[id].varies == Varies::BY_ELEMENT { 1 } else { 2 };
                 chunks[index..].iter().take(ahead).for_each(|chunk| self.fetch(id, chunk));
             }
             for store in step.stores.iter().filter(|store| step.ready[store.value] == round) {
@@ -234,7 +234,7 @@ impl<'a> Evaluation<'a> {
         &self.states[&(total, offset)]
     }
 
-    /// An output that does not vary along an axis has one position there, and so one thread that writes it.
+    /// Stores a chunk of an output. Along an axis on which the output does not vary, only position 0 writes it.
     fn store(&mut self, store: &Store, chunk: &[Offset]) {
         let varies = self.graph[store.value].varies;
         let offsets: Vec<_> = chunk.iter().copied().filter(|&offset| varies.project(offset) == offset).collect();

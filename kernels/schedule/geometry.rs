@@ -11,7 +11,7 @@ use crate::tile::arguments::{Argument, Count, reciprocal};
 use crate::tile::links::SOURCE_BYTES;
 use crate::tile::spec::Spec;
 
-/// The counters come first in every workspace and nothing else is put there, so they stay zero from call to call.
+/// The bytes of split-K counters. They open every workspace and share with nothing, so they stay zero between calls.
 pub const COUNTER_BYTES: usize = 256 << 10;
 /// Each region of the workspace starts at a multiple of this.
 const REGION_ALIGNMENT: usize = 256;
@@ -55,7 +55,7 @@ impl Geometry<'_> {
         }
     }
 
-    /// The most steps that one worker has of the tiles that are split.
+    /// The most K steps that one worker has of the tiles that are split.
     pub fn share(self) -> usize {
         let (config, steps) = (self.spec.config, self.steps());
         let even =
@@ -105,8 +105,8 @@ impl Geometry<'_> {
             Fixup::Last => {
                 let sum = self.spec.sum_type.bytes() * self.spec.dtype().parts();
                 let [whole, split] = self.whole_and_split();
-                let parked = if config.stream > 0 { config.stream as usize + split } else { self.pieces() - whole };
-                volume([parked, self.spec.cluster_size() as usize, (sum * config.tile[0] * config.tile[1]) as usize])
+                let slots = if config.stream > 0 { config.stream as usize + split } else { self.pieces() - whole };
+                volume([slots, self.spec.cluster_size() as usize, (sum * config.tile[0] * config.tile[1]) as usize])
             }
         };
         let states = self.spec.partition().deferred().flat_map(move |total| {
@@ -197,7 +197,7 @@ impl Geometry<'_> {
         }
     }
 
-    /// The logarithm of the results in a block that merges totals, or adds up a split.
+    /// The logarithm of the results in a block that merges totals, or adds up the partial sums of split-K.
     fn result_bits(self, step: usize) -> u32 {
         let step = &self.spec.partition().steps[step];
         if step.kind == StepKind::Product {
@@ -206,7 +206,7 @@ impl Geometry<'_> {
         helpers::result_bits(step.totals.iter().map(|&total| self.merged(total)).max().unwrap_or(0), merge::BATCH)
     }
 
-    /// How often the helpers of such a result pair up.
+    /// The rounds in which the [helpers] of one result of a step pair up.
     pub fn pairings(self, step: usize) -> u32 {
         passes::THREADS.ilog2() - self.result_bits(step)
     }
@@ -232,7 +232,7 @@ impl Geometry<'_> {
         self.regions().position(|(region, _)| region == slot).map(|index| Self::end_of(self.regions().take(index)))
     }
 
-    /// The bytes of the workspace; 0 for a plan that is one kernel and parks no sums.
+    /// The bytes of the workspace; 0 for a plan that is one kernel and keeps no split-K partial sums in memory.
     pub fn workspace(self) -> usize {
         let needed = self.spec.splits(Fixup::Last) || self.spec.passes().count() > 1;
         if needed { Self::end_of(self.regions()) } else { 0 }
@@ -274,7 +274,7 @@ impl Geometry<'_> {
         }
     }
 
-    /// The planner has made sure that each count is below 2³¹.
+    /// The value of a count. The planner has made sure that each is below 2³¹.
     fn count(self, count: Count) -> usize {
         let (tiles, splits) = (self.grid(), self.spec.config.split as usize);
         let height = |rows: usize| rows.clamp(1, self.spec.config.raster as usize);

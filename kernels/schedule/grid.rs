@@ -37,7 +37,7 @@ pub fn tiles_along<N: Extent>(spec: &Spec, axis: usize, size: impl FnOnce(usize)
     size(spec.ordered([0, 1])[axis]).steps(spec.covered()[axis] * spec.config.cluster[axis])
 }
 
-/// Each number is worked out only when it is asked for, since a kernel's value leaves code behind.
+/// The grid's counts. Each is worked out only when it is asked for, since a kernel's value leaves code behind.
 pub struct Grid<'a, N> {
     /// The tiles along the kernel's M (0) or N (1).
     pub along: &'a dyn Fn(usize) -> N,
@@ -46,7 +46,7 @@ pub struct Grid<'a, N> {
 }
 
 impl<N: Mul<Output = N> + Div<Output = N> + Rem<Output = N>> Grid<'_, N> {
-    /// None for a count that is not about the grid.
+    /// The value of `count`, if it is about the grid.
     pub fn count(&self, count: Count) -> Option<N> {
         let (rows, columns) = (|| (self.along)(0), || (self.along)(1));
         let height = || (self.height)(rows());

@@ -1,6 +1,6 @@
-//! Groups of rows whose sizes only the device knows. Each group starts a new row of tiles, so there are at most as
-//! many such rows as without groups, plus one for each. A small kernel writes a *directory* with an entry for each of
-//! them; the grid and the order of tiles then stay as they always are.
+//! Grouped GEMM: groups of rows whose sizes only the device knows. Each group starts a new row of tiles, so there are
+//! at most as many such rows as without groups, plus one for each. A small kernel writes a *directory* with an entry
+//! for each of them; the grid and the order of tiles then stay as they always are.
 
 use super::passes::THREADS;
 use crate::ir::{self, Type, Value, Variable};
@@ -12,16 +12,16 @@ use crate::tile::frame::Frame;
 use crate::tile::tensor::Tensor;
 
 pub const ENTRY_BYTES: u32 = 16;
-/// The sizes that a thread asks for at once.
+/// The group sizes that a thread loads at once.
 const BATCH: u32 = 16;
 
 /// One row of cluster-sized tiles.
 pub struct Entry {
     pub group: Value,
-    /// Its first row, and the end of its group. They are equal in a row of tiles that is left over.
+    /// The tiles' first row, and the end of their group. The two are equal in a row of tiles that is left over.
     pub first: Value,
     pub end: Value,
-    /// Fails after the last group, where the sums are 0.
+    /// False after the last group, where the product is 0.
     pub multiplies: Value,
 }
 
@@ -36,7 +36,7 @@ impl Entry {
     }
 }
 
-/// Each thread walks through all groups, and keeps the one that its row of tiles falls in.
+/// Writes the directory. Each thread walks through all groups, and keeps the one that its row of tiles falls in.
 pub fn directory(frame: &Frame<'_>) {
     let spec = frame.spec;
     let Some(Ragged::Groups { table, ends }) = spec.method.ragged else { unreachable!("only groups have a directory") };

@@ -19,7 +19,7 @@ pub struct Helpers {
     /// This thread's result, and whether there is such a one.
     pub result: Value,
     exists: Value,
-    /// Holds in the helper that ends up with the result.
+    /// True in the helper that ends up with the result.
     pub leads: Value,
     /// Which of the result's helpers this thread is, and how many those are.
     index: Value,
@@ -44,7 +44,7 @@ impl Helpers {
         Parts { first: self.index, end: self.exists.select(parts, 0), stride: self.count, batch }
     }
 
-    /// Halves the helpers until one is left. Each `add`s its partner's `state`, which fills at most a vector, to its own.
+    /// Halves the helpers until one is left. Each `add`s its partner's `state`, of at most one vector, to its own.
     pub fn pair_up(&self, dtype: DType, state: &[Variable], add: impl Fn(Vec<Value>)) {
         let (&Self { thread, results, scratch, .. }, numbers) = (self, state.len() as u32);
         let (bytes, left) = (numbers * dtype.bytes(), Variable::new(THREADS));

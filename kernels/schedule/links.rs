@@ -55,7 +55,7 @@ fn order(links: Links<'_>, source: Value) {
             next.set((is_repeat & current.gt(source)).select(current.min(next.get()), next.get()));
             first.set(is_repeat.select(current.min(first.get()), first.get()));
             other.set(words[CHAINED as usize / 4]);
-            // To be replaced, it is enough to know of any later source.
+            // Where repeats replace each other, the walk can stop at any later source.
             !other.get().is(NONE) & if adds { true.into() } else { next.get().is(NONE) }
         });
     });
@@ -63,7 +63,7 @@ fn order(links: Links<'_>, source: Value) {
     ir::store(links.field(source, NEXT), 8, &[next.get(), (exists & leads).select(1, 0)], true);
 }
 
-/// Each thread has one source of each output.
+/// Records one of the three kernels. Each thread has one source of each output.
 pub fn link(frame: &Frame<'_>, phase: Phase) {
     each_vector(frame, |source, _| {
         for (output, slot) in frame.spec.linked_outputs() {

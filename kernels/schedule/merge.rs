@@ -9,7 +9,7 @@ use crate::tile::arguments::Count;
 use crate::tile::fragment::Fragment;
 use crate::tile::frame::Frame;
 
-/// The parts that a thread asks for at once.
+/// The parts that a thread loads at once.
 pub const BATCH: u32 = 4;
 
 pub fn merge(frame: &Frame<'_>, index: usize) {

@@ -1,9 +1,9 @@
 //! The one tiled GEMM. It is written against the [`Backend`] trait and names no vendor: read this file first.
 //!
-//! [`tiles`] and [`share`] say who works on what, [`split`] joins the parts of a K split, and [`tile`] hands the sum to
-//! the epilogue; [`tables`] checks the indices of its tile. [`repack`], [`groups`], [`links`], [`sweep`], [`merge`] and
-//! [`scatter_add`] are the small kernels that may run before and after.
-//! [`geometry`] is the same arithmetic on the host, and [`rules`] says which plans all this can carry out.
+//! [`tiles`] and [`share`] say who works on what, [`split`] adds up split-K, and [`tile`] hands the accumulator to the
+//! epilogue; [`tables`] checks the indices of its tile. [`repack`], [`groups`], [`links`], [`sweep`], [`merge`] and
+//! [`scatter_add`] are the small kernels that may run before and after. [`geometry`] is the same arithmetic on the
+//! host, and [`rules`] says which plans all this can carry out.
 
 mod checks;
 mod evaluate;

@@ -1,9 +1,9 @@
-//! The loop over the parts of a sum or a total that wait in memory.
+//! The loop over what waits in the workspace: the partial sums of split-K, or the parts of a total.
 
 use crate::ir::{self, Value, Variable};
 use crate::problem::DType;
 
-/// Every `stride`th part from the `first` on. A thread asks for a `batch` at once, to wait only once for them.
+/// Every `stride`th part from the `first` on. A thread loads a `batch` at once, to wait only once for them.
 pub struct Parts {
     pub first: Value,
     pub end: Value,
@@ -12,7 +12,7 @@ pub struct Parts {
 }
 
 impl Parts {
-    /// Hands each batch to `add`: whether each of its parts exists, and its numbers. One past the end has the last one's.
+    /// Hands each batch to `add`: whether each part exists, and its numbers. A part past the end repeats the last.
     pub fn each_batch(&self, load: impl Fn(Value) -> Vec<Value>, add: impl FnOnce(Vec<(Value, Vec<Value>)>)) {
         let Self { first, end, stride, batch } = *self;
         ir::count(first, end, stride * batch, |first| {
@@ -22,7 +22,7 @@ impl Parts {
         });
     }
 
-    /// Sums `count` numbers of each, in the parts' order.
+    /// Sums the `count` numbers of each part, in the parts' order.
     pub fn add_up(&self, dtype: DType, count: usize, load: impl Fn(Value) -> Vec<Value>) -> Vec<Variable> {
         let sums: Vec<_> = (0..count).map(|_| Variable::zero(ir::holder(dtype))).collect();
         self.each_batch(load, |batch| {

@@ -4,9 +4,8 @@ use crate::ir::{self, Value};
 use crate::tile::arguments::Count;
 use crate::tile::frame::Frame;
 
-/// The threads of a block.
 pub const THREADS: u32 = 128;
-/// A *lot* has a vector for each of them. A block takes several lots only while this many blocks are left.
+/// A *lot* has one vector for each thread of a block. Blocks take several lots only while this many blocks remain.
 const MANY_BLOCKS: usize = 4096;
 const MAX_LOTS: usize = 4;
 

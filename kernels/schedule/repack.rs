@@ -1,5 +1,5 @@
-//! The kernel that copies a factor to aligned lines that end in zeros, in the form that the plan's instruction
-//! [takes](crate::kernels::intake): it may transpose, widen, split or decompress. Each thread has one small block.
+//! The kernel that copies an operand to aligned lines that end in zeros, to meet the instruction's
+//! [requirements](crate::tile::requirements): it may transpose, widen, split or decompress. A thread has a small block.
 
 use super::passes::each_vector;
 use crate::ir::{self, Type, Value};
@@ -12,12 +12,12 @@ use crate::tile::frame::Frame;
 use crate::tile::spec::Spec;
 use crate::tile::tensor::{Member, Tensor};
 
-/// Where it transposes, so many neighbouring threads fill a cache line of the copy, and the next ones read on.
+/// In a transposition, this many neighbouring threads fill a cache line of the copy, and the next ones read on.
 const NEIGHBOURS: usize = 8;
 /// The bits of an f32 that tf32 lacks.
 const DROPPED: u32 = 0x1fff;
 
-/// The lines of the copy in which a thread writes one vector each. In a transposition it reads at least 8 bytes across them.
+/// The lines of the copy in which a thread writes a vector each. To transpose, it reads at least 8 bytes across them.
 fn lines(spec: &Spec, input: usize) -> u32 {
     let (from, to) = (spec.inputs[input], spec.packed[input]);
     if to.inner == from.inner { 1 } else { (MAX_VECTOR / from.dtype.bytes()).clamp(2, 8) }
@@ -32,7 +32,7 @@ pub fn threads(spec: &Spec, input: usize, [count, length]: [usize; 2]) -> [usize
     }
 }
 
-/// Copies A (0) or B (1).
+/// Records the kernel that repacks A (0) or B (1).
 pub fn repack(frame: &Frame<'_>, input: usize) {
     let spec = frame.spec;
     let (halves, lines) = (if input == 1 { spec.epilogue.graph.halves() } else { 1 }, lines(spec, input));
@@ -79,9 +79,9 @@ fn read(from: Tensor<'_>, dtype: DType, places: Fragment, width: u32) -> Vec<Vec
     places.fetch(from).chunks(width as usize).map(vector).collect()
 }
 
-/// Three vectors whose products with the other factor's are upper·upper, upper·lower and lower·upper. An infinity or a
-/// NaN takes part in the first alone, since the other factor's lower half may be 0. The upper half is truncated, so all
-/// three products have one sign: where they overflow, infinities of both signs would give NaN or the wrong one.
+/// 3×TF32: three vectors whose products with the other operand's are upper·upper, upper·lower and lower·upper. An
+/// infinity or a NaN takes part in the first alone, since the other lower half may be 0. The upper half is truncated,
+/// so all three products have one sign: on overflow, infinities of both signs would give NaN or the wrong one.
 fn split(words: &[Value], input: usize) -> Vec<Vec<Value>> {
     let mut vectors = vec![Vec::new(); 3];
     for &word in words {

@@ -1,8 +1,8 @@
-//! Which tile a piece of work is about, and which of its steps along K.
+//! Split-K and stream-K: which tile a piece of work is about, and which of its steps along K.
 //!
-//! With `stream=0` every tile has the same splits. Otherwise the tiles of whole waves are not split, and the steps of the
-//! *tail* that is left over are laid end to end and cut into one share for each worker. A share is no longer than a tile,
-//! so it makes at most two pieces:
+//! With `stream=0` every tile has the same splits. With stream-K the tiles of whole waves are not split, and the steps
+//! of the *tail* that is left over are laid end to end and cut into one share for each worker. A share is no longer
+//! than a tile, so it makes at most two pieces:
 //!
 //! ```text
 //! tiles    |     0     |     1     |     2     |      stream=4
@@ -18,21 +18,21 @@ pub struct Share {
     /// The matrix of the batch, and the cluster-sized tile of it.
     pub matrix: Value,
     pub tile: Value,
-    /// The first step, and how many follow. A stream leaves some pieces without work.
+    /// The first K step, and how many follow. Stream-K leaves some pieces without work.
     pub first: Value,
     pub steps: Value,
     pub exists: Value,
     /// Which of the tile's splits it is, and how many those are.
     pub split: Value,
     pub splits: Value,
-    /// The tile's number among those that are split, and that of its first split among all of theirs.
+    /// The tile's arrival counter, and the slot of its first partial sum in the split-K workspace.
     pub counter: Value,
     pub first_slot: Value,
 }
 
 impl Share {
     pub fn of(frame: &Frame<'_>, piece: Value) -> Self {
-        if frame.spec.config.stream > 0 { Self::streamed(frame, piece) } else { Self::even(frame, piece) }
+        if frame.spec.config.stream > 0 { Self::stream_k(frame, piece) } else { Self::even(frame, piece) }
     }
 
     fn even(frame: &Frame<'_>, piece: Value) -> Self {
@@ -56,7 +56,7 @@ impl Share {
         Self { matrix, tile, first, steps, exists: true.into(), split, splits, counter, first_slot: counter * splits }
     }
 
-    fn streamed(frame: &Frame<'_>, piece: Value) -> Self {
+    fn stream_k(frame: &Frame<'_>, piece: Value) -> Self {
         let [whole, tail, workers, length, share] =
             [Count::WholeTiles, Count::TailTiles, Count::Workers, Count::Steps, Count::Share].map(|n| frame.count(n));
         let (is_whole, after) = (piece.lt(whole), piece.saturating_sub(whole));
@@ -68,7 +68,7 @@ impl Share {
             (counter + second.select(1, 0), second.select(0, first), second.select(share - steps, steps));
         let exists = is_whole | (counter.lt(tail) & steps.gt(0));
 
-        let [opener, closer] =
+        let [first_worker, last_worker] =
             [0.into(), length - 1].map(|step| frame.divide(counter * length + step, Count::Share)[0]);
         let [matrix, tile] = locate(frame, is_whole.select(piece, whole + counter));
         Self {
@@ -77,11 +77,11 @@ impl Share {
             first: is_whole.select(0, first),
             steps: is_whole.select(length, steps),
             exists,
-            split: worker - opener,
-            splits: is_whole.select(1, closer - opener + 1),
+            split: worker - first_worker,
+            splits: is_whole.select(1, last_worker - first_worker + 1),
             counter,
             // From one piece to the next along K, the worker or the tile goes up.
-            first_slot: opener + counter,
+            first_slot: first_worker + counter,
         }
     }
 }

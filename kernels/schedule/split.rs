@@ -1,5 +1,5 @@
-//! Joins the partial sums of a K split. They are added in their own type and in a fixed order, whoever arrives last, so the
-//! result never varies; and no block waits for one outside its cluster, so none has to be resident.
+//! Adds up the partial sums of split-K, in their own type and in a fixed order, whoever arrives last, so the result
+//! never varies. No block waits for one outside its cluster, so none has to be resident.
 
 use std::ops::Range;
 
@@ -19,13 +19,13 @@ use crate::tile::work::Work;
 const IN_FLIGHT: u32 = 64;
 const MAX_BATCH: u32 = 16;
 
-/// The splits whose partial sums of so many `registers` a thread asks for at once, to wait only once for them.
+/// How many partial sums of `registers` each a thread loads at once, to wait only once for them.
 pub fn partials_in_flight(spec: &Spec, registers: u32) -> u32 {
     let room = if spec.capabilities.few_registers { IN_FLIGHT / 4 } else { IN_FLIGHT };
     (room / registers.max(1)).clamp(1, MAX_BATCH)
 }
 
-/// The registers beside a sum in which other splits' parts land. Of a very long sum, a compiler keeps a whole copy.
+/// The registers into which other splits' partial sums are loaded. A compiler copies a very large accumulator whole.
 pub fn registers(spec: &Spec) -> u32 {
     match spec.accumulators() {
         _ if spec.config.split == 1 || spec.splits(Fixup::Pass) => 0,
@@ -61,19 +61,19 @@ pub fn finish<Stage>(
         Fixup::Last => {
             let (sums, holds): (Vec<_>, _) = (values.iter().copied().map(Variable::new).collect(), Variable::new(1));
             ir::when(work.splits.gt(1), || {
-                let (words, first_slot) = (ir::pack(dtype, &values), SplitWorkspace::new(frame, team, work, count));
-                first_slot.store(work.split, &words);
+                let (words, workspace) = (ir::pack(dtype, &values), SplitWorkspace::new(frame, team, work, count));
+                workspace.store(work.split, &words);
                 let last = arrives_last(frame, reduce, team, work);
                 holds.set(last.select(1, 0));
                 ir::when(last, || {
                     team.sync_all();
-                    // A long sum is added piece by piece, so that its loads have registers to land in.
+                    // A large accumulator is added piece by piece, so that its loads have registers to land in.
                     let length = (IN_FLIGHT * 4 / dtype.bytes()) as usize;
                     for (first, sums) in (0..).step_by(length).zip(sums.chunks(length)) {
                         let batch = partials_in_flight(spec, sums.len() as u32 * dtype.bytes() / 4);
                         let all = Parts { first: 0.into(), end: work.splits, stride: 1.into(), batch };
                         let totals =
-                            all.add_up(dtype, sums.len(), |split| first_slot.load(split, first..first + sums.len()));
+                            all.add_up(dtype, sums.len(), |split| workspace.load(split, first..first + sums.len()));
                         sums.iter().zip(totals).for_each(|(sum, total)| sum.set(total.get()));
                     }
                 });
@@ -89,8 +89,8 @@ pub fn partial_matrix<'f>(frame: &'f Frame<'f>, split: Value, member: Member) ->
     frame.tensor(Slot::Partials).at(Member { batch, ..member })
 }
 
-/// Counts the team in. One member's fences serve all, since barriers order the others' stores before them and their
-/// loads after. The last team resets the counter, so that a graph can replay.
+/// Adds the team to the tile's arrival counter, and says whether it is the last, which resets the counter so that a
+/// graph can replay. One member's fences serve all: barriers order the others' stores before them and loads after.
 fn arrives_last(frame: &Frame<'_>, reduce: &dyn Reduce, team: &Team, work: &Work) -> Value {
     let (counter, arrived) = (frame.memory(Slot::Counters) + work.counter * 4, Variable::new(0));
     team.sync_all();
@@ -107,7 +107,7 @@ fn arrives_last(frame: &Frame<'_>, reduce: &dyn Reduce, team: &Team, work: &Work
 struct SplitWorkspace {
     first: Value,
     dtype: DType,
-    /// Of each member, and of one of its vectors.
+    /// The bytes of one member's partial sum, and of one of its vectors.
     bytes: u32,
     vector: u32,
     team_size: u32,

@@ -73,7 +73,7 @@ impl State {
         self.words * self.dtype.bytes()
     }
 
-    /// Zeros where the line does not exist.
+    /// Reads the state, or zeros where the line does not exist.
     pub fn load(&self) -> Vec<Value> {
         ir::unpack(self.dtype, &ir::load(self.address, self.bytes(), self.inside), self.words)
     }

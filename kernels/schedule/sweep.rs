@@ -1,5 +1,5 @@
-//! The kernel that takes a step of the epilogue outside the GEMM. If the step needs the product, the kernel first adds up
-//! the partial matrices of a K split.
+//! The sweep: an element-wise follow-up kernel that takes a step of the epilogue outside the GEMM. If the step needs
+//! the product, the kernel first adds up the partial matrices of split-K.
 
 use super::evaluate::{Alone, Site};
 use super::helpers::Helpers;

@@ -1,5 +1,5 @@
 //! Checks the indices and pointers that lead to a tile's matrices. Whatever they hold, a [`Tensor`] stays within its
-//! memory, so the checks only report: they are asked for before the K loop, and looked at after it.
+//! memory, so the checks only report: the entries are loaded before the K loop, and tested after it.
 
 use crate::ir::{Type, Value};
 use crate::problem::Slot;
@@ -18,7 +18,7 @@ pub struct Entries(Vec<Entry>);
 struct Entry {
     fault: Fault,
     value: Value,
-    /// Whether this thread answers for it.
+    /// Whether this thread is the one to check the entry.
     counts: Value,
     /// How many valid values there are, from 0 on.
     bound: Value,
@@ -56,7 +56,7 @@ impl Entries {
         }
     }
 
-    /// Of the tiles that share rows or columns, the first checks them.
+    /// Loads the indices of gathered or scattered lines. Of the tiles that share lines, only the first checks them.
     fn of_lines(
         &mut self,
         frame: &Frame<'_>,

@@ -44,7 +44,7 @@ pub fn restore_nans(frame: &Frame<'_>, work: &Work, sums: Vec<Fragment>) -> Vec<
     sums.iter().zip(results).map(|(sum, results)| sum.with(results.into_iter().map(Variable::get))).collect()
 }
 
-/// Holds if a value is infinite or NaN, and perhaps if some are huge. It takes one instruction for every two values.
+/// True if a value is infinite or NaN, and perhaps if some are huge. It takes one instruction for every two values.
 fn may_not_be_finite(values: &[Value]) -> Value {
     let chain = |values: &[Value]| {
         values.chunks(2).fold(Value::from(0.0), |total, pair| pair[0].fma(pair[pair.len() - 1], total))
@@ -53,7 +53,7 @@ fn may_not_be_finite(values: &[Value]) -> Value {
     !chains.reduce(|x, y| x + y).expect("a thread has accumulators").abs().lt(f32::INFINITY)
 }
 
-/// Accumulators outside the product do not count: they may come from whatever shared memory held.
+/// Whether an accumulator inside the product is infinite. Those outside may come from stale shared memory.
 fn has_infinity(frame: &Frame<'_>, work: &Work, sum: &Fragment) -> Value {
     let [rows, columns] = [0, 1].map(|axis| {
         let end = work.member.limits[axis].unwrap_or_else(|| frame.count(Count::Size(2 + axis)));

@@ -1,4 +1,4 @@
-//! A team as the holder of a tile: it lends the epilogue its backend's reductions and stores. Each warp holds one part.
+//! A team as the holder of a tile: it gives the epilogue the backend's reductions and stores. Each warp has one part.
 
 use std::collections::BTreeMap;
 
@@ -28,7 +28,7 @@ pub struct Tile<'a, Stage> {
     pub outputs: Vec<Tensor<'a>>,
 }
 
-/// The outputs that a table leads to. Asked for before the K loop, they have arrived after it.
+/// The outputs that are found through a table. Their lookups start before the K loop, which hides the latency.
 pub fn look_up_outputs<'f>(frame: &'f Frame<'f>, work: &Work) -> Vec<Tensor<'f>> {
     let indirect =
         frame.spec.epilogue.whole_outputs().filter(|(_, form)| form.indirection.matrices != Matrices::Strided);
@@ -36,7 +36,7 @@ pub fn look_up_outputs<'f>(frame: &'f Frame<'f>, work: &Work) -> Vec<Tensor<'f>>
 }
 
 impl<Stage> Tile<'_, Stage> {
-    /// A drained sum in the user's rows and columns: one fragment for each of its parts, or each half of a gate.
+    /// A drained accumulator in the user's rows and columns: a fragment for each complex part, or each half of a gate.
     pub fn place(&self, work: &Work, parts: Vec<Fragment>) -> Vec<Fragment> {
         let spec = self.frame.spec;
         let gate = Gate::of(spec, usize::from(!spec.config.swap));
@@ -51,7 +51,7 @@ impl<Stage> Tile<'_, Stage> {
         Site { frame: self.frame, holder: self, member: work.member, part, sums, found: &self.outputs }.evaluate(step);
     }
 
-    /// As `lanes`, but along the user's axes; and the same for warps.
+    /// The strided lane groups along the user's axes. `warps` gives those of the warps likewise.
     fn lanes(&self) -> [StridedGroup; 2] {
         self.frame.spec.ordered(self.lanes)
     }

@@ -1,4 +1,4 @@
-//! Who works on what. A *piece* is one cluster's tiles, for one split of K, in one matrix of the batch.
+//! The tile scheduler. A *piece* of work is one cluster's tiles, for one split of K, in one matrix of the batch.
 //!
 //! Tiles are visited in bands, down each column of a band and then across, so that the blocks that run together share
 //! few rows of A and few columns of B, and find them in L2:
@@ -19,7 +19,6 @@ use crate::tile::frame::Frame;
 use crate::tile::tensor::Member;
 use crate::tile::work::{TileScheduler, Work};
 
-/// The tile scheduler of every GEMM.
 pub struct Tiles<'f> {
     frame: &'f Frame<'f>,
     /// The block's index in its cluster, and its place there along M and N.

@@ -30,7 +30,7 @@ fn is_writable(form: Form) -> bool {
     form.blockable && matches!(form.dtype.bytes(), 2 | 4) && !form.dtype.is_complex()
 }
 
-/// A K as the columns that a read counts. Only 16-bit elements have K across their lines.
+/// A K as the two-byte columns that a block read counts. Only 16-bit operands can be MN-major.
 fn columns<T: Mul<u32, Output = T> + Div<u32, Output = T>>(spec: &Spec, k: T) -> T {
     if spec.dtype().bytes() == 1 { k / 2 } else { k * (spec.dtype().bytes() / 2) }
 }
@@ -60,7 +60,7 @@ pub fn loses_last_k(spec: &Spec, input: usize, k: usize) -> bool {
 pub struct Block<'f>(pub &'f Frame<'f>);
 
 impl Block<'_> {
-    /// `slice` is the registers of one slice.
+    /// What the copy needs, given the registers of one `slice`.
     pub fn needs(spec: &Spec, slice: u32) -> Result<Needs, Rejection> {
         let (config, forms) = (spec.config, spec.operands());
         let stages = config.stages;
@@ -102,7 +102,7 @@ impl Copier<Slices> for Block<'_> {
             let depth = columns(spec, work.depth);
             let staged_operands = [0, 1].map(|side| {
                 let halves = Gate::of(spec, side).halves();
-                let staged = |half| StagedOperand {
+                let staged = |half| BlockOperand {
                     spec,
                     side,
                     surface: Surface::new(operands[side].at(work.member).half(half)),
@@ -116,7 +116,7 @@ impl Copier<Slices> for Block<'_> {
             let halves = spec.epilogue.graph.halves();
             let share = |half| {
                 let parts = staged_operands.each_ref().map(|staged_operands| match staged_operands[..] {
-                    [whole] => StagedOperand {
+                    [whole] => BlockOperand {
                         tile_row: whole.tile_row + whole.tile_rows / halves * half,
                         tile_rows: whole.tile_rows / halves,
                         ..whole
@@ -129,7 +129,7 @@ impl Copier<Slices> for Block<'_> {
             for _ in 1..spec.config.stages {
                 prefetches.iter().for_each(Prefetch::issue);
             }
-            let stages = Ahead { spec, staged_operands, prefetches, depth: Variable::new(depth) };
+            let stages = RegisterStages { spec, staged_operands, prefetches, depth: Variable::new(depth) };
             consume(&team, work, &stages);
         });
     }
@@ -152,7 +152,7 @@ impl Copier<Slices> for Block<'_> {
 
 /// One operand, `[M or N, K]`, or one half of a gated one, for one piece of work. Its K is counted in [`columns`].
 #[derive(Clone, Copy)]
-struct StagedOperand<'s> {
+struct BlockOperand<'s> {
     spec: &'s Spec,
     side: usize,
     surface: Surface,
@@ -163,7 +163,7 @@ struct StagedOperand<'s> {
     own_row: Value,
 }
 
-impl StagedOperand<'_> {
+impl BlockOperand<'_> {
     /// A row and a K as a line and a column, or back.
     fn oriented<T>(&self, [row, k]: [T; 2]) -> [T; 2] {
         if self.inner == 1 { [row, k] } else { [k, row] }
@@ -212,7 +212,7 @@ struct Prefetch {
 impl Prefetch {
     /// Cuts both tiles into blocks, and deals them out. Neighbouring sub-groups take different operands, so that each
     /// has one message a step where it can.
-    fn share(spec: &Spec, team: &Team, staged_operands: &[StagedOperand<'_>; 2], depth: Value) -> Vec<Self> {
+    fn share(spec: &Spec, team: &Team, staged_operands: &[BlockOperand<'_>; 2], depth: Value) -> Vec<Self> {
         let (step, warps, width) = (columns(spec, spec.config.tile[2]), team.size / team.lanes, 2 * COLUMNS);
         let shapes = staged_operands.each_ref().map(|staged| staged.oriented([staged.tile_rows, step]));
         let blocks = |lines: u32| shapes.map(|shape| shape[0].div_ceil(lines) * shape[1].div_ceil(width));
@@ -247,15 +247,15 @@ impl Prefetch {
     }
 }
 
-struct Ahead<'a> {
+struct RegisterStages<'a> {
     spec: &'a Spec,
-    staged_operands: [Vec<StagedOperand<'a>>; 2],
+    staged_operands: [Vec<BlockOperand<'a>>; 2],
     prefetches: Vec<Prefetch>,
     /// The K of the next step.
     depth: Variable,
 }
 
-impl Stages<Slices> for Ahead<'_> {
+impl Stages<Slices> for RegisterStages<'_> {
     fn acquire(&self) -> Slices {
         let (spec, depth, slice) = (self.spec, self.depth.get(), dpas::depth(self.spec));
         self.depth.set(depth + columns(spec, spec.config.tile[2]));

@@ -8,7 +8,7 @@ use crate::problem::{Chip, Target};
 pub const REGISTERS: [u32; 2] = [128, 256];
 /// The hardware threads of a vector engine, outside large-GRF mode.
 pub const THREADS_PER_ENGINE: u32 = 8;
-/// On the chips before Xe2, whose registers have 32 bytes.
+/// The sub-group size of the chips before Xe2, whose registers have 32 bytes.
 pub const NARROWEST_SUB_GROUP: u32 = 8;
 
 pub struct Xe {
@@ -26,7 +26,7 @@ pub struct Xe {
     pub shared_per_block: u32,
     /// 16-bit multiply-adds a cycle in one Xe core's matrix engines.
     pub tensor_rate: f64,
-    /// The same in f64, on its vector engines. It is 0 if they lack f64.
+    /// Multiply-adds a cycle in f64 in one Xe core's vector engines; 0 if they lack f64.
     pub double_rate: f64,
     /// The Xe cores, hertz and bytes a second of a typical chip, to plan for when there is no device.
     pub typical: (u32, f64, f64),
@@ -49,7 +49,7 @@ macro_rules! chips {
     };
 }
 
-/// In order of version.
+/// The chips, in order of IP version.
 const CHIPS: &[Xe] = chips! {
     //   lanes     blocks tf32  version  engines KiB tensor double
     Dg2  Some(8),  false  false [12, 55] 16      64  1024.0 0.0   (32, 2.1e9, 5.6e11)

@@ -1,9 +1,9 @@
 //! Intel's matrix engines: a sub-group multiplies 8 rows by as many columns as it has lanes, 32 bytes deep, from
 //! registers.
 //!
-//! In the sum and in B a lane is a column, and B's components are the words of its K. In the sum and in A a component
-//! is a row, and the lanes share the 32 bytes of A's row in order. For tf32, whose elements are too wide for that, each
-//! half of the sub-group holds every other row.
+//! In the accumulator and in B a lane is a column, and B's components are the words of its K. In the accumulator and in
+//! A a component is a row, and the lanes share the 32 bytes of A's row in order. For tf32, whose elements are too wide
+//! for that, each half of the sub-group holds every other row.
 
 use super::builtins::{FLOAT8, INT4, INT8, SHORT8, compute};
 use super::chips::Xe;
@@ -29,7 +29,7 @@ pub type Slice = [Vec<Value>; 2];
 /// A stage as DPAS wants it: the slice that starts at a given K of the step. It may be loaded only when asked for.
 pub type Slices = Box<dyn Fn(u32) -> Slice>;
 
-/// The tiles that are tried, with K for 16-bit elements. The first is sycl-tla's default, and the flat ones are for a small M.
+/// The tiles that are tried, with K for 16-bit elements. The first is sycl-tla's default; flat ones suit a small M.
 #[rustfmt::skip]
 const TILES: &[[u32; 3]] = &[
     [256, 256, 32], [256, 128, 32], [128, 256, 32], [128, 128, 32], [64, 128, 32], [64, 64, 32], [32, 128, 32],
@@ -39,7 +39,6 @@ const WIDE_TILES: &[[u32; 3]] = &[[64, 256, 32], [32, 512, 32], [16, 1024, 32]];
 
 struct Dpas<'s>(pub &'s Spec);
 
-/// The registers of one slice.
 pub fn slice_registers(spec: &Spec) -> u32 {
     spec.warp_tile().iter().sum::<u32>() * ROW_BYTES / 4 / spec.lanes
 }
@@ -114,7 +113,6 @@ impl MmaInstruction<Slices> for Descriptor {
     }
 }
 
-/// The K of one slice.
 pub fn depth(spec: &Spec) -> u32 {
     ROW_BYTES / spec.dtype().bytes()
 }
@@ -129,7 +127,7 @@ pub fn coverage(spec: &Spec) -> [u32; 2] {
     [ROWS, spec.lanes]
 }
 
-/// The type of those vectors.
+/// The OpenCL type of a slice's vectors, for each operand.
 pub fn vectors(spec: &Spec) -> [Type; 2] {
     match (spec.dtype(), spec.lanes) {
         (DType::F32, _) => [INT4, INT8],

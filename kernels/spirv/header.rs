@@ -51,7 +51,7 @@ fn type_name(kind: Kind) -> String {
     }
 }
 
-/// A float that OpenCL lacks is its bits.
+/// The OpenCL type of an element. A float that OpenCL lacks is an integer of its bits.
 fn element(dtype: DType) -> String {
     let part = match dtype.part() {
         DType::Bf16 => "ushort",

@@ -1,8 +1,8 @@
-//! Stages in shared memory for DPAS: the path of Arc A, which has no 2D block I/O, and of operands that break its rules.
+//! Stages in shared memory for DPAS: for Arc A, which has no 2D block I/O, and for operands that break its rules.
 //!
 //! Threads pair up neighbouring K as they store a tile, once, so that the many sub-groups that read it find DPAS's
-//! register images there and only load. Each slice is a run of such images. K runs across lines only for 16-bit
-//! elements, of which a word holds a pair:
+//! register images there and only load. Each slice is a run of such images. Only 16-bit operands can be MN-major (K
+//! across lines), and a word then holds a pair of K:
 //!
 //! ```text
 //! K along lines:    [row][8 words]                    A: one block read    B: 32 bytes for each lane
@@ -91,7 +91,6 @@ pub struct Images<'f> {
 }
 
 impl<'f> Images<'f> {
-    /// The bytes of one stage.
     pub fn needs(spec: &Spec) -> Result<u32, Rejection> {
         let ([m, n, k], [down, across]) = (spec.config.tile, spec.config.warps);
         need!(
@@ -123,7 +122,7 @@ impl<'f> Images<'f> {
 impl Staging for Images<'_> {
     type Stage = Slices;
 
-    /// Where K runs across lines, a thread takes two neighbouring lines.
+    /// In an MN-major operand, a thread takes two neighbouring lines.
     fn cover(spec: &Spec, staged: StagedOperand) -> Cover {
         Cover::new(spec.team_size(), staged, if staged.form.inner == 1 { 1 } else { 2 })
     }

@@ -1,5 +1,5 @@
 //! The builtins of Intel's 2D block I/O. A sub-group moves a block between a matrix and its registers; outside the
-//! matrix it reads zeros and writes nothing. The matrix must be [`blockable`](crate::kernels::Form::blockable).
+//! matrix it reads zeros and writes nothing. The matrix must be [`blockable`](crate::problem::Form::blockable).
 
 use super::builtins::INT8;
 use crate::ir::text::list;

@@ -5,11 +5,10 @@ use crate::problem::epilogue::Id;
 use crate::problem::pass::Pass;
 use crate::problem::{DType, Slot};
 
-/// The bytes of a tensor map.
 pub const TENSOR_MAP_BYTES: u32 = 128;
 
-/// A map of matrices that pointers lead to spans all 2⁶⁴ addresses: each of its two batch axes has this many bits, and the
-/// inner one counts 16 bytes. It starts at the pointers themselves, because the copy engine needs memory at a map's start.
+/// The bits of each batch axis in a tensor map of matrices that pointers lead to. The inner axis counts 16 bytes, so
+/// the map spans all 2⁶⁴ addresses. It starts at the pointers themselves, because TMA needs memory at a map's start.
 pub const POINTED_BITS: u32 = 30;
 
 /// One of an epilogue's real numbers. A whole one is kept exactly, which an f64 does only up to 2⁵³.
@@ -59,12 +58,12 @@ pub enum Count {
     Vectors(Pass),
     Lines(Pass),
     Matrices(Pass),
-    /// How often those vectors fill a block.
+    /// The lots of a small kernel: how many times its vectors fill a block.
     Lots(Pass),
     /// The parts of a deferred total along an axis of one matrix, and how many make one result.
     Parts(Id, usize),
     Merged(Id),
-    /// The results of a step that merges or adds up a split, and the logarithm of those of one block.
+    /// The results of a step that merges totals or adds up split-K, and the logarithm of those of one block.
     Results(usize),
     ResultBits(usize),
     /// The rows of all matrices that a scatter sends to an output, or the matrices if it moves them whole.
@@ -77,16 +76,16 @@ pub enum Count {
     /// The height of a band, in such tiles, and the tiles in it.
     BandHeight,
     BandTiles,
-    /// How many bands have that height, and the height of the one after them.
+    /// How many bands have the full height, and the height of the one after them.
     FullBands,
     LastBandHeight,
     /// The bands, without a last one that groups may leave all empty.
     UsedBands,
     Splits,
-    /// The K steps of a split, or in a stream of a tile; and how many splits take one more.
+    /// The K steps of a split (with stream-K, of a whole tile), and how many splits take one more.
     Steps,
     LongSplits,
-    /// Of a stream: the tiles of its whole waves and those after them, its workers, and the steps that each has of the tail.
+    /// For stream-K: the tiles of the whole waves and of the tail, the workers, and each worker's steps of the tail.
     WholeTiles,
     TailTiles,
     Workers,
@@ -98,15 +97,15 @@ pub enum Argument {
     /// The allocation that holds a slot, and the slot's byte offset in it.
     Allocation(Slot),
     Offset(Slot),
-    /// In bytes, along one of a slot's four axes.
+    /// A slot's stride in bytes, along one of its four axes.
     Stride(Slot, usize),
-    /// In bytes, from the first column of a pair to the second.
+    /// The bytes from the first column of a pair to the second.
     Twin(Slot),
     Count(Count),
     /// The two numbers that turn a division by a count into a multiplication: see [`reciprocal`].
     Multiplier(Count),
     Shift(Count),
-    /// One of the epilogue's numbers, as a number of that type.
+    /// One of the epilogue's scalars, as a number of the given type.
     Scalar(usize, DType),
     TensorMap(TensorMap),
     /// What identifies this run in the record of a fault.
@@ -115,8 +114,8 @@ pub enum Argument {
     FaultWord,
 }
 
-/// The descriptor through which a copy engine reaches a slot. Its axes are the elements of a line, the lines, and
-/// in a batch the inner and the outer batch axis.
+/// The descriptor through which TMA reaches a slot. Its axes are the elements of a line, the lines, and in a batch the
+/// inner and the outer batch axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TensorMap {
     pub slot: Slot,
@@ -126,7 +125,7 @@ pub struct TensorMap {
     pub span: u32,
     pub swizzled: bool,
     pub batched: bool,
-    /// Whether it is for the matrix's last box, and moves only the lines that are left for that.
+    /// Whether the map is for the matrix's last box, and moves only the lines that are left for that.
     pub last: bool,
 }
 

@@ -20,11 +20,11 @@ const FIT_INSTRUCTIONS: u32 = 6;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Demands {
     pub instructions: u32,
-    /// Those of them that are transcendental, and so slow.
+    /// How many of the instructions are transcendental, and so slow.
     pub special: u32,
     /// The most registers that wait from one round to the next.
     carried: u32,
-    /// Whether it stores in a round after a gather, and whether it reads a matrix or a vector.
+    /// Whether the step stores after a partial reduction, and whether it reads a matrix or a vector.
     stores_late: bool,
     pub loads: bool,
 }

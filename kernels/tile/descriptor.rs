@@ -17,7 +17,6 @@ pub const MAX_STAGES: u32 = 12;
 
 /// An MMA instruction. The defaults suit tensor cores on which each warp multiplies fragments that it has loaded.
 pub trait MmaDescriptor: Sync {
-    /// Its name in plans.
     fn kind(&self) -> MmaKind;
 
     /// The form in which it takes operands of `dtype` on `chip`, if it takes them there.
@@ -29,7 +28,7 @@ pub trait MmaDescriptor: Sync {
     /// The tiles that the planner tries, the likeliest first.
     fn tiles(&self, spec: &Spec, chip: &Chip, product: &Product) -> Vec<[u32; 3]>;
 
-    /// The ways in which warps may share a tile along M and N, the usual one first, in a block of `teams`.
+    /// The ways in which warps may share a tile along M and N, the usual one first, in a block of `teams` teams.
     fn warps(&self, spec: &Spec, chip: &Chip, tile: [u32; 3], teams: u32) -> Vec<[u32; 2]>;
 
     /// The tile and warps of a batch-invariant sum of rows, for elements of `bytes` and accumulators of `registers`.
@@ -61,12 +60,12 @@ pub trait MmaDescriptor: Sync {
         false
     }
 
-    /// Whether it reads shared memory by itself while its warps go on, which leaves them free for a second tile.
+    /// Whether the MMA reads shared memory by itself while its warps go on, which frees them for a second tile.
     fn is_asynchronous(&self) -> bool {
         false
     }
 
-    /// Whether it can multiply the stages that `copy` fills.
+    /// Whether the MMA can multiply the stages that `copy` fills.
     fn reads(&self, copy: &CopyDescriptor) -> bool {
         !copy.fills_registers
     }
@@ -76,7 +75,7 @@ pub trait MmaDescriptor: Sync {
         SharedLayout::Swizzled
     }
 
-    /// Whether it can read tiles whose lines start on any element.
+    /// Whether the MMA can read tiles whose lines start on any element.
     fn reads_skewed(&self) -> bool {
         false
     }
@@ -109,7 +108,6 @@ pub trait MmaDescriptor: Sync {
 
 /// The descriptor of an instruction that multiplies stages of this kind.
 pub trait MmaInstruction<Stage>: MmaDescriptor {
-    /// What records its code in one kernel.
     fn primitive<'f>(&self, frame: &'f Frame<'f>) -> Box<dyn Mma<Stage> + 'f>;
 }
 
@@ -135,7 +133,6 @@ pub enum SharedLayout {
 
 /// A way to move operands from global memory to a stage.
 pub struct CopyDescriptor {
-    /// Its name in plans.
     pub kind: CopyKind,
     pub exists: fn(Target) -> bool,
     /// Whether the kernel is warp-specialised: a producer issues the copies, and runs ahead from tile to tile.
@@ -148,13 +145,13 @@ pub struct CopyDescriptor {
     pub fills_registers: bool,
     /// Whether the blocks of a cluster can share their loads.
     pub multicasts: bool,
-    /// Whether it can tell L2 what to evict first.
+    /// Whether the copy can tell L2 what to evict first.
     pub hints_eviction: bool,
-    /// Whether it can pad the lines of a tile.
+    /// Whether the copy can pad the lines of a tile.
     pub pads: bool,
     /// The store of whole boxes or blocks that comes with it.
     pub bulk_store: Option<StoreKind>,
-    /// Whether it can read A (0) or B (1) without a repack, for a product of the given K.
+    /// Whether the copy can read A (0) or B (1) without a repack, for a product of the given K.
     pub reads_in_place: fn(&Spec, usize, usize) -> bool,
     /// The numbers of stages that are tried, the most first.
     pub stages: fn(&Spec, StageRoom<'_>) -> [u32; 3],
@@ -164,7 +161,7 @@ pub struct CopyDescriptor {
 #[derive(Clone, Copy)]
 pub struct StageRoom<'a> {
     pub chip: &'a Chip,
-    /// Of the kernel without its stages' shared memory.
+    /// The kernel's needs without its stages' shared memory.
     pub needs: Needs,
     /// The steps that cover K.
     pub steps: usize,
@@ -182,7 +179,7 @@ impl StageRoom<'_> {
     }
 }
 
-/// A descriptor is known by its name.
+/// Compares and hashes descriptors by their names.
 macro_rules! named {
     ($($type:ty: |$descriptor:ident| $kind:expr;)*) => {$(
         impl PartialEq for $type {

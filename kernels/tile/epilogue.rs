@@ -20,7 +20,7 @@ pub struct Epilogue {
 
 impl Epilogue {
     pub fn new(graph: Arc<Graph>, inputs: Vec<Form>, outputs: Vec<Form>) -> Self {
-        // What waits in an output for its weight is rounded twice.
+        // An output that is stored first and rescaled later is rounded twice.
         let is_fine = |dtype: DType| !dtype.is_integer() && !dtype.is_complex() && !dtype.is_fp8();
         let mut weighted = graph.stores.iter().filter(|store| can_weigh_later(&graph, store)).peekable();
         let rescales = weighted.peek().is_some() && weighted.all(|store| is_fine(outputs[store.output].dtype));

@@ -21,8 +21,8 @@ pub struct Fragment {
     pub values: Vec<Value>,
 }
 
-/// How a warp shares a tile. Its `lanes` form a grid, row after row; each has `runs` of neighbouring rows and columns;
-/// and that pattern repeats.
+/// The thread-value layout: how a warp shares a tile. Its `lanes` form a grid, row after row; each has `runs` of
+/// neighbouring rows and columns; and that pattern repeats.
 #[derive(Clone, Copy)]
 pub struct ThreadValueLayout {
     pub lanes: [u32; 2],
@@ -54,7 +54,7 @@ pub struct Fetched {
 }
 
 impl Fetched {
-    /// Its words, or its field of one.
+    /// The element's words, or its field of one word.
     pub fn bits(&self) -> Vec<Value> {
         match self.dtype.size() {
             bytes @ ..4 => vec![ir::field(&self.words, bytes as u32, self.index)],
@@ -120,7 +120,7 @@ impl Fragment {
         elements.into_iter().flatten().collect()
     }
 
-    /// The same places with the elements of a real matrix.
+    /// Loads the elements of a real matrix at this fragment's positions.
     pub fn load(&self, from: Tensor<'_>) -> Self {
         self.with(self.fetch(from).iter().map(|element| element.part(0)))
     }

@@ -18,16 +18,16 @@ pub struct Kernel {
     pub threads: u32,
     pub shared_bytes: u32,
     pub arguments: Vec<Argument>,
-    /// Those that it can report.
+    /// The faults that the kernel can report.
     pub faults: Vec<Fault>,
 }
 
 /// Who runs a body.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Caller {
-    /// It is a kernel.
+    /// The body is a kernel of its own.
     Host,
-    /// It is a function in a user's kernel. Its first parameter stands for the block's index.
+    /// The body is a function in a user's kernel. Its first parameter stands for the block's index.
     Device,
 }
 
@@ -84,14 +84,14 @@ impl Frame<'_> {
         self.shared_base + self.claim(bytes, alignment)
     }
 
-    /// The same as an offset, which unlike a value is visible in every block of code.
+    /// Claims shared memory and gives its offset, which unlike a value is visible in every block of code.
     pub fn claim(&self, bytes: u32, alignment: u32) -> u32 {
         let start = self.shared_bytes.get().next_multiple_of(alignment);
         self.shared_bytes.set(start + bytes);
         start
     }
 
-    /// Asking for an argument is what makes it a parameter.
+    /// The value of an argument. The first request for one adds it to the kernel's parameters.
     pub fn argument(&self, argument: Argument) -> Value {
         let mut known = self.arguments.borrow_mut();
         if let Some(&(_, value)) = known.iter().find(|(other, _)| *other == argument) {
@@ -142,7 +142,7 @@ impl Frame<'_> {
         Member::new(matrix, if self.spec.batched { self.divide(matrix, Count::Size(1)) } else { [0.into(); 2] })
     }
 
-    /// The same as far as a list says that it reaches, and then its K too.
+    /// The `matrix`th matrix of the batch. In a list of problems it has its own limits, and comes with its K.
     pub fn listed_member(&self, matrix: Value) -> (Member, Option<Value>) {
         let member = self.member(matrix);
         let Some(Ragged::List { .. }) = self.spec.method.ragged else { return (member, None) };

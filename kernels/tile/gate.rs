@@ -1,5 +1,5 @@
 //! Where the two columns of a gated pair lie in a tile. Runs of the first half of B and of the second alternate, so
-//! that each thread sums both columns of its pairs:
+//! that each thread accumulates both columns of its pairs:
 //!
 //! ```text
 //! in the tile   0 1 2 3 | 4 5 6 7 | 8 9 10 11 | 12 …      a run of 4
@@ -12,7 +12,7 @@ use super::needs::{Rejection, need};
 use super::spec::Spec;
 use crate::ir::Value;
 
-/// One side of a tile. It has no run unless it is the gated one.
+/// The gate along one side of a tile. Only the gated side has a run.
 #[derive(Clone, Copy)]
 pub struct Gate {
     pub run: Option<u32>,
@@ -24,7 +24,7 @@ impl Gate {
         Self { run: is_gated.then(|| spec.mma.gate_run(spec, side)) }
     }
 
-    /// `what` treats this many neighbours as one, so a run must be a multiple of it.
+    /// Checks that a run is a multiple of the neighbours that `what` treats as one.
     pub fn needs(self, multiple: u32, what: &str) -> Result<(), Rejection> {
         let run = self.run.unwrap_or(multiple);
         need!(

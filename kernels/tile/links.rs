@@ -1,14 +1,14 @@
-//! The table that says which *sources* of a scatter, its rows or its whole matrices, go to one place, and in which order.
-//! Small kernels fill it before the GEMM, and tensors consult it when they are written.
+//! The table that says which *sources* of a scatter, its rows or its whole matrices, go to one place, and in which
+//! order. Small kernels fill it before the GEMM, and tensors consult it when they are written.
 
 use super::arguments::Count;
 use super::frame::Frame;
 use crate::ir::{self, Value};
 use crate::problem::Slot;
 
-/// Each source has eight words, of which these are used. The first four are read together during a walk.
+/// The bytes of a source's entry, whose fields follow. A walk along a chain reads the first four words together.
 pub const SOURCE_BYTES: u32 = 32;
-/// Its destination, as a matrix and a row.
+/// The source's destination, as a matrix and a row.
 pub const DESTINATION: u32 = 0;
 /// The source that was inserted in its bucket before it.
 pub const CHAINED: u32 = 8;
@@ -18,7 +18,7 @@ pub const HEAD: u32 = 16;
 pub const NEXT: u32 = 24;
 const LEADS: u32 = 28;
 
-/// In place of a source. It is larger than any.
+/// Stands for no source, and is larger than any.
 pub const NONE: u32 = u32::MAX;
 
 /// The sources of one output.
@@ -26,12 +26,12 @@ pub const NONE: u32 = u32::MAX;
 pub struct Links<'f> {
     pub frame: &'f Frame<'f>,
     pub output: usize,
-    /// Of the caller's matrix.
+    /// The slot of the caller's matrix.
     pub slot: Slot,
 }
 
 impl<'f> Links<'f> {
-    /// Those of a slot, if it is an output whose repeats are looked for.
+    /// The links of a slot, if it is an output whose repeats are looked for.
     pub fn of(frame: &'f Frame<'f>, slot: Slot) -> Option<Self> {
         frame.spec.linked_outputs().find(|&(_, other)| other == slot).map(|(output, _)| Self { frame, output, slot })
     }

@@ -13,11 +13,11 @@ use crate::problem::{Chip, Form, Slot};
 #[derive(Clone, Copy, Debug)]
 pub struct Needs {
     pub threads: u32,
-    /// An upper bound.
+    /// An upper bound on the block's shared memory.
     pub shared_bytes: u32,
-    /// What one more stage would add to that.
+    /// The shared memory that one more stage would add.
     pub stage_bytes: u32,
-    /// An estimate, for each thread.
+    /// An estimate of each thread's registers.
     pub registers: u32,
 }
 
@@ -46,7 +46,7 @@ pub enum Hurdle {
 #[derive(Clone, Debug)]
 pub struct Rejection {
     pub hurdle: Hurdle,
-    /// Empty within [`unworded`].
+    /// Why the plan was dropped. It is empty within [`unworded`].
     pub reason: String,
 }
 
@@ -82,7 +82,7 @@ macro_rules! need {
 }
 pub use need;
 
-/// The fields that only some copies take, on any target.
+/// Checks the plan fields that only some copies take, on any target.
 pub fn copy_fields(spec: &Spec) -> Result<(), Rejection> {
     let Config { copy, coalesce, teams, persistent, cluster, evict, defer, .. } = spec.config;
     let CopyDescriptor { has_producer, is_by_threads, multicasts, hints_eviction, .. } = *spec.copy;
@@ -102,7 +102,7 @@ pub fn copy_fields(spec: &Spec) -> Result<(), Rejection> {
     Ok(())
 }
 
-/// Each warp's part of the tile must be whole `blocks` of the instruction.
+/// Checks that each warp's part of the tile is a whole number of the instruction's `block`s.
 pub fn whole_blocks(spec: &Spec, block: [u32; 3]) -> Result<(), Rejection> {
     let Config { mma, tile: [m, n, k], warps: [down, across], .. } = spec.config;
     let [rows, columns, depth] = [down * block[0], across * block[1], block[2]];
@@ -114,7 +114,7 @@ pub fn whole_blocks(spec: &Spec, block: [u32; 3]) -> Result<(), Rejection> {
     Ok(())
 }
 
-/// Where each thread's rows and columns repeat with these `periods`, it must get both columns of its gated pairs.
+/// Checks that a thread whose rows and columns repeat with these `periods` gets both columns of its gated pairs.
 pub fn whole_pairs(spec: &Spec, periods: [u32; 2]) -> Result<(), Rejection> {
     (0..2).try_for_each(|side| Gate::of(spec, side).needs(periods[side], "the instruction"))
 }
@@ -125,16 +125,16 @@ pub fn is_crosswise(spec: &Spec, form: Form) -> bool {
 }
 
 /// The outputs that a store of whole boxes or blocks can write: those that keep its rules, and are not crosswise.
-/// On their way to a copy engine, a tensor instruction's 16-bit elements can be turned.
+/// A staged TMA store can also take crosswise outputs, by transposing a tensor-core instruction's 16-bit elements.
 pub fn bulk_outputs(spec: &Spec, keeps_rules: fn(Form) -> bool) -> impl Iterator<Item = Slot> {
-    let turns = spec.config.store == StoreKind::Tma && spec.method.ragged.is_none() && !spec.mma.is_scalar();
+    let transposes = spec.config.store == StoreKind::Tma && spec.method.ragged.is_none() && !spec.mma.is_scalar();
     let suits = move |&(_, form): &(usize, Form)| {
-        keeps_rules(form) && (!is_crosswise(spec, form) || (turns && form.dtype.bytes() == 2))
+        keeps_rules(form) && (!is_crosswise(spec, form) || (transposes && form.dtype.bytes() == 2))
     };
     spec.epilogue.whole_outputs().filter(suits).map(|(output, _)| Slot::Output(output))
 }
 
-/// A store of whole boxes or blocks needs one such output. The others are written from registers.
+/// Checks that a store of whole boxes or blocks has one of the [`bulk_outputs`]. The others go from registers.
 pub fn bulk_store(spec: &Spec, keeps_rules: fn(Form) -> bool, rules: &str) -> Result<(), Rejection> {
     let Config { store, swap, .. } = spec.config;
     need!(Mechanism, !spec.splits(Fixup::Pass), "with fixup=pass the second kernel writes D: use store=direct");

@@ -8,7 +8,7 @@ use super::tensor::Tensor;
 use super::work::{TileScheduler, Work};
 use crate::ir::{self, Scope, Value};
 
-/// The lanes of a warp, except where an MMA fixes another number. Only a backend's primitives may assume that they run in step.
+/// The lanes of a warp, unless an MMA fixes another number. Only a backend's primitives may assume they run in step.
 pub const WARP: u32 = 32;
 
 /// One vendor's primitives for one plan.
@@ -21,12 +21,12 @@ pub trait Backend {
     fn reduce(&self) -> Box<dyn Reduce + '_>;
 }
 
-/// Multiplies stages, `[tile_m, tile_k]` by `[tile_n, tile_k]`, into a sum that a team holds in registers.
+/// Multiplies stages, `[tile_m, tile_k]` by `[tile_n, tile_k]`, into an accumulator that a team holds in registers.
 pub trait Mma<Stage> {
-    /// A sum of zeros.
+    /// Starts an accumulator at zero.
     fn begin(&self, team: &Team) -> Box<dyn Accumulator<Stage> + '_>;
 
-    /// The lanes that hold different rows of one column of the sum, and those that hold different columns of one row.
+    /// The lanes that hold different rows of one column of the accumulator, and different columns of one row.
     fn lanes(&self) -> [StridedGroup; 2];
 
     /// How many stages may still be in use when [`Accumulator::multiply`] returns.
@@ -35,25 +35,25 @@ pub trait Mma<Stage> {
     }
 }
 
-/// A tile's sum while it is being formed. Every member of the team makes every call.
+/// A tile's accumulator during the K loop. Every member of the team makes every call.
 pub trait Accumulator<Stage> {
     /// Adds one stage's product. It is recorded once, inside the K loop.
     fn multiply(&self, stage: &Stage);
 
-    /// Finishes all multiplies. The members' fragments cover the tile, `[tile_m, tile_n]`, exactly once. A complex sum
-    /// gives two, its real and its imaginary part.
+    /// Finishes all multiplies. The members' fragments cover the tile, `[tile_m, tile_n]`, exactly once. A complex
+    /// accumulator gives two, its real and its imaginary part.
     fn drain(&self) -> Vec<Fragment>;
 }
 
 /// What a team does with one piece of work.
 pub type Consumer<'a, Stage> = &'a dyn Fn(&Team, &Work, &dyn Stages<Stage>);
 
-/// What a warp does with the words that it had in each split of K.
+/// What a warp does with its partial sums, given a function from a split of K to that split's words.
 pub type Parts<'a> = &'a dyn Fn(&dyn Fn(Value) -> Vec<Value>);
 
 /// Moves operands in and results out, and so decides what each warp does.
 pub trait Copier<Stage> {
-    /// Has a team `consume` each piece of work in `tiles`, while the plan's [streams](super::stream) pass through the
+    /// Has a team `consume` each piece of work in `tiles`, while the plan's [operands](super::staged) pass through the
     /// stages. What lies past K arrives as zeros; rows past M or N may hold anything.
     fn pipeline(&self, tiles: &dyn TileScheduler, consume: Consumer<'_, Stage>);
 
@@ -62,7 +62,7 @@ pub trait Copier<Stage> {
         fragment.store(to);
     }
 
-    /// Where the splits of a tile are a cluster: brings each warp's `words` from all blocks to one, and has it be their `owner`.
+    /// Split-K in a cluster: brings each warp's `words` from all blocks to one block, where that warp runs `owner`.
     fn collect(&self, _team: &Team, _words: &[Value], _owner: Parts<'_>) {
         unreachable!("only a copy that has clusters takes fixup=cluster")
     }
@@ -77,7 +77,7 @@ pub trait Stages<Stage> {
     fn release(&self);
 }
 
-/// Every `stride`th of some lanes or warps, `count` in all.
+/// A strided group of lanes or warps: every `stride`th one, `count` in all.
 #[derive(Clone, Copy)]
 pub struct StridedGroup {
     pub stride: u32,
@@ -92,18 +92,18 @@ impl StridedGroup {
         [Self { stride: 1, count: down }, Self { stride: down, count: across }]
     }
 
-    /// Which of its comb's teeth an index is.
+    /// An index's position within its group.
     pub fn position(self, index: Value) -> Value {
         index / self.stride % self.count
     }
 
-    /// Which comb it belongs to.
+    /// The number of the group that an index belongs to.
     pub fn rest(self, index: Value) -> Value {
         index / (self.stride * self.count) * self.stride + index % self.stride
     }
 }
 
-/// It must be commutative.
+/// Combines two values. It must be commutative.
 pub type Combiner<'a> = &'a dyn Fn(Value, Value) -> Value;
 /// Makes one state, of one or two words, out of several.
 pub type Merger<'a> = &'a dyn Fn(&[Vec<Value>]) -> Vec<Value>;
@@ -113,7 +113,7 @@ pub trait Reduce {
     /// Combines each value across `lanes`.
     fn lanes(&self, team: &Team, lanes: StridedGroup, values: &[Value], combine: Combiner<'_>) -> Vec<Value>;
 
-    /// Merges each state, which is the same across the first comb's lanes, across the second comb's warps.
+    /// Merges each state, which is the same in all lanes of `groups[0]`, across the warps of `groups[1]`.
     fn warps(
         &self,
         team: &Team,
@@ -122,7 +122,7 @@ pub trait Reduce {
         merge: Merger<'_>,
     ) -> Vec<Vec<Value>>;
 
-    /// The same, and across the blocks of a cluster if that holds the rows.
+    /// Merges as [`warps`](Self::warps) does, and also across the blocks of a cluster if that holds the rows.
     fn rows(
         &self,
         team: &Team,
@@ -141,7 +141,7 @@ pub trait Reduce {
     }
 }
 
-/// The threads that share one sum. Barriers and reductions span a team, never the block.
+/// The threads that share one tile. Barriers and reductions span a team, never the block.
 pub struct Team {
     pub size: u32,
     /// The threads of a warp.
@@ -150,7 +150,7 @@ pub struct Team {
     pub member: Value,
     pub warp: Value,
     pub lane: Value,
-    /// Among the block's teams.
+    /// The team's index in its block.
     pub index: Value,
     /// Records a barrier for the team.
     pub barrier: fn(&Team, Scope),
@@ -181,7 +181,7 @@ impl Team {
         (self.barrier)(self, Scope::Shared);
     }
 
-    /// The same for global memory too.
+    /// Waits for all members, and orders their accesses to shared and global memory.
     pub fn sync_all(&self) {
         (self.barrier)(self, Scope::All);
     }

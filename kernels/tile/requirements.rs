@@ -1,4 +1,4 @@
-//! The form in which an MMA instruction takes an operand, and so what a repack has to make of it.
+//! Operand requirements: the form in which an MMA instruction takes an operand, and so what a repack must make of it.
 
 use super::descriptor::MmaDescriptor;
 use super::needs::{Rejection, need};
@@ -6,41 +6,40 @@ use super::spec::Spec;
 use crate::problem::indirection::Indirection;
 use crate::problem::{Chip, DType, Placement, Precision, Product};
 
-/// The form in which an instruction takes a factor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Requirements {
     pub dtype: DType,
-    /// Whether K must run along lines.
+    /// Whether the operand must be K-major.
     pub k_major: bool,
-    /// Whether a repack makes it K-major even so.
+    /// Whether a repack makes the operand K-major even where it need not be.
     pub prefers_k_major: bool,
-    /// Whether the factor along the kernel's M, and that along its N, is free of that rule.
+    /// Whether the operand along the kernel's M, and that along its N, is exempt from `k_major`.
     pub transposes: [bool; 2],
-    /// Whether it is faster with K across lines, so that a repack lays a factor out like that.
+    /// Whether the instruction is faster on an MN-major operand, so that a repack makes one.
     pub prefers_mn_major: bool,
-    /// Whether a 2D block read that pairs up K across lines needs an even K. A repack then adds a line of zeros.
+    /// Whether a 2D block read of an MN-major operand, which pairs up K, needs an even K. A repack then adds zeros.
     pub even_k: bool,
-    /// Whether each factor is split in an upper and a lower half, and K holds three products of those.
+    /// 3×TF32: whether each operand is split in an upper and a lower half, and K holds three products of those.
     pub tf32x3: bool,
-    /// Whether it can take a 2:4 factor as it is.
+    /// Whether the instruction can take a 2:4 operand without decompressing it.
     pub sparse: bool,
 }
 
 impl Requirements {
-    /// None if `mma` cannot multiply such operands on `chip`, even after a repack.
+    /// The requirements of `mma` on `chip`; none if it cannot multiply such operands there, even after a repack.
     pub fn of(mma: &dyn MmaDescriptor, chip: &Chip, dtype: DType, precision: Precision) -> Option<Self> {
         // f16 holds every 8-bit float.
         let widened = || dtype.is_fp8().then(|| mma.takes(chip, DType::F16, precision)).flatten();
         mma.takes(chip, dtype, precision).or_else(widened)
     }
 
-    /// Of an instruction that takes `dtype` in any layout.
+    /// The requirements of an instruction that takes `dtype` in any layout.
     pub fn plain(dtype: DType) -> Self {
         let (k_major, prefers_k_major, prefers_mn_major, even_k, tf32x3, sparse) = Default::default();
         Self { dtype, k_major, prefers_k_major, transposes: [false; 2], prefers_mn_major, even_k, tf32x3, sparse }
     }
 
-    /// Of tensor cores, which read elements of 1 or 4 bytes only K-major, and f32 only if it may lose bits.
+    /// The requirements of tensor cores: elements of 1 or 4 bytes are K-major, and f32 must be allowed to lose bits.
     pub fn tensor_core(dtype: DType, precision: Precision) -> Option<Self> {
         let (k_major, tf32x3) = (matches!(dtype.part().bytes(), 1 | 4), precision == Precision::Tf32x3);
         (dtype != DType::F32 || precision != Precision::Full).then_some(Self { k_major, tf32x3, ..Self::plain(dtype) })
@@ -70,17 +69,17 @@ impl Requirements {
 pub fn obstacle(spec: &Spec, input: usize) -> Option<&'static str> {
     let (requirements, form) = (spec.requirements[input], spec.inputs[input]);
     let sparse = spec.method.sparse.is_some_and(|sparse| sparse.input == input);
-    let turned = spec.ordered(requirements.transposes)[input];
+    let transposes = spec.ordered(requirements.transposes)[input];
     let obstacles = [
         (requirements.dtype != form.dtype, "widened to f16"),
         (requirements.tf32x3, "split in halves"),
-        (requirements.k_major && form.inner == input && !turned, "with K along its lines"),
+        (requirements.k_major && form.inner == input && !transposes, "with K along its lines"),
         (sparse && (!requirements.sparse || (input == 1 && spec.epilogue.graph.gated)), "decompressed"),
     ];
     obstacles.into_iter().find_map(|(applies, what)| applies.then_some(what))
 }
 
-/// The plan's instruction must take the factors as they reach it.
+/// Checks that the plan's instruction takes the operands as they reach it.
 pub fn needs(spec: &Spec) -> Result<(), Rejection> {
     let mma = spec.config.mma;
     for (input, name) in ["A", "B"].into_iter().enumerate().filter(|&(input, _)| !spec.config.repack.inputs()[input]) {

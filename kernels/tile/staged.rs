@@ -1,4 +1,4 @@
-//! The matrices that pass through a plan's stages: the two factors, and the indices of a sparse one.
+//! The matrices that pass through a plan's stages: the two operands, and the indices of a sparse one.
 
 use arrayvec::ArrayVec;
 
@@ -10,17 +10,17 @@ use super::work::Work;
 use crate::ir::Value;
 use crate::problem::{DType, Form, MAX_VECTOR, Slot, sparse};
 
-/// Something for each stream: the kernel's M side, its N side, and perhaps the indices.
+/// Something for each staged operand: the kernel's M side, its N side, and perhaps the sparse indices.
 pub type PerOperand<T> = ArrayVec<T, 3>;
 
-/// One matrix as `[rows, K]`.
+/// One matrix that passes through the stages, seen as `[rows, K]`.
 #[derive(Clone, Copy)]
 pub struct StagedOperand {
     slot: Slot,
     /// Whether its rows follow the kernel's M (0) or N (1).
     pub side: usize,
     pub form: Form,
-    /// Its rows and columns in one stage.
+    /// The operand's rows and columns in one stage.
     pub extents: [u32; 2],
     pub gate: Gate,
     pub is_indices: bool,
@@ -69,7 +69,7 @@ impl StagedOperand {
         staged_operands
     }
 
-    /// Whether both factors are skewed, so that no tile can be swizzled.
+    /// Whether both operands are skewed, so that no tile can be swizzled.
     pub fn all_skewed(spec: &Spec) -> bool {
         spec.copy.bypasses_registers && Self::all(spec)[..2].iter().all(|staged| staged.skewed)
     }
@@ -78,7 +78,7 @@ impl StagedOperand {
         if self.transposed { frame.tensor(self.slot).t() } else { frame.tensor(self.slot) }
     }
 
-    /// Its row and column where a piece of work starts.
+    /// The operand's row and column where a piece of work starts.
     pub fn start(self, work: &Work) -> [Value; 2] {
         [work.origin[self.side] / self.shrink[0], work.depth / self.shrink[1]]
     }

@@ -8,10 +8,10 @@ use crate::problem::indirection::{Matrices, Ragged};
 use crate::problem::op::Op;
 use crate::problem::{DType, Form, Slot};
 
-/// One matrix of the product's batch, as far as some work is about it.
+/// One matrix of the product's batch, or the part of it that belongs to one group or one listed problem.
 #[derive(Clone, Copy)]
 pub struct Member {
-    /// Its number, and the same as two batch indices.
+    /// The matrix's number in the batch, and that number as two batch indices.
     pub index: Value,
     pub batch: [Value; 2],
     pub group: Value,
@@ -32,10 +32,10 @@ pub struct Tensor<'f> {
     pub slot: Slot,
     pub form: Form,
     pub member: Member,
-    /// Its place among the slot's own matrices, and whether there is one. An absent matrix has no elements.
+    /// The matrix's place in the slot's own batch, and whether it has one. An absent matrix has no elements.
     pub batch: [Value; 2],
     pub present: Value,
-    /// Of a matrix whose columns are taken in pairs.
+    /// Which half is meant, in a matrix whose columns are taken in pairs.
     pub half: Value,
     /// The slot's axis for each of ours.
     axes: [usize; 2],
@@ -164,8 +164,8 @@ impl<'f> Tensor<'f> {
         address
     }
 
-    /// The row or column in memory that stands for a `position` along the gathered axis, and whether there is one. Of the
-    /// rows that a scatter sends to one place, only one has it.
+    /// The row or column in memory for a `position` along the gathered axis, and whether there is one. Of the rows that
+    /// a scatter sends to one place, only one has it.
     pub fn chosen(self, position: Value) -> [Value; 2] {
         let [line, exists] = self.chosen_by_any(position);
         let leads = |links: Links<'_>| links.leads(links.source(self.member.index, position), exists);
@@ -187,7 +187,7 @@ impl<'f> Tensor<'f> {
         ir::element(dtype, &ir::load(self.address([0.into(), position]), dtype.bytes(), guard), 0)
     }
 
-    /// The same as an index: as much of it as 32 bits hold, and whether it is negative.
+    /// An entry of a row of integers as an index: its value saturated to 32 bits, and whether it is negative.
     pub fn index(self, position: Value, guard: Value) -> [Value; 2] {
         let words = ir::load(self.address([0.into(), position]), self.form.dtype.bytes(), guard);
         let low = if let [low, high] = words[..] { high.is(0).select(low, u32::MAX) } else { words[0] };
@@ -195,7 +195,7 @@ impl<'f> Tensor<'f> {
     }
 }
 
-/// Four words of a list's [record](super::reach::RECORD_WORDS).
+/// Four words of a list's [record](crate::problem::indirection::RECORD_WORDS).
 pub fn record(frame: &Frame<'_>, member: Member, quarter: u32) -> [Value; 4] {
     let Some(Ragged::List { table }) = frame.spec.method.ragged else { unreachable!("only a list has records") };
     let words = ir::load(frame.tensor(Slot::Input(table)).address([member.index, (4 * quarter).into()]), 16, true);

@@ -2,13 +2,13 @@
 
 use super::spec::Spec;
 
-/// In a shallower step, the loop costs more than the multiplies.
+/// The least K of a step. In a shallower one, the loop costs more than the multiplies.
 pub const LEAST_DEPTH: u32 = 8;
 /// A tile of up to this many elements does so little in a step that the wait for the next one shows.
 pub const SMALL_TILE: u32 = 32 * 32;
-/// With fewer threads, a block leaves an SM's schedulers idle.
+/// The fewest threads of a block that keep an SM's schedulers busy.
 pub const MIN_THREADS: u32 = 128;
-/// In a longer K, what the last step wastes is less than what shorter steps cost.
+/// The most steps for which shallower tiles are tried. With more, they cost more than the last step wastes.
 const FEW_STEPS: usize = 3;
 
 /// The `usual` tiles, and the flat, `wide` ones too where a block must hold whole rows.
@@ -27,7 +27,7 @@ pub fn deepened_if_sparse(spec: &Spec, tiles: Vec<[u32; 3]>) -> Vec<[u32; 3]> {
     deepened(tiles, |_| spec.sparsity().is_some())
 }
 
-/// The same for an instruction whose steps are short. Without a producer, only tiles up to `small` gain by it.
+/// Adds tiles of twice the depth where steps are short. Without a producer, only tiles up to `small` gain by it.
 pub fn deepened_for_short_steps(spec: &Spec, tiles: Vec<[u32; 3]>, small: u32) -> Vec<[u32; 3]> {
     deepened(tiles, |[m, n, _]| spec.copy.has_producer || (spec.copy.bypasses_registers && m * n <= small))
 }
@@ -62,7 +62,7 @@ pub fn share_out(spec: &Spec, [m, n, _]: [u32; 3], block: [u32; 2], positions: u
     let (mut warps, least, lanes) = ([1, 1], MIN_THREADS >> u32::from(by_element), spec.lanes);
     while lanes * warps[0] * warps[1] < least || m * n / (lanes * warps[0] * warps[1]) > positions {
         let sides = [m / warps[0], n / warps[1]];
-        // Of equal sides it is the last.
+        // Of equal sides, `max_by_key` picks the last.
         let axes = if spec.mma.is_scalar() { [0, 1] } else { [1, 0] };
         let halvable = axes.into_iter().filter(|&axis| sides[axis] % (2 * block[axis]) == 0);
         match halvable.max_by_key(|&axis| sides[axis] / block[axis]) {

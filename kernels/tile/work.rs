@@ -17,15 +17,15 @@ pub struct Work {
     pub member: Member,
     /// The tile's index along the kernel's M and N.
     pub place: [Value; 2],
-    /// Its first row and column. In a cluster it may lie outside D.
+    /// The tile's first row and column. In a cluster the tile may lie outside D.
     pub origin: [Value; 2],
-    /// Which of the tile's splits it is, and how many those are.
+    /// Which of the tile's splits of K this is, and how many those are.
     pub split: Value,
     pub splits: Value,
-    /// Where those count themselves in, and where the first leaves its sum.
+    /// Split-K arrival counter, and the first slot of the partial sums.
     pub counter: Value,
     pub first_slot: Value,
-    /// Fails where a stream has nothing for this piece.
+    /// False where stream-K leaves this piece without work.
     pub exists: Value,
     /// The first K, and how many steps follow from it.
     pub depth: Value,

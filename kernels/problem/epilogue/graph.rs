@@ -15,7 +15,7 @@ pub type Id = usize;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Varies {
     pub batch: bool,
-    /// From row to row, and from column to column.
+    /// Whether the value differs from row to row, and from column to column.
     pub axes: [bool; 2],
 }
 
@@ -54,31 +54,31 @@ pub enum Op {
     Accumulator {
         half: u32,
     },
-    /// One of the call's numbers.
+    /// One of the call's scalars, by index.
     Scalar(usize),
     Load {
         slot: Slot,
         half: u32,
     },
     Apply(Function),
-    /// A function of i64, for which a result that passes 64 bits is a fault.
+    /// An element-wise function of i64, for which a result that passes 64 bits is a fault.
     Checked(Function),
     Cast(Cast),
-    /// Its operand in this node's type: the nearest float, or the same whole number.
+    /// Converts its operand to this node's type: the nearest float, or the same whole number.
     Convert,
-    /// The same for the integer type of an output, where it is a fault if that cannot hold the rounded number.
+    /// Converts to an output's integer type. It is a fault if that type cannot hold the rounded number.
     Fit {
         output: usize,
     },
-    /// Its operands as the real and the imaginary part of a number. Only a store reads it.
+    /// Joins its operands as the real and the imaginary part of a number. Only a store reads it.
     Complex,
-    /// Combines its operands `along` the marked axes, over the *part* of the product that is at hand: what a warp
-    /// holds, or a thread of the CPU. What lies outside the product is left out.
+    /// A partial reduction: combines its operands `along` the marked axes, over the *part* of the product that a warp
+    /// or a CPU thread holds. What lies outside the product is left out.
     Partial {
         combine: Combine,
         along: [bool; 2],
     },
-    /// Merges a state, whose words are its operands, over all parts. Only [`Op::Word`] reads it.
+    /// Completes a reduction: merges a state, whose words are its operands, over all parts. [`Op::Word`] reads it.
     Total {
         merge: Merge,
         along: [bool; 2],
@@ -97,12 +97,12 @@ pub struct Node {
     pub op: Op,
     pub operands: Vec<Id>,
     pub varies: Varies,
-    /// What it is computed in: f32, f64, i32, u32 or i64. Its operands have the same, unless it converts them.
+    /// The type it is computed in: f32, f64, i32, u32 or i64. Its operands have the same, unless it converts them.
     pub dtype: DType,
 }
 
 impl Node {
-    /// The axes that a gather or a total reduces.
+    /// The axes that an [`Op::Partial`] or an [`Op::Total`] reduces.
     pub fn along(&self) -> [bool; 2] {
         if let Op::Partial { along, .. } | Op::Total { along, .. } = self.op { along } else { [false; 2] }
     }
@@ -191,7 +191,7 @@ impl Graph {
         stores.all(|store| self[source(self.parts(store)[0])].dtype.is_integer())
     }
 
-    /// The bytes of its widest number.
+    /// The bytes of the widest type that a node has, and at least 4.
     pub fn number_bytes(&self) -> u32 {
         self.nodes.iter().map(|node| node.dtype.bytes()).fold(4, u32::max)
     }

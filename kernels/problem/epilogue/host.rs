@@ -18,7 +18,7 @@ pub trait Host: Number + bytemuck::Pod + Default + Send + Sync {
     fn double(self) -> f64;
     fn whole(self) -> i64;
 
-    /// See [`Op::Convert`](super::Op::Convert).
+    /// Converts as [`Op::Convert`](super::Op::Convert) does.
     #[inline(always)]
     fn converted<N: Host>(from: N) -> Self {
         if N::DTYPE.is_integer() { Self::from_whole(from.whole()) } else { Self::from_double(from.double()) }

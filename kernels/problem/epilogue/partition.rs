@@ -7,11 +7,11 @@ use crate::problem::slot::Slot;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StepKind {
-    /// It evaluates nodes on A·B, and so has to multiply, or to add up what a K split has left.
+    /// The step evaluates nodes on A·B, and so has to multiply, or to add up the partial sums of split-K.
     Product,
-    /// It evaluates nodes that need no product.
+    /// The step evaluates nodes that need no product, in an element-wise follow-up kernel.
     Sweep,
-    /// It merges the parts of totals, and stores the vectors and scalars that follow from them.
+    /// The step merges the parts of totals, and stores the vectors and scalars that follow from them.
     Merge,
 }
 
@@ -19,13 +19,13 @@ pub enum StepKind {
 #[derive(Clone, Debug)]
 pub struct Step {
     pub kind: StepKind,
-    /// The positions that it visits.
+    /// The positions that the step visits.
     pub domain: Varies,
     pub stores: Vec<Store>,
     /// The deferred totals whose parts it writes or, in a merge, reads.
     pub totals: Vec<Id>,
-    /// For each node that it evaluates, the round in which it does. A round visits every position once, and a
-    /// gather's result is known in the next.
+    /// For each node that the step evaluates, the round in which it does. A round visits every position once, and the
+    /// result of an [`Op::Partial`] is known in the next.
     pub rounds: Vec<Option<usize>>,
     /// For each node, the first round in which it could be evaluated.
     pub ready: Vec<usize>,
@@ -115,16 +115,16 @@ impl Partition {
 
     fn step(&self, kind: StepKind, domain: Option<Varies>, stores: Vec<Store>, totals: Vec<Id>) -> Step {
         let graph = &self.graph;
-        let gathers = |id: Id| usize::from(matches!(graph[id].op, Op::Partial { .. }));
+        let is_partial = |id: Id| usize::from(matches!(graph[id].op, Op::Partial { .. }));
         let ready = graph.derive(|id, _, ready: &[usize]| {
-            self.operands(id).iter().map(|&operand| ready[operand]).max().unwrap_or(0) + gathers(id)
+            self.operands(id).iter().map(|&operand| ready[operand]).max().unwrap_or(0) + is_partial(id)
         });
         let states = totals.iter().filter(|_| kind != StepKind::Merge).flat_map(|&total| &graph[total].operands);
         let mut rounds = vec![None; ready.len()];
         stores.iter().map(|store| &store.value).chain(states).for_each(|&id| rounds[id] = Some(ready[id]));
-        // A gather runs as early as it can, and every other node when it is first needed.
+        // A partial reduction runs as early as it can, and every other node when it is first needed.
         for id in (0..rounds.len()).rev() {
-            let Some(round) = rounds[id].map(|round| if gathers(id) == 1 { ready[id] - 1 } else { round }) else {
+            let Some(round) = rounds[id].map(|round| if is_partial(id) == 1 { ready[id] - 1 } else { round }) else {
                 continue;
             };
             rounds[id] = Some(round);

@@ -55,7 +55,7 @@ macro_rules! methods {
 impl<N: Number> Real<N> {
     methods! {
         fma(factor, addend) Fma,
-        /// NaN if either is, as `max` too.
+        /// `min` and `max` give NaN if either operand is NaN.
         min(other) Min,
         max(other) Max,
         abs() Abs,
@@ -64,7 +64,7 @@ impl<N: Number> Real<N> {
         log2() Log2,
         sqrt() Sqrt,
         recip() Reciprocal,
-        /// Of i64 alone, as `shift_right` too.
+        /// `and` and `shift_right` take only i64.
         and(mask) And,
         shift_right(bits) ShiftRight,
     }

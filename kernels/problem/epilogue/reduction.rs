@@ -1,5 +1,5 @@
-//! Reductions. Each part of the product *gathers* its own elements into a state, and a *total* merges the states of
-//! all parts: in the same kernel where a block or cluster holds them all, and in a later one otherwise.
+//! Reductions. Each part of the product reduces its own elements to a state (`Op::Partial`), and a *total* merges the
+//! states of all parts: in the same kernel where a block or cluster holds them all, and in a later one otherwise.
 
 use super::graph::{Graph, Id, Op, Varies};
 use super::real::{Number, Real};
@@ -29,7 +29,7 @@ impl Combine {
         }
     }
 
-    /// Combines at least one value, as a balanced tree: its error grows slowly, and its steps do not wait for each other.
+    /// Combines one or more values as a balanced tree, whose error grows slowly and whose steps can overlap.
     pub fn all<N: Number>(self, values: &[N]) -> N {
         match values.split_at(values.len() / 2) {
             ([], rest) => rest[0],
@@ -70,7 +70,7 @@ impl Merge {
 #[derive(Clone, Copy)]
 pub struct Reduction {
     along: [bool; 2],
-    /// Of a part's state, and of the total.
+    /// How a part's state varies, and how the total does.
     part: Varies,
     total: Varies,
 }

@@ -19,12 +19,12 @@ pub fn merge<N: Number>(states: &[Vec<N>]) -> [N; 2] {
     [shift.0, Combine::Sum.all(&rescaled)]
 }
 
-/// The nodes that the three results share.
+/// The nodes that softmax, log-softmax and log-sum-exp share.
 pub struct Softmax {
     /// This part's shift.
     near: Id,
     total: Id,
-    /// The whole row's.
+    /// The whole row's shift, and its sum of exponentials.
     shift: Id,
     sum: Id,
 }
@@ -60,8 +60,8 @@ impl Softmax {
         graph.apply(Plus, &[self.shift, logarithm])
     }
 
-    /// The largest element adds 1 to the sum, so this changes only two sums: the 0 of a row of −∞, whose probabilities
-    /// become 0, and the +∞ of a row with +∞, whose probabilities become NaN.
+    /// The row's sum, raised to at least 1. The largest element adds 1, so only two sums change: the 0 of a row of −∞,
+    /// whose probabilities become 0, and the +∞ of a row with +∞, whose probabilities become NaN.
     fn divisor(&self, graph: &mut Graph) -> Id {
         graph.apply(AtLeastOne, &[self.sum])
     }

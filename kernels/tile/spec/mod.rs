@@ -28,14 +28,14 @@ pub struct Spec {
     pub lanes: u32,
     pub method: Method,
     pub inputs: [Form; 2],
-    /// How the instruction takes them.
+    /// The form in which the MMA instruction takes A and B.
     pub requirements: [Requirements; 2],
-    /// Of their copies, if there were any.
+    /// The forms that A and B would have after a repack.
     pub packed: [Form; 2],
     pub epilogue: Arc<Epilogue>,
     /// The form of [`Slot::Scattered`].
     pub scattered: Option<Form>,
-    /// The type of each part of a whole sum.
+    /// The type that holds each part of a sum over all of K.
     pub sum_type: DType,
     /// The fewest splits of K with which the instruction's accumulators can take a whole split.
     pub unpromoted_splits: u32,
@@ -44,7 +44,6 @@ pub struct Spec {
 }
 
 impl Spec {
-    /// `like` is a spec of the same product, if there is one, whose epilogue is shared.
     pub fn new(
         product: &Product,
         chip: &Chip,
@@ -101,7 +100,7 @@ impl Spec {
         matches!(self.method.ragged, Some(Ragged::Groups { .. }))
     }
 
-    /// Whether K is split, and added up in this way.
+    /// Whether the plan has split-K with this `fixup`.
     pub fn splits(&self, fixup: Fixup) -> bool {
         self.config.split > 1 && self.config.fixup == fixup
     }
@@ -124,22 +123,22 @@ impl Spec {
         Terms { dtype: self.dtype(), conjugate: self.ordered(self.method.conjugate) }
     }
 
-    /// Of a factor that reaches the instruction compressed.
+    /// The sparsity of an operand that reaches the instruction compressed.
     pub fn sparsity(&self) -> Option<Sparsity> {
         self.method.sparse.filter(|sparse| !self.config.repack.inputs()[sparse.input])
     }
 
-    /// Whether the tensor cores' own sum has too few bits, so that it is moved to the accumulators every so often.
+    /// Whether the tensor cores accumulate in too few bits, so that their result is often added to f32 accumulators.
     pub fn promotes(&self) -> bool {
         self.dtype().is_fp8() || self.requirements[0].tf32x3
     }
 
-    /// Whether the operand on that side of the kernel has K across its lines, so that threads transpose it as they read.
+    /// Whether the operand on that side of the kernel is MN-major, and threads transpose it as they read.
     pub fn is_transposed(&self, side: usize) -> bool {
         self.requirements[0].transposes[side] && self.operands()[side].inner == 0
     }
 
-    /// The real matrices that a finished sum is: the halves of a gate, or the parts of a complex one.
+    /// The real matrices in a finished accumulator: the halves of a gate, or the parts of a complex product.
     pub fn planes(&self) -> u32 {
         self.epilogue.graph.halves() * self.dtype().parts()
     }

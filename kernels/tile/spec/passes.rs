@@ -34,7 +34,6 @@ impl Spec {
         self.ordered(self.config.cluster)[1] > 1 && self.holds_rows()
     }
 
-    /// The kernel that takes a step.
     pub fn pass(&self, step: usize) -> Pass {
         match self.partition().steps[step].kind {
             StepKind::Product if !self.splits(Fixup::Pass) => Pass::Gemm(step),

@@ -10,7 +10,7 @@ impl Spec {
         self.ordered(self.covered())[0] * self.ordered(self.config.cluster)[0]
     }
 
-    /// The teams of a block that work side by side. With a copy engine they take turns instead.
+    /// Tiles that a block computes at once: 1 with TMA, whose consumers ping-pong.
     pub fn tiles_per_block(&self) -> u32 {
         if self.copy.has_producer { 1 } else { self.config.teams }
     }
@@ -25,7 +25,7 @@ impl Spec {
         self.config.teams * self.config.warps[0] * self.config.warps[1]
     }
 
-    /// The rows and columns that one warp sums.
+    /// The rows and columns of one warp's part of the tile.
     pub fn warp_tile(&self) -> [u32; 2] {
         [0, 1].map(|axis| self.config.tile[axis] / self.config.warps[axis])
     }
@@ -40,18 +40,18 @@ impl Spec {
         self.covered()[1] / self.config.warps[1]
     }
 
-    /// The elements of a tile that one thread sums.
+    /// The elements of a tile that one thread accumulates.
     pub fn positions(&self) -> u32 {
         self.config.tile[0] * self.config.tile[1] / self.team_size()
     }
 
-    /// The registers of one of them.
+    /// The accumulator registers of one such element, with its second sum if it has one.
     pub fn position_registers(&self) -> u32 {
         let second_sum = if self.has_long_sum() { self.dtype().parts() * self.sum_type.bytes() } else { 0 };
         (self.terms().accumulators() as u32 * self.accumulator_type().bytes() + second_sum) / 4
     }
 
-    /// The registers of one thread's sum.
+    /// The accumulator registers of one thread.
     pub fn accumulators(&self) -> u32 {
         self.positions() * self.position_registers()
     }
@@ -61,7 +61,7 @@ impl Spec {
         self.config.cluster[0] * self.config.cluster[1]
     }
 
-    /// The blocks that are launched as one cluster: those, or the splits of a tile.
+    /// The blocks that are launched as one cluster: those that share their loads, or the splits of a tile.
     pub fn launched_together(&self) -> u32 {
         if self.splits(Fixup::Cluster) { self.config.split } else { self.cluster_size() }
     }
