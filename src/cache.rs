@@ -17,9 +17,9 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 type Slot<V> = Arc<Mutex<Option<V>>>;
 
-/// Keeps between `capacity` and twice that many of the keys used last.
+/// Keeps the most recently used keys: between `capacity` and twice that many.
 pub(crate) struct Cache<K, V> {
-    /// What events call it.
+    /// The cache's name in `tracing` events.
     name: &'static str,
     capacity: usize,
     /// The young generation, then the old one, which is dropped when the young one is full.
@@ -42,7 +42,7 @@ impl<K: Clone + Eq + Hash, V: Clone> Cache<K, V> {
         }
     }
 
-    /// The value for `key`, if it is built and was used lately.
+    /// The value for `key`, if it has been built and not yet evicted.
     pub fn find<Q: Eq + Hash + ?Sized>(&self, key: &Q) -> Option<V>
     where
         K: Borrow<Q>,

@@ -13,7 +13,7 @@ pub const CONJUGATE_A: u32 = 1;
 pub const CONJUGATE_B: u32 = 2;
 pub const BATCH_INVARIANT: u32 = 4;
 
-/// No version will have arguments as long as this, so such a size was never set.
+/// No version's arguments will be this long, so such a size means that the field was never set.
 const MAX_SIZE: usize = 4096;
 
 #[repr(C)]
@@ -39,7 +39,7 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    /// A later header has more fields and flags, which have no effect while they are zero.
+    /// Reads the arguments. A later header's extra fields and flags have no effect while they are zero.
     ///
     /// # Safety
     /// `arguments` is null, or points to as many bytes as its first field says.
@@ -75,7 +75,7 @@ fn too_new(what: String) -> Error {
     Error::unsupported(format!("args sets {what}, which ABI version {version} lacks: install a later libanygemm_c"))
 }
 
-/// A number is real, and so fits a real output, unless it has an imaginary part.
+/// Converts alpha or beta. A number is real, and so fits a real output, unless it has an imaginary part.
 pub fn scalar(real: f64, imag: f64) -> Scalar {
     if imag == 0.0 { real.into() } else { Complex::new(real, imag).into() }
 }

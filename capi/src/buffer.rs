@@ -12,7 +12,7 @@ use crate::types::{dtype, with_type};
 
 pub struct Buffer {
     dtype: DType,
-    /// A `Matrix` of that type.
+    /// A `Matrix` of the buffer's element type.
     matrix: Box<dyn Any>,
 }
 

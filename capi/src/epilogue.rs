@@ -28,11 +28,11 @@ pub struct Further {
 
 #[derive(Default)]
 pub struct Epilogue {
-    /// Of D, and then of each further output. A plain product has none.
+    /// The formulas of D, and then of each further output. A plain product has none.
     formulas: Vec<Formula>,
     numbers: Vec<(String, Scalar)>,
     pub matrices: Vec<Operand>,
-    /// Those after D.
+    /// The outputs after D.
     pub outputs: Vec<Operand>,
 }
 
@@ -73,7 +73,7 @@ impl Epilogue {
         Ok(epilogue)
     }
 
-    /// A value that nothing reads is a bias that was meant to be added.
+    /// A value that no formula reads is refused: it is probably a bias that was meant to be added.
     fn admit(&self, name: &str) -> Result<()> {
         Formula::check_name(name)?;
         if self.formulas.iter().flat_map(Formula::names).all(|used| used != name) {

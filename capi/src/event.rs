@@ -1,4 +1,4 @@
-//! `anygemm_event`: the end of a product.
+//! `anygemm_event`: marks the completion of a product.
 
 use std::ffi::c_void;
 

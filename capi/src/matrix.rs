@@ -32,7 +32,7 @@ enum Memory {
     Usm,
 }
 
-/// A description that makes sense, though its memory is still unseen.
+/// A validated description of an operand, whose memory has not been checked yet.
 pub struct Operand {
     pub name: String,
     data: *mut c_void,

@@ -32,7 +32,7 @@ macro_rules! invalid {
 }
 pub(crate) use invalid;
 
-/// Says which operand an error is about.
+/// Adds the operand's name to an error.
 pub fn about(name: &str) -> impl Fn(Error) -> Error {
     move |error| match error {
         Error::Invalid(message) => invalid!("{name}: {message}"),
@@ -44,7 +44,7 @@ pub fn c_text(text: &str) -> CString {
     CString::new(text.replace('\0', " ")).unwrap_or_default()
 }
 
-/// Runs the body of an exported function.
+/// Runs the body of an exported function, and turns its error or panic into a status.
 pub fn guard(body: impl FnOnce() -> Result<()>) -> Status {
     let (status, message) = match catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(())) => return Status::Ok,
@@ -64,7 +64,7 @@ pub fn guard(body: impl FnOnce() -> Result<()>) -> Status {
             (Status::Internal, format!("a bug in anygemm, which should be reported: {}", text.unwrap_or("a panic")))
         }
     };
-    // A thread that is ending has no place for the text any more.
+    // A thread that is ending may have dropped its error text already.
     _ = LAST_ERROR.try_with(|last| last.replace(c_text(&message)));
     status
 }

@@ -5,7 +5,7 @@ use anygemm::Result;
 
 use crate::status::invalid;
 
-/// The header counts them from 1.
+/// The element types in the header's order, which counts from 1.
 const NUMBERED: [DType; 17] = [Bf16, F16, F32, F64, E4m3, E5m2, I8, U8, I32, U32, C32, C64, Ci8, Cu8, Ci32, I64, Ci64];
 
 pub fn dtype(code: i32) -> Result<DType> {

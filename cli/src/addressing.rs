@@ -1,4 +1,4 @@
-//! How a case finds its operands, and what that makes of the layouts of its plain batched product.
+//! How a case addresses its operands (strided, gathered, grouped or by pointers), and their layouts in memory.
 
 use std::ops::Range;
 
@@ -7,7 +7,7 @@ use fastrand::Rng;
 
 /// A gather's table has this many rows for each one that is read.
 const TABLE_FACTOR: usize = 4;
-/// Groups have weights from this to 1 more.
+/// The rows of a grouped GEMM are shared out by random weights between this and this plus 1.
 const LEAST_WEIGHT: f64 = 0.1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,7 +15,7 @@ pub enum Addressing {
     Strided,
     /// The rows of every A are drawn at random from one table, by i64 indices.
     Gather,
-    /// The rows of all A, C and D are one matrix each, which i32 sizes share out unevenly among the B.
+    /// Grouped GEMM: A, C and D are one matrix each, whose rows i32 sizes share out unevenly among the B.
     Grouped,
     /// An array of addresses for each of A, B and D.
     Pointers,
@@ -37,7 +37,7 @@ impl Addressing {
         if self == Self::Gather { stacked(plain, TABLE_FACTOR) } else { self.d(plain) }
     }
 
-    /// One group has a batch axis too.
+    /// The stored layout of B. A grouped GEMM's has a batch axis even for one group.
     pub fn b(self, plain: Layout) -> Layout {
         match (self, plain.shape(), plain.strides()) {
             (Self::Grouped, &[k, n], &[down, along]) => like(plain, &[1, k, n], &[0, down, along]),
@@ -45,7 +45,7 @@ impl Addressing {
         }
     }
 
-    /// Of D, and of a C as large.
+    /// The stored layout of D, and of a C as large.
     pub fn d(self, plain: Layout) -> Layout {
         if self == Self::Grouped { stacked(plain, 1) } else { plain }
     }
@@ -56,13 +56,13 @@ pub fn index_layout(d: Layout) -> Layout {
     Layout::row_major(&d.shape()[..d.shape().len() - 1]).expect("D has rows and columns")
 }
 
-/// `count` rows of a gather's table.
+/// Draws `count` random rows of a gather's table.
 pub fn draw_rows(count: usize) -> Vec<i64> {
     let mut rng = Rng::with_seed(0);
     (0..count).map(|_| rng.i64(0..(TABLE_FACTOR * count) as i64)).collect()
 }
 
-/// The rows of each of `count` groups that have `average` rows.
+/// Draws the rows of each of `count` groups that have `average` rows.
 pub fn draw_groups(count: usize, average: usize) -> Vec<Range<usize>> {
     let mut rng = Rng::with_seed(0);
     let mut sums = vec![0.0];
@@ -71,7 +71,6 @@ pub fn draw_groups(count: usize, average: usize) -> Vec<Range<usize>> {
     sums.windows(2).map(|pair| row(pair[0])..row(pair[1])).collect()
 }
 
-/// The first matrix of a batch.
 pub fn first_matrix(batch: Layout) -> Layout {
     let axes = batch.shape().len() - 2..;
     like(batch, &batch.shape()[axes.clone()], &batch.strides()[axes])
@@ -93,7 +92,7 @@ fn like(other: Layout, shape: &[usize], strides: &[usize]) -> Layout {
     Layout::new(shape, &strides).expect("each axis has a stride").at(other.offset())
 }
 
-/// Two batch axes, then rows, then columns.
+/// A layout's shape as four axes: two batch axes, then rows, then columns.
 pub fn shape(layout: Layout) -> [usize; 4] {
     let mut shape = [1; 4];
     shape[4 - layout.shape().len()..].copy_from_slice(layout.shape());

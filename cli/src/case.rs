@@ -16,7 +16,7 @@ pub struct Case {
     pub op: Op,
     pub addressing: Addressing,
     pub input: Input,
-    /// Of A and of B.
+    /// Whether A and B are conjugated.
     pub conjugate: [bool; 2],
     /// Whether A, or B, is 2:4 along K. Its layout is that of the matrix before it is compressed.
     pub sparse: [bool; 2],
@@ -29,7 +29,7 @@ pub struct Case {
     pub beta: f32,
 }
 
-/// What follows the product.
+/// The fused epilogue that follows the product.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Op {
     Plain,
@@ -37,7 +37,7 @@ pub enum Op {
     BiasGelu,
     /// SiLU of the left half of the columns, times the right half.
     Swiglu,
-    /// Along each row.
+    /// Softmax along each row.
     Softmax,
 }
 
@@ -73,12 +73,12 @@ impl Op {
 pub enum Addend {
     None,
     Matrix(DType, Layout),
-    /// What D held before the call.
+    /// The addend is what D held before the call.
     Output,
 }
 
 impl Case {
-    /// The same with the layouts that the operands have in memory, which differ for a gather and for groups.
+    /// The case with the layouts that its operands have in memory, which differ for a gather and a grouped GEMM.
     pub fn stored(&self) -> Self {
         let (addressing, mut c) = (self.addressing, self.c);
         if let Addend::Matrix(_, layout) = &mut c {
@@ -87,7 +87,6 @@ impl Case {
         Self { a: addressing.a(self.a), b: addressing.b(self.b), c, d: addressing.d(self.d), ..*self }
     }
 
-    /// M, N and K.
     pub fn sizes(&self) -> [usize; 3] {
         let ([.., m, k], [.., n]) = (shape(self.a), shape(self.b));
         [m, n, k]
@@ -99,7 +98,7 @@ impl Case {
         outer * inner
     }
 
-    /// A complex multiplication is four real ones. The zeros of a sparse factor count.
+    /// The operations of one call. A complex multiplication is four real ones, and a sparse operand's zeros count.
     pub fn flops(&self) -> f64 {
         let each = 2 * parts(self.input.types[0]).pow(2);
         self.sizes().iter().fold(each as f64 * self.batch() as f64, |flops, &size| flops * size as f64)
@@ -132,7 +131,7 @@ impl Case {
         always.into_iter().chain(c).chain(self.bias().map(|layout| ("bias", self.output, layout)))
     }
 
-    /// The problem, if it says all about the case.
+    /// The case as a `Problem` for `emit`, if that can express all of it.
     pub fn to_emit(self) -> Result<Problem> {
         if self.addressing == Addressing::Pointers {
             return Err(Error::Unsupported(
@@ -142,7 +141,7 @@ impl Case {
         Ok(self.problem())
     }
 
-    /// Arrays of addresses count as the strided batch.
+    /// The case as a `Problem`, in which an array of pointers counts as a strided batch.
     pub fn problem(&self) -> Problem {
         let Input { types: [a, b], precision } = self.input;
         let stored = self.stored();

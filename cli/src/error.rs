@@ -1,4 +1,4 @@
-//! Why a command stops, sorted by whose move it is. That decides the exit status.
+//! The errors that stop a command, sorted by who can fix them. That decides the exit status.
 
 use std::process::ExitCode;
 

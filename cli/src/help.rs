@@ -7,7 +7,7 @@ use crate::args::Command;
 use crate::error::Result;
 use crate::output;
 
-/// What each shows, and its arguments. The first of each subcommand is also in the help of the whole command.
+/// Each example's purpose and arguments. The first of each subcommand is also in the help of the whole command.
 const EXAMPLES: &[(&str, &str)] = &[
     ("See which device is used", "devices"),
     ("Multiply two arrays", "multiply a.npy b.npy -o d.npy"),

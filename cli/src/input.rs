@@ -11,7 +11,7 @@ const PRECISIONS: [(&str, Precision); 2] = [("tf32", Precision::Tf32), ("tf32x3"
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Input {
-    /// Of A and of B.
+    /// The types of A and of B.
     pub types: [DType; 2],
     pub precision: Precision,
 }
@@ -83,7 +83,7 @@ impl FromStr for Input {
         if let Some(&(_, precision)) = PRECISIONS.iter().find(|&&(known, _)| known == name) {
             return Ok(Self::f32_as(precision));
         }
-        // The x of `complex64` separates nothing.
+        // The x in `complex64` is not the separator of a pair.
         let pairs = name.match_indices(['x', '×']).map(|(at, x)| (&name[..at], &name[at + x.len()..]));
         let mut readings = pairs.chain([(&*name, &*name)]);
         readings.find_map(|(a, b)| Some(Self::pair(a.parse().ok()?, b.parse().ok()?))).ok_or_else(|| {

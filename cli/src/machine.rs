@@ -26,7 +26,7 @@ impl Machine {
         }
         let machine = Self { device, target: on.target, batch_invariant: on.batch_invariant };
         if on.target.is_some() || on.batch_invariant {
-            // A target or a mode that the device cannot run is one mistake, not a reason to skip each problem.
+            // Refuses a target or mode that the device cannot run once, instead of skipping each problem.
             let one = machine.device.zeros::<f32>([1, 1])?;
             machine.direct(Gemm::new(&one, &one), Plan::default()).prepare()?;
         }
@@ -51,7 +51,7 @@ impl Machine {
         self.device.target().map(drop).ok_or_else(|| Error::Unsupported(why.into()))
     }
 
-    /// Gives a request the user's target, mode and plan.
+    /// Applies the user's target, batch invariance and plan to a request.
     pub fn direct<'a>(&self, gemm: Gemm<'a>, plan: Plan) -> Gemm<'a> {
         let gemm = if self.batch_invariant { gemm.batch_invariant() } else { gemm };
         self.target.into_iter().fold(gemm.plan(plan), Gemm::target)

@@ -12,7 +12,7 @@ use crate::number;
 pub struct Host {
     dtype: DType,
     len: usize,
-    /// Aligned for every type.
+    /// The storage, in words so that it is aligned for every type.
     words: Vec<u64>,
 }
 

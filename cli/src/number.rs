@@ -17,7 +17,7 @@ pub struct Format {
     pub tiniest: f64,
     pub least: f64,
     pub greatest: f64,
-    /// Whether a value beyond those becomes the nearer of them, and not infinite.
+    /// Whether a value out of range is clamped, instead of becoming infinite.
     pub saturates: bool,
     integer: bool,
 }
@@ -54,7 +54,7 @@ impl Format {
         }
     }
 
-    /// Every integer of a smaller magnitude is a value, unless its sign is not.
+    /// The magnitude below which the type holds every integer, apart from negative ones if it is unsigned.
     pub fn exact_below(self) -> f64 {
         (1_u64 << self.precision) as f64
     }
@@ -89,7 +89,7 @@ impl Format {
     }
 }
 
-/// The value of each byte. The codes from 0 up are in order, as far as they are finite.
+/// The value of each fp8 code. The finite codes from 0 up are in ascending order.
 fn fp8_values(dtype: DType) -> &'static [f64; 256] {
     static TABLES: LazyLock<[[f64; 256]; 2]> = LazyLock::new(|| {
         let e4m3 = |code: usize| {

@@ -1,5 +1,4 @@
-//! `anygemm profile`: times the planner's best plans for one problem, or combinations of values, and ranks them against the
-//! default.
+//! `anygemm profile`: times one problem's best plans, or combinations of values, and ranks them against the default.
 
 use std::collections::HashSet;
 

@@ -156,23 +156,23 @@ impl Compressed {
     }
 }
 
-/// How a factor is found in its memory.
+/// How an operand is addressed in its memory.
 #[derive(Clone, Copy)]
 pub enum Through<'a> {
     Layout,
-    /// Indices of the layout's rows, or on the right of its columns.
+    /// Gathered by indices: of the layout's rows for A, and of its columns for B.
     Indices(View<'a, i64>),
     /// The addresses of matrices of that layout within the memory, and their alignment.
     Pointers(View<'a, u64>, usize),
 }
 
-/// One side of a product.
+/// One operand of a product: A or B.
 #[derive(Clone, Copy)]
 pub struct Side<'a> {
     pub dense: &'a dyn Row,
     pub layout: Layout,
     pub through: Through<'a>,
-    /// Takes the place of `dense`. On the right it holds the transpose.
+    /// The compressed operand, which replaces `dense`. For B it holds the transpose.
     pub sparse: Option<&'a Compressed>,
     pub conjugate: bool,
 }
@@ -188,7 +188,7 @@ impl<'a> Side<'a> {
                     self.dense.typed::<T>().view_as(self.layout)?.gather_columns(indices)
                 }
                 Through::Indices(indices) => self.dense.typed::<T>().view_as(self.layout)?.gather_rows(indices),
-                // SAFETY: the matrices lie in `dense`, which is borrowed for as long as the factor lives.
+                // SAFETY: the matrices lie in `dense`, which is borrowed for as long as the operand lives.
                 Through::Pointers(addresses, alignment) => unsafe {
                     Factor::from_pointers(addresses, self.layout, alignment)?
                 },
@@ -198,7 +198,6 @@ impl<'a> Side<'a> {
     }
 }
 
-/// The request for `a` times `b`.
 pub fn product<'a>(a: Side<'a>, b: Side<'a>) -> Result<Gemm<'a>> {
     fn typed<'a, A: Element, B: Element>(a: Side<'a>, b: Side<'a>) -> anygemm::Result<Gemm<'a>> {
         Ok(Gemm::new::<A, B>(a.factor::<A>(false)?, b.factor::<B>(true)?))

@@ -18,13 +18,12 @@ use crate::timing::{self, Call, Clock, race};
 use crate::workload::Workload;
 use crate::{interrupt, memory};
 
-/// The problems whose kernels are compiled side by side. Timing waits for that: a busy host would spoil it.
+/// How many problems are compiled in parallel. Timing waits for that, since a busy host would spoil it.
 const TOGETHER: usize = 8;
 const BURST: Duration = Duration::from_micros(500);
 const ROUNDS: usize = 3;
 const MAX_SETS: usize = 256;
 
-/// A problem that is ready to be timed.
 struct Entry {
     case: Case,
     sets: Vec<Operands>,

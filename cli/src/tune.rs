@@ -35,7 +35,7 @@ pub fn run(args: &Tune) -> Result<()> {
                 kept.push(tuned.file.clone());
                 cells(&tuned)
             }
-            // The next problem would find the same.
+            // The next problem would fail in the same way.
             Err(error @ Error::TuningFile(_)) => return Err(error),
             Err(error) => {
                 note!("{workload}: {error}");

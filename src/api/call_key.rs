@@ -1,5 +1,5 @@
-//! Recognises a call that has been validated before. One pass over the request, which allocates nothing, gathers what a
-//! run reads and a *key* of all that validation and planning look at. Equal keys get the same executable.
+//! Recognises a call that has been validated before. One allocation-free pass over the request collects the run's
+//! operands and a *key* of everything that validation and planning depend on. Equal keys share an executable.
 
 use std::sync::Arc;
 
@@ -22,22 +22,21 @@ use crate::runtime::{Executable, Inputs, MAX_ALLOCATIONS, Operands, Region, Sour
 
 use std::hash::{Hash, Hasher};
 
-/// Enough for an epilogue of about fifty operations. A longer one is validated in every call.
+/// Room in a key for an epilogue of about fifty operations. A longer epilogue is validated in every call.
 const KEY_WORDS: usize = 512;
 
-/// What validation and planning made of a call.
+/// The cached result of validating and planning a call.
 #[derive(Clone)]
 pub(crate) struct Known {
     pub executable: Arc<dyn Executable>,
-    /// Of the first output.
+    /// The layout of the first output.
     pub layout: Layout,
 }
 
-/// Where a call's results go.
 #[derive(Clone, Copy)]
 pub(crate) enum Destination<'o, 'd> {
     Given(&'o [Output<'d>]),
-    /// A dense matrix that is yet to be made.
+    /// A dense matrix of this type that the call will allocate.
     New(DType),
 }
 
@@ -45,10 +44,10 @@ pub(crate) struct CallKey<'a> {
     device: &'a Device,
     alignment: u64,
     key: ArrayVec<u64, KEY_WORDS>,
-    /// In the order of [`Operands`].
+    /// The memory that the run reads, in the order of [`Operands`].
     matrices: ArrayVec<Region<Source<'a>>, MAX_ALLOCATIONS>,
     scalars: ArrayVec<Constant, MAX_SCALARS>,
-    /// False once something does not fit in those, or is sure to be refused.
+    /// False if the call cannot be cached: it overflows the arrays above, or validation is sure to refuse it.
     is_whole: bool,
 }
 
@@ -63,7 +62,7 @@ fn are_alike(one: &Operands<'_>, other: &Operands<'_>) -> bool {
 }
 
 impl<'a> CallKey<'a> {
-    /// It is large, so it is made empty and filled where it lies.
+    /// An empty key. The struct is large, so `collect` fills it in place to avoid a copy.
     #[inline]
     pub fn new(device: &'a Device) -> Self {
         let (key, matrices, scalars) = (ArrayVec::new(), ArrayVec::new(), ArrayVec::new());
@@ -111,12 +110,12 @@ impl<'a> CallKey<'a> {
         if self.is_whole { self.device.calls().find(&self.key[..]) } else { None }
     }
 
-    /// What a run reads, if the call is known.
+    /// The operands for the run. They are complete only if the call was found in the cache.
     pub fn operands(&self) -> Operands<'_> {
         Operands { matrices: &self.matrices, scalars: &self.scalars, reports: true }
     }
 
-    /// Validates and plans the request that was gathered, and makes it known.
+    /// Validates and plans the request that was collected, and caches the result under this key.
     pub fn learn(&self, gemm: &Gemm<'a>, outputs: &[Operand]) -> Result<(Known, Inputs<'a>)> {
         let (product, inputs) = gemm.resolve(Some(outputs), &[])?;
         let known =
@@ -131,7 +130,7 @@ impl<'a> CallKey<'a> {
         Ok((known, inputs))
     }
 
-    /// alpha·A·B + beta·C.
+    /// Adds the terms of alpha·A·B + beta·C to the key.
     pub fn acc(&mut self, Request { alpha, addends, .. }: &Request<'a>) {
         (alpha.is_some(), addends.count()).hash(self);
         if let Some(alpha) = *alpha {
@@ -158,7 +157,7 @@ impl<'a> CallKey<'a> {
         }
     }
 
-    /// Leaves the call to validation.
+    /// Marks the call as uncacheable, so that it goes through validation.
     pub fn give_up(&mut self) {
         self.is_whole = false;
     }
@@ -179,7 +178,7 @@ impl<'a> CallKey<'a> {
         self.is_whole &= self.matrices.try_push(input.region()).is_ok();
     }
 
-    /// Of where a matrix lies, only the alignment counts.
+    /// Adds an operand to the key. Of its address, only the alignment is recorded.
     fn operand(&mut self, device: &Device, operand: &Operand) {
         let Operand { dtype, layout, address, pointers } = operand;
         let [memory, first] =
@@ -193,7 +192,7 @@ impl<'a> CallKey<'a> {
     }
 }
 
-/// Writes down what it is given, so that a key loses nothing.
+/// Records its input verbatim instead of hashing it, so that keys cannot collide.
 impl Hasher for CallKey<'_> {
     fn write(&mut self, bytes: &[u8]) {
         for chunk in bytes.chunks(size_of::<u64>()) {

@@ -37,8 +37,8 @@ pub(crate) struct Shared {
 }
 
 impl Device {
-    /// The first NVIDIA GPU that works, else the first Intel GPU, else the CPU. [`survey`](crate::diagnostics::survey) says why each other device
-    /// was passed over.
+    /// The first NVIDIA GPU that works, else the first Intel GPU, else the CPU. [`survey`](crate::diagnostics::survey)
+    /// says why each other device was passed over.
     pub fn best() -> Result<Self> {
         Ok(survey::best())
     }
@@ -76,22 +76,22 @@ impl Device {
         self.description().id
     }
 
-    /// The name that its maker gives it.
+    /// The device's name, as its vendor gives it.
     pub fn name(&self) -> &str {
         &self.description().name
     }
 
-    /// The chip that its kernels are generated for; the CPU runs none.
+    /// The chip that the device's kernels are generated for. The CPU has none.
     pub fn target(&self) -> Option<Target> {
         self.description().target
     }
 
-    /// How many multiprocessors, compute units or threads it works with.
+    /// How many SMs (on Intel's GPUs, Xe cores), OpenCL compute units or CPU threads the device works with.
     pub fn units(&self) -> usize {
         self.description().sms
     }
 
-    /// Its memory in bytes, where a driver tells.
+    /// The device's memory in bytes, if its driver reports that.
     pub fn memory(&self) -> Option<u64> {
         self.description().memory
     }
@@ -108,7 +108,7 @@ impl Device {
     /// A new matrix of zeros.
     pub fn zeros<T: Element>(&self, layout: impl Into<Layout>) -> Result<Matrix<T>> {
         let layout = layout.into();
-        // A size that overflows is a lack of memory, whatever its saturated strides look like.
+        // An overflowing size is reported as out of memory, not as an error about its saturated strides.
         let mut matrix = Matrix::allocate(self, layout)?;
         layout.distinct()?;
         self.runtime().write(&mut matrix.buffer, None)?;
@@ -120,14 +120,14 @@ impl Device {
         self.runtime().synchronize()
     }
 
-    /// The bytes of device memory that it holds as workspace, apart from what CUDA graphs own.
+    /// The bytes of device memory that the device holds as workspace, apart from what CUDA graphs own.
     /// [`set_workspace_limit`](Self::set_workspace_limit) has an example.
     pub fn workspace(&self) -> usize {
         self.runtime().workspace()
     }
 
-    /// The most bytes of workspace that a plan may use. Unless it is lowered, that is a sixteenth of the device's memory,
-    /// from 1 to 16 GiB. The CPU has no workspace, so there it is 0.
+    /// The most bytes of workspace that a plan may use. Unless it is lowered, that is a sixteenth of the device's
+    /// memory, from 1 to 16 GiB. The CPU has no workspace, so there it is 0.
     pub fn workspace_limit(&self) -> usize {
         self.runtime().chip(None).map_or(0, |chip| chip.max_workspace())
     }

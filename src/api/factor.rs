@@ -1,4 +1,4 @@
-//! One side of a product: a view, perhaps conjugated or gathered, or a sparse matrix.
+//! An operand of a product: a view, perhaps conjugated or gathered, or a sparse matrix.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -9,7 +9,7 @@ use super::matrix::Matrix;
 use super::request::Side;
 use super::view::{Input, View};
 
-/// A or B of a product. A `&Matrix`, a [`View`] and a [`&Sparse`](crate::Sparse) convert to one.
+/// An operand of a product: A or B. A `&Matrix`, a [`View`] and a [`&Sparse`](crate::Sparse) convert to one.
 ///
 /// ```
 /// use anygemm::{Complex, Device};
@@ -21,9 +21,9 @@ use super::view::{Input, View};
 /// ```
 #[derive(Clone, Copy)]
 pub struct Factor<'a, T: Element> {
-    /// Of a sparse matrix, the kept elements' memory with the dense matrix's layout.
+    /// The operand's memory. For a sparse matrix: its kept elements, with the dense matrix's layout.
     pub(crate) input: Input<'a>,
-    /// A sparse matrix's indices, and the axis of `input` that they thin out.
+    /// A sparse matrix's 2:4 metadata, and the axis of `input` along which it is sparse.
     pub(crate) sparse: Option<(Input<'a>, usize)>,
     pub(crate) indices: Indices<'a>,
     conjugated: bool,
@@ -60,7 +60,7 @@ impl<'a, T: Element> Factor<'a, T> {
 }
 
 impl<'a, T: Element> View<'a, T> {
-    /// The complex conjugate, as a factor of a product. Nothing is copied.
+    /// The complex conjugate, as an operand of a product. Nothing is copied.
     pub fn conj(self) -> Factor<'a, T> {
         Factor::from(self).conj()
     }

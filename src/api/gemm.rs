@@ -1,4 +1,4 @@
-//! The request: [`matmul`] for one line, [`Gemm`] for everything else.
+//! The entry points for a product: [`matmul`] for one line, and the [`Gemm`] builder for everything else.
 
 use kernels::problem::slot::output_name;
 use kernels::problem::{DType, Error, Plan, Precision, Product, Result, Target, require};
@@ -23,8 +23,8 @@ use std::fmt;
 
 /// Multiplies two matrices, or batches of them, on the device that holds them.
 ///
-/// Batch axes broadcast as in `numpy.matmul`. Sums are kept in at least 32 bits and rounded once. On a GPU the call returns as soon
-/// as the work is queued.
+/// Batch axes broadcast as in `numpy.matmul`. Accumulators have at least 32 bits, and results are rounded once. On a
+/// GPU the call returns as soon as the work is queued.
 ///
 /// ```
 /// use anygemm::{Device, bf16};
@@ -47,8 +47,8 @@ pub fn matmul<'a, A: Times<B>, B: Element>(
 /// A request for D = epilogue(alpha·A·B + beta·C).
 ///
 /// [`run`](Self::run) and [`compute`](Self::compute) find their plan and kernel in the device's cache, so they suit
-/// shapes that change from call to call; one that it has seen is not validated again. [`prepare`](Self::prepare) does
-/// that look-up once.
+/// shapes that change from call to call; a call that the device has seen is not validated again.
+/// [`prepare`](Self::prepare) does that look-up once.
 ///
 /// ```
 /// use anygemm::{Device, Gemm, f16};
@@ -64,7 +64,7 @@ pub fn matmul<'a, A: Times<B>, B: Element>(
 #[must_use = "a request does nothing until it is run"]
 pub struct Gemm<'a> {
     pub(crate) inputs: [Input<'a>; 2],
-    /// Of a sparse factor.
+    /// The 2:4 metadata of a sparse operand.
     pub(crate) indices: Option<Input<'a>>,
     pub(crate) request: Request<'a>,
     pub(crate) plan: Plan,
@@ -79,15 +79,15 @@ impl<'a> Gemm<'a> {
         Self { inputs: [a.input, b.input], indices, request, plan: Plan::default(), target: None }
     }
 
-    /// Lets tensor cores multiply f32 factors with fewer bits.
+    /// Lets tensor cores multiply f32 operands with fewer bits, as TF32 or 3×TF32.
     pub fn precision(mut self, precision: Precision) -> Self {
         self.request.set_precision(precision);
         self
     }
 
-    /// Makes the bits of each row of the result independent of M, of the batch and of where the row lies, on one device.
-    /// K is then never split, which can cost time where M is small, and a [plan](Self::plan) that would add in another
-    /// order is refused. So is the CPU, unless the product is empty.
+    /// Makes the bits of each row of the result independent of M, of the batch and of where the row lies, on one
+    /// device. That rules out split-K, which can cost time where M is small, and a [plan](Self::plan) that would add in
+    /// another order is refused. So is the CPU, unless the product is empty.
     ///
     /// ```
     /// use anygemm::{Device, Gemm};
@@ -106,8 +106,8 @@ impl<'a> Gemm<'a> {
         self
     }
 
-    /// Multiplies the product by `alpha`, and by any alpha stated before. If that is 0, an infinity or a NaN in A or B has
-    /// no effect.
+    /// Multiplies the product by `alpha`, and by any alpha stated before. If that is 0, an infinity or a NaN in A or B
+    /// has no effect.
     pub fn alpha(mut self, alpha: impl Into<Scalar>) -> Self {
         self.request.scale(alpha.into());
         self
@@ -145,8 +145,8 @@ impl<'a> Gemm<'a> {
         Self { request: self.request.with_epilogue(build), ..self }
     }
 
-    /// Fixes the fields that `plan` names, beside any fixed before; the planner chooses the rest. Two values for one field
-    /// are an error.
+    /// Fixes the fields that `plan` names, beside any fixed before; the planner chooses the rest. Two values for one
+    /// field are an error.
     pub fn plan(mut self, plan: Plan) -> Self {
         if let Err(refusal) = plan.check() {
             self.request.contradiction.get_or_insert(refusal);
@@ -166,10 +166,10 @@ impl<'a> Gemm<'a> {
         self
     }
 
-    /// For each output, a type that holds its true value whatever the data. Whole results get the narrowest of i32, u32 and
-    /// i64 that suffices for these types, sizes and numbers; any other result of an integer product gets f32, or f64 if
-    /// f32 would round a whole number on the way. A product of floats keeps its type, or f32 in a reduction, unless an
-    /// operand or a number needs f64.
+    /// For each output, a type that holds its true value whatever the data. Whole results get the narrowest of i32, u32
+    /// and i64 that suffices for these types, sizes and numbers; any other result of an integer product gets f32, or
+    /// f64 if f32 would round a whole number on the way. A product of floats keeps its type, or f32 in a reduction,
+    /// unless an operand or a number needs f64.
     ///
     /// ```
     /// # use anygemm::{DType, Device, Gemm};
@@ -210,7 +210,7 @@ impl<'a> Gemm<'a> {
         let mut call = CallKey::new(self.device());
         call.collect(self, Destination::New(D::DTYPE));
         let known = call.known();
-        // A D that is too large is out of memory, whatever a planner would say of it.
+        // Reports a D that is too large as out of memory, before the planner can refuse it for another reason.
         let layout =
             known.as_ref().map_or_else(|| Ok::<_, Error>(self.output_layouts()?[0]), |known| Ok(known.layout))?;
         let mut d = Matrix::allocate(self.device(), layout)?;
@@ -238,8 +238,8 @@ impl<'a> Gemm<'a> {
         }
     }
 
-    /// Plans and compiles for dense row-major outputs: whole matrices of the product's type, and reductions in f32 or f64. This
-    /// also warms the cache that [`run`](Self::run), [`compute`](Self::compute) and [`matmul`] use.
+    /// Plans and compiles for dense row-major outputs: whole matrices of the product's type, and reductions in f32 or
+    /// f64. This also warms the cache that [`run`](Self::run), [`compute`](Self::compute) and [`matmul`] use.
     pub fn prepare(&self) -> Result<Prepared<'a>> {
         self.prepare_with(None)
     }
@@ -268,9 +268,9 @@ impl<'a> Gemm<'a> {
     }
 
     /// Up to `count` different, complete plans for outputs like `outputs`, which agree with the [fixed](Self::plan)
-    /// fields. The first is the planner's choice; then its runners-up take turns with close relatives of the best, such as
-    /// those with another stage. Nothing is compiled, and no tuned plan counts. The CPU and an empty D have no plans,
-    /// which is an error.
+    /// fields. The first is the planner's choice; then its runners-up alternate with variants of the best plans, such
+    /// as those with one more stage. Nothing is compiled, and no tuned plan counts. The CPU and an empty D have no
+    /// plans, which is an error.
     ///
     /// ```
     /// # use anygemm::{Device, Gemm};
@@ -299,7 +299,7 @@ impl<'a> Gemm<'a> {
         outputs.iter().enumerate().map(describe).collect()
     }
 
-    /// The validated product, and what a run of it reads.
+    /// Validates the request, and returns the product with the inputs that a run reads.
     pub(crate) fn resolve(&self, outputs: Option<&[Operand]>, types: &[DType]) -> Result<(Product, Inputs<'a>)> {
         let (device, lowered) = (self.device(), self.request.lower()?);
         on_one_device(device, || "B".into(), self.inputs[1].device)?;
@@ -323,7 +323,7 @@ impl<'a> Gemm<'a> {
         Ok((product, Inputs { matrices: matrices.iter().map(Input::region).collect(), scalars: lowered.scalars }))
     }
 
-    /// What to call a matrix that is read after the product.
+    /// The name of an epilogue's input in error messages.
     pub(crate) fn input_name(&self) -> &'static str {
         if self.request.results.is_some() { "a matrix of the epilogue" } else { "C" }
     }

@@ -1,4 +1,4 @@
-//! Prints a problem's GEMM as a header for the caller's own kernels, with a plan that such a kernel can run.
+//! Generates a problem's GEMM as a header of device functions that the caller's own kernels can call.
 
 use kernels::header::Signature;
 use kernels::problem::plan::{ReduceKind, Repack, StoreKind};
@@ -11,7 +11,7 @@ use super::validate::Machine;
 use crate::planner::{self, Choice};
 
 const MAX_NAME: usize = 64;
-/// What cannot name a namespace in C++.
+/// The words that cannot name a namespace in C++.
 const RESERVED: &str = "alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t \
     char32_t class co_await co_return co_yield compl concept const const_cast consteval constexpr constinit continue \
     decltype default defined delete do double dynamic_cast else enum explicit export extern false float for friend goto \
@@ -35,12 +35,12 @@ impl Header {
         self.plan
     }
 
-    /// The threads of a block that multiplies.
+    /// The threads that a block must have to call the header's functions.
     pub fn threads(&self) -> u32 {
         self.threads
     }
 
-    /// The shared memory of such a block.
+    /// The bytes of shared memory that such a block needs.
     pub fn shared_bytes(&self) -> u32 {
         self.shared_bytes
     }
@@ -54,8 +54,9 @@ impl Header {
 /// Prints a header whose functions multiply inside the caller's own kernels. It needs no device, so a build script can
 /// call it. `docs/device-side.md` describes those functions.
 ///
-/// `problem` is a sample. The header keeps its types, layouts, alignment and epilogue, and its plan suits its sizes; but
-/// sizes, leading dimensions, alpha and beta are arguments. `name` is the namespace in CUDA, and the prefix in OpenCL.
+/// `problem` is a sample. The header keeps its types, layouts, alignment and epilogue, and its plan suits its sizes;
+/// but sizes, leading dimensions, alpha and beta are arguments. `name` is the namespace in CUDA, and the prefix in
+/// OpenCL.
 ///
 /// ```
 /// use anygemm::{DType, Plan, Problem, Target};
@@ -119,7 +120,7 @@ fn check_sample(product: &Product) -> Result<()> {
     Err(Error::unsupported(refusal))
 }
 
-/// The best plan that is one kernel, and asks nothing of its launch but threads and shared memory.
+/// The best plan that is a single kernel, and whose launch needs only threads and shared memory.
 fn choose(product: &Product, target: Target, plan: Plan) -> Result<Choice> {
     let chip = registry::typical(target);
     let fixed = restrict(plan)?;
@@ -144,7 +145,7 @@ fn choose(product: &Product, target: Target, plan: Plan) -> Result<Choice> {
 
 const ONE_KERNEL: &str = "a header is one kernel with no workspace, copy engine or cluster";
 
-/// Fixes the fields in which a header has no choice.
+/// Fixes the plan fields for which a header supports only one value.
 fn restrict(plan: Plan) -> Result<Plan> {
     let fixed = Plan {
         mma: plan.mma.filter(|&mma| !registry::mma(mma).is_asynchronous()),

@@ -1,4 +1,4 @@
-//! Indices in device memory that choose a matrix's rows, its columns or the matrices of a batch; and groups of rows.
+//! Gather, scatter and grouped GEMM: indices in device memory that select rows, columns, matrices or groups of rows.
 
 use kernels::problem::{DType, Result, require};
 
@@ -11,7 +11,7 @@ use super::problem::Problem;
 use super::request::{Leaf, Operand, Request};
 use super::view::View;
 
-/// The most groups of one call. Each row of tiles looks through all of them.
+/// The most groups of one grouped GEMM. Each row of tiles searches all of them.
 const MAX_GROUPS: usize = 1 << 16;
 
 /// A type of index: `i32`, `u32` or `i64`.
@@ -29,17 +29,17 @@ impl Index for i32 {}
 impl Index for u32 {}
 impl Index for i64 {}
 
-/// What chooses among a matrix's elements.
+/// The gather or scatter indices of one matrix.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Indices<'a> {
-    /// For its rows (0) and for its columns (1).
+    /// The indices of its rows (0) and of its columns (1).
     pub lines: [Option<Leaf<'a>>; 2],
     pub matrices: Option<Leaf<'a>>,
-    /// Whether one of these was given twice.
+    /// Whether the caller gave indices twice for one axis.
     pub repeated: bool,
 }
 
-/// Sizes that only the device knows.
+/// The sizes of a grouped GEMM or a list, which are in device memory.
 #[derive(Clone, Copy)]
 pub(crate) enum Sizes<'a> {
     Groups { table: Leaf<'a>, ends: bool },
@@ -63,7 +63,7 @@ impl<'a> Indices<'a> {
         self.lines.iter().chain([&self.matrices]).all(Option::is_none)
     }
 
-    /// The shape that they choose from `name`, whose memory has `layout`.
+    /// The shape that the indices select from the matrix `name`, whose memory has `layout`.
     pub fn chosen(&self, name: &str, layout: Layout) -> Result<Layout> {
         if self.is_empty() {
             return Ok(layout);
@@ -101,7 +101,7 @@ impl<'a> Request<'a> {
         self.scatter.repeated |= self.sizes.replace(Sizes::Groups { table, ends }).is_some();
     }
 
-    /// The shapes of A and B as they are multiplied. That of groups' B is one matrix's.
+    /// The shapes of A and B as they are multiplied. In a grouped GEMM, B's is that of one group's matrix.
     pub(crate) fn shapes(&self) -> Result<[Layout; 2]> {
         if let Some(Sizes::List { bounds, .. }) = self.sizes {
             return Ok([bounds[0].shape.into(), bounds[1].shape.into()]);
@@ -129,8 +129,8 @@ impl<'a> Request<'a> {
 }
 
 impl<'a, T: Element> Factor<'a, T> {
-    /// The rows that `indices` name, in their order and without a copy. They are a vector, or one for each matrix of a
-    /// batch. An index that is negative or too large is a [fault](crate::Error::Fault), unless the call has
+    /// Gathers the rows that `indices` name, in their order and without a copy. They are a vector, or one for each
+    /// matrix of a batch. An index that is negative or too large is a [fault](crate::Error::Fault), unless the call has
     /// [padding](Gemm::padding).
     #[must_use]
     pub fn gather_rows<I: Index>(mut self, indices: impl Into<View<'a, I>>) -> Self {
@@ -138,13 +138,13 @@ impl<'a, T: Element> Factor<'a, T> {
         self
     }
 
-    /// The same for columns.
+    /// Gathers columns, as [`gather_rows`](Self::gather_rows) does rows.
     #[must_use]
     pub fn gather_columns<I: Index>(self, indices: impl Into<View<'a, I>>) -> Self {
         self.t().gather_rows(indices).t()
     }
 
-    /// The same for the matrices of a batch. `indices` have the one or two batch axes of the result.
+    /// Gathers matrices of a batch, as `gather_rows` does rows. `indices` have the result's one or two batch axes.
     #[must_use]
     pub fn gather_batch<I: Index>(mut self, indices: impl Into<View<'a, I>>) -> Self {
         self.indices.choose_matrices(leaf(indices));
@@ -176,8 +176,8 @@ impl<'a> Gemm<'a> {
     /// rows, and need not have the batch axes. An index that is negative or too large is a
     /// [fault](crate::Error::Fault), unless the call has [padding](Self::padding).
     ///
-    /// Where an index repeats, the last of its rows is stored. With [`accumulate`](Self::accumulate) the first output gets
-    /// their sum, in the rows' order, and what it held counts in the first of them alone.
+    /// Where an index repeats, the last of its rows is stored. With [`accumulate`](Self::accumulate) the first output
+    /// gets their sum, in the rows' order, and its previous value is added only once.
     ///
     /// ```
     /// use anygemm::{Device, Gemm};
@@ -194,22 +194,22 @@ impl<'a> Gemm<'a> {
         self
     }
 
-    /// The same for the matrices of a batch.
+    /// Scatters the matrices of a batch, as [`scatter_rows`](Self::scatter_rows) does rows.
     pub fn scatter_batch<I: Index>(mut self, indices: impl Into<View<'a, I>>) -> Self {
         self.request.scatter.choose_matrices(leaf(indices));
         self
     }
 
-    /// Promises that no index of the scatter repeats, which saves the kernels and the workspace that look for repeats. If
-    /// one does, each element there gets the value of any one of its rows.
+    /// Promises that no index of the scatter repeats, which saves the kernels and the workspace that look for repeats.
+    /// If one does, each element there gets the value of any one of its rows.
     pub fn unique_indices(mut self) -> Self {
         self.request.options.unique_indices = true;
         self
     }
 
-    /// Lets indices lead nowhere, which is otherwise a [fault](crate::Error::Fault). One that is negative or too large,
-    /// or a null pointer, then reads zeros or writes nothing. A group of negative size is empty, and groups are cut off at
-    /// A's last row.
+    /// Allows indices that are out of range, which is otherwise a [fault](crate::Error::Fault). One that is negative or
+    /// too large, or a null pointer, then reads zeros or writes nothing. A group of negative size is empty, and groups
+    /// are cut off at A's last row.
     ///
     /// ```
     /// use anygemm::{Device, Gemm};
@@ -225,9 +225,10 @@ impl<'a> Gemm<'a> {
         self
     }
 
-    /// Multiplies each group of consecutive rows of A by its own matrix of B. Their `sizes` are read on the device, when
-    /// the call runs. A negative size, and groups that pass A's last row, are a [fault](crate::Error::Fault). The rows
-    /// after the last group count as zeros. An epilogue's matrix whose batch axis is as long as B's has an entry for each group.
+    /// Grouped GEMM: multiplies each group of consecutive rows of A by its own matrix of B. Their `sizes` are read on
+    /// the device, when the call runs. A negative size, and groups that pass A's last row, are a
+    /// [fault](crate::Error::Fault). The rows after the last group count as zeros. An epilogue's matrix whose batch
+    /// axis is as long as B's has an entry for each group.
     ///
     /// ```
     /// use anygemm::{Device, Gemm};
@@ -242,7 +243,7 @@ impl<'a> Gemm<'a> {
         self.grouped(leaf(sizes), false)
     }
 
-    /// As [`groups`](Self::groups), from the row after each group's last.
+    /// As [`groups`](Self::groups), but given the row after each group's last instead of its size.
     pub fn group_ends<I: Index>(self, ends: impl Into<View<'a, I>>) -> Self {
         self.grouped(leaf(ends), true)
     }

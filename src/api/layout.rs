@@ -6,7 +6,6 @@ use std::ops::{Bound, RangeBounds};
 
 use kernels::problem::{Error, Result, require, text};
 
-/// Two batch axes, then rows, then columns.
 pub(crate) const AXES: usize = 4;
 const ROWS: usize = 2;
 const COLUMNS: usize = 3;
@@ -27,7 +26,7 @@ const COLUMNS: usize = 3;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Layout {
     rank: usize,
-    /// Padded in front with ones.
+    /// The size of each axis, padded in front with ones.
     pub(crate) shape: [usize; AXES],
     pub(crate) strides: [usize; AXES],
     offset: usize,
@@ -154,7 +153,7 @@ impl Layout {
         self.narrow(COLUMNS, "columns", range)
     }
 
-    /// One index of the outermost batch axis.
+    /// The layout at one index of the outermost batch axis.
     pub(crate) fn batch(self, index: usize) -> Result<Self> {
         require!(self.rank > 2, "a {self} matrix has no batch axis to index: use it as it is");
         let axis = AXES - self.rank;
@@ -210,8 +209,8 @@ impl Layout {
         Ok(self)
     }
 
-    /// Checks that no two elements share a position, as an output's must not: each stride has to clear all that the
-    /// smaller ones reach.
+    /// Checks that no two elements share a position, as an output requires: each stride must exceed the extent that the
+    /// smaller strides cover.
     pub(crate) fn distinct(self) -> Result<Self> {
         let mut axes: [_; AXES] = std::array::from_fn(|axis| (self.strides[axis], self.shape[axis]));
         axes.sort_unstable();

@@ -1,4 +1,4 @@
-//! Products of different sizes in one launch.
+//! Grouped GEMM over a list: products of different sizes in one launch.
 
 use std::fmt;
 
@@ -15,11 +15,11 @@ use super::request::Operand;
 use super::view::View;
 
 const NAMES: [&str; 3] = ["A", "B", "D"];
-/// Elements that are a multiple of this apart are as well aligned as any kernel can use.
+/// Offsets that are a multiple of this many elements are as well aligned as any kernel needs.
 const ALIGNED: usize = 64;
 
-/// Products of different sizes, whose matrices lie in three memories: one for every A, one for every B and one for
-/// every D. [`Gemm::list`] runs them in one launch.
+/// A grouped GEMM: products of different sizes, whose matrices lie in three allocations: one for every A, one for every
+/// B and one for every D. [`Gemm::list`] runs them in one launch.
 ///
 /// ```
 /// use anygemm::{Device, Gemm, Layout, List};
@@ -41,16 +41,16 @@ pub struct List {
     bounds: [Bounds; 3],
 }
 
-/// What holds for one operand in all problems.
+/// The bounds on one operand's size and alignment over all problems of a list.
 #[derive(Clone, Copy, Hash)]
 pub(crate) struct Bounds {
-    /// The problems, and the most rows and columns.
+    /// The number of problems, and the most rows and columns of any.
     pub shape: [usize; 3],
-    /// The axis along which lines run.
+    /// The contiguous axis: 0 for column-major, 1 for row-major.
     inner: usize,
     /// A multiple of every power of two that divides all offsets, pitches and lengths.
     multiple: usize,
-    /// The elements that its memory must have.
+    /// The fewest elements that the operand's memory must have.
     span: usize,
 }
 
@@ -74,7 +74,7 @@ impl Bounds {
         })
     }
 
-    /// A batch that is as large as each of the matrices in `memory`, and no better aligned.
+    /// A batch layout that bounds all the matrices in `memory`: as large as each, and no better aligned.
     pub fn cover(self, name: &str, memory: Operand) -> Result<Operand> {
         let Operand { layout, dtype, .. } = memory;
         require!(
@@ -138,9 +138,9 @@ impl List {
 }
 
 impl<'a> Gemm<'a> {
-    /// All products of a [`List`], whose factors lie in the memories `a` and `b`. The first output is the memory of
-    /// every D. An epilogue's matrices and its other outputs are batches as large as the largest problem, of which
-    /// each problem uses its own corner.
+    /// All products of a [`List`], whose operands lie in the memory of `a` and `b`. The first output is the memory of
+    /// every D. An epilogue's matrices and its other outputs are batches as large as the largest problem, of which each
+    /// problem uses its own corner.
     pub fn list<A: Element, B: Element>(a: impl Into<View<'a, A>>, b: impl Into<View<'a, B>>, list: &'a List) -> Self {
         let mut gemm = Self::new(a.into(), b.into());
         gemm.request.sizes = Some(Sizes::List { table: list.records.view().borrowed.into(), bounds: list.bounds });

@@ -30,7 +30,7 @@ pub struct Matrix<T: Element> {
 }
 
 impl<T: Element> Matrix<T> {
-    /// Allocates `layout.span()` elements and leaves what the memory held; the caller writes all of it.
+    /// Allocates `layout.span()` uninitialised elements. The caller must write all of them.
     pub(crate) fn allocate(device: &Device, layout: Layout) -> Result<Self> {
         let buffer = device.runtime().allocate(layout.span().saturating_mul(size_of::<T>()))?;
         Ok(Self { buffer, device: device.clone(), layout, element: PhantomData })
@@ -113,7 +113,7 @@ impl<T: Element> Matrix<T> {
     }
 }
 
-/// Checks that `data` is exactly the memory of `layout`.
+/// Checks that `data` has exactly as many elements as `layout` spans.
 pub(crate) fn fills<T>(data: &[T], layout: Layout) -> Result<()> {
     require!(
         data.len() == layout.span(),

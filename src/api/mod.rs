@@ -1,5 +1,5 @@
-//! What users name: devices, matrices and views, the request with its epilogue, and the bridges to other APIs.
-//! A request is validated here, and becomes a `Product` for the layers below.
+//! The public API: devices, matrices and views, the request with its epilogue, and the bridges to other APIs. A request
+//! is validated here, and becomes a `Product` for the layers below.
 
 mod call_key;
 pub mod device;

@@ -10,8 +10,8 @@ use super::view::{View, ViewMut};
 
 use ndarray::{ArrayD, ArrayRef, ArrayView, ArrayViewMut, Axis, Dimension};
 
-/// Lends an array to the CPU device, without copying. It may be transposed, permuted or broadcast, but must have no gaps,
-/// which another thread could be writing: convert the whole array, and then take [rows](View::rows) or
+/// Lends an array to the CPU device, without copying. It may be transposed, permuted or broadcast, but must have no
+/// gaps, which another thread could be writing: convert the whole array, and then take [rows](View::rows) or
 /// [columns](View::columns).
 ///
 /// ```
@@ -97,7 +97,7 @@ impl<T: Element> Matrix<T> {
 }
 
 fn layout_of<T, D: Dimension>(array: &ArrayRef<T, D>) -> Result<Layout> {
-    // A stride that is never taken may be anything in ndarray, even negative.
+    // ndarray allows any stride, even a negative one, where it is never used.
     let stride = |(&size, &stride): (&usize, &isize)| if size > 1 && !array.is_empty() { stride } else { 0 };
     Layout::new(array.shape(), &Vec::from_iter(array.shape().iter().zip(array.strides()).map(stride)))
 }

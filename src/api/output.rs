@@ -70,7 +70,6 @@ impl<'d, T: sealed::List<'d>> Outputs<'d> for T {}
 
 pub(crate) type OutputList<'d> = ArrayVec<Output<'d>, MAX_OUTPUTS>;
 
-/// The memory of each output, as a runtime takes it.
 pub(crate) fn regions<'r>(outputs: &'r mut [Output<'_>]) -> ArrayVec<Region<Sink<'r>>, MAX_OUTPUTS> {
     outputs
         .iter_mut()

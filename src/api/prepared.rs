@@ -1,4 +1,4 @@
-//! A GEMM whose plan, kernel and workspace are ready, and the checks that let it move to other memory.
+//! A GEMM whose plan, kernel and workspace are ready, and the checks for rebinding it to other operands.
 
 use std::sync::Arc;
 
@@ -60,7 +60,7 @@ impl<'a> Prepared<'a> {
         self.unbound.bind(gemm)
     }
 
-    /// Keeps the kernel and gives the inputs back.
+    /// Keeps the kernel, and ends the borrow of the inputs.
     pub fn unbind(self) -> Unbound {
         self.unbound
     }
@@ -70,8 +70,8 @@ impl<'a> Prepared<'a> {
         self.unbound.executable.plan()
     }
 
-    /// What the kernel takes of the chip, and why its plan won. This plans again, and compiles nothing. The CPU and an
-    /// empty D have no plan to explain, which is an error. [`Explanation`] has an example.
+    /// The kernel's resource use, and why its plan won. This plans again, and compiles nothing. The CPU and an empty D
+    /// have no plan to explain, which is an error. [`Explanation`] has an example.
     pub fn explain(&self) -> Result<Explanation> {
         Explanation::new(self.unbound.device.dispatcher(), &self.unbound.key, &*self.unbound.executable)
     }
@@ -101,10 +101,10 @@ impl<'a> Prepared<'a> {
 pub struct Unbound {
     device: Device,
     key: Arc<ProductKey>,
-    /// The outputs as they were given, if one is found through a table.
+    /// The outputs as the caller gave them, if any is addressed through indices or pointers.
     indirect: Option<Arc<[Operand]>>,
     pairs: Option<Pairs>,
-    /// Whether it multiplies by alpha, and whether it adds beta·C.
+    /// Whether the kernel multiplies by alpha, and whether it adds beta·C.
     scaled: bool,
     adds: bool,
     executable: Arc<dyn Executable>,
@@ -125,8 +125,8 @@ impl Unbound {
         Self { indirect, device: gemm.device().clone(), key: Arc::new(key), pairs, scaled, adds, executable }
     }
 
-    /// Takes the operands and the numbers of `gemm`. The plan stays as it was prepared, so `gemm` may fix only fields that
-    /// agree with it.
+    /// Takes the operands and the numbers of `gemm`. The plan stays as it was prepared, so `gemm` may fix only fields
+    /// that agree with it.
     ///
     /// Each operand must have the type, shape and strides that were prepared for, and be aligned at least as well.
     /// Alpha can differ from 1 only if it did then, beta is 0 exactly if it was then, and the epilogue has the same
@@ -164,7 +164,7 @@ impl Unbound {
             "this GEMM was prepared with beta {} 0: prepare another for this beta",
             if self.adds { "≠" } else { "=" }
         );
-        // Other factors need not have a product of the prepared output's type, which is not what to complain of.
+        // Checks the operand types first, or the error would blame the prepared output's type instead.
         for ((name, prepared), given) in
             [("A", self.key.product.a), ("B", self.key.product.b)].into_iter().zip(request.operands())
         {

@@ -67,7 +67,7 @@ impl Problem {
         self
     }
 
-    /// Says whether A and B are [`Sparse`](crate::Sparse) along K. Of such a factor's layout only the shape counts.
+    /// Says whether A and B are [`Sparse`](crate::Sparse) along K. Of such an operand's layout only the shape counts.
     #[must_use]
     pub fn sparse(mut self, which: [bool; 2]) -> Self {
         (0..2).for_each(|input| self.request.sides[input].sparse = which[input].then_some(1 - input));
@@ -86,8 +86,8 @@ impl Problem {
         Self { outputs: Some(outputs.into_iter().map(|(dtype, layout)| Operand::new(dtype, layout)).collect()), ..self }
     }
 
-    /// As [`Gemm::alpha`](crate::Gemm::alpha). The kernel takes it as an argument, so only its kind counts: whether it is 1,
-    /// whole, or complex.
+    /// As [`Gemm::alpha`](crate::Gemm::alpha). The kernel takes it as an argument, so only its kind counts: whether it
+    /// is 1, whole, or complex.
     #[must_use]
     pub fn alpha(mut self, alpha: impl Into<Scalar>) -> Self {
         self.request.scale(alpha.into());

@@ -8,24 +8,23 @@ use super::layout::Layout;
 use super::scalar::Scalar;
 use super::view::Input;
 
-/// One matrix of a problem.
+/// The type, layout and address of one matrix of a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Operand {
     pub dtype: DType,
     pub layout: Layout,
-    /// Where the memory starts, or any address that is as well aligned.
+    /// The start address of the memory, or any address with the same alignment.
     pub address: u64,
-    /// Where the matrices' addresses start, in bytes, if the memory holds those.
+    /// For a batch given as an array of pointers: the byte offset of that array in the memory.
     pub pointers: Option<usize>,
 }
 
 impl Operand {
-    /// A matrix in an allocation of its own.
     pub fn new(dtype: DType, layout: impl Into<Layout>) -> Self {
         Self { dtype, layout: layout.into(), address: 0, pointers: None }
     }
 
-    /// An address that is as well aligned as the first element. It wraps, since an empty view may have any offset.
+    /// An address with the first element's alignment. It wraps, since an empty view may have any offset.
     pub fn first(&self) -> u64 {
         self.address.wrapping_add((self.layout.offset() as u64).wrapping_mul(self.dtype.size() as u64))
     }
@@ -36,17 +35,16 @@ impl Operand {
     }
 }
 
-/// A or B.
+/// One operand of the product: A or B.
 #[derive(Clone, Copy)]
 pub(crate) struct Side<'a> {
     pub operand: Operand,
     pub conjugated: bool,
-    /// The axis along which it is 2:4 sparse.
+    /// The axis along which the operand is 2:4 sparse.
     pub sparse: Option<usize>,
     pub indices: Indices<'a>,
 }
 
-/// A matrix that an epilogue reads.
 #[derive(Clone, Copy)]
 pub(crate) struct Leaf<'a> {
     pub operand: Operand,
@@ -73,7 +71,7 @@ pub(crate) struct Addend<'a> {
     pub c: Option<Leaf<'a>>,
 }
 
-/// Those of one call. The first needs no allocation.
+/// The beta·C terms of one call. The first is stored inline, so it needs no allocation.
 #[derive(Clone, Default)]
 pub(crate) struct Addends<'a>(Option<Addend<'a>>, Vec<Addend<'a>>);
 
@@ -91,7 +89,7 @@ impl<'a> Addends<'a> {
     }
 }
 
-/// results(alpha·A·B + Σ beta·C).
+/// An unvalidated GEMM: results(alpha·A·B + Σ beta·C).
 #[derive(Clone)]
 pub(crate) struct Request<'a> {
     pub sides: [Side<'a>; 2],
@@ -99,17 +97,16 @@ pub(crate) struct Request<'a> {
     pub sizes: Option<Sizes<'a>>,
     pub precision: Option<Precision>,
     pub options: Options,
-    /// None leaves no multiplication in the kernel.
+    /// None if the kernel does not multiply by alpha at all.
     pub alpha: Option<Scalar>,
-    /// No beta is 0.
+    /// The beta·C terms, without those whose beta is 0.
     pub addends: Addends<'a>,
-    /// None stores the sum as it is.
+    /// The epilogue's expression for each output. None stores alpha·A·B + Σ beta·C as it is.
     pub results: Option<Vec<Expr<'a>>>,
-    /// Setters cannot fail, so two that contradict each other leave the message here.
+    /// The error from two setters that contradict each other. It is deferred, because setters cannot fail.
     pub contradiction: Option<String>,
 }
 
-/// What a caller can switch on.
 #[derive(Clone, Copy, Default, Hash)]
 pub(crate) struct Options {
     pub invariant: bool,
@@ -143,7 +140,7 @@ impl<'a> Request<'a> {
         self.alpha = Some(self.alpha.map_or(alpha, |before| before.times(alpha))).filter(|&alpha| alpha != 1.into());
     }
 
-    /// Adds beta·C. None stands for what the first output held.
+    /// Adds a term beta·C. A C of None stands for what the first output held before the call.
     pub fn add(&mut self, beta: Scalar, c: Option<Leaf<'a>>) {
         if !beta.is_zero() {
             self.addends.push(Addend { beta, c });

@@ -1,4 +1,4 @@
-//! Says which instruction each kind of data takes on a device.
+//! Reports which MMA instruction a device uses for each kind of data.
 
 use kernels::problem::{Chip, DType, Precision};
 use kernels::registry;
@@ -6,18 +6,18 @@ use kernels::tile::requirements::Requirements;
 
 use super::device::Device;
 
-/// The way in which a device multiplies large matrices of one kind.
+/// The MMA instruction with which a device multiplies large matrices of one kind of data.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Route {
-    /// Such as `bf16`, `tf32` or `2:4 i8`.
+    /// The kind of data, such as `bf16`, `tf32` or `2:4 i8`.
     pub data: String,
-    /// Such as `wgmma.sp` or `mma.sync, widened to f16`. None if the device refuses that data.
+    /// The instruction, such as `wgmma.sp` or `mma.sync, widened to f16`. None if the device refuses that data.
     pub instruction: Option<String>,
 }
 
 impl Device {
-    /// The route of each kind of data. A plan may take another, and so may a small product.
+    /// The MMA instruction for each kind of data. A fixed plan may use another, and so may a small product.
     ///
     /// ```
     /// let routes = anygemm::Device::best()?.routes();

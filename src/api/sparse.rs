@@ -15,7 +15,7 @@ use crate::runtime::cpu::zeroed;
 
 use half::{bf16, f16};
 
-/// The neighbours of which two are kept.
+/// The 4 of 2:4 sparsity: two of this many consecutive elements are kept.
 const GROUP: usize = 4;
 
 /// A matrix, or a batch of them, in which at most two of each four neighbours in a row are not zero. It takes little
@@ -38,7 +38,7 @@ const GROUP: usize = 4;
 pub struct Sparse<T: Element> {
     kept: Matrix<T>,
     indices: Matrix<u32>,
-    /// Of the dense matrix.
+    /// The layout of the dense matrix.
     layout: Layout,
 }
 
@@ -49,15 +49,15 @@ pub(crate) fn check_type(dtype: DType) -> Result<()> {
     }
 }
 
-/// The layouts of the kept elements and of the indices, for a dense shape.
+/// The layouts of the kept elements and of the 2:4 metadata, for a dense shape.
 pub(crate) fn layouts(mut shape: [usize; 4]) -> [Layout; 2] {
     shape[3] = shape[3].div_ceil(BLOCK[1] as usize) * (BLOCK[1] / INDEX_SHRINK[1]) as usize;
     let [outer, inner, rows, columns] = shape;
     [shape.into(), [outer, inner, rows.div_ceil(BLOCK[0] as usize), columns].into()]
 }
 
-/// For each group of a dense shape, in row-major order: its matrix, row and first column, where its two elements are
-/// kept, and the word and bit of their indices.
+/// For each group of four in a dense shape, in row-major order: its matrix, row and first column, where its two
+/// elements are kept, and the word and bit of their metadata.
 fn groups(dtype: DType, shape: [usize; 4]) -> impl Iterator<Item = ([usize; 3], usize, [usize; 2])> {
     let ([outer, inner, rows, columns], [_, indices]) = (shape, layouts(shape));
     let [.., bands, width] = indices.shape;
@@ -72,7 +72,7 @@ fn groups(dtype: DType, shape: [usize; 4]) -> impl Iterator<Item = ([usize; 3], 
     })
 }
 
-/// NaN ranks above every number.
+/// The magnitude by which pruning ranks an element. NaN ranks above every number.
 fn magnitude<T: Element>(element: &T) -> f32 {
     let bytes = bytemuck::bytes_of(element);
     match T::DTYPE {

@@ -10,9 +10,9 @@ use crate::runtime::DeviceId;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Candidate {
-    /// What [`Device::open`] would be given.
+    /// The id to pass to [`Device::open`].
     pub id: DeviceId,
-    /// What it would return.
+    /// What [`Device::open`] returns for that id.
     pub device: Result<Device>,
     /// Why [`Device::best`] does not choose this device; `None` for the one that it chooses.
     pub passed_over: Option<String>,
@@ -38,7 +38,7 @@ pub fn survey() -> Vec<Candidate> {
     ids().map(judge).collect()
 }
 
-/// Stops at the first fit device, so that a machine with an NVIDIA GPU never loads OpenCL.
+/// The first suitable device. The search stops there, so that a machine with an NVIDIA GPU never loads OpenCL.
 pub(crate) fn best() -> Device {
     let fit = ids().map(Device::open).find(|device| objection(device).is_none());
     fit.and_then(Result::ok).unwrap_or_else(Device::cpu)

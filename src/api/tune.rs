@@ -1,4 +1,4 @@
-//! The calls that tune a request.
+//! The methods of `Gemm` that autotune a request.
 
 use kernels::problem::Result;
 use kernels::problem::placement::BLOCK_ALIGNMENT;
@@ -9,9 +9,9 @@ use super::request::Operand;
 use crate::dispatch::tuning::{self, Footprint, Tuned};
 
 impl Gemm<'_> {
-    /// Times the planner's best plans for the outputs that [`prepare`](Self::prepare) assumes, and keeps the winner in the
-    /// [tuning file](crate::use_tuning_file). Later calls with the same device model, types, layouts, epilogue and fixed fields
-    /// use it, in any process; a GEMM that is already prepared keeps its plan.
+    /// Times the planner's best plans for the outputs that [`prepare`](Self::prepare) assumes, and keeps the winner in
+    /// the [tuning file](crate::use_tuning_file). Later calls with the same device model, types, layouts, epilogue and
+    /// fixed fields use it, in any process; a GEMM that is already prepared keeps its plan.
     ///
     /// It blocks for up to 10 s, unless single calls take seconds. It reads the inputs, so give it typical data, and
     /// writes to memory of its own. The CPU has no plans, which is an error.

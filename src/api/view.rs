@@ -112,7 +112,8 @@ impl<'a, T: Element> ViewMut<'a, T> {
 macro_rules! shared_methods {
     ($view:ident, $memory:ident) => {
         impl<'a, T: Element> $view<'a, T> {
-            /// The caller has checked `layout` against `memory`, which is on `device` and holds elements of type `T`.
+            /// Makes a view unchecked. The caller has checked `layout` against `memory`, which is on `device` and holds
+            /// `T`.
             pub(crate) fn unchecked(device: &'a Device, memory: $memory<'a>, layout: Layout) -> Self {
                 let operand = Operand { dtype: T::DTYPE, layout, address: memory.address(), pointers: None };
                 Self { borrowed: Borrowed { device, memory, operand }, element: PhantomData }

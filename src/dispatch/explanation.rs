@@ -1,4 +1,4 @@
-//! Tells what a prepared GEMM's kernel takes of the chip, and why its plan won.
+//! Reports the resources that a prepared GEMM's kernel uses, and why its plan won.
 
 use std::time::Duration;
 
@@ -12,9 +12,9 @@ use crate::runtime::Executable;
 
 use std::fmt;
 
-/// How many slower plans, and how many impossible ones, the text shows.
+/// How many slower plans, and how many impossible ones, the report shows.
 const SHOWN: usize = 3;
-/// Why a plan that seems faster can lose.
+/// The reason given for a plan that lost although its predicted time is lower.
 const OVERRULED: &str = "a closer estimate that counts launches is against it, or no nearby M shares its kernel";
 
 /// A prepared GEMM's plan and what follows from it. It prints as a short report. Where a plan has several kernels,
@@ -40,30 +40,30 @@ const OVERRULED: &str = "a closer estimate that counts launches is against it, o
 pub struct Explanation {
     /// The complete plan.
     pub plan: Plan,
-    /// Whether the plan is the tuning file's.
+    /// Whether the plan comes from the tuning file.
     pub tuned: bool,
     /// The threads of a block.
     pub threads: u32,
     /// The registers that each thread starts with.
     pub registers: u32,
-    /// Whether those are the planner's estimate, because the driver does not tell.
+    /// Whether `registers` is the planner's estimate, because the driver does not report it.
     pub registers_estimated: bool,
     /// The shared memory of a block, in bytes.
     pub shared_bytes: u32,
-    /// The share of a unit's threads, from 0 to 1, that the blocks which fit on it have.
+    /// The share of an SM's (or Xe core's) threads, from 0 to 1, that its resident blocks use.
     pub occupancy: f64,
     /// The predicted wavefronts of the main loop's reads of shared memory, over the fewest that could move those bytes:
     /// 1 has no bank conflict. None if threads make no such access, and on Intel's GPUs, whose banks differ.
     pub read_conflicts: Option<f64>,
-    /// The same for its writes.
+    /// As `read_conflicts`, for the main loop's writes to shared memory.
     pub write_conflicts: Option<f64>,
     /// A call's time by the cost model, which is made to rank plans and may be far off.
     pub predicted: Duration,
-    /// The operations a second that the cost model allows the plan's instruction, at the chip's top clock.
+    /// The peak operations a second of the plan's instruction in the cost model, at the chip's top clock.
     pub peak_flops: f64,
-    /// The bytes a second that it allows the device's memory.
+    /// The device's memory bandwidth in the cost model, in bytes a second.
     pub bandwidth: f64,
-    /// The other candidates: a tuned plan that is refused, those that exist in the order of their times, and those that cannot exist.
+    /// The other candidates: a refused tuned plan, the feasible ones by predicted time, and then the infeasible ones.
     pub dropped: Vec<Dropped>,
 }
 
@@ -83,9 +83,9 @@ pub struct Explanation {
 pub struct Dropped {
     /// The plan. It is empty for a tuned plan that cannot be read.
     pub plan: Plan,
-    /// Its time by the cost model, if it exists.
+    /// The plan's time by the cost model, if the plan is feasible.
     pub predicted: Option<Duration>,
-    /// Why it lost.
+    /// Why the plan was not chosen.
     pub reason: String,
 }
 

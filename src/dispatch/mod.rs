@@ -17,10 +17,10 @@ use crate::cache::Cache;
 use crate::planner;
 use crate::runtime::{Executable, Module, Nothing, Runtime, cpu};
 
-/// How many prepared products a device remembers at least.
+/// How many prepared products a device caches at least.
 pub const REMEMBERED_PRODUCTS: usize = 4096;
 
-/// All that decides which kernels run: a product, and what the caller fixed for it.
+/// Everything that decides which kernels run: a product, and the plan fields and target that the caller fixed.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct ProductKey {
     pub product: Product,
@@ -30,11 +30,11 @@ pub struct ProductKey {
 
 /// A runtime with the caches in front of it.
 pub struct Dispatcher {
-    /// By the key and the edition.
+    /// The prepared products, by their key and the `edition` at which they were planned.
     executables: Cache<(ProductKey, u64), Arc<dyn Executable>>,
     modules: Cache<Spec, Arc<dyn Module>>,
     runtime: Box<dyn Runtime>,
-    /// How often the workspace's limit was set.
+    /// How many times the workspace limit has been set.
     limits: AtomicU64,
 }
 
@@ -49,7 +49,7 @@ impl Dispatcher {
         &*self.runtime
     }
 
-    /// Grows whenever a key may get another plan than before.
+    /// A counter that invalidates cached plans: it grows whenever the tuned plans or the workspace limit change.
     pub fn edition(&self) -> u64 {
         tuning::edition() + self.limits.load(Ordering::Acquire)
     }
@@ -73,7 +73,7 @@ impl Dispatcher {
         planner::ranked(&key.product, &self.chip_for(key)?, key.plan, count)
     }
 
-    /// The chip to plan `key` for, if it takes a plan.
+    /// The chip to plan `key` for, or an error if the product is empty or on the CPU.
     fn chip_for(&self, ProductKey { product, target, .. }: &ProductKey) -> Result<Chip> {
         let chip = self.runtime.chip(*target)?;
         require!(!product.is_empty(), "{product} has an empty D, so it has no plan: choose sizes above 0");
@@ -95,7 +95,7 @@ impl Dispatcher {
         module.bind(choice.geometry(product), choice.resident(&chip))
     }
 
-    /// The refusal of a key that has a plan for the GPU's own target, where the driver is too old for that target.
+    /// The error that blames the driver, if `key` has a plan for the GPU's own target but the driver is too old for it.
     fn blames_driver(&self, key: &ProductKey) -> Option<Error> {
         let chip = self.runtime.withheld_chip().filter(|_| key.target.is_none())?;
         let (id, shortfall) = (self.runtime.description().id, planner::shortfall(&key.product, &chip, key.plan)?);

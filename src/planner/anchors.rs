@@ -1,5 +1,5 @@
-//! Bounds the kernels of a program whose M changes from call to call. A few values of M, the *anchors*, get the planner's
-//! free choice, and each M between them takes the best kernel of the anchors around it.
+//! Bounds how many kernels are compiled when M changes from call to call. A few values of M, the *anchors*, get the
+//! planner's free choice, and each M between them takes the best kernel of the anchors around it.
 //!
 //! An anchor's choice follows from the product and the chip alone, so no plan depends on what was planned before.
 
@@ -15,18 +15,18 @@ use crate::cache::Cache;
 
 use std::sync::LazyLock;
 
-/// With M = 1, whose layouts are of their own kind, these make 24 kernels at most. Most are above 128: below that,
-/// memory sets the pace, and a tile that is too wide costs little.
+/// The anchors. With M = 1, whose layouts are a special case, they make 24 kernels at most. Most are above 128: below
+/// that a GEMM is memory-bound, and a tile that is too wide costs little.
 #[rustfmt::skip]
 const ANCHORS: [usize; 23] = [
     8, 16, 32, 64, 128, 160, 192, 256, 320, 384, 512, 640, 768, 832, 1024, 1280, 1536, 1792, 2048, 2304, 2560, 3072, 4096,
 ];
-/// The anchors on each side whose kernels are tried.
+/// How many anchors on each side of M have their kernels tried.
 const NEIGHBOURS: usize = 2;
-/// How many anchors' choices are kept at least.
+/// How many anchors' choices are cached at least.
 const REMEMBERED: usize = 1024;
 
-/// The best of the anchors' kernels, with the fields of `fixed`. None where the choice is free.
+/// The best of the anchors' kernels, with the fields of `fixed`. None where anchors do not apply.
 pub(super) fn best(product: &Product, chip: &Chip, fixed: Plan) -> Option<Choice> {
     let m = product.shape[2];
     let above = ANCHORS.iter().position(|&anchor| anchor >= m).filter(|_| m > 1 && is_resizable(product))?;
@@ -51,20 +51,20 @@ fn best_of(product: &Product, chip: &Chip, fixed: Plan, anchors: &[usize]) -> Op
     finalists.winner(product, chip)
 }
 
-/// Leaves open the fields that may change while the kernel stays the same.
+/// Clears the plan fields that can change without compiling another kernel.
 fn without_arguments(config: Config) -> Plan {
     Plan { raster: None, split: None, ..config.into() }
 }
 
 fn choice(anchor: Product, chip: &Chip, fixed: Plan) -> Option<Config> {
-    /// A chip has floats, so its text stands for it.
+    /// The cache's key. A `Chip` holds floats and cannot be hashed, so its text stands for it.
     type Key = (Product, String, Plan);
     static CHOICES: LazyLock<Cache<Key, Option<Config>>> = LazyLock::new(|| Cache::new("anchors", REMEMBERED));
     let key = (anchor, format!("{chip:?}"), fixed);
     CHOICES.get(&key, || Ok(search(&key.0, chip, fixed).map(|best| best.spec.config))).ok()?
 }
 
-/// Whether it is one matrix whose rows are plain rows of memory.
+/// Whether M can be varied: the product is a single matrix whose rows are addressed directly.
 fn is_resizable(product: &Product) -> bool {
     product.batch() == 1
         && product.method.ragged.is_none()
@@ -72,7 +72,7 @@ fn is_resizable(product: &Product) -> bool {
         && product.matrices().all(|matrix| !matrix.indirection.is_indirect())
 }
 
-/// The same product with `m` rows. Columns that are contiguous get a pitch that follows from `m`, and keep their alignment.
+/// The same product with `m` rows. Contiguous columns get a pitch that follows from `m`, and keep their alignment.
 fn resized(product: &Product, m: usize) -> Product {
     let (mut resized, rows) = (product.clone(), product.shape[2]);
     let resize = |matrix: &mut Placement| {

@@ -1,4 +1,4 @@
-//! The bank conflicts that are predicted for whole kernels, against counts that follow from their layouts.
+//! Tests the predicted bank conflicts of whole kernels against counts that follow from their layouts.
 
 use kernels::banks::{Conflicts, conflicts};
 use kernels::problem::{DType, Precision, Target};
@@ -8,7 +8,7 @@ use crate::api::layout::Layout;
 use crate::api::problem::Problem;
 use crate::planner;
 
-/// Of reads and of writes, for A·Bᵀ in bf16.
+/// The predicted conflicts of reads and of writes, for A·Bᵀ in bf16.
 fn predicted(target: Target, plan: &str) -> [Option<f64>; 2] {
     let problem = Problem::new(DType::Bf16, [2048, 2048], Layout::from([2048, 2048]).t());
     let chosen = planner::choose(&problem.validate(64).unwrap(), &registry::typical(target), plan.parse().unwrap());
@@ -50,7 +50,7 @@ fn uncoalesced_copies_write_down_a_column() {
 
 #[test]
 fn one_word_of_padding_frees_the_reads_of_fma() {
-    // Without it reads are joined to 16 bytes: A's take 2 wavefronts in each of two phases, and B's 8 in each of four.
+    // Unpadded reads are joined to 16 bytes: A's take 2 wavefronts in each of two phases, and B's 8 in each of four.
     for (layout, reads) in [("swizzle=0", 6.0), ("pad=4", 1.0)] {
         let plan = format!("mma=fma,tile=16x16x64,warps=4x2,{layout}");
         assert_eq!(predicted(Target::OpenCl, &plan)[0], Some(reads), "{plan}");

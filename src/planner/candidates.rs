@@ -1,5 +1,5 @@
-//! Lists the plans worth costing. A field that the caller fixed has that one value; the instruction, the way to
-//! reduce, tile, teams, warps, swap, cluster and split are varied; and the other fields follow from those.
+//! Lists the plans worth costing. A field that the caller fixed has that one value. The instruction, reduction, tile,
+//! teams, warps, swap, cluster, split-K and stream-K are varied, and the other fields follow from those.
 
 use kernels::problem::chip::{Capabilities, MAX_CLUSTER};
 use kernels::problem::plan::{Config, Evict, Fixup, Grf, ReduceKind, Repack, StoreKind, Swizzle};
@@ -15,32 +15,31 @@ use kernels::{generate, registry};
 
 use super::cost;
 
-/// A band this many rows high keeps what the running blocks read about square.
+/// The rows in a rasterisation band. This keeps the region of D that resident blocks work on about square.
 const BAND_ROWS: u32 = 2048;
 const MAX_RASTER: u32 = 32;
-/// Each block of a split should have this many steps, to be worth its partial sum.
+/// The fewest K steps for each block of a split-K, for it to be worth its partial sum.
 const MIN_STEPS: usize = 4;
 const MAX_SPLIT: usize = 1024;
-/// Blocks whose threads copy are also split until a unit has this many.
+/// Where threads copy the operands themselves, split-K is also tried up to this many blocks for each SM.
 const CROWD: usize = 4;
-/// A stream is tried where the last wave wastes this much, and cuts a tile in about this many parts at most.
+/// Stream-K is tried where the last wave wastes this share, and cuts a tile into about this many parts at most.
 const IDLE_PERCENT: usize = 6;
 const MAX_STREAM_SPLIT: usize = 6;
-/// Up to so many waves, blocks with a copy engine are also tried with one tile each.
+/// Up to this many waves, TMA kernels are also tried without persistence, with one tile for each block.
 const FEW_WAVES: usize = 4;
-/// The rows from which groups are not worth swapping.
+/// In a grouped GEMM, the average rows of a group from which swapping A and B is not tried.
 const TALL_GROUP: usize = 64;
-/// So many times the other factor's bytes.
+/// The ratio of bytes from which one operand counts as much larger than the other.
 const MUCH_LARGER: f64 = 4.0;
-/// The share of L2 that survives a stream of writes.
+/// The share of L2 whose contents survive a long run of writes.
 const KEPT: f64 = 1.0 / 16.0;
-/// Smaller teams are also tried side by side, in blocks of this many threads.
+/// Without TMA, a block is also tried with as many tiles at once as fill this many threads.
 const FULL_BLOCK: u32 = 128;
 
-/// Says whether a candidate exists.
+/// Receives a candidate, and returns whether it is feasible.
 pub(super) type Accept<'a> = &'a mut dyn FnMut(&Spec) -> bool;
 
-/// The fixed value, or else the open choices.
 fn choices<T>(fixed: Option<T>, open: impl IntoIterator<Item = T>) -> Vec<T> {
     fixed.map_or_else(|| open.into_iter().collect(), |fixed| vec![fixed])
 }
@@ -85,7 +84,7 @@ pub(super) fn each(product: &Product, chip: &Chip, plan: Plan, accept: Accept<'_
         first.get_or_insert_with(|| spec.clone());
         let sparse = product.method.sparse.map(|sparse| sparse.input);
         for reduce in choices(plan.reduce, spec.epilogue.ways()) {
-            // Swapped, a row of tiles is about several groups, and shares no factor.
+            // In a swapped grouped GEMM, a row of tiles spans several groups and shares no operand.
             let is_tall = product.groups() > 0 && product.shape[2] / product.groups() >= TALL_GROUP;
             for swap in choices(plan.swap, [false, true].into_iter().filter(|&swap| !(swap && is_tall))) {
                 spec.config = Config { reduce, swap, ..config };
@@ -140,8 +139,8 @@ fn with_tiles(product: &Product, chip: &Chip, plan: Plan, mut spec: Spec, accept
     }
 }
 
-/// A thread's vector of a row-major B must lie in one half of a gate. The tiles of scalar instructions can be too narrow
-/// for a whole one, and some chips have no wider tile.
+/// The bytes of a thread's vector. For a row-major B it must lie in one half of a gate. The tiles of scalar
+/// instructions can be too narrow for a whole vector, and some chips have no wider tile.
 fn vector(spec: &Spec) -> u32 {
     let (config, b) = (spec.config, spec.form(spec.sources()[1]));
     let is_limited = spec.mma.is_scalar() && spec.copy.is_by_threads && b.inner == 1;
@@ -156,7 +155,7 @@ fn volumes(product: &Product) -> [f64; 3] {
     [bytes(product.a), bytes(product.b), product.outputs.iter().copied().map(bytes).sum()]
 }
 
-/// Where writing is nearly all the work and L2 keeps B anyway, tiles are visited in the order of D's memory.
+/// The rasterisation band's height. If writes dominate and B stays in L2, tiles follow the order of D's memory.
 fn raster(product: &Product, spec: &Spec, chip: &Chip) -> u32 {
     let ([a, b, written], config) = (volumes(product), spec.config);
     let along_lines = !config.swap && spec.epilogue.inner() == 1;
@@ -164,14 +163,14 @@ fn raster(product: &Product, spec: &Spec, chip: &Chip) -> u32 {
     if along_lines && only_writes { 1 } else { (BAND_ROWS / (config.tile[0] * config.cluster[0])).clamp(1, MAX_RASTER) }
 }
 
-/// A factor that is much the larger, and that the blocks which need a part of it read at the same time.
+/// The operand for L2 to evict first: one that is much the larger, if the blocks sharing it read it at once.
 fn evict(geometry: Geometry<'_>, chip: &Chip) -> Evict {
     let (spec, product, [rows, columns]) = (geometry.spec, geometry.product, geometry.grid());
     let height = rows.min(spec.config.raster as usize);
     let passes = spec.ordered([height * columns <= chip.sms as usize || columns == 1, rows == height]);
     let [a, b, written] = volumes(product);
     match () {
-        // Results that wait to be written back would then crowd L2.
+        // With this much output, an eviction hint would let results that await write-back crowd L2.
         _ if a.max(b) / MUCH_LARGER.powi(2) < written => Evict::None,
         _ if !spec.copy.hints_eviction => Evict::None,
         _ if passes[0] && a / MUCH_LARGER >= b => Evict::A,
@@ -212,9 +211,9 @@ fn instructions(
     vec![(mma, copy.expect("every target has a copy"))]
 }
 
-/// Repacks the inputs that the instruction or the copy cannot take, and tries that for those which they take slowly.
+/// The repacks to try: of the operands that the instruction or copy cannot read, and also of those read slowly.
 fn repacks(spec: &Spec, k: usize) -> Vec<Repack> {
-    // What is found through a table is not copied for a copy's sake.
+    // An indirect operand is never repacked merely to suit the copy instruction.
     let is_readable =
         |input: usize| spec.inputs[input].indirection.is_indirect() || (spec.copy.reads_in_place)(spec, input, k);
     let must = [0, 1].map(|input| requirements::obstacle(spec, input).is_some() || !is_readable(input));
@@ -231,7 +230,7 @@ fn repacks(spec: &Spec, k: usize) -> Vec<Repack> {
     repacks
 }
 
-/// Splits K only where the tiles alone, or those of the last wave, would leave units idle.
+/// Offers split-K and stream-K only where the tiles alone, or those of the last wave, would leave SMs idle.
 fn with_splits(product: &Product, chip: &Chip, plan: Plan, spec: Spec, accept: Accept<'_>) {
     let (geometry, sms) = (Geometry { product, spec: &spec }, chip.sms as usize);
     let (most, tiles) = ((geometry.steps() / MIN_STEPS).clamp(1, MAX_SPLIT), geometry.tiles().max(1));
@@ -245,7 +244,7 @@ fn with_splits(product: &Product, chip: &Chip, plan: Plan, spec: Spec, accept: A
         let waves = tiles.saturating_mul(split as usize).div_ceil(sms);
         let must_stay = stream > 0 || spec.config.teams > 1 || spec.config.defer || spec.is_grouped();
         let stays = spec.config.persistent && fixup != Fixup::Cluster && (waves > 1 || must_stay);
-        // Where memory sets the pace, some units get more of it. Blocks that leave make room for more in those.
+        // In a memory-bound GEMM some SMs get more bandwidth. Non-persistent blocks let those take more tiles.
         let may_leave = stays && !must_stay && waves <= FEW_WAVES && geometry.grid().contains(&1);
         for persistent in choices(plan.persistent, [stays].into_iter().chain(may_leave.then_some(false))) {
             let config = Config { split, fixup, stream, persistent, ..spec.config };
@@ -269,7 +268,7 @@ fn with_splits(product: &Product, chip: &Chip, plan: Plan, spec: Spec, accept: A
     let (waves, tail) = (tiles / size / workers.max(1), tiles / size % workers.max(1));
     let is_ragged = tail > 0 && workers - tail >= (tiles / size).saturating_mul(IDLE_PERCENT).div_ceil(100);
     if plan.stream.map_or(is_ragged && plan.split.is_none(), |stream| stream > 0) {
-        // Equal parts keep the tail's tiles in step along K; one more keeps every worker busy.
+        // Equal parts keep the stream-K tail's tiles in step along K; one more part keeps every worker busy.
         let parts = (workers / tail.max(1)).min(MAX_STREAM_SPLIT);
         for split in bounded(&[if waves > 0 { parts.max(2) } else { parts + 1 }, parts + 1]) {
             if split > 1 || plan.stream.is_some() {
@@ -279,7 +278,7 @@ fn with_splits(product: &Product, chip: &Chip, plan: Plan, spec: Spec, accept: A
     }
 }
 
-/// Takes the best store and the smallest register file that exist.
+/// Offers `spec` with the best feasible store and the smallest feasible register file.
 fn first_fit(product: &Product, chip: &Chip, plan: Plan, spec: &Spec, accept: Accept<'_>) {
     let outputs = || spec.epilogue.whole_outputs().map(|(_, form)| form);
     // FMA's lanes fill whole sectors of aligned lines by themselves.
@@ -301,14 +300,14 @@ fn first_fit(product: &Product, chip: &Chip, plan: Plan, spec: &Spec, accept: Ac
         if plan.defer.is_none() && spec.copy.has_producer && spec.copy.bulk_store == Some(store) && has_waves {
             accept(&Spec { config: Config { defer: true, ..spec.config }, ..spec.clone() });
         }
-        // No other block hides the start of one that has a unit to itself.
+        // When a block has an SM to itself, no other block hides its prologue.
         let is_alone =
             spec.copy.bypasses_registers && generate::needs(&spec).is_ok_and(|needs| needs.blocks_per_sm(chip) == 1);
         if plan.persistent.is_none() && is_alone && has_waves {
             accept(&Spec { config: Config { persistent: true, ..spec.config }, ..spec.clone() });
         }
-        // The next store is tried too where this one may keep a second block out of the unit, may take longer to turn a
-        // few columns than to store them, or may find FMA's lanes side by side already.
+        // The next store is tried too where this one may keep a second block out of the SM, may take longer to
+        // transpose a few columns than to store them, or where FMA's direct stores may be coalesced already.
         let turns = outputs().all(|form| is_crosswise(&spec, form));
         let is_doubtful = (is_alone && store == StoreKind::Shared) || turns || scalar_and_unaligned;
         if accept(&spec) && !is_doubtful {
@@ -317,10 +316,10 @@ fn first_fit(product: &Product, chip: &Chip, plan: Plan, spec: &Spec, accept: Ac
     }
 }
 
-/// The numbers of stages that the copy finds worth trying, the most first.
+/// The stage counts worth trying with the plan's copy instruction, the largest first.
 fn stages(geometry: Geometry<'_>, chip: &Chip) -> [u32; 3] {
     let spec = geometry.spec;
-    // Two stages may be too few to collect a cluster's sums in.
+    // Two stages may be too small for a cluster reduction's partial sums.
     let trial = if spec.splits(Fixup::Cluster) { MAX_STAGES } else { spec.config.stages };
     let Ok(needs) = generate::needs(&Spec { config: Config { stages: trial, ..spec.config }, ..spec.clone() }) else {
         return [spec.config.stages; 3];

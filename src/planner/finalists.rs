@@ -9,7 +9,8 @@ use super::{Choice, Verdict, cost};
 /// The most finalists, and how much slower than the first one may seem.
 const PLACES: usize = 16;
 const MARGIN: f64 = 1.3;
-/// Among plans of as many kernels, the first keeps its place unless another gains more than the closer estimate usually errs.
+/// Among plans of as many kernels, the first keeps its place unless another gains more than the closer estimate usually
+/// errs.
 const HEAD_START: f64 = 1.02;
 /// Each kernel costs the host a launch. That mostly overlaps the device's work, so only these seconds of it count.
 const LAUNCH: f64 = 0.5e-6;
@@ -37,7 +38,8 @@ impl Finalists {
     }
 }
 
-/// The winner's place among ascending `times`, and its closer estimate. `closer` gives a place's seconds and its kernels.
+/// The winner's place among ascending `times`, and its closer estimate. `closer` gives a place's seconds and its
+/// kernels.
 pub(super) fn pick(
     times: impl Iterator<Item = f64> + Clone,
     closer: impl Fn(usize) -> (f64, usize),

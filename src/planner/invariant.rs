@@ -1,7 +1,7 @@
-//! Holds a batch-invariant product to the plans that add in one order. That order follows from the chip and the
+//! Holds a batch-invariant product to the plans that accumulate in one order. That order follows from the chip and the
 //! instructions that its driver offers, the types, N and the epilogue, and never from M or the batch.
 //!
-//! Without a split, its kernels walk K upwards whatever the tile, so most fields stay free.
+//! Without split-K, every kernel walks K upwards whatever its tile, so most plan fields stay free.
 
 use kernels::problem::epilogue::{Combine, Node, Op, StepKind};
 use kernels::problem::method::Terms;
@@ -23,7 +23,7 @@ fn sums_rows(product: &Product) -> bool {
     product.graph.nodes.iter().any(is_row_sum)
 }
 
-/// Integers add up to the same bits in any order.
+/// Whether the order of accumulation does not matter, as for integers.
 fn is_free(product: &Product) -> bool {
     !product.keeps_order() || (product.a.dtype.is_integer() && !sums_rows(product))
 }
@@ -38,7 +38,7 @@ pub(super) fn narrow(product: &Product, chip: &Chip, plan: Plan) -> Result<Plan>
     if sums_rows(product) {
         order = with_row_order(product, mma, requirements, order);
     } else if requirements.dtype.is_complex() {
-        // Swapping exchanges the two products of an imaginary part.
+        // Swapping A and B exchanges the two products of an imaginary part, and so their order.
         order.swap = Some(false);
     }
     let narrowed = order.completed_by(plan);
@@ -51,7 +51,7 @@ pub(super) fn narrow(product: &Product, chip: &Chip, plan: Plan) -> Result<Plan>
     }
 }
 
-/// The fastest that takes the factors. An empty K leaves tensor cores nothing to read.
+/// The fastest instruction that takes the operands. An empty K leaves tensor cores nothing to read.
 fn instruction(product: &Product, chip: &Chip) -> (&'static dyn MmaDescriptor, Requirements) {
     let dtypes = [product.a.dtype, product.b.dtype];
     let usable = registry::mmas().filter(|mma| mma.is_scalar() || (product.depth > 0 && mma.is_offered(chip, dtypes)));
@@ -60,8 +60,8 @@ fn instruction(product: &Product, chip: &Chip) -> (&'static dyn MmaDescriptor, R
     taking.next().expect("a scalar instruction takes each type")
 }
 
-/// A row's sum follows the way in which threads, warps and blocks share its columns, so all of that is fixed. The tile
-/// is a modest one that leaves registers for any epilogue.
+/// A row reduction's order depends on how threads, warps and blocks share its columns, so this fixes all of that. The
+/// tile is a modest one that leaves registers for any epilogue.
 fn with_row_order(product: &Product, mma: &dyn MmaDescriptor, requirements: Requirements, order: Plan) -> Plan {
     let (graph, bytes) = (&product.graph, requirements.dtype.bytes());
     let accumulators =
@@ -91,7 +91,7 @@ fn with_row_order(product: &Product, mma: &dyn MmaDescriptor, requirements: Requ
     }
 }
 
-/// What [`narrow`] cannot say with one value of a field.
+/// Checks the constraints that [`narrow`] cannot express by fixing a field.
 pub(super) fn check(Geometry { product, spec }: Geometry<'_>) -> Result<(), Rejection> {
     if is_free(product) {
         return Ok(());

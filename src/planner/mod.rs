@@ -1,5 +1,5 @@
-//! Completes a plan: lists the candidates, drops each that cannot exist with a reason, and takes the one that the
-//! cost model finds fastest. It knows chips by their properties, and no shape by heart.
+//! Completes a plan: lists the candidates, drops each infeasible one with a reason, and takes the one that the cost
+//! model finds fastest. It knows chips only by their properties, and has no table of shapes.
 
 mod anchors;
 #[cfg(test)]
@@ -27,14 +27,14 @@ use tracing::{Level, trace};
 /// A grid, and so every count in a kernel, stays below 2³¹.
 const MAX_BLOCKS: usize = i32::MAX as usize;
 
-/// The same, with room for the last block's spare threads.
+/// The largest count in a kernel, with room for the last block's spare threads.
 const MAX_COUNT: usize = MAX_BLOCKS - 1024;
 
-/// A complete plan that exists on its chip.
+/// A complete plan that is feasible on its chip.
 pub(crate) struct Choice {
     pub spec: Spec,
     pub needs: Needs,
-    /// By the cost model.
+    /// The time that the cost model predicts.
     pub seconds: f64,
 }
 
@@ -52,7 +52,7 @@ impl Choice {
         (chip.sms * self.needs.blocks_per_sm(chip)) as usize
     }
 
-    /// The operations a second of the plan's instruction on the whole chip. The zeros of a sparse factor count.
+    /// The operations a second of the plan's instruction on the whole chip. The zeros of a sparse operand count.
     pub fn peak_flops(&self, chip: &Chip) -> f64 {
         let each = 2 * self.spec.dtype().parts().pow(2) * if self.spec.sparsity().is_some() { 2 } else { 1 };
         let tf32x3 = if self.spec.requirements[0].tf32x3 { 3.0 } else { 1.0 };
@@ -100,7 +100,7 @@ fn fixed(product: &Product, chip: &Chip, plan: Plan) -> Result<Plan> {
     {
         return Ok(fixed);
     }
-    // No candidate repacks what a table leads to, since another instruction can read it. Here there is no other.
+    // Candidates never repack an indirect operand, as another instruction can read it. Here there is no other.
     let repacks = [None, Some(Repack::A), Some(Repack::B), Some(Repack::Both)];
     let exists = |&plan: &Plan| unworded(|| search(product, chip, plan)).is_some();
     Ok(repacks.map(|repack| Plan { repack, ..fixed }).into_iter().find(exists).unwrap_or(fixed))
@@ -118,7 +118,7 @@ fn finalists(product: &Product, chip: &Chip, fixed: Plan) -> Finalists {
     finalists
 }
 
-/// Why the candidate that got furthest does not exist.
+/// Why the candidate that passed the most checks is infeasible.
 fn furthest_reason(product: &Product, chip: &Chip, fixed: Plan) -> String {
     let mut furthest: Option<Rejection> = None;
     judge_each(product, chip, fixed, |_, verdict| match verdict {
@@ -130,7 +130,7 @@ fn furthest_reason(product: &Product, chip: &Chip, fixed: Plan) -> String {
     furthest.map(|rejection| rejection.reason).unwrap_or_default()
 }
 
-/// A candidate's predicted seconds and its needs, or why it does not exist.
+/// A candidate's predicted seconds and its resource needs, or why it is infeasible.
 type Verdict = Result<(f64, Needs), Rejection>;
 
 fn judge(product: &Product, chip: &Chip, spec: &Spec) -> Verdict {
@@ -151,7 +151,7 @@ fn judge_each(product: &Product, chip: &Chip, plan: Plan, mut hear: impl FnMut(&
     });
 }
 
-/// What no plan could make up for.
+/// Refuses matrices that no plan could handle.
 fn check_matrices(product: &Product, chip: &Chip) -> Result<()> {
     for Placement { dtype, alignment, .. } in product.matrices() {
         let target = chip.target;
@@ -175,7 +175,7 @@ fn check_matrices(product: &Product, chip: &Chip) -> Result<()> {
     Ok(())
 }
 
-/// What the kernel needs, if it exists and fits this chip and this product.
+/// The kernel's resource needs, if it is feasible for this chip and this product.
 fn check(geometry: Geometry<'_>, chip: &Chip) -> Result<Needs, Rejection> {
     let (spec, [_, n, k]) = (geometry.spec, geometry.product.sizes());
     let (config, [tile_m, tile_n, tile_k]) = (spec.config, spec.config.tile);
@@ -195,7 +195,7 @@ fn check(geometry: Geometry<'_>, chip: &Chip) -> Result<Needs, Rejection> {
     let needs = generate::needs(spec)?;
     invariant::check(geometry)?;
     generate::driver_needs(geometry, chip)?;
-    // The large register file halves a unit's threads.
+    // Intel's large register file halves an Xe core's threads.
     let threads = chip.threads_per_block.min(chip.threads_per_sm >> u32::from(config.grf == Grf::Large));
     need!(
         Resources,

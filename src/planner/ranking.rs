@@ -1,4 +1,4 @@
-//! What the planner thinks of the plans that it does not choose: which are worth timing, and why each lost.
+//! Ranks the plans that the planner does not choose: which are worth timing, and why each lost.
 
 use std::collections::HashSet;
 
@@ -9,7 +9,7 @@ use kernels::tile::spec::Spec;
 
 use super::{choose, judge, judge_each};
 
-/// Up to `count` different plans that exist, the planner's choice first.
+/// Up to `count` different feasible plans, the planner's choice first.
 ///
 /// The candidates differ in what the cost model sees well, such as the tile. It is nearly blind to the stages, the tile
 /// order and the store, so every second place goes to a *relative* of a good candidate, which differs in one of those.
@@ -40,8 +40,8 @@ pub(crate) fn ranked(product: &Product, chip: &Chip, fixed: Plan, count: usize) 
     Ok(plans)
 }
 
-/// Each candidate but `chosen` with its predicted seconds, the fastest first; then those that do not exist, with the
-/// reason, those that got furthest first.
+/// Each candidate but `chosen` with its predicted seconds, the fastest first; then the infeasible ones with the reason,
+/// those that passed the most checks first.
 pub(crate) fn dropped(product: &Product, chip: &Chip, fixed: Plan, chosen: Plan) -> Vec<(Plan, Result<f64, String>)> {
     let fixed = super::fixed(product, chip, fixed).unwrap_or(fixed);
     let (mut all, mut seen) = (Vec::new(), HashSet::from([chosen]));
@@ -56,7 +56,7 @@ pub(crate) fn dropped(product: &Product, chip: &Chip, fixed: Plan, chosen: Plan)
     all.into_iter().map(|(plan, verdict)| (plan, verdict.map_err(|rejection| rejection.reason))).collect()
 }
 
-/// The candidates that exist. Of equals the earlier comes first, as in [`choose`].
+/// The feasible candidates, the fastest first. Ties keep their order, as in [`choose`].
 fn by_cost(product: &Product, chip: &Chip, fixed: Plan) -> Vec<(f64, Spec)> {
     let mut all = Vec::new();
     judge_each(product, chip, fixed, |spec, verdict| all.extend(verdict.map(|(seconds, _)| (seconds, spec.clone()))));
@@ -64,14 +64,14 @@ fn by_cost(product: &Product, chip: &Chip, fixed: Plan) -> Vec<(f64, Spec)> {
     all
 }
 
-/// Equal for plans that launch the same kernel in the same way.
+/// A key that is equal for plans that launch the same kernel in the same way.
 fn identity(geometry: Geometry<'_>) -> Config {
     let (config, [rows, columns]) = (geometry.spec.config, geometry.grid());
     let raster = if columns == 1 { 1 } else { (config.raster as usize).min(rows) as u32 };
     Config { raster, fixup: if config.split == 1 { Fixup::Last } else { config.fixup }, ..config }
 }
 
-/// Configs that differ from `config` in one field that is not fixed. Not all of them exist.
+/// Configs that differ from `config` in one field that is not fixed. Not all are feasible.
 fn relatives(config: Config, fixed: Plan) -> Vec<Config> {
     let Config { stages, raster, split, tile: [m, n, k], warps: [down, across], .. } = config;
     let mut all = Vec::new();
@@ -90,10 +90,10 @@ fn relatives(config: Config, fixed: Plan) -> Vec<Config> {
         tile: [[m, n, 2 * k], [m, n, k.div_ceil(2)]];
         warps: [[across, down]];
     }
-    // Only a copy engine's store can be deferred.
+    // Only a TMA store can be deferred.
     let stores = StoreKind::ALL.iter().copied().filter(|_| fixed.store.is_none());
     all.extend(stores.map(|store| Config { store, defer: fixed.defer.unwrap_or(false), ..config }));
-    // A plan with a number above the limit of its text could not be stored.
+    // A plan with a number too large for the plan parser could not be stored.
     all.retain(|&relative| relative != config && Plan::from(relative).check().is_ok());
     all
 }

@@ -1,4 +1,4 @@
-//! The name of a device.
+//! `DeviceId`: the name by which a device is opened.
 
 use std::fmt;
 use std::str::FromStr;

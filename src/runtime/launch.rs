@@ -6,12 +6,12 @@ use kernels::schedule::geometry::Geometry;
 use kernels::tile::arguments::{Argument, TensorMap};
 use kernels::tile::frame::Kernel;
 
-/// Two for each of A, B and the outputs, and one of sizes.
+/// The most index tables of a call: two for each of A, B and the outputs, and one of sizes.
 const MAX_TABLES: usize = 7;
 /// The allocations of a call are numbered A, B, the epilogue's inputs, the tables, the outputs, and the workspace.
 pub(crate) const MAX_ALLOCATIONS: usize = 2 + MAX_INPUTS + MAX_TABLES + MAX_OUTPUTS + 1;
 
-/// An argument, as far as it is known before the run.
+/// A kernel argument, as far as it is known before the run.
 #[derive(Clone, Copy)]
 pub(super) enum Bound {
     Word(u32),
@@ -24,7 +24,7 @@ pub(super) enum Bound {
     Records,
     RecordOffset,
     Ticket,
-    /// The map's matrix starts `offset` bytes past that of the allocation.
+    /// A TMA tensor map, whose matrix starts `offset` bytes past that of the allocation.
     TensorMap {
         map: TensorMap,
         placement: Placement,
@@ -34,7 +34,7 @@ pub(super) enum Bound {
 }
 
 pub(super) struct Launch {
-    /// An empty product may leave a kernel none.
+    /// The blocks of the grid, which may be 0 for an empty product.
     pub blocks: u32,
     pub threads: u32,
     pub shared_bytes: u32,
@@ -42,7 +42,7 @@ pub(super) struct Launch {
 }
 
 impl Launch {
-    /// The chip holds `resident` blocks of the kernel at once.
+    /// Works out the launches, given that the chip holds `resident` blocks of the GEMM kernel at once.
     pub fn new(geometry: Geometry<'_>, kernel: &Kernel, resident: usize) -> Self {
         Self {
             blocks: geometry.blocks(kernel.pass, resident) as u32,

@@ -7,7 +7,6 @@ use super::{cpu, cuda, spirv};
 #[cfg(spirv)]
 #[cfg(cuda)]
 
-/// Memory that a matrix owns.
 pub(crate) enum Buffer {
     Host(cpu::Buffer),
     #[cfg(cuda)]
@@ -16,7 +15,7 @@ pub(crate) enum Buffer {
     Spirv(spirv::Allocation),
 }
 
-/// Memory to read.
+/// Borrowed memory that a run reads.
 #[derive(Clone, Copy)]
 pub(crate) enum Source<'a> {
     Host(&'a [u8]),
@@ -26,7 +25,7 @@ pub(crate) enum Source<'a> {
     Spirv(spirv::Memory),
 }
 
-/// Memory to write.
+/// Borrowed memory that a run writes.
 pub(crate) enum Sink<'a> {
     Host(&'a mut [u8]),
     #[cfg(cuda)]
@@ -66,7 +65,7 @@ impl Buffer {
 }
 
 impl Source<'_> {
-    /// The address at which a kernel finds it.
+    /// The address at which a kernel finds this memory.
     pub fn pointer(self) -> Result<u64> {
         let start = match self {
             Self::Host(bytes) => Some(bytes.as_ptr().expose_provenance() as u64),
@@ -93,8 +92,8 @@ impl Sink<'_> {
     }
 }
 
-/// Gives each runtime its own kind of memory back. A view is made with the device that its memory is on, and a call
-/// checks that all devices are equal, so no other kind can arrive.
+/// Defines the accessors by which each runtime unwraps its own kind of memory. A view is made with its memory's device,
+/// and a call checks that all devices are equal, so no other kind can arrive.
 macro_rules! accessors {
     ($enum:ident { $($(#[$cfg:meta])* $method:ident: $variant:ident -> $type:ty,)* }) => {
         #[allow(unreachable_patterns, reason = "a build without GPU features has one kind")]

@@ -30,35 +30,35 @@ pub use self::id::DeviceId;
 pub(crate) use self::launch::MAX_ALLOCATIONS;
 pub(crate) use self::memory::{Buffer, Region, Sink, Source};
 
-/// Follows the name of one of Intel's packages in an error. Distributions lack them, or have versions that are too old.
+/// The advice after an Intel package's name in an error. Distributions lack those packages, or have old versions.
 const INTEL_PACKAGES: &str = "from Intel's compute runtime 25.31 or later (github.com/intel/compute-runtime/releases)";
 
-/// One queue of work on one processor. Every memory that it is handed is its own.
+/// One queue of work on one processor. All memory that is passed to it must be its own.
 pub(crate) trait Runtime: Any + Send + Sync {
     fn description(&self) -> &Description;
-    /// Memory with unspecified contents.
+    /// Allocates memory with unspecified contents.
     fn allocate(&self, bytes: usize) -> Result<Buffer>;
     /// Replaces all of `buffer` with `data`, which is as long, or with zeros.
     fn write(&self, buffer: &mut Buffer, data: Option<&[u8]>) -> Result<()>;
     /// Waits for the queue, and fills `to` from `offset` bytes into `from`.
     fn read(&self, from: Source<'_>, offset: usize, to: &mut [u8]) -> Result<()>;
-    /// What the planner knows of it, held to what `target` has.
+    /// The device's properties for the planner, limited to the capabilities of `target`.
     fn chip(&self, target: Option<Target>) -> Result<Chip>;
     /// Has the driver compile a program for one of its [`chip`](Self::chip)s.
     fn load(&self, program: Program) -> Result<Arc<dyn Module>>;
     fn synchronize(&self) -> Result<()>;
 
-    /// Its chip under its own target, if the driver is too old for that target.
+    /// The chip under its native target, if the driver is too old for that target.
     fn withheld_chip(&self) -> Option<Chip> {
         None
     }
 
-    /// The bytes of workspace that it holds.
+    /// The bytes of workspace that the runtime holds.
     fn workspace(&self) -> usize {
         0
     }
 
-    /// Holds plans and runs to `bytes` of workspace, and lets go of any that is larger.
+    /// Limits plans and runs to `bytes` of workspace, and frees any workspace that is larger.
     fn limit_workspace(&self, _bytes: usize) {}
 
     /// Waits for what `work` queues, and tells how long that took.
@@ -87,7 +87,7 @@ pub(crate) trait Executable: Send + Sync {
         0
     }
 
-    /// What a block of its first GEMM kernel takes.
+    /// The resources that a block of the first GEMM kernel uses.
     fn usage(&self) -> Option<Usage> {
         None
     }
@@ -101,7 +101,7 @@ pub(crate) trait Executable: Send + Sync {
 pub(crate) struct Usage {
     pub threads: u32,
     pub shared_bytes: u32,
-    /// Of each thread, where the driver tells.
+    /// The registers of each thread, if the driver reports them.
     pub registers: Option<u32>,
 }
 
@@ -120,23 +120,23 @@ pub(crate) struct Description {
     pub target: Option<Target>,
     pub sms: usize,
     pub memory: Option<u64>,
-    /// The most alignment, in bytes, that its kernels depend on.
+    /// The largest alignment, in bytes, that the runtime's kernels depend on.
     pub alignment: u32,
-    /// How many compiled modules are worth keeping at least.
+    /// How many compiled modules the device should cache at least.
     pub modules: usize,
     pub has_f64: bool,
     /// Whether the driver withholds the tf32 that its chip has.
     pub lacks_tf32: bool,
-    /// Why the device is used only when it is asked for.
+    /// Why the device is used only when it is asked for by name, if that is so.
     pub only_by_name: Option<&'static str>,
 }
 
-/// What a run reads.
+/// The matrices and scalars that a run reads.
 pub(crate) struct Operands<'a> {
-    /// A, B, the epilogue's inputs, and the tables.
+    /// A, B, the epilogue's inputs, and the index tables.
     pub matrices: &'a [Region<Source<'a>>],
     pub scalars: &'a [Constant],
-    /// Whether a GPU's faults are to be reported.
+    /// Whether the faults that a GPU finds are to be reported.
     pub reports: bool,
 }
 

@@ -12,7 +12,7 @@ use crate::cache::lock;
 
 pub const LIBRARY: &str = if cfg!(windows) { "ocloc64.dll" } else { "libocloc.so" };
 
-/// A command line, then the count, contents, lengths and names of three lists of files: sources, headers and outputs.
+/// `oclocInvoke`: a command line, then the count, contents, lengths and names of the sources, headers and outputs.
 #[rustfmt::skip]
 type Invoke = unsafe extern "C" fn(
     c_uint, *const *const c_char,
@@ -47,7 +47,7 @@ impl Ocloc {
         })
     }
 
-    /// `device` is a chip's name or IP version, and decides which extensions the text may use.
+    /// Compiles to SPIR-V. `device` is a chip's name or IP version, and decides which extensions the text may use.
     pub fn spirv(&self, text: &str, device: Option<&str>, options: &str) -> Result<Vec<u8>> {
         let command = ["ocloc", "compile", "-q", "-spv_only", "-file", "anygemm.cl", "-options", options];
         let command = command.into_iter().chain(device.into_iter().flat_map(|device| ["-device", device]));

@@ -22,7 +22,7 @@ impl Limit {
         self.0.store(bytes, Ordering::SeqCst);
     }
 
-    /// A plan may be older than the limit.
+    /// Checks a run's workspace against the limit, which may have been lowered since it was planned.
     pub fn admit(&self, bytes: usize) -> Result<()> {
         let limit = self.get();
         require!(

@@ -9,20 +9,20 @@ const FAINT: &str = "#5b6675";
 const RULE: &str = "#dde2e9";
 const HELPS: &str = "#2563b0";
 const HURTS: &str = "#c2571a";
-/// For a gain that lies within its noise.
+/// The colour of a gain that lies within its noise.
 const UNCLEAR: &str = "#9aa5b4";
-/// A bar and its label.
+/// The height of a bar and its label.
 const ROW_HEIGHT: usize = 36;
 const STANDALONE_WIDTH: usize = 720;
 const ROOFLINE_HEIGHT: f64 = 360.0;
 
-/// Text that stays text in HTML and SVG.
+/// Escapes text for HTML and SVG.
 pub fn escape(text: impl ToString) -> String {
     let text = text.to_string().replace(char::is_control, " ");
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }
 
-/// With three significant digits.
+/// Formats a number with three significant digits.
 pub fn short(value: f64) -> String {
     format!("{value:.*}", (2.0 - value.log10().floor()).clamp(0.0, 9.0) as usize)
 }
@@ -36,7 +36,7 @@ fn svg(width: &str, height: usize, label: &str, body: &str) -> String {
     )
 }
 
-/// `x` is a percentage, and `anchor` is `start`, `middle` or `end`.
+/// An SVG text element. `x` is a percentage, and `anchor` is `start`, `middle` or `end`.
 fn text(x: f64, y: f64, anchor: &str, colour: &str, words: &str) -> String {
     format!("<text x=\"{x:.2}%\" y=\"{y:.1}\" text-anchor=\"{anchor}\" fill=\"{colour}\">{}</text>\n", escape(words))
 }
@@ -140,7 +140,7 @@ impl Axis {
     }
 }
 
-/// Each rung under the roofs of memory and of the naive and the best instruction. None if there is nothing to draw.
+/// A roofline of the rungs, with roofs for memory and the naive and best instructions. None if it would be empty.
 pub fn roofline(ablation: &Ablation) -> Option<String> {
     let timed: Vec<(&Row, &Measurement)> =
         ablation.ladder.iter().filter_map(|row| Some((row, row.measured.as_ref()?))).collect();

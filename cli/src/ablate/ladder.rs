@@ -7,14 +7,14 @@ use anygemm::plan::{CopyKind, MmaKind, ReduceKind, Repack, Swizzle};
 use super::optimisations::*;
 use super::variants::{Search, Variant, fields};
 
-/// Every optimisation off. A field that is not named here is the planner's choice on each rung.
+/// The plan fields with every optimisation off. The planner chooses any other field on each rung.
 const NAIVE_FIELDS: &str = "tile=16x16x16,warps=4x2,teams=1,copy=load,coalesce=0,stages=1,cluster=1x1,raster=1,\
                             persistent=0,swizzle=0,pad=0,store=direct,defer=0,split=1,swap=0,repack=none,\
                             overlap=0,evict=none,grf=normal";
-/// What may give way to a rung.
+/// The fields that the planner may change to make a rung feasible.
 const LOOSE: &[&str] =
     &["warps", "tile", "stages", "repack", "vector", "swizzle", "pad", "store", "swap", "teams", "split", "grf"];
-/// Each instruction has tiles of its own.
+/// The fields that are chosen again when the instruction changes, since each has tiles of its own.
 const TILES: &[&str] = &["tile", "warps"];
 
 struct Ladder<'a, 'b> {
@@ -78,8 +78,8 @@ pub fn ladder(search: &mut Search<'_>) -> Vec<Variant> {
 }
 
 impl Ladder<'_, '_> {
-    /// Adds a rung that sets the `wanted` fields and has the planner `refit` others, unless that changes nothing. Tells
-    /// whether its plan exists.
+    /// Adds a rung that sets the `wanted` fields and has the planner `refit` others, unless that changes nothing.
+    /// Returns whether its plan is feasible.
     fn rung(&mut self, optimisation: &'static Optimisation, wanted: Plan, refit: &[&str]) -> bool {
         let held = self.held.only(|name| !refit.contains(&name));
         let rung = self.search.variant(optimisation, held, wanted, LOOSE).after(self.top);

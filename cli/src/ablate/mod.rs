@@ -1,5 +1,5 @@
-//! `anygemm ablate`: what each optimisation is worth, seen on a ladder from a naive kernel and by removing each from the
-//! best plan. `docs/profiling.md` says how to read it.
+//! `anygemm ablate`: what each optimisation is worth, seen on a ladder from a naive kernel and by removing each from
+//! the best plan. `docs/profiling.md` says how to read it.
 
 mod charts;
 mod ladder;
@@ -21,13 +21,13 @@ use crate::error::{Result, bad_input};
 use crate::output::{self, Cell, Destination, Format, Table, note};
 use crate::timing::{Contest, Estimate, Measurement, figures};
 
-/// A variant and what became of it.
+/// A variant of the plan, and its measurement.
 struct Row {
     variant: Variant,
     measured: Option<Measurement>,
-    /// The time without its optimisation over the time with it.
+    /// The time without the row's optimisation over the time with it.
     gain: Option<Estimate>,
-    /// Why it has no time, or why it changes more than one thing.
+    /// Why the row has no time, or why it changes more than one thing.
     note: Option<String>,
 }
 
@@ -86,14 +86,13 @@ pub fn run(args: &Ablate) -> Result<()> {
     };
     ablation.ladder[0].variant.plan.iter().for_each(|naive| note!("the naive plan is {naive}"));
     note!("the best plan is {best}");
-    // A closed pipe must not cost the files, nor one file the other.
+    // A closed pipe must not stop the files from being written, nor a failure of one file the other.
     let printed = ablation.print(args.study.format);
     let files = [(report, page::page as fn(&Ablation) -> String), (chart, charts::standalone_ladder)]
         .map(|(file, text)| file.map_or(Ok(()), |file| file.write(|file| file.write_all(text(&ablation).as_bytes()))));
     files.into_iter().chain([printed, results.verdict]).collect()
 }
 
-/// Where `--report` and `--chart` go.
 fn destinations(args: &Ablate) -> Result<[Option<Destination>; 2]> {
     let [report, chart] = [&args.report, &args.chart].map(|path| path.as_deref().map(Destination::new).transpose());
     let (report, chart) = (report?, chart?);

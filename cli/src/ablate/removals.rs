@@ -1,5 +1,5 @@
-//! The best plan, and then that plan without each of its optimisations. Only sizes that have to fit may change with one;
-//! where another optimisation would have to go too, the row says so and has no time.
+//! The best plan, and then that plan without each of its optimisations. Only sizes that have to fit may change with
+//! one; where another optimisation would have to go too, the row says so and has no time.
 
 use anygemm::Plan;
 use anygemm::plan::{CopyKind, MmaKind};
@@ -7,7 +7,7 @@ use anygemm::plan::{CopyKind, MmaKind};
 use super::optimisations::*;
 use super::variants::{Search, Variant, fields};
 
-/// What follows an instruction: its tiles, the stages that fit those, and the operands that it takes.
+/// The fields that depend on the instruction: its tiles, the stages that fit those, and the operands' repacking.
 const FITTED: &[&str] =
     &["warps", "tile", "stages", "teams", "swap", "split", "store", "repack", "vector", "defer", "stream", "fixup"];
 
@@ -27,7 +27,7 @@ pub fn removals(search: &mut Search<'_>) -> Vec<Variant> {
         view.remove(WGMMA, "mma=mma.sync", FITTED);
     }
     view.remove(TILE_SHAPE, &format!("tile={}x{}x{k}", halved(m), halved(n)), &["warps", "teams", "defer"]);
-    // The warps are part of that shape.
+    // The warps are part of the tile's shape.
     view.rows.iter_mut().filter(|row| row.optimisation == TILE_SHAPE).for_each(|row| row.obstacle = None);
     match copy {
         CopyKind::Tma => {
@@ -42,7 +42,7 @@ pub fn removals(search: &mut Search<'_>) -> Vec<Variant> {
     }
     if matches!(copy, CopyKind::Load | CopyKind::Async) {
         view.remove(COALESCING, "coalesce=0", &[]);
-        // cp.async moves no less.
+        // cp.async cannot move a narrower vector.
         view.remove(
             VECTORS,
             &format!("vector={}", if copy == CopyKind::Async { bytes.max(4) } else { bytes }),
@@ -72,7 +72,7 @@ pub fn removals(search: &mut Search<'_>) -> Vec<Variant> {
 }
 
 impl Removals<'_, '_> {
-    /// Adds the row with the fields that are `off`, unless the best plan has them so. False if it cannot exist.
+    /// Adds the row with the fields that are `off`, unless the best plan has them so. False if infeasible.
     fn remove(&mut self, optimisation: &'static Optimisation, off: &str, loose: &[&str]) -> bool {
         let best = self.search.best;
         let off = fields(off).changed_from(best);

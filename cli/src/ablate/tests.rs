@@ -1,4 +1,4 @@
-//! Both views for chips that are not here, with the planner that `emit` uses.
+//! Tests the ladder and the removals for chips that need not be present, with the planner that `emit` uses.
 
 use anygemm::plan::MmaKind;
 use anygemm::{Plan, Target};

@@ -1,4 +1,4 @@
-//! What both views are made of, and the search for the plan that is nearest to one that cannot exist.
+//! The rows of the ladder and the removals, and the search for the feasible plan nearest to an infeasible one.
 
 use anygemm::Plan;
 use anygemm::plan::MmaKind;
@@ -7,15 +7,15 @@ use super::optimisations::Optimisation;
 use crate::case::{Case, Op};
 use crate::error::Result;
 
-/// The most fields that are left open together, short of all.
+/// The most fields that the search leaves open together, before it opens all of them.
 const MOST_LOOSENED: u32 = 3;
 
 /// One row of a view.
 pub struct Variant {
     pub optimisation: &'static Optimisation,
-    /// Complete, or why there is none.
+    /// The complete plan, or why there is none.
     pub plan: Result<Plan>,
-    /// From the rung before, or from the best plan.
+    /// The fields that differ from the rung before, or from the best plan.
     pub changes: Plan,
     /// Why more fields changed than the optimisation's own.
     pub obstacle: Option<String>,
@@ -42,8 +42,8 @@ impl Search<'_> {
         self.case.op == Op::Softmax
     }
 
-    /// `held` with `wanted`. If that cannot exist, the planner chooses as few of the `loose` fields as it must, the
-    /// earlier ones first.
+    /// The plan `held` with the `wanted` fields. If that is infeasible, the planner chooses as few of the `loose`
+    /// fields as it must, the earlier ones first.
     pub fn variant(
         &mut self,
         optimisation: &'static Optimisation,
@@ -66,7 +66,7 @@ impl Search<'_> {
                 sets.sort_by_key(|set| set.count_ones());
                 match sets.into_iter().find_map(|set| attempt(set).ok()) {
                     Some(plan) => (Ok(plan), Some(refusal.reason())),
-                    // What remains with every loose field open is the real obstacle.
+                    // The error that remains with every loose field open is the real obstacle.
                     None => (attempt(all), None),
                 }
             }
@@ -76,14 +76,14 @@ impl Search<'_> {
 }
 
 impl Variant {
-    /// Lists all that differs from `before`, if the plan exists.
+    /// Records the fields that differ from `before`, if the plan is feasible.
     pub fn after(self, before: Plan) -> Self {
         let changes = self.plan.as_ref().map_or(self.changes, |plan| plan.changed_from(before));
         Self { changes, ..self }
     }
 }
 
-/// Some fields that this command spells out.
+/// Parses plan fields that are written out in this command's source.
 pub fn fields(text: &str) -> Plan {
     text.parse().expect("they are a plan")
 }

@@ -61,7 +61,7 @@ pub struct Devices {
 pub struct Multiply {
     /// FILE.npy, FILE.npz:ARRAY, FILE.safetensors:TENSOR, or - for standard input; shapes follow numpy.matmul
     pub a: PathBuf,
-    /// The right factor, given like A
+    /// The right operand, given like A
     pub b: PathBuf,
     /// The .npy file to write, or - for standard output; bf16 and fp8 are written widened to f32
     #[arg(short, long, value_name = "D")]
@@ -85,13 +85,14 @@ pub struct Multiply {
     /// Take the complex conjugate of B
     #[arg(long)]
     pub conjugate_b: bool,
-    /// Compress this factor, in which at most two of every four elements along K may be other than 0
+    /// Compress this operand, in which at most two of every four elements along K may be other than 0
     #[arg(long, value_enum, value_name = "FACTOR", ignore_case = true)]
     pub sparse: Option<Factor>,
     /// Multiply only the rows of A that these integers name, as in NumPy's A[FILE]; axes before the last are batches
     #[arg(long, value_name = "FILE")]
     pub gather_rows: Option<PathBuf>,
-    /// Write this formula of the product, acc, as in 'gelu(acc + bias)'; in a second one, acc is the result of the first
+    /// Write this formula of the product, acc, as in 'gelu(acc + bias)'; in a second one, acc is the result of the
+    /// first
     #[arg(long, value_name = "EXPR", allow_hyphen_values = true)]
     pub epilogue: Vec<String>,
     /// The array that a name in EXPR stands for, given like A; it broadcasts to the product
@@ -240,7 +241,7 @@ pub struct Tune {
     pub problems: Problems,
 }
 
-/// Elsewhere `-` is a standard stream, so it is not taken for the name of a file.
+/// Parses a tuning file's path. `-` is refused, since elsewhere it means standard input or output.
 fn tuning_file(path: PathBuf) -> Result<PathBuf, &'static str> {
     if path.as_os_str() == "-" { Err("plans are kept in a regular file: name one") } else { Ok(path) }
 }
@@ -419,7 +420,7 @@ pub struct Problem {
     /// D = alpha·A·B + beta·C [default: 0]
     #[arg(long, allow_negative_numbers = true)]
     beta: Option<String>,
-    /// Which complex factors are conjugated: none, a, b or ab [default: none]
+    /// Which complex operands are conjugated: none, a, b or ab [default: none]
     #[arg(long, value_name = "FACTORS")]
     conjugate: Option<String>,
 }

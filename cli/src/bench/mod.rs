@@ -18,18 +18,18 @@ use crate::output::note;
 use crate::timing::{Arena, Call, Clock, Side, race};
 use crate::workload::Workload;
 
-/// The timings of each side of which the median is reported.
+/// How many timings of each side go into the reported median.
 const ROUNDS: usize = 11;
-/// The timings of each of a peer's algorithms by which the fastest is chosen.
+/// How many times each of a peer's algorithms is timed to choose the fastest.
 const TUNING_ROUNDS: usize = 5;
 
 /// Another library to compare with.
 pub trait Peer {
     /// The library that is timed on `workload`.
     fn name(&self, workload: &Workload) -> &'static str;
-    /// What it is timed on in place of `workload`: the nearest work that it has, on the same inputs.
+    /// The workload that the peer is timed on in place of `workload`: the nearest that it supports, on the same inputs.
     fn counterpart(&self, workload: &Workload) -> Workload;
-    /// The ways in which it offers to multiply operands that are aligned like `operands`.
+    /// The peer's algorithms for operands that are aligned like `operands`.
     fn algorithms(&self, workload: &Workload, case: &Case, operands: &Operands) -> Result<Vec<Call<'_>>>;
 }
 
@@ -165,7 +165,7 @@ impl Session {
         Ok(side)
     }
 
-    /// If the race with `rival` fails, `give_up` hears why, and `kernel` is timed alone.
+    /// Times `kernel` against `rival`. If that fails, `give_up` is told why, and `kernel` is timed alone.
     fn time<'a>(
         &'a self,
         kernel: &Unbound,
@@ -188,8 +188,8 @@ impl Session {
     }
 }
 
-/// The fastest of some timed algorithms that `check` does not find wrong, with words on those that were faster. If all
-/// are wrong it is the fault of the fastest, and if there are none, nothing.
+/// The fastest of the timed algorithms that passes `check`, with a note on any faster ones that failed. If all fail,
+/// the result is the error of the fastest; if there are none, it is nothing.
 fn fastest_right<T>(
     mut timed: Vec<(f64, T)>,
     mut check: impl FnMut(&T) -> Result<()>,

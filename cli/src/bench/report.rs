@@ -9,7 +9,7 @@ use crate::output::{self, Cell, Column, Format, Table, note};
 use crate::workload::Workload;
 
 const RESULT_COLUMNS: [&str; 7] = ["us", "tflops", "gbps", "peer", "peer_us", "speedup", "plan"];
-/// The index of `tflops`.
+/// The index of the `tflops` column.
 const RATE: usize = 1;
 
 /// The time of one call.
@@ -22,7 +22,7 @@ pub struct Timing {
 pub struct Report {
     table: Table,
     bar: ProgressBar,
-    /// Where among the results sparse rates have their column, if any row is sparse.
+    /// The index of the result column for sparse rates, if any row is sparse.
     sparse_column: Option<usize>,
     timed: usize,
     faults: usize,
@@ -32,7 +32,7 @@ pub struct Report {
 
 impl Report {
     pub fn start(format: Format, workloads: &[Workload], plans: usize, peers: &[&str]) -> Result<Self> {
-        // Scripts find the usual columns in their usual places.
+        // The usual columns keep their positions, since scripts rely on them.
         let (place, heading) = match format {
             Format::Table => (RATE + 1, "dense-equivalent tflops"),
             Format::Csv | Format::Json => (RESULT_COLUMNS.len(), "dense_equivalent_tflops"),
@@ -94,7 +94,7 @@ impl Report {
         self.faults += usize::from(!matches!(error, Error::Unsupported(_)));
     }
 
-    /// A sparse rate counts work that is not done, so it never stands among dense ones.
+    /// Prints a row. A sparse rate counts work that is not done, so it never shares a column with dense ones.
     fn row(&mut self, workload: &Workload, results: [Cell; 7]) -> Result<()> {
         let mut results = results.to_vec();
         if let Some(place) = self.sparse_column {

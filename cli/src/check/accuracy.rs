@@ -8,9 +8,9 @@ use super::Data;
 use crate::case::{Addend, Case, Op};
 use crate::number::{Format, parts};
 
-/// 2⁻⁹: what tf32's short significand, or the short sums of fp8 instructions, may cost, relative to Σ|a||b|.
+/// 2⁻⁹: what tf32's short significand, or the short accumulators of fp8 instructions, may cost, relative to Σ|a||b|.
 const SHORT: f64 = 1.0 / 512.0;
-/// 2⁻¹⁹: the same for three tf32 products.
+/// 2⁻¹⁹: what 3×TF32 may cost, relative to Σ|a||b|.
 const SPLIT: f64 = 1.0 / 524_288.0;
 
 /// A true value, and how far a correct one may be from it before it is rounded to D's type.
@@ -20,7 +20,7 @@ pub type Bounded = (f64, f64);
 pub struct Accuracy {
     /// Whether D is computed in integers from start to end.
     is_exact: bool,
-    /// The format of what follows the sums otherwise.
+    /// The format of the epilogue's arithmetic, unless that is exact.
     arithmetic: Format,
     output: Format,
     /// Where every correct order of summing gives the same result: a number that all results are multiples of.
@@ -58,7 +58,7 @@ impl Accuracy {
         self.of_product * product + self.of_addend * addend
     }
 
-    /// What a value within `error` of `value` can become in D.
+    /// The range that a value within `error` of `value` can round to in D.
     pub fn allowed(&self, (value, error): Bounded) -> RangeInclusive<f64> {
         let store = |value| if self.is_exact { value } else { self.output.round(self.arithmetic.round(value)) };
         store(value - error)..=store(value + error)
@@ -84,8 +84,7 @@ fn is_exact(case: &Case) -> bool {
     case.input.is_integer() && case.op == Op::Plain && wide && whole && integer_addend
 }
 
-/// Integers times alpha and beta stay exact while they are multiples of one power of two, and the arithmetic has the
-/// digits.
+/// The power of two that all results are multiples of, if integers times alpha and beta fit the arithmetic exactly.
 fn grain(case: &Case, data: Data, arithmetic: Format) -> Option<f64> {
     let (limit, terms) = (data.integer_limit()?, case.sizes()[2] * parts(case.input.types[0]));
     let (alpha, beta, sum) = (f64::from(case.alpha), f64::from(case.beta), limit * limit * terms as f64);

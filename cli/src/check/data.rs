@@ -16,7 +16,7 @@ use crate::memory::Host;
 use crate::number::{Format, parts};
 
 const POOL: usize = 1 << 19;
-/// A prime, so that runs do not line up with rows or tiles.
+/// The length of a run. It is prime, so that runs do not line up with rows or tiles.
 const RUN: usize = 1021;
 /// How many standard deviations of a sum must fit in the integers that the output holds exactly.
 const HEADROOM: f64 = 6.0;
@@ -37,12 +37,12 @@ pub enum Data {
         limit: i8,
         one_in: u32,
     },
-    /// 1, or 1 + i.
+    /// Every element is 1, or 1 + i.
     Ones,
 }
 
 impl Data {
-    /// Every sum of these is exact in f32, in any order.
+    /// Data whose every sum is exact in f32, in any order.
     pub const EXACT: Self = Self::Integers { limit: 2, one_in: 1 };
 
     /// The data on which a product of `input` is timed, and its error and its repeatability are checked.
@@ -80,7 +80,7 @@ impl Data {
         product + f64::from(case.beta.abs()) * limit(case.output) > output.greatest
     }
 
-    /// The same seed gives the same elements, on any number of threads.
+    /// Fills memory with this data. The same seed gives the same elements, on any number of threads.
     pub fn fill(self, memory: &mut Host, seed: u64) -> Result<()> {
         let (pool, size) = (self.pool(memory.dtype())?, memory.dtype().size());
         memory.bytes_mut().par_chunks_mut(RUN * size).with_min_len(256).enumerate().for_each(|(index, run)| {

@@ -1,5 +1,5 @@
-//! What D must be after a fused operation, which no projection can follow. Whole rows are worked out: all of a small
-//! result, the few different ones where the inputs' rows repeat, and otherwise a sample.
+//! The reference for a fused epilogue, which a projection cannot check. It computes whole rows: all of a small result,
+//! the few different ones where the inputs' rows repeat, and otherwise a sample.
 
 use std::f64::consts::FRAC_2_PI;
 use std::ops::RangeInclusive;
@@ -25,12 +25,12 @@ pub struct Rows {
     /// The matrices and the rows that are worked out, in order.
     matrices: Vec<usize>,
     rows: Vec<usize>,
-    /// For each of those matrices, for each of those rows, for each column.
+    /// The allowed range of each element, by matrix, then row, then column.
     allowed: Vec<Vec<Vec<RangeInclusive<f64>>>>,
 }
 
 impl Rows {
-    /// `tanh_error` is what GELU's tanh may be off by, beyond the accuracy of f32.
+    /// Computes the reference. `tanh_error` is what GELU's tanh may be off by, beyond the accuracy of f32.
     pub fn new(inputs: &Inputs, data: Data, period: Option<usize>, tanh_error: f64) -> Self {
         let (case, mut rng) = (&inputs.case, Rng::with_seed(0));
         let ([m, ..], accuracy, functions) = (case.sizes(), Accuracy::new(case, data), Functions::new(case));
@@ -54,7 +54,7 @@ impl Rows {
         Self { allowed: allowed.collect(), period, matrices, rows }
     }
 
-    /// Names the first wrong element or row.
+    /// Checks D, and names the first wrong element or row.
     pub fn judge(&self, case: &Case, d: &Guarded) -> Result<(), String> {
         let [.., m, n] = shape(case.d);
         let verdicts = (0..case.batch() * m).into_par_iter().map_init(
@@ -79,7 +79,7 @@ impl Rows {
     }
 }
 
-/// What can be said of a row without working it out: all of it was written, and probabilities add up to 1.
+/// Checks a row without computing it: all of it was written, and probabilities add up to 1.
 fn is_plausible(case: &Case, plane: Plane, row: usize, line: &[f64]) -> Result<(), String> {
     if let Some(column) = line.iter().position(|found| found.is_nan()) {
         return Err(format!("{} is NaN", reference::element(case, plane, [row, column])));
@@ -111,7 +111,7 @@ struct Functions {
 impl Functions {
     fn new(case: &Case) -> Self {
         let (epsilon, flushed) = match case.input.is_double() {
-            // The functions here are in f64 too, and err as much as those that they judge.
+            // The reference functions are in f64 too, and err as much as those that they judge.
             true => (2.0 * f64::EPSILON, f64::MIN_POSITIVE),
             false => (f32::EPSILON.into(), f32::MIN_POSITIVE.into()),
         };

@@ -14,7 +14,7 @@ use crate::error::Result;
 use crate::memory::Host;
 use crate::number::{canary, parts};
 
-/// The canaries on each side. They keep the alignment of an allocation.
+/// How many canaries lie on each side. The count keeps the alignment of an allocation.
 const GUARD: usize = 512;
 /// The ways to choose two of four.
 const ZEROS: [[usize; 2]; 6] = [[0, 1], [0, 2], [0, 3], [1, 2], [1, 3], [2, 3]];
@@ -35,7 +35,7 @@ pub fn inside(layout: Layout) -> Layout {
 }
 
 impl Guarded {
-    /// Without `data`, the elements are canaries too.
+    /// A guarded matrix of `data`. Without `data`, the elements are canaries too.
     pub fn new(dtype: DType, layout: Layout, data: Option<Data>, seed: u64) -> Result<Self> {
         let (mut memory, layout) = (Host::zeros(dtype, length(layout))?, inside(layout));
         let canaries = canary(dtype).repeat(GUARD);
@@ -108,7 +108,7 @@ impl Guarded {
         gaps(self.layout, self.memory.len()).flatten().find(|&at| self.memory.elements(at..at + 1) != canary)
     }
 
-    /// Words a position in the memory, for a matrix called `name`.
+    /// Describes a position in the memory, for a matrix called `name`.
     pub fn name(&self, name: &str, position: usize) -> String {
         let from_first = position as i128 - self.layout.offset() as i128;
         let in_gap = gaps(self.layout, self.memory.len()).any(|gap| gap.contains(&position));
@@ -150,7 +150,7 @@ pub struct Plane {
 }
 
 impl Plane {
-    /// How many D has.
+    /// How many planes D has.
     pub fn count(case: &Case) -> usize {
         case.batch() * parts(case.output)
     }

@@ -1,4 +1,4 @@
-//! The arrays on a device through which a case finds its operands.
+//! The device arrays of indices, group sizes or pointers through which a case addresses its operands.
 
 use anygemm::{Device, Layout, Matrix};
 
@@ -15,7 +15,7 @@ pub enum Indices {
     None,
     Rows(Matrix<i64>),
     GroupSizes(Matrix<i32>),
-    /// Of A and of B.
+    /// The pointer arrays of A and of B.
     Pointers(Box<[Pointers; 2]>),
 }
 
@@ -40,9 +40,9 @@ impl Indices {
 /// The address of each matrix of a batch.
 pub struct Pointers {
     pub addresses: Matrix<u64>,
-    /// Of one matrix, from its address on.
+    /// The layout of one matrix, from its address on.
     pub layout: Layout,
-    /// In bytes.
+    /// The alignment of every address, in bytes.
     pub alignment: usize,
 }
 

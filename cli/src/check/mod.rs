@@ -26,7 +26,7 @@ use crate::case::{Addend, Case, Op};
 use crate::error::{Error, Result};
 use crate::memory::Host;
 
-/// Where the inputs' rows repeat, they do after this many: a prime, so that no tile lines up with them.
+/// The period of the inputs' rows, where they repeat. It is prime, so that no tile lines up with it.
 const PERIOD: usize = 31;
 /// 2⁻⁸: the error of the coarsest tanh instruction that another library may use for GELU.
 const ROUGH_TANH: f64 = 1.0 / 256.0;
@@ -38,9 +38,9 @@ pub struct Inputs {
     b: Guarded,
     c: Option<Guarded>,
     bias: Option<Guarded>,
-    /// All canaries, unless the case adds to it.
+    /// D's initial contents: all canaries, unless the case adds to it.
     d: Guarded,
-    /// Of a gather: the rows of `a` that it reads, and a copy of them.
+    /// For a gather: the rows of `a` that it reads, and a copy of them.
     drawn: Vec<i64>,
     gathered: Option<Guarded>,
     /// The rows of each group.
@@ -49,7 +49,7 @@ pub struct Inputs {
 
 impl Inputs {
     pub fn new(case: Case, data: Data) -> Result<Self> {
-        // What must not be read is left full of canaries.
+        // An addend that must not be read is left full of canaries.
         let addend = (case.beta != 0.0).then_some(data);
         let stored = case.stored();
         let c = match stored.c {
@@ -144,7 +144,7 @@ impl Trial {
         let expected = if case.op == Op::Plain || case.d.span() == 0 {
             Expected::Product(Reference::new(&inputs, data))
         } else {
-            // A few rows then give every element of the largest result.
+            // With repeating rows, a few reference rows give every element of even the largest result.
             let period = (data == Data::unrounded(&case)).then_some(PERIOD).inspect(|&rows| inputs.repeat_rows(rows));
             Expected::Fused(Rows::new(&inputs, data, period, tanh_error))
         };

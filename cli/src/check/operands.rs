@@ -19,7 +19,7 @@ pub struct Operands {
     peers_d: Option<Resident>,
 }
 
-/// D, and the addresses of its matrices if the case finds them so.
+/// D, and the addresses of its matrices if the case uses an array of pointers.
 pub(super) struct Destination {
     pub memory: Resident,
     layout: Layout,
@@ -35,7 +35,7 @@ impl Destination {
 
     fn output(&mut self) -> anygemm::Result<Output<'_>> {
         match &mut self.pointers {
-            // SAFETY: the matrices lie apart in `memory`, which is borrowed exclusively for as long as the output lives.
+            // SAFETY: the matrices lie apart in `memory`, which is borrowed exclusively while the output lives.
             Some(Pointers { addresses, layout, alignment }) => unsafe {
                 self.memory.output_at(addresses, *layout, *alignment)
             },
@@ -44,13 +44,13 @@ impl Destination {
     }
 }
 
-/// What a call only reads.
+/// The operands that a call only reads.
 struct Sources {
     case: Case,
     indices: Indices,
     a: Resident,
     b: Resident,
-    /// The sparse one of those two, compressed. A peer reads it as it was.
+    /// Whichever of A and B is sparse, compressed. A peer reads the dense original.
     compressed: Option<Compressed>,
     c: Option<Resident>,
     bias: Option<Resident>,
@@ -109,8 +109,8 @@ impl Operands {
         Ok(())
     }
 
-    /// Plans and compiles for any operands of this case. It borrows a D of its own, so that threads can prepare
-    /// several plans at once.
+    /// Plans and compiles a kernel for any operands of this case. It borrows a D of its own, so that threads can
+    /// prepare several plans at once.
     pub fn prepare(&self, machine: &Machine, plan: Plan) -> Result<Unbound> {
         let case = self.sources.case;
         let gemm = machine.direct(self.sources.gemm()?, plan);
@@ -119,7 +119,6 @@ impl Operands {
         Ok(gemm.prepare_for(d.output()?)?.unbind())
     }
 
-    /// The complete plan of `kernel`.
     pub fn plan(&self, kernel: &Unbound) -> Result<Plan> {
         Ok(kernel.bind(self.sources.gemm()?)?.plan())
     }
@@ -128,7 +127,6 @@ impl Operands {
         Ok(kernel.bind(self.sources.gemm()?)?.explain()?)
     }
 
-    /// The bytes of `kernel`'s workspace.
     pub fn workspace(&self, kernel: &Unbound) -> Result<usize> {
         Ok(kernel.bind(self.sources.gemm()?)?.workspace())
     }
@@ -142,7 +140,6 @@ impl Operands {
         Ok(machine.direct(self.sources.gemm()?, plan).tune_for(self.d.output()?)?)
     }
 
-    /// Queues one call.
     pub fn multiply(&mut self, kernel: &Unbound) -> Result<()> {
         let prepared = kernel.bind(self.sources.gemm()?)?;
         Ok(prepared.run(self.d.output()?)?)

@@ -1,6 +1,6 @@
-//! What a plain D must be. A small result is worked out element by element. A large one is sampled, and each of its
-//! rows is held against a projection, D·x against A·(B·x); a row that differs is then worked out in full to name the
-//! element. Each part of a complex result is treated as a real matrix of its own.
+//! The reference for a plain D. A small result is computed element by element. A large one is sampled, and each row is
+//! checked by a projection, D·x against A·(B·x); a row that differs is then computed in full to name the element. Each
+//! part of a complex result is treated as a real matrix of its own.
 
 use std::ops::{Range, RangeInclusive};
 
@@ -17,7 +17,7 @@ use crate::number::{self, parts};
 
 /// Results of up to this many real multiplications are worked out in full.
 const SMALL: f64 = (1 << 25) as f64;
-/// A larger one is sampled where this many rows cross as many columns, in a few matrices of its batch.
+/// A larger result is sampled where this many rows cross as many columns, in a few matrices of its batch.
 const SAMPLED_LINES: usize = 40;
 pub const SAMPLED_MATRICES: usize = 4;
 /// The rows that one task projects.
@@ -50,7 +50,7 @@ impl Reference {
         Self { accuracy, blocks, projection: (!small).then(|| Projection::new(inputs, &accuracy, &mut rng)) }
     }
 
-    /// Names the first wrong element that it finds.
+    /// Checks D, and names the first wrong element that it finds.
     pub fn judge(&self, inputs: &Inputs, d: &Guarded) -> Result<(), String> {
         let case = &inputs.case;
         if let Some(projection) = &self.projection {
@@ -128,7 +128,7 @@ struct Block {
     plane: Plane,
     rows: Vec<usize>,
     columns: Vec<usize>,
-    /// For each column, for each row.
+    /// The allowed range of each element, by column and then by row.
     allowed: Vec<Vec<RangeInclusive<f64>>>,
 }
 
@@ -154,7 +154,7 @@ impl Block {
 }
 
 struct Projection {
-    /// Odd integers, so that exact data stays exact and no column is hidden.
+    /// The projection's vector. It holds odd integers, so that exact data stays exact and no column is hidden.
     x: Vec<Sum>,
     /// For each row of each plane: what D·x must be, and its error before D is rounded.
     expected: Vec<Bounded>,

@@ -7,7 +7,7 @@ use crate::addressing::shape;
 use crate::number::parts;
 use crate::workload::Workload;
 
-/// Worked out in full, and too large for that.
+/// A size that the checker computes in full, and one that is too large for that.
 const SMALL: [usize; 3] = [33, 47, 80];
 const LARGE: [usize; 3] = [523, 517, 144];
 
@@ -237,7 +237,7 @@ fn only_a_peer_may_use_a_rough_tanh() {
     peers.fails_with("D[0, ");
 }
 
-/// A trial whose result is a plain loop's in f64, on factors that `change` has altered, rounded to D's type.
+/// A trial whose result is a plain loop's in f64, on operands that `change` has altered, rounded to D's type.
 fn looped(
     settings: &[(&str, &str)],
     sizes: [usize; 3],

@@ -10,9 +10,9 @@ use crate::check::{Data, Inputs, Operands, Trial};
 use crate::error::{Error, Result};
 use crate::memory;
 
-/// The sets total at least this much, so that no cache holds them.
+/// The operand sets total at least this many bytes, so that no cache holds them.
 const ROTATED_BYTES: usize = 200_000_000;
-/// Each set costs a call in every timing, so the tiniest problems rotate through less.
+/// The most operand sets. Each costs a call in every timing, so the tiniest problems rotate through fewer bytes.
 const MAX_SETS: usize = 2048;
 
 /// How many sets of operands timed calls rotate through.
@@ -26,7 +26,7 @@ pub fn sets(case: &Case) -> Result<usize> {
 pub struct Arena {
     pub case: Case,
     pub sets: Vec<Operands>,
-    /// The data of `sets`, until a result on it has passed.
+    /// The trial of the data in `sets`, until a result on that data has passed.
     timed: Option<Trial>,
     exact: Trial,
     exact_operands: Operands,
@@ -46,7 +46,7 @@ impl Arena {
         &self.exact_operands
     }
 
-    /// Finds any wrong element.
+    /// Checks a kernel on the exact data, which shows any wrong element.
     pub fn check_exactly(&mut self, call: &Call<'_>) -> Result<()> {
         self.exact.check(&mut self.exact_operands, call)
     }

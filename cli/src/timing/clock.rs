@@ -14,7 +14,7 @@ use crate::error::Result;
 
 const BURST: Duration = Duration::from_millis(2);
 const MAX_CALLS: usize = 4096;
-/// A burst is followed by a rest twice as long, which keeps a GPU's clocks up. A slow call earns no more than this.
+/// The longest rest. Each burst is followed by a rest twice as long, which keeps a GPU's clocks up.
 const MAX_REST: Duration = Duration::from_millis(20);
 
 pub enum Clock {
@@ -31,7 +31,7 @@ pub struct Side<'a> {
 }
 
 enum Burst<'a> {
-    /// Each burst starts at the set after the last one's.
+    /// A burst that the host loops over. Each starts at the operand set after the previous burst's last.
     Loop { device: &'a Device, next: usize },
     #[cfg(feature = "cuda")]
     Graph(Graph<'a>),
@@ -124,7 +124,7 @@ fn rotate(call: &Call<'_>, sets: &mut [Operands], first: usize, calls: usize) ->
     (first..first + calls).try_for_each(|index| call(&mut sets[index % sets.len()]))
 }
 
-/// Times the sides in turn, and gives each one's median in seconds a call.
+/// Times the sides alternately, and gives each one's median in seconds a call.
 pub fn race(sides: &mut [&mut Side<'_>], sets: &mut [Operands], rounds: usize) -> Result<Vec<f64>> {
     let mut timings = vec![Vec::new(); sides.len()];
     for _ in 0..rounds {

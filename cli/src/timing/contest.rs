@@ -1,5 +1,5 @@
 //! Checks and times many plans of one problem. Each is timed a little as soon as it is compiled, so that an interrupted
-//! run has results; then all take turns in a shuffled order, so that drift and neighbours fall on each alike.
+//! run has results; then all are timed in a shuffled order, so that drift and neighbours affect each alike.
 
 use std::time::{Duration, Instant};
 
@@ -16,7 +16,7 @@ use crate::machine::Machine;
 use crate::output::{self, note};
 use crate::workload::Workload;
 
-/// The timings that a plan gets at once.
+/// How many timings a plan gets as soon as it is compiled.
 const FIRST_ROUNDS: usize = 3;
 /// A plan whose timings have taken this long gets no more than this many.
 const PATIENCE: Duration = Duration::from_millis(1500);
@@ -47,7 +47,7 @@ struct Entrant<'a> {
 }
 
 impl Entrant<'_> {
-    /// Takes up to `rounds` more timings, as far as it is due any.
+    /// Takes up to `rounds` more timings, unless the plan has had enough.
     fn time(&mut self, arena: &mut Arena, rounds: usize) -> Result<()> {
         for _ in 0..rounds {
             let due = if self.spent > PATIENCE { SLOW_ROUNDS } else { ROUNDS };
@@ -94,7 +94,7 @@ impl Contest {
     }
 }
 
-/// Compiles some plans side by side, checks and times each, and goes on to the next: a busy host would spoil timings.
+/// Compiles a batch of plans in parallel, and only then checks and times each: a busy host would spoil timings.
 fn admit<'a>(
     machine: &Machine,
     clock: &'a Clock,

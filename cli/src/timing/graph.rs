@@ -45,7 +45,7 @@ impl Stopwatch {
         Ok(Self { stream: stream.clone(), start: event()?, end: event()?, elapsed_time, _driver: driver })
     }
 
-    /// Records what `calls` queue, and moves it to the device so that no replay pays for that.
+    /// Captures what `calls` queue, and uploads the graph so that no replay pays for that.
     pub fn capture(&self, calls: impl FnOnce() -> Result<()>) -> Result<Graph<'_>> {
         self.stream.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED)?;
         let queued = calls();

@@ -5,9 +5,9 @@ use anygemm::Explanation;
 use crate::case::Case;
 use crate::output::Cell;
 
-/// The timings that a plan gets unless it is slow.
+/// How many timings a plan gets unless it is slow.
 pub const ROUNDS: usize = 21;
-/// What differs from process to process without showing in one, such as where memory lies.
+/// The least relative noise. It covers what varies only between processes, such as where memory lies.
 const LEAST_NOISE: f64 = 0.01;
 
 /// A number that another run should find again within `noise` of it.
@@ -35,7 +35,7 @@ impl Estimate {
 
 #[derive(Clone)]
 pub struct Measurement {
-    /// Of one call.
+    /// The time of one call.
     pub seconds: Estimate,
     pub explanation: Explanation,
 }
@@ -47,7 +47,7 @@ pub fn figures(case: &Case, measured: Option<&Measurement>, gain: Option<Estimat
     fn conflicts(ratio: Option<f64>) -> Cell {
         ratio.map_or(Cell::Empty, |ratio| Cell::Fixed(ratio, 2))
     }
-    // A sparse rate counts work that is not done, so it never goes by a dense one's name.
+    // A sparse rate counts work that is not done, so its column has another name than a dense one.
     let rate = if case.sparse.contains(&true) { "dense_equivalent_tflops" } else { "tflops" };
     vec![
         ("us", timed(&|seconds| Cell::Measure(seconds.value * 1e6))),

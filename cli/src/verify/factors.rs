@@ -1,4 +1,4 @@
-//! The ways in which problems differ, and the case that one level of each stands for.
+//! The factors of the pairwise test design: the ways in which problems differ, and the case for one level of each.
 
 use anygemm::{DType, Layout, Precision};
 
@@ -14,17 +14,17 @@ const ALIGNED: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Level {
-    /// Of the inputs and of D.
+    /// The types of the inputs and of D.
     Types(Input, DType),
-    /// Stands for the types, conjugations and sparse factors of its members, which take turns.
+    /// Stands for the types, conjugations and sparse operands of its members, which are used in rotation.
     Family(&'static Family),
-    /// Of A and of B.
+    /// Whether A and B are conjugated.
     Conjugate([bool; 2]),
     Sparse([bool; 2]),
-    /// Of A (0), B (1), or C and D (2).
+    /// The storage order of A (0), B (1), or C and D (2).
     Order(usize, Order),
     Edge(Edge),
-    /// Of A, B, and C and D.
+    /// The padding and alignment of A, B, and C and D.
     Fits([Fit; 3]),
     Batch(Batch),
     Epilogue(Epilogue),
@@ -40,7 +40,7 @@ pub const BATCHED: Level = Level::Batch(Batch::Strided);
 pub const MANY_TILES: Level = Level::Edge(Edge::ManyTiles);
 pub const TF32: Level = Level::Types(Input::f32_as(Precision::Tf32), DType::F32);
 
-/// A and B of one type, and D's.
+/// The level with A and B of one type, and D of the given type.
 pub const fn same(input: DType, output: DType) -> Level {
     Level::Types(Input::of(input), output)
 }
@@ -55,7 +55,7 @@ pub enum Order {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Edge {
-    /// M, N and K.
+    /// The sizes M, N and K.
     Sizes([usize; 3]),
     /// More tiles than the device holds blocks, so that each block takes several.
     ManyTiles,
@@ -76,9 +76,9 @@ pub enum Fit {
 pub enum Batch {
     None,
     Strided,
-    /// One A for all, by a stride of 0.
+    /// One A for the whole batch, by a stride of 0.
     SharedA,
-    /// One B for all, by having no batch axis.
+    /// One B for the whole batch, by having no batch axis.
     SharedB,
     /// Sequences and heads, with B shared among the heads.
     TwoAxes,
@@ -158,7 +158,7 @@ impl Edge {
     }
 
     fn sizes(self, units: usize, matrices: usize, output: DType) -> [usize; 3] {
-        /// Two and a half of the largest tiles, whose sums have at least 4 bytes each.
+        /// The bytes of D for each SM: two and a half of the largest tiles, with accumulators of at least 4 bytes.
         const BYTES_PER_UNIT: usize = 128 * 256 * 4 * 5 / 2;
         let side =
             (units.clamp(4, 160) * BYTES_PER_UNIT / output.size().max(4) / matrices).isqrt().next_multiple_of(64)
@@ -170,7 +170,7 @@ impl Edge {
     }
 }
 
-/// The case for `levels` on a device with `units` multiprocessors. Factors that are left out take their plainest level.
+/// The case for `levels` on a device with `units` SMs. Factors that are left out take their plainest level.
 pub fn case(levels: &[Level], units: usize) -> Result<Case> {
     let (mut input, mut output, mut edge) = (Input::of(DType::Bf16), DType::Bf16, Edge::Sizes([1; 3]));
     let (mut conjugate, mut sparse) = ([false; 2], [false; 2]);

@@ -1,5 +1,5 @@
 //! The suite's cases for fused operations. The library's own tests pair graphs with plans, so these are few: each
-//! operation, and each way of reducing a row, in the company that is most likely to break it.
+//! operation, and each way of reducing a row, with the levels that are most likely to break it.
 
 use anygemm::{DType, Target};
 
@@ -62,7 +62,7 @@ const HOPPER: &[Row] = &[
     (Softmax, MANY_TILES, "reduce=rescale,teams=2,warps=4x1,tile=64x256x64,cluster=2x1", &[]),
 ];
 
-/// Without a target, the cases leave the whole plan open. OpenCL C, which is slow to compile, gets few.
+/// The fused cases. Without a target, they leave the whole plan open. OpenCL C, which is slow to compile, gets few.
 pub fn cases(target: Option<Target>) -> Vec<Vec<Level>> {
     let (nvidia, hopper) = (target.is_some_and(plans::is_nvidia), target == Some(Target::Sm90a));
     let tables = [(true, UNPLANNED), (target.is_some(), EVERY_GPU), (nvidia, NVIDIA), (hopper, HOPPER)];

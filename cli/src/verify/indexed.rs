@@ -1,5 +1,5 @@
-//! The suite's cases for gathers, pointers and groups. The library's own tests pair those with plans, so these are few, and
-//! leave the plan to the planner.
+//! The suite's cases for gathers, pointer arrays and grouped GEMM. The library's own tests pair those with plans, so
+//! these are few, and leave the plan to the planner.
 
 use anygemm::Target;
 

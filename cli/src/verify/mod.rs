@@ -35,7 +35,7 @@ pub fn run(args: &Verify) -> Result<()> {
     let workloads = args.problems.read()?;
     let machine = Machine::open(&args.on)?;
     let (forced, units) = (args.plan.unwrap_or_default(), machine.device.units());
-    // The suite varies the plan only if the user leaves that to it.
+    // The suite varies the plan only if the user has not forced one.
     let varied = machine.chip().filter(|_| workloads.is_none() && args.plan.is_none());
     let groups = if workloads.is_none() { &args.problems.group[..] } else { &[] };
     let tests = match workloads {
@@ -88,7 +88,7 @@ fn run_all(machine: &Machine, tests: &[(usize, Test)], format: Format) -> Result
     let workers = rayon::current_num_threads().min(CONCURRENT_BYTES / largest.unwrap_or(1)).max(1);
     let runner = Runner { machine, turn: Mutex::new(()), device_lost: AtomicBool::new(false) };
     let (next, bar, (sender, receiver)) = (AtomicUsize::new(0), output::progress(tests.len()), mpsc::channel());
-    // Threads of our own, since a rayon worker that waits while it has the turn may start a case that needs it too.
+    // Uses threads of its own: a rayon worker that waits while it holds `turn` may start a case that needs it too.
     std::thread::scope(|scope| {
         for sender in std::iter::repeat_n(sender, workers) {
             let mut claimed = std::iter::from_fn(|| match runner.device_lost.load(Ordering::Relaxed) {
@@ -111,7 +111,7 @@ fn run_all(machine: &Machine, tests: &[(usize, Test)], format: Format) -> Result
     })
 }
 
-/// Skipped cases must not hide that part of the kernel generator never ran.
+/// Fails if skipped cases mean that part of the kernel generator never ran.
 fn require_coverage(target: Target, outcomes: &[Outcome]) -> Result<()> {
     let passed = outcomes.iter().filter(|outcome| outcome.verdict == Verdict::Passed);
     let plans: Vec<_> = passed.map(|outcome| outcome.plan.to_string()).collect();
@@ -137,7 +137,7 @@ struct Outcome {
     number: usize,
     verdict: Verdict,
     problem: String,
-    /// Complete, if the planner got that far.
+    /// The case's plan, which is complete if the planner got that far.
     plan: Plan,
     detail: String,
 }
@@ -165,7 +165,7 @@ impl Outcome {
 
 struct Runner<'a> {
     machine: &'a Machine,
-    /// Kernels run one at a time, so that a fault is laid to the case that caused it.
+    /// Runs kernels one at a time, so that a fault is attributed to the case that caused it.
     turn: Mutex<()>,
     device_lost: AtomicBool,
 }
@@ -184,7 +184,7 @@ impl Runner<'_> {
         let (verdict, detail) = match result {
             Ok(()) => (Verdict::Passed, String::new()),
             Err(error) if test.case.is_err() => (Verdict::Skipped, error.to_string()),
-            // The planner must find a plan for any case whose types the chip has; only a forced one may not exist.
+            // The planner must find a plan for any case whose types the chip has; only a forced one may be infeasible.
             Err(Error::Unsupported(why)) if test.plan != Plan::default() || lacks_f64() || lacks_addresses() => {
                 (Verdict::Skipped, why.to_string())
             }
@@ -196,7 +196,7 @@ impl Runner<'_> {
         Outcome { number, verdict, problem: test.name.clone(), plan, detail }
     }
 
-    /// Completes `plan` on the way.
+    /// Runs and checks a case, and completes `plan` on the way.
     fn check(&self, test: &Test, plan: &mut Plan) -> Result<()> {
         let (case, device) = (test.case.clone()?, &self.machine.device);
         let bytes = Inputs::bytes(&case);

@@ -1,10 +1,10 @@
-//! Covers every pair of levels of different factors with few rows, greedily and the same way for one seed.
+//! Pairwise testing: covers every pair of levels of different factors with few rows, greedily and repeatably.
 
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
 
-/// How often a pair is tried in other company before it counts as impossible.
+/// How often a pair is tried with other levels before it counts as impossible.
 const ATTEMPTS: usize = 24;
 
 /// A factor's index and the index of one of its levels.

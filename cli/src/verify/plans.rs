@@ -10,7 +10,7 @@ use super::{fused, schedules, types};
 use crate::error::Result;
 use crate::input::Input;
 
-/// The fields that only make sense together: the instruction, its copy engine and their geometry.
+/// The fields that only make sense together: the MMA instruction, its copy instruction and their geometry.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Kernel(&'static str);
 
@@ -40,7 +40,7 @@ const MMA_SYNC_LOAD: &[Kernel] = &[
 ];
 const WMMA_ASYNC: &[Kernel] = &[Kernel("mma=wmma,copy=async,tile=128x128x32,warps=4x2,stages=3")];
 const WMMA_LOAD: &[Kernel] = &[Kernel("mma=wmma,copy=load,tile=64x64x32,stages=2")];
-/// For the chips on which wmma is the planner's choice.
+/// The kernels for the chips on which wmma is the planner's choice.
 const WMMA_OLD: &[Kernel] = &[
     Kernel("mma=wmma,copy=load,tile=128x128x32,warps=4x2,stages=1"),
     Kernel("mma=wmma,copy=load,tile=32x16x64,stages=2"),
@@ -61,7 +61,7 @@ const FMA_SMALL: &[Kernel] = &[
     Kernel("mma=fma,copy=load,tile=32x16x16,stages=1"),
     Kernel("mma=fma,copy=load,tile=16x16x16,stages=2,teams=2"),
 ];
-/// With no optimisation at all.
+/// The plan with no optimisation at all.
 const NAIVE: &str = "mma=fma,copy=load,tile=16x16x16,warps=4x2,teams=1,stages=1,vector=2,coalesce=0,swizzle=0,raster=1";
 
 const DPAS_BLOCK: &[Kernel] = &[
@@ -87,12 +87,12 @@ pub fn has_matrix_engines(target: Target) -> bool {
     !matrix_engines(target).is_empty()
 }
 
-/// Whether it is an NVIDIA chip from before `copy=async` and bf16.
+/// Whether the target is an NVIDIA chip from before `copy=async` and bf16.
 pub fn is_old(target: Target) -> bool {
     matches!(target, Target::Sm70 | Target::Sm75)
 }
 
-/// Every other target runs OpenCL C.
+/// Whether the target runs PTX. Every other target runs OpenCL C.
 pub fn is_nvidia(target: Target) -> bool {
     target.to_string().starts_with("sm_")
 }
@@ -157,7 +157,7 @@ pub fn factors(target: Target, second: bool) -> Vec<Vec<Level>> {
     [kernels.copied().map(Level::Kernel).collect()].into_iter().chain(fields).collect()
 }
 
-/// The same for the other types, whose tiles differ and are left to the planner.
+/// The plan factors for the other types, whose tiles differ and are left to the planner.
 pub fn factors_for_types(target: Target) -> Vec<Vec<Level>> {
     let (hopper, nvidia) = (target == Target::Sm90a, is_nvidia(target));
     let (recent, engines) = (nvidia && !is_old(target), matrix_engines(target).len());
@@ -205,7 +205,7 @@ pub fn unpaired(target: Target) -> Vec<Vec<Level>> {
             vec![full, Level::Edge(Edge::Sizes([264, 136, 200])), Level::Order(0, order), Level::Order(1, order)]
         }));
     }
-    // Every order of operands that keep the block rules where they lie, with ragged edges and block stores.
+    // Every storage order of operands that block loads can read in place, with ragged edges and block stores.
     for (index, &kernel) in (0..8).zip(DPAS_BLOCK.iter().cycle()).filter(|_| dpas.len() > 1) {
         let order = |bit: usize| [Order::Rows, Order::Columns][index >> bit & 1];
         let fields =

@@ -43,7 +43,7 @@ impl Facts {
         self.get(field) == Some(value)
     }
 
-    /// Whether `field` is set, and to something else.
+    /// Whether `field` is set to another value than the given one.
     fn is_not(&self, field: &str, value: &str) -> bool {
         self.get(field).is_some_and(|set| set != value)
     }
@@ -57,7 +57,7 @@ impl Facts {
         self.orders[operand].is_some_and(|known| known != order)
     }
 
-    /// Whether a copy engine may be unable to reach the operand where it lies.
+    /// Whether the operand may be too poorly aligned for TMA or block loads to read it in place.
     fn is_unaligned(&self, operand: usize) -> bool {
         self.orders[operand] == Some(Order::Strided)
             || self.edge.is_some_and(|edge| !edge.is_aligned())
@@ -78,7 +78,7 @@ fn multiplies(target: Target, mma: &str, input: Input) -> bool {
     }
 }
 
-/// Whether a plan can exist for `levels`, which may lack some factors.
+/// Whether a plan can be feasible for `levels`, which may lack some factors.
 pub fn allowed(target: Target, levels: &[Level]) -> bool {
     let facts = Facts::new(levels);
     let (size, k) = (facts.input.map(|input| input.types[0].size()), facts.edge.map(Edge::k));
@@ -107,7 +107,7 @@ pub fn allowed(target: Target, levels: &[Level]) -> bool {
         // Lines of 8 elements may be one vector, which no threads share.
         facts.is("coalesce", "0") && (by_engine || depth == 8 && facts.is("vector", "16")),
         facts.is("store", "tma") && facts.is_not("vector", "16"),
-        // A sparse instruction takes its sparse factor on the kernel's M side, and as it lies.
+        // A sparse instruction takes its sparse operand on the kernel's M side, and reads it in place.
         facts.get("mma").is_some() && !scalar && (facts.sparse[0] && swapped || facts.sparse[1] && straight),
         facts.is("mma", "wgmma") && facts.is("swizzle", "0"),
         facts.is_not("teams", "1") && facts.is("copy", "tma") && facts.is("persistent", "0"),
@@ -116,16 +116,16 @@ pub fn allowed(target: Target, levels: &[Level]) -> bool {
         facts.is_not("copy", "tma") && (facts.is_not("cluster", "1x1") || facts.is("store", "tma")),
         facts.is_not("copy", "load") && (0..2).any(|operand| left_in_place(operand) && facts.is_unaligned(operand)),
         facts.number("split", 0).zip(steps).is_some_and(|(split, steps)| split > steps),
-        // The largest sums leave no registers for the addresses of narrow copies.
+        // The largest accumulators leave no registers for the addresses of narrow copies.
         crowded && (facts.is_not("vector", "16") || facts.fits.is_some_and(|fits| fits.contains(&Fit::Shifted(4)))),
         // A single line may be aligned too well for a repack, and yet be copied in narrow pieces.
         crowded && matches!(facts.edge, Some(Edge::Sizes(sizes)) if sizes.contains(&1)),
-        // Their stages fill the shared memory of the smaller chips without padding.
+        // The largest tiles' stages fill the shared memory of the smaller chips even without padding.
         crowded && facts.is_not("pad", "0"),
         staged && (facts.is("fixup", "pass") || narrow),
-        // The warps of some of these have fewer rows than a box.
+        // The warps of some scalar kernels have fewer rows than a staged store's box.
         staged && scalar && facts.number("tile", 0).is_some_and(|rows| rows < 64),
-        // Lines that pass through shared memory run along the kernel's N, and the copy engine needs them aligned.
+        // Lines that pass through shared memory run along the kernel's N, and TMA needs them aligned.
         staged && straight && facts.order_is_not(2, Order::Rows),
         staged && swapped && facts.order_is_not(2, Order::Columns),
         staged && facts.orders[2] == Some(Order::Strided),
@@ -135,7 +135,7 @@ pub fn allowed(target: Target, levels: &[Level]) -> bool {
         // The stages of a large tile leave the smaller chips no room for it.
         facts.is("store", "shared") && facts.is("copy", "async") && facts.number("tile", 1) >= Some(128),
         narrow && facts.number("cluster", 0) > Some(1),
-        // An N of 8 times an odd number needs its operand's lines to run along K.
+        // An N of 8 times an odd number needs its operand to be K-major.
         narrow && k == Some(1),
         narrow && straight && facts.order_is_not(1, Order::Columns),
         narrow && swapped && facts.order_is_not(0, Order::Rows),

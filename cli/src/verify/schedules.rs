@@ -1,5 +1,5 @@
 //! The suite's cases for the ways of sharing out work that suit only some plans, and so are not paired with all others:
-//! streams, splits within a cluster, deferred stores and cache hints.
+//! stream-K, split-K within a cluster, deferred stores and cache hints.
 
 use anygemm::DType::{Bf16, C32, C64, E4m3, F16, F32, F64, I8, I32};
 use anygemm::Target;
@@ -20,7 +20,7 @@ type Row = (&'static str, &'static [Level]);
 
 const EVERY_GPU: &[Row] = &[
     ("tile=32x32x32,stream=7,split=3,fixup=last", &[RAGGED, BATCHED]),
-    // Helpers share out so many splits.
+    // With this many splits, helpers share the split-K reduction.
     ("mma=fma,tile=16x16x8,split=201,fixup=pass", &[THIN, same(C32, C32), BATCHED]),
 ];
 
@@ -34,7 +34,7 @@ const NVIDIA: &[Row] = &[
     ("mma=fma,tile=128x128x16,repack=ab", &[RAGGED, same(F32, F32), Level::Op(Op::BiasGelu)]),
     // The step is too deep to be unrolled.
     ("mma=fma,copy=load,tile=32x32x24,warps=2x1,stages=1", &[RAGGED, same(C32, C32), ROW_MAJOR_B]),
-    // Both operands, or one, have K across their lines.
+    // One or both operands are MN-major.
     ("repack=none,copy=load,tile=48x48x32", &[RAGGED, TF32, COLUMN_MAJOR_A, ROW_MAJOR_B]),
     ("repack=none,copy=load,swap=0", &[EVEN, TF32, ROW_MAJOR_B, Level::Op(Op::Swiglu)]),
 ];
@@ -58,7 +58,7 @@ const HOPPER: &[Row] = &[
     ("tile=128x224x64,defer=1,swap=1", &[MANY_TILES, PADDED, COLUMN_MAJOR_D, same(F16, F32)]),
     ("tile=128x256x64,defer=1", &[Level::Edge(Edge::Sizes([3336, 3360, 136])), Level::Op(Op::Swiglu)]),
     ("tile=64x48x64,defer=1", &[Level::Edge(Edge::Sizes([1032, 1040, 520])), Level::Op(Op::BiasGelu)]),
-    // A 16-bit D is turned on its way to the copy engine.
+    // A 16-bit D is transposed on its way to TMA.
     ("tile=128x112x64,swap=1,store=tma,cluster=2x2", &[EVEN, IN_PLACE, BATCHED]),
     ("tile=256x96x64,swap=0,store=tma,split=2,fixup=cluster", &[EVEN, COLUMN_MAJOR_D, Level::Op(Op::BiasGelu)]),
     ("tile=128x192x64,swap=1,defer=1", &[MANY_TILES, PADDED, same(F16, F16)]),

@@ -1,6 +1,6 @@
 //! The conformance suite: cases that have broken other libraries, every pair of problem factors with the planner's own
-//! plan, every pair of problem and plan factors with that plan forced, fused operations, the other types, and
-//! gathers, pointers and groups.
+//! plan, every pair of problem and plan factors with that plan forced, fused operations, the other types, and gathers,
+//! pointer arrays and grouped GEMM.
 
 use anygemm::{DType, Layout, Plan, Target};
 
@@ -13,10 +13,10 @@ use crate::input::Input;
 use crate::workload::Workload;
 
 pub struct Test {
-    /// Its part of the conformance suite.
+    /// The test's group within the conformance suite.
     pub group: &'static str,
     pub name: String,
-    /// Or why the library cannot run what the user stated.
+    /// The case, or why the library cannot run what the user stated.
     pub case: Result<Case>,
     pub plan: Plan,
     /// Data that this case is about, beside the usual.
@@ -48,11 +48,11 @@ impl Test {
     }
 }
 
-/// The suite for a device with `units` multiprocessors. Plans are `varied` over those of a target, if one is given.
+/// The suite for a device with `units` SMs. Plans are `varied` over those of a target, if one is given.
 pub fn conformance(units: usize, forced: Plan, varied: Option<Target>) -> Result<Vec<Test>> {
     let mut tests = known_faults(forced, varied.is_some_and(plans::has_matrix_engines))?;
-    // PTX compiles fast enough to cover each pair twice, in different company. OpenCL C is so slow that the forced
-    // plans, which cover the pairs of problem factors too, take the place of most of the planner's own.
+    // PTX compiles fast enough to cover each pair twice, with different other levels. OpenCL C is so slow that the
+    // forced plans, which cover the pairs of problem factors too, take the place of most of the planner's own.
     let (stride, covers) = if varied.is_some_and(|target| !plans::is_nvidia(target)) { (5, 1) } else { (1, 2) };
     let problems = pairs::cover(&factors::of_problems(), |_| true, 0).into_iter().step_by(stride).collect();
     let with_plans = varied.map_or_else(Vec::new, |target| {

@@ -1,5 +1,5 @@
 //! The suite's cases for the types beyond dense bf16, f16 and f32. Products that take the same instructions form a
-//! family. Each family meets every level of every factor, and its members take turns.
+//! family. Each family meets every level of every factor, and its members are used in rotation.
 
 use anygemm::DType::{self, Bf16, C32, C64, Ci8, Ci32, Ci64, Cu8, E4m3, E5m2, F16, F32, F64, I8, I32, I64, U8, U32};
 use anygemm::{Precision, Target};
@@ -34,7 +34,7 @@ const fn mixed(a: DType, b: DType, output: DType) -> Level {
     Level::Types(Input::pair(a, b), output)
 }
 
-/// Each member is its types, and any conjugation or sparse factor.
+/// A family's members: the types of each, and any conjugation or sparse operand.
 #[derive(Debug, PartialEq)]
 pub struct Family(&'static [&'static [Level]]);
 
@@ -96,7 +96,7 @@ const FUSED: &[(Op, &[Level])] = &[
     (Op::BiasGelu, &[same(I8, F32), SPARSE_B]),
 ];
 
-/// Whether a plan can exist for every member of any family among `levels`.
+/// Whether a plan can be feasible for every member of any family among `levels`.
 fn allowed(target: Target, levels: &[Level]) -> bool {
     match levels.iter().find_map(|level| if let Level::Family(family) = level { Some(family) } else { None }) {
         Some(Family(members)) => members.iter().all(|&member| rules::allowed(target, &[member, levels].concat())),
@@ -104,7 +104,7 @@ fn allowed(target: Target, levels: &[Level]) -> bool {
     }
 }
 
-/// Without a target, the cases leave the whole plan open. OpenCL C is so slow to compile that a family gets one.
+/// The families' cases. Without a target, they leave the plan open. OpenCL C compiles slowly, so a family gets one.
 pub fn cases(target: Option<Target>) -> Vec<Vec<Level>> {
     let families: Vec<_> = FAMILIES.iter().map(Level::Family).collect();
     let slow = target.is_some_and(|target| !plans::is_nvidia(target));

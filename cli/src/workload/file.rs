@@ -47,7 +47,7 @@ fn find_header(text: &str) -> Result<(Row, Vec<Row>), String> {
         SEPARATORS.iter().filter_map(header).min_by_key(|(header, _)| header.line)
     };
     let Some((header, separator)) = first_among(rows::records).or_else(|| first_among(rows::comments)) else {
-        // An open quote in a title takes in the header.
+        // An unclosed quote in a title would swallow the header.
         rows::records(text, b',').iter().try_for_each(Row::require_closed_quotes)?;
         return Err("no line names the columns m, n and k: start the file with a header, as in m,n,k".into());
     };

@@ -1,4 +1,4 @@
-//! Fuzzes problem files and problems on the command line. Each is refused in words, or is read and can be stated again.
+//! Fuzzes problem files and command-line problems. Each must be refused with a message, or be read and printed again.
 
 use clap::Parser;
 use proptest::prelude::*;

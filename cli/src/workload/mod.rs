@@ -40,7 +40,7 @@ const COLUMNS: &[&str] = &[
 ];
 const OPS: &[&str] =
     &["plain", "bias_gelu", "swiglu", "softmax", "gather", "grouped", "pointers", "sparse", "sparse_b"];
-/// The plain products in which A, or B, is sparse.
+/// The names of the plain products in which A, or B, is sparse.
 const SPARSE: [&str; 2] = ["sparse", "sparse_b"];
 const LAYOUTS: &[&str] = &["rc", "rr", "cr", "cc"];
 const FACTORS: &[&str] = &["none", "a", "b", "ab"];
@@ -55,12 +55,12 @@ pub struct Workload {
     pub sizes: [usize; 3],
     pub batch: usize,
     pub layout: &'static str,
-    /// Of A, B and D.
+    /// The padding of A, B and D.
     pads: [usize; 3],
     offsets: [usize; 3],
     alpha: f32,
     beta: f32,
-    /// Of A and B.
+    /// Whether A and B are conjugated.
     conjugate: [bool; 2],
 }
 

@@ -27,7 +27,7 @@ pub fn records(text: &str, separator: u8) -> Vec<Row> {
 
 /// The comments as rows.
 pub fn comments(text: &str, separator: u8) -> Vec<Row> {
-    // Before a space the mark would be a cell of its own, which the rows below lack.
+    // Before a space, the comment mark would be a cell of its own, which the rows below lack.
     let marks: &[char] = if separator == b' ' { &['#', ' '] } else { &[] };
     let is_row = |line: &str| is_comment(line) && line.matches('"').count().is_multiple_of(2);
     split(&keep_lines(text, |line| if is_row(line) { line.trim_start_matches(marks) } else { "" }), separator)
@@ -45,7 +45,7 @@ fn keep_lines(text: &str, keep: impl Fn(&str) -> &str) -> String {
 fn split(text: &str, separator: u8) -> Vec<Row> {
     let mut reader = csv::ReaderBuilder::new();
     let reader = reader.delimiter(separator).has_headers(false).flexible(true).from_reader(text.as_bytes());
-    // A flexible reader of text in memory has no errors.
+    // The CSV reader cannot fail, since it is flexible and its text is in memory.
     let rows = reader.into_records().map_while(Result::ok).map(|record| {
         // A record's position is that of the empty lines before it.
         let (line, byte) = record.position().map_or((1, 0), |at| (at.line() as usize, at.byte() as usize));

@@ -10,7 +10,7 @@ pub fn refusal(operation: &str) -> Error {
     ))
 }
 
-/// One of the operands is complex.
+/// Applies a function of which at least one operand is complex.
 pub fn apply(graph: &mut Graph, op: Op, operands: &[Vec<Id>]) -> Result<Vec<Id>> {
     let parts = match (op, operands) {
         (Op::Cast(_) | Op::Apply(Negated), [x]) => x.iter().map(|&part| graph.elementwise(op, &[part])).collect(),
@@ -40,7 +40,7 @@ fn add(graph: &mut Graph, function: Function, x: &[Id], y: &[Id]) -> Vec<Id> {
         (Some(&alone), None) | (None, Some(&alone)) => alone,
         (None, None) => return vec![re],
     };
-    // Both parts must have a value wherever one has, or a sum would count them differently.
+    // Both parts must have a value wherever either has, or a reduction would count them differently.
     vec![re, graph.apply(Spread, &[re, im])]
 }
 

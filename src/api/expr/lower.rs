@@ -1,7 +1,7 @@
-//! Turns a statement's expressions into a graph, and checks their shapes and the limits on the way.
+//! Lowers a request's expressions to an epilogue graph, and checks their shapes and the limits on the way.
 //!
-//! A gate is pushed down to the leaves: in a gated graph, each expression of N columns is a pair of nodes of N/2.
-//! Likewise a complex expression is a pair of real ones. No graph has both kinds of pair.
+//! A gate (as in SwiGLU) is pushed down to the leaves: in a gated graph, each expression of N columns is a pair of
+//! nodes of N/2. Likewise a complex expression is a pair of real ones. No graph has both kinds of pair.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -21,18 +21,17 @@ pub(super) fn too_many_terms() -> Error {
     Error::invalid(format!("the epilogue has more than {MAX_TERMS} operations: simplify it"))
 }
 
-/// A statement's epilogue, and what a call has to supply for it.
+/// A request's epilogue graph, and the arguments that a call must supply for it.
 pub(crate) struct Lowered<'a> {
     pub graph: Graph,
     pub pairs: Option<Pairs>,
     /// The layout of A·B.
     pub product: Layout,
-    /// The matrices that it reads, and whether each is taken in pairs.
+    /// The matrices that the epilogue reads, and whether each is read in pairs of columns or parts.
     pub inputs: Vec<(Leaf<'a>, bool)>,
     pub scalars: Vec<Constant>,
-    /// Where alpha and each beta start among those, and the place of each C among the inputs.
+    /// Where alpha and each beta start in `scalars`, and the index of each C in `inputs`.
     pub terms: Terms,
-    /// The nodes of alpha, if there is one.
     pub alpha: Vec<Id>,
     /// The dense row-major layout of each output, and whether it is stored in pairs.
     pub outputs: Vec<(Layout, bool)>,
@@ -50,7 +49,7 @@ struct Lowering<'s, 'a> {
 }
 
 impl<'a> Request<'a> {
-    /// How its epilogue pairs columns, if it does.
+    /// How the request's epilogue pairs columns, if it does.
     pub(crate) fn pairs(&self) -> Result<Option<Pairs>> {
         let (mut pairs, mut seen) = (None, HashSet::new());
         self.results.iter().flatten().try_for_each(|result| survey(result, &mut pairs, &mut seen)).map(|()| pairs)
@@ -106,7 +105,7 @@ impl<'a> Request<'a> {
     }
 }
 
-/// Counts the terms, and finds the first mistake and the way in which columns are paired.
+/// Counts the terms of an expression, and finds its first deferred error and how it pairs columns.
 fn survey<'a>(expr: &Expr<'a>, pairs: &mut Option<Pairs>, seen: &mut HashSet<*const Term<'a>>) -> Result<()> {
     if !seen.insert(Arc::as_ptr(&expr.0)) {
         return Ok(());
@@ -123,7 +122,7 @@ fn survey<'a>(expr: &Expr<'a>, pairs: &mut Option<Pairs>, seen: &mut HashSet<*co
     expr.0.operands.iter().try_for_each(|operand| survey(operand, pairs, seen))
 }
 
-/// Adds the shapes of the matrices that a formula names among the operands of `expr`, which do not go together.
+/// Extends a shape error with the shapes of the named matrices among the operands of `expr`.
 fn naming_operands(error: Error, expr: &Expr<'_>) -> Error {
     let Error::Invalid(message) = error else { return error };
     Error::invalid(expr.0.operands.iter().fold(message.to_string(), |message, operand| {
@@ -169,7 +168,7 @@ impl<'a> Lowering<'_, 'a> {
         Ok(nodes)
     }
 
-    /// alpha·A·B + beta·C.
+    /// The nodes of alpha·A·B + beta·C.
     fn acc(&mut self) -> Result<Nodes> {
         if let Some(acc) = &self.acc {
             return Ok(acc.clone());
@@ -213,7 +212,7 @@ impl<'a> Lowering<'_, 'a> {
         Ok((0..count).map(|half| graph.add(op(half), &[], varies)).collect())
     }
 
-    /// Every number is an argument, so that one kernel serves all values.
+    /// Makes a number a kernel argument, so that one kernel serves all values.
     fn number(&mut self, number: Scalar) -> Result<Nodes> {
         let index = self.lowered.scalars.len();
         self.lowered.scalars.extend(number.parts());
@@ -245,7 +244,7 @@ impl<'a> Lowering<'_, 'a> {
         }
         let (graph, columns) = (&mut self.lowered.graph, self.lowered.product.shape[3]);
         let halves = operands.iter().map(Vec::len).max().unwrap_or(1);
-        // Without columns, a matrix of the product's width is also one of half that width.
+        // When N is 0, a matrix of the product's width also has half that width.
         require!(
             columns == 0 || operands.iter().all(|nodes| nodes.len() == halves || !graph[nodes[0]].varies.axes[1]),
             "the epilogue combines an expression of {columns} columns with one of {}: take halves of the first",

@@ -34,9 +34,9 @@ pub(crate) const MAX_TERMS: usize = 256;
 
 /// A value in an [epilogue](crate::Gemm::epilogue): the product, a number, a matrix, or a function of those.
 ///
-/// Expressions combine with `+ - * /` and broadcast as in NumPy. A clone or a reference stands for the same value, which
-/// is computed once. Numbers, matrices and views convert to expressions. Whole numbers are computed exactly,
-/// and others in f32 or f64; `docs/epilogues.md` states the rule, its accuracy and the limits.
+/// Expressions combine with `+ - * /` and broadcast as in NumPy. A clone or a reference stands for the same value,
+/// which is computed once. Numbers, matrices and views convert to expressions. Whole numbers are computed exactly, and
+/// others in f32 or f64; `docs/epilogues.md` states the rule, its accuracy and the limits.
 ///
 /// ```
 /// use anygemm::{Device, Gemm};
@@ -61,13 +61,13 @@ struct Term<'a> {
     kind: Kind<'a>,
     operands: Vec<Expr<'a>>,
     depth: usize,
-    /// What a formula calls it, for messages.
+    /// The name of this term in a formula, for error messages.
     name: OnceLock<String>,
 }
 
 #[allow(clippy::large_enum_variant, reason = "each term has an allocation of its own already")]
 enum Kind<'a> {
-    /// The closure's argument.
+    /// The epilogue closure's argument: alpha·A·B + beta·C.
     Acc,
     Number(Scalar),
     /// The real (0) or the imaginary part.
@@ -80,7 +80,7 @@ enum Kind<'a> {
     LogSoftmax,
     LogSumExp,
     Half(Pairs, u32),
-    /// Operators cannot fail, so a mistake waits here for the call.
+    /// An error that is deferred until the call, because operators cannot fail.
     Invalid(Error),
 }
 
@@ -296,7 +296,7 @@ impl<'a, T: Element> View<'a, T> {
         self.vector("per_column", 0)
     }
 
-    /// Orients the vector so that the axis `single` has one entry.
+    /// Orients this vector so that the axis `single` has size 1.
     fn vector(self, method: &str, single: usize) -> Expr<'a> {
         let layout = self.layout();
         match [2 + single, 3 - single].map(|axis| layout.shape[axis]) {

@@ -18,7 +18,7 @@ macro_rules! operators {
             }
         }
 
-        // With an f64 on the left too, `(2.0 * x).relu()` would need its literal's type spelled out.
+        // Only f32 may be on the left: with f64 too, `(2.0 * x).relu()` would need its literal's type spelled out.
         impl<'a> $trait<$expr> for f32 {
             type Output = Expr<'a>;
 

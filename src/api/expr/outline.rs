@@ -1,4 +1,4 @@
-//! Adds an epilogue to the key of a [`CallKey`]. It meets matrices and numbers in the order in which [`lower`](super::lower) does.
+//! Adds an epilogue to a [`CallKey`]. It must visit matrices and numbers in the same order as [`lower`](super::lower).
 
 use std::hash::{Hash, Hasher};
 use std::ptr;
@@ -22,7 +22,7 @@ pub(crate) fn outline<'a>(results: &[Expr<'a>], request: &Request<'a>, call: &mu
 }
 
 impl<'s, 'a> Outline<'s, 'a> {
-    /// A term that is used again is written as its number.
+    /// Adds a term to the key. A term that was seen before is written as its index.
     fn term(&mut self, term: &'s Term<'a>) {
         if let Some(number) = self.seen.iter().position(|&seen| ptr::eq(seen, term)) {
             return self.call.write_usize(!number);

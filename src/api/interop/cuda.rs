@@ -29,8 +29,8 @@ impl Device {
     /// The device that queues its work on the caller's stream, in the caller's context. The same stream gives an equal
     /// device. Keep it for as long as you multiply: it holds the compiled kernels.
     ///
-    /// It refuses the per-thread default stream, and the capture of a call on lent slices in a graph. Both need a promise
-    /// from you: see [`from_cuda_stream_unchecked`](Self::from_cuda_stream_unchecked).
+    /// It refuses the per-thread default stream, and the capture of a call on lent slices in a graph. Both need a
+    /// promise from you: see [`from_cuda_stream_unchecked`](Self::from_cuda_stream_unchecked).
     ///
     /// ```
     /// use anygemm::{Device, DeviceId, Gemm, View, ViewMut, cudarc};

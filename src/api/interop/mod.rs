@@ -12,7 +12,7 @@ use cfg_if::cfg_if;
 
 use std::sync::{Mutex, Weak};
 
-/// Stands in for the runtime of a cargo feature that is off.
+/// Replaces the runtime of a disabled cargo feature with a stub.
 #[cfg(not(every_runtime))]
 macro_rules! left_out {
     ($module:ident, $feature:literal) => {
@@ -41,7 +41,7 @@ cfg_if! {
     if #[cfg(level_zero)] { pub mod level_zero; } else { left_out!(level_zero, "level-zero"); }
 }
 
-/// Devices that are remembered only while they are in use.
+/// A list of open devices that does not keep them alive.
 struct InUse(Mutex<Vec<Weak<Shared>>>);
 
 impl InUse {

@@ -9,7 +9,7 @@ use crate::api::output::Output;
 use crate::api::request::Operand;
 use crate::api::view::{View, ViewMut};
 
-/// The batch that the addresses in `array` stand for.
+/// Describes the batch whose matrices are at the addresses in `array`.
 fn batch(array: Operand, dtype: DType, layout: Layout, alignment: usize) -> Result<Operand> {
     let ([.., count], [.., rows, columns]) = (array.layout.shape, layout.shape);
     require!(
@@ -42,8 +42,8 @@ impl<T: Element> View<'_, T> {
 }
 
 impl<'a, T: Element> Factor<'a, T> {
-    /// A batch of the matrices at `pointers`, each with `layout` and aligned to `alignment` bytes. A null pointer stands
-    /// for zeros. 16 bytes allow the fastest kernels.
+    /// A batch of the matrices at `pointers`, each with `layout` and aligned to `alignment` bytes. A null pointer
+    /// stands for zeros. 16 bytes allow the fastest kernels.
     ///
     /// ```
     /// use anygemm::{Device, Factor};
@@ -59,7 +59,7 @@ impl<'a, T: Element> Factor<'a, T> {
     ///
     /// # Safety
     ///
-    /// Whenever work that uses the factor runs, each pointer must be null, or be so aligned and point to such a matrix
+    /// Whenever work that uses the operand runs, each pointer must be null, or be so aligned and point to such a matrix
     /// that the device can read and that nothing writes.
     pub unsafe fn from_pointers(
         pointers: impl Into<View<'a, u64>>,

@@ -29,7 +29,7 @@ pub fn keyed_graph(product: &Product) -> Graph {
     keyed
 }
 
-/// For each node, whether all that leads to it is whole.
+/// For each node, whether everything that it depends on is a whole number.
 fn wholes(product: &Product, sum: DType) -> Vec<bool> {
     let Stated { graph, small_integers, .. } = &*product.stated;
     graph.derive(|_, node, is_whole: &[bool]| {

@@ -1,5 +1,5 @@
-//! The tuning file on disk. Writers take turns under a lock and rename a whole new file over the old, so that none
-//! loses another's plan and readers need no lock.
+//! The tuning file on disk. Writers hold a lock and rename a whole new file over the old, so that none loses another's
+//! plan and readers need no lock.
 
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -10,10 +10,10 @@ use kernels::problem::{Error, Result};
 
 use super::format::{Document, Entry};
 
-/// Room for some 30,000 plans.
+/// The largest tuning file, with room for some 30,000 plans.
 const MAX_BYTES: u64 = 16 << 20;
 
-/// The file that the environment names, else the user's own.
+/// The path that the environment names, else the user's default tuning file.
 pub fn locate(variable: impl Fn(&str) -> Option<OsString>) -> Option<PathBuf> {
     if let Some(path) = variable("ANYGEMM_TUNING_FILE") {
         return std::path::absolute(path).ok();
@@ -33,7 +33,7 @@ fn fault(path: &Path, fault: impl std::fmt::Display) -> Error {
     Error::tuning_file(format!("the tuning file {} {fault}", path.display()))
 }
 
-/// A file that does not exist has no plans.
+/// Reads a tuning file. One that does not exist has no plans.
 pub fn read(path: &Path) -> Result<Document> {
     let mut text = String::new();
     let read = fs::metadata(path).and_then(|metadata| match metadata.len() {
@@ -51,17 +51,17 @@ pub fn read(path: &Path) -> Result<Document> {
     }
 }
 
-/// The right to replace a file, whose contents are sound.
+/// The exclusive right to replace a tuning file whose contents are valid.
 pub struct Turn {
     path: PathBuf,
     document: Document,
-    /// The system releases it when the process ends, however that happens.
+    /// The system releases this lock when the process ends, however that happens.
     _lock: File,
 }
 
 impl Turn {
     pub fn take(path: &Path) -> Result<Self> {
-        // Nothing is created beside what is not a tuning file.
+        // Reads first, so that no lock file is created beside a file that is not a tuning file.
         read(path)?;
         // A symbolic link stays, and the file that it leads to is replaced, or made.
         let target = |link: &PathBuf| Some(link.parent()?.join(fs::read_link(link).ok()?));
@@ -83,7 +83,7 @@ impl Turn {
             return Err(fault(path, format!("would pass {MAX_BYTES} bytes: remove some plans, or name another file")));
         }
         let replace = || {
-            // A process that died may have left one.
+            // A process that died may have left its temporary file.
             _ = fs::remove_file(&draft);
             let mut file = File::create_new(&draft)?;
             fs::metadata(path).map_or(Ok(()), |old| file.set_permissions(old.permissions()))?;

@@ -14,14 +14,14 @@ const FIELDS: [&str; 4] = ["device", "problem", "plan", "note"];
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
     pub key: Key,
-    /// As text, so that a plan with a field of a later version spoils no other.
+    /// The plan as text, so that a field from a later version does not invalidate the other entries.
     pub plan: String,
     pub note: String,
 }
 
 pub struct Document {
     lines: Vec<String>,
-    /// Each with its lines.
+    /// Each entry with the lines that it occupies.
     entries: Vec<(Entry, Range<usize>)>,
     /// The line of the last `end`.
     end: usize,
@@ -34,7 +34,7 @@ impl Default for Document {
 }
 
 impl Document {
-    /// Several files may follow one another. The error completes a sentence about the file.
+    /// Parses one file, or several that were concatenated. The error completes a sentence about the file.
     pub fn parse(text: &str) -> Result<Self, String> {
         let lines: Vec<_> = text.lines().map(|line| line.trim_start_matches('\u{feff}').to_owned()).collect();
         let numbered = lines.iter().map(|line| line.trim()).enumerate();
@@ -71,7 +71,7 @@ impl Document {
         }
     }
 
-    /// Of two with one key, the later counts.
+    /// The file's entries. Of two with the same key, the later counts.
     pub fn entries(&self) -> impl Iterator<Item = &Entry> {
         self.entries.iter().map(|(entry, _)| entry)
     }

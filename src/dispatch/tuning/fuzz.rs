@@ -1,4 +1,4 @@
-//! Fuzzes the text of tuning files. Each is refused in words, or takes a new plan and loses none of its own.
+//! Fuzzes the text of tuning files. Each must be refused with a message, or accept a new plan and keep its old ones.
 
 use std::collections::HashMap;
 

@@ -1,5 +1,5 @@
-//! Words a device and a problem for the tuning file. Two requests share a tuned plan exactly if their words are equal, so
-//! a change here loses what users have tuned.
+//! Formats a device and a problem as the key of a tuning file's entry. Two requests share a tuned plan exactly if their
+//! keys are equal, so a change here invalidates what users have tuned.
 
 use kernels::problem::epilogue::Op;
 use kernels::problem::indirection::{Matrices, Ragged};
@@ -53,7 +53,7 @@ fn problem(ProductKey { product, plan, .. }: &ProductKey) -> String {
     parts.join("; ")
 }
 
-/// As in `bf16 4x8 strides 8,1 aligned 16`.
+/// Describes a matrix, as in `bf16 4x8 strides 8,1 aligned 16`.
 fn matrix(Placement { dtype, shape, strides, twin, alignment, indirection }: Placement) -> String {
     let first = shape[..2].iter().take_while(|&&size| size == 1).count();
     let (shape, strides) = (joined(&shape[first..], "x"), joined(&strides[first..], ","));

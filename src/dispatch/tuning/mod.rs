@@ -39,17 +39,17 @@ const CANDIDATES: usize = 96;
 pub struct Tuned {
     /// The winner. It is the default unless another plan beat that by more than the noise.
     pub plan: Plan,
-    /// One call of it.
+    /// The time of one call with the winning plan.
     pub time: Duration,
     /// The planner's own choice.
     pub default_plan: Plan,
-    /// One call of that.
+    /// The time of one call with the default plan.
     pub default_time: Duration,
-    /// How far the ratio of the two times may be off, as a share of it.
+    /// The relative uncertainty of the ratio of the two times.
     pub noise: f64,
     /// How many plans were timed.
     pub timed: usize,
-    /// The tuning file that now holds the winner. Without one, this process alone knows it.
+    /// The tuning file that now holds the winner. Without one, only this process uses the winner.
     pub file: Option<PathBuf>,
 }
 

@@ -1,5 +1,5 @@
-//! Picks the fastest of some plans by a deadline. Threads compile as many as they can; a heat times each briefly; and the
-//! best meet the default in a final, on fresh timings, so that no lucky one wins.
+//! Picks the fastest of some plans by a deadline. Threads compile as many as they can, and a *heat* times each briefly.
+//! The best then meet the default in a *final*, on fresh timings, so that no plan wins by luck.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -14,28 +14,28 @@ use super::rig::Rig;
 use crate::dispatch::{Dispatcher, ProductKey};
 use crate::runtime::Executable;
 
-/// After these times from the start, nothing more is compiled, no heat starts, and no round of the final.
+/// The deadlines, from the start, for compiling, for starting a heat, and for starting a round of the final.
 const COMPILING_ENDS: Duration = Duration::from_millis(2500);
 const HEATS_END: Duration = Duration::from_millis(5000);
 const FINAL_ENDS: Duration = Duration::from_millis(6500);
 const HEAT_ROUNDS: usize = 2;
-/// The plans that meet the default.
+/// How many plans meet the default in the final.
 const FINALISTS: usize = 6;
 const FINAL_ROUNDS: usize = 15;
-/// Fewer rounds say too little of the noise to replace the default.
+/// The fewest rounds of the final that measure the noise well enough to replace the default.
 const LEAST_ROUNDS: usize = 3;
-/// The seconds of calls that are timed together, and the most of them.
+/// The seconds of a burst of calls that are timed together, and the most calls in it.
 const BURST: f64 = 2e-3;
 const MAX_CALLS: usize = 128;
-/// A burst is followed by a rest twice as long, which keeps a GPU's clocks up. A slow call earns no more than this.
+/// The longest rest in seconds. Each burst is followed by a rest twice as long, which keeps a GPU's clocks up.
 const MAX_REST: f64 = 20e-3;
-/// What differs from process to process without showing in one, such as where memory lies.
+/// The least relative noise. It covers what varies only between processes, such as where memory lies.
 const LEAST_NOISE: f64 = 0.01;
 
 struct Runner {
     executable: Arc<dyn Executable>,
     calls: usize,
-    /// Of one call in each burst, in order of size.
+    /// The time of one call in each burst, in ascending order.
     seconds: Vec<f64>,
 }
 
@@ -44,7 +44,7 @@ impl Runner {
         executable.reserve()?;
         let once = rig.time(&*executable, 1)?;
         let mut runner = Self { executable, calls: 1, seconds: vec![once] };
-        // A first call may load the kernel, so only a very slow one is taken at its word.
+        // A first call may load the kernel, so its time is trusted only if it is very slow.
         if once < COMPILING_ENDS.as_secs_f64() / 4.0 {
             runner.seconds = vec![rig.time(&*runner.executable, 1)?];
             runner.calls = ((BURST / runner.median()) as usize).clamp(1, MAX_CALLS);
@@ -63,14 +63,14 @@ impl Runner {
         self.seconds[self.seconds.len() / 2]
     }
 
-    /// Half the width of the middle half of its timings, as a share of the median.
+    /// Half the interquartile range of the timings, relative to their median.
     fn spread(&self) -> f64 {
         let quarter = self.seconds.len() / 4;
         (self.seconds[self.seconds.len() - 1 - quarter] - self.seconds[quarter]) / (2.0 * self.median())
     }
 }
 
-/// The first of `plans` is the default.
+/// Races `plans`, of which the first is the default.
 pub fn run(
     dispatcher: &Dispatcher,
     key: &ProductKey,
@@ -80,7 +80,7 @@ pub fn run(
 ) -> Result<Tuned> {
     let mut compiled = compile(dispatcher, key, plans, start).into_iter();
     let mut default = Runner::warm_up(compiled.next().expect("the default is always compiled")?, rig)?;
-    // Time is kept for the least final with one other plan.
+    // Reserves time for the shortest final between the default and one other plan.
     let call = Duration::from_secs_f64(default.median());
     let heats_end = HEATS_END.min(FINAL_ENDS.saturating_sub(call * (2 * LEAST_ROUNDS + 2 + HEAT_ROUNDS) as u32));
 
@@ -114,7 +114,7 @@ pub fn run(
     Ok(Tuned { plan: winner.executable.plan(), time, default_plan: plans[0], default_time, noise, timed, file: None })
 }
 
-/// A prefix of `plans`, in order, that has at least the first.
+/// Compiles as long a prefix of `plans` as the deadline allows, and at least the first.
 fn compile(
     dispatcher: &Dispatcher,
     key: &ProductKey,
@@ -152,7 +152,7 @@ fn heat(executable: Arc<dyn Executable>, default: f64, rig: &mut Rig<'_>) -> Res
     Ok(runner)
 }
 
-/// The fastest that beats `default` by more than the noise of the two, or else that; and the noise.
+/// The fastest plan that beats `default` by more than their combined noise, or else `default`; and that noise.
 fn verdict<'a>(default: &'a Runner, others: &'a [Runner]) -> (&'a Runner, f64) {
     let noise = |runner: &Runner| runner.spread().hypot(default.spread()).max(LEAST_NOISE);
     let wins = |runner: &&Runner| {

@@ -1,5 +1,5 @@
-//! The text of an epilogue's graph whose hash version 1 of the tuning file holds. Every word here is part of that format,
-//! so none may follow a renaming in the code. A new kind of node gets a word of its own.
+//! The text of an epilogue's graph that version 1 of the tuning file hashes. Every word here is part of that format,
+//! and must not change when the code is renamed. A new kind of node gets a word of its own.
 
 use kernels::problem::epilogue::{Cast, Combine, Function, Graph, Merge, Node, Op, Rounding, Store, Varies};
 use kernels::problem::{DType, Slot};
@@ -19,7 +19,7 @@ fn listed<T>(items: &[T], word: impl Fn(&T) -> String) -> String {
     format!("[{}]", items.iter().map(word).collect::<Vec<_>>().join(", "))
 }
 
-/// The name that a user writes, with a capital.
+/// The name of a type as a user writes it, capitalised.
 fn type_name(dtype: DType) -> String {
     let name = dtype.to_string();
     name[..1].to_ascii_uppercase() + &name[1..]

@@ -5,16 +5,16 @@ use kernels::problem::{Error, Placement, Product, Result};
 
 use crate::runtime::{Buffer, Executable, Inputs, Operands, Region, Runtime, Source, cpu};
 
-/// Calls rotate through sets of operands that total this much, or through this many.
+/// Calls rotate through enough operand sets to total these bytes, up to the number of sets below.
 const ROTATED_BYTES: usize = 200_000_000;
 const MAX_SETS: usize = 128;
 
 /// The memory that one of the caller's outputs covers.
 pub struct Footprint {
-    /// The bytes from an aligned address to its first element, and from there to the end of its last.
+    /// The bytes from an aligned address to the first element, and from there to the end of the last.
     pub lead: usize,
     pub bytes: usize,
-    /// How many such matrices it has, if it is given by their addresses.
+    /// The number of matrices, if the output is an array of pointers.
     pub pointers: Option<usize>,
 }
 
@@ -26,7 +26,7 @@ pub struct Rig<'a> {
 }
 
 struct Set {
-    /// A and B. None stands for the caller's own.
+    /// Copies of A and B. None stands for the caller's own operand.
     operands: [Option<Scratch>; 2],
     outputs: Vec<Scratch>,
 }
@@ -62,7 +62,7 @@ fn filled(runtime: &dyn Runtime, bytes: usize, data: Option<&[u8]>) -> Result<Bu
     runtime.write(&mut buffer, data).map(|()| buffer)
 }
 
-/// The contents for an operand's copies, and where its first element is in them. What a table leads to is not copied.
+/// An operand's contents for its copies, and the offset of its first element. Indirect operands are not copied.
 fn download(runtime: &dyn Runtime, from: Region<Source<'_>>, placement: Placement) -> Result<Option<(Vec<u8>, usize)>> {
     if placement.indirection.is_indirect() || placement.bytes() == 0 {
         return Ok(None);
@@ -98,7 +98,7 @@ impl<'a> Rig<'a> {
         Ok(Self { runtime, inputs, sets, next: 0 })
     }
 
-    /// The seconds of each of `calls` calls in a row.
+    /// The average seconds of a call, over `calls` calls in a row.
     pub fn time(&mut self, executable: &dyn Executable, calls: usize) -> Result<f64> {
         let elapsed = self.runtime.time(&mut || (0..calls).try_for_each(|_| self.call(executable)))?;
         Ok(elapsed.as_secs_f64() / calls as f64)
@@ -113,7 +113,7 @@ impl<'a> Rig<'a> {
             }
         }
         let outputs = outputs.iter_mut().map(|d| Region { memory: d.buffer.sink(), offset: d.offset });
-        // Results pile up in the outputs from call to call, so their faults mean nothing.
+        // Results may accumulate in the outputs from call to call, so faults are not reported.
         executable.run(&Operands { reports: false, ..inputs.operands() }, &mut outputs.collect::<Vec<_>>())
     }
 }

@@ -47,9 +47,9 @@ fn with_store<T>(visit: impl FnOnce(&mut Store) -> T) -> T {
 /// Makes the whole process take its tuned plans from `path`, such as a file that ships with the program, and
 /// [tune](crate::Gemm::tune) into it. With `None` it reads and writes no file, and forgets what it has read.
 ///
-/// Without this call the file is the one that `ANYGEMM_TUNING_FILE` names, or else `~/.config/anygemm/tuning.txt`. A file
-/// that does not exist has no plans. One that is damaged or newer is an error here, which changes nothing; where it is
-/// found through the environment, it is a `tracing` warning and default plans run.
+/// Without this call the file is the one that `ANYGEMM_TUNING_FILE` names, or else `~/.config/anygemm/tuning.txt`. A
+/// file that does not exist has no plans. One that is damaged or newer is an error here, which changes nothing; where
+/// it is found through the environment, it is a `tracing` warning and default plans run.
 ///
 /// ```
 /// let folder = tempfile::tempdir()?;
@@ -68,17 +68,17 @@ pub fn use_tuning_file(path: Option<&Path>) -> Result<()> {
     Ok(())
 }
 
-/// Changes whenever a plan may have, so that a device's cache can tell without a lock.
+/// A counter that changes whenever a tuned plan may have, so that a device's cache can check without a lock.
 pub fn edition() -> u64 {
     EDITION.load(Ordering::Acquire)
 }
 
-/// The text of the plan for `key`, which is worded only if there are any.
+/// The text of the tuned plan for `key`. The key is formatted only if there are any tuned plans.
 pub fn find(key: impl FnOnce() -> Key) -> Option<String> {
     with_store(|store| if store.plans.is_empty() { None } else { store.plans.get(&key()).cloned() })
 }
 
-/// The file that a plan would go to. It fails now if it would then.
+/// The file that a tuned plan would be written to. It fails before tuning if that write would fail.
 pub fn writable_file() -> Result<Option<PathBuf>> {
     let path = with_store(|store| store.path.clone());
     path.as_deref().map(Turn::take).transpose()?;

@@ -1,4 +1,4 @@
-//! The time from a tile's last multiply to its last store.
+//! The epilogue's time, from a tile's last multiply to its last store.
 
 use kernels::portable::scalar;
 use kernels::problem::plan::{Fixup, StoreKind};
@@ -14,11 +14,11 @@ const SECTOR: u32 = 32;
 const BOX: [u32; 2] = [16, 64];
 /// About how many of a warp's lanes lie along the kernel's M and N.
 const LANES: [u32; 2] = [8, 4];
-/// The registers for a sum and the results that wait beside it.
+/// The registers for an accumulator and the results that wait beside it.
 const DEFERRING_REGISTERS: u32 = 196;
 
 impl Model<'_> {
-    /// The cycles in which a team waits for its reductions, and leaves the unit to others.
+    /// The cycles in which a team waits for its reductions, and leaves the SM to others.
     pub(super) fn waiting(&self, step: usize) -> f64 {
         let (spec, w, side) = (self.spec, self.w, usize::from(self.spec.config.swap));
         let blocks = if spec.cluster_holds_rows() { spec.cluster_size() } else { 0 };
@@ -35,13 +35,13 @@ impl Model<'_> {
         (splits / f64::from(partials_in_flight(self.spec, registers as u32))).ceil()
     }
 
-    /// About the share of a tile's results that fit beside the next sum.
+    /// About the share of a tile's results that fit beside the next accumulator.
     pub(super) fn deferred(&self) -> f64 {
         let (sum, bytes) = (self.spec.accumulators(), self.spec.epilogue.outputs[0].dtype.bytes());
         (f64::from(DEFERRING_REGISTERS.saturating_sub(sum)) / f64::from(self.spec.positions() * bytes / 4)).min(1.0)
     }
 
-    /// The cycles of work.
+    /// The epilogue's cycles of work.
     pub(super) fn ending(&self, step: usize, Wave { splits, .. }: Wave) -> f64 {
         let (spec, w) = (self.spec, self.w);
         let partial =

@@ -15,7 +15,7 @@ pub struct Memory {
 }
 
 impl Memory {
-    /// For each unit of the chip, in one wave.
+    /// For each SM of the chip, in one wave.
     pub fn bytes(&self, model: &Model<'_>, wave: Wave) -> f64 {
         let aligned = wave.steps <= (model.geometry.steps() as f64 / wave.splits).ceil();
         let alone = self.unshared * if aligned { model.w.tail_misses } else { 1.0 };
@@ -23,7 +23,7 @@ impl Memory {
         wave.busy * (wave.steps * read + self.written / wave.splits)
     }
 
-    /// How much longer those take than at the full bandwidth, where `together` blocks share a unit.
+    /// How much longer those take than at the full bandwidth, where `together` blocks share an SM.
     pub fn slowness(&self, model: &Model<'_>, wave: Wave, together: f64) -> f64 {
         let (config, w) = (model.spec.config, model.w);
         let is_set = config.persistent && !wave.streams && model.waves[0].count > 0.0;
@@ -61,7 +61,7 @@ impl Model<'_> {
         1.0 / (1.0 + (self.w.kept * self.chip.cache / bytes).powi(3))
     }
 
-    /// Where the main loop reads the factors along the kernel's M and N.
+    /// Where the main loop reads the operands along the kernel's M and N.
     pub(super) fn sources(&self) -> [Placement; 2] {
         self.spec.ordered(self.spec.sources()).map(|slot| self.geometry.placement(slot))
     }

@@ -48,20 +48,20 @@ struct Model<'a> {
     waves: [Wave; 2],
 }
 
-/// Pieces of work that run at the same time, one to a unit.
+/// Pieces of work that run at the same time, one to an SM.
 #[derive(Clone, Copy)]
 struct Wave {
-    /// How many such waves follow each other, and the share of the units that each keeps busy.
+    /// How many such waves follow each other, and the share of the SMs that each keeps busy.
     count: f64,
     busy: f64,
     /// The steps of a piece, and the pieces of a tile.
     steps: f64,
     splits: f64,
-    /// Whether it is the tail of a stream.
+    /// Whether it is the tail of stream-K.
     streams: bool,
 }
 
-/// How a unit takes its blocks, or its teams that work side by side: in even lots.
+/// How an SM takes its blocks, or the tiles that a block computes at once: in even lots.
 struct Sharing {
     /// How many it can hold, how many lots it takes, and how many are in each.
     room: f64,
@@ -70,7 +70,7 @@ struct Sharing {
 }
 
 impl Sharing {
-    /// Whether they can wait in their unit for the kernel before.
+    /// Whether they can wait in their SM for the kernel before.
     fn is_early(&self) -> bool {
         self.room >= 2.0 * self.together
     }
@@ -165,7 +165,8 @@ impl<'a> Model<'a> {
         let (together, early) = (sharing.together, sharing.is_early());
         let (memory, work) = (self.memory(step), Step::new(self));
         let crowded = if early && together == 1.0 && fed { 1.0 - waves[1].busy.min(1.0) } else { 0.0 };
-        // A small kernel leaves room for two blocks in every unit at once. So do those that ended the last call's epilogue.
+        // A small kernel leaves room for two blocks in every SM at once. So do those that ended the last call's
+        // epilogue.
         let follows_small = spec.passes().next() != Some(Pass::Gemm(step)) || spec.partition().steps.len() > 1;
         let pace = work.cycles(self, together)
             * w.crowding.mul_add(crowded, 1.0)
@@ -184,7 +185,7 @@ impl<'a> Model<'a> {
                 (self.ending(step, wave), self.waiting(step) + if fed { w.tile } else { w.unfed_tile });
             let storing = storing * if config.defer { 1.0 - self.deferred() * w.deferral } else { 1.0 };
             let ending = waiting / together + storing * alone * if together > 1.0 { exposed } else { 1.0 };
-            // Teams that take turns hide each other's endings.
+            // Ping-pong consumers hide each other's epilogues.
             let period = match () {
                 _ if teams > 1.0 => norm([multiplying, storing, (multiplying + ending) / teams], w.step_order),
                 _ if config.persistent => multiplying + ending,
@@ -200,7 +201,7 @@ impl<'a> Model<'a> {
                 norm([own + lost, streaming, from_cache / (self.chip.fill_rate * w.cache_rate)], w.wave_order)
             };
             cycles += wave.count * limits(period);
-            // Nothing hides the last ending.
+            // Nothing hides the last epilogue.
             last_ending = limits(multiplying) + waiting + self.ending(step, wave) * alone - limits(period);
         }
         let clustered_groups = spec.is_grouped() && spec.cluster_size() > 1;
@@ -209,7 +210,7 @@ impl<'a> Model<'a> {
             * penalty(clustered_groups, w.grouped_cluster)
     }
 
-    /// What that kernel spends once. Its blocks are `early` if they can wait in their units for the kernel before.
+    /// What that kernel spends once. Its blocks are `early` if they can wait in their SMs for the kernel before.
     fn overhead(&self, work: &Step, early: bool) -> f64 {
         let (spec, w) = (self.spec, self.w);
         let costs = [
@@ -228,7 +229,7 @@ impl<'a> Model<'a> {
         self.needs.blocks_per_sm(self.chip) * self.needs.shared_bytes > self.chip.shared_beside_l1()
     }
 
-    /// Whether the GEMM leaves partial sums for a second kernel.
+    /// Whether the GEMM leaves split-K partial sums for a second kernel.
     fn leaves_partials(&self) -> bool {
         self.spec.splits(Fixup::Pass)
     }

@@ -10,18 +10,18 @@ use kernels::tile::staged::StagedOperand;
 use super::memory::pitch;
 use super::{Model, Weights, norm, penalty};
 
-/// A unit's schedulers, each of which needs a warp.
+/// An SM's schedulers, each of which needs a warp.
 const SCHEDULERS: f64 = 4.0;
 /// The bytes of a line of L2.
 pub const CACHE_LINE: u32 = 128;
-/// A sum of this many registers leaves few for anything else.
+/// An accumulator of this many registers leaves few for anything else.
 const LONG_SUM: u32 = 128;
 /// Where nothing was timed, whole vectors are taken to lose this share if they go through registers and need not.
 const NEEDLESS_REGISTERS: f64 = 0.1;
-/// Block loads transpose only 32-bit elements, so an A whose lines run along M is unpacked in registers.
+/// Block loads transpose only 32-bit elements, so an M-major A is unpacked in registers.
 const UNPACKING: f64 = 0.25;
 
-/// The products of two elements that a unit adds in a cycle.
+/// The products of two elements that an SM adds in a cycle.
 pub fn rate(spec: &Spec, chip: &Chip) -> f64 {
     spec.mma.rate(spec, chip) / f64::from(spec.mma.products(spec.dtype()))
 }
@@ -33,7 +33,7 @@ pub struct Step {
     reads: f64,
     pub fills: f64,
     pub drawn: f64,
-    /// The lines that a copy engine writes, and those of them that lie outside the matrix.
+    /// The lines that TMA writes, and those of them that lie outside the matrix.
     lines: f64,
     outside: f64,
     /// The bytes in panels that are narrower than a line of L2, times the extra lines that this takes.
@@ -86,7 +86,7 @@ impl Step {
         step
     }
 
-    /// A unit's time for it, when `together` blocks share the unit.
+    /// An SM's time for it, when `together` blocks share the SM.
     pub fn cycles(&self, model: &Model<'_>, together: f64) -> f64 {
         let (spec, config, w) = (model.spec, model.spec.config, model.w);
         let (busy, ahead) = match config.copy {
@@ -133,7 +133,8 @@ impl Step {
             _ if spec.mma.is_scalar() => (w.warp_fma, w.scalar_read_rate, w.scalar_across),
             _ if spec.sum_type == DType::F64 => (w.warp_double, w.double_read_rate, w.double_across),
             _ if model.chip.target == Target::Sm90a => (w.warp_tensor, w.warp_read_rate, turned),
-            // On Hopper the tensor cores wait for such warps, and hide some of their reads. Elsewhere they are the limit.
+            // On Hopper the tensor cores wait for such warps and hide some of their reads. Elsewhere they are the
+            // limit.
             _ => (1.0, w.warp_read_rate, turned),
         };
         let skewed = streams.iter().any(|stream| stream.skewed);

@@ -1,4 +1,4 @@
-//! Boxes of positions in a batch of matrices, and dense arrays over them. The axes are matrix, row and column.
+//! Blocks: boxes of positions in a batch of matrices, and dense arrays over them. The axes are matrix, row and column.
 
 use std::array::from_fn;
 
@@ -35,7 +35,7 @@ impl Block {
         self.project(varies).start == self.start
     }
 
-    /// Where each row starts.
+    /// The position at which each row of the block starts.
     pub fn lines(self) -> impl Iterator<Item = Position> {
         let Self { start: [first, top, left], size: [matrices, rows, columns] } = self;
         let rows = if columns == 0 { 0 } else { rows };
@@ -48,10 +48,10 @@ impl Block {
         (0..3).fold(0, |index, axis| index * self.size[axis] + within(axis))
     }
 
-    /// Replaces `to` with the array over `wanted` that is part of `from`, an array over this block, or repeats it.
+    /// Fills `to` with the part `wanted` of `from`, which is an array over this block, broadcasting where needed.
     pub fn copy<T: Copy>(self, from: &[T], wanted: Self, to: &mut Vec<T>) {
         to.clear();
-        // Whole rows of one matrix, and whole matrices, follow each other.
+        // Whole rows of one matrix, and whole matrices, are contiguous.
         let same = |axis: usize| self.size[axis] == wanted.size[axis];
         let follow = if wanted.size[0] == 1 { same(1) || self.size[1] > 1 } else { same(1) && self.size[0] > 1 };
         if same(2) && follow && wanted.len() > 0 {

@@ -18,7 +18,7 @@ pub struct Call<'a> {
     pub product: &'a Product,
     operands: &'a Operands<'a>,
     outputs: Vec<*mut u8>,
-    /// Where a scatter that adds up its repeats keeps their rows: the layout, the first byte, and the memory's owner.
+    /// The staging buffer for the rows of an accumulating scatter: its layout, its first byte, and its owner.
     staged: Option<(Placement, *mut u8, Vec<u128>)>,
     /// The row at which each group ends.
     ends: Vec<usize>,
@@ -30,7 +30,7 @@ pub struct Call<'a> {
 unsafe impl Sync for Call<'_> {}
 
 impl<'a> Call<'a> {
-    /// Fails, before anything is written, if an index or a group is out of range.
+    /// Binds a call's memory. It fails, before anything is written, if an index or a group is out of range.
     pub fn new(product: &'a Product, operands: &'a Operands<'a>, outputs: &'a mut [Region<Sink<'_>>]) -> Result<Self> {
         let first = |output: &mut Region<Sink<'_>>| {
             let offset = output.offset;
@@ -55,7 +55,7 @@ impl<'a> Call<'a> {
         number.whole.filter(|_| N::DTYPE.is_integer()).map_or(N::from_double(number.nearest), N::from_whole)
     }
 
-    /// `bits` are those of the value at fault.
+    /// The error for a fault. `bits` are those of the offending value.
     pub fn fault(&self, fault: Fault, bits: u64) -> Error {
         faults::error(self.product, fault, bits)
     }
@@ -65,7 +65,7 @@ impl<'a> Call<'a> {
         if output == 0 && self.staged.is_some() { Slot::Scattered } else { Slot::Output(output) }
     }
 
-    /// One half of a paired matrix, one part of a complex one, or all of another.
+    /// The matrix in a slot: one half if it is paired, one part if it is complex, and otherwise all of it.
     pub fn matrix(&self, slot: Slot, half: u32) -> Raw<'_> {
         let input = |index: usize| {
             let input = self.operands.matrices[index];
@@ -106,7 +106,7 @@ impl<'a> Call<'a> {
     }
 }
 
-/// A matrix whose placement, and all that its tables lead to, lies within its memory.
+/// A matrix whose layout, and everything that its indices or pointers refer to, lies within its memory.
 #[derive(Clone, Copy)]
 pub struct Raw<'c> {
     call: &'c Call<'c>,
@@ -121,9 +121,9 @@ pub struct Raw<'c> {
 #[derive(Clone, Copy)]
 pub struct Run {
     pub first: *mut u8,
-    /// In parts of elements.
+    /// The stride in real numbers, of which a complex element has two.
     pub stride: usize,
-    /// How many the matrix has, at most.
+    /// The most elements that the matrix has in this run.
     length: usize,
 }
 
@@ -144,7 +144,7 @@ impl Raw<'_> {
         self.call.displaced.is_empty() || !self.call.displaced.contains(&(self.slot, [matrix, row]))
     }
 
-    /// An element of a table.
+    /// Reads one entry of a table of indices or sizes.
     pub fn entry(self, position: Position) -> i64 {
         let first = self.run(position, 1).expect("a table is found by its strides").first;
         // SAFETY: the position lies within the table, whose type this is.
@@ -204,7 +204,7 @@ impl Raw<'_> {
         Some(Run { first, stride: strides[2 + axis].wrapping_mul(dtype.parts() as usize), length })
     }
 
-    /// Those of `count` elements from `start` on that exist, each run with its place among them.
+    /// The runs of in-range elements among the `count` from `start` on, each with its offset among those.
     pub fn runs(self, start: Position, axis: usize, count: usize) -> impl Iterator<Item = (Range<usize>, Run)> {
         let step = if self.placement.indirection.lines.is_some_and(|(_, gathered)| gathered == axis) {
             1

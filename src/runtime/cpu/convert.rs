@@ -1,4 +1,4 @@
-//! Converts lines of a matrix to numbers and back. What a product's factors and results pass through is vectorised.
+//! Converts lines of a matrix to numbers and back. The conversions of a product's operands and results are vectorised.
 
 use half::{bf16, f16};
 use kernels::problem::DType;
@@ -11,28 +11,28 @@ use float8::{F8E4M3, F8E5M2};
 
 use half::slice::HalfFloatSliceExt;
 
-/// Evenly spaced lines of evenly spaced parts, which lie within a matrix of the call. The array of numbers that goes
-/// with them has a line every `array_pitch`.
+/// A strided 2D region of real numbers within a matrix of the call. The array that it is converted to or from has a
+/// line every `array_pitch`.
 #[derive(Clone, Copy)]
 pub struct Patch {
     pub dtype: DType,
     pub first: *mut u8,
     pub lines: usize,
     pub length: usize,
-    /// These two count parts.
+    /// `pitch` and `stride` count real numbers, of which a complex element has two.
     pub pitch: usize,
     pub stride: usize,
     pub array_pitch: usize,
 }
 
 impl Patch {
-    /// Lines that follow each other on both sides are as good as one.
+    /// Merges the lines into one if they are contiguous in both the matrix and the array.
     fn joined(self) -> Self {
         let follows = self.pitch == self.length.wrapping_mul(self.stride) && self.array_pitch == self.length;
         if follows { Self { lines: 1, length: self.lines * self.length, ..self } } else { self }
     }
 
-    /// Each line's first part, and its numbers' place in the array.
+    /// The address of each line, and the range of its numbers in the array.
     #[inline(always)]
     fn lines<T>(self) -> impl Iterator<Item = (*mut T, std::ops::Range<usize>)> {
         (0..self.lines).map(move |line| {
@@ -41,7 +41,7 @@ impl Patch {
         })
     }
 
-    /// Its lines, which must be dense and of `T`.
+    /// The patch's lines as slices. They must be contiguous and of type `T`.
     #[inline(always)]
     pub fn slices<T: 'static>(&self) -> impl Iterator<Item = &[T]> {
         assert!(self.stride == 1 && size_of::<T>() == self.dtype.size());
@@ -69,7 +69,7 @@ impl Patch {
         }
     }
 
-    /// The strides of dense real and complex lines become constants.
+    /// Reads with constant strides for contiguous real and complex lines, so that the loops are vectorised.
     fn read_vectors<T: Copy, N>(self, array: &mut [N], widen: impl Fn(T) -> N) {
         vectorised(
             #[inline(always)]

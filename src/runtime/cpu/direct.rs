@@ -1,4 +1,4 @@
-//! A product of f32 or f64 matrices with no epilogue needs no buffer: `gemm` reads and writes the caller's memory.
+//! The fast path for f32 or f64 without an epilogue: the `gemm` crate reads and writes the caller's memory directly.
 
 use std::ops::Range;
 
@@ -18,7 +18,7 @@ use std::marker::PhantomData;
 
 use rayon::prelude::*;
 
-/// The most parts into which K is split.
+/// The most parts of a split-K.
 const MAX_PARTS: usize = 64;
 
 pub struct Direct<T> {
@@ -27,7 +27,7 @@ pub struct Direct<T> {
     blocks: Grid,
     /// Whether `gemm`'s threads can share a block.
     shares: bool,
-    /// If K is split: the depth of each part.
+    /// With split-K: the depth of each part.
     part: Option<usize>,
 }
 
@@ -40,8 +40,8 @@ impl<T: Float> Direct<T> {
         if !suits || !product.outputs[0].form().dense || tasks::copies_b(product) {
             return None;
         }
-        // `gemm` has one thread for a vector, and for dot products. Strips give the others work; but where a strip would
-        // cut the large factor's lines, parts of K read them faster.
+        // `gemm` has one thread for a vector, and for dot products. Strips give the others work; but where a strip
+        // would cut the large operand's lines, parts of K read them faster.
         let (along_k, is_vector) = (tasks::thin(product).is_some_and(|(_, along_k)| along_k), m.min(n) == 1);
         let part = k.div_ceil(MAX_PARTS).max(tasks::GRAIN.div_ceil(THIN * m.max(n))).max(4 * THIN);
         let part = (is_vector && !along_k && product.batch() == 1 && k > part).then_some(part);
@@ -50,7 +50,7 @@ impl<T: Float> Direct<T> {
         Some(Self { product: product.clone(), number: PhantomData, blocks, shares: !along_k && !is_vector, part })
     }
 
-    /// A, B and D, from a matrix of the batch on.
+    /// A, B and D, starting at one matrix of the batch.
     fn matrices(call: &Call<'_>, matrix: usize) -> [Strided<T>; 3] {
         [Slot::A, Slot::B, Slot::Output(0)].map(|slot| call.matrix(slot, 0)).map(|raw| Strided {
             first: raw.run([matrix, 0, 0], 1).expect("it has no table").first.cast(),
@@ -59,7 +59,7 @@ impl<T: Float> Direct<T> {
         })
     }
 
-    /// Gives each `part` of K of a product that is one vector to a task, and adds up their results in order.
+    /// Split-K for a result that is one vector: each `part` of K is a task, and the partial sums are added in order.
     fn multiply_in_parts(&self, call: &Call<'_>, part: usize) -> Result<()> {
         let [m, n, k] = self.product.sizes();
         let mut partials = zeroed::<T>(k.div_ceil(part) * m * n)?;
@@ -79,7 +79,7 @@ impl<T: Float> Direct<T> {
 
     fn multiply(&self, call: &Call<'_>, blocks: Range<usize>, threads: Parallelism) {
         let is_even = |slot| call.matrix(slot, 0).matrix_stride().is_some();
-        // Whole matrices that are evenly spaced go as one.
+        // Whole matrices that are evenly spaced are multiplied in one call.
         let together =
             self.blocks.count() == self.product.batch() && [Slot::A, Slot::B, Slot::Output(0)].into_iter().all(is_even);
         let count = if together { blocks.len().max(1) } else { 1 };
@@ -88,7 +88,7 @@ impl<T: Float> Direct<T> {
         {
             let [a, b, d] = Self::matrices(call, matrix);
             let multiply = Multiply { sizes: [count, m, n, self.product.depth], sign: 1.0, adds: false, threads };
-            // SAFETY: the block lies within the matrices, D is none of the inputs, and no other task has this part of it.
+            // SAFETY: the block lies within the matrices, D is no input, and no other task has this part of it.
             unsafe { multiply.run([a.at([0, top, 0]), b.at([0, 0, left]), d.at([0, top, left])]) };
         }
     }
@@ -103,7 +103,7 @@ impl<T: Float> Executable for Direct<T> {
         } else if threads == 1 || work.saturating_mul(count) < 2 * tasks::GRAIN || (count == 1 && !self.shares) {
             self.multiply(&call, 0..count, Parallelism::None);
         } else if self.shares && count < 4 * threads && count % threads != 0 {
-            // The threads could not have equal shares of the matrices, so they share each. That is cheaper from inside the pool.
+            // The matrices do not divide evenly among the threads, so all share each. That is cheaper inside the pool.
             rayon::scope(|_| self.multiply(&call, 0..count, Parallelism::Rayon(0)));
         } else {
             let each = tasks::GRAIN.div_ceil(work);

@@ -1,5 +1,5 @@
-//! Evaluates one step of a graph on one block: a strip of rows at a time, and each node over the whole strip. A strip
-//! is the *part* that a gather combines.
+//! Evaluates one step of an epilogue graph on one block: a strip of rows at a time, and each node over the whole strip.
+//! Each strip gives one partial result to a reduction.
 
 use kernels::problem::epilogue::{Function, Graph, Host, Id, Op, Step, Store, Varies, checked_on_host, fit_on_host};
 use kernels::problem::fault::Fault;
@@ -23,7 +23,7 @@ const ARITY: usize = 4;
 pub struct Values {
     /// For each node, its values at the positions along which it varies.
     nodes: Vec<Numbers>,
-    /// Operands that are repeated to fit their function's result.
+    /// Operands that are broadcast to the shape of their function's result.
     repeated: [Numbers; ARITY],
 }
 
@@ -31,14 +31,14 @@ pub struct Evaluation<'a> {
     pub call: &'a Call<'a>,
     pub graph: &'a Graph,
     pub block: Block,
-    /// The block of A·B in the sum's type, half after half or part after part, if the step needs it.
+    /// The block's accumulators, half after half or part after part, if the step needs them.
     pub sums: &'a [u64],
-    /// Those that earlier steps have merged.
+    /// The reduction results that earlier steps have merged.
     pub totals: &'a [State],
 }
 
 impl Evaluation<'_> {
-    /// Writes the step's stores, and returns the block's states for the `totals`.
+    /// Writes the step's stores, and returns the block's partial results for its reductions.
     pub fn run(&self, step: &Step, values: &mut Values) -> Result<Vec<State>> {
         let Self { call, graph, block, .. } = *self;
         let is_complex = |store: &Store| call.product.outputs[store.output].dtype.is_complex();
@@ -140,7 +140,7 @@ impl Evaluation<'_> {
         Ok(())
     }
 
-    /// The arrays of `operands` over the positions `here` of a strip. Those that vary less are `repeated`.
+    /// The arrays of `operands` over the positions `here` of a strip. Smaller ones are broadcast into `repeated`.
     fn operands<'v, N: Number>(
         &self,
         operands: &[Id],
@@ -159,7 +159,7 @@ impl Evaluation<'_> {
         operands.iter().zip(repeated).map(array).collect()
     }
 
-    /// Fails, unless the `index`th value of a node over `here` lies outside its problem of a list.
+    /// Reports a fault, unless the `index`th value of a node over `here` lies outside its problem of a list.
     #[cold]
     fn fault(&self, id: Id, here: Block, index: usize, fault: Fault, bits: u64) -> Result<()> {
         let [matrix, row, left] = here.lines().nth(index / here.size[2]).expect("the value lies in the block");
@@ -184,7 +184,7 @@ pub fn plain(graph: &Graph) -> Option<&Store> {
     }
 }
 
-/// How the value that a total reduces varies.
+/// The axes along which the input of a reduction varies.
 pub fn reduced(graph: &Graph, total: Id) -> Varies {
     let Op::Total { along, .. } = graph[total].op else { unreachable!("only a total reduces") };
     graph[graph[total].operands[0]].varies | Varies { batch: false, axes: along }

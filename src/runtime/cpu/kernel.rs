@@ -1,10 +1,10 @@
-//! The machine's vector instructions, chosen at run time: the `gemm` crate's kernels for f32 and f64, and loops that the
-//! compiler vectorises for each instruction set.
+//! The machine's vector instructions, chosen at run time: the `gemm` crate's kernels for f32 and f64, and loops that
+//! the compiler vectorises for each instruction set.
 
 use gemm_common::Parallelism;
 use kernels::problem::epilogue::Host;
 
-/// Up to this many rows or columns, a product's time goes into reading its other factor.
+/// Up to this many rows or columns, a product's time goes into reading its other operand.
 pub const THIN: usize = 16;
 /// Up to this many elements of D, `gemm` takes dot products along K where it can, and so packs nothing.
 const DOT_PRODUCTS: usize = 256;
@@ -15,7 +15,7 @@ pub fn vectorised<T>(body: impl FnOnce() -> T) -> T {
     pulp::Arch::new().dispatch(body)
 }
 
-/// Some matrices: the first element, and the elements from row to row, from column to column and from matrix to matrix.
+/// A strided batch of matrices: its first element, and its row, column and matrix strides in elements.
 #[derive(Clone, Copy)]
 pub struct Strided<T> {
     pub first: *mut T,
@@ -28,22 +28,22 @@ impl<T> Strided<T> {
         Self { strides: [self.strides[1], self.strides[0]], ..self }
     }
 
-    /// What starts at a matrix, a row and a column.
+    /// The sub-matrices that start at a given matrix, row and column.
     pub fn at(self, [matrix, row, column]: [usize; 3]) -> Self {
         let elements = matrix * self.next + row * self.strides[0] + column * self.strides[1];
         Self { first: self.first.wrapping_add(elements), ..self }
     }
 }
 
-/// `gemm`'s entry point: the sizes; D, whether it is read, A and B, with their column and row strides; the factors of D
-/// and of A·B; three conjugations; and the threads.
+/// `gemm`'s entry point: the sizes; D, whether it is read, A and B, with their column and row strides; the scale
+/// factors of D and of A·B; three conjugations; and the threads.
 #[rustfmt::skip]
 type Entry<T> = unsafe fn(
     usize, usize, usize, *mut T, isize, isize, bool, *const T, isize, isize, *const T, isize, isize, T, T,
     bool, bool, bool, Parallelism,
 );
 
-/// A type that products are summed in.
+/// An accumulator type.
 pub trait Float: Host {
     fn entry() -> Entry<Self>;
 }
@@ -63,7 +63,7 @@ impl Float for f64 {
 /// D = `sign`·A·B, plus what D held if it `adds`. The threads do not change the result.
 #[derive(Clone, Copy)]
 pub struct Multiply {
-    /// The matrices, M, N and K.
+    /// The batch size, M, N and K.
     pub sizes: [usize; 4],
     pub sign: f64,
     pub adds: bool,

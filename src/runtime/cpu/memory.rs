@@ -15,7 +15,7 @@ const CACHE_LINE: usize = 64;
 const CROWDED_PITCH: usize = 1024;
 
 impl Raw<'_> {
-    /// A block as `N`: in place, or converted into `spare`. Some are better `copied` anyway.
+    /// A block as values of `N`: borrowed in place if possible and not `copied`, or else converted into `spare`.
     pub fn widened<N: Host>(self, block: Block, copied: bool, spare: &mut Vec<N>) -> Strided<N> {
         let (placement, [.., down, along]) = (self.placement, self.placement.strides);
         let direct = placement.dtype == N::DTYPE && !placement.indirection.is_indirect() && block.size[0] == 1;
@@ -48,7 +48,7 @@ impl Raw<'_> {
         self.load_lines(Block { start, size }, axis, line, line.len());
     }
 
-    /// Elements that do not exist are zeros.
+    /// Loads a block line by line. Elements that are out of range read as zeros.
     fn load_lines<N: Host>(self, block: Block, axis: usize, array: &mut [N], pitch: usize) {
         if self.placement.indirection.is_indirect() {
             array.fill(N::default());
@@ -69,8 +69,8 @@ impl Raw<'_> {
         });
     }
 
-    /// Visits what exists of a block whose lines run along `axis`, in as few patches as there can be. Each comes with the
-    /// position of its first line, and its start in an array.
+    /// Visits the in-range part of a block whose lines run along `axis`, in as few patches as possible. Each comes with
+    /// the position of its first line, and its start in an array.
     pub fn patches(self, block: Block, axis: usize, array_pitch: usize, mut visit: impl FnMut(Position, usize, Patch)) {
         let Placement { dtype, strides, indirection, .. } = *self.placement;
         let (length, count) = (block.size[1 + axis], block.size[2 - axis]);

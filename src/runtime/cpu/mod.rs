@@ -60,7 +60,7 @@ impl Cpu {
             target: None,
             sms: std::thread::available_parallelism().map_or(1, usize::from),
             memory: None,
-            // It needs none, but refuses what a GPU would, so that a program that works here works there.
+            // The CPU needs no alignment, but refuses what a GPU would, so that programs stay portable.
             alignment: MAX_VECTOR,
             modules: 0,
             has_f64: true,
@@ -70,7 +70,6 @@ impl Cpu {
     }
 }
 
-/// The processor's name, where the system tells.
 fn model() -> Option<String> {
     use std::io::BufRead;
     let lines = std::io::BufReader::new(std::fs::File::open("/proc/cpuinfo").ok()?).lines();

@@ -1,5 +1,5 @@
-//! One block of A·B, summed in f32 or f64. Other types are widened a panel at a time. For integers the panels are so
-//! shallow that f32 holds every sum, and those are added up as integers.
+//! Computes one block of A·B, accumulated in f32 or f64. Other types are widened a panel at a time. Integer panels are
+//! so shallow that f32 holds their sums exactly, and those sums are added up as integers.
 
 use std::cell::RefCell;
 use std::ops::Range;
@@ -18,12 +18,11 @@ use super::vector::add_product;
 
 use gemm_common::Parallelism;
 
-/// The depth of a panel: with a block's sides, what a task keeps in cache.
+/// The K depth of a panel. With a block's sides, it decides how much a task keeps in cache.
 const DEPTH: usize = 512;
 /// The elements of a thin block's large panel, which is read only once and should not leave the cache before that.
 const THIN_PANEL: usize = 1 << 16;
 
-/// The buffers of one thread.
 #[derive(Default)]
 struct Buffers {
     single: Floats,
@@ -37,11 +36,11 @@ struct Floats {
 }
 
 thread_local! {
-    /// They outlive a call, since fresh pages would cost a small product more than its arithmetic.
+    /// Each thread's buffers outlive a call, since fresh pages would cost a small product more than its arithmetic.
     static BUFFERS: RefCell<Buffers> = RefCell::default();
 }
 
-/// Fills `words` with the block in the sum's type: a row-major array for each half, or each part.
+/// Fills `words` with the block's accumulators: a row-major array for each half, or each complex part.
 pub fn multiply(call: &Call<'_>, block: Block, words: &mut [u64]) {
     fn first<T: Host>(count: usize, words: &mut [u64]) -> &mut [T] {
         &mut bytemuck::cast_slice_mut(words)[..count]
@@ -52,7 +51,7 @@ pub fn multiply(call: &Call<'_>, block: Block, words: &mut [u64]) {
         DType::F32 => single.panels.sum(call, block, 0..k, first(count, words)),
         DType::F64 => double.sum(call, block, 0..k, first(count, words)),
         DType::I64 => single.sum_integers::<i64>(call, block, k, first(count, words)),
-        // A u32 sum has the bits of an i32 one.
+        // A u32 accumulator has the same bits as an i32 one.
         _ => single.sum_integers::<i32>(call, block, k, first(count, words)),
     });
 }
@@ -88,7 +87,7 @@ impl Floats {
 struct Panels<T>([[Vec<T>; 2]; 2]);
 
 impl<T: Float> Panels<T> {
-    /// Replaces `sums` with those over a range of K.
+    /// Replaces `sums` with the products accumulated over a range of K.
     fn sum(&mut self, call: &Call<'_>, block: Block, range: Range<usize>, sums: &mut [T]) {
         if range.is_empty() || call.product.method.ragged.is_some() || streamed(call.product, block).is_some() {
             sums.fill(T::default());
@@ -98,7 +97,7 @@ impl<T: Float> Panels<T> {
         }
     }
 
-    /// Sums a `piece` of the block that lies in one group. Only a streamed one needs zeros to start from.
+    /// Accumulates a `piece` of the block that lies in one group. Only the matrix-vector path needs zeros first.
     fn sum_piece(
         &mut self,
         call: &Call<'_>,
@@ -154,7 +153,7 @@ impl<T: Float> Panels<T> {
         }
     }
 
-    /// Adds the products of one `input` that is [streamed] past the other.
+    /// The matrix-vector path: adds the product of the matrix `input` and the other operand, without panels.
     fn add_streamed(&mut self, call: &Call<'_>, [input, group]: [usize; 2], blocks: [Block; 2], sums: &mut [f32]) {
         let [matrix, other] = [input, 1 - input].map(|input| call.matrix(INPUTS[input], 0).in_group(group));
         let (vector, axis) = (&mut self.0[0][0], matrix.placement.form().inner);
@@ -167,7 +166,7 @@ impl<T: Float> Panels<T> {
     }
 }
 
-/// If a block is one row or one column, the factor that is a matrix, provided that it is narrow and has dense lines.
+/// The matrix operand of a one-row or one-column block, if it has a narrow type and contiguous lines.
 fn streamed(product: &Product, block: Block) -> Option<usize> {
     let input = match block.size {
         [1, 1, _] => 1,
@@ -179,7 +178,7 @@ fn streamed(product: &Product, block: Block) -> Option<usize> {
     (plain && narrow && form.dense && !form.indirection.is_indirect()).then_some(input)
 }
 
-/// A block of a sparse factor, which starts on a whole block of its indices.
+/// Decompresses a block of a sparse operand. It must start on a whole block of the 2:4 metadata.
 fn decompressed<T: Host>(
     call: &Call<'_>,
     sparsity: Sparsity,

@@ -1,4 +1,4 @@
-//! The types that are narrower than f32, and how each is widened without a branch, so that loops over it are vectorised.
+//! The types that are narrower than f32. Each is widened without a branch, so that loops over it are vectorised.
 
 use float8::{F8E4M3, F8E5M2};
 use half::{bf16, f16};
@@ -8,12 +8,12 @@ use pulp::{Arch, Simd, WithSimd};
 pub const CHUNK: usize = 64;
 
 pub trait Narrow: bytemuck::Pod {
-    /// If an f16 holds each of its numbers once that is divided by something: by what.
+    /// The scale by which every value of the type must be divided to be exactly an f16, if there is one.
     const HALF_SCALE: Option<f32> = None;
 
     fn widen(self) -> f32;
 
-    /// The bits of that f16.
+    /// The bits of the f16 that is this value divided by `HALF_SCALE`.
     fn half(self) -> u16 {
         unreachable!("it has no scale")
     }
@@ -68,7 +68,7 @@ narrow! {
     F8E4M3: |x| small_float(x.to_bits().into(), [4, 3], 0x7f), as half e4m3_as_half(x.to_bits()), times 256.0;
 }
 
-/// An f16's exponent has one more bit, and a bias that is larger by 8.
+/// Converts e4m3 to a scaled f16, whose exponent has one more bit and a bias that is larger by 8.
 #[inline(always)]
 fn e4m3_as_half(bits: u8) -> u16 {
     let moved = (i16::from(bits.cast_signed()) << 7).cast_unsigned() & 0xbf80;
@@ -76,8 +76,8 @@ fn e4m3_as_half(bits: u8) -> u16 {
     moved | ((moved + 0x80) & 0x4000)
 }
 
-/// A float with these many bits of exponent and of fraction, whose magnitudes from `special` up are infinite or NaN. The
-/// types' own conversions branch, and so are not vectorised.
+/// Decodes a float with these many exponent and fraction bits, whose magnitudes from `special` up are infinite or NaN.
+/// The types' own conversions branch, and so are not vectorised.
 #[inline(always)]
 fn small_float(bits: u32, [exponent, fraction]: [u32; 2], special: u32) -> f32 {
     let (width, bias) = (exponent + fraction, (1 << (exponent - 1)) - 1);

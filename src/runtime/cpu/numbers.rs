@@ -2,7 +2,7 @@
 
 use kernels::problem::epilogue::Host;
 
-/// Evaluates an expression in which `$name` is the Rust type of a node's or a sum's `DType`.
+/// Evaluates an expression in which `$name` is the Rust type of a node's or an accumulator's `DType`.
 macro_rules! with_number {
     ($dtype:expr, |$name:ident| $body:expr) => {
         with_number!($dtype, $name, $body, F32 f32, F64 f64, I32 i32, U32 u32, I64 i64)
@@ -27,7 +27,7 @@ pub trait Number: Host {
 
 macro_rules! arrays {
     ($($type:ident),*) => {
-        /// An array of each type, of which its user fills one at a time.
+        /// One array for each number type. Only one of them is in use at a time.
         #[derive(Default)]
         pub struct Numbers {
             $($type: Vec<$type>,)*

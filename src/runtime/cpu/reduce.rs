@@ -1,5 +1,5 @@
-//! Reductions on the host: gathering a strip's elements, and merging the states of strips and of blocks. Both are
-//! trees whose form follows from the shape, so their error grows slowly and is the same on any number of threads.
+//! Reductions on the host: combining a strip's elements, and merging the partial results of strips and of blocks. Both
+//! are trees that follow from the shape, so errors grow slowly and are the same on any number of threads.
 
 use kernels::problem::epilogue::{Combine, Graph, Host, Id, Op, Step};
 
@@ -7,12 +7,11 @@ use super::block::Block;
 use super::evaluate::reduced;
 use super::numbers::{Number, Numbers, with_number};
 
-/// Combines `from` into `to`, element by element.
 pub fn combine_into<N: Host>(combine: Combine, to: &mut [N], from: &[N]) {
     to.iter_mut().zip(from).for_each(|(to, &from)| *to = combine.apply(*to, from));
 }
 
-/// Makes those of a block's `values` neutral that lie past `sizes` `along` a marked axis, as in a list's smaller problems.
+/// Sets the `values` that lie past `sizes` `along` a reduced axis to the identity, as for a list's smaller problems.
 pub fn leave_out<N: Host>(combine: Combine, along: [bool; 2], block: Block, sizes: [usize; 2], values: &mut [N]) {
     for ([_, row, left], line) in block.lines().zip(values.chunks_exact_mut(block.size[2].max(1))) {
         let kept = if along[1] { sizes[1].saturating_sub(left).min(line.len()) } else { line.len() };
@@ -43,22 +42,22 @@ pub fn gather<N: Host>(combine: Combine, along: [bool; 2], width: usize, count: 
     values.resize(count, N::default().constant(combine.neutral()));
 }
 
-/// What a part of the product gives to a total, or the total itself.
+/// A reduction's partial result from one part of the product, or its final result.
 pub struct State {
     pub total: Id,
     pub block: Block,
-    /// For each word, an array over the block.
+    /// For each word of the reduction's state, an array over the block.
     pub words: Vec<Numbers>,
 }
 
 impl State {
-    /// The states of `whole` for each of a step's totals that it counts in.
+    /// The merged states of `whole`, for each of a step's reductions that it contributes to.
     pub fn all_merged(graph: &Graph, step: &Step, whole: Block, parts: &[Self]) -> Vec<Self> {
         let totals = step.totals.iter().filter(|&&total| whole.leads(reduced(graph, total)));
         totals.map(|&total| Self::merged(graph, total, whole, parts)).collect()
     }
 
-    /// The state of `whole`, from those of its `parts` that are for this total, in their order.
+    /// The state of `whole` for one reduction, merged in order from those of its `parts`.
     pub fn merged(graph: &Graph, total: Id, whole: Block, parts: &[Self]) -> Self {
         with_number!(graph[total].dtype, |N| Self::merged_as::<N>(graph, total, whole, parts))
     }

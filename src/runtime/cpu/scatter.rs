@@ -1,4 +1,4 @@
-//! The rows that a scatter sends to one place: the last replaces the others, or all are added up in their order.
+//! Handles repeated scatter indices: the last row replaces the others, or all are added up in their order.
 
 use std::collections::{HashMap, HashSet};
 
@@ -27,8 +27,8 @@ fn sources(call: &Call<'_>, slot: Slot) -> Vec<Vec<Row>> {
     sources
 }
 
-/// The rows that do not reach their place: all but the first of a sum, or else all but the last. They are found even
-/// where the caller has promised none, since two threads must never write one element.
+/// The rows that are not stored: all but the first of an accumulated set, or else all but the last. They are found even
+/// if the caller has promised unique indices, since two threads must never write one element.
 pub fn displaced(call: &Call<'_>) -> HashSet<(Slot, Row)> {
     let outputs =
         (0..call.product.outputs.len()).filter(|&output| call.product.outputs[output].indirection.is_indexed());

@@ -1,6 +1,6 @@
-//! Divides a product among threads. A *block* is one task. A *region* is the fewest blocks that hold whole totals: one
-//! block for an element-wise graph, a band of rows for totals along rows, and at most the whole call. Each region takes
-//! the graph's steps in turn, and keeps its sums if two steps need them.
+//! Divides a product among threads. A *block* is one task. A *region* is the fewest blocks that hold whole reductions:
+//! one block for an element-wise graph, a band of rows for row reductions, and at most the whole call. Each region runs
+//! the graph's steps in order, and keeps its accumulators if two steps need them.
 //!
 //! All of this follows from the shape alone, so the result does not depend on the number of threads.
 
@@ -24,29 +24,27 @@ const FAN_IN: usize = 256;
 
 pub struct Schedule {
     product: Product,
-    /// A step's totals are merged as soon as it ends, so a merge step only stores.
+    /// The graph's steps. Reductions are merged as soon as their step ends, so a merge step only stores.
     steps: Vec<Step>,
     regions: Grid,
     block_size: [usize; 3],
     keeps_sums: bool,
 }
 
-/// The buffers that one thread reuses from block to block.
 #[derive(Default)]
 struct Scratch {
     sums: Vec<u64>,
     values: Values,
 }
 
-/// One step on one region.
+/// One step of the epilogue, applied to one region.
 struct Turn<'a> {
     schedule: &'a Schedule,
     call: &'a Call<'a>,
     step: &'a Step,
     totals: &'a [State],
-    /// Whether an earlier step has left the sums.
+    /// Whether an earlier step has kept the accumulators.
     has_sums: bool,
-    /// The words that are kept for each block.
     kept_words: usize,
 }
 
@@ -73,7 +71,7 @@ impl Schedule {
         tasks::GRAIN.div_ceil(tasks::work(&self.product, grid.piece(0)))
     }
 
-    /// The 64-bit words of a block's sums.
+    /// The 64-bit words of a block's accumulators.
     fn words(&self, block: Block) -> usize {
         let planes = (self.product.graph.halves() * self.product.a.dtype.parts()) as usize;
         (block.len() * planes * self.product.sum_type().size()).div_ceil(size_of::<u64>())
@@ -94,8 +92,8 @@ impl Schedule {
 }
 
 impl Turn<'_> {
-    /// Takes the step on whole blocks, whose sums are `kept`, and gives their states. Many blocks are taken in pieces
-    /// along their outermost axis, each of which merges its own, so that few states exist at once.
+    /// Runs the step on whole blocks, whose accumulators are `kept`, and returns their reduction states. Many blocks
+    /// are taken in pieces along the outermost axis, each merged on its own, so that few states exist at once.
     fn take(&self, part: Block, kept: &mut [u64], scratch: &mut Scratch) -> Result<Vec<State>> {
         let (block_size, graph) = (self.schedule.block_size, &*self.schedule.product.graph);
         let blocks = part.cut(block_size);

@@ -7,7 +7,6 @@ use kernels::problem::{Result, Slot};
 
 use super::call::Call;
 
-/// The row at which each group ends.
 pub fn group_ends(call: &Call<'_>) -> Result<Vec<usize>> {
     let (product, mut start) = (call.product, 0);
     let Some(Ragged::Groups { table, ends }) = product.method.ragged else { return Ok(Vec::new()) };
@@ -26,7 +25,7 @@ pub fn group_ends(call: &Call<'_>) -> Result<Vec<usize>> {
     (0..product.groups()).map(end).collect()
 }
 
-/// Checks each entry that leads to a matrix of the call. Those of a group without rows do not.
+/// Checks each index and pointer that the call uses. Those of a group without rows are not used.
 pub fn check(call: &Call<'_>, ends: &[usize]) -> Result<()> {
     let product = call.product;
     let outputs = (0..product.outputs.len()).map(|output| (Slot::Output(output), call.given(output)));
@@ -44,7 +43,7 @@ pub fn check(call: &Call<'_>, ends: &[usize]) -> Result<()> {
     Ok(())
 }
 
-/// Checks what leads to a `slot` for one matrix of the batch, or one group. A fault gives the slot that `name`.
+/// Checks the indices and pointers of `slot` for one matrix or group. `name` names the slot in a fault.
 fn check_one(call: &Call<'_>, [name, slot]: [Slot; 2], [matrix, group]: [usize; 2]) -> Result<()> {
     let (raw, product) = (call.matrix(slot, 0), call.product);
     let (shape, indirection) = (raw.placement.shape, raw.placement.indirection);

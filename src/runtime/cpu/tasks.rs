@@ -1,4 +1,4 @@
-//! How large a thread's tasks are. It follows from the shape alone, so results do not depend on the number of threads.
+//! Sizes the threads' tasks. Sizes follow from the shape alone, so results do not depend on the number of threads.
 
 use kernels::problem::Product;
 use kernels::problem::epilogue::Op;
@@ -13,7 +13,7 @@ const TASKS: usize = 64;
 const SMALL_MATRICES: usize = 1 << 15;
 /// The multiply-adds that make it worth waking another thread.
 pub const GRAIN: usize = 1 << 20;
-/// The lines of a strip whose factor has them along K.
+/// The lines in a strip of a K-major operand.
 const STRIP_LINES: usize = 64;
 /// The bytes that a strip takes of each line that it cuts: a page, within which the processor prefetches.
 const STRIP_BYTES: usize = 4096;
@@ -29,14 +29,14 @@ pub fn copies_b(product: &Product) -> bool {
     crowded && m.min(n) > THIN && m <= FEW_ROWS
 }
 
-/// If a product has few rows or few columns: its large factor, and whether that has its lines along K.
+/// If a product has few rows or few columns: its large operand, and whether that is K-major.
 pub fn thin(product: &Product) -> Option<(usize, bool)> {
     let [m, n, _] = product.sizes();
     let input = usize::from(m <= n);
     (m.min(n) <= THIN).then(|| (input, [product.a, product.b][input].form().inner != input))
 }
 
-/// The blocks of such a product.
+/// The block size for a product with few rows or few columns.
 pub fn strip(product: &Product) -> Option<[usize; 3]> {
     let ((input, along_k), [m, n, _]) = (thin(product)?, product.sizes());
     let half = m.max(n).div_ceil(2).next_multiple_of(STRIP_LINES);
@@ -45,7 +45,6 @@ pub fn strip(product: &Product) -> Option<[usize; 3]> {
     Some(size)
 }
 
-/// The blocks of any product.
 pub fn block_size(product: &Product, whole: Block) -> [usize; 3] {
     let sizes = BLOCKS.map(|[rows, columns]| [1, rows, columns]);
     let large = sizes.into_iter().find(|&size| whole.cut(size).count() >= TASKS);
@@ -58,7 +57,7 @@ pub fn block_size(product: &Product, whole: Block) -> [usize; 3] {
     [if together { (SMALL_MATRICES / elements.max(1)).max(1) } else { 1 }, rows, columns]
 }
 
-/// The time of a block, in multiply-adds. Reading a factor costs about as much as a thin product.
+/// The time of a block, in multiply-adds. Reading an operand costs about as much as a thin product.
 pub fn work(product: &Product, block: Block) -> usize {
     let [matrices, rows, columns] = block.size;
     [matrices, rows.max(THIN), columns.max(THIN), product.sizes()[2]]

@@ -1,4 +1,4 @@
-//! A vector times a matrix of a narrow type. Each element is used once, so it is widened in a register and not in a panel.
+//! A vector times a matrix of a narrow type. Each element is used once, so it is widened in a register, not a panel.
 
 use std::marker::PhantomData;
 
@@ -39,7 +39,7 @@ impl<T: Narrow> WithSimd for Product<'_, T> {
 #[inline(always)]
 fn dot_product<S: Simd, T: Narrow>(simd: S, line: &[T], vector: &[f32]) -> f32 {
     let ((chunks, tail), (factors, last_factors)) = (line.as_chunks::<CHUNK>(), vector.as_chunks::<CHUNK>());
-    // Four sums hide an addition's latency.
+    // Four accumulators hide an addition's latency.
     let mut sums = [simd.splat_f32s(0.0); 4];
     for (chunk, factors) in chunks.iter().zip(factors) {
         let wide = widen_chunk::<S, T>(chunk);

@@ -1,5 +1,5 @@
-//! Asks the driver how many blocks run at once in clusters. A cluster cannot span the groups that multiprocessors come
-//! in, and those differ in size, so some units stay idle.
+//! Asks the driver how many blocks run at once in clusters. A cluster cannot span GPCs (groups of SMs), and GPCs differ
+//! in size, so some SMs stay idle.
 
 use std::ffi::CStr;
 use std::ptr;
@@ -12,10 +12,10 @@ use super::driver::{LaunchAttribute, LaunchConfig};
 use super::module::{compile, function};
 use super::queue::{Queue, Resource, outside_capture};
 
-/// The driver answers only for a kernel.
+/// A kernel to ask about, since the driver answers occupancy queries only for a kernel.
 const EMPTY_KERNEL: &CStr = c".version 7.8\n.target sm_90\n.address_size 64\n.visible .entry empty() { ret; }\n";
 
-/// In clusters of `size`, for a function whose blocks have so many threads and bytes of shared memory.
+/// The resident blocks in clusters of `size`, for a function with these threads and bytes of shared memory.
 pub fn resident_blocks(
     queue: &Queue,
     function: CUfunction,
@@ -34,7 +34,7 @@ pub fn resident_blocks(
 pub fn describe(queue: &Queue, chip: &mut Chip) -> Result<Arc<Resource>> {
     queue.enter()?;
     outside_capture(|| {
-        // With all the shared memory, each block takes a unit.
+        // A block that takes all the shared memory has an SM to itself.
         let ((resource, module), bytes) = (compile(queue, EMPTY_KERNEL)?, chip.shared_per_block);
         // SAFETY: `resource` keeps the module loaded.
         let empty = unsafe { function(module, "empty", bytes) }.map_err(queue.failed("describe its clusters"))?;

@@ -27,7 +27,7 @@ pub struct LaunchAttribute {
 }
 
 impl LaunchAttribute {
-    /// `CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION`, on.
+    /// `CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION` set to 1: programmatic dependent launch.
     pub const OVERLAP: Self = {
         let mut value = [0; 16];
         value[0] = 1;
@@ -57,14 +57,14 @@ type CaptureInfo =
     unsafe extern "C" fn(CUstream, *mut c_uint, *mut u64, *mut CUgraph, *mut c_void, *mut usize) -> CUresult;
 type LaunchKernel =
     unsafe extern "C" fn(*const LaunchConfig, CUfunction, *mut *mut c_void, *mut *mut c_void) -> CUresult;
-/// The map, the element type, the rank, the address, sizes, strides, the box, element strides, and the interleave,
-/// swizzle, L2 promotion and fill modes.
+/// `cuTensorMapEncodeTiled`. It takes the map, element type, rank, address, sizes, strides, box and element strides,
+/// and the interleave, swizzle, L2 promotion and fill modes.
 #[rustfmt::skip]
 type EncodeTiled = unsafe extern "C" fn(
     *mut c_void, c_uint, u32, u64, *const u64, *const u64, *const u32, *const u32, c_uint, c_uint, c_uint, c_uint,
 ) -> CUresult;
 
-/// The library and its text, then two lists of options, each as names, values and a count.
+/// `cuLibraryLoadData`. It takes the library and its text, then two lists of options as names, values and a count.
 type LoadLibrary = unsafe extern "C" fn(
     *mut *mut c_void,
     *const c_char,
@@ -76,7 +76,7 @@ type LoadLibrary = unsafe extern "C" fn(
     c_uint,
 ) -> CUresult;
 
-/// What CUDA 12 added.
+/// The driver functions that CUDA 12 added.
 #[derive(Clone, Copy)]
 pub struct Cuda12 {
     pub launch: LaunchKernel,
@@ -92,7 +92,7 @@ pub struct Driver {
     /// The milliseconds between two events.
     pub elapsed_time: unsafe extern "C" fn(*mut f32, CUevent, CUevent) -> CUresult,
     pub cuda12: Option<Cuda12>,
-    /// The newest PTX that it loads and can launch.
+    /// The newest PTX version that the driver can load and launch.
     pub ptx: Ptx,
     /// Keeps the functions loaded.
     _library: Library,
@@ -129,7 +129,7 @@ fn load() -> Result<Driver> {
             CUresult::CUDA_ERROR_STUB_LIBRARY => stub(|file| !drivers.contains(file)),
             _ => missing(format!("the NVIDIA driver finds no usable GPU ({})", name(error))),
         })?;
-        // The handles of one library mean nothing to another.
+        // cudarc must use the same driver library: the handles of one mean nothing to another.
         if ask("cuDeviceGetCount").0 == Some(CUresult::CUDA_ERROR_NOT_INITIALIZED as c_int) {
             return Err(Error::no_driver(format!(
                 "libcuda.so and {LIBRARY} are two different NVIDIA drivers{}: take the folder of the one that does not \
@@ -160,13 +160,13 @@ fn loaded_files() -> BTreeSet<String> {
     paths.filter(|path| path.contains("/libcuda.so")).map(String::from).collect()
 }
 
-/// In parentheses after a space, unless there are none.
+/// Formats a list in parentheses after a space, or as nothing if it is empty.
 fn listed(files: impl IntoIterator<Item = String>) -> String {
     let files: Vec<_> = files.into_iter().collect();
     if files.is_empty() { String::new() } else { format!(" ({})", files.join(", ")) }
 }
 
-/// The toolkit has a library of the driver's name that is only for linking. `is_stub` picks it among the loaded files.
+/// The error for the toolkit's link-only stub of the driver. `is_stub` picks it among the loaded files.
 fn stub(is_stub: impl Fn(&String) -> bool) -> Error {
     Error::no_driver(format!(
         "the CUDA toolkit's stub library{} is found in place of NVIDIA's driver: take its folder out of LD_LIBRARY_PATH \

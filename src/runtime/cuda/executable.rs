@@ -24,13 +24,13 @@ use crate::runtime::{Executable, Module, Operands, Usage};
 
 use cudarc::driver::sys::CUfunction;
 
-/// More than any kernel has.
+/// An upper bound on the arguments of any kernel.
 const MAX_ARGUMENTS: usize = 512;
 const MAX_TENSOR_MAPS: usize = 6 + 2 * MAX_OUTPUTS;
 
 struct Launches {
     module: Arc<Compiled>,
-    /// Each with the number of its first argument in the [`map_cache`].
+    /// Each launch, with the number of its first argument in the [`map_cache`].
     launches: Vec<(Launch, u64)>,
     overlap: bool,
     plan: Plan,
@@ -60,7 +60,7 @@ impl Module for Compiled {
 }
 
 impl Launches {
-    /// `matrices` has the address of each allocation, and the offset of its matrix. `record` is the address for a fault.
+    /// `matrices` has each allocation's address and its matrix's offset. `record` is the fault record's address.
     fn launch(
         &self,
         function: CUfunction,
@@ -71,7 +71,7 @@ impl Launches {
     ) -> Result<(), DriverError> {
         let queue = &self.module.session.queue;
         let cuda12 = || queue.driver.cuda12.expect("only a driver with CUDA 12 is planned for as Hopper");
-        // These are large, so each is filled where it lies.
+        // These arrays are large, so each is filled in place.
         let mut numbers = ArrayVec::<u64, MAX_ARGUMENTS>::new();
         let mut maps = ArrayVec::<Encoded, MAX_TENSOR_MAPS>::new();
         let mut pointers = ArrayVec::<*mut c_void, MAX_ARGUMENTS>::new();

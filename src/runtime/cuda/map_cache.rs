@@ -1,4 +1,4 @@
-//! Keeps the tensor maps that a thread has launched with, since a program comes back to the same addresses.
+//! Caches each thread's TMA tensor maps, since a program tends to reuse the same addresses.
 
 use std::cell::RefCell;
 use std::hash::BuildHasher;
@@ -8,10 +8,10 @@ use foldhash::fast::FixedState;
 
 use super::tensor_map::Encoded;
 
-/// A map can lie in one place only, and takes that from any other.
+/// The slots of the cache, which is direct-mapped: a new map evicts the one in its slot.
 const PLACES: usize = 1024;
 
-/// The number of a kernel's argument, which no other has in this process, and the address. A map depends on no more.
+/// A kernel argument's process-wide number, and its address. A tensor map depends on nothing else.
 type Key = [u64; 2];
 
 struct Maps {
@@ -21,7 +21,7 @@ struct Maps {
 
 thread_local!(static MAPS: RefCell<Maps> = Maps { keys: vec![[0; 2]; PLACES], maps: vec![Encoded::default(); PLACES] }.into());
 
-/// The first of `count` new numbers for arguments. None is 0.
+/// Reserves `count` process-wide numbers for kernel arguments, and returns the first. None is 0.
 pub fn number_arguments(count: usize) -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(1);
     NEXT.fetch_add(count as u64, Ordering::Relaxed)

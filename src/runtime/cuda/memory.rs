@@ -6,18 +6,17 @@ use cudarc::driver::{CudaSlice, CudaStream, CudaView, CudaViewMut, DevicePtr, De
 
 use super::queue::Resource;
 
-/// A matrix's own memory.
 pub struct Allocation {
     pub(super) resource: Arc<Resource>,
     pub(super) bytes: usize,
 }
 
-/// Memory for as long as work on it is being queued.
+/// A borrow of device memory that lasts while work on it is being queued.
 pub struct Lease<'a> {
     pub(super) address: u64,
-    /// Ours, for a graph to keep.
+    /// Our own allocation, for a graph to keep alive.
     pub(super) resource: Option<&'a Arc<Resource>>,
-    /// cudarc's, which records the use when it is dropped.
+    /// cudarc's guard for a lent slice, which records the use when it is dropped.
     _guard: Option<SyncOnDrop<'a>>,
 }
 
@@ -73,7 +72,7 @@ macro_rules! lendable {
         $(impl<T: Sync> Readable for $type {
             fn address(&self) -> u64 {
                 let (address, guard) = self.device_ptr(DeviceSlice::stream(self));
-                // Dropping it would record a read here, in place of one that may be queued on another stream.
+                // Dropping the guard would record a read here, in place of one that may be queued on another stream.
                 std::mem::forget(guard);
                 address
             }

@@ -39,14 +39,14 @@ use cudarc::driver::sys::CUresult;
 
 pub(crate) use self::memory::{Allocation, Readable, Writable};
 
-/// How many loaded modules a device keeps at least.
+/// How many loaded modules a device caches at least.
 const MODULES: usize = 1024;
 
-/// The part of the runtime that its executables need too.
+/// The state that the runtime shares with its executables.
 struct Session {
     queue: Queue,
     workspaces: Workspaces,
-    /// Made for the first kernel that can report one.
+    /// The fault records, which are allocated for the first kernel that can report a fault.
     faults: OnceLock<Faults<Mapped>>,
     /// Whether the caller has promised that lent memory outlives the graphs that use it.
     captures_lent: AtomicBool,
@@ -61,7 +61,7 @@ impl Session {
         Ok(self.faults.get_or_init(|| Faults::new(self.queue.id(), records)))
     }
 
-    /// Waits for the stream, and reports what its kernels found.
+    /// Waits for the stream, and reports any fault that its kernels found.
     fn finish(&self) -> Result<()> {
         self.queue.synchronize()?;
         self.faults.get().map_or(Ok(()), Faults::after_wait)
@@ -76,7 +76,7 @@ pub(crate) struct Cuda {
     session: Arc<Session>,
 }
 
-/// Words a failure of the driver.
+/// Turns a driver failure into an error.
 fn failed(id: DeviceId, action: &str) -> impl Fn(DriverError) -> Error {
     move |error| {
         let worded = match error.0 {
@@ -93,7 +93,6 @@ pub(crate) fn count() -> usize {
     driver::driver().ok().and_then(|_| result::device::get_count().ok()).map_or(0, |count| count as usize)
 }
 
-/// A new stream on that GPU.
 pub(crate) fn new_stream(ordinal: usize) -> Result<Arc<CudaStream>> {
     driver::driver()?;
     let id = DeviceId::Cuda(ordinal);
@@ -155,7 +154,7 @@ impl Cuda {
         Ok(Self { description, capability, chip, _cluster_probe, session })
     }
 
-    /// This device, held to what `target` has.
+    /// This device's properties, limited to the capabilities of `target`.
     fn chip_as(&self, target: Target) -> Result<Chip> {
         let (Description { id, name, .. }, native) = (&self.description, self.chip.target);
         let Some(&Architecture { ptx, .. }) = Architecture::of(target).filter(|chip| chip.runs_on(self.capability))

@@ -1,4 +1,4 @@
-//! Has the driver compile PTX. It keeps its own cache on disk, from which a later process reloads in milliseconds.
+//! Has the driver compile PTX. The driver's own disk cache lets a later process reload it in milliseconds.
 
 use std::ptr;
 use std::sync::Arc;
@@ -18,14 +18,14 @@ use cudarc::driver::{DriverError, result};
 
 use std::ffi::{CStr, CString, c_void};
 
-/// The bytes kept of the assembler's complaints.
+/// The most bytes kept of the PTX assembler's error log.
 const LOG_BYTES: usize = 4096;
 
 pub struct Compiled {
     pub(super) session: Arc<Session>,
     pub resource: Arc<Resource>,
     pub kernels: Vec<(Kernel, CUfunction)>,
-    /// How many blocks run at once, if they are in clusters.
+    /// How many blocks run at once, if the kernel uses clusters.
     pub resident: Option<usize>,
 }
 
@@ -62,7 +62,7 @@ impl Compiled {
     }
 }
 
-/// A module's kernel, which may then be launched with that much shared memory.
+/// Looks up a module's kernel, and allows it to be launched with that much shared memory.
 ///
 /// # Safety
 /// The module is loaded.
@@ -79,7 +79,7 @@ pub fn compile(queue: &Queue, text: &CStr) -> Result<(Arc<Resource>, CUmodule)> 
     as_library(queue, text).map_or_else(|| as_module(queue, text), Ok)
 }
 
-/// Libraries compile in parallel, whereas modules take turns.
+/// Loads PTX as a `CUlibrary`. The driver compiles libraries in parallel, but modules one at a time.
 fn as_library(queue: &Queue, text: &CStr) -> Option<(Arc<Resource>, CUmodule)> {
     let (driver, none) = (queue.driver.cuda12?, ptr::null_mut());
     let (mut library, mut module) = (ptr::null_mut(), ptr::null_mut());
@@ -90,7 +90,7 @@ fn as_library(queue: &Queue, text: &CStr) -> Option<(Arc<Resource>, CUmodule)> {
     unsafe { (driver.library_module)(&mut module, library) }.result().ok().map(|()| (resource, module))
 }
 
-/// The way of drivers before CUDA 12, and the one that explains a failure.
+/// Loads PTX as a `CUmodule`: the only way before CUDA 12, and the one that gives an error log.
 fn as_module(queue: &Queue, text: &CStr) -> Result<(Arc<Resource>, CUmodule)> {
     let (mut module, mut log) = (ptr::null_mut(), vec![0_u8; LOG_BYTES]);
     let mut options = [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];

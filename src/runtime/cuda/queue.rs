@@ -15,7 +15,7 @@ use crate::runtime::id::DeviceId;
 
 use cudarc::driver::{CudaStream, DriverError, result};
 
-/// The handle that means another stream in each thread.
+/// `CU_STREAM_PER_THREAD`: the handle that means another stream in each thread.
 const PER_THREAD_STREAM: usize = 0x2;
 /// `CU_STREAM_CAPTURE_STATUS_ACTIVE`.
 const CAPTURING: u32 = 1;
@@ -23,8 +23,8 @@ const CAPTURING: u32 = 1;
 const NO_DESTRUCTOR_SYNC: u32 = 1;
 const MOVE_TO_GRAPH: u32 = 1;
 
-/// What destroyed graphs have let go of. The driver reports that on a thread that must not call it, so the next
-/// allocation or wait drops them.
+/// The resources that destroyed graphs have released. The driver reports them on a thread that must not call it, so the
+/// next allocation or wait drops them.
 static RELEASED: Mutex<Vec<Arc<Resource>>> = Mutex::new(Vec::new());
 
 #[derive(Clone)]
@@ -42,7 +42,7 @@ impl Queue {
         self.stream.cu_stream() as usize == PER_THREAD_STREAM
     }
 
-    /// Words a failure of the driver.
+    /// Turns a driver failure into an error.
     pub fn failed<'a>(&self, action: &'a str) -> impl Fn(DriverError) -> Error + use<'a> {
         super::failed(self.id(), action)
     }
@@ -86,7 +86,7 @@ impl Queue {
 
     pub fn allocate(&self, bytes: usize) -> Result<Arc<Resource>> {
         drop_released();
-        // In a capture, a pooled allocation would belong to the graph; a per-thread stream orders nothing across threads.
+        // No pool in a capture, whose graph would own the memory, or on a per-thread stream, which orders no threads.
         let pooled = self.enter()?.is_none() && self.stream.context().has_async_alloc() && !self.is_per_thread();
         // SAFETY: the context is current. The driver has no empty allocations, so an empty one gets a byte.
         let address = outside_capture(|| unsafe {
@@ -128,7 +128,7 @@ fn drop_released() {
     drop(released);
 }
 
-/// Runs calls that a capture would otherwise forbid, because they take effect at once and are not replayed.
+/// Runs driver calls that a capture would otherwise forbid, because they take effect at once and are not replayed.
 pub fn outside_capture<T>(calls: impl FnOnce() -> T) -> T {
     let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
     // SAFETY: this only swaps a setting of the calling thread with `mode`.
@@ -139,7 +139,7 @@ pub fn outside_capture<T>(calls: impl FnOnce() -> T) -> T {
     result
 }
 
-/// A capture in progress.
+/// A graph capture in progress.
 pub struct Capture {
     pub id: u64,
     graph: CUgraph,
@@ -174,7 +174,7 @@ pub enum Handle {
     Library(*mut c_void, Cuda12),
 }
 
-/// Something of the driver's that queued work may use.
+/// A driver object that queued work may use.
 pub struct Resource {
     queue: Queue,
     handle: Handle,
@@ -214,7 +214,7 @@ impl Resource {
 impl Drop for Resource {
     fn drop(&mut self) {
         _ = match self.queue.enter() {
-            // A stream in capture can neither wait nor free, so its graph inherits the job.
+            // A capturing stream can neither wait nor free, so its graph takes over the release.
             Ok(Some(capture)) => capture.keep(vec![self.queue.own(self.handle)]),
             Ok(None) => self.release(),
             Err(_) => Ok(()),

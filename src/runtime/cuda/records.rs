@@ -8,7 +8,7 @@ use kernels::problem::Result;
 use super::queue::{Handle, Queue, Resource, outside_capture};
 use crate::runtime::faults::{RECORDS_BYTES, Records};
 
-/// With unified addressing, which every 64-bit host has, a kernel reaches it at the host's address.
+/// Pinned memory. With unified addressing, which every 64-bit host has, a kernel reaches it at the host's address.
 pub struct Mapped(pub Arc<Resource>);
 
 impl Mapped {

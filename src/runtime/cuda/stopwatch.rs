@@ -12,7 +12,7 @@ use super::queue::Queue;
 
 use cudarc::driver::sys::CUevent_flags::CU_EVENT_DEFAULT;
 
-/// The stream goes on after this in any case, as the host may be waiting for it.
+/// The time-out after which the held stream goes on in any case, as the host may be waiting for it.
 const LONGEST_HOLD: Duration = Duration::from_millis(20);
 
 pub fn time(queue: &Queue, work: &mut dyn FnMut() -> Result<()>) -> Result<Duration> {

@@ -1,4 +1,4 @@
-//! Encodes the descriptors through which Hopper's copy engine reaches a matrix.
+//! Encodes tensor maps, the descriptors through which TMA addresses a matrix.
 
 use kernels::problem::indirection::Matrices;
 use kernels::problem::placement::MAX_MAPPED_ELEMENT;
@@ -9,7 +9,7 @@ use super::driver::Cuda12;
 
 use cudarc::driver::DriverError;
 
-/// Values of cuda.h's enums. The engine copies bits, so unsigned integers of 1, 2, 4 and 8 bytes stand for every type.
+/// Values of cuda.h's enums. TMA copies bits, so unsigned integers of 1, 2, 4 and 8 bytes stand for every type.
 const UINTS: [u32; 4] = [0, 1, 2, 4];
 const NO_INTERLEAVE: u32 = 0;
 const PROMOTE_128_BYTES: u32 = 2;
@@ -22,7 +22,7 @@ const FILL_WITH_ZEROS: u32 = 0;
 pub struct Encoded([u64; TENSOR_MAP_BYTES as usize / 8]);
 
 impl Encoded {
-    /// `placement` is mappable and the map's matrix starts `offset` bytes after its memory's `start`.
+    /// Encodes a map of a mappable `placement`, whose matrix starts `offset` bytes after its memory's `start`.
     pub fn new(
         driver: Cuda12,
         map: TensorMap,
@@ -47,7 +47,7 @@ impl Encoded {
         let (extents, steps) = ([map.span / unit, lines, 1, 1], [1; 4]);
         let (element, rank) = (UINTS[unit.ilog2() as usize], if map.batched { 4 } else { 2 });
         let swizzle = if map.swizzled { (map.span / 16).ilog2() } else { 0 }; // 1, 2 and 3 stand for 32, 64 and 128 bytes
-        // Reading ahead pays where it completes a line, and slows a stream of long ones.
+        // L2 promotion pays where it completes a short line, and slows the reading of long ones.
         let promotion = if strides[0] <= 256 { PROMOTE_256_BYTES } else { PROMOTE_128_BYTES };
         // SAFETY: the map is aligned and large enough, and each array has an entry for each axis.
         #[rustfmt::skip]

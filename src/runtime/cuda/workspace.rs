@@ -1,5 +1,5 @@
-//! The scratch memory of K splits and repacking. Calls that are sure to run one after another share one workspace;
-//! those of another thread's stream or of another graph get their own.
+//! The workspace for split-K and repacking. Calls that are sure to run one after another share one workspace; those of
+//! another thread's stream or of another graph get their own.
 
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::thread::{self, ThreadId};
@@ -26,25 +26,25 @@ struct Workspace {
     lane: Lane,
     bytes: usize,
     memory: Weak<Resource>,
-    /// A graph owns its workspace; we own the others.
+    /// The memory, if we own it. A graph owns its own workspace.
     owned: Option<Arc<Resource>>,
 }
 
 #[derive(Default)]
 pub struct Workspaces {
-    /// In order of last use.
+    /// The workspaces, in order of last use.
     all: Mutex<Vec<Workspace>>,
     limit: Limit,
 }
 
-/// The right to queue work that uses a workspace. While it lives, no other thread's passes can come between.
+/// The right to queue work that uses a workspace. While it lives, no other thread's kernels can interleave.
 pub struct Claim<'a> {
     pub memory: Arc<Resource>,
     _turn: MutexGuard<'a, Vec<Workspace>>,
 }
 
 impl Workspaces {
-    /// The bytes of those that we own.
+    /// The bytes of the workspaces that no graph owns.
     pub fn held(&self) -> usize {
         lock(&self.all).iter().filter(|workspace| workspace.owned.is_some()).map(|workspace| workspace.bytes).sum()
     }

@@ -1,10 +1,10 @@
-//! Words a fault, for the GPUs and the CPU alike.
+//! Formats the error message for a fault, for the GPUs and the CPU alike.
 
 use kernels::problem::fault::Fault;
 use kernels::problem::slot::output_name;
 use kernels::problem::{DType, Error, Placement, Product, Slot};
 
-/// What was wrong in a call of `product`. `bits` are those of the value at fault.
+/// The error for a fault in a call of `product`. `bits` are those of the offending value.
 pub fn error(product: &Product, fault: Fault, bits: u64) -> Error {
     let (whole, rows) = (bits.cast_signed(), product.shape[2]);
     let matrix = |slot| -> (String, Placement) {

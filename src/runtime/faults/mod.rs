@@ -1,4 +1,4 @@
-//! Brings the [faults](crate::kernels::fault) that kernels find back to the caller, without waiting for the device.
+//! Brings the faults that kernels find (`kernels::problem::fault`) to the caller, without waiting for the device.
 //!
 //! Kernels write records to memory that the host can read at any time. Each thread has a record of its own, which it
 //! looks at in every call. A wait looks at all of them, since results may change threads. So a fault reaches the first
@@ -18,13 +18,13 @@ pub use self::message::error;
 use super::id::DeviceId;
 use crate::cache::lock;
 
-/// Beyond so many, threads share records. One more takes the faults that nobody is to hear of.
+/// How many threads get a fault record of their own. One more record takes the faults that are not reported.
 const LANES: usize = 64;
 pub const RECORDS_BYTES: usize = (LANES + 1) * RECORD_BYTES as usize;
-/// So many products that no executable holds any more can still be named in a message.
+/// How many products stay available for fault messages after their executables are dropped.
 const REMEMBERED: usize = 1024;
 
-/// A ticket has the fault's code in its low byte, the run's number in the rest of its low word, and the product's above.
+/// A ticket's low byte is the fault's code. The rest of its low word numbers the run, and its high word the product.
 const CODE: u64 = 0xff;
 const RUN: u64 = 0xffff_ff00;
 
@@ -36,18 +36,17 @@ pub unsafe trait Records {
     fn host(&self) -> *mut u64;
 }
 
-/// What the host knows of one record. Runs are told apart by their tickets, since one may write many times.
+/// The host's state for one fault record. Runs are told apart by their tickets, since one may write many times.
 #[derive(Default)]
 struct Lane {
-    /// The last thread to run with it, and how many runs it has had.
+    /// The last thread to use this record, and how many runs have used it.
     owner: AtomicU64,
     runs: AtomicU32,
-    /// The last run whose fault that thread has been told, and the last that any thread has.
+    /// The last run whose fault was reported to the owner, and the last that was reported to any thread.
     told_owner: AtomicU64,
     told_any: AtomicU64,
 }
 
-/// The faults of one device.
 pub struct Faults<R> {
     id: DeviceId,
     pub records: R,
@@ -55,7 +54,7 @@ pub struct Faults<R> {
     products: Mutex<BTreeMap<u32, Arc<Product>>>,
 }
 
-/// An executable's entry among the products that can be at fault.
+/// An executable's entry in the list of products that a fault can name.
 pub struct Suspect {
     number: u32,
     _product: Arc<Product>,
@@ -68,14 +67,13 @@ pub struct Ticket {
     pub bits: u64,
 }
 
-/// A number for the calling thread, from 1 on.
+/// A unique number for the calling thread, from 1 on.
 fn thread() -> u64 {
     static THREADS: AtomicU64 = AtomicU64::new(1);
     thread_local!(static NUMBER: u64 = THREADS.fetch_add(1, Relaxed));
     NUMBER.with(|&number| number)
 }
 
-/// Whether any of a plan's kernels can find a fault.
 pub fn can_report<'k>(mut kernels: impl Iterator<Item = &'k Kernel>) -> bool {
     kernels.any(|kernel| !kernel.faults.is_empty())
 }
@@ -94,7 +92,7 @@ impl<R: Records> Faults<R> {
         Suspect { number, _product: product }
     }
 
-    /// The ticket of a run by this thread. One that a graph `replays` has no number, since it stands for many.
+    /// A ticket for a run by this thread. A run that a graph `replays` gets no number, since it stands for many.
     pub fn ticket(&self, suspect: &Suspect, reports: bool, replays: bool) -> Ticket {
         let (thread, product) = (thread(), u64::from(suspect.number) << 32);
         if !reports {

@@ -33,7 +33,7 @@ pub struct Code {
 }
 
 impl Compiler {
-    /// The compiler for a GPU. Its properties are amended to what that compiler can use and to who it is.
+    /// Chooses a GPU's compiler, and amends the GPU's properties with that compiler's features and identity.
     pub fn choose(id: DeviceId, Described { properties, pci_device, .. }: &mut Described) -> Result<Self> {
         let same_chip = |device: &ClDevice| {
             let theirs = (cl::pci_device(device) == Some(*pci_device)).then(|| cl::properties(device))?.ok()?;

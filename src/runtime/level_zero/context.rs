@@ -15,7 +15,7 @@ const EVENTS_PER_POOL: u32 = 64;
 #[derive(Default)]
 struct Events {
     idle: Vec<Handle>,
-    /// Before the pools, so that they are destroyed first.
+    /// Declared before the pools, so that the events are destroyed first.
     all: Vec<Owned>,
     pools: Vec<Owned>,
 }
@@ -25,7 +25,7 @@ pub struct Context {
     pub api: &'static Api,
     pub device: Handle,
     events: Mutex<Events>,
-    /// Last, so that it outlives the events.
+    /// Declared last, so that the context outlives the events.
     context: Owned,
 }
 
@@ -40,7 +40,7 @@ impl Context {
         self.context.handle
     }
 
-    /// An event that has not happened. When it does, the host and every device see the stores before it.
+    /// An unsignalled event. Once it is signalled, the host and every device see the stores before it.
     pub fn event(self: &Arc<Self>) -> Result<Event, Status> {
         let (api, Events { idle, all, pools }) = (self.api, &mut *lock(&self.events));
         if let Some(handle) = idle.pop() {
@@ -72,7 +72,7 @@ pub enum Patience {
     Wait,
 }
 
-/// One use of an event. The work that signals it keeps it until then.
+/// One use of an event. The work that signals the event keeps it until then.
 pub struct Event {
     context: Arc<Context>,
     handle: Handle,

@@ -15,7 +15,7 @@ const BLOCK_STORE_AND_LOAD: u32 = 0b11;
 const DOT_PRODUCT_PROPERTIES: u32 = 0x3_0013;
 const DPAS: u32 = 0b10;
 
-/// The structure of both those extensions. A driver leaves one that it does not know as it is.
+/// The structure of both Intel extensions above. A driver leaves one that it does not know as it is.
 #[repr(C)]
 struct IntelFlags {
     stype: u32,
@@ -54,7 +54,7 @@ pub unsafe fn describe(api: &Api, Gpu { driver, device }: Gpu) -> Result<Describ
         )
     };
 
-    // The product counts engines that are fused off too.
+    // This count includes vector engines that are fused off.
     let most_engines = core.numSlices * core.numSubslicesPerSlice * core.numEUsPerSubslice;
     let block_io = blocks.flags & BLOCK_STORE_AND_LOAD == BLOCK_STORE_AND_LOAD;
     let properties = Properties {
@@ -71,12 +71,12 @@ pub unsafe fn describe(api: &Api, Gpu { driver, device }: Gpu) -> Result<Describ
         megahertz: core.coreClockRate,
         threads_per_block: compute.maxTotalGroupSize.min(compute.maxGroupSizeX),
         shared_per_block: compute.maxSharedLocalMemory.into(),
-        // Level Zero has no query for them: its SPIR-V environment requires them.
+        // Level Zero has no query for device atomics: its SPIR-V environment requires them.
         device_atomics: true,
         sub_group_sizes: compute.subGroupSizes.into_iter().take(compute.numSubGroupSizes as usize).collect(),
         matrix_instructions: products.flags & DPAS != 0,
         block_io,
-        // It has no query for this either. The chips that have DPAS and 2D blocks are those that have tf32.
+        // Level Zero has no query for tf32. The chips that have it are those with DPAS and 2D block I/O.
         tf32: block_io && products.flags & DPAS != 0,
         f64: module.flags & ZE_DEVICE_MODULE_FLAG_FP64 != 0,
         ip_version: Some(version.ipVersion).filter(|&version| version != 0),
@@ -87,7 +87,7 @@ pub unsafe fn describe(api: &Api, Gpu { driver, device }: Gpu) -> Result<Describ
     Ok(Described { properties, pci_device: core.deviceId, stated_limit: core.maxMemAllocSize, compute_groups })
 }
 
-/// Whether `part` is `whole`, or one of its tiles or slices.
+/// Whether the device `part` is `whole`, or one of its sub-devices.
 ///
 /// # Safety
 /// `whole` is a live device.

@@ -70,13 +70,13 @@ pub fn check(status: Status) -> Result<(), Status> {
     if status == ZE_RESULT_SUCCESS { Ok(()) } else { Err(status) }
 }
 
-/// What a call writes to its last argument.
+/// Returns what a driver call writes to its last argument.
 pub fn fetch<T: Default>(call: impl FnOnce(*mut T) -> Status) -> Result<T, Status> {
     let mut value = T::default();
     check(call(&mut value)).map(|()| value)
 }
 
-/// The list of a call that first gives its length, and then fills as many places as it is told of.
+/// Collects a list from a driver call that is made twice: first for the length, and then for the entries.
 pub fn list<N, T>(mut call: impl FnMut(*mut N, *mut T) -> Status) -> Result<Vec<T>, Status>
 where
     N: Copy + Default + TryInto<usize>,
@@ -92,7 +92,7 @@ where
     Ok(items)
 }
 
-/// Words a failure of the driver.
+/// Turns a driver failure into an error.
 pub fn failed(id: DeviceId, action: impl Display) -> impl Fn(Status) -> Error {
     move |status| {
         let worded = match status {

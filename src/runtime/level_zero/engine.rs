@@ -13,9 +13,9 @@ use std::collections::VecDeque;
 use super::sys::*;
 
 pub enum Port {
-    /// Runs each command as it is appended.
+    /// An immediate command list, which runs each command as it is appended.
     Immediate(Owned),
-    /// Runs whole command lists of the queue group `ordinal`.
+    /// A command queue, which runs whole command lists of the queue group `ordinal`.
     Queue { queue: Handle, ordinal: u32 },
 }
 
@@ -28,22 +28,22 @@ struct Recording {
 struct Submission {
     end: Arc<Event>,
     recording: Option<Recording>,
-    /// What was dropped while this was the last submission, in that order.
+    /// The objects that were dropped while this was the latest submission, in the order of their drops.
     dropped: Vec<(Kind, Handle)>,
 }
 
 #[derive(Default)]
 struct State {
-    /// Oldest first.
+    /// The submissions in flight, the oldest first.
     running: VecDeque<Submission>,
     idle: Vec<Recording>,
 }
 
 pub struct Engine {
-    /// Also held while commands are appended, which one thread at a time may do.
+    /// This lock is also held while commands are appended, which only one thread at a time may do.
     state: Mutex<State>,
     port: Port,
-    /// Last, so that it outlives the lists.
+    /// Declared last, so that the context outlives the command lists.
     context: Arc<Context>,
 }
 
@@ -184,7 +184,7 @@ impl Drop for Engine {
     fn drop(&mut self) {
         let mut state = lock(&self.state);
         self.retire(&mut state, Patience::Wait);
-        // Where even waiting fails, nothing says that the device has let go of these.
+        // If even waiting fails, the device may still be using these objects.
         state.running.drain(..).for_each(std::mem::forget);
     }
 }

@@ -14,7 +14,7 @@ const PRELUDE: &str = "
     constexpr bool takes(ze_result_t (*)(Arguments...)) { return ((sizeof(Arguments) == bytes) && ...); }
 ";
 
-/// The compiler's complaints about conditions that do not hold.
+/// The C++ compiler's errors for the conditions that do not hold.
 fn complaints(conditions: &[String]) -> String {
     let mut compiler = Command::new("c++");
     compiler.args(["-std=c++17", "-w", "-fsyntax-only", "-x", "c++", "-"]).stdin(Stdio::piped()).stderr(Stdio::piped());

@@ -9,8 +9,8 @@ use crate::runtime::id::DeviceId;
 use crate::runtime::spirv::{Handle, Spirv};
 use std::ffi::c_void;
 
-/// Where a Level Zero device submits its work: see [`Device::from_level_zero`](crate::Device::from_level_zero). A SYCL queue has one or the other,
-/// depending on the chip.
+/// Where a Level Zero device submits work: see [`Device::from_level_zero`](crate::Device::from_level_zero). A SYCL
+/// queue has one or the other, depending on the chip.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum LevelZeroQueue {
@@ -33,7 +33,7 @@ pub unsafe fn on_queue(context: *mut c_void, device: *mut c_void, queue: LevelZe
         Error::invalid(format!("{:?} is none of Level Zero's {} Intel GPUs: pass one of them", device.0, gpus.len()))
     })?;
 
-    // Loaders and drivers before version 1.9 cannot answer these two questions.
+    // Loaders and drivers before version 1.9 lack these two queries.
     let port = |groups: &[u32]| match queue {
         LevelZeroQueue::ImmediateList(_) => {
             // SAFETY: the caller vouches for the list.

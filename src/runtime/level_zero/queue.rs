@@ -15,7 +15,7 @@ use crate::runtime::spirv::{Dispatch, Handle, Kind, Memory, Object, Queue, Signa
 
 use super::sys::*;
 
-/// In place of an event to signal.
+/// The null handle, for a command that signals no event.
 const NO_EVENT: Handle = Handle::NULL;
 
 pub struct ZeQueue {
@@ -83,7 +83,7 @@ impl Queue for ZeQueue {
                 (api.zeMemAllocDevice)(self.context.handle(), &kind, bytes, alignment as usize, device, base)
             })
         };
-        // Dropped matrices may still be waiting for their work to end.
+        // Dropped matrices are freed only when their work ends, so waiting may make room.
         let base = attempt().or_else(|_| self.engine.complete(|_| Ok(())).and_then(|()| attempt()));
         let base = base.map_err(failed(id, format_args!("allocate {bytes} bytes")))?;
         // SAFETY: the allocation is new.

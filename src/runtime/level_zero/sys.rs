@@ -50,7 +50,7 @@ macro_rules! structures {
     };
 }
 
-/// The functions after `[later]` are missing from older loaders.
+/// Declares the loader's functions. Those after `[later]` are missing from older loaders.
 macro_rules! functions {
     ($($name:ident($($type:ty),*);)* [later] $($late:ident($($late_type:ty),*);)*) => {
         pub struct Api {

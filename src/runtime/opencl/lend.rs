@@ -33,7 +33,7 @@ pub unsafe fn on_queue(queue: *mut c_void) -> Result<Spirv> {
     };
     let (context, device) = (part(CL_QUEUE_CONTEXT)?, ClDevice::new(part(CL_QUEUE_DEVICE)?));
 
-    // A part of a device goes by the number of the whole.
+    // A sub-device has the index of its root device.
     let parent = |device: &ClDevice| device.parent_device().ok().filter(|id| !id.is_null()).map(ClDevice::new);
     let mut family = iter::successors(Some(device), parent);
     let index = family.find_map(|member| devices.iter().position(|known| known.id() == member.id()));

@@ -15,7 +15,7 @@ pub const INDIRECT_ACCESS: [u32; 3] = [0x4200, 0x4201, 0x4202];
 
 type Info = unsafe extern "system" fn(cl_context, Handle, u32, usize, *mut c_void, *mut usize) -> i32;
 type SetArgument = unsafe extern "system" fn(cl_kernel, u32, Handle) -> i32;
-/// The queue, whether to block, the destination, the source, the bytes, a wait list and an event.
+/// `clEnqueueMemcpyINTEL`: the queue, whether to block, destination, source, bytes, a wait list and an event.
 type Copy = unsafe extern "system" fn(
     cl_command_queue,
     u32,

@@ -10,18 +10,18 @@ use std::time::SystemTime;
 
 use twox_hash::XxHash3_128;
 
-/// A file is this, the checksum of all that follows, the key, and the binary. The last byte is the format's version.
+/// A file holds this prefix, a checksum of the rest, the key, and the binary. The last byte here is the version.
 const MAGIC: &[u8; 8] = b"anygemm\x01";
 /// Eviction touches no file without this extension, as the user may name a folder that holds others.
 const EXTENSION: &str = "anygemm";
 const MAX_BYTES: u64 = 256 << 20;
 
-/// Stands for all that a binary depends on.
+/// A digest of everything that a binary depends on.
 #[derive(Clone, Copy)]
 pub struct Key(u128);
 
 impl Key {
-    /// No part holds a zero byte.
+    /// Makes a key from parts, none of which may contain a zero byte.
     pub fn of(parts: &[&str]) -> Self {
         Self(XxHash3_128::oneshot(parts.join("\0").as_bytes()))
     }
@@ -50,16 +50,16 @@ impl Binaries {
         if *checksum != XxHash3_128::oneshot(body).to_le_bytes() {
             return None;
         }
-        // A use makes the file young again; one that may only be read keeps its age.
+        // A hit renews the file's modification time for eviction, unless the file is read-only.
         _ = File::options().write(true).open(&path).and_then(|file| file.set_modified(SystemTime::now()));
         Some(binary.into())
     }
 
-    /// Writes a file of its own and renames it, so that a reader sees all of a binary or none.
+    /// Writes a temporary file and renames it, so that a reader sees all of a binary or none.
     pub fn put(&self, key: Key, binary: &[u8]) -> io::Result<()> {
         static DRAFTS: AtomicU64 = AtomicU64::new(0);
         create_private(&self.folder)?;
-        // Processes in two containers can have one number.
+        // Processes in two containers can have the same id, so the name also has the time.
         let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
         let unique = format!("{}-{}-{time}", std::process::id(), DRAFTS.fetch_add(1, Ordering::Relaxed));
         let draft = self.folder.join(format!("draft-{unique}.{EXTENSION}"));
@@ -71,7 +71,7 @@ impl Binaries {
         self.evict()
     }
 
-    /// Removes the files that were used longest ago, and with them the drafts of processes that died.
+    /// Removes the least recently used files, and with them the temporary files of processes that died.
     fn evict(&self) -> io::Result<()> {
         let describe = |entry: io::Result<fs::DirEntry>| {
             let (path, metadata) = entry.and_then(|entry| Ok((entry.path(), entry.metadata()?))).ok()?;
@@ -83,7 +83,7 @@ impl Binaries {
         for (_, bytes, path) in files.into_iter().rev() {
             kept += bytes;
             if kept > self.max_bytes {
-                // Another process may have been first.
+                // Another process may have removed the file first.
                 _ = fs::remove_file(path);
             }
         }
@@ -106,7 +106,7 @@ fn folder(variable: impl Fn(&str) -> Option<OsString>) -> Option<PathBuf> {
     caches.map(|caches| caches.join("anygemm"))
 }
 
-/// The files are code that will be run, so other users must not write them.
+/// Creates a folder that other users cannot write to, since its files are code that will be run.
 fn create_private(folder: &Path) -> io::Result<()> {
     let mut builder = fs::DirBuilder::new();
     #[cfg(unix)]

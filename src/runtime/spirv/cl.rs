@@ -25,7 +25,7 @@ const ENGINES_PER_CORE: u32 = 0x4254;
 /// The bits of an atomic or fence capability for acquire-release order and for device scope.
 const ACQUIRE_RELEASE_ON_DEVICE: u64 = (1 << 1) | (1 << 5);
 
-/// Words a failure of the driver.
+/// Turns a driver failure into an error.
 pub fn failed<E: Into<ClError>>(id: DeviceId, action: impl std::fmt::Display) -> impl Fn(E) -> Error {
     move |error| {
         let error: ClError = error.into();
@@ -126,7 +126,7 @@ impl Counted {
         self.handle.0
     }
 
-    /// Passes the reference on.
+    /// Gives up ownership of the reference without releasing it.
     pub fn into_handle(self) -> Handle {
         std::mem::ManuallyDrop::new(self).handle
     }
@@ -139,7 +139,7 @@ impl Drop for Counted {
     }
 }
 
-/// A context, and the one of its devices that we use. Failures are worded as those of `id`.
+/// A context, and the one of its devices that we use. Errors name the device as `id`.
 pub struct Context {
     pub id: DeviceId,
     pub context: Counted,
@@ -182,7 +182,7 @@ impl Context {
         }
     }
 
-    /// A program has a binary, perhaps empty, for each device of its context.
+    /// This device's binary of a program, which has one, perhaps empty, for each device of its context.
     pub fn binary(&self, built: Handle) -> Result<Vec<u8>> {
         let get = |query| program::get_program_info(built.0, query).map_err(failed(self.id, "hand over a binary"));
         let (devices, binaries) =

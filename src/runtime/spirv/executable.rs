@@ -51,7 +51,7 @@ impl Launches {
         let (queue, mut workspace) = (&self.session().queue, lock(&self.session().workspace));
         self.session().limit.admit(self.workspace)?;
         if workspace.as_ref().map_or(0, |workspace| workspace.memory.bytes) < self.workspace {
-            // The smaller one goes first, so that both need not fit.
+            // Frees the old workspace first, so that both need not fit at once.
             *workspace = None;
             let larger = Allocation::new(queue, self.workspace)?;
             queue.zero(&larger.object, COUNTER_BYTES.min(self.workspace))?;
@@ -60,7 +60,7 @@ impl Launches {
         Ok(workspace)
     }
 
-    /// A small view may lie in a large allocation, which only the run can tell.
+    /// The module for this run's memory. Only a run can tell whether a small view lies in a large allocation.
     fn module_for(&self, operands: impl Iterator<Item = Memory>) -> Result<Arc<Compiled>> {
         match !self.addressing.large && self.session().needs_large(operands.map(|memory| memory.bytes)) {
             true => self.variants.get(Addressing { large: true, ..self.addressing }),

@@ -17,12 +17,12 @@ pub struct Memory {
     pub is_pointer: bool,
     pub bytes: usize,
     pub start: usize,
-    /// As well aligned as the byte at `start`.
+    /// An address with the same alignment as the byte at `start`.
     pub address: u64,
 }
 
 impl Memory {
-    /// What an empty view lies in.
+    /// The memory of an empty view.
     pub const NONE: Self = Self::buffer(Handle::NULL, 0, 0);
 
     /// A `cl_mem` that begins `origin` bytes into well-aligned memory.
@@ -48,7 +48,7 @@ pub struct Allocation {
 
 impl Allocation {
     pub(super) fn new(queue: &Arc<dyn Queue>, bytes: usize) -> Result<Self> {
-        // Neither API has empty allocations.
+        // Neither API allows empty allocations.
         let (object, memory) = queue.clone().allocate(bytes.max(1))?;
         Ok(Self { object, memory: Memory { bytes, ..memory } })
     }

@@ -34,17 +34,17 @@ use crate::cache::lock;
 
 #[cfg(level_zero)]
 
-/// The part of the runtime that its executables need too.
+/// The state that the runtime shares with its executables.
 struct Session {
     id: DeviceId,
     properties: Properties,
     queue: Arc<dyn Queue>,
     binaries: Option<Binaries>,
-    /// Also held while a call's kernels are queued: a kernel keeps its arguments, and two threads' passes must not
-    /// interleave.
+    /// This lock is also held while a call's kernels are queued: a kernel keeps its arguments, and two threads' kernels
+    /// must not interleave.
     workspace: Mutex<Option<Allocation>>,
     limit: Limit,
-    /// Made for the first kernel that can report one.
+    /// The fault records, which are allocated for the first kernel that can report a fault.
     faults: OnceLock<Faults<Mirrored>>,
 }
 
@@ -57,7 +57,7 @@ impl Session {
         Ok(self.faults.get_or_init(|| Faults::new(self.id, records)))
     }
 
-    /// Reports what kernels found, after a wait for them.
+    /// Reports any fault that kernels found, after a wait for them.
     fn after_wait(&self) -> Result<()> {
         self.faults.get().map_or(Ok(()), Faults::after_wait)
     }
@@ -75,7 +75,7 @@ impl Spirv {
         Self { description, session: Arc::new(Session { id, properties, queue, binaries, workspace, limit, faults }) }
     }
 
-    /// `runtime` as one that has `what`.
+    /// Downcasts `runtime`, or gives an error that says that it lacks `what`.
     pub fn of<'a>(runtime: &'a dyn Runtime, what: &str) -> Result<&'a Self> {
         (runtime as &dyn Any).downcast_ref().ok_or_else(|| {
             Error::unsupported(format!(

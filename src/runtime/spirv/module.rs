@@ -52,9 +52,9 @@ impl Variants {
 
 pub struct Compiled {
     pub kernels: Vec<(Kernel, Object)>,
-    /// The kernel that tells which rules the emulated ones broke, and where it writes that.
+    /// The kernel that reports which hardware rules the emulated kernels broke, and its output buffer.
     report: Option<(Object, Allocation)>,
-    /// Last, so that it is dropped after its kernels.
+    /// Declared last, so that the program is dropped after its kernels.
     _program: Object,
 }
 

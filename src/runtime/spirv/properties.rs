@@ -1,4 +1,4 @@
-//! What either API tells of a device, and what follows from it: the chip to plan for, and how each target can run.
+//! A device's properties from either API, and what follows from them: the chip to plan for, and how each target runs.
 
 use kernels::cuda::chips::Architecture;
 use kernels::problem::placement::BLOCK_ALIGNMENT;
@@ -9,19 +9,19 @@ use kernels::spirv::chips::Xe;
 use crate::runtime::Description;
 use crate::runtime::id::DeviceId;
 
-/// How many compiled programs a device keeps at least.
+/// How many compiled programs a device caches at least.
 const MODULES: usize = 256;
 /// Intel's PCI vendor number.
 pub const INTEL: u32 = 0x8086;
-/// A processor offers blocks and shared memory of almost any size; no plan gains from more than this.
+/// A CPU device offers blocks and shared memory of almost any size; no plan gains from more than this.
 const MAX_SHARED: u64 = 1 << 20;
-/// The multiply-adds a cycle of a unit whose driver offers f64 that the chip lacks.
+/// The f64 multiply-adds a cycle of an Xe core whose driver emulates f64.
 const SOFTWARE_DOUBLE_RATE: f64 = 1.0;
 
 #[derive(Clone)]
 pub struct Properties {
     pub name: String,
-    /// Names the driver and the device so closely that their binaries fit no other.
+    /// Identifies the driver and the device, as part of the binary cache's key.
     pub identity: String,
     pub is_gpu: bool,
     pub vendor: u32,
@@ -29,7 +29,7 @@ pub struct Properties {
     /// Compute units; on an Intel GPU they are vector engines, of which an Xe core has several.
     pub engines: u32,
     pub engines_per_core: Option<u32>,
-    /// 0 if the driver does not know.
+    /// The clock, or 0 if the driver does not know it.
     pub megahertz: u32,
     pub threads_per_block: u32,
     pub shared_per_block: u64,
@@ -47,7 +47,7 @@ impl Properties {
         self.is_gpu && self.vendor == INTEL
     }
 
-    /// The matrix instructions work at the smallest sub-group size alone.
+    /// The sub-group size of the matrix instructions, which work only at the smallest.
     fn matrix_lanes(&self) -> Option<u32> {
         self.sub_group_sizes.iter().copied().min().filter(|_| self.matrix_instructions)
     }
@@ -83,7 +83,7 @@ impl Properties {
         }
     }
 
-    /// This device, held to what `target` has if that is not its own.
+    /// This device's properties, limited to the capabilities of `target` if that is not its own.
     pub fn chip(&self, target: Target) -> Chip {
         let (typical, own) = (registry::typical(target), target == self.target());
         let shared = self.shared_per_block.min(if own { MAX_SHARED } else { typical.shared_per_block.into() }) as u32;
@@ -99,7 +99,7 @@ impl Properties {
             threads_per_block: self.threads_per_block.min(threads),
             shared_per_block: shared,
             shared_per_sm: shared.max(typical.shared_per_sm),
-            // A processor vectorises across threads, so it has few registers for each and compiles large tiles slowly.
+            // A CPU vectorises across threads, so it has few registers for each and compiles large tiles slowly.
             unrolled: if own && !self.is_gpu { 128 } else { typical.unrolled },
             block_io: if own { self.block_io } else { typical.block_io },
             // A device without matrix engines emulates them.

@@ -8,7 +8,7 @@ use kernels::problem::Result;
 
 use super::memory::Memory;
 
-/// A driver's object, or an address in its memory.
+/// A handle to a driver's object, or an address in its memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(transparent)]
 pub struct Handle(pub *mut c_void);
@@ -62,11 +62,10 @@ impl Drop for Object {
     }
 }
 
-/// A kernel's argument.
 pub enum Value {
     Word(u32),
     Long(u64),
-    /// The start of the whole allocation.
+    /// A memory argument, given as the start of its whole allocation.
     Memory(Memory),
 }
 
@@ -85,11 +84,11 @@ pub trait Signal: Send + Sync {
 }
 
 /// One queue of an API. Each command starts after all earlier ones have ended, the caller's own among them, whatever
-/// order the driver's queue keeps by itself. Every object and memory that it is handed is its own.
+/// order the driver's queue keeps by itself. All objects and memory passed to it must be its own.
 pub trait Queue: Any + Send + Sync {
-    /// At least one byte, aligned for block I/O.
+    /// Allocates at least one byte, aligned for block I/O.
     fn allocate(self: Arc<Self>, bytes: usize) -> Result<(Object, Memory)>;
-    /// Memory that kernels write in place and the host reads at its handle, if the API is sure to have such.
+    /// Allocates memory that kernels write in place and the host reads at its handle, if the API guarantees such.
     fn allocate_on_host(self: Arc<Self>, bytes: usize) -> Result<Option<(Object, Memory)>>;
     /// The unified shared memory of this context that `pointer` points into: its start and its bytes.
     fn locate(&self, pointer: Handle) -> Result<Option<(Handle, usize)>>;
@@ -105,7 +104,7 @@ pub trait Queue: Any + Send + Sync {
     fn write(&self, to: &Object, data: &[u8]) -> Result<()>;
     /// Copies from `offset` bytes into an allocation that is long enough, and waits for that.
     fn read(&self, from: Memory, offset: usize, to: &mut [u8]) -> Result<()>;
-    /// The same without the wait, for an API that has no memory [on the host](Self::allocate_on_host).
+    /// As `read`, without the wait, for an API that has no memory [on the host](Self::allocate_on_host).
     ///
     /// # Safety
     /// `to` has that many bytes, and stays valid until the queue has done the copy.
@@ -113,12 +112,12 @@ pub trait Queue: Any + Send + Sync {
         unreachable!("kernels write to the host's memory themselves")
     }
 
-    /// A program from OpenCL C and the options of an OpenCL compiler.
+    /// Compiles a program from OpenCL C, with the options of an OpenCL compiler.
     fn compile(self: Arc<Self>, text: &str, options: &str) -> Result<Object>;
-    /// What [`load`](Self::load) makes the same program from.
+    /// The binary from which [`load`](Self::load) makes the same program.
     fn binary(&self, program: &Object) -> Result<Vec<u8>>;
     fn load(self: Arc<Self>, binary: &[u8], options: &str) -> Result<Object>;
-    /// A program's kernel, for blocks of `threads`.
+    /// Creates a program's kernel, for blocks of `threads`.
     fn kernel(self: Arc<Self>, program: &Object, name: &CStr, threads: u32) -> Result<Object>;
     /// Lets a kernel reach all unified shared memory of the context, whether or not an argument names it.
     ///
@@ -139,7 +138,7 @@ pub trait Queue: Any + Send + Sync {
     /// # Safety
     /// They are live events of this API and context.
     unsafe fn wait_for(&self, events: &[Handle]) -> Result<()>;
-    /// The end of the work queued so far.
+    /// Records an event at the end of the work queued so far.
     fn record(&self) -> Result<Arc<dyn Signal>>;
     fn synchronize(&self) -> Result<()>;
 }

@@ -13,7 +13,7 @@ use crate::runtime::faults::{RECORDS_BYTES, Records};
 pub struct Mirrored {
     queue: Arc<dyn Queue>,
     allocation: Allocation,
-    /// Where the host cannot read the allocation itself, a copy follows each run that can report a fault.
+    /// The host's copy, if it cannot read the allocation itself. It is updated after each run that can report a fault.
     copy: Option<Box<[AtomicU64]>>,
 }
 

@@ -8,20 +8,20 @@ use super::types::Scalar;
 use crate::error::{Error, Result};
 
 pub const STATUS_NOT_SUPPORTED: c_int = 15;
-/// `int32_t`: a `cublasOperation_t`.
+/// The transpose attributes, each an `int32_t` that holds a `cublasOperation_t`.
 pub const DESC_TRANSPOSE: [c_int; 2] = [3, 4];
-/// `uint32_t`.
+/// The epilogue attribute, a `uint32_t`.
 pub const DESC_EPILOGUE: c_int = 7;
 pub const EPILOGUE_GELU_BIAS: u32 = 36;
 /// A pointer to one element of D's type for each row of the column-major D, shared by the batch.
 pub const DESC_BIAS: c_int = 8;
-/// `int32_t`.
+/// The batch count attribute, an `int32_t`.
 pub const LAYOUT_BATCH_COUNT: c_int = 5;
-/// `int64_t`, in elements.
+/// The batch stride attribute, an `int64_t` in elements.
 pub const LAYOUT_BATCH_STRIDE: c_int = 6;
-/// `uint64_t`.
+/// The workspace limit attribute, a `uint64_t`.
 pub const PREFERENCE_MAX_WORKSPACE: c_int = 1;
-/// `uint32_t`, in bytes, for A, B, C and D.
+/// The alignment attributes of A, B, C and D, each a `uint32_t` in bytes.
 pub const PREFERENCE_ALIGNMENT: [c_int; 4] = [5, 6, 7, 8];
 
 /// A handle or a descriptor.
@@ -100,7 +100,7 @@ pub fn open<T>(stem: &str, find: fn(&'static Library) -> Result<T, libloading::E
             names.join(", ")
         ))
     })?;
-    // It registers handlers that run when the process exits, so it stays loaded.
+    // The library registers handlers that run when the process exits, so it stays loaded.
     find(Box::leak(Box::new(library)))
         .map_err(|error| Error::Failed(format!("this {stem} lacks a function ({error}): use version 12 or later")))
 }

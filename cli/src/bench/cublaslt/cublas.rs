@@ -38,7 +38,7 @@ pub struct Cublas {
 
 /// One problem in cuBLAS's terms.
 pub struct Description {
-    /// M, N and K of the transposed product, and the batch.
+    /// The sizes M, N and K of the transposed product, and the batch size.
     sizes: [c_int; 4],
     stored: [Stored; 3],
     arithmetic: Arithmetic,
@@ -59,7 +59,7 @@ impl Description {
 }
 
 impl Cublas {
-    /// Both libraries have the same statuses, so `api` words them.
+    /// Loads cuBLAS. It has the same status codes as cuBLASLt, so `api` formats its errors.
     ///
     /// # Safety
     /// `stream` must be of the current context, and it and the `bytes` at `workspace` must outlive the result.

@@ -30,7 +30,7 @@ const FULL_ALIGNMENT: u64 = 256;
 
 pub struct CublasLt {
     handle: Owned,
-    /// Loaded for the first row that needs it.
+    /// cuBLAS, which is loaded for the first problem that needs it.
     cublas: OnceCell<Result<Cublas>>,
     api: Api,
     stream: Arc<CudaStream>,
@@ -141,7 +141,7 @@ impl CublasLt {
         Ok(results.into_iter().take(found as usize).filter(|result| result.status == 0).collect())
     }
 
-    /// `operands` must be of the case that `problem` describes, or have admitted it.
+    /// Queues the product. `operands` must be of the case that `problem` describes, or have admitted it.
     fn multiply(&self, problem: &Description, heuristic: &Heuristic, operands: &mut Operands) -> Result<()> {
         let [a, b, c, d] = self.bind(problem, operands)?.map(|address| address as Raw);
         self.stream.context().bind_to_thread()?;

@@ -1,4 +1,4 @@
-//! A case's types and transposes in the words that cuBLAS and cuBLASLt share: `library_types.h` and `cublas_api.h`.
+//! A case's types and transposes in the enums that cuBLAS and cuBLASLt share: `library_types.h` and `cublas_api.h`.
 
 use std::ffi::c_int;
 
@@ -34,7 +34,7 @@ pub fn data_type(dtype: DType) -> Result<c_int> {
     })
 }
 
-/// How sums are kept and scaled.
+/// The types in which the library accumulates and scales.
 pub struct Arithmetic {
     /// `cublasComputeType_t`.
     pub compute: c_int,
@@ -74,7 +74,7 @@ pub struct Stored {
     pub dtype: c_int,
     /// `cublasOperation_t`: what gives the transpose of the case's matrix.
     pub operation: c_int,
-    /// Its lines are the library's columns.
+    /// The matrix's layout, whose contiguous lines are the library's columns.
     pub layout: Layout,
 }
 

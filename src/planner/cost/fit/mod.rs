@@ -1,7 +1,8 @@
 //! Holds the model against measured times, and fits its weights and its residual to them.
 //!
-//! The sweep has a line for each problem, with the card and the columns `op input output m n k batch layout` of a problem file.
-//! Under it, each indented line has a plan's microseconds and the fields in which it differs from the plan before.
+//! The sweep has a line for each problem, with the card and the columns `op input output m n k batch layout` of a
+//! problem file. Under it, each indented line has a plan's microseconds and the fields in which it differs from the
+//! plan before.
 
 mod descent;
 mod network;
@@ -106,7 +107,7 @@ fn sweeps() -> Vec<Sweep> {
     }
     sweeps.par_iter_mut().for_each(|Sweep { chip, product, timings, offered, .. }| {
         let hear = |spec: &Spec, _| {
-            // The tile order hardly changes the ranking, nor does a loop over one tile. The nearest that was timed stands in.
+            // Tile order hardly changes the ranking, nor does a loop over one tile. The nearest timed plan stands in.
             let (Config { raster, persistent, .. }, config) = (spec.config, |index: &usize| timings[*index].0.config);
             let has_waves = Geometry { product, spec }.pieces() * spec.cluster_size() as usize > chip.sms as usize;
             let is_alike = |other: Config| {
