@@ -20,6 +20,8 @@
 //! [`Layout`]. [`matmul`] is the one-line call, and [`Gemm`] the full one, whose epilogue is an [`Expr`]. [`emit`]
 //! prints kernels without a device, and [`emit_header`] a GEMM for the caller's own kernels.
 //! [`Prepared::explain`] tells how a product runs, and [`Gemm::tune`] finds and remembers its fastest plan.
+//!
+//! The manual is in the repository's `docs/` folder, and starts at `docs/guide.md`.
 
 // Without every GPU runtime, part of what describes a launch has no reader.
 #![cfg_attr(not(every_runtime), allow(dead_code))]
@@ -116,3 +118,15 @@ struct Profiling;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/batches.md")]
 struct Batches;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/guide.md")]
+struct Guide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/plans.md")]
+struct Plans;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/interop.md")]
+struct Interop;
