@@ -7,15 +7,11 @@
 use crate::cuda::Cuda;
 use crate::generate;
 use crate::ir::trace;
-use crate::problem::MAX_VECTOR;
-use crate::problem::chip::Language;
-use crate::problem::pass::Pass;
+use crate::problem::{Language, MAX_VECTOR, Pass};
 use crate::schedule::Tiles;
 use crate::spirv::Portable;
 use crate::spirv::chips::Xe;
-use crate::tile::frame::{Caller, Frame};
-use crate::tile::primitives::{Backend, WARP};
-use crate::tile::spec::Spec;
+use crate::tile::{Backend, Caller, Frame, Spec, WARP};
 use std::collections::HashSet;
 
 const BANKS: usize = 32;

@@ -1,16 +1,10 @@
 //! The way from a spec to text: what its GEMM kernel needs, and its kernels or its header in the target's language.
 
 use crate::header::{Routine, Signature};
-use crate::problem::chip::Language;
-use crate::problem::pass::Pass;
-use crate::problem::plan::{Config, StoreKind};
-use crate::problem::{Chip, MAX_VECTOR, Target};
+use crate::problem::{Chip, Config, Language, MAX_VECTOR, Pass, StoreKind, Target};
 use crate::schedule::geometry::Geometry;
 use crate::schedule::{self, groups, links, merge, passes, repack, scatter_add, sweep};
-use crate::tile::frame::{Caller, Frame, Kernel};
-use crate::tile::needs::{self, Needs, Rejection, need};
-use crate::tile::primitives::Backend;
-use crate::tile::spec::Spec;
+use crate::tile::{Backend, Caller, Frame, Kernel, Needs, Rejection, Spec, need, needs};
 use crate::{cuda, ir, portable, registry, spirv};
 
 /// The most warps in a team, on any chip.
@@ -40,7 +34,7 @@ pub fn needs(spec: &Spec) -> Result<Needs, Rejection> {
     need!(
         Mechanism,
         vector == MAX_VECTOR || matches!(store, StoreKind::Shared | StoreKind::Direct),
-        "with store={store} no thread moves a factor or D, so vector={vector} would not narrow them: use store=direct"
+        "with store={store} no thread moves an operand or D, so vector={vector} would not narrow them: use store=direct"
     );
     portable::layout::needs(spec)?;
     need!(Mechanism, raster > 0 && split > 0, "raster={raster} and split={split} must both be at least 1");

@@ -10,10 +10,7 @@ use crate::portable::stage::{SharedStage, StageRing};
 use crate::problem::Slot;
 use crate::schedule::{self, Tiles};
 use crate::spirv;
-use crate::tile::fragment::Fragment;
-use crate::tile::frame::Frame;
-use crate::tile::primitives::{Backend, Team, WARP};
-use crate::tile::tensor::Tensor;
+use crate::tile::{Backend, Fragment, Frame, Team, Tensor, WARP};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Probe {

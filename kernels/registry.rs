@@ -3,13 +3,10 @@
 use std::sync::LazyLock;
 
 use crate::cuda::chips::Architecture;
-use crate::problem::plan::{Config, CopyKind, Grf, MmaKind, Setting, StoreKind};
-use crate::problem::{Chip, Error, Plan, Product, Result, Target};
-use crate::tile::descriptor::{CopyDescriptor, MmaDescriptor, MmaInstruction};
-use crate::tile::needs::{Rejection, need};
-use crate::tile::requirements::Requirements;
-use crate::tile::spec::Spec;
+use crate::problem::{Chip, Config, CopyKind, Error, Grf, MmaKind, Plan, Product, Result, Setting, StoreKind, Target};
+use crate::tile::{CopyDescriptor, MmaDescriptor, MmaInstruction, Rejection, Requirements, Spec, need};
 use crate::{cuda, portable, spirv};
+
 use std::str::FromStr;
 
 /// A common card with the chip `target`, to plan for where there is no device.

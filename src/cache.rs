@@ -7,7 +7,6 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use foldhash::fast::RandomState;
 use kernels::problem::Result;
-
 use tracing::trace;
 
 /// Locks a mutex whose data stays valid if a holder panics.

@@ -4,9 +4,7 @@
 use crate::ir::{self, Value, Variable};
 use crate::portable::stage::SharedTile;
 use crate::problem::{DType, sparse};
-use crate::tile::fragment::{Fragment, ThreadValueLayout};
-use crate::tile::primitives::{StridedGroup, WARP};
-use crate::tile::spec::Spec;
+use crate::tile::{Fragment, Spec, StridedGroup, ThreadValueLayout, WARP};
 
 /// The rows and columns of a block.
 pub const BLOCK: [u32; 2] = [16, 8];

@@ -1,9 +1,7 @@
 //! NVIDIA's hardware numbers, from the CUDA programming guide and the cards' data sheets.
 
-use crate::problem::chip::{Capabilities, Language, MAX_CLUSTER, REGISTER_STEP};
-use crate::problem::ptx::Ptx;
-use crate::problem::{Chip, Target};
-use crate::tile::primitives::WARP;
+use crate::problem::{Capabilities, Chip, Language, MAX_CLUSTER, Ptx, REGISTER_STEP, Target};
+use crate::tile::WARP;
 
 pub const REGISTERS_PER_SM: u32 = 64 << 10;
 /// An SM's registers come in this many equal parts, each of which holds whole warps.

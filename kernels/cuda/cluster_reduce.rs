@@ -7,9 +7,7 @@
 use super::instructions::{Mbarrier, from_other_lane};
 use crate::ir::{self, Value, Variable};
 use crate::portable::reduce::{SharedReduce, read_state, state_bytes, state_words};
-use crate::tile::frame::Frame;
-use crate::tile::primitives::{Combiner, Merger, Reduce, StridedGroup, Team};
-use crate::tile::spec::Spec;
+use crate::tile::{Combiner, Frame, Merger, Reduce, Spec, StridedGroup, Team};
 
 /// A buffer's barrier, and the gap that aligns the largest state after it.
 const HEAD_BYTES: u32 = 16;

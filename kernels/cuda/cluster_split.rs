@@ -3,12 +3,8 @@
 
 use super::instructions::Mbarrier;
 use crate::ir::{self, Value};
-use crate::problem::MAX_VECTOR;
-use crate::problem::plan::{Config, Fixup};
-use crate::tile::frame::Frame;
-use crate::tile::needs::{Rejection, need};
-use crate::tile::primitives::{Parts, Team, WARP};
-use crate::tile::spec::Spec;
+use crate::problem::{Config, Fixup, MAX_VECTOR};
+use crate::tile::{Frame, Parts, Rejection, Spec, Team, WARP, need};
 
 /// One barrier says that no block reads its stages any more; one for each warp, that its sums have arrived.
 pub struct ClusterSplit<'f> {

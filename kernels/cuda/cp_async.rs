@@ -7,17 +7,11 @@ use crate::ir::{self, Value, Variable};
 use crate::portable::feed::{Cover, Feed, Source};
 use crate::portable::layout::{CHUNK, needs_grain};
 use crate::portable::stage::{SharedStage, SharedTile, StageRing};
-use crate::problem::indirection::Matrices;
-use crate::problem::plan::{Config, CopyKind, Swizzle};
-use crate::problem::{MAX_VECTOR, Slot};
-use crate::tile::arguments::Count;
-use crate::tile::descriptor::{CopyDescriptor, StageRoom};
-use crate::tile::frame::Frame;
-use crate::tile::needs::{Needs, Rejection, need};
-use crate::tile::primitives::{Consumer, Copier, Stages, Team, WARP};
-use crate::tile::spec::Spec;
-use crate::tile::staged::{PerOperand, StagedOperand};
-use crate::tile::work::TileScheduler;
+use crate::problem::{Config, CopyKind, MAX_VECTOR, Matrices, Slot, Swizzle};
+use crate::tile::{
+    Consumer, Copier, CopyDescriptor, Count, Frame, Needs, PerOperand, Rejection, Spec, StageRoom, StagedOperand,
+    Stages, Team, TileScheduler, WARP, need,
+};
 
 /// The fewest bytes that one copy moves.
 const MIN_VECTOR: u32 = 4;

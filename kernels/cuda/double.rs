@@ -10,10 +10,8 @@ use crate::ir::text::list;
 use crate::ir::{self, Value, Variable};
 use crate::portable::stage::{SharedStage, SharedTile};
 use crate::problem::MAX_VECTOR;
-use crate::tile::fragment::Fragment;
-use crate::tile::needs::{Rejection, whole_blocks, whole_pairs};
-use crate::tile::primitives::{Accumulator, Mma, StridedGroup, Team};
-use crate::tile::spec::Spec;
+use crate::tile::needs::{whole_blocks, whole_pairs};
+use crate::tile::{Accumulator, Fragment, Mma, Rejection, Spec, StridedGroup, Team};
 
 /// The rows that the lanes of a warp read at once, and the vectors of K that they cover in two rounds.
 const ROWS: u32 = 8;

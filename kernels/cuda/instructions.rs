@@ -2,7 +2,7 @@
 
 use crate::ir::text::list;
 use crate::ir::{self, Scope, Type, Value};
-use crate::tile::primitives::Team;
+use crate::tile::Team;
 
 /// The widest swizzle repeats after this many bytes, and the hardware applies it to addresses.
 pub const STAGE_ALIGNMENT: u32 = 1024;

@@ -14,17 +14,13 @@ use crate::ir::text::list;
 use crate::ir::{self, Type, Value, Variable};
 use crate::portable::layout::needs_grain;
 use crate::portable::stage::{SharedStage, SharedTile};
-use crate::problem::plan::MmaKind;
-use crate::problem::ptx::Ptx;
-use crate::problem::{Chip, DType, MAX_VECTOR, Plan, Precision, Product, sparse};
-use crate::tile::descriptor::{CopyDescriptor, MmaDescriptor, MmaInstruction};
-use crate::tile::fragment::Fragment;
-use crate::tile::frame::Frame;
-use crate::tile::needs::{Rejection, whole_blocks};
-use crate::tile::primitives::{Accumulator, Mma, StridedGroup, Team};
-use crate::tile::requirements::Requirements;
-use crate::tile::spec::Spec;
+use crate::problem::{Chip, DType, MAX_VECTOR, MmaKind, Plan, Precision, Product, Ptx, sparse};
+use crate::tile::needs::whole_blocks;
 use crate::tile::tiling::{self, MIN_THREADS, SMALL_TILE};
+use crate::tile::{
+    Accumulator, CopyDescriptor, Fragment, Frame, Mma, MmaDescriptor, MmaInstruction, Rejection, Requirements, Spec,
+    StridedGroup, Team,
+};
 
 /// The rows of an operand that one ldmatrix brings, as four matrices of 8 rows by 16 bytes.
 const LOADED: u32 = 16;

@@ -5,8 +5,7 @@ use super::instructions::{STAGE_ALIGNMENT, TENSOR_MAP_ALIGNMENT};
 use super::operations::{instruction, name, untyped};
 use crate::ir::text::{Text, list};
 use crate::ir::{Function, Statement, Type, Value};
-use crate::tile::frame::Kernel;
-use crate::tile::spec::Spec;
+use crate::tile::{Kernel, Spec};
 
 pub fn print(spec: &Spec, kernels: &[(Kernel, Function)]) -> String {
     let architecture = super::architecture(spec);

@@ -12,15 +12,9 @@ use crate::ir::{self, Value};
 use crate::portable::feed::{Cover, Feed};
 use crate::portable::layout::{SWIZZLE_LINES, TileLayout};
 use crate::portable::stage::{SharedStage, SharedTile, StageRing};
-use crate::problem::MAX_VECTOR;
 use crate::problem::epilogue::StepKind;
-use crate::problem::placement::MAX_MAPPED_ELEMENT;
-use crate::tile::frame::Frame;
-use crate::tile::needs::{Rejection, need};
-use crate::tile::spec::Spec;
-use crate::tile::staged::{PerOperand, StagedOperand};
-use crate::tile::tensor::Tensor;
-use crate::tile::work::Work;
+use crate::problem::{MAX_MAPPED_ELEMENT, MAX_VECTOR};
+use crate::tile::{Frame, PerOperand, Rejection, Spec, StagedOperand, Tensor, Work, need};
 
 /// The registers that a producer keeps when it gives the rest to the consumers: as a rule, where it reads tables or
 /// follows stream-K, and where it uses cp.async.

@@ -8,11 +8,7 @@ use crate::ir::{self, Type, Value, Variable};
 use crate::portable::stage::SharedTile;
 use crate::problem::MAX_VECTOR;
 use crate::problem::op::Op;
-use crate::tile::frame::Frame;
-use crate::tile::primitives::Team;
-use crate::tile::staged::StagedOperand;
-use crate::tile::tensor::Tensor;
-use crate::tile::work::Work;
+use crate::tile::{Frame, StagedOperand, Team, Tensor, Work};
 
 /// One thread's part in copying a skewed operand.
 pub struct SkewedFeed<'f> {

@@ -2,6 +2,7 @@
 //! has its own, and so waits for no other. TMA empties them while the warp multiplies again, or else the warp does, in
 //! whole lines. Where D's lines run along the kernel's M, a box is transposed as it is filled, to lines of 16 elements.
 
+use std::cell::{Cell, OnceCell};
 use std::ops::Range;
 
 use super::accumulator::{BLOCK, IN_BLOCK, THREAD_LAYOUT};
@@ -15,18 +16,12 @@ use crate::ir::{self, Value};
 use crate::portable::layout::{BANK_ROW, TileLayout};
 use crate::portable::scalar;
 use crate::portable::stage::{SharedStage, SharedTile};
-use crate::problem::plan::StoreKind;
-use crate::problem::{Form, MAX_EXTENT, MAX_VECTOR, Slot};
-use crate::tile::fragment::{Fragment, Offset, ThreadValueLayout};
-use crate::tile::frame::Frame;
-use crate::tile::gate::Gate;
-use crate::tile::needs::{Rejection, bulk_outputs, bulk_store, is_crosswise, need};
-use crate::tile::primitives::{Consumer, Copier, Team, WARP};
-use crate::tile::spec::Spec;
-use crate::tile::tensor::Tensor;
-use crate::tile::work::TileScheduler;
-
-use std::cell::{Cell, OnceCell};
+use crate::problem::{Form, MAX_EXTENT, MAX_VECTOR, Slot, StoreKind};
+use crate::tile::needs::{bulk_outputs, bulk_store, is_crosswise};
+use crate::tile::{
+    Consumer, Copier, Fragment, Frame, Gate, Offset, Rejection, Spec, Team, Tensor, ThreadValueLayout, TileScheduler,
+    WARP, need,
+};
 
 /// The boxes of one warp, where TMA empties them.
 const RING_BOXES: u32 = 2;
@@ -263,7 +258,7 @@ impl<'f> StagedStore<'f> {
 
     /// A function that [issues](Self::issue) a deferred store.
     fn issue_deferred(&self, team: &Team) -> impl Fn(u32, DeferredStore<Value>) {
-        let slot = slots(self.frame.spec).next().expect("an outbox has an output");
+        let slot = slots(self.frame.spec).next().expect("a staged store has an output");
         move |index, deferred_store| self.issue(team, self.frame.tensor(slot), index, deferred_store)
     }
 

@@ -5,13 +5,8 @@ use super::instructions::{Mbarrier, produce};
 use crate::ir::text::list;
 use crate::ir::{self, Type, Value};
 use crate::portable::layout::TileLayout;
-use crate::problem::MAX_VECTOR;
-use crate::problem::indirection::Indirection;
-use crate::problem::placement::MAX_MAPPED_ELEMENT;
-use crate::problem::plan::Evict;
-use crate::tile::arguments::{Argument, Count, POINTED_BITS, TensorMap};
-use crate::tile::frame::Frame;
-use crate::tile::tensor::Tensor;
+use crate::problem::{Evict, Indirection, MAX_MAPPED_ELEMENT, MAX_VECTOR};
+use crate::tile::{Argument, Count, Frame, POINTED_BITS, Tensor, TensorMap};
 
 /// The most lines in a box, and elements in a line.
 pub const MAX_BOX_LINES: u32 = 256;

@@ -16,17 +16,11 @@ use super::staged_store::StagedStore;
 use super::tensor_map::{Mapped, fence_shared};
 use crate::ir::{self, Scope, Value, Variable};
 use crate::portable::stage::{SharedStage, StageRing};
-use crate::problem::chip::{MAX_CLUSTER, REGISTER_STEP};
-use crate::problem::plan::{CopyKind, StoreKind};
-use crate::problem::{MAX_VECTOR, Target};
-use crate::tile::descriptor::{CopyDescriptor, StageRoom};
-use crate::tile::fragment::Fragment;
-use crate::tile::frame::Frame;
-use crate::tile::needs::{Needs, Rejection, need};
-use crate::tile::primitives::{Consumer, Copier, Parts, Stages, Team, WARP};
-use crate::tile::spec::Spec;
-use crate::tile::tensor::Tensor;
-use crate::tile::work::TileScheduler;
+use crate::problem::{CopyKind, MAX_CLUSTER, MAX_VECTOR, REGISTER_STEP, StoreKind, Target};
+use crate::tile::{
+    Consumer, Copier, CopyDescriptor, Fragment, Frame, Needs, Parts, Rejection, Spec, StageRoom, Stages, Team, Tensor,
+    TileScheduler, WARP, need,
+};
 
 /// With this many registers beside the accumulator, the consumers need none of the producer's.
 const AMPLE_REGISTERS: u32 = 80;

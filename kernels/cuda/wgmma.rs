@@ -12,17 +12,12 @@ use crate::ir::text::list;
 use crate::ir::{self, Type, Value, Variable};
 use crate::portable::layout::{CHUNK, SWIZZLE_LINES};
 use crate::portable::stage::{SharedStage, SharedTile, StageRing};
-use crate::problem::plan::{MmaKind, Swizzle};
-use crate::problem::ptx::Ptx;
-use crate::problem::{Chip, DType, MAX_VECTOR, Precision, Product, Target, sparse};
-use crate::tile::descriptor::{CopyDescriptor, MmaDescriptor, MmaInstruction};
-use crate::tile::fragment::Fragment;
-use crate::tile::frame::Frame;
-use crate::tile::needs::{Rejection, need, whole_blocks, whole_pairs};
-use crate::tile::primitives::{Accumulator, Mma, StridedGroup, Team, WARP};
-use crate::tile::requirements::Requirements;
-use crate::tile::spec::Spec;
-use crate::tile::tiling;
+use crate::problem::{Chip, DType, MAX_VECTOR, MmaKind, Precision, Product, Ptx, Swizzle, Target, sparse};
+use crate::tile::needs::{whole_blocks, whole_pairs};
+use crate::tile::{
+    Accumulator, CopyDescriptor, Fragment, Frame, Mma, MmaDescriptor, MmaInstruction, Rejection, Requirements, Spec,
+    StridedGroup, Team, WARP, need, tiling,
+};
 
 const WARPS: u32 = WARPGROUP / WARP;
 /// The rows of one instruction, and its most columns.

@@ -11,16 +11,12 @@ use crate::ir::text::list;
 use crate::ir::{self, Type, Value, Variable};
 use crate::portable::layout::{CHUNK, needs_grain};
 use crate::portable::stage::{SharedStage, SharedTile};
-use crate::problem::plan::{MmaKind, Swizzle};
-use crate::problem::{Chip, DType, Plan, Precision, Product};
-use crate::tile::descriptor::{CopyDescriptor, MmaDescriptor, MmaInstruction, SharedLayout};
-use crate::tile::fragment::Fragment;
-use crate::tile::frame::Frame;
-use crate::tile::needs::{Rejection, need, whole_blocks};
-use crate::tile::primitives::{Accumulator, Mma, StridedGroup, Team, WARP};
-use crate::tile::requirements::Requirements;
-use crate::tile::spec::Spec;
-use crate::tile::tiling;
+use crate::problem::{Chip, DType, MmaKind, Plan, Precision, Product, Swizzle};
+use crate::tile::needs::whole_blocks;
+use crate::tile::{
+    Accumulator, CopyDescriptor, Fragment, Frame, Mma, MmaDescriptor, MmaInstruction, Rejection, Requirements,
+    SharedLayout, Spec, StridedGroup, Team, WARP, need, tiling,
+};
 
 const SIDE: u32 = 16;
 /// The registers of one block of the accumulator.

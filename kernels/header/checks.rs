@@ -1,8 +1,7 @@
 //! What a header's body assumes of its arguments, in the C that CUDA and OpenCL share. `wide` is a 64-bit integer type.
 
 use super::signature::{Matrix, Signature};
-use crate::problem::fault::Fault;
-use crate::problem::{DType, MAX_EXTENT, Slot, method};
+use crate::problem::{DType, Fault, MAX_EXTENT, Slot, method};
 use crate::schedule::grid::Extent as _;
 
 /// The tiles of one matrix.

@@ -5,7 +5,7 @@ use super::signature::{Extent, Kind, Matrix, Parameter, Signature};
 use crate::ir::{self, Function, Type, Value};
 use crate::problem::Slot;
 use crate::schedule::grid::{Extent as _, Grid, tiles_along};
-use crate::tile::arguments::{Argument, Count};
+use crate::tile::{Argument, Count};
 use std::collections::HashMap;
 
 /// `body`, which takes a block's index and `arguments`, as a function of a tile's number and the signature's

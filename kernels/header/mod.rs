@@ -13,8 +13,7 @@ pub use self::signature::{Kind, Parameter, Signature, Terms};
 use crate::ir::Function;
 use crate::ir::text::{Text, list};
 use crate::problem::Plan;
-use crate::tile::frame::Kernel;
-use crate::tile::spec::Spec;
+use crate::tile::{Kernel, Spec};
 
 /// What multiplies one tile. The function's parameters are the tile's number, and then the signature's.
 pub struct Routine<'a> {

@@ -4,10 +4,8 @@
 use std::fmt;
 
 use crate::problem::epilogue::Op;
-use crate::problem::indirection::Indirection;
-use crate::problem::{DType, Placement, Product, Slot};
-use crate::tile::arguments::Constant;
-use crate::tile::spec::Spec;
+use crate::problem::{DType, Indirection, Placement, Product, Slot};
+use crate::tile::{Constant, Spec};
 
 /// The places of alpha and of each beta among an epilogue's numbers, and of each beta's C among its inputs.
 #[derive(Clone, Default)]

@@ -2,15 +2,8 @@
 
 use super::scalar::{self, ScalarMma, USUAL_DEPTH};
 use super::stage::SharedStage;
-use crate::problem::plan::MmaKind;
-use crate::problem::{Chip, DType, Precision, Product};
-use crate::tile::descriptor::{MmaDescriptor, MmaInstruction};
-use crate::tile::frame::Frame;
-use crate::tile::needs::Rejection;
-use crate::tile::primitives::Mma;
-use crate::tile::requirements::Requirements;
-use crate::tile::spec::Spec;
-use crate::tile::tiling;
+use crate::problem::{Chip, DType, MmaKind, Precision, Product};
+use crate::tile::{Frame, Mma, MmaDescriptor, MmaInstruction, Rejection, Requirements, Spec, tiling};
 
 impl MmaKind {
     /// Dot products of four 8-bit integers, on any chip.

@@ -6,13 +6,7 @@ use std::collections::BTreeMap;
 
 use crate::ir::{Value, Variable};
 use crate::problem::Form;
-use crate::tile::frame::Frame;
-use crate::tile::gate::Gate;
-use crate::tile::needs::{Rejection, need};
-use crate::tile::spec::Spec;
-use crate::tile::staged::StagedOperand;
-use crate::tile::tensor::Tensor;
-use crate::tile::work::Work;
+use crate::tile::{Frame, Gate, Rejection, Spec, StagedOperand, Tensor, Work, need};
 
 /// Stands for a row that an index names but the matrix lacks.
 const NONE: u32 = u32::MAX;

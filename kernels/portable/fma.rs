@@ -2,15 +2,9 @@
 
 use super::scalar::{self, ScalarMma, USUAL_DEPTH};
 use super::stage::SharedStage;
-use crate::problem::plan::MmaKind;
-use crate::problem::{Chip, DType, Precision, Product};
-use crate::tile::descriptor::{MmaDescriptor, MmaInstruction};
-use crate::tile::frame::Frame;
-use crate::tile::needs::Rejection;
-use crate::tile::primitives::Mma;
-use crate::tile::requirements::Requirements;
-use crate::tile::spec::Spec;
+use crate::problem::{Chip, DType, MmaKind, Precision, Product};
 use crate::tile::tiling::{self, LEAST_DEPTH, SMALL_TILE};
+use crate::tile::{Frame, Mma, MmaDescriptor, MmaInstruction, Rejection, Requirements, Spec};
 
 impl MmaKind {
     /// Fused multiply-adds, on any chip.

@@ -14,11 +14,8 @@
 //! A tile that is padded, or has a general [`Xor`] swizzle, is one panel.
 
 use crate::ir::Value;
-use crate::problem::DType;
-use crate::problem::plan::{Config, Swizzle, Xor};
-use crate::tile::needs::{Rejection, need};
-use crate::tile::spec::Spec;
-use crate::tile::staged::StagedOperand;
+use crate::problem::{Config, DType, Swizzle, Xor};
+use crate::tile::{Rejection, Spec, StagedOperand, need};
 
 /// The bytes that a swizzle keeps together.
 pub const CHUNK: u32 = 16;

@@ -4,14 +4,11 @@
 use super::feed::{Cover, Feed};
 use super::stage::{SharedStage, StageRing};
 use crate::ir::{self, Value, Variable};
-use crate::problem::plan::CopyKind;
-use crate::tile::descriptor::CopyDescriptor;
-use crate::tile::frame::Frame;
-use crate::tile::needs::{Needs, Rejection, need};
-use crate::tile::primitives::{Consumer, Copier, Stages, Team};
-use crate::tile::spec::Spec;
-use crate::tile::staged::{PerOperand, StagedOperand};
-use crate::tile::work::TileScheduler;
+use crate::problem::CopyKind;
+use crate::tile::{
+    Consumer, Copier, CopyDescriptor, Frame, Needs, PerOperand, Rejection, Spec, StagedOperand, Stages, Team,
+    TileScheduler, need,
+};
 
 pub const COPY: CopyDescriptor = CopyDescriptor {
     kind: CopyKind::Load,

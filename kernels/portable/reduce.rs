@@ -1,11 +1,10 @@
 //! The reduction that works anywhere, through shared memory, and the parts that backends with shuffles reuse.
 
 use crate::ir::{self, Value};
+use crate::problem::Fixup;
 use crate::problem::epilogue::Op;
-use crate::problem::plan::Fixup;
-use crate::tile::frame::Frame;
-use crate::tile::primitives::{Combiner, Merger, Reduce, StridedGroup, Team, WARP, fold};
-use crate::tile::spec::Spec;
+use crate::tile::primitives::fold;
+use crate::tile::{Combiner, Frame, Merger, Reduce, Spec, StridedGroup, Team, WARP};
 use std::cell::OnceCell;
 
 /// Gives the word of the lane whose index differs in the bits of a mask.

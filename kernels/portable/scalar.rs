@@ -4,12 +4,9 @@
 use super::stage::{SharedStage, SharedTile};
 use crate::ir::{self, Type, Value, Variable};
 use crate::problem::{Chip, DType, MAX_VECTOR};
-use crate::tile::fragment::{Fragment, ThreadValueLayout};
-use crate::tile::gate::Gate;
-use crate::tile::needs::{Rejection, need, whole_blocks, whole_pairs};
-use crate::tile::primitives::{Accumulator, Mma, StridedGroup, Team};
-use crate::tile::spec::Spec;
+use crate::tile::needs::{whole_blocks, whole_pairs};
 use crate::tile::tiling::{self, LEAST_DEPTH};
+use crate::tile::{Accumulator, Fragment, Gate, Mma, Rejection, Spec, StridedGroup, Team, ThreadValueLayout, need};
 
 /// A warp's lanes, along M and N.
 const LANES: [u32; 2] = [4, 8];

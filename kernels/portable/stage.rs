@@ -2,12 +2,8 @@
 
 use super::layout::{BANK_ROW, CHUNK, TileLayout};
 use crate::ir::{self, Value};
-use crate::problem::plan::Swizzle;
-use crate::tile::frame::Frame;
-use crate::tile::needs::{Rejection, need};
-use crate::tile::primitives::Team;
-use crate::tile::spec::Spec;
-use crate::tile::staged::{PerOperand, StagedOperand};
+use crate::problem::Swizzle;
+use crate::tile::{Frame, PerOperand, Rejection, Spec, StagedOperand, Team, need};
 
 /// One operand's tile in one stage.
 #[derive(Clone, Copy)]

@@ -20,12 +20,20 @@ pub mod sparse;
 mod target;
 pub mod text;
 
-pub use self::chip::Chip;
+pub use self::chip::{Capabilities, Chip, Language, MAX_BLOCKS_PER_SM, MAX_CLUSTER, REGISTER_STEP};
 pub use self::dtype::DType;
 pub use self::error::{Details, Error, Result, require};
-pub use self::method::Precision;
-pub use self::placement::{Form, MAX_EXTENT, MAX_VECTOR, Placement};
-pub use self::plan::Plan;
+pub use self::fault::{Fault, RECORD_BYTES};
+pub use self::indirection::{Indirection, Matrices, RECORD_WORDS, Ragged, Repeats};
+pub use self::interval::Interval;
+pub use self::method::{Method, Precision, Sparsity, Terms};
+pub use self::pass::{Pass, Phase};
+pub use self::placement::{BLOCK_ALIGNMENT, Form, MAX_EXTENT, MAX_MAPPED_ELEMENT, MAX_VECTOR, Placement};
+pub use self::plan::{
+    Config, CopyKind, Evict, Fixup, Grf, MmaKind, Plan, ReduceKind, Repack, Setting, StoreKind, Swizzle, Xor,
+};
 pub use self::product::Product;
-pub use self::slot::Slot;
+pub use self::ptx::Ptx;
+pub use self::slot::{INPUTS, MAX_INPUTS, MAX_OUTPUTS, MAX_REDUCTIONS, MAX_SCALARS, PACKED, Slot};
+pub use self::sparse::{BLANK, BLOCK, INDEX_SHRINK};
 pub use self::target::Target;

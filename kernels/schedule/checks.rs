@@ -1,10 +1,9 @@
 //! Finds, in a kernel, the whole numbers that pass 64 bits or that their output cannot hold.
 
 use crate::ir::{self, Type, Value, Variable};
-use crate::problem::DType;
 use crate::problem::epilogue::{Function, Number, Real, float_bounds};
-use crate::problem::fault::Fault;
-use crate::tile::frame::Frame;
+use crate::problem::{DType, Fault};
+use crate::tile::Frame;
 
 /// The faults that one thread finds. It keeps the last bad value of each kind, and reports them when it is done, which
 /// costs less than a branch for each element. No bad value is 0.

@@ -9,12 +9,8 @@ use super::checks::Checks;
 use super::states::States;
 use crate::ir::{self, Value, Variable};
 use crate::problem::epilogue::{Combine, Graph, Id, Merge, Op, Step, StepKind, Store, Varies};
-use crate::problem::fault::Fault;
-use crate::problem::{DType, Slot};
-use crate::tile::arguments::{Argument, Count};
-use crate::tile::fragment::{Fetched, Fragment, Offset};
-use crate::tile::frame::Frame;
-use crate::tile::tensor::{Member, Tensor};
+use crate::problem::{DType, Fault, Slot};
+use crate::tile::{Argument, Count, Fetched, Fragment, Frame, Member, Offset, Tensor};
 
 /// The threads that hold a part together. The defaults are those of a thread that is alone.
 pub trait Holder {

@@ -3,13 +3,10 @@
 use super::grid::{Grid, tiles_along};
 use super::{groups, helpers, merge, passes, repack, sweep};
 use crate::problem::epilogue::{Id, StepKind};
-use crate::problem::pass::Pass;
-use crate::problem::plan::Fixup;
-use crate::problem::slot::PACKED;
-use crate::problem::{Placement, Product, Slot};
-use crate::tile::arguments::{Argument, Count, reciprocal};
+use crate::problem::{Fixup, PACKED, Pass, Placement, Product, Slot};
+use crate::tile::arguments::reciprocal;
 use crate::tile::links::SOURCE_BYTES;
-use crate::tile::spec::Spec;
+use crate::tile::{Argument, Count, Spec};
 
 /// The bytes of split-K counters. They open every workspace and share with nothing, so they stay zero between calls.
 pub const COUNTER_BYTES: usize = 256 << 10;

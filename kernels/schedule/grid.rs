@@ -4,8 +4,7 @@
 use std::ops::{Div, Mul, Rem};
 
 use crate::ir::Value;
-use crate::tile::arguments::Count;
-use crate::tile::spec::Spec;
+use crate::tile::{Count, Spec};
 
 /// A whole number that can count tiles.
 pub trait Extent {

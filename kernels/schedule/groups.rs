@@ -4,12 +4,8 @@
 
 use super::passes::THREADS;
 use crate::ir::{self, Type, Value, Variable};
-use crate::problem::Slot;
-use crate::problem::fault::Fault;
-use crate::problem::indirection::Ragged;
-use crate::tile::arguments::Count;
-use crate::tile::frame::Frame;
-use crate::tile::tensor::Tensor;
+use crate::problem::{Fault, Ragged, Slot};
+use crate::tile::{Count, Frame, Tensor};
 
 pub const ENTRY_BYTES: u32 = 16;
 /// The group sizes that a thread loads at once.

@@ -7,8 +7,7 @@ use super::parts::Parts;
 use super::passes::THREADS;
 use crate::ir::{self, Scope, Value, Variable};
 use crate::problem::{DType, MAX_VECTOR};
-use crate::tile::arguments::Count;
-use crate::tile::frame::Frame;
+use crate::tile::{Count, Frame};
 
 /// The logarithm of a block's results, if each has a helper for every `batch` of its `parts`.
 pub fn result_bits(parts: usize, batch: u32) -> u32 {

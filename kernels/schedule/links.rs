@@ -6,12 +6,9 @@
 
 use super::passes::each_vector;
 use crate::ir::{self, Value, Variable};
-use crate::problem::Slot;
-use crate::problem::indirection::Matrices;
-use crate::problem::pass::Phase;
-use crate::tile::arguments::Count;
-use crate::tile::frame::Frame;
-use crate::tile::links::{CHAINED, DESTINATION, HEAD, Links, NEXT, NONE};
+use crate::problem::{Matrices, Phase, Slot};
+use crate::tile::links::{CHAINED, DESTINATION, HEAD, NEXT, NONE};
+use crate::tile::{Count, Frame, Links};
 
 /// An odd number near 2³² over the golden ratio, which spreads evenly spaced destinations over the buckets.
 const SCRAMBLE: u32 = 0x9e37_79b1;

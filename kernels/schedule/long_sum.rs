@@ -3,8 +3,7 @@
 //! section's accumulators are promoted: added to a second sum, which for integers has 64 bits.
 
 use crate::ir::{self, Value, Variable};
-use crate::tile::fragment::Fragment;
-use crate::tile::spec::Spec;
+use crate::tile::{Fragment, Spec};
 
 /// The most K of a section. No integer type overflows within it.
 pub const SECTION: u32 = 1 << 14;

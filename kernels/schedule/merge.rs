@@ -5,9 +5,7 @@ use super::helpers::Helpers;
 use super::states::States;
 use crate::ir::{self, Value, Variable};
 use crate::problem::epilogue::Op;
-use crate::tile::arguments::Count;
-use crate::tile::fragment::Fragment;
-use crate::tile::frame::Frame;
+use crate::tile::{Count, Fragment, Frame};
 
 /// The parts that a thread loads at once.
 pub const BATCH: u32 = 4;

@@ -1,8 +1,7 @@
 //! What the small kernels around the GEMM have in common: each thread has one vector of a matrix at a time.
 
 use crate::ir::{self, Value};
-use crate::tile::arguments::Count;
-use crate::tile::frame::Frame;
+use crate::tile::{Count, Frame};
 
 pub const THREADS: u32 = 128;
 /// A *lot* has one vector for each thread of a block. Blocks take several lots only while this many blocks remain.

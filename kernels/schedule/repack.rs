@@ -3,14 +3,8 @@
 
 use super::passes::each_vector;
 use crate::ir::{self, Type, Value};
-use crate::problem::method::Sparsity;
-use crate::problem::slot::{INPUTS, PACKED};
-use crate::problem::{DType, MAX_VECTOR, sparse};
-use crate::tile::arguments::Count;
-use crate::tile::fragment::{Fetched, Fragment};
-use crate::tile::frame::Frame;
-use crate::tile::spec::Spec;
-use crate::tile::tensor::{Member, Tensor};
+use crate::problem::{DType, INPUTS, MAX_VECTOR, PACKED, Sparsity, sparse};
+use crate::tile::{Count, Fetched, Fragment, Frame, Member, Spec, Tensor};
 
 /// In a transposition, this many neighbouring threads fill a cache line of the copy, and the next ones read on.
 const NEIGHBOURS: usize = 8;

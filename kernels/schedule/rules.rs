@@ -1,10 +1,8 @@
 //! Which plans the schedule itself can carry out, whatever the primitives.
 
 use super::long_sum::SECTION;
-use crate::problem::indirection::Ragged;
-use crate::problem::plan::{Config, Fixup, ReduceKind};
-use crate::tile::needs::{Rejection, need};
-use crate::tile::spec::Spec;
+use crate::problem::{Config, Fixup, Ragged, ReduceKind};
+use crate::tile::{Rejection, Spec, need};
 
 pub fn needs(spec: &Spec) -> Result<(), Rejection> {
     let Config { teams, copy, split, fixup, cluster, reduce, .. } = spec.config;

@@ -5,11 +5,9 @@ use super::checks::Checks;
 use super::passes::each_vector;
 use crate::ir::{self, Value, Variable};
 use crate::problem::epilogue::Function;
-use crate::problem::fault::Fault;
-use crate::problem::{DType, Slot};
-use crate::tile::fragment::Fragment;
-use crate::tile::frame::Frame;
-use crate::tile::links::{Links, NONE};
+use crate::problem::{DType, Fault, Slot};
+use crate::tile::links::NONE;
+use crate::tile::{Fragment, Frame, Links};
 
 pub fn scatter_add(frame: &Frame<'_>) {
     let (spec, links) = (frame.spec, Links::of(frame, Slot::Scattered).expect("the scatter adds"));

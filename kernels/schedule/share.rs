@@ -10,9 +10,8 @@
 //! ```
 
 use crate::ir::Value;
-use crate::problem::plan::Fixup;
-use crate::tile::arguments::Count;
-use crate::tile::frame::Frame;
+use crate::problem::Fixup;
+use crate::tile::{Count, Frame};
 
 pub struct Share {
     /// The matrix of the batch, and the cluster-sized tile of it.

@@ -5,15 +5,8 @@ use std::ops::Range;
 
 use super::parts::Parts;
 use crate::ir::{self, Value, Variable};
-use crate::problem::plan::Fixup;
-use crate::problem::{DType, MAX_VECTOR, Slot};
-use crate::tile::arguments::Count;
-use crate::tile::fragment::Fragment;
-use crate::tile::frame::Frame;
-use crate::tile::primitives::{Copier, Reduce, Team};
-use crate::tile::spec::Spec;
-use crate::tile::tensor::{Member, Tensor};
-use crate::tile::work::Work;
+use crate::problem::{DType, Fixup, MAX_VECTOR, Slot};
+use crate::tile::{Copier, Count, Fragment, Frame, Member, Reduce, Spec, Team, Tensor, Work};
 
 /// The registers that wait for partial sums at once, and the most splits that they come from.
 const IN_FLIGHT: u32 = 64;

@@ -4,8 +4,7 @@
 use crate::ir::{self, Value};
 use crate::problem::epilogue::{Id, Node};
 use crate::problem::{DType, Slot};
-use crate::tile::arguments::Count;
-use crate::tile::frame::Frame;
+use crate::tile::{Count, Frame};
 
 #[derive(Clone, Copy)]
 pub struct States<'f> {

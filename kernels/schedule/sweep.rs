@@ -8,10 +8,7 @@ use super::split;
 use crate::ir::{self, Value, Variable};
 use crate::problem::epilogue::StepKind;
 use crate::problem::{MAX_VECTOR, Slot};
-use crate::tile::arguments::Count;
-use crate::tile::fragment::Fragment;
-use crate::tile::frame::Frame;
-use crate::tile::spec::Spec;
+use crate::tile::{Count, Fragment, Frame, Spec};
 
 /// The elements of a thread in a sweep that reads no partial sums: a whole vector of 16-bit ones.
 const SWEPT: u32 = MAX_VECTOR / 2;

@@ -2,15 +2,8 @@
 //! memory, so the checks only report: the entries are loaded before the K loop, and tested after it.
 
 use crate::ir::{Type, Value};
-use crate::problem::Slot;
-use crate::problem::fault::Fault;
-use crate::problem::indirection::Matrices;
-use crate::problem::slot::INPUTS;
-use crate::tile::arguments::Count;
-use crate::tile::frame::Frame;
-use crate::tile::primitives::Team;
-use crate::tile::tensor::Tensor;
-use crate::tile::work::Work;
+use crate::problem::{Fault, INPUTS, Matrices, Slot};
+use crate::tile::{Count, Frame, Team, Tensor, Work};
 
 /// One thread's share of the entries.
 pub struct Entries(Vec<Entry>);

@@ -9,11 +9,7 @@ use std::collections::BTreeSet;
 
 use crate::ir::{self, Value, Variable};
 use crate::problem::Precision;
-use crate::tile::arguments::Count;
-use crate::tile::fragment::Fragment;
-use crate::tile::frame::Frame;
-use crate::tile::tensor::Tensor;
-use crate::tile::work::Work;
+use crate::tile::{Count, Fragment, Frame, Tensor, Work};
 
 /// The independent chains of multiply-adds that screen the accumulators.
 const CHAINS: usize = 4;

@@ -4,15 +4,9 @@ use std::collections::BTreeMap;
 
 use super::evaluate::{Holder, Site};
 use crate::ir::Value;
-use crate::problem::Slot;
 use crate::problem::epilogue::{Combine, Merge, Step};
-use crate::problem::indirection::Matrices;
-use crate::tile::fragment::{Fragment, Offset};
-use crate::tile::frame::Frame;
-use crate::tile::gate::Gate;
-use crate::tile::primitives::{Copier, Reduce, StridedGroup, Team};
-use crate::tile::tensor::Tensor;
-use crate::tile::work::Work;
+use crate::problem::{Matrices, Slot};
+use crate::tile::{Copier, Fragment, Frame, Gate, Offset, Reduce, StridedGroup, Team, Tensor, Work};
 
 /// The kernel's rows and columns of a chunk: the first of these that leaves a thread at most [`CHUNK_REGISTERS`].
 const CHUNKS: [[u32; 2]; 3] = [[16, 64], [8, 64], [8, 32]];

@@ -14,10 +14,7 @@ use super::groups::Entry;
 use super::share::Share;
 use crate::ir::{self, Value};
 use crate::problem::MAX_EXTENT;
-use crate::tile::arguments::Count;
-use crate::tile::frame::Frame;
-use crate::tile::tensor::Member;
-use crate::tile::work::{TileScheduler, Work};
+use crate::tile::{Count, Frame, Member, TileScheduler, Work};
 
 pub struct Tiles<'f> {
     frame: &'f Frame<'f>,

@@ -7,18 +7,12 @@ use super::dpas::{self, Slices, coverage, vectors};
 use super::sub_group;
 use super::surface::{COLUMNS, MAX_READ_LINES, Read, Surface, WRITE_LINES};
 use crate::ir::{Value, Variable};
-use crate::problem::plan::{CopyKind, StoreKind};
-use crate::problem::{DType, Form};
-use crate::tile::descriptor::CopyDescriptor;
-use crate::tile::fragment::Fragment;
-use crate::tile::frame::Frame;
-use crate::tile::gate::Gate;
-use crate::tile::needs::{Needs, Rejection, bulk_outputs, bulk_store, need};
-use crate::tile::primitives::{Consumer, Copier, Stages, Team};
-use crate::tile::spec::Spec;
-use crate::tile::staged;
-use crate::tile::tensor::Tensor;
-use crate::tile::work::TileScheduler;
+use crate::problem::{CopyKind, DType, Form, StoreKind};
+use crate::tile::needs::{bulk_outputs, bulk_store};
+use crate::tile::{
+    Consumer, Copier, CopyDescriptor, Fragment, Frame, Gate, Needs, Rejection, Spec, Stages, Team, Tensor,
+    TileScheduler, need, staged,
+};
 use std::ops::{Div, Mul};
 
 const MAX_STAGES: u32 = 8;

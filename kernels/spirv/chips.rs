@@ -1,7 +1,6 @@
 //! Intel's hardware numbers, from its GPU optimisation guide and the cards' data sheets.
 
-use crate::problem::chip::{Capabilities, Language};
-use crate::problem::{Chip, Target};
+use crate::problem::{Capabilities, Chip, Language, Target};
 
 /// The registers of a hardware thread, which runs one sub-group: as a rule, and in large-GRF mode, which halves the
 /// threads.

@@ -8,16 +8,12 @@
 use super::builtins::{FLOAT8, INT4, INT8, SHORT8, compute};
 use super::chips::Xe;
 use crate::ir::{self, Type, Value, Variable};
-use crate::problem::plan::{Config, MmaKind, Swizzle};
-use crate::problem::{Chip, DType, Precision, Product, Target};
-use crate::tile::descriptor::{CopyDescriptor, MmaDescriptor, MmaInstruction, SharedLayout};
-use crate::tile::fragment::Fragment;
-use crate::tile::frame::Frame;
-use crate::tile::needs::{Rejection, need, whole_blocks, whole_pairs};
-use crate::tile::primitives::{Accumulator, Mma, StridedGroup, Team, WARP};
-use crate::tile::requirements::Requirements;
-use crate::tile::spec::Spec;
-use crate::tile::tiling;
+use crate::problem::{Chip, Config, DType, MmaKind, Precision, Product, Swizzle, Target};
+use crate::tile::needs::{whole_blocks, whole_pairs};
+use crate::tile::{
+    Accumulator, CopyDescriptor, Fragment, Frame, Mma, MmaDescriptor, MmaInstruction, Rejection, Requirements,
+    SharedLayout, Spec, StridedGroup, Team, WARP, need, tiling,
+};
 
 /// The rows of one instruction, and the bytes of each.
 pub const ROWS: u32 = 8;

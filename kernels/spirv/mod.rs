@@ -19,15 +19,10 @@ use crate::portable;
 use crate::portable::load::{self, Load, Swizzled};
 use crate::portable::reduce::SharedReduce;
 use crate::portable::stage::{SharedStage, StageRing};
-use crate::problem::Chip;
-use crate::problem::plan::{CopyKind, Grf};
+use crate::problem::{Chip, CopyKind, Grf};
 use crate::tile::demands::epilogue_registers;
-use crate::tile::descriptor::{CopyDescriptor, mma_instructions, primitive};
-use crate::tile::frame::Frame;
-use crate::tile::needs::{Needs, Rejection, need};
-use crate::tile::primitives::{Backend, Copier, Mma, Reduce};
-use crate::tile::requirements;
-use crate::tile::spec::Spec;
+use crate::tile::descriptor::{mma_instructions, primitive};
+use crate::tile::{Backend, Copier, CopyDescriptor, Frame, Mma, Needs, Reduce, Rejection, Spec, need, requirements};
 pub use printer::print;
 pub use sub_group::team;
 

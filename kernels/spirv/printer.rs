@@ -4,8 +4,7 @@
 use crate::ir::text::{Text, list};
 use crate::ir::{Function, Scope, Statement, Type, Value};
 use crate::problem::op::Op;
-use crate::tile::frame::Kernel;
-use crate::tile::spec::Spec;
+use crate::tile::{Kernel, Spec};
 
 /// A multiply and an add fuse only where the kernel says fma.
 pub const NO_CONTRACTION: &str = "#pragma OPENCL FP_CONTRACT OFF";

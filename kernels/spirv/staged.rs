@@ -16,11 +16,7 @@ use crate::ir::text::list;
 use crate::ir::{self, Type, Value};
 use crate::portable::feed::{Cover, Feed};
 use crate::portable::load::Staging;
-use crate::tile::frame::Frame;
-use crate::tile::needs::{Rejection, need};
-use crate::tile::primitives::Team;
-use crate::tile::spec::Spec;
-use crate::tile::staged::StagedOperand;
+use crate::tile::{Frame, Rejection, Spec, StagedOperand, Team, need};
 
 /// One operand's tile.
 #[derive(Clone, Copy)]

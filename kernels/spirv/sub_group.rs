@@ -3,8 +3,7 @@
 
 use super::builtins::compute;
 use crate::ir::{self, Type, Value};
-use crate::tile::primitives::Team;
-use crate::tile::spec::Spec;
+use crate::tile::{Spec, Team};
 
 /// The whole work-group. OpenCL does not say which work-items form a sub-group, so the members are numbered by them.
 pub fn team(spec: &Spec) -> Team {

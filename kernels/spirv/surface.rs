@@ -5,7 +5,7 @@ use super::builtins::INT8;
 use crate::ir::text::list;
 use crate::ir::{self, Type, Value};
 use crate::problem::DType;
-use crate::tile::tensor::Tensor;
+use crate::tile::Tensor;
 
 /// The columns of a block. A call may move two blocks side by side. To a read or a prefetch, a column is two bytes of
 /// whatever type the matrix has.

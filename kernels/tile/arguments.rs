@@ -2,8 +2,7 @@
 
 use crate::ir::{self, Type, Value};
 use crate::problem::epilogue::Id;
-use crate::problem::pass::Pass;
-use crate::problem::{DType, Slot};
+use crate::problem::{DType, Pass, Slot};
 
 pub const TENSOR_MAP_BYTES: u32 = 128;
 

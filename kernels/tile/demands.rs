@@ -4,7 +4,7 @@ use super::needs::{Rejection, need};
 use super::spec::Spec;
 use crate::ir::{self, Statement, Type};
 use crate::problem::epilogue::{Op, Partition, Step, StepKind, Varies};
-use crate::problem::plan::{Config, Fixup, ReduceKind};
+use crate::problem::{Config, Fixup, ReduceKind};
 
 /// Beyond this many instructions, a thread's unrolled epilogue takes too long to compile.
 const MAX_UNROLLED: u32 = 16 << 10;

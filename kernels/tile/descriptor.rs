@@ -8,9 +8,7 @@ use super::needs::{Needs, Rejection};
 use super::primitives::{Mma, WARP};
 use super::requirements::Requirements;
 use super::spec::Spec;
-use crate::problem::plan::{CopyKind, MmaKind, StoreKind};
-use crate::problem::ptx::Ptx;
-use crate::problem::{Chip, DType, Plan, Precision, Product, Target};
+use crate::problem::{Chip, CopyKind, DType, MmaKind, Plan, Precision, Product, Ptx, StoreKind, Target};
 
 /// The most stages that are tried. More hide no more latency.
 pub const MAX_STAGES: u32 = 12;

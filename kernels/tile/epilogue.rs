@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use super::demands::Demands;
 use crate::problem::epilogue::{Graph, Partition, can_weigh_later, is_row_total};
-use crate::problem::plan::ReduceKind;
-use crate::problem::{DType, Form};
+use crate::problem::{DType, Form, ReduceKind};
 
 /// A graph with the forms of its matrices: all of an epilogue that a kernel's text depends on.
 #[derive(Debug)]

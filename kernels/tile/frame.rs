@@ -4,11 +4,8 @@ use super::arguments::{Argument, Count};
 use super::spec::Spec;
 use super::tensor::{Member, Tensor, record};
 use crate::ir::{self, Type, Value};
-use crate::problem::Slot;
-use crate::problem::fault::{Fault, RECORD_BYTES};
-use crate::problem::indirection::Ragged;
 use crate::problem::op::Op;
-use crate::problem::pass::Pass;
+use crate::problem::{Fault, Pass, RECORD_BYTES, Ragged, Slot};
 use std::cell::{Cell, RefCell};
 
 /// A kernel's entry point, and all that a runtime needs to launch it.

@@ -17,3 +17,19 @@ pub mod staged;
 pub mod tensor;
 pub mod tiling;
 pub mod work;
+
+pub use self::arguments::{Argument, Constant, Count, POINTED_BITS, TENSOR_MAP_BYTES, TensorMap};
+pub use self::descriptor::{CopyDescriptor, MAX_STAGES, MmaDescriptor, MmaInstruction, SharedLayout, StageRoom};
+pub use self::fragment::{Fetched, Fragment, Offset, ThreadValueLayout};
+pub use self::frame::{Caller, Frame, Kernel};
+pub use self::gate::Gate;
+pub use self::links::Links;
+pub use self::needs::{Needs, Rejection, need};
+pub use self::primitives::{
+    Accumulator, Backend, Combiner, Consumer, Copier, Merger, Mma, Parts, Reduce, Stages, StridedGroup, Team, WARP,
+};
+pub use self::requirements::Requirements;
+pub use self::spec::Spec;
+pub use self::staged::{PerOperand, StagedOperand};
+pub use self::tensor::{Member, Tensor};
+pub use self::work::{TileScheduler, Work};

@@ -5,9 +5,7 @@ use std::cell::Cell;
 use super::descriptor::CopyDescriptor;
 use super::gate::Gate;
 use super::spec::Spec;
-use crate::problem::chip::{MAX_BLOCKS_PER_SM, REGISTER_STEP};
-use crate::problem::plan::{Config, Evict, Fixup, StoreKind};
-use crate::problem::{Chip, Form, Slot};
+use crate::problem::{Chip, Config, Evict, Fixup, Form, MAX_BLOCKS_PER_SM, REGISTER_STEP, Slot, StoreKind};
 
 /// The resources of one block.
 #[derive(Clone, Copy, Debug)]
@@ -89,7 +87,7 @@ pub fn copy_fields(spec: &Spec) -> Result<(), Rejection> {
     need!(
         Mechanism,
         coalesce || is_by_threads,
-        "coalesce=0 orders the copies that threads make, but an engine makes those of copy={copy}: use copy=load"
+        "coalesce=0 orders the copies that threads make, but no thread makes those of copy={copy}: use copy=load"
     );
     need!(Mechanism, teams <= 1 || !has_producer || persistent, "teams={teams} with copy={copy} needs persistent=1");
     need!(

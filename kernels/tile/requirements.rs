@@ -3,8 +3,7 @@
 use super::descriptor::MmaDescriptor;
 use super::needs::{Rejection, need};
 use super::spec::Spec;
-use crate::problem::indirection::Indirection;
-use crate::problem::{Chip, DType, Placement, Precision, Product};
+use crate::problem::{Chip, DType, Indirection, Placement, Precision, Product};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Requirements {

@@ -4,9 +4,8 @@ use super::arguments::{Argument, Count};
 use super::frame::Frame;
 use super::links::Links;
 use crate::ir::{self, Type, Value};
-use crate::problem::indirection::{Matrices, Ragged};
 use crate::problem::op::Op;
-use crate::problem::{DType, Form, Slot};
+use crate::problem::{DType, Form, Matrices, Ragged, Slot};
 
 /// One matrix of the product's batch, or the part of it that belongs to one group or one listed problem.
 #[derive(Clone, Copy)]

@@ -1,12 +1,12 @@
 //! Recognises a call that has been validated before. One allocation-free pass over the request collects the run's
 //! operands and a *key* of everything that validation and planning depend on. Equal keys share an executable.
 
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use arrayvec::ArrayVec;
-use kernels::problem::slot::MAX_SCALARS;
-use kernels::problem::{DType, Plan, Result};
-use kernels::tile::arguments::Constant;
+use kernels::problem::{DType, MAX_SCALARS, Plan, Result};
+use kernels::tile::Constant;
 
 use super::device::Device;
 use super::expr;
@@ -19,8 +19,6 @@ use super::scalar::Scalar;
 use super::validate::number_traits;
 use super::view::Input;
 use crate::runtime::{Executable, Inputs, MAX_ALLOCATIONS, Operands, Region, Source};
-
-use std::hash::{Hash, Hasher};
 
 /// Room in a key for an epilogue of about fifty operations. A longer epilogue is validated in every call.
 const KEY_WORDS: usize = 512;

@@ -1,5 +1,6 @@
 //! A place to multiply: a runtime, one queue of work on it, and the cache of what has been prepared there.
 
+use std::fmt;
 use std::sync::{Arc, LazyLock};
 
 use kernels::problem::{Result, Target};
@@ -12,8 +13,6 @@ use super::{interop, survey};
 use crate::cache::Cache;
 use crate::dispatch::{Dispatcher, REMEMBERED_PRODUCTS};
 use crate::runtime::{Description, DeviceId, Runtime, cpu};
-
-use std::fmt;
 
 /// A processor and one queue of work on it. Clones are cheap, and any number of threads may share one.
 ///

@@ -1,7 +1,6 @@
 //! Prints a problem's kernels for a chip that need not be present.
 
-use kernels::problem::chip::Language;
-use kernels::problem::{Error, Plan, Result, Target, require};
+use kernels::problem::{Error, Language, Plan, Result, Target, require};
 use kernels::schedule::geometry::COUNTER_BYTES;
 use kernels::spirv::chips::Xe;
 use kernels::{generate, registry};

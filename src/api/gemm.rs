@@ -1,5 +1,7 @@
 //! The entry points for a product: [`matmul`] for one line, and the [`Gemm`] builder for everything else.
 
+use std::fmt;
+
 use kernels::problem::slot::output_name;
 use kernels::problem::{DType, Error, Plan, Precision, Product, Result, Target, require};
 
@@ -18,8 +20,6 @@ use super::validate::Machine;
 use super::view::{Input, View};
 use crate::dispatch::ProductKey;
 use crate::runtime::Inputs;
-
-use std::fmt;
 
 /// Multiplies two matrices, or batches of them, on the device that holds them.
 ///

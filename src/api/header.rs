@@ -1,8 +1,7 @@
 //! Generates a problem's GEMM as a header of device functions that the caller's own kernels can call.
 
 use kernels::header::Signature;
-use kernels::problem::plan::{ReduceKind, Repack, StoreKind};
-use kernels::problem::{Error, Plan, Product, Result, Target, require};
+use kernels::problem::{Error, Plan, Product, ReduceKind, Repack, Result, StoreKind, Target, require};
 use kernels::{generate, registry};
 
 use super::expr::Pairs;
@@ -143,7 +142,7 @@ fn choose(product: &Product, target: Target, plan: Plan) -> Result<Choice> {
     )))
 }
 
-const ONE_KERNEL: &str = "a header is one kernel with no workspace, copy engine or cluster";
+const ONE_KERNEL: &str = "a header is one kernel with no workspace, TMA or cluster";
 
 /// Fixes the plan fields for which a header supports only one value.
 fn restrict(plan: Plan) -> Result<Plan> {

@@ -2,8 +2,7 @@
 
 use std::fmt;
 
-use kernels::problem::indirection::RECORD_WORDS;
-use kernels::problem::{Error, MAX_EXTENT, Result, require};
+use kernels::problem::{Error, MAX_EXTENT, RECORD_WORDS, Result, require};
 
 use super::device::Device;
 use super::element::Element;

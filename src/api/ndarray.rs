@@ -1,14 +1,13 @@
 //! Conversions from and to the arrays of `ndarray`: views that copy nothing for the CPU, and copies for any device.
 
 use kernels::problem::{Error, Result};
+use ndarray::{ArrayD, ArrayRef, ArrayView, ArrayViewMut, Axis, Dimension};
 
 use super::device::Device;
 use super::element::Element;
 use super::layout::Layout;
 use super::matrix::Matrix;
 use super::view::{View, ViewMut};
-
-use ndarray::{ArrayD, ArrayRef, ArrayView, ArrayViewMut, Axis, Dimension};
 
 /// Lends an array to the CPU device, without copying. It may be transposed, permuted or broadcast, but must have no
 /// gaps, which another thread could be writing: convert the whole array, and then take [rows](View::rows) or

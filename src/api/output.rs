@@ -3,8 +3,7 @@
 use std::fmt;
 
 use arrayvec::ArrayVec;
-use kernels::problem::slot::MAX_OUTPUTS;
-use kernels::problem::{Result, require};
+use kernels::problem::{MAX_OUTPUTS, Result, require};
 
 use super::element::Element;
 use super::matrix::Matrix;

@@ -1,10 +1,10 @@
 //! A GEMM whose plan, kernel and workspace are ready, and the checks for rebinding it to other operands.
 
+use std::fmt;
 use std::sync::Arc;
 
-use kernels::problem::indirection::{Indirection, Matrices};
 use kernels::problem::slot::output_name;
-use kernels::problem::{Error, Placement, Plan, Product, Result, require};
+use kernels::problem::{Error, Indirection, Matrices, Placement, Plan, Product, Result, require};
 
 use super::device::Device;
 use super::expr::Pairs;
@@ -15,8 +15,6 @@ use super::validate::{count_outputs, orientations, place};
 use crate::dispatch::ProductKey;
 use crate::dispatch::explanation::Explanation;
 use crate::runtime::{Executable, Inputs};
-
-use std::fmt;
 
 /// A [`Gemm`] that is planned and compiled. On a GPU, running it neither allocates nor waits, and it can be captured
 /// in a CUDA graph. The exception is a plan with a [workspace](Self::workspace): each graph, and each thread of a

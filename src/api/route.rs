@@ -2,7 +2,7 @@
 
 use kernels::problem::{Chip, DType, Precision};
 use kernels::registry;
-use kernels::tile::requirements::Requirements;
+use kernels::tile::Requirements;
 
 use super::device::Device;
 

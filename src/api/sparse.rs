@@ -2,8 +2,9 @@
 
 use std::fmt;
 
-use kernels::problem::sparse::{BLANK, BLOCK, INDEX_SHRINK, locate};
-use kernels::problem::{DType, Error, Result, require};
+use half::{bf16, f16};
+use kernels::problem::sparse::locate;
+use kernels::problem::{BLANK, BLOCK, DType, Error, INDEX_SHRINK, Result, require};
 
 use super::device::Device;
 use super::element::Element;
@@ -12,8 +13,6 @@ use super::layout::Layout;
 use super::matrix::Matrix;
 use super::view::View;
 use crate::runtime::cpu::zeroed;
-
-use half::{bf16, f16};
 
 /// The 4 of 2:4 sparsity: two of this many consecutive elements are kept.
 const GROUP: usize = 4;

@@ -1,7 +1,6 @@
 //! The methods of `Gemm` that autotune a request.
 
-use kernels::problem::Result;
-use kernels::problem::placement::BLOCK_ALIGNMENT;
+use kernels::problem::{BLOCK_ALIGNMENT, Result};
 
 use super::gemm::Gemm;
 use super::output::Outputs;

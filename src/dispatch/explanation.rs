@@ -1,16 +1,15 @@
 //! Reports the resources that a prepared GEMM's kernel uses, and why its plan won.
 
+use std::fmt;
 use std::time::Duration;
 
 use kernels::banks::{Conflicts, conflicts};
 use kernels::problem::{Plan, Result};
-use kernels::tile::needs::Needs;
+use kernels::tile::Needs;
 
 use super::{Dispatcher, ProductKey, tuning};
 use crate::planner;
 use crate::runtime::Executable;
-
-use std::fmt;
 
 /// How many slower plans, and how many impossible ones, the report shows.
 const SHOWN: usize = 3;

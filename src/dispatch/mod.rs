@@ -10,12 +10,13 @@ use std::time::Instant;
 
 use kernels::generate;
 use kernels::problem::{Chip, Error, Plan, Product, Result, Target, require};
-use kernels::tile::spec::Spec;
-use tracing::debug;
+use kernels::tile::Spec;
 
 use crate::cache::Cache;
 use crate::planner;
 use crate::runtime::{Executable, Module, Nothing, Runtime, cpu};
+
+use tracing::debug;
 
 /// How many prepared products a device caches at least.
 pub const REMEMBERED_PRODUCTS: usize = 4096;

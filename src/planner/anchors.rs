@@ -3,17 +3,15 @@
 //!
 //! An anchor's choice follows from the product and the chip alone, so no plan depends on what was planned before.
 
+use std::sync::LazyLock;
+
 use kernels::problem::epilogue::Op;
-use kernels::problem::placement::BLOCK_ALIGNMENT;
-use kernels::problem::plan::Config;
-use kernels::problem::{Chip, Placement, Plan, Product, Slot};
+use kernels::problem::{BLOCK_ALIGNMENT, Chip, Config, Placement, Plan, Product, Slot};
 use kernels::registry;
 
 use super::finalists::Finalists;
 use super::{Choice, judge, judge_each, search};
 use crate::cache::Cache;
-
-use std::sync::LazyLock;
 
 /// The anchors. With M = 1, whose layouts are a special case, they make 24 kernels at most. Most are above 128: below
 /// that a GEMM is memory-bound, and a tile that is too wide costs little.

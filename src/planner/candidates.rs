@@ -1,16 +1,16 @@
 //! Lists the plans worth costing. A field that the caller fixed has that one value. The instruction, reduction, tile,
 //! teams, warps, swap, cluster, split-K and stream-K are varied, and the other fields follow from those.
 
-use kernels::problem::chip::{Capabilities, MAX_CLUSTER};
-use kernels::problem::plan::{Config, Evict, Fixup, Grf, ReduceKind, Repack, StoreKind, Swizzle};
-use kernels::problem::{Chip, DType, MAX_VECTOR, Plan, Product};
+use kernels::problem::{
+    Capabilities, Chip, Config, DType, Evict, Fixup, Grf, MAX_CLUSTER, MAX_VECTOR, Plan, Product, ReduceKind, Repack,
+    StoreKind, Swizzle,
+};
 use kernels::schedule::geometry::Geometry;
-use kernels::tile::descriptor::{CopyDescriptor, MAX_STAGES, MmaDescriptor, SharedLayout, StageRoom};
-use kernels::tile::gate::Gate;
-use kernels::tile::needs::{Needs, is_crosswise};
-use kernels::tile::requirements::{self, Requirements};
-use kernels::tile::spec::Spec;
-use kernels::tile::staged::StagedOperand;
+use kernels::tile::needs::is_crosswise;
+use kernels::tile::{
+    CopyDescriptor, Gate, MAX_STAGES, MmaDescriptor, Needs, Requirements, SharedLayout, Spec, StageRoom, StagedOperand,
+    requirements,
+};
 use kernels::{generate, registry};
 
 use super::cost;

@@ -2,7 +2,7 @@
 
 use kernels::problem::{Chip, Product};
 use kernels::schedule::geometry::Geometry;
-use kernels::tile::spec::Spec;
+use kernels::tile::Spec;
 
 use super::{Choice, Verdict, cost};
 

@@ -4,16 +4,11 @@
 //! Without split-K, every kernel walks K upwards whatever its tile, so most plan fields stay free.
 
 use kernels::problem::epilogue::{Combine, Node, Op, StepKind};
-use kernels::problem::method::Terms;
-use kernels::problem::plan::ReduceKind;
-use kernels::problem::{Chip, Error, Placement, Plan, Product, Result};
+use kernels::problem::{Chip, Error, Placement, Plan, Product, ReduceKind, Result, Terms};
 use kernels::registry;
 use kernels::schedule::geometry::Geometry;
-use kernels::tile::descriptor::MmaDescriptor;
 use kernels::tile::epilogue::Epilogue;
-use kernels::tile::needs::{Rejection, need};
-use kernels::tile::requirements::{self, Requirements};
-use kernels::tile::spec::Spec;
+use kernels::tile::{MmaDescriptor, Rejection, Requirements, Spec, need, requirements};
 
 fn is_row_sum(node: &Node) -> bool {
     matches!(node.op, Op::Partial { combine: Combine::Sum, along: [false, true] })
@@ -134,8 +129,7 @@ fn sweeps_row_sums(spec: &Spec) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use kernels::problem::plan::MmaKind;
-    use kernels::problem::{DType, Precision, Target};
+    use kernels::problem::{DType, MmaKind, Precision, Target};
 
     use crate::api::expr::Each;
     use crate::api::layout::Layout;

@@ -12,17 +12,15 @@ mod ranking;
 mod shortlist;
 
 use kernels::generate;
-use kernels::problem::indirection::Repeats;
-use kernels::problem::plan::{Fixup, Grf, Repack};
-use kernels::problem::{Chip, DType, Error, Placement, Plan, Product, Result};
+use kernels::problem::{Chip, DType, Error, Fixup, Grf, Placement, Plan, Product, Repack, Repeats, Result};
 use kernels::schedule::geometry::{COUNTER_BYTES, Geometry};
-use kernels::tile::needs::{Needs, Rejection, need, unworded};
-use kernels::tile::spec::Spec;
+use kernels::tile::needs::unworded;
+use kernels::tile::{Needs, Rejection, Spec, need};
+use tracing::{Level, trace};
 
 use self::finalists::Finalists;
-pub(crate) use ranking::{dropped, ranked};
 
-use tracing::{Level, trace};
+pub(crate) use ranking::{dropped, ranked};
 
 /// A grid, and so every count in a kernel, stays below 2³¹.
 const MAX_BLOCKS: usize = i32::MAX as usize;

@@ -2,10 +2,9 @@
 
 use std::collections::HashSet;
 
-use kernels::problem::plan::{Config, Evict, Fixup, StoreKind};
-use kernels::problem::{Chip, Plan, Product, Result};
+use kernels::problem::{Chip, Config, Evict, Fixup, Plan, Product, Result, StoreKind};
 use kernels::schedule::geometry::Geometry;
-use kernels::tile::spec::Spec;
+use kernels::tile::Spec;
 
 use super::{choose, judge, judge_each};
 

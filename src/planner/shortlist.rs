@@ -2,8 +2,7 @@
 //! are then tried with those.
 
 use kernels::problem::epilogue::Op;
-use kernels::problem::plan::Config;
-use kernels::problem::{Chip, Plan, Product};
+use kernels::problem::{Chip, Config, Plan, Product};
 
 use super::judge_each;
 

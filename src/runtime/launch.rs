@@ -1,10 +1,8 @@
 //! Works out a plan's launches once, so that a run only fills in addresses and scalars. All GPU runtimes share it.
 
-use kernels::problem::slot::{MAX_INPUTS, MAX_OUTPUTS};
-use kernels::problem::{DType, Placement, Slot};
+use kernels::problem::{DType, MAX_INPUTS, MAX_OUTPUTS, Placement, Slot};
 use kernels::schedule::geometry::Geometry;
-use kernels::tile::arguments::{Argument, TensorMap};
-use kernels::tile::frame::Kernel;
+use kernels::tile::{Argument, Kernel, TensorMap};
 
 /// The most index tables of a call: two for each of A, B and the outputs, and one of sizes.
 const MAX_TABLES: usize = 7;

@@ -24,7 +24,7 @@ use std::time::{Duration, Instant};
 use kernels::generate::Program;
 use kernels::problem::{Chip, Plan, Result, Target};
 use kernels::schedule::geometry::Geometry;
-use kernels::tile::arguments::Constant;
+use kernels::tile::Constant;
 
 pub use self::id::DeviceId;
 pub(crate) use self::launch::MAX_ALLOCATIONS;

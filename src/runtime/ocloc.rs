@@ -5,10 +5,11 @@ use std::sync::{Mutex, OnceLock};
 use std::{ptr, slice};
 
 use kernels::problem::{Error, Result};
-use libloading::Library;
 
 use super::INTEL_PACKAGES;
 use crate::cache::lock;
+
+use libloading::Library;
 
 pub const LIBRARY: &str = if cfg!(windows) { "ocloc64.dll" } else { "libocloc.so" };
 

@@ -10,7 +10,7 @@ use testkit::{needs, say};
 
 use crate::assembler::run;
 use crate::kernels::linear;
-use crate::{epilogues, has, is_due};
+use crate::{epilogues, has, is_due, sample};
 
 /// What the plan's own `grf` asks for, or what a reader of the emitted text would pass.
 const LARGE_GRF: &str = "-cl-intel-256-GRF-per-thread";
@@ -111,7 +111,7 @@ fn assert_sound(target: Target) {
         let fault = |(name, problem, blockable): &(&str, _, _)| {
             inspect(problem, [!name.starts_with("f32"), *blockable], target).err().map(|why| format!("{name}: {why}"))
         };
-        let faults: Vec<_> = problems().par_iter().filter_map(fault).collect();
+        let faults: Vec<_> = sample(problems(), target).par_iter().filter_map(fault).collect();
         assert!(faults.is_empty(), "on {target}:\n{}", faults.join("\n"));
     }
 }
@@ -159,8 +159,7 @@ fn every_type_compiles_without_spills_to_the_instruction_that_it_should_have() {
         ("2:4 i8", large(I8).sparse([true, false]), &[Dg2], &["dpas", ":b "]),
     ];
     if needs::ocloc() {
-        let kernels: Vec<_> =
-            problems.iter().flat_map(|entry| entry.2.iter().map(move |&target| (entry, target))).collect();
+        let kernels = sample(problems.iter().flat_map(|entry| entry.2.iter().map(move |&target| (entry, target))), Bmg);
         let faults = kernels.par_iter().filter_map(|&((name, problem, _, words), target)| {
             let source = emit(problem, target, Plan::default()).unwrap();
             let (plan, text) = (source.plan(), source.text());
@@ -183,7 +182,7 @@ fn the_common_epilogues_do_not_spill_on_intel() {
             ("short softmax", epilogues::softmax(128)),
             ("long softmax", epilogues::softmax(32768)),
         ];
-        let kernels: Vec<_> = problems.iter().flat_map(|x| [(x, Target::Bmg), (x, Target::Dg2)]).collect();
+        let kernels = sample(problems.iter().flat_map(|x| [(x, Target::Bmg), (x, Target::Dg2)]), Target::Bmg);
         let fault = |&((name, problem), target): &(&(&str, Problem), Target)| {
             let source = emit(problem, target, Plan::default()).unwrap();
             let option = if has(source.plan(), "grf=large") { LARGE_GRF } else { "" };

@@ -72,9 +72,15 @@ fn is_due(target: Target) -> bool {
     !matches!(target, Target::Sm86 | Target::ArlH | Target::Lnl | Target::Ptl) || needs::runs_slow_cases()
 }
 
+/// All of `cases` in the full run, and otherwise every third. Each target starts at another.
+fn sample<T>(cases: impl IntoIterator<Item = T>, target: Target) -> Vec<T> {
+    let stride = if needs::runs_slow_cases() { 1 } else { 3 };
+    cases.into_iter().skip(target as usize % stride).step_by(stride).collect()
+}
+
 fn assert_sound(target: Target, kernels: fn(Target) -> Vec<Kernel>) {
     if needs::ptxas() && is_due(target) {
-        let kernels = kernels(target);
+        let kernels = sample(kernels(target), target);
         let faults: Vec<_> = kernels.par_iter().filter_map(|kernel| inspect(kernel, target).err()).collect();
         assert!(
             faults.is_empty(),

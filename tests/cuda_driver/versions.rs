@@ -122,7 +122,7 @@ fn a_fixed_plan_that_the_driver_cannot_load_names_the_oldest_that_can() {
         assert_error!(linear::<u8, i8>(device, PREFILL, |gemm| fixing(gemm, "mma=wgmma")), Unsupported, "driver 550");
         // No driver would help here.
         let absent = linear::<bf16, bf16>(device, DECODE, |gemm| fixing(gemm, "mma=dpas"));
-        assert_error!(absent, Unsupported, "for Intel GPUs");
+        assert_error!(absent, Unsupported, "mma=dpas does not take bf16 on sm_90a");
     });
 }
 

@@ -11,7 +11,7 @@ fn passes_at_least(cases: usize, flags: &str) {
 
 /// OpenCL compiles so slowly that only `scripts/test --full` runs every case.
 fn stride() -> usize {
-    if std::env::var_os("ANYGEMM_FULL").is_some() { 1 } else { 5 }
+    if testkit::needs::runs_slow_cases() { 1 } else { 13 }
 }
 
 #[test]

@@ -82,7 +82,7 @@ impl Reduction {
         Self { along, part, total: Varies { batch: operand.batch && kept.batch, ..part } }
     }
 
-    pub fn gather(self, graph: &mut Graph, combine: Combine, operands: &[Id]) -> Id {
+    pub fn partial(self, graph: &mut Graph, combine: Combine, operands: &[Id]) -> Id {
         graph.add(Op::Partial { combine, along: self.along }, operands, self.part)
     }
 
@@ -92,7 +92,7 @@ impl Reduction {
 
     /// A sum or a maximum.
     pub fn plain(self, graph: &mut Graph, combine: Combine, operands: &[Id]) -> Id {
-        let part = self.gather(graph, combine, operands);
+        let part = self.partial(graph, combine, operands);
         let total = self.total(graph, Merge::Plain(combine), &[part]);
         graph.elementwise(Op::Word(0), &[total])
     }

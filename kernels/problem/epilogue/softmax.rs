@@ -33,10 +33,10 @@ impl Softmax {
     /// A row is the rows of all `logits`, side by side.
     pub fn new(graph: &mut Graph, logits: &[Id]) -> Self {
         let reduction = Reduction::new(graph[logits[0]].varies, Varies::BY_ROW);
-        let largest = reduction.gather(graph, Combine::Max, logits);
+        let largest = reduction.partial(graph, Combine::Max, logits);
         let near = graph.apply(Finite, &[largest]);
         let exponentials: Vec<_> = logits.iter().map(|&logit| exponential(graph, logit, near)).collect();
-        let sum = reduction.gather(graph, Combine::Sum, &exponentials);
+        let sum = reduction.partial(graph, Combine::Sum, &exponentials);
         let total = reduction.total(graph, Merge::Exponentials, &[near, sum]);
         let [shift, sum] = [0, 1].map(|word| graph.elementwise(Op::Word(word), &[total]));
         Self { near, total, shift, sum }

@@ -7,12 +7,10 @@ mod shape;
 use super::descriptor::{CopyDescriptor, MmaDescriptor};
 use super::epilogue::Epilogue;
 use super::requirements::Requirements;
-use crate::problem::chip::Capabilities;
-use crate::problem::indirection::{Ragged, Repeats};
-use crate::problem::method::{self, Method, Sparsity, Terms};
-use crate::problem::plan::{Config, Fixup};
-use crate::problem::slot::{INPUTS, PACKED};
-use crate::problem::{Chip, DType, Form, Placement, Product, Slot, Target};
+use crate::problem::{
+    Capabilities, Chip, Config, DType, Fixup, Form, INPUTS, Method, PACKED, Placement, Product, Ragged, Repeats, Slot,
+    Sparsity, Target, Terms, method,
+};
 use std::sync::Arc;
 
 /// Equal specs give equal text, so this keys the caches of compiled code.

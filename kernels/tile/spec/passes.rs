@@ -1,11 +1,8 @@
 //! Which kernels a spec has, in which order, and what each does of the epilogue.
 
 use super::Spec;
-use crate::problem::Slot;
 use crate::problem::epilogue::{Partition, StepKind};
-use crate::problem::indirection::Repeats;
-use crate::problem::pass::{Pass, Phase};
-use crate::problem::plan::Fixup;
+use crate::problem::{Fixup, Pass, Phase, Repeats, Slot};
 
 impl Spec {
     /// The outputs whose repeated indices are looked for, each with the slot of the caller's matrix.

@@ -1,7 +1,7 @@
 //! How the blocks, warps and threads of a kernel share its tiles.
 
 use super::Spec;
-use crate::problem::plan::Fixup;
+use crate::problem::Fixup;
 use crate::tile::gate::Gate;
 
 impl Spec {

@@ -8,9 +8,8 @@ use std::sync::Arc;
 
 use kernels::header::Terms;
 use kernels::problem::epilogue::{Combine, Function, Graph, Id, Op, Reduction, Softmax, Store, Varies};
-use kernels::problem::slot::{MAX_INPUTS, MAX_OUTPUTS, MAX_REDUCTIONS, MAX_SCALARS};
-use kernels::problem::{Error, Result, Slot, require};
-use kernels::tile::arguments::Constant;
+use kernels::problem::{Error, MAX_INPUTS, MAX_OUTPUTS, MAX_REDUCTIONS, MAX_SCALARS, Result, Slot, require};
+use kernels::tile::Constant;
 
 use super::{Each, Expr, Kind, MAX_TERMS, Pairs, Term, complex};
 use crate::api::layout::Layout;

@@ -14,8 +14,10 @@ use std::sync::{Arc, OnceLock};
 
 use kernels::problem::epilogue::{Cast, Combine, Function, Op, Rounding, function_table};
 use kernels::problem::{DType, Error};
+use num_complex::Complex;
 
 pub use self::condition::Condition;
+pub use self::formula::Formula;
 pub(crate) use self::outline::outline;
 pub use self::results::Results;
 use super::element::Element;
@@ -24,10 +26,6 @@ use super::matrix::Matrix;
 use super::request::{Leaf, Operand};
 use super::scalar::Scalar;
 use super::view::View;
-
-use num_complex::Complex;
-
-pub use self::formula::Formula;
 
 /// The most operations in an epilogue, and so its greatest depth.
 pub(crate) const MAX_TERMS: usize = 256;

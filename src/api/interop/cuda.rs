@@ -10,10 +10,9 @@ use crate::api::device::Device;
 use crate::api::element::Element;
 use crate::api::layout::Layout;
 use crate::api::view::{View, ViewMut};
+pub(crate) use crate::runtime::cuda::count;
 use crate::runtime::cuda::{Cuda, CudaMemory, CudaMemoryMut, new_stream};
 use crate::runtime::{Sink, Source};
-
-pub(crate) use crate::runtime::cuda::count;
 
 pub fn open(ordinal: usize) -> Result<Device> {
     on_stream(new_stream(ordinal)?)

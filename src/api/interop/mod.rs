@@ -4,13 +4,14 @@ mod pointers;
 #[cfg(spirv)]
 mod spirv;
 
+use std::sync::{Mutex, Weak};
+
 use kernels::problem::Result;
 
 use super::device::{Device, Shared};
 use crate::cache::lock;
-use cfg_if::cfg_if;
 
-use std::sync::{Mutex, Weak};
+use cfg_if::cfg_if;
 
 /// Replaces the runtime of a disabled cargo feature with a stub.
 #[cfg(not(every_runtime))]

@@ -8,10 +8,9 @@ use crate::api::device::Device;
 use crate::api::element::Element;
 use crate::api::layout::Layout;
 use crate::api::view::{View, ViewMut};
+pub(crate) use crate::runtime::opencl::count;
 use crate::runtime::spirv::Memory;
 use crate::runtime::{Sink, Source, opencl};
-
-pub(crate) use crate::runtime::opencl::count;
 
 pub fn open(index: usize) -> Result<Device> {
     opencl::open(index).map(Device::new)

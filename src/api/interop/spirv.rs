@@ -8,6 +8,7 @@ use crate::api::layout::Layout;
 use crate::api::view::{View, ViewMut};
 use crate::runtime::spirv::{Event, Handle, Memory, Spirv};
 use crate::runtime::{Sink, Source};
+
 use std::ffi::c_void;
 
 impl Device {

@@ -7,8 +7,7 @@ use std::collections::HashMap;
 
 use kernels::problem::epilogue::Function::*;
 use kernels::problem::epilogue::{Combine, Function, Graph, Id, Merge, Node, Op, Store};
-use kernels::problem::interval::Interval;
-use kernels::problem::{DType, Error, MAX_EXTENT, Result, Slot, method};
+use kernels::problem::{DType, Error, Interval, MAX_EXTENT, Result, Slot, method};
 
 use super::Machine;
 use super::types::NumberKind;

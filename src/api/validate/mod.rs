@@ -9,17 +9,16 @@ mod wholes;
 use std::sync::Arc;
 
 use kernels::problem::epilogue::{Graph, Op, Partition, StepKind};
-use kernels::problem::indirection::Repeats;
-use kernels::problem::method::{self, Method, Sparsity};
-use kernels::problem::placement::BLOCK_ALIGNMENT;
-use kernels::problem::plan::ReduceKind;
 use kernels::problem::slot::output_name;
-use kernels::problem::{DType, Error, MAX_EXTENT, Precision, Product, Result, Slot, Target, require};
+use kernels::problem::{
+    BLOCK_ALIGNMENT, DType, Error, MAX_EXTENT, Method, Precision, Product, ReduceKind, Repeats, Result, Slot, Sparsity,
+    Target, method, require,
+};
 use kernels::registry;
 
 use self::arithmetic::Arithmetic;
 use self::place::Placer;
-pub(crate) use self::types::number_traits;
+pub(crate) use self::place::{orientations, place};
 use self::types::{natural_type, stated};
 use super::device::Device;
 use super::expr::Pairs;
@@ -30,7 +29,7 @@ use super::problem::Problem;
 use super::request::{Leaf, Operand, Options, Request};
 use super::sparse;
 
-pub(crate) use self::place::{orientations, place};
+pub(crate) use self::types::number_traits;
 
 /// What validation must know of where a product will run.
 #[derive(Clone, Copy)]

@@ -1,9 +1,8 @@
 //! Puts each matrix of a statement, and each table through which one is found, in its normal form.
 
 use kernels::problem::epilogue::Varies;
-use kernels::problem::indirection::{Indirection, Matrices, Ragged};
 use kernels::problem::slot::output_name;
-use kernels::problem::{DType, Error, MAX_EXTENT, Placement, Result, require, text};
+use kernels::problem::{DType, Error, Indirection, MAX_EXTENT, Matrices, Placement, Ragged, Result, require, text};
 
 use crate::api::expr::Pairs;
 use crate::api::expr::lower::Lowered;

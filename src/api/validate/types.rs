@@ -2,7 +2,7 @@
 
 use kernels::problem::epilogue::{Graph, Stated};
 use kernels::problem::{DType, Result};
-use kernels::tile::arguments::Constant;
+use kernels::tile::Constant;
 
 use super::Machine;
 use super::arithmetic::Arithmetic;

@@ -1,8 +1,7 @@
 //! Finds which nodes of an epilogue are whole numbers, and between which bounds, from the types and the sizes alone.
 
-use kernels::problem::DType;
 use kernels::problem::epilogue::{Combine, Function, Graph, Merge, Node, Op};
-use kernels::problem::interval::Interval;
+use kernels::problem::{DType, Interval};
 
 /// The sizes along which an epilogue reduces.
 #[derive(Clone, Copy)]

@@ -2,15 +2,13 @@
 //! keys are equal, so a change here invalidates what users have tuned.
 
 use kernels::problem::epilogue::Op;
-use kernels::problem::indirection::{Matrices, Ragged};
-use kernels::problem::{Placement, Plan, Precision};
+use kernels::problem::{Matrices, Placement, Plan, Precision, Ragged};
+use twox_hash::XxHash3_128;
 
 use super::epilogue::keyed_graph;
 use super::released::released_text;
 use crate::dispatch::ProductKey;
 use crate::runtime::Description;
-
-use twox_hash::XxHash3_128;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Key {

@@ -16,19 +16,20 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kernels::problem::{Plan, Result};
-use tracing::{debug, info, warn};
 
 use self::format::Entry;
 use self::key::Key;
-pub use self::rig::Footprint;
 use self::rig::Rig;
-pub(crate) use self::store::edition;
+pub use self::store::use_tuning_file;
 use super::explanation::Dropped;
 use super::{Dispatcher, ProductKey};
 use crate::planner;
 use crate::runtime::{Executable, Inputs};
 
-pub use self::store::use_tuning_file;
+use tracing::{debug, info, warn};
+
+pub use self::rig::Footprint;
+pub(crate) use self::store::edition;
 
 /// The most plans that are tried.
 const CANDIDATES: usize = 96;

@@ -7,12 +7,13 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use kernels::problem::{Error, Plan, Result};
-use tracing::debug;
 
 use super::Tuned;
 use super::rig::Rig;
 use crate::dispatch::{Dispatcher, ProductKey};
 use crate::runtime::Executable;
+
+use tracing::debug;
 
 /// The deadlines, from the start, for compiling, for starting a heat, and for starting a round of the final.
 const COMPILING_ENDS: Duration = Duration::from_millis(2500);

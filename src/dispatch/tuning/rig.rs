@@ -1,7 +1,6 @@
 //! The memory on which plans are timed: outputs of its own, and enough copies of A and B that no cache holds them.
 
-use kernels::problem::placement::BLOCK_ALIGNMENT;
-use kernels::problem::{Error, Placement, Product, Result};
+use kernels::problem::{BLOCK_ALIGNMENT, Error, Placement, Product, Result};
 
 use crate::runtime::{Buffer, Executable, Inputs, Operands, Region, Runtime, Source, cpu};
 

@@ -6,12 +6,13 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use kernels::problem::{Error, Result};
-use tracing::{debug, warn};
 
 use super::file::{self, Turn};
 use super::format::Entry;
 use super::key::Key;
 use crate::cache::lock;
+
+use tracing::{debug, warn};
 
 static STORE: Mutex<Option<Store>> = Mutex::new(None);
 static EDITION: AtomicU64 = AtomicU64::new(0);

@@ -1,8 +1,7 @@
 //! The epilogue's time, from a tile's last multiply to its last store.
 
 use kernels::portable::scalar;
-use kernels::problem::plan::{Fixup, StoreKind};
-use kernels::problem::{DType, Form, MAX_VECTOR, Slot};
+use kernels::problem::{DType, Fixup, Form, MAX_VECTOR, Slot, StoreKind};
 use kernels::schedule::partials_in_flight;
 use kernels::tile::needs::is_crosswise;
 

@@ -1,7 +1,6 @@
 //! The bytes that a plan moves between memory and L2.
 
-use kernels::problem::plan::{CopyKind, Evict};
-use kernels::problem::{MAX_VECTOR, Placement, Product};
+use kernels::problem::{CopyKind, Evict, MAX_VECTOR, Placement, Product};
 
 use super::{Model, Wave, penalty};
 

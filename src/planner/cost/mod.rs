@@ -12,19 +12,14 @@ mod traits;
 mod weights;
 
 use kernels::problem::epilogue::StepKind;
-use kernels::problem::pass::Pass;
-use kernels::problem::plan::{CopyKind, Fixup, MmaKind, StoreKind};
-use kernels::problem::slot::PACKED;
-use kernels::problem::{Chip, MAX_VECTOR, Product, Slot, Target};
+use kernels::problem::{Chip, CopyKind, Fixup, MAX_VECTOR, MmaKind, PACKED, Pass, Product, Slot, StoreKind, Target};
 use kernels::schedule::geometry::Geometry;
-use kernels::tile::needs::Needs;
-use kernels::tile::spec::Spec;
+use kernels::tile::{Needs, Spec};
 
 pub(super) use self::memory::bytes;
 use self::step::Step;
-use self::weights::{FITTED, Weights};
-
 pub(super) use self::step::rate;
+use self::weights::{FITTED, Weights};
 
 pub(super) fn seconds(geometry: Geometry<'_>, needs: Needs, chip: &Chip) -> f64 {
     Model::new(geometry, needs, chip, &FITTED).seconds()

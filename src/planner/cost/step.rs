@@ -2,10 +2,8 @@
 
 use kernels::cuda::chips::Architecture;
 use kernels::cuda::is_trimmed;
-use kernels::problem::plan::{CopyKind, Fixup, MmaKind};
-use kernels::problem::{Chip, DType, MAX_VECTOR, Target};
-use kernels::tile::spec::Spec;
-use kernels::tile::staged::StagedOperand;
+use kernels::problem::{Chip, CopyKind, DType, Fixup, MAX_VECTOR, MmaKind, Target};
+use kernels::tile::{Spec, StagedOperand};
 
 use super::memory::pitch;
 use super::{Model, Weights, norm, penalty};

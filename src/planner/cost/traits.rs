@@ -1,11 +1,8 @@
 //! What the [residual](super::residual) sees of a plan: its fields and the model's own quantities, and not M, N or K.
 
-use kernels::problem::pass::Pass;
-use kernels::problem::plan::{CopyKind, Evict, Fixup, MmaKind, StoreKind};
-use kernels::problem::slot::PACKED;
-use kernels::problem::{DType, MAX_VECTOR, Slot};
+use kernels::problem::{CopyKind, DType, Evict, Fixup, MAX_VECTOR, MmaKind, PACKED, Pass, Slot, StoreKind};
+use kernels::tile::StagedOperand;
 use kernels::tile::needs::is_crosswise;
-use kernels::tile::staged::StagedOperand;
 
 use super::memory::pitch;
 use super::step::{CACHE_LINE, Step};

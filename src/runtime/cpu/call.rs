@@ -4,9 +4,7 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 use kernels::problem::epilogue::Host;
-use kernels::problem::fault::Fault;
-use kernels::problem::indirection::{Indirection, Matrices, Ragged, Repeats};
-use kernels::problem::{DType, Error, Placement, Product, Result, Slot};
+use kernels::problem::{DType, Error, Fault, Indirection, Matrices, Placement, Product, Ragged, Repeats, Result, Slot};
 
 use super::block::{Block, Position};
 use super::{scatter, tables, zeroed};

@@ -1,5 +1,6 @@
 //! Converts lines of a matrix to numbers and back. The conversions of a product's operands and results are vectorised.
 
+use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use kernels::problem::DType;
 use kernels::problem::epilogue::Host;
@@ -7,9 +8,8 @@ use kernels::problem::epilogue::Host;
 use super::kernel::vectorised;
 use super::narrow::{Narrow, with_narrow};
 use super::numbers::with_number;
-use float8::{F8E4M3, F8E5M2};
 
-use half::slice::HalfFloatSliceExt;
+use float8::{F8E4M3, F8E5M2};
 
 /// A strided 2D region of real numbers within a matrix of the call. The array that it is converted to or from has a
 /// line every `array_pitch`.

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use gemm_common::Parallelism;
 use kernels::problem::epilogue::Combine;
-use kernels::problem::indirection::Indirection;
-use kernels::problem::{Product, Result, Slot};
+use kernels::problem::{Indirection, Product, Result, Slot};
+use rayon::prelude::*;
 
 use super::block::{Block, Grid};
 use super::call::Call;
@@ -14,9 +14,8 @@ use super::kernel::{Float, Multiply, Strided, THIN};
 use super::reduce::combine_into;
 use super::{tasks, zeroed};
 use crate::runtime::{Executable, Operands, Region, Sink};
-use std::marker::PhantomData;
 
-use rayon::prelude::*;
+use std::marker::PhantomData;
 
 /// The most parts of a split-K.
 const MAX_PARTS: usize = 64;

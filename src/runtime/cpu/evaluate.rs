@@ -1,17 +1,15 @@
 //! Evaluates one step of an epilogue graph on one block: a strip of rows at a time, and each node over the whole strip.
 //! Each strip gives one partial result to a reduction.
 
+use arrayvec::ArrayVec;
 use kernels::problem::epilogue::{Function, Graph, Host, Id, Op, Step, Store, Varies, checked_on_host, fit_on_host};
-use kernels::problem::fault::Fault;
-use kernels::problem::{Result, Slot};
+use kernels::problem::{Fault, Result, Slot};
 
 use super::block::Block;
 use super::call::Call;
 use super::kernel::vectorised;
 use super::numbers::{Number, Numbers, fault_bits, with_number};
 use super::reduce::{self, State};
-
-use arrayvec::ArrayVec;
 
 /// The elements of a strip: few enough that a node's operands are still in cache.
 const STRIP: usize = 2048;
@@ -127,7 +125,7 @@ impl Evaluation<'_> {
                 node.operands[1..].iter().for_each(|&other| reduce::combine_into(combine, result, array(other)));
                 let [rows, columns, _] = self.call.sizes(strip.start[0]);
                 reduce::leave_out(combine, along, place(node.operands[0]), [rows, columns], result);
-                reduce::gather(combine, along, strip.size[2], here.len(), result);
+                reduce::partial(combine, along, strip.size[2], here.len(), result);
             }
             Op::Total { .. } | Op::Complex => (),
             Op::Word(word) => {

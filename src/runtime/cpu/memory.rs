@@ -1,8 +1,7 @@
 //! Reads blocks of a matrix as numbers, and rounds blocks into it.
 
-use kernels::problem::Placement;
 use kernels::problem::epilogue::Host;
-use kernels::problem::indirection::Matrices;
+use kernels::problem::{Matrices, Placement};
 
 use super::block::{Block, Position};
 use super::call::{Raw, Run};

@@ -5,18 +5,15 @@ use std::cell::RefCell;
 use std::ops::Range;
 
 use arrayvec::ArrayVec;
+use gemm_common::Parallelism;
 use kernels::problem::epilogue::{Combine, Host};
-use kernels::problem::method::{Sparsity, Terms};
-use kernels::problem::slot::INPUTS;
-use kernels::problem::{DType, Product, sparse};
+use kernels::problem::{DType, INPUTS, Product, Sparsity, Terms, sparse};
 
 use super::block::Block;
 use super::call::Call;
 use super::kernel::{Float, Multiply, Strided, THIN, vectorised};
 use super::tasks;
 use super::vector::add_product;
-
-use gemm_common::Parallelism;
 
 /// The K depth of a panel. With a block's sides, it decides how much a task keeps in cache.
 const DEPTH: usize = 512;

@@ -21,7 +21,7 @@ pub fn leave_out<N: Host>(combine: Combine, along: [bool; 2], block: Block, size
 
 /// Replaces `values`, which are row-major with rows of `width`, with the `count` results of combining them `along`
 /// the marked axes.
-pub fn gather<N: Host>(combine: Combine, along: [bool; 2], width: usize, count: usize, values: &mut Vec<N>) {
+pub fn partial<N: Host>(combine: Combine, along: [bool; 2], width: usize, count: usize, values: &mut Vec<N>) {
     // Halves `lines` until one line of `width` is left, at its start.
     let fold = |mut lines: &mut [N], width: usize| {
         while lines.len() > width {

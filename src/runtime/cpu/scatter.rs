@@ -3,13 +3,13 @@
 use std::collections::{HashMap, HashSet};
 
 use kernels::problem::epilogue::{Combine, Function, Host, checked_on_host, fit_on_host};
-use kernels::problem::fault::Fault;
-use kernels::problem::{Result, Slot};
-use rayon::prelude::*;
+use kernels::problem::{Fault, Result, Slot};
 
 use super::block::Block;
 use super::call::Call;
 use super::numbers::{fault_bits, with_number};
+
+use rayon::prelude::*;
 
 /// A matrix of the product's batch, and one of its rows.
 type Row = [usize; 2];

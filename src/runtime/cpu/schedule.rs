@@ -5,10 +5,7 @@
 //! All of this follows from the shape alone, so the result does not depend on the number of threads.
 
 use kernels::problem::epilogue::{Partition, Step, StepKind};
-use kernels::problem::indirection::Repeats;
-use kernels::problem::plan::ReduceKind;
-use kernels::problem::{Product, Result};
-use rayon::prelude::*;
+use kernels::problem::{Product, ReduceKind, Repeats, Result};
 
 use super::block::{Block, Grid, axes};
 use super::call::Call;
@@ -17,6 +14,8 @@ use super::multiply::multiply;
 use super::reduce::State;
 use super::{scatter, tasks, zeroed};
 use crate::runtime::{Executable, Operands, Region, Sink};
+use rayon::prelude::*;
+
 use std::array::from_fn;
 
 /// The most states that wait to be merged at each level of a region.

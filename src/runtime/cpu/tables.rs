@@ -1,9 +1,6 @@
 //! Reads a call's groups, and checks them and its indices and pointers before anything is multiplied.
 
-use kernels::problem::fault::Fault;
-use kernels::problem::indirection::{Matrices, Ragged};
-use kernels::problem::slot::INPUTS;
-use kernels::problem::{Result, Slot};
+use kernels::problem::{Fault, INPUTS, Matrices, Ragged, Result, Slot};
 
 use super::call::Call;
 

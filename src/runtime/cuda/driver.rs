@@ -8,11 +8,10 @@ use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::sync::OnceLock;
 
 use cudarc::driver::DriverError;
-use kernels::problem::ptx::Ptx;
-use kernels::problem::{Error, Result};
-use libloading::Library;
-
 use cudarc::driver::sys::{CUevent, CUfunction, CUgraph, CUmodule, CUresult, CUstream};
+use kernels::problem::{Error, Ptx, Result};
+
+use libloading::Library;
 
 const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
 /// The last version before the targets whose launches need the calls of [`Cuda12`].

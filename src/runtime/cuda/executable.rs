@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use arrayvec::ArrayVec;
+use cudarc::driver::sys::CUfunction;
 use cudarc::driver::sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_NUM_REGS;
 use cudarc::driver::{DriverError, result};
-use kernels::problem::slot::MAX_OUTPUTS;
-use kernels::problem::{Plan, Result, require};
+use kernels::problem::{MAX_OUTPUTS, Plan, Result, require};
 use kernels::schedule::geometry::Geometry;
-use kernels::tile::arguments::Constant;
+use kernels::tile::Constant;
 
 use super::driver::{LaunchAttribute, LaunchConfig};
 use super::module::Compiled;
@@ -21,8 +21,6 @@ use crate::runtime::faults::{self, Faults, Suspect};
 use crate::runtime::launch::{Bound, Launch, MAX_ALLOCATIONS};
 use crate::runtime::memory::{Region, Sink};
 use crate::runtime::{Executable, Module, Operands, Usage};
-
-use cudarc::driver::sys::CUfunction;
 
 /// An upper bound on the arguments of any kernel.
 const MAX_ARGUMENTS: usize = 512;

@@ -17,13 +17,14 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use cudarc::driver::sys::CUdevice_attribute::*;
+use cudarc::driver::sys::CUresult;
 use cudarc::driver::{CudaContext, CudaStream, DriverError, result};
 use kernels::cuda::chips::Architecture;
 use kernels::generate::Program;
-use kernels::problem::ptx::Ptx;
-use kernels::problem::{Chip, Error, MAX_VECTOR, Result, Target};
+use kernels::problem::{Chip, Error, MAX_VECTOR, Ptx, Result, Target};
 use kernels::registry;
 
+pub(crate) use self::memory::{Allocation, Readable, Writable};
 pub use self::memory::{CudaMemory, CudaMemoryMut};
 use self::module::Compiled;
 use self::queue::{Queue, Resource};
@@ -33,11 +34,8 @@ use super::faults::Faults;
 use super::id::DeviceId;
 use super::memory::{Buffer, Source};
 use super::{Description, Module, Runtime};
+
 use std::sync::atomic::{AtomicBool, Ordering};
-
-use cudarc::driver::sys::CUresult;
-
-pub(crate) use self::memory::{Allocation, Readable, Writable};
 
 /// How many loaded modules a device caches at least.
 const MODULES: usize = 1024;

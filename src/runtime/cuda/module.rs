@@ -1,22 +1,21 @@
 //! Has the driver compile PTX. The driver's own disk cache lets a later process reload it in milliseconds.
 
+use std::ffi::{CStr, CString, c_void};
 use std::ptr;
 use std::sync::Arc;
 use std::time::Instant;
 
 use cudarc::driver::sys::{self, CUfunction, CUfunction_attribute, CUjit_option, CUmodule};
+use cudarc::driver::{DriverError, result};
 use kernels::generate::Program;
 use kernels::problem::{Error, Result};
-use kernels::tile::frame::Kernel;
-use tracing::debug;
+use kernels::tile::Kernel;
 
 use super::clusters::resident_blocks;
 use super::queue::{Handle, Queue, Resource, outside_capture};
 use super::{Session, driver};
 
-use cudarc::driver::{DriverError, result};
-
-use std::ffi::{CStr, CString, c_void};
+use tracing::debug;
 
 /// The most bytes kept of the PTX assembler's error log.
 const LOG_BYTES: usize = 4096;

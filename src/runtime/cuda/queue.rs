@@ -7,13 +7,12 @@ use std::ptr;
 use std::sync::{Arc, Mutex};
 
 use cudarc::driver::sys::{self, CUgraph, CUmodule, CUresult, CUstreamCaptureMode};
+use cudarc::driver::{CudaStream, DriverError, result};
 use kernels::problem::{Error, Result};
 
 use super::driver::{self, Cuda12, Driver};
 use crate::cache::lock;
 use crate::runtime::id::DeviceId;
-
-use cudarc::driver::{CudaStream, DriverError, result};
 
 /// `CU_STREAM_PER_THREAD`: the handle that means another stream in each thread.
 const PER_THREAD_STREAM: usize = 0x2;

@@ -6,11 +6,10 @@ use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
 use cudarc::driver::result;
+use cudarc::driver::sys::CUevent_flags::CU_EVENT_DEFAULT;
 use kernels::problem::Result;
 
 use super::queue::Queue;
-
-use cudarc::driver::sys::CUevent_flags::CU_EVENT_DEFAULT;
 
 /// The time-out after which the held stream goes on in any case, as the host may be waiting for it.
 const LONGEST_HOLD: Duration = Duration::from_millis(20);

@@ -1,13 +1,10 @@
 //! Encodes tensor maps, the descriptors through which TMA addresses a matrix.
 
-use kernels::problem::indirection::Matrices;
-use kernels::problem::placement::MAX_MAPPED_ELEMENT;
-use kernels::problem::{MAX_VECTOR, Placement};
-use kernels::tile::arguments::{POINTED_BITS, TENSOR_MAP_BYTES, TensorMap};
+use cudarc::driver::DriverError;
+use kernels::problem::{MAX_MAPPED_ELEMENT, MAX_VECTOR, Matrices, Placement};
+use kernels::tile::{POINTED_BITS, TENSOR_MAP_BYTES, TensorMap};
 
 use super::driver::Cuda12;
-
-use cudarc::driver::DriverError;
 
 /// Values of cuda.h's enums. TMA copies bits, so unsigned integers of 1, 2, 4 and 8 bytes stand for every type.
 const UINTS: [u32; 4] = [0, 1, 2, 4];

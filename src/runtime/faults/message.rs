@@ -1,8 +1,7 @@
 //! Formats the error message for a fault, for the GPUs and the CPU alike.
 
-use kernels::problem::fault::Fault;
 use kernels::problem::slot::output_name;
-use kernels::problem::{DType, Error, Placement, Product, Slot};
+use kernels::problem::{DType, Error, Fault, Placement, Product, Slot};
 
 /// The error for a fault in a call of `product`. `bits` are those of the offending value.
 pub fn error(product: &Product, fault: Fault, bits: u64) -> Error {

@@ -10,9 +10,8 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::*};
 use std::sync::{Arc, Mutex};
 
-use kernels::problem::fault::{Fault, RECORD_BYTES};
-use kernels::problem::{Error, Product, Result};
-use kernels::tile::frame::Kernel;
+use kernels::problem::{Error, Fault, Product, RECORD_BYTES, Result};
+use kernels::tile::Kernel;
 
 pub use self::message::error;
 use super::id::DeviceId;

@@ -2,6 +2,7 @@
 //! compiler makes SPIR-V, which the Level Zero driver finishes.
 
 use kernels::problem::{Error, Result};
+use opencl3::device::Device as ClDevice;
 
 use super::describe::Described;
 use super::sys::{ZE_MODULE_FORMAT_IL_SPIRV, ZE_MODULE_FORMAT_NATIVE};
@@ -9,8 +10,6 @@ use crate::runtime::INTEL_PACKAGES;
 use crate::runtime::id::DeviceId;
 use crate::runtime::ocloc::{self, Ocloc};
 use crate::runtime::spirv::{Handle, LARGE_BUFFERS, cl};
-
-use opencl3::device::Device as ClDevice;
 
 /// OpenCL's options, and Level Zero's names for them.
 const OPTIONS: [(&str, &str); 4] = [

@@ -3,12 +3,12 @@
 use kernels::problem::Result;
 
 use super::driver::{FOREVER, Owned, check, failed};
+use super::sys::*;
 use crate::cache::lock;
 use crate::runtime::id::DeviceId;
 use crate::runtime::spirv::{Handle, Signal};
-use std::sync::{Arc, Mutex};
 
-use super::sys::*;
+use std::sync::{Arc, Mutex};
 
 const EVENTS_PER_POOL: u32 = 64;
 

@@ -3,10 +3,10 @@
 use std::ptr;
 
 use super::driver::{Gpu, check, fetch, list};
-use crate::runtime::spirv::{Handle, Properties};
-use std::ffi::{CStr, c_void};
-
 use super::sys::*;
+use crate::runtime::spirv::{Handle, Properties};
+
+use std::ffi::{CStr, c_void};
 
 /// The structure types and flags of ZE_intel_experimental_device_block_array_properties and
 /// ZE_intel_experimental_device_module_dp_properties, from Intel's ze_intel_gpu.h.

@@ -4,14 +4,15 @@ use std::ptr;
 use std::sync::OnceLock;
 
 use kernels::problem::{Error, Result};
-use libloading::Library;
 
+use super::sys::*;
 use crate::runtime::INTEL_PACKAGES;
 use crate::runtime::id::DeviceId;
 use crate::runtime::spirv::{Handle, INTEL};
-use std::fmt::Display;
 
-use super::sys::*;
+use libloading::Library;
+
+use std::fmt::Display;
 
 const LIBRARY: &str = if cfg!(windows) { "ze_loader.dll" } else { "libze_loader.so.1" };
 /// The time-out of a wait that never gives up.

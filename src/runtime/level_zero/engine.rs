@@ -6,11 +6,11 @@ use std::sync::{Arc, Mutex};
 
 use super::context::{Context, Event, Patience};
 use super::driver::{FOREVER, Owned, check};
+use super::sys::*;
 use crate::cache::lock;
 use crate::runtime::spirv::{Handle, Kind, Signal};
-use std::collections::VecDeque;
 
-use super::sys::*;
+use std::collections::VecDeque;
 
 pub enum Port {
     /// An immediate command list, which runs each command as it is appended.

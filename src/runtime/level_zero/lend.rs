@@ -7,6 +7,7 @@ use super::driver::{Gpu, Loader, Owned, fetch, loader};
 use super::engine::Port;
 use crate::runtime::id::DeviceId;
 use crate::runtime::spirv::{Handle, Spirv};
+
 use std::ffi::c_void;
 
 /// Where a Level Zero device submits work: see [`Device::from_level_zero`](crate::Device::from_level_zero). A SYCL

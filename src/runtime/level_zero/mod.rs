@@ -19,14 +19,14 @@ use self::context::Context;
 use self::describe::describe;
 use self::driver::{Gpu, Loader, Owned, failed, loader};
 use self::engine::{Engine, Port};
-pub(crate) use self::lend::on_queue;
+pub use self::lend::LevelZeroQueue;
 use self::queue::ZeQueue;
 use self::sys::{ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS, ze_command_queue_desc_t, ze_context_desc_t};
 use super::INTEL_PACKAGES;
 use super::id::DeviceId;
 use super::spirv::Spirv;
 
-pub use self::lend::LevelZeroQueue;
+pub(crate) use self::lend::on_queue;
 
 pub(crate) fn count() -> usize {
     loader().map_or(0, |loader| loader.gpus.len())

@@ -4,16 +4,14 @@ use std::ffi::{CStr, CString, c_void};
 use std::ptr::{self, null};
 use std::sync::Arc;
 
-use kernels::problem::placement::BLOCK_ALIGNMENT;
-use kernels::problem::{Error, Result};
+use kernels::problem::{BLOCK_ALIGNMENT, Error, Result};
 
 use super::compiler::{Code, Compiler};
 use super::context::Context;
 use super::driver::{check, failed, fetch, list};
 use super::engine::Engine;
-use crate::runtime::spirv::{Dispatch, Handle, Kind, Memory, Object, Queue, Signal, Value};
-
 use super::sys::*;
+use crate::runtime::spirv::{Dispatch, Handle, Kind, Memory, Object, Queue, Signal, Value};
 
 /// The null handle, for a command that signals no event.
 const NO_EVENT: Handle = Handle::NULL;

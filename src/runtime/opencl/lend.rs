@@ -4,9 +4,7 @@ use std::any::Any;
 use std::ffi::c_void;
 use std::{iter, ptr};
 
-use kernels::problem::placement::BLOCK_ALIGNMENT;
-use kernels::problem::{DType, Error, Result, require};
-use opencl3::command_queue::{self as commands, CL_QUEUE_CONTEXT, CL_QUEUE_DEVICE};
+use kernels::problem::{BLOCK_ALIGNMENT, DType, Error, Result, require};
 use opencl3::context::context::{release_context, retain_context};
 use opencl3::device::Device as ClDevice;
 use opencl3::error_codes::ClError;
@@ -20,6 +18,8 @@ use crate::runtime::Runtime;
 use crate::runtime::id::DeviceId;
 use crate::runtime::spirv::cl::{self, Context, Counted, failed};
 use crate::runtime::spirv::{Handle, Memory, Spirv};
+
+use opencl3::command_queue::{self as commands, CL_QUEUE_CONTEXT, CL_QUEUE_DEVICE};
 
 /// # Safety
 /// `queue` is null, which is an error, or a live queue from the system's OpenCL loader.

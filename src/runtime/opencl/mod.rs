@@ -5,15 +5,14 @@ mod queue;
 mod usm;
 
 use kernels::problem::{Error, Result};
-use opencl3::command_queue::{create_command_queue, release_command_queue};
 
+pub(crate) use self::lend::{buffer, on_queue};
 use self::queue::ClQueue;
 use super::INTEL_PACKAGES;
 use super::id::DeviceId;
 use super::spirv::Spirv;
 use super::spirv::cl::{self, Context, Counted, failed};
-
-pub(crate) use self::lend::{buffer, on_queue};
+use opencl3::command_queue::{create_command_queue, release_command_queue};
 
 pub(crate) fn count() -> usize {
     cl::devices().map_or(0, <[_]>::len)

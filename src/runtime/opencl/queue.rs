@@ -5,7 +5,7 @@ use std::ptr::{self, null};
 use std::sync::Arc;
 
 use kernels::problem::{Error, Result};
-use opencl3::command_queue::{self as commands, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, CL_QUEUE_PROPERTIES};
+use opencl3::memory::{CL_MEM_READ_WRITE, create_buffer, release_mem_object};
 use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING, CL_TRUE, cl_command_queue, cl_event};
 use opencl3::{event, kernel, program};
 
@@ -14,7 +14,7 @@ use crate::runtime::id::DeviceId;
 use crate::runtime::spirv::cl::{Context, Counted, failed};
 use crate::runtime::spirv::{Dispatch, Handle, Kind, Memory, Object, Properties, Queue, Signal, Value};
 
-use opencl3::memory::{CL_MEM_READ_WRITE, create_buffer, release_mem_object};
+use opencl3::command_queue::{self as commands, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, CL_QUEUE_PROPERTIES};
 
 /// `CL_MEM_ALLOW_UNRESTRICTED_SIZE_INTEL`, with which a buffer on an Intel GPU may pass the device's stated limit.
 const UNRESTRICTED_SIZE: u64 = 1 << 23;

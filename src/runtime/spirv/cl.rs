@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 
 use bytemuck::Pod;
 use kernels::problem::{Error, Result};
-use opencl3::device::{CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_GPU, Device as ClDevice, get_device_data};
+use opencl3::context::context::{create_context, release_context};
 use opencl3::error_codes::{self, ClError};
 use opencl3::program::{self, CL_PROGRAM_BINARIES, CL_PROGRAM_BUILD_LOG, CL_PROGRAM_DEVICES};
 
@@ -15,7 +15,7 @@ use super::queue::Handle;
 use crate::runtime::INTEL_PACKAGES;
 use crate::runtime::id::DeviceId;
 
-use opencl3::context::context::{create_context, release_context};
+use opencl3::device::{CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_GPU, Device as ClDevice, get_device_data};
 
 /// The queries of cl_intel_required_subgroup_size and cl_intel_device_attribute_query.
 const SUB_GROUP_SIZES: u32 = 0x4108;

@@ -3,8 +3,7 @@
 use std::sync::{Arc, MutexGuard};
 
 use arrayvec::ArrayVec;
-use kernels::problem::indirection::Matrices;
-use kernels::problem::{Plan, Result};
+use kernels::problem::{Matrices, Plan, Result};
 use kernels::schedule::geometry::{COUNTER_BYTES, Geometry};
 
 use super::Session;

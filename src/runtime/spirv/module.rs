@@ -1,6 +1,7 @@
 //! Turns a plan's text into kernels: chooses the compiler's options, goes through the binary cache, and wraps the
 //! text in the emulation where the device lacks its instructions.
 
+use std::ffi::CString;
 use std::iter;
 use std::sync::Arc;
 use std::time::Instant;
@@ -8,8 +9,7 @@ use std::time::Instant;
 use kernels::generate::Program;
 use kernels::problem::{Error, Result};
 use kernels::spirv::emulation;
-use kernels::tile::frame::Kernel;
-use tracing::debug;
+use kernels::tile::Kernel;
 
 use super::Session;
 use super::binaries::Key;
@@ -17,7 +17,7 @@ use super::memory::Allocation;
 use super::queue::{Dispatch, Object, Value};
 use crate::cache::Cache;
 
-use std::ffi::CString;
+use tracing::debug;
 
 /// Makes Intel's GPU compiler use 64-bit addresses throughout.
 pub const LARGE_BUFFERS: &str = "-cl-intel-greater-than-4GB-buffer-required";

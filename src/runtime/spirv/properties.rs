@@ -1,8 +1,7 @@
 //! A device's properties from either API, and what follows from them: the chip to plan for, and how each target runs.
 
 use kernels::cuda::chips::Architecture;
-use kernels::problem::placement::BLOCK_ALIGNMENT;
-use kernels::problem::{Chip, Error, Result, Target};
+use kernels::problem::{BLOCK_ALIGNMENT, Chip, Error, Result, Target};
 use kernels::registry;
 use kernels::spirv::chips::Xe;
 

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use kernels::problem::Result;
-use kernels::problem::fault::RECORD_BYTES;
+use kernels::problem::{RECORD_BYTES, Result};
 
 use super::memory::{Allocation, Memory};
 use super::queue::Queue;

@@ -5,6 +5,7 @@ use kernels::problem::epilogue::{Rounding, function_table};
 use crate::api::expr::Each::{Call, Column, Matrix, Row};
 use crate::api::expr::Expr;
 use crate::api::expr::Pairs::{Interleaved, SideBySide};
+
 use std::sync::LazyLock;
 
 /// One name may have several entries, with different numbers of operands.

@@ -7,16 +7,15 @@
 mod descent;
 mod network;
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use kernels::problem::plan::Config;
-use kernels::problem::{Chip, DType, Plan, Precision, Product, Target};
+use kernels::problem::{Chip, Config, DType, Plan, Precision, Product, Target};
 use kernels::registry;
 use kernels::schedule::geometry::Geometry;
-use kernels::tile::needs::{Needs, unworded};
-use kernels::tile::spec::Spec;
-use rayon::prelude::*;
+use kernels::tile::needs::unworded;
+use kernels::tile::{Needs, Spec};
 
 use super::residual::{LEARNT, Unit, residual};
 use super::traits::Traits;
@@ -24,11 +23,11 @@ use super::{FITTED, Model, Weights};
 use crate::api::expr::{Expr, Pairs};
 use crate::api::layout::Layout;
 use crate::api::problem::Problem;
-use crate::planner::finalists;
-use crate::planner::finalists::pick;
+use crate::planner::finalists::{self, pick};
 use crate::planner::{Choice, choose, judge_each};
 
-use std::collections::BTreeMap;
+use rayon::prelude::*;
+use testkit::needs::runs_slow_cases;
 
 /// The benchmark's problems are the commonest in programs, so each counts as this many drawn ones.
 const SUITE_VOTES: f64 = 10.0;
@@ -89,17 +88,31 @@ fn product(line: &str) -> Product {
     problem.validate(16).unwrap()
 }
 
-fn sweeps() -> Vec<Sweep> {
+/// Every `stride`th problem of the measurements.
+fn sweeps(stride: usize) -> Vec<Sweep> {
     let (text, mut sweeps, mut fields) =
         (fs::read_to_string(file("scripts/sweep.txt")).unwrap(), Vec::new(), BTreeMap::new());
+    let mut problems = 0;
     for line in text.lines() {
+        problems += usize::from(!line.starts_with(' '));
+        let is_taken = (problems - 1) % stride == 0;
         let Some(timing) = line.strip_prefix(' ') else {
             let (chip, product) = title(line);
-            sweeps.push(Sweep { name: line.into(), chip, product, timings: vec![], offered: vec![], votes: 1.0 });
+            sweeps.extend(is_taken.then(|| Sweep {
+                name: line.into(),
+                chip,
+                product,
+                timings: vec![],
+                offered: vec![],
+                votes: 1.0,
+            }));
             continue;
         };
         let (microseconds, changes) = timing.split_once(' ').unwrap();
         fields.extend(changes.split(',').map(|setting| (setting.split('=').next(), setting)));
+        if !is_taken {
+            continue;
+        }
         let plan = fields.values().copied().collect::<Vec<_>>().join(",").parse().unwrap();
         let Sweep { chip, product, timings, .. } = sweeps.last_mut().unwrap();
         let Choice { spec, needs, .. } = choose(product, chip, plan).unwrap();
@@ -170,7 +183,7 @@ fn mean_regret(sweeps: &[&Sweep], weights: &Weights, units: &[Unit]) -> f64 {
 
 #[test]
 fn the_models_favourite_is_within_3_percent_of_the_fastest_measured_plan() {
-    let sweeps = sweeps();
+    let sweeps = sweeps(if runs_slow_cases() { 1 } else { 7 });
     let [regret, by_formulas] = [&LEARNT[..], &[]].map(|units| mean_regret(&Vec::from_iter(&sweeps), &FITTED, units));
     assert!(regret < 1.03, "{regret}");
     // The residual must not hide a decay of the formulas, which are all that other chips have.
@@ -186,7 +199,10 @@ fn the_shortlist_loses_next_to_nothing() {
     };
     let text = fs::read_to_string(file("scripts/sweep.txt")).unwrap();
     let titles: Vec<_> = text.lines().filter(|line| !line.starts_with(' ')).collect();
-    let losses = titles.par_iter().step_by(titles.len().div_ceil(1200)).map(|line| unworded(|| loss(line)));
+    let losses = titles
+        .par_iter()
+        .step_by(titles.len().div_ceil(if runs_slow_cases() { 1200 } else { 200 }))
+        .map(|line| unworded(|| loss(line)));
     let losses: Vec<_> = losses.filter(|&(loss, _)| loss > 1.0).collect();
     assert!(losses.len() <= 10 && losses.iter().all(|&(loss, _)| loss < 1.03), "{losses:#.3?}");
 }
@@ -194,7 +210,7 @@ fn the_shortlist_loses_next_to_nothing() {
 #[test]
 #[ignore = "it rewrites the weights and the residual"]
 fn refit() {
-    let (mut sweeps, path) = (sweeps(), file("src/planner/cost/weights.rs"));
+    let (mut sweeps, path) = (sweeps(1), file("src/planner/cost/weights.rs"));
     let suite = fs::read_to_string(file("cli/suite.csv")).unwrap().replace(',', " ");
     let is_in_suite = |sweep: &&mut Sweep| sweep.name.split_once(' ').is_some_and(|(_, row)| suite.contains(row));
     sweeps.iter_mut().filter(is_in_suite).for_each(|sweep| sweep.votes = SUITE_VOTES);
