@@ -1,13 +1,13 @@
 //! Every chip and every instruction of the backends, and the check that a plan's instructions exist on its chip.
 
-use std::sync::LazyLock;
+use std::str::FromStr;
 
 use crate::cuda::chips::Architecture;
-use crate::problem::{Chip, Config, CopyKind, Error, Grf, MmaKind, Plan, Product, Result, Setting, StoreKind, Target};
+use crate::problem::plan::Setting;
+use crate::problem::{Chip, Config, CopyKind, Error, Grf, MmaKind, Plan, Product, Result, StoreKind, Target};
 use crate::tile::{CopyDescriptor, MmaDescriptor, MmaInstruction, Rejection, Requirements, Spec, need};
 use crate::{cuda, portable, spirv};
-
-use std::str::FromStr;
+use std::sync::LazyLock;
 
 /// A common card with the chip `target`, to plan for where there is no device.
 pub fn typical(target: Target) -> Chip {

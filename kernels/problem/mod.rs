@@ -29,9 +29,7 @@ pub use self::interval::Interval;
 pub use self::method::{Method, Precision, Sparsity, Terms};
 pub use self::pass::{Pass, Phase};
 pub use self::placement::{BLOCK_ALIGNMENT, Form, MAX_EXTENT, MAX_MAPPED_ELEMENT, MAX_VECTOR, Placement};
-pub use self::plan::{
-    Config, CopyKind, Evict, Fixup, Grf, MmaKind, Plan, ReduceKind, Repack, Setting, StoreKind, Swizzle, Xor,
-};
+pub use self::plan::{Config, CopyKind, Evict, Fixup, Grf, MmaKind, Plan, ReduceKind, Repack, StoreKind, Swizzle, Xor};
 pub use self::product::Product;
 pub use self::ptx::Ptx;
 pub use self::slot::{INPUTS, MAX_INPUTS, MAX_OUTPUTS, MAX_REDUCTIONS, MAX_SCALARS, PACKED, Slot};

@@ -1,12 +1,12 @@
 //! A scratch folder in which to run the command, and the devices that this machine offers to the tests.
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::{Command, Output};
 use std::sync::LazyLock;
 
 use serde_json::Value;
 use tempfile::TempDir;
+use testkit::needs;
 
 pub struct Folder(TempDir);
 
@@ -101,25 +101,16 @@ impl Run {
 
 /// Whether the first device of `api` works. If not, the test says so past the capture of output, or fails if
 /// `ANYGEMM_REQUIRE` lists the API.
-pub fn has(api: &str) -> bool {
+pub fn has(api: &'static str) -> bool {
     static DEVICES: LazyLock<Vec<Value>> = LazyLock::new(|| run("devices --format json").succeeds().rows());
     let device = DEVICES.iter().find(|device| device["device"] == format!("{api}:0")).unwrap();
-    device["status"] != "unavailable" || lacks(api, &device["passed_over"])
+    needs::has(api, device["status"] != "unavailable", &device["passed_over"])
 }
 
 /// Whether the first OpenCL device can run kernels for Intel's matrix engines, as Intel's CPU runtime can.
 pub fn emulates() -> bool {
     let run = run("verify 8x8x16 --device opencl --target dg2");
-    !run.stderr.contains("error") || run.stderr.contains("failed") || lacks("emulation", run.stderr.trim())
-}
-
-/// Says that the running test skips, or fails it if ANYGEMM_REQUIRE names what is missing.
-fn lacks(need: &str, why: impl std::fmt::Display) -> bool {
-    let required = std::env::var("ANYGEMM_REQUIRE").unwrap_or_default();
-    assert!(!required.split(',').any(|name| name.trim() == need), "ANYGEMM_REQUIRE lists {need}, but {why}");
-    let line = format!("skipped {} on {need}: {why}\n", std::thread::current().name().unwrap_or("a test"));
-    std::io::stderr().write_all(line.as_bytes()).unwrap();
-    false
+    needs::has("emulation", !run.stderr.contains("error") || run.stderr.contains("failed"), run.stderr.trim())
 }
 
 /// The CPU, and each GPU API that works here.

@@ -76,7 +76,8 @@ fn an_impossible_plan_is_named() {
     refuses("multiply a.npy b.npy --plan stages=2 --device cpu", &[], 2, &["stages=2", "leave out"]);
     refuses("multiply a.npy b.npy --plan stages=2 --plan split=1 --device cpu", &[], 2, &["stages=2", "split=1"]);
     refuses("multiply a.npy b.npy --plan stages=2 --plan stages=3 --device cpu", &[], 2, &["stages", "2", "3"]);
-    refuses("emit 64x64x64 --target sm_80 --plan mma=wgmma", &[], 2, &["wgmma", "sm_"]);
+    Folder::new().run("emit 64x64x64 --target sm_80 --plan mma=wgmma").exits(2, &["wgmma", "sm_80"]);
+    refuses("emit 64x64x64 --target sm_80", &[], 2, &[".ptx", "not as .npy"]);
     if has("opencl") {
         refuses("multiply a.npy b.npy --plan copy=tma --device opencl", &[], 2, &["tma"]);
     }

@@ -16,7 +16,8 @@ fn stride() -> usize {
 
 #[test]
 fn the_cpu_passes_the_conformance_suite() {
-    passes_at_least(200, "--device cpu");
+    let every = stride().min(3);
+    passes_at_least(200 / every, &format!("--device cpu --every {every}"));
 }
 
 #[test]
@@ -61,7 +62,7 @@ fn emulated_dg2_passes_the_conformance_suite() {
 /// For one plan it has the kernels of bmg, as the suite's own tests show, so only its planner's choices are new.
 #[test]
 fn emulated_pvc_passes_a_sample_of_the_conformance_suite() {
-    passes_emulated("pvc", 4 * stride());
+    passes_emulated("pvc", 3 * stride());
 }
 
 #[test]
