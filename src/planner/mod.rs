@@ -105,10 +105,10 @@ fn fixed(product: &Product, chip: &Chip, plan: Plan) -> Result<Plan> {
 }
 
 fn search(product: &Product, chip: &Chip, fixed: Plan) -> Option<Choice> {
-    finalists(product, chip, fixed).winner(product, chip)
+    finalists_of(product, chip, fixed).winner(product, chip)
 }
 
-fn finalists(product: &Product, chip: &Chip, fixed: Plan) -> Finalists {
+fn finalists_of(product: &Product, chip: &Chip, fixed: Plan) -> Finalists {
     let mut finalists = Finalists::default();
     for plan in shortlist::of(product, chip, fixed) {
         judge_each(product, chip, plan, |spec, verdict| finalists.consider(spec, &verdict));

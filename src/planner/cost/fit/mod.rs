@@ -23,8 +23,8 @@ use super::{FITTED, Model, Weights};
 use crate::api::expr::{Expr, Pairs};
 use crate::api::layout::Layout;
 use crate::api::problem::Problem;
-use crate::planner::finalists::{self, pick};
-use crate::planner::{Choice, choose, judge_each};
+use crate::planner::finalists::pick;
+use crate::planner::{Choice, choose, finalists_of, judge_each};
 
 use rayon::prelude::*;
 use testkit::needs::runs_slow_cases;
@@ -195,7 +195,7 @@ fn the_shortlist_loses_next_to_nothing() {
     let loss = |line: &str| {
         let ((chip, product), mut least) = (title(line), f64::INFINITY);
         judge_each(&product, &chip, Plan::default(), |_, verdict| least = verdict.map_or(least, |(t, _)| t.min(least)));
-        (finalists(&product, &chip, Plan::default()).0[0].seconds / least, line.to_owned())
+        (finalists_of(&product, &chip, Plan::default()).0[0].seconds / least, line.to_owned())
     };
     let text = fs::read_to_string(file("scripts/sweep.txt")).unwrap();
     let titles: Vec<_> = text.lines().filter(|line| !line.starts_with(' ')).collect();
