@@ -3,7 +3,6 @@
 use std::fmt;
 
 use kernels::tile::Constant;
-
 use num_complex::Complex;
 
 /// A real or complex number, such as alpha. It converts from `f32`, `f64`, `i32`, `u32`, `i64` and their [`Complex`]

@@ -2,11 +2,13 @@
 
 use kernels::problem::{Error, Result};
 
-use super::{cpu, cuda, spirv};
-
-#[cfg(spirv)]
+use super::cpu;
 #[cfg(cuda)]
+use super::cuda;
+#[cfg(spirv)]
+use super::spirv;
 
+/// Memory that a matrix owns.
 pub(crate) enum Buffer {
     Host(cpu::Buffer),
     #[cfg(cuda)]

@@ -42,8 +42,7 @@ impl Folder {
 
     /// The same on Intel's drivers for `chip`, without hardware, if `no-gpu` is on PATH.
     pub fn without_hardware(&self, chip: &str, line: &str) -> Option<Command> {
-        if let Err(error) = Command::new("no-gpu").args([chip, "/bin/true"]).output() {
-            lacks("no-gpu", error);
+        if !needs::no_gpu() {
             return None;
         }
         let (plain, mut command) = (self.command(line), Command::new("timeout"));

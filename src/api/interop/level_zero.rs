@@ -7,9 +7,8 @@ use kernels::problem::Result;
 use super::InUse;
 use crate::api::device::Device;
 use crate::runtime::DeviceId;
-use crate::runtime::level_zero::{self, LevelZeroQueue};
-
 pub(crate) use crate::runtime::level_zero::count;
+use crate::runtime::level_zero::{self, LevelZeroQueue};
 
 /// Level Zero wants every object destroyed before the process ends, so a device is remembered only while it is in use.
 pub fn open(index: usize) -> Result<Device> {

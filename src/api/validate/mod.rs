@@ -19,6 +19,7 @@ use kernels::registry;
 use self::arithmetic::Arithmetic;
 use self::place::Placer;
 pub(crate) use self::place::{orientations, place};
+pub(crate) use self::types::number_traits;
 use self::types::{natural_type, stated};
 use super::device::Device;
 use super::expr::Pairs;
@@ -28,8 +29,6 @@ use super::layout::Layout;
 use super::problem::Problem;
 use super::request::{Leaf, Operand, Options, Request};
 use super::sparse;
-
-pub(crate) use self::types::number_traits;
 
 /// What validation must know of where a product will run.
 #[derive(Clone, Copy)]

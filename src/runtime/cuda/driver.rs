@@ -10,7 +10,6 @@ use std::sync::OnceLock;
 use cudarc::driver::DriverError;
 use cudarc::driver::sys::{CUevent, CUfunction, CUgraph, CUmodule, CUresult, CUstream};
 use kernels::problem::{Error, Ptx, Result};
-
 use libloading::Library;
 
 const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };

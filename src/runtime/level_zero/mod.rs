@@ -20,13 +20,12 @@ use self::describe::describe;
 use self::driver::{Gpu, Loader, Owned, failed, loader};
 use self::engine::{Engine, Port};
 pub use self::lend::LevelZeroQueue;
+pub(crate) use self::lend::on_queue;
 use self::queue::ZeQueue;
 use self::sys::{ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS, ze_command_queue_desc_t, ze_context_desc_t};
 use super::INTEL_PACKAGES;
 use super::id::DeviceId;
 use super::spirv::Spirv;
-
-pub(crate) use self::lend::on_queue;
 
 pub(crate) fn count() -> usize {
     loader().map_or(0, |loader| loader.gpus.len())

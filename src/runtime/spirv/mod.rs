@@ -18,9 +18,12 @@ use kernels::generate::Program;
 use kernels::problem::{Chip, Error, Result, Target};
 
 use self::binaries::Binaries;
+pub use self::event::Event;
 pub(crate) use self::memory::{Allocation, Memory};
+#[cfg(level_zero)]
 pub(super) use self::module::LARGE_BUFFERS;
 use self::module::Variants;
+pub(super) use self::properties::{INTEL, Properties};
 pub(crate) use self::queue::{Dispatch, Handle, Kind, Object, Queue, Signal, Value};
 use self::records::Mirrored;
 use super::faults::Faults;
@@ -29,11 +32,6 @@ use super::memory::{Buffer, Source};
 use super::workspace::Limit;
 use super::{Description, Module, Runtime};
 use crate::cache::lock;
-
-pub use self::event::Event;
-pub(super) use self::properties::{INTEL, Properties};
-
-#[cfg(level_zero)]
 
 /// The state that the runtime shares with its executables.
 struct Session {
