@@ -3,6 +3,7 @@
 //! the same three arrays, since the calls read them from device memory.
 
 use anygemm::{Device, Gemm, Pairs, bf16};
+use approx::abs_diff_eq;
 
 const TOKENS: usize = 100;
 const EXPERTS: usize = 8;
@@ -51,7 +52,8 @@ fn main() -> anygemm::Result<()> {
             let terms = terms.iter().flat_map(|columns| &columns[column]);
             let (expected, size) = (terms.clone().sum::<f32>(), terms.map(|term| term.abs()).sum::<f32>());
             // Each hidden value is rounded to bf16's 8 bits.
-            assert!((found - expected).abs() <= size / 256.0, "y[{token}, {column}] is {found}, not {expected}");
+            let is_right = abs_diff_eq!(*found, expected, epsilon = size / 256.0);
+            assert!(is_right, "y[{token}, {column}] is {found}, not {expected}");
         }
     }
     println!("{device}: all {TOKENS}×{WIDTH} elements of y are right; the experts had {sizes:?} tokens");
@@ -80,8 +82,8 @@ fn terms(Choice { token, expert, weight }: Choice, tokens: &[bf16], ups: &[bf16]
     rows.map(|row| row.iter().zip(hidden.clone()).map(|(w, hidden)| weight * w.to_f32() * hidden).collect()).collect()
 }
 
-/// Numbers from −0.5 to 0.5, from a linear congruential sequence.
-fn numbers(count: usize, seed: u32) -> Vec<bf16> {
-    let states = std::iter::successors(Some(seed), |state| Some(state.wrapping_mul(747_796_405).wrapping_add(1)));
-    states.skip(1).take(count).map(|state| bf16::from_f32((state >> 24) as f32 / 256.0 - 0.5)).collect()
+/// Random numbers from −0.5 to 0.5.
+fn numbers(count: usize, seed: u64) -> Vec<bf16> {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    (0..count).map(|_| bf16::from_f32(f32::from(rng.i8(..)) / 256.0)).collect()
 }

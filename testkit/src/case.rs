@@ -1,15 +1,19 @@
-//! A product with a known answer. The inputs lie in NaN, D starts as NaN between canaries, and afterwards all of D's
-//! memory must equal an f64 reference that is rounded once.
+//! The harness: a call as plain data, with what each of its outputs must hold. Inputs lie in poison, outputs start as
+//! poison between canaries, and afterwards all of their memory is judged.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
+use std::sync::Arc;
 
-use anygemm::{Device, Gemm, Layout, Plan, Target};
+use anygemm::{DType, Device, Element, Expr, Layout, Plan, Precision, Target};
 
-use super::host::{Float, Host, Index, indices, rounded};
+use super::answer::{Allowed, Answer};
+use super::host::{Float, Host, Index, Number};
+use super::indices::Groups;
 use super::plans::kernel_plans;
+use super::reference::Then;
 
-/// Every type holds it exactly, and no product of the tests gives it.
-pub const CANARY: f32 = -0.013_671_875;
+/// Makes the results of `acc` and the case's inputs.
+type Epilogue = dyn for<'a> Fn(Expr<'a>, &[Expr<'a>]) -> Vec<Expr<'a>> + Send + Sync;
 
 #[derive(Clone)]
 pub struct Case {
@@ -17,16 +21,67 @@ pub struct Case {
     pub b: Host,
     /// Without a C, beta multiplies what D holds.
     pub c: Option<Host>,
-    /// The output before the call.
+    /// The output before the call, unless `answers` state the outputs.
     pub d: Host,
-    pub alpha: f32,
-    pub beta: f32,
+    pub alpha: Number,
+    pub beta: Number,
+    pub precision: Precision,
     pub plan: Plan,
     pub target: Option<Target>,
+    pub groups: Option<Groups>,
+    /// The layouts of each problem's A, B and D, if the matrices are the memories of a list.
+    pub list: Option<Vec<[Layout; 3]>>,
+    /// The matrices that `epilogue` reads. Without one, they are added to the product, and `then` follows.
+    pub inputs: Vec<Host>,
+    pub epilogue: Option<Arc<Epilogue>>,
+    pub then: Then,
+    /// Whether the call has the setter of this name.
+    pub padding: bool,
+    pub unique_indices: bool,
+    pub batch_invariant: bool,
+    /// Whether the call is first prepared and run, and then made directly, which must give the same bits.
+    pub twice: bool,
+    pub answers: Vec<Answer>,
+}
+
+/// What a call left in each output, and its complete plan if it was made [twice](Case::twice).
+pub struct Outcome {
+    pub plan: Plan,
+    pub outputs: Vec<Host>,
 }
 
 impl Case {
-    /// D = A·B on small integers.
+    /// D = A·B.
+    pub fn writing(a: Host, b: Host, d: Host) -> Self {
+        Self {
+            a,
+            b,
+            c: None,
+            d: d.guarded(),
+            alpha: 1.0.into(),
+            beta: 0.0.into(),
+            precision: Precision::Full,
+            plan: Plan::default(),
+            target: None,
+            groups: None,
+            list: None,
+            inputs: Vec::new(),
+            epilogue: None,
+            then: Then::Store,
+            padding: false,
+            unique_indices: false,
+            batch_invariant: false,
+            twice: false,
+            answers: Vec::new(),
+        }
+    }
+
+    /// The same with a blank D of f32.
+    pub fn of(a: Host, b: Host, d: impl Into<Layout>) -> Self {
+        Self::writing(a, b, Host::blank(DType::F32, d))
+    }
+
+    /// The same on small integers.
     pub fn new(a: impl Into<Layout>, b: impl Into<Layout>, d: impl Into<Layout>) -> Self {
         Self::of(Host::integers(a, 1), Host::integers(b, 2), d)
     }
@@ -36,99 +91,178 @@ impl Case {
         Self::of(Host::integers([m, k], 2 * seed + 1), Host::integers([k, n], 2 * seed + 2), [m, n])
     }
 
-    pub fn of(a: Host, b: Host, d: impl Into<Layout>) -> Self {
-        Self {
-            a,
-            b,
-            c: None,
-            d: Host::new(d, CANARY, |_| f32::NAN),
-            alpha: 1.0,
-            beta: 0.0,
-            plan: Plan::default(),
-            target: None,
-        }
+    /// A·B, with outputs that have yet to be [given](Self::gives).
+    pub fn operands(a: Host, b: Host) -> Self {
+        Self::of(a, b, [0])
     }
 
-    pub fn alpha(self, alpha: f32) -> Self {
-        Self { alpha, ..self }
+    /// The same with [exact](Host::exact) K-major operands, which every instruction reads as they are.
+    pub fn exact([a, b]: [DType; 2], [m, n, k]: [usize; 3]) -> Self {
+        Self::operands(Host::exact(a, [m, k], 1), Host::exact(b, Layout::from([n, k]).t(), 2))
     }
 
-    pub fn plus(self, beta: f32, c: Host) -> Self {
-        Self { beta, c: Some(c), ..self }
+    /// The same with one value in each operand.
+    pub fn filled([a, b]: [DType; 2], [m, n, k]: [usize; 3], values: [Number; 2]) -> Self {
+        Self::operands(Host::new(a, [m, k], |_| values[0]), Host::new(b, Layout::from([n, k]).t(), |_| values[1]))
     }
 
-    /// Fills D with small integers and adds `beta` times them.
-    pub fn accumulate(mut self, beta: f32) -> Self {
-        let integers = Host::integers(self.d.layout, 3);
-        indices(self.d.shape).for_each(|index| self.d[index] = integers[index]);
-        Self { beta, c: None, ..self }
+    pub fn alpha(self, alpha: impl Into<Number>) -> Self {
+        Self { alpha: alpha.into(), ..self }
+    }
+
+    pub fn plus(self, beta: impl Into<Number>, c: Host) -> Self {
+        Self { beta: beta.into(), c: Some(c), ..self }
+    }
+
+    /// Adds `beta` times what D holds.
+    pub fn beta(self, beta: impl Into<Number>) -> Self {
+        Self { beta: beta.into(), c: None, ..self }
+    }
+
+    /// The same with this D.
+    pub fn onto(self, beta: impl Into<Number>, d: Host) -> Self {
+        Self { d: d.guarded(), ..self.beta(beta) }
+    }
+
+    /// The same with small integers in D.
+    pub fn accumulate(self, beta: f64) -> Self {
+        let d = Host::integers(self.d.layout, 3);
+        self.onto(beta, d)
+    }
+
+    pub fn precision(self, precision: Precision) -> Self {
+        Self { precision, ..self }
     }
 
     pub fn plan(self, plan: &str) -> Self {
         Self { plan: plan.parse().unwrap(), ..self }
     }
 
-    /// The K products that add up to one element of A·B.
-    pub fn terms(&self, [outer, inner, row, column]: Index) -> impl Iterator<Item = f64> {
-        let Self { a, b, .. } = self;
-        let (left, right) = (a.position([outer, inner, row, 0]), b.position([outer, inner, 0, column]));
-        (0..a.shape[3])
-            .map(move |k| f64::from(a.memory[left + k * a.strides[3]]) * f64::from(b.memory[right + k * b.strides[2]]))
+    pub fn conjugate(mut self, conjugated: [bool; 2]) -> Self {
+        [self.a.route.conjugated, self.b.route.conjugated] = conjugated;
+        self
     }
 
-    /// The output after the call.
-    pub fn expected(&self) -> Host {
-        let mut after = self.d.clone();
-        for index in indices(after.shape) {
-            let added = if self.beta == 0.0 { 0.0 } else { self.beta * self.c.as_ref().unwrap_or(&self.d)[index] };
-            after[index] = (f64::from(self.alpha) * self.terms(index).sum::<f64>() + f64::from(added)) as f32;
+    /// Zeroes two of each four neighbours along K in A (0) or B (1), in each of the six ways, and compresses it.
+    pub fn sparse(mut self, input: usize) -> Self {
+        const DROPPED: [[usize; 2]; 6] = [[0, 1], [0, 2], [0, 3], [1, 2], [1, 3], [2, 3]];
+        let operand = if input == 0 { &mut self.a } else { &mut self.b };
+        for at in operand.indices() {
+            let (line, k) = (at[1] * 1009 + at[2 + input], at[3 - input]);
+            if DROPPED[fastrand::Rng::with_seed((line * 4099 + k / 4) as u64).usize(..6)].contains(&(k % 4)) {
+                operand.set(at, 0.0);
+            }
         }
-        after
+        operand.route.sparse = Some(input);
+        self
     }
 
-    /// Multiplies inputs of type `T` into a C and D of type `D`, and returns all of D's memory.
-    pub fn run<T: Float, D: Float>(&self, device: &Device) -> Vec<D> {
-        self.run_with::<T, D>(device, self.plan)
+    pub fn groups(self, groups: Groups) -> Self {
+        Self { groups: Some(groups), ..self }
     }
 
-    fn run_with<T: Float, D: Float>(&self, device: &Device, plan: Plan) -> Vec<D> {
-        let (a, b) = (self.a.upload_memory::<T>(device), self.b.upload_memory::<T>(device));
-        let c = self.c.as_ref().map(|c| (c.upload_memory::<D>(device), c.layout));
-        let mut d = self.d.upload_memory::<D>(device);
-        let gemm = Gemm::new(a.view_as(self.a.layout).unwrap(), b.view_as(self.b.layout).unwrap());
-        let gemm = match &c {
-            Some((c, layout)) => gemm.plus(self.beta, c.view_as(*layout).unwrap()),
-            None => gemm.accumulate(self.beta),
-        };
-        let gemm = self.target.into_iter().fold(gemm, Gemm::target);
-        let result = gemm.alpha(self.alpha).plan(plan).run(d.view_as_mut(self.d.layout).unwrap());
-        result
-            .and_then(|()| d.to_vec())
-            .unwrap_or_else(|error| panic!("{}: {error}", self.describe::<T, D>(device, plan)))
+    pub fn unique(self) -> Self {
+        Self { unique_indices: true, ..self }
     }
 
-    /// Runs on each device, with each of its kernels unless the case has a plan of its own.
+    /// Adds f32 integers.
+    pub fn bias(self, layout: impl Into<Layout>) -> Self {
+        Self { inputs: vec![Host::integers(layout, 7)], ..self }
+    }
+
+    pub fn then(self, then: Then) -> Self {
+        Self { then, ..self }
+    }
+
+    pub fn epilogue(
+        self,
+        inputs: &[Host],
+        build: impl for<'a> Fn(Expr<'a>, &[Expr<'a>]) -> Vec<Expr<'a>> + Send + Sync + 'static,
+    ) -> Self {
+        Self { inputs: inputs.to_vec(), epilogue: Some(Arc::new(build)), ..self }
+    }
+
+    /// The next output must be `after`, with each part of each element within its `slack`.
+    pub fn gives_about(mut self, after: Host, slack: impl Fn(Index) -> f64) -> Self {
+        let before = Host::blank(after.dtype, after.layout);
+        self.answers.push(Answer::new(before, &|at| Allowed::Near(after.get(at), slack(at))));
+        self
+    }
+
+    pub fn gives(self, after: Host) -> Self {
+        self.gives_about(after, |_| 0.0)
+    }
+
+    /// The next output must be `value` of each element of the product, rounded once.
+    pub fn gives_each(self, dtype: DType, value: impl Fn(Number, Index) -> Number) -> Self {
+        let product = self.product();
+        self.gives(Host::new(dtype, product.layout, |at| value(product.get(at), at)))
+    }
+
+    pub fn gives_product(self, dtype: DType) -> Self {
+        self.gives_each(dtype, |acc, _| acc)
+    }
+
+    /// The product, within (u + K·ε)·Σ|a||b|.
+    pub fn gives_product_within(self, dtype: DType, u: f64) -> Self {
+        let epsilon = if dtype.part() == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() };
+        let (product, sizes, bound) = (self.product(), self.magnitudes(), u + self.a.shape[3] as f64 * epsilon);
+        self.gives_about(product.to(dtype), |at| bound * sizes.get(at).re)
+    }
+
+    /// What is wrong with the first output that is wrong.
+    pub fn fault(&self, outcome: &Outcome) -> Option<String> {
+        assert!(!self.answers.is_empty(), "the case states no answer");
+        let mut outputs = self.answers.iter().zip(&outcome.outputs).enumerate();
+        outputs.find_map(|(number, (answer, found))| Some(format!("output {number} {}", answer.fault(found)?)))
+    }
+
+    /// The same case with operands of type `input`, and a C and D of type `output`.
+    pub fn typed(&self, input: DType, output: DType) -> Self {
+        let (c, d) = (self.c.as_ref().map(|c| c.to(output)), self.d.to(output));
+        Self { a: self.a.to(input), b: self.b.to(input), c, d, ..self.clone() }
+    }
+
+    fn call_or_panic(&self, device: &Device, plan: Plan) -> Outcome {
+        self.call(device, self.target, plan)
+            .unwrap_or_else(|error| panic!("on {device} with [{plan}]: {error}\n{self}"))
+    }
+
+    /// D after a call with operands of type `T`, and a C and D of type `D`.
+    pub fn run<T: Element, D: Element>(&self, device: &Device) -> Host {
+        self.typed(T::DTYPE, D::DTYPE).call_or_panic(device, self.plan).outputs.remove(0)
+    }
+
+    /// Checks that call on each device, with each of its kernels unless the case has a plan of its own.
     #[track_caller]
-    pub fn check<T: Float, D: Float>(&self, devices: &[Device]) {
-        let expected = rounded(&self.expected().memory);
+    pub fn check<T: Element, D: Element>(&self, devices: &[Device]) {
+        self.typed(T::DTYPE, D::DTYPE).solved().check_kernels(devices);
+    }
+
+    #[track_caller]
+    fn check_kernels(&self, devices: &[Device]) {
         // TMA cannot describe an empty matrix, so there is no wgmma kernel for a K of 0.
         let exists = |plan: &&&str| self.a.shape[3] > 0 || !plan.contains("wgmma");
         for device in devices {
-            let plans = if self.plan == Plan::default() {
-                kernel_plans(device, T::DTYPE).iter().filter(exists).map(|plan| plan.parse().unwrap()).collect()
-            } else {
-                vec![self.plan]
-            };
-            for plan in plans {
-                assert_same(&self.run_with::<T, D>(device, plan), &expected, self.describe::<T, D>(device, plan));
+            let kernels = kernel_plans(device, self.a.dtype).iter().filter(exists).map(|plan| plan.parse().unwrap());
+            for plan in if self.plan == Plan::default() { kernels.collect() } else { vec![self.plan] } {
+                if let Some(fault) = self.fault(&self.call_or_panic(device, plan)) {
+                    panic!("on {device} with [{plan}]: {fault}\n{self}");
+                }
             }
         }
     }
+}
 
-    fn describe<T: Float, D: Float>(&self, device: &Device, plan: Plan) -> String {
-        let [a, b, d] = [&self.a, &self.b, &self.d]
-            .map(|Host { layout, .. }| format!("{layout} with strides {:?} at {}", layout.strides(), layout.offset()));
-        format!("{} → {} on {device}, {plan:?}; A is {a}, B is {b}, D is {d}", T::DTYPE, D::DTYPE)
+impl Display for Case {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { a, b, alpha, beta, precision, then, .. } = self;
+        writeln!(f, "  A is {a}\n  B is {b}\n  alpha is {alpha}, beta {beta}; {precision:?}, then {then:?}")?;
+        self.c.iter().try_for_each(|c| writeln!(f, "  C is {c}"))?;
+        self.groups.iter().try_for_each(|groups| writeln!(f, "  the groups are {groups:?}"))?;
+        self.list.iter().flatten().take(8).try_for_each(|problem| writeln!(f, "  a problem is {problem:?}"))?;
+        self.inputs.iter().enumerate().try_for_each(|(number, x)| writeln!(f, "  input {number} is {x}"))?;
+        self.outputs().iter().enumerate().try_for_each(|(number, d)| writeln!(f, "  output {number} is {d}"))
     }
 }
 

@@ -54,3 +54,8 @@ pub fn isolated(configure: impl FnOnce(&mut Command) -> &mut Command, body: impl
         answer(configure(&mut command()).spawn().unwrap());
     }
 }
+
+/// Runs `body` in a child with this process's environment.
+pub fn alone(body: impl FnOnce()) {
+    isolated(|child| child, body);
+}

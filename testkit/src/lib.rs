@@ -1,13 +1,18 @@
-//! What the test programs share: finding devices and tools, products with known answers, and child processes.
+//! What the test programs share: finding devices and tools, child processes, and the harness. A
+//! [`case::Case`] is a call on [`host::Host`] matrices with an [`answer::Answer`] for each output.
 
+pub mod answer;
 pub mod case;
 pub mod child;
 pub mod fuzzing;
 pub mod host;
+pub mod indices;
+mod memory;
 pub mod needs;
 pub mod no_gpu;
+pub mod numbers;
 pub mod plans;
-pub mod typed;
+pub mod reference;
 
 /// The name of the running test, which the harness gives to its thread.
 pub fn test_name() -> String {

@@ -41,6 +41,17 @@ pub fn runs_slow_cases() -> bool {
     is_full()
 }
 
+/// `slow` if the slow cases run, and otherwise `quick`.
+pub fn quick_or_slow<T>(quick: T, slow: T) -> T {
+    if runs_slow_cases() { slow } else { quick }
+}
+
+/// The devices for a slow case: CUDA's, which is fast, and the others only if the slow cases run.
+pub fn devices_for_slow_case() -> Vec<Device> {
+    let all = runs_slow_cases();
+    devices().into_iter().filter(|device| all || matches!(device.id(), DeviceId::Cuda(_))).collect()
+}
+
 fn open(need: &'static str, id: DeviceId) -> Option<Device> {
     Device::open(id).map_err(|error| lack(need, error)).ok()
 }

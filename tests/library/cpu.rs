@@ -1,5 +1,6 @@
 //! The shapes for which the CPU has ways of its own: vectors, thin products, and batches of small matrices.
 
+use anygemm::DType::Bf16;
 use anygemm::{Complex, Device, Layout, Times, bf16, f16, matmul};
 use testkit::case::{Case, assert_same};
 use testkit::host::{Host, strided};
@@ -61,8 +62,12 @@ fn small_matrices_that_share_a_block_are_right_however_they_are_spaced() {
 fn the_number_of_threads_changes_no_bit() {
     let pools = [1, 2, 5].map(|threads| rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap());
     for [a, b, d] in SHAPES.into_iter().flat_map(|sizes| layouts(sizes).take(4)) {
-        let case = Case::of(Host::fractions::<bf16>(a, 1), Host::fractions::<bf16>(b, 2), d);
-        let run = || [case.run::<f32, f32>(&Device::cpu()), case.run::<bf16, f32>(&Device::cpu())].concat();
+        let case = Case::of(Host::fractions(Bf16, a, 1), Host::fractions(Bf16, b, 2), d);
+        let run = || {
+            [case.run::<f32, f32>(&Device::cpu()), case.run::<bf16, f32>(&Device::cpu())]
+                .map(|d| d.memory::<f32>())
+                .concat()
+        };
         let [one, others @ ..] = pools.each_ref().map(|pool| pool.install(run));
         others.iter().for_each(|other| assert_same(other, &one, format_args!("{a} by {b}")));
     }

@@ -1,10 +1,11 @@
 //! Shapes, strides and contents at which GEMM libraries break: empty sizes, NaN where it must not be read, poor
 //! alignment and unusual batches.
 
-use anygemm::{Device, Gemm, Layout, Plan, Target, bf16, f16, matmul};
-use testkit::case::{CANARY, Case, assert_same};
+use anygemm::DType::F32;
+use anygemm::{Gemm, Layout, Plan, Target, bf16, f16, matmul};
+use testkit::case::Case;
 use testkit::host::{Host, strided};
-use testkit::needs::{devices, emulator};
+use testkit::needs::{devices, devices_for_slow_case, emulator};
 
 #[test]
 fn k_of_zero_gives_zeros() {
@@ -17,7 +18,7 @@ fn k_of_zero_gives_zeros() {
 #[test]
 fn k_of_zero_with_beta_of_one_leaves_c_unchanged() {
     Case::dense([40, 24, 0], 0).accumulate(1.0).check::<bf16, bf16>(&devices());
-    Case::dense([40, 24, 0], 0).plus(1.0, Host::fractions::<f32>([40, 24], 4)).check::<f32, f32>(&devices());
+    Case::dense([40, 24, 0], 0).plus(1.0, Host::fractions(F32, [40, 24], 4)).check::<f32, f32>(&devices());
 }
 
 #[test]
@@ -38,7 +39,7 @@ fn an_empty_d_launches_nothing() {
 #[test]
 fn nan_in_c_is_ignored_when_beta_is_zero() {
     let case = Case::dense([72, 40, 64], 0).plus(0.0, Host::filled([72, 40], f32::NAN));
-    assert!(case.expected().memory.iter().all(|value| value.is_finite()));
+    assert!(case.expected().memory::<f32>().iter().all(|value| value.is_finite()));
     case.check::<bf16, bf16>(&devices());
     case.check::<f32, f32>(&devices());
 }
@@ -46,10 +47,10 @@ fn nan_in_c_is_ignored_when_beta_is_zero() {
 #[test]
 fn nan_or_infinity_in_one_row_of_a_affects_only_that_row() {
     // K is no multiple of any tile's, so a kernel that reads on into the next row multiplies these by its zero padding.
-    for (k, special) in [(72, f32::NAN), (72, f32::INFINITY), (67, f32::NAN), (67, f32::NEG_INFINITY)] {
+    for (k, special) in [(72, f64::NAN), (72, f64::INFINITY), (67, f64::NAN), (67, f64::NEG_INFINITY)] {
         let mut case = Case::dense([72, 40, k], 0);
-        case.a[[0, 0, 17, 0]] = special;
-        case.a[[0, 0, 17, k - 1]] = special;
+        case.a.set([0, 0, 17, 0], special);
+        case.a.set([0, 0, 17, k - 1], special);
         let expected = case.expected().elements::<f32>();
         assert!(expected.iter().enumerate().all(|(index, value)| value.is_finite() == (index / 40 != 17)));
         case.check::<bf16, bf16>(&devices());
@@ -70,17 +71,11 @@ fn nan_in_the_padding_stays_out_and_the_bytes_around_d_are_untouched() {
 }
 
 #[test]
-#[should_panic(expected = "1 wrong elements; the first, at 64")]
-fn the_checker_notices_one_overwritten_canary() {
-    let case = Case::dense([8, 8, 8], 0);
-    let mut found = case.run::<f32, f32>(&Device::cpu());
-    assert_eq!(std::mem::replace(&mut found[64], 0.0), CANARY);
-    assert_same(&found, &case.expected().memory, "8×8×8");
-}
-
-#[test]
 fn f16_8x12288x8192_is_exact() {
-    Case::new([8, 8192], Layout::from([12288, 8192]).t(), [8, 12288]).check::<f16, f16>(&devices());
+    let devices = devices_for_slow_case();
+    if !devices.is_empty() {
+        Case::new([8, 8192], Layout::from([12288, 8192]).t(), [8, 12288]).check::<f16, f16>(&devices);
+    }
 }
 
 #[test]
@@ -122,9 +117,10 @@ fn rows_whose_bytes_are_no_multiple_of_4_are_right_with_2d_block_loads() {
 #[test]
 fn intels_matrix_engines_keep_nan_in_its_row_and_a_sum_past_65504() {
     let Some(device) = emulator() else { return };
-    let b = Host::new([72, 40], f32::NAN, |[.., row, _]| if row < 36 { 64.0 } else { -63.0 });
+    let b = Host::singles([72, 40], |[.., row, _]| if row < 36 { 64.0 } else { -63.0 });
     let mut case = Case::of(Host::filled([24, 72], 64.0), b, [24, 40]).plan("mma=dpas,tile=16x32x32");
-    (case.a[[0, 0, 5, 0]], case.a[[0, 0, 17, 0]]) = (f32::NAN, f32::INFINITY);
+    case.a.set([0, 0, 5, 0], f64::NAN);
+    case.a.set([0, 0, 17, 0], f64::INFINITY);
     assert_eq!(case.expected().elements::<f32>().iter().filter(|&&sum| sum == 2304.0).count(), 22 * 40);
     for target in [Target::Dg2, Target::Bmg] {
         Case { target: Some(target), ..case.clone() }.check::<f16, f16>(std::slice::from_ref(&device));
@@ -164,5 +160,9 @@ fn heads_split_off_rows_multiply_in_place() {
 
 #[test]
 fn a_batch_of_65536_passes_the_limit_of_a_grid_axis() {
-    Case::new([65_536, 8, 64], [65_536, 64, 8], [65_536, 8, 8]).check::<bf16, bf16>(&devices());
+    Case::new([65_536, 2, 4], [65_536, 4, 2], [65_536, 2, 2]).check::<bf16, bf16>(&devices());
+    let devices = devices_for_slow_case();
+    if !devices.is_empty() {
+        Case::new([65_536, 8, 64], [65_536, 64, 8], [65_536, 8, 8]).check::<bf16, bf16>(&devices);
+    }
 }

@@ -46,7 +46,7 @@ fn quantised(device: &Device, seed: u64) -> Job {
         });
         let added = bias.upload::<f32>(&device);
         let gemm = Gemm::new(&x, &w).epilogue(|acc| (acc * alpha + added.per_column()).relu());
-        let expected = sums.iter().enumerate().map(|(at, sum)| (alpha * sum + bias[[0, 0, 0, at % 48]]).max(0.0));
+        let expected = sums.iter().enumerate().map(|(at, sum)| (alpha * sum + bias.at([0, 0, 0, at % 48])).max(0.0));
         check(gemm.compute::<f32>(), expected.collect(), "a quantised layer".into())
     })
 }

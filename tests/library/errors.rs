@@ -109,7 +109,12 @@ fn an_impossible_plan_gives_its_reason() {
     assert_error!(plan(DType::F32, Target::Sm90a, "mma=wgmma"), Unsupported, "wgmma", "f32");
     assert_error!(plan(DType::Bf16, Target::OpenCl, "mma=mma.sync"), Unsupported, "mma.sync");
     assert_error!(plan(DType::Bf16, Target::Sm90a, "mma=wgmma,tile=100x128x64"), Unsupported, 100);
-    assert_error!(plan(DType::Bf16, Target::Sm90a, "copy=load,cluster=2x1"), Unsupported, "cluster", "tma");
+    assert_error!(
+        plan(DType::Bf16, Target::Sm90a, "copy=load,cluster=2x1"),
+        Unsupported,
+        "copy=load",
+        "use cluster=1x1"
+    );
     assert_error!(plan(DType::Bf16, Target::Sm90a, "tile=128x256x64,stages=7"), Unsupported, "shared memory");
 }
 

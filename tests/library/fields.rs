@@ -1,10 +1,12 @@
 //! Each field of a plan, changed alone, changes the code or the launch and leaves the result right; or it is refused.
 
-use anygemm::{DType, Each, Expr, Gemm, Layout, Plan, Problem, Target, bf16, emit};
+use anygemm::{DType, Each, Expr, Layout, Plan, Problem, Target, emit};
 use testkit::assert_error;
-use testkit::case::{Case, assert_same};
+use testkit::case::Case;
+use testkit::host::Host;
 
-use crate::sites::{Site, in_parallel};
+use crate::sites::Site;
+use crate::ways::{Way, check_ways};
 
 /// Ragged for every tile below, with several tiles each way.
 const SIZES: [usize; 3] = [136, 144, 200];
@@ -88,18 +90,15 @@ fn distinct_plans(target: Target, changes: Changes) -> Vec<(Plan, bool)> {
 }
 
 fn assert_right(site: Option<Site>, target: Target, changes: Changes) {
-    let (plans, case) = (distinct_plans(target, changes), Case::dense(SIZES, 7));
-    let Some(Site { device, .. }) = site else { return };
-    let sums = case.expected().elements::<f32>();
-    let largest = |row: &[f32]| row.iter().copied().fold(f32::MIN, f32::max);
-    let gaps: Vec<_> = sums.chunks(SIZES[1]).flat_map(|row| row.iter().map(move |sum| largest(row) - sum)).collect();
-    in_parallel(&plans, |&(plan, reduces)| {
-        let (a, b) = (case.a.upload::<bf16>(&device), case.b.upload::<bf16>(&device));
-        let gemm = Gemm::new(&a, &b).plan(plan).target(target);
-        let mut d = device.upload(&vec![f32::NAN; sums.len()], [SIZES[0], SIZES[1]]).unwrap();
-        let gemm = if reduces { gemm.epilogue(below_largest) } else { gemm };
-        gemm.run(&mut d).unwrap();
-        assert_same(&d.to_vec().unwrap(), if reduces { &gaps } else { &sums }, plan);
+    let (plans, plain) = (distinct_plans(target, changes), Case::dense(SIZES, 7).typed(DType::Bf16, DType::F32));
+    let Some(site) = site.map(|site| Site { target: Some(target), ..site }) else { return };
+    let sums = plain.expected().elements::<f32>();
+    let largest: Vec<_> = sums.chunks(SIZES[1]).map(|row| row.iter().copied().fold(f32::MIN, f32::max)).collect();
+    let gaps = Host::singles(plain.d.layout, |[.., row, column]| largest[row] - sums[row * SIZES[1] + column]);
+    let reduced = plain.clone().epilogue(&[], |acc, _| vec![below_largest(acc)]).gives(gaps);
+    check_ways(&[plain, reduced], &|case, _| {
+        let own = plans.iter().filter(|(_, reduces)| *reduces == case.epilogue.is_some());
+        own.map(|(plan, _)| Way::new(&site, &plan.to_string())).collect()
     });
 }
 

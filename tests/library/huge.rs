@@ -47,9 +47,9 @@ fn rows_reach_past<T: Float>(limit: usize, devices: &[Device]) {
     let rows = strided([SIZE, SIZE], [limit / (SIZE - 8), 1], 0);
     let batch = strided([2, SIZE / 2, SIZE], [limit, SIZE, 1], SIZE);
     let (x, y) = (Host::integers(square, 1), Host::integers(square, 2));
-    let transpose = Host::new(square, 0.0, |[.., row, column]| x[[0, 0, column, row]]);
+    let transpose = Host::singles(square, |[.., row, column]| x.at([0, 0, column, row]));
     let halves = Host::integers([2, SIZE / 2, SIZE], 3);
-    let identity = Host::new(square, 0.0, |[.., row, column]| f32::from(row == column));
+    let identity = Host::singles(square, |[.., row, column]| f32::from(row == column));
     let product = |a: &Host, b: &Host| Case::of(a.clone(), b.clone(), a.layout);
 
     for device in devices {
@@ -94,7 +94,7 @@ fn rows_reach_past<T: Float>(limit: usize, devices: &[Device]) {
 
 #[test]
 fn an_operand_may_span_more_than_4_gb() {
-    rows_reach_past::<f32>(1 << 30, &needs::devices());
+    rows_reach_past::<f32>(1 << 30, &needs::devices_for_slow_case());
 }
 
 #[test]
@@ -119,7 +119,7 @@ fn a_dense_cuda_matrix_may_have_more_than_2_to_the_31_elements() {
     let thin = Gemm::new(&huge, &next.upload::<bf16>(&device)).compute::<f32>().unwrap();
 
     for row in [0, 32_767, 32_768, 65_535, 65_536, m - 1] {
-        let row_of_a = Host::new([1, k], 0.0, |[.., column]| a[[0, 0, row, column]]);
+        let row_of_a = Host::singles([1, k], |[.., column]| a.at([0, 0, row, column]));
         let expected = Case::of(row_of_a, b.clone(), [1, n]).expected();
         let found = huge.view().rows(row..=row).unwrap().to_vec().unwrap();
         assert_same(&found, &expected.elements(), format!("row {row} as D"));
@@ -135,7 +135,7 @@ fn a_gather_and_a_scatter_reach_rows_past_2_to_the_31_elements() {
     let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
     let rows = (1 << 31) / SIZE + 2 * SIZE;
     let (x, y) = (Host::integers([SIZE, SIZE], 1), Host::integers([SIZE, SIZE], 2));
-    let (identity, last) = (Host::new(x.layout, 0.0, |[.., row, column]| f32::from(row == column)), rows - SIZE..rows);
+    let (identity, last) = (Host::singles(x.layout, |[.., row, column]| f32::from(row == column)), rows - SIZE..rows);
     // OpenCL shares CUDA's arithmetic of addresses, and on a CPU takes many seconds to clear the table.
     for device in [Device::cpu()].into_iter().chain(needs::cuda()) {
         let Some(mut table) = zeros::<bf16>(&device, [rows, SIZE].into()) else { continue };
@@ -160,9 +160,9 @@ fn cuda_takes_384_groups_whose_weights_pass_2_to_the_32_elements() {
     let sizes: Vec<i32> = (0..groups as i32).map(|group| if group == 200 { 150 } else { group % 5 }).collect();
     let of_rows: Vec<_> = (0..groups).flat_map(|group| vec![group; sizes[group] as usize]).collect();
     let a = Host::integers([of_rows.len(), k], 3);
-    let sum = |row| (0..k).map(|at| a[[0, 0, row, at]] * shared[[0, 0, 0, at]]).sum::<f32>();
+    let sum = |row| (0..k).map(|at| a.at([0, 0, row, at]) * shared.at([0, 0, 0, at])).sum::<f32>();
     let sums: Vec<_> = (0..of_rows.len()).map(sum).collect();
-    let expected = Host::new([sums.len(), n], 0.0, |[.., row, at]| sums[row] * columns[[0, of_rows[row], at, 0]]);
+    let expected = Host::singles([sums.len(), n], |[.., row, at]| sums[row] * columns.at([0, of_rows[row], at, 0]));
 
     let (a, sizes) = (a.upload::<bf16>(&device), device.upload(&sizes, [groups]).unwrap());
     for plan in ["", "mma=mma.sync"] {
@@ -178,9 +178,10 @@ fn every_device_takes_384_groups_of_that_size_whose_weights_share_memory() {
     let (weights, windows) = (Host::integers([k + 8 * (groups + n)], 1), strided([groups, k, n], [8, 1, 8], 0));
     let (of_rows, a) = ([0, 200, 200, 383], Host::integers([4, k], 2));
     let sizes = Vec::from_iter((0..groups).map(|group| of_rows.iter().filter(|&&of| of == group).count() as i32));
-    let expected = Host::new([4, n], 0.0, |[.., row, column]| {
-        let window = &weights.memory[8 * (of_rows[row] + column)..];
-        a.memory[row * k..][..k].iter().zip(window).map(|(x, w)| x * w).sum()
+    let [long, short] = [&weights, &a].map(Host::elements::<f32>);
+    let expected = Host::singles([4, n], |[.., row, column]| {
+        let window = &long[8 * (of_rows[row] + column)..];
+        short[row * k..][..k].iter().zip(window).map(|(x, w)| x * w).sum()
     });
     for device in needs::devices() {
         let [a, weights] = [&a, &weights].map(|host| host.upload::<bf16>(&device));

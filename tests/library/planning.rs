@@ -1,12 +1,12 @@
 //! Properties of plans and of the planner over random problems, chips and fixed fields, from a fixed seed.
 
-use anygemm::{DType, Error, Expr, Gemm, Layout, Plan, Problem, Target, bf16, emit};
+use anygemm::{DType, Error, Expr, Layout, Plan, Problem, Target, emit};
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 use testkit::case::Case;
 use testkit::fuzzing::{is_printable, seeded};
 use testkit::host::strided;
-use testkit::needs::runs_slow_cases;
+use testkit::needs::{quick_or_slow, runs_slow_cases};
 
 use crate::sites::Site;
 
@@ -110,7 +110,7 @@ proptest! {
 }
 
 proptest! {
-    #![proptest_config(seeded(100))]
+    #![proptest_config(seeded(quick_or_slow(50, 100)))]
 
     #[test]
     fn every_problem_has_a_plan_which_gives_the_same_kernel_when_it_is_fixed(sample in any_sample()) {
@@ -120,7 +120,7 @@ proptest! {
 }
 
 proptest! {
-    #![proptest_config(seeded(400))]
+    #![proptest_config(seeded(quick_or_slow(150, 400)))]
 
     #[test]
     fn fixed_fields_are_kept_or_refused_with_a_reason(sample in any_sample(), fields in any_fields(3)) {
@@ -142,12 +142,10 @@ fn every_plan_that_is_accepted_gives_the_exact_product() {
         let config = ProptestConfig { max_shrink_iters: 0, ..seeded(32) };
         let accepted = std::cell::Cell::new(0);
         proptest!(config, |([a, b, d] in any_layouts(1..150_usize), fields in any_fields(3))| {
-            let case = Case { target: site.target, ..Case::new(a, b, d).plan(&fields.join(",")) };
-            let [x, w] = [&case.a, &case.b].map(|host| host.upload_memory::<bf16>(&site.device));
-            let mut y = case.d.upload_memory::<f32>(&site.device);
-            let gemm = site.aim(Gemm::new(x.view_as(a)?, w.view_as(b)?), &fields.join(","));
-            if !matches!(gemm.prepare_for(y.view_as_mut(d)?), Err(Error::Unsupported(_))) {
-                case.check::<bf16, f32>(std::slice::from_ref(&site.device));
+            let case = Case::new(a, b, d).typed(DType::Bf16, DType::F32).solved();
+            let outcome = site.call(&case, &fields.join(","));
+            if !matches!(outcome, Err(Error::Unsupported(_))) {
+                prop_assert_eq!(case.fault(&outcome?), None, "on {}", site);
                 accepted.set(accepted.get() + 1);
             }
         });

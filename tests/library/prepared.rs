@@ -31,8 +31,8 @@ fn rebinding_takes_the_new_operands_alpha_and_beta() {
         let upload =
             |case: &Case| [&case.a, &case.b, case.c.as_ref().unwrap()].map(|host| host.upload::<bf16>(&device));
         let ([a, b, c], [x, y, z]) = (upload(&first), upload(&second));
-        let original = Gemm::new(&a, &b).alpha(first.alpha).plus(first.beta, &c).prepare().unwrap();
-        let rebound = original.rebind(Gemm::new(&x, &y).alpha(second.alpha).plus(second.beta, &z)).unwrap();
+        let original = Gemm::new(&a, &b).alpha(first.alpha.re).plus(first.beta.re, &c).prepare().unwrap();
+        let rebound = original.rebind(Gemm::new(&x, &y).alpha(second.alpha.re).plus(second.beta.re, &z)).unwrap();
         assert_eq!(rebound.plan(), original.plan());
         for (prepared, case) in [(&original, &first), (&rebound, &second), (&original, &first)] {
             let mut d = case.d.upload::<bf16>(&device);

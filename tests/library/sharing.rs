@@ -79,8 +79,8 @@ fn a_matrix_may_be_dropped_while_its_work_is_queued() {
 #[test]
 fn queued_calls_and_writes_take_effect_in_order() {
     let x = Host::integers([256, 256], 1);
-    let rotation = Host::new([256, 256], 0.0, |[.., row, column]| f32::from((row + 1) % 256 == column));
-    let expected = Host::new([256, 256], 0.0, |[.., row, column]| x[[0, 0, row, (column + 256 - 20) % 256]]);
+    let rotation = Host::singles([256, 256], |[.., row, column]| f32::from((row + 1) % 256 == column));
+    let expected = Host::singles([256, 256], |[.., row, column]| x.at([0, 0, row, (column + 256 - 20) % 256]));
     for device in devices() {
         let mut rotation = rotation.upload::<bf16>(&device);
         let (mut here, mut there) = (x.upload::<bf16>(&device), device.zeros::<bf16>([256, 256]).unwrap());

@@ -1,9 +1,10 @@
-//! Where a trial runs: a device, and the chip that its kernels are generated for.
+//! Where a case runs: a device, and the chip that its kernels are generated for.
 
 use std::fmt;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anygemm::{Device, DeviceId, Gemm, Target};
+use testkit::case::{Case, Outcome};
 use testkit::{needs, test_name};
 
 #[derive(Clone)]
@@ -51,6 +52,20 @@ impl Site {
         needs::devices().into_iter().map(Self::native).collect()
     }
 
+    /// Those, and both kinds of Intel's matrix engines.
+    pub fn all_with_intel() -> Vec<Self> {
+        Self::all().into_iter().chain([Target::Dg2, Target::Bmg].into_iter().filter_map(Self::emulated)).collect()
+    }
+
+    /// The CPU and CUDA, which compile quickly.
+    pub fn all_but_opencl() -> Vec<Self> {
+        Self::all().into_iter().filter(|site| !site.is_opencl()).collect()
+    }
+
+    pub fn is_opencl(&self) -> bool {
+        matches!(self.device.id(), DeviceId::OpenCl(_))
+    }
+
     /// The same device with a queue of its own, for a test of faults: any thread's wait on a device would hear of them.
     pub fn apart(&self) -> Self {
         let device = match self.device.id() {
@@ -85,7 +100,11 @@ impl Site {
 
     /// A plan that compiles quickly: the time of an OpenCL compiler grows with the tile.
     pub fn quick_plan(&self) -> &'static str {
-        if matches!(self.device.id(), DeviceId::OpenCl(_)) { "tile=16x16x16" } else { "" }
+        if self.is_opencl() { "tile=16x16x16" } else { "" }
+    }
+
+    pub fn call(&self, case: &Case, plan: &str) -> anygemm::Result<Outcome> {
+        case.call(&self.device, self.target, plan.parse().unwrap())
     }
 
     pub fn aim<'a>(&self, gemm: Gemm<'a>, plan: &str) -> Gemm<'a> {
@@ -102,11 +121,15 @@ impl fmt::Display for Site {
 
 /// Does all jobs, on a thread for each core. One that panics stops no other, so a run shows every failure.
 pub fn in_parallel<T: Sync>(jobs: &[T], work: impl Fn(&T) + Sync) {
+    share_out(jobs.len(), &|job| work(&jobs[job]));
+}
+
+fn share_out(count: usize, work: &(dyn Fn(usize) + Sync)) {
     let (next, failed) = (AtomicUsize::new(0), AtomicUsize::new(0));
     std::thread::scope(|scope| {
         for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {
             let worker = std::thread::Builder::new().name(test_name()).spawn_scoped(scope, || {
-                while let Some(job) = jobs.get(next.fetch_add(1, Ordering::Relaxed)) {
+                while let Some(job) = Some(next.fetch_add(1, Ordering::Relaxed)).filter(|&job| job < count) {
                     let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| work(job)));
                     failed.fetch_add(usize::from(result.is_err()), Ordering::Relaxed);
                 }
@@ -115,5 +138,5 @@ pub fn in_parallel<T: Sync>(jobs: &[T], work: impl Fn(&T) + Sync) {
         }
     });
     let failed = failed.into_inner();
-    assert!(failed == 0, "{failed} of {} jobs failed", jobs.len());
+    assert!(failed == 0, "{failed} of {count} jobs failed");
 }

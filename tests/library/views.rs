@@ -2,10 +2,11 @@
 
 use std::collections::HashSet;
 
+use anygemm::DType::F32;
 use anygemm::{Device, Gemm, Layout, View, ViewMut, bf16};
 use proptest::prelude::*;
 use testkit::case::{Case, assert_same};
-use testkit::host::{Host, indices, rounded, strided};
+use testkit::host::{Host, indices, strided};
 use testkit::needs::{accelerators, devices};
 
 fn seeded(cases: u32) -> ProptestConfig {
@@ -104,12 +105,12 @@ proptest! {
         layout in nested([2, 3, 6, 7]),
         (outer, top, bottom, left, right) in (0..2_usize, 0..4_usize, 3..7_usize, 0..4_usize, 3..8_usize),
     ) {
-        let host = Host::fractions::<f32>(layout, 1);
+        let host = Host::fractions(F32, layout, 1);
         let expected: Vec<_> = indices([1, 3, right - left, bottom - top])
-            .map(|[_, inner, column, row]| host[[outer, inner, top + row, left + column]])
+            .map(|[_, inner, column, row]| host.at([outer, inner, top + row, left + column]))
             .collect();
         for device in devices() {
-            let memory = host.upload_memory::<f32>(&device);
+            let memory = host.viewed([layout.span()]).upload::<f32>(&device);
             let view = memory.view_as(layout)?.batch(outer)?.rows(top..bottom)?.columns(left..right)?.t();
             prop_assert_eq!(view.shape(), [3, right - left, bottom - top]);
             prop_assert_eq!(&view.to_vec()?, &expected, "{}", device);
@@ -136,9 +137,9 @@ proptest! {
 #[test]
 fn host_slices_are_multiplied_where_they_lie() {
     let case = Case::new(strided([9, 20], [23, 1], 1), Layout::from([11, 20]).t(), strided([9, 11], [13, 1], 3));
-    let [a, b, mut d] = [&case.a, &case.b, &case.d].map(|host| rounded::<bf16>(&host.memory));
+    let [a, b, mut d] = [&case.a, &case.b, &case.d].map(|host| host.memory::<bf16>());
     Gemm::new(View::from_slice(&a, case.a.layout).unwrap(), View::from_slice(&b, case.b.layout).unwrap())
         .run(ViewMut::from_slice(&mut d, case.d.layout).unwrap())
         .unwrap();
-    assert_same(&d, &rounded(&case.expected().memory), "host slices");
+    assert_same(&d, &case.expected().memory(), "host slices");
 }

@@ -7,7 +7,7 @@ use anygemm::cudarc::driver::sys::{CUgraphInstantiate_flags, CUstreamCaptureMode
 use anygemm::cudarc::driver::{CudaContext, CudaGraph, CudaStream};
 use anygemm::{DType, Device, Gemm, Layout, Matrix, View, ViewMut, bf16};
 use testkit::case::{Case, assert_same};
-use testkit::child::isolated;
+use testkit::child::alone;
 use testkit::host::Host;
 use testkit::needs;
 use testkit::plans::{kernel_plans, split_plans};
@@ -18,17 +18,14 @@ const SIZES: [usize; 3] = [136, 72, 2048];
 
 fn on_a_stream_of_its_own(body: impl FnOnce(Arc<CudaStream>, Device)) {
     if needs::cuda().is_some() {
-        isolated(
-            |child| child,
-            || {
-                let context = CudaContext::new(0).unwrap();
-                // SAFETY: all memory is used on the one stream, which orders its uses.
-                unsafe { context.disable_event_tracking() };
-                let (stream, device) = new_stream(&context);
-                body(stream, device);
-                assert_eq!(context.synchronize().and(context.check_err()), Ok(()));
-            },
-        );
+        alone(|| {
+            let context = CudaContext::new(0).unwrap();
+            // SAFETY: all memory is used on the one stream, which orders its uses.
+            unsafe { context.disable_event_tracking() };
+            let (stream, device) = new_stream(&context);
+            body(stream, device);
+            assert_eq!(context.synchronize().and(context.check_err()), Ok(()));
+        });
     }
 }
 
@@ -88,8 +85,9 @@ fn a_graph_replays_a_grouped_product_with_the_sizes_of_that_time() {
                 sizes.write(&counts).unwrap();
                 graph.launch().unwrap();
                 let groups: Vec<_> = (0..4).flat_map(|group| vec![group; counts[group] as usize]).collect();
-                let expected = Host::new([m, n], 0.0, |[.., row, column]| {
-                    let sum = |&group| (0..k).fold(0.0, |sum, at| sum + a[[0, 0, row, at]] * b[[0, group, at, column]]);
+                let expected = Host::singles([m, n], |[.., row, column]| {
+                    let sum =
+                        |&group| (0..k).fold(0.0, |sum, at| sum + a.at([0, 0, row, at]) * b.at([0, group, at, column]));
                     groups.get(row).map_or(0.0, sum)
                 });
                 assert_same(&d.to_vec().unwrap(), &expected.elements(), format!("plan {plan:?}, sizes {counts:?}"));
@@ -171,7 +169,7 @@ fn a_graph_keeps_its_inputs_workspace_and_kernels_alive() {
 fn a_graph_outlives_matrices_dropped_during_its_capture_and_their_device() {
     on_a_stream_of_its_own(|stream, device| {
         let case = Case::dense(SIZES, 0).plan("split=4");
-        let identity = Host::new([72, 72], 0.0, |[.., row, column]| f32::from(row == column));
+        let identity = Host::singles([72, 72], |[.., row, column]| f32::from(row == column));
         let [a, b, mut between, identity] =
             [&case.a, &case.b, &case.d, &identity].map(|host| host.upload::<bf16>(&device));
         let mut d = stream.alloc_zeros::<bf16>(136 * 72).unwrap();

@@ -5,7 +5,7 @@ use anygemm::cudarc::driver::{DevicePtr, DevicePtrMut, result};
 use anygemm::{DType, Device, Gemm, Layout, Plan, View, ViewMut, bf16, f16};
 use testkit::assert_error;
 use testkit::case::{Case, assert_same};
-use testkit::host::{Host, rounded, strided};
+use testkit::host::{Host, strided};
 use testkit::plans::kernel_plans;
 
 use super::slow_fill::SlowFill;
@@ -17,15 +17,14 @@ fn slices_are_multiplied_where_they_lie() {
     let (stream, device) = new_stream(&context);
     let case =
         Case::new(strided([136, 72], [80, 1], 16), Layout::from([264, 72]).t(), strided([136, 264], [272, 1], 8));
-    let [a, b, mut d] =
-        [&case.a, &case.b, &case.d].map(|host| stream.clone_htod(&rounded::<f16>(&host.memory)).unwrap());
+    let [a, b, mut d] = [&case.a, &case.b, &case.d].map(|host| stream.clone_htod(&host.memory::<f16>()).unwrap());
 
     let lent = View::from_cuda(&device, &b, case.b.layout).unwrap();
     assert_eq!(lent.cuda_address(), Some(b.device_ptr(&stream).0));
     Gemm::new(View::from_cuda(&device, &a, case.a.layout).unwrap(), lent)
         .run(ViewMut::from_cuda(&device, &mut d, case.d.layout).unwrap())
         .unwrap();
-    assert_same(&stream.clone_dtoh(&d).unwrap(), &rounded(&case.expected().memory), device);
+    assert_same(&stream.clone_dtoh(&d).unwrap(), &case.expected().memory(), device);
 }
 
 #[test]
@@ -38,7 +37,7 @@ fn views_of_slices_bring_their_own_alignment() {
         let square = Layout::from([128, 128]);
         let case = Case::new(square.at(start), square.at(start), square.at(start));
         let [a, mut b, mut d] =
-            [&case.a, &case.b, &case.d].map(|host| stream.clone_htod(&rounded::<bf16>(&host.memory)).unwrap());
+            [&case.a, &case.b, &case.d].map(|host| stream.clone_htod(&host.memory::<bf16>()).unwrap());
         {
             let (a, b, mut d) = (a.slice(start..), b.slice_mut(start..), d.slice_mut(start..));
             Gemm::new(View::from_cuda(&device, &a, square).unwrap(), View::from_cuda(&device, &b, square).unwrap())
@@ -46,11 +45,7 @@ fn views_of_slices_bring_their_own_alignment() {
                 .run(ViewMut::from_cuda(&device, &mut d, square).unwrap())
                 .unwrap();
         }
-        assert_same(
-            &stream.clone_dtoh(&d).unwrap(),
-            &rounded(&case.expected().memory),
-            format!("{plan:?}, start {start}"),
-        );
+        assert_same(&stream.clone_dtoh(&d).unwrap(), &case.expected().memory(), format!("{plan:?}, start {start}"));
     }
 }
 

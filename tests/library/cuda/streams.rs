@@ -6,7 +6,7 @@ use anygemm::cudarc::driver::{CudaContext, result, sys};
 use anygemm::{DType, Device, DeviceId, Gemm, bf16, matmul};
 use testkit::assert_error;
 use testkit::case::{Case, assert_same};
-use testkit::child::isolated;
+use testkit::child::alone;
 use testkit::host::Host;
 use testkit::plans::{kernel_plans, split_plans};
 
@@ -53,13 +53,10 @@ fn one_thread_alternates_between_two_contexts() {
     let Some(primary) = context() else { return };
     // A second context stands in for a second GPU: each call has to make its own current. A child keeps the driver's
     // work of making and destroying it away from the other tests.
-    isolated(
-        |child| child,
-        || {
-            let other = second_context(&primary);
-            one_thread_alternates(&[&primary, &other, &primary, &other].map(|context| new_stream(context).1));
-        },
-    );
+    alone(|| {
+        let other = second_context(&primary);
+        one_thread_alternates(&[&primary, &other, &primary, &other].map(|context| new_stream(context).1));
+    });
 }
 
 #[test]
@@ -97,22 +94,19 @@ fn a_is_read_after_the_callers_kernel_has_written_it() {
 fn a_prepared_run_does_not_wait_for_the_stream() {
     let Some(context) = context() else { return };
     // In a child, because another thread that loads a module can hold up this one.
-    isolated(
-        |child| child,
-        || {
-            let (fill, (stream, device)) = (SlowFill::load(&context), new_stream(&context));
-            let case = Case::dense([64, 64, 2048], 0);
-            let [a, b, mut d] = [&case.a, &case.b, &case.d].map(|host| host.upload::<bf16>(&device));
-            let prepared = Gemm::new(&a, &b).plan("split=4".parse().unwrap()).prepare().unwrap();
-            prepared.run(&mut d).unwrap();
+    alone(|| {
+        let (fill, (stream, device)) = (SlowFill::load(&context), new_stream(&context));
+        let case = Case::dense([64, 64, 2048], 0);
+        let [a, b, mut d] = [&case.a, &case.b, &case.d].map(|host| host.upload::<bf16>(&device));
+        let prepared = Gemm::new(&a, &b).plan("split=4".parse().unwrap()).prepare().unwrap();
+        prepared.run(&mut d).unwrap();
 
-            (0..25).for_each(|_| fill.stall(&stream));
-            let stalled = stream.record_event(None).unwrap();
-            prepared.run(&mut d).unwrap();
-            assert!(!stalled.is_complete(), "the call returned only when the stream had caught up");
-            assert_same(&d.to_vec().unwrap(), &case.expected().elements(), device);
-        },
-    );
+        (0..25).for_each(|_| fill.stall(&stream));
+        let stalled = stream.record_event(None).unwrap();
+        prepared.run(&mut d).unwrap();
+        assert!(!stalled.is_complete(), "the call returned only when the stream had caught up");
+        assert_same(&d.to_vec().unwrap(), &case.expected().elements(), device);
+    });
 }
 
 #[test]

@@ -3,11 +3,11 @@
 
 use anygemm::{Expr, Gemm, bf16, f16};
 use testkit::host::Host;
-use testkit::typed::FLOATS;
+use testkit::numbers::cast;
 
-use super::generator::ROUNDINGS;
+use super::generator::{FLOATS, ROUNDINGS};
 use super::reference::functions::FUNCTIONS;
-use super::reference::span::{Span, round};
+use super::reference::span::Span;
 use crate::sites::Site;
 
 /// Each of the `count` expressions that `build` makes of the vectors `operands`, as a row.
@@ -18,7 +18,7 @@ fn rows(
     build: impl for<'a> Fn(usize, &[Expr<'a>]) -> Expr<'a>,
 ) -> Vec<Vec<f32>> {
     let (device, n) = (&site.device, operands[0].len());
-    let numbers = Host::new([count, 1], 0.0, |[.., row, _]| row as f32).upload::<f32>(device);
+    let numbers = Host::singles([count, 1], |[.., row, _]| row as f32).upload::<f32>(device);
     let ones = Host::filled([1, n], 1.0).upload::<f32>(device);
     let vectors: Vec<_> = operands.iter().map(|values| device.upload(values, [n]).unwrap()).collect();
     let operands: Vec<_> = vectors.iter().map(|vector| vector.per_column()).collect();
@@ -101,7 +101,7 @@ fn each_cast_rounds_and_saturates_exactly() {
         });
         for (&(dtype, (rounding, saturates)), found) in casts.iter().zip(found) {
             for (&x, found) in operands[0].iter().zip(found) {
-                let expected = round(x.into(), dtype, rounding, saturates) as f32;
+                let expected = cast(dtype, x.into(), rounding, saturates) as f32;
                 assert!(
                     found.to_bits() == expected.to_bits() || found.is_nan() && expected.is_nan(),
                     "on {site}, {x:?} as {dtype}, {rounding:?}, saturating {saturates}, is {found:?}, not {expected:?}"

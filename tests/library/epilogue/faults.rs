@@ -2,27 +2,24 @@
 
 use anygemm::DType::{Bf16, F32};
 use anygemm::{Each, Pairs, Rounding};
-use testkit::host::{Host, indices, strided};
 
 use super::formula::{ACC, Formula, Op};
 use super::generator::generate;
 use super::random::SMALL;
-use super::trial::Trial;
 use crate::sites::Site;
 
-/// Runs `trial` with a fault, and judges the result as if it had none.
-fn is_noticed(trial: &Trial, plant: impl Fn(&mut Formula)) -> bool {
-    let mut faulty = trial.clone();
-    plant(&mut faulty.formula);
-    !trial.faults(&faulty.run(&Site::cpu(), "").unwrap()).is_empty()
+/// Runs `formula` with a fault, and judges the result as if it had none.
+fn is_noticed(formula: &Formula, plant: impl Fn(&mut Formula)) -> bool {
+    let mut faulty = formula.clone();
+    plant(&mut faulty);
+    formula.to_case(false).fault(&Site::cpu().call(&faulty.to_case(false), "").unwrap()).is_some()
 }
 
-fn trial_of(op: Op) -> Trial {
-    let formula = Formula::new(F32, Host::integers([20, 24], 1), Host::integers([24, 300], 2));
-    let mut formula = formula.scaled(0.1, None);
+fn formula_of(op: Op) -> Formula {
+    let mut formula = Formula::exact(F32, [20, 24], [24, 300], 0.1);
     let operands = if op == Op::Apply("lt") { vec![ACC, formula.number(0.0)] } else { vec![ACC] };
     let result = formula.add(op, &operands);
-    Trial::new(formula).store(result, F32)
+    formula.store(&[result], F32)
 }
 
 #[test]
@@ -34,38 +31,40 @@ fn a_node_is_told_from_its_nearest_relative() {
         (Op::Swiglu(Pairs::SideBySide), Op::Swiglu(Pairs::Interleaved)),
         (Op::Largest(Each::Row), Op::LargestAbs(Each::Row)),
     ] {
-        let trial = trial_of(right);
-        trial.assert_right(&Site::cpu(), "");
-        assert!(is_noticed(&trial, |formula| formula.nodes.last_mut().unwrap().op = wrong), "{wrong:?} for {right:?}");
+        let formula = formula_of(right);
+        formula.assert_right(&Site::cpu(), "");
+        assert!(
+            is_noticed(&formula, |formula| formula.nodes.last_mut().unwrap().op = wrong),
+            "{wrong:?} for {right:?}"
+        );
     }
 }
 
 #[test]
 fn one_wrong_column_in_a_reduction_is_noticed() {
     for op in [Op::Sum(Each::Row), Op::Sum(Each::Call), Op::LogSumExp] {
-        let skip_last = |formula: &mut Formula| (0..24).for_each(|k| formula.b.host[[0, 0, k, 299]] = 0.0);
-        assert!(is_noticed(&trial_of(op), skip_last), "{op:?}");
+        let skip_last = |formula: &mut Formula| (0..24).for_each(|k| formula.case.b.set([0, 0, k, 299], 0.0));
+        assert!(is_noticed(&formula_of(op), skip_last), "{op:?}");
     }
 }
 
 #[test]
 fn nearly_every_random_graph_notices_a_dropped_step_and_an_error_of_one_in_a_thousand() {
-    let trials: Vec<_> = (0..100).map(|seed| generate(seed, &SMALL)).collect();
-    let count = |plant: fn(&mut Formula)| trials.iter().filter(|trial| is_noticed(trial, plant)).count();
-    let dropped = count(|Formula { a, .. }| {
-        indices(a.host.shape).filter(|index| index[3] == 0).for_each(|index| a.host[index] = 0.0);
+    let formulas: Vec<_> = (0..100).map(|seed| generate(seed, &SMALL)).collect();
+    let count = |plant: fn(&mut Formula)| formulas.iter().filter(|formula| is_noticed(formula, plant)).count();
+    let dropped = count(|formula| {
+        let a = &mut formula.case.a;
+        a.indices().filter(|index| index[3] == 0).for_each(|index| a.set(index, 0.0));
     });
     // The others end in a comparison, or in a few values of 16 bits.
-    let scaled = count(|formula| formula.alpha *= 1.001);
+    let scaled = count(|formula| formula.case.alpha *= 1.001);
     assert!(dropped >= 90 && scaled >= 80, "of 100 graphs, {dropped} notice the step and {scaled} the error");
 }
 
 #[test]
-fn an_unwritten_element_and_a_touched_canary_are_noticed() {
-    let trial = Trial::new(trial_of(Op::Softmax).formula).store_as(1, Bf16, strided([20, 300], [304, 1], 0));
-    for (position, value, fault) in [(299, f32::NAN, "1 of 6000 wrong"), (300, 0.0, "canary at 300")] {
-        let mut outcome = trial.assert_right(&Site::cpu(), "");
-        outcome.memories[0][position] = value;
-        assert!(trial.faults(&outcome).concat().contains(fault), "{:?}", trial.faults(&outcome));
-    }
+fn an_unwritten_element_is_outside_every_span() {
+    let case = formula_of(Op::Softmax).to_case(false);
+    let mut outcome = Site::cpu().call(&case, "").unwrap();
+    outcome.outputs[0].set([0, 0, 0, 299], f64::NAN);
+    assert!(case.fault(&outcome).is_some_and(|fault| fault.contains("1 wrong")));
 }

@@ -1,10 +1,9 @@
-//! Epilogues. A [`formula`] states one twice, for the library and for the [`reference`], and a [`trial`] runs it and
-//! compares the two. The [`generator`] draws trials from a seed.
+//! Epilogues. A [`formula`] states one twice, for the library and for the [`reference`], and makes a case that compares
+//! the two. The [`generator`] draws formulas from a seed.
 
 mod formula;
 mod generator;
 mod reference;
-mod trial;
 
 mod accuracy;
 mod faults;

@@ -19,7 +19,9 @@ fn layer([a, b, bias]: &[Matrix<bf16>; 3], [scale, floor]: [f32; 2]) -> Gemm<'_>
 fn rebinding_takes_the_new_numbers_and_matrices() {
     // The first numbers are equal, and one of the later is 1: neither may shape the kernel.
     let calls = [(0, [2.0, 2.0]), (1, [-0.5, 1.0]), (2, [1.0, -3.0]), (0, [2.0, 2.0])];
-    let case = |seed, scale| Case::dense([24, 40, 32], seed).alpha(scale).plus(1.0, Host::integers([40], seed + 9));
+    let case = |seed, scale: f32| {
+        Case::dense([24, 40, 32], seed).alpha(f64::from(scale)).plus(1.0, Host::integers([40], seed + 9))
+    };
     for site in Site::all() {
         let device = &site.device;
         let upload = |case: &Case| [&case.a, &case.b, case.c.as_ref().unwrap()].map(|host| host.upload(device));

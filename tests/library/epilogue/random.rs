@@ -3,15 +3,13 @@
 use std::collections::HashSet;
 
 use anygemm::DType::{Bf16, F16};
-use anygemm::Target;
-use testkit::needs::skip;
+use anygemm::{Error, Target};
+use testkit::needs::{quick_or_slow, skip};
 use testkit::setting;
-use testkit::typed::FLOATS;
 
 use super::formula::{ACC, Op};
-use super::generator::{EACH, PAIRS, ROUNDINGS, Scope, generate};
+use super::generator::{EACH, FLOATS, PAIRS, ROUNDINGS, Scope, generate};
 use super::reference::functions::FUNCTIONS;
-use super::trial::Failure;
 use crate::sites::{Site, in_parallel};
 
 pub const SMALL: Scope = Scope {
@@ -45,8 +43,9 @@ const fn softmax(scope: Scope, most: usize) -> Scope {
 fn assert_agreement(site: Option<Site>, series: u64, lines: &[Line]) {
     let Some(site) = site else { return };
     let (rounds, mut jobs) = (setting("ANYGEMM_ROUNDS").unwrap_or(1), Vec::new());
+    let most = if site.is_opencl() { quick_or_slow(1, u64::MAX) } else { u64::MAX };
     for (million, line) in (series..).zip(lines) {
-        jobs.extend((0..line.1 * rounds).map(|graph| (million * 1_000_000 + graph * TRIES, line)));
+        jobs.extend((0..line.1.min(most) * rounds).map(|graph| (million * 1_000_000 + graph * TRIES, line)));
     }
     if let Some(seed) = setting("ANYGEMM_SEED") {
         let line = (series..).zip(lines).find(|&(million, _)| million == seed / 1_000_000);
@@ -56,15 +55,13 @@ fn assert_agreement(site: Option<Site>, series: u64, lines: &[Line]) {
     in_parallel(&jobs, |&(first, (plan, _, scope))| {
         let mut refusals = Vec::new();
         for seed in first..first + TRIES {
-            let trial = generate(seed, scope);
-            let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| trial.check(&site, plan)));
-            match result.unwrap_or_else(|_| Err(Failure::Wrong("the call panicked".into()))) {
-                Ok(_) => return,
-                Err(Failure::Refused(why)) if why.contains("device-wide atomics") => return skip(why),
-                Err(Failure::Refused(why)) if !plan.is_empty() => refusals.push(why),
-                Err(Failure::Refused(why) | Failure::Wrong(why)) => {
-                    panic!("seed {seed} on {site} with [{plan}]:\n  {why}\n{trial}")
-                }
+            let formula = generate(seed, scope);
+            match std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| formula.check(&site, plan))) {
+                Ok(Ok(_)) => return,
+                Ok(Err(Error::Unsupported(why))) if why.contains("device-wide atomics") => return skip(why),
+                Ok(Err(Error::Unsupported(why))) if !plan.is_empty() => refusals.push(why.to_string()),
+                Ok(Err(error)) => panic!("seed {seed} on {site} with [{plan}]: {error}\n{formula}"),
+                Err(_) => panic!("seed {seed} on {site} with [{plan}] failed\n{formula}"),
             }
         }
         panic!("{site} refuses [{plan}] for {TRIES} seeds from {first} on:\n  {}", refusals.join("\n  "));
@@ -174,18 +171,18 @@ fn random_graphs_are_right_with_teams() {
 
 #[test]
 fn the_random_graphs_have_every_kind_of_node() {
-    let trials: Vec<_> = (0..CPU_GRAPHS).map(|graph| generate(graph * TRIES, &SMALL)).collect();
+    let formulas: Vec<_> = (0..CPU_GRAPHS).map(|graph| generate(graph * TRIES, &SMALL)).collect();
     let (mut read, mut stored, mut forms) = (Vec::new(), Vec::new(), HashSet::new());
-    for trial in &trials {
-        let (formula, whole) = (&trial.formula, trial.formula.shape(ACC));
+    for formula in &formulas {
+        let (case, whole) = (&formula.case, formula.shape(ACC));
         read.extend(formula.nodes.iter().flat_map(|node| &node.operands).map(|&id| formula.nodes[id].op));
-        stored.extend(trial.outputs.iter().map(|&(id, _)| formula.nodes[id].op));
-        let has = |wanted: &dyn Fn([usize; 4]) -> bool| trial.outputs.iter().any(|(_, d)| wanted(d.host.shape));
+        stored.extend(formula.outputs.iter().map(|&(id, _)| formula.nodes[id].op));
+        let has = |wanted: &dyn Fn([usize; 4]) -> bool| formula.outputs.iter().any(|(_, d)| wanted(d.shape));
         let (full, half) = (has(&|shape| shape == whole), has(&|shape| shape[3] > 1 && shape[3] < whole[3]));
-        forms.extend([format!("{} outputs", trial.outputs.len()), format!("full {full}, half {half}")]);
-        forms.insert(format!("C {}, in D {}", formula.addend.is_some(), trial.accumulates));
-        forms.insert(format!("by rows {:?}", [&formula.a, &formula.b].map(|x| x.host.strides[3] == 1)));
-        forms.extend(formula.matrices.iter().map(|x| format!("{} {:?}", x.dtype, [2, 3].map(|i| x.host.shape[i] > 1))));
+        forms.extend([format!("{} outputs", formula.outputs.len()), format!("full {full}, half {half}")]);
+        forms.insert(format!("C {}, in D {}", case.c.is_some(), case.accumulates()));
+        forms.insert(format!("by rows {:?}", [&case.a, &case.b].map(|x| x.strides[3] == 1)));
+        forms.extend(case.inputs.iter().map(|x| format!("{} {:?}", x.dtype, [2, 3].map(|i| x.shape[i] > 1))));
     }
     assert_eq!(forms.len(), 4 + 4 + 3 + 4 + 3 * 4, "{forms:#?}");
 

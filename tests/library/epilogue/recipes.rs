@@ -5,7 +5,6 @@ use anygemm::{Each, Layout, Pairs, Target};
 use testkit::host::Host;
 
 use super::formula::{ACC, Formula, Op};
-use super::trial::Trial;
 use crate::sites::{Site, in_parallel};
 
 #[test]
@@ -15,9 +14,8 @@ fn bias_and_gelu_swiglu_and_row_sums_are_right_on_a_large_product() {
     let plans = [&[""][..], if site.device.target() == Some(Target::Sm90a) { &hopper } else { &[] }].concat();
 
     let (m, n, k) = (2560, 2576, 80);
-    let linear = Formula::new(Bf16, Host::integers([m, k], 1), Host::integers(Layout::from([n, k]).t(), 2));
-    let mut linear = linear.scaled(0.0625, None);
-    let bias = linear.matrix(Bf16, Host::fractions::<f32>([n], 3));
+    let mut linear = Formula::exact(Bf16, [m, k], Layout::from([n, k]).t(), 0.0625);
+    let bias = linear.matrix(Host::fractions(Bf16, [n], 3));
     let hidden = linear.apply("add", &[ACC, bias]);
     let recipes = [
         (Op::Apply("gelu"), Bf16),
@@ -28,7 +26,7 @@ fn bias_and_gelu_swiglu_and_row_sums_are_right_on_a_large_product() {
     in_parallel(&recipes, |&(op, dtype)| {
         let mut formula = linear.clone();
         let result = formula.add(op, &[hidden]);
-        let trial = Trial::new(formula).store(result, dtype);
-        in_parallel(&plans, |plan| drop(trial.assert_right(&site, plan)));
+        let formula = formula.store(&[result], dtype);
+        in_parallel(&plans, |plan| drop(formula.assert_right(&site, plan)));
     });
 }

@@ -5,18 +5,15 @@ use anygemm::{Device, Each, Gemm, Layout, Pairs};
 use testkit::host::Host;
 
 use super::formula::{ACC, Formula, Op};
-use super::trial::Trial;
 use crate::sites::Site;
 
 const LEAST: f32 = f32::NEG_INFINITY;
 
 /// Runs each of `ops` on A·B, and returns the elements of the results.
 fn results(site: &Site, [batch, m, n]: [usize; 3], ops: &[Op]) -> Vec<Vec<f32>> {
-    let mut formula = Formula::new(Bf16, Host::integers([batch, m, 16], 1), Host::integers([16, n], 2));
+    let mut formula = Formula::exact(Bf16, [batch, m, 16], [16, n], 1.0);
     let ids: Vec<_> = ops.iter().map(|&op| formula.add(op, &[ACC])).collect();
-    let trial = ids.into_iter().fold(Trial::new(formula), |trial, id| trial.store(id, F32));
-    let memories = trial.assert_right(site, site.quick_plan()).memories;
-    memories.iter().zip(&trial.outputs).map(|(memory, (_, d))| memory[..d.host.layout.span()].into()).collect()
+    formula.store(&ids, F32).assert_right(site, site.quick_plan())
 }
 
 #[test]
@@ -40,26 +37,26 @@ fn columns_and_batches_without_elements_sum_to_zero() {
 
 #[test]
 fn with_a_k_of_zero_the_epilogue_sees_zeros_and_may_ignore_them() {
-    let mut formula = Formula::new(Bf16, Host::integers([20, 0], 1), Host::integers([0, 36], 2));
-    let (bias, number) = (formula.matrix(F32, Host::fractions::<f32>([36], 3)), formula.number(1.5));
+    let mut formula = Formula::exact(Bf16, [20, 0], [0, 36], 1.0);
+    let (bias, number) = (formula.matrix(Host::fractions(F32, [36], 3)), formula.number(1.5));
     let hidden = formula.apply("add", &[ACC, bias]);
     let (gelu, sums) = (formula.apply("gelu", &[hidden]), formula.add(Op::Sum(Each::Row), &[hidden]));
-    let trial = [gelu, sums, bias, number].into_iter().fold(Trial::new(formula), |trial, id| trial.store(id, F32));
+    let formula = formula.store(&[gelu, sums, bias, number], F32);
     for site in Site::all() {
-        trial.assert_right(&site, site.quick_plan());
+        formula.assert_right(&site, site.quick_plan());
     }
 }
 
 #[test]
 fn a_nan_reaches_the_reductions_of_its_own_row_and_column_alone() {
-    let mut formula = Formula::new(Bf16, Host::integers([20, 16], 1), Host::integers([16, 36], 2));
-    let spoilt = formula.matrix(F32, Host::new([20, 36], 0.0, |at| if at == [0, 0, 17, 33] { f32::NAN } else { 0.0 }));
+    let mut formula = Formula::exact(Bf16, [20, 16], [16, 36], 1.0);
+    let spoilt = formula.matrix(Host::singles([20, 36], |at| if at == [0, 0, 17, 33] { f32::NAN } else { 0.0 }));
     let x = formula.apply("add", &[ACC, spoilt]);
     let ops = [Op::Largest(Each::Row), Op::LargestAbs(Each::Column), Op::Sum(Each::Column), Op::Largest(Each::Call)];
     let ids = ops.map(|op| formula.add(op, &[x]));
-    let trial = ids.into_iter().fold(Trial::new(formula), |trial, id| trial.store(id, F32));
+    let formula = formula.store(&ids, F32);
     for site in Site::all() {
-        let memories = trial.assert_right(&site, site.quick_plan()).memories;
+        let memories = formula.assert_right(&site, site.quick_plan());
         assert!(memories.iter().all(|memory| memory.iter().filter(|x| x.is_nan()).count() == 1), "{site}");
     }
 }
@@ -77,19 +74,19 @@ fn each_result_has_the_shape_that_numpy_would_keep() {
 
 #[test]
 fn an_output_as_wide_as_the_product_has_both_halves_beside_a_gate() {
-    let trial = |keeps_gated: bool, layout: Layout| {
-        let mut formula =
-            Formula::new(Bf16, Host::integers([136, 32], 1), Host::integers(Layout::from([288, 32]).t(), 2));
+    let gate = |keeps_gated: bool, layout: Layout| {
+        let mut formula = Formula::exact(Bf16, [136, 32], Layout::from([288, 32]).t(), 1.0);
         let gated = formula.add(Op::Swiglu(Pairs::SideBySide), &[ACC]);
         let other = if keeps_gated { gated } else { formula.add(Op::Sum(Each::Column), &[gated]) };
-        Trial::new(formula).store_as(ACC, Bf16, layout).store(other, Bf16)
+        formula.outputs.push((ACC, Host::blank(Bf16, layout)));
+        formula.store(&[other], Bf16)
     };
     let [by_rows, by_columns] = [Layout::from([136, 288]), Layout::from([288, 136]).t()];
-    trial(true, by_rows).assert_right(&Site::cpu(), "");
+    gate(true, by_rows).assert_right(&Site::cpu(), "");
     let Some(hopper) = Site::hopper() else { return };
     for (keeps_gated, layout) in [(true, by_rows), (false, by_rows), (false, by_columns)] {
         for plan in ["", "store=tma,swap=0", "mma=fma,store=tma", "store=shared", "store=direct"] {
-            trial(keeps_gated, layout).assert_right(&hopper, plan);
+            gate(keeps_gated, layout).assert_right(&hopper, plan);
         }
     }
 }

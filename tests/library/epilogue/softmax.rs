@@ -1,12 +1,13 @@
-//! Softmax and its logarithms, for rows of any length and under each way of reducing them. Each row of a trial is one
+//! Softmax and its logarithms, for rows of any length and under each way of reducing them. Each row of a formula is one
 //! hard case, so that one kernel serves them all.
 
 use anygemm::DType::{self, Bf16, F16, F32};
 use anygemm::Target;
+use approx::abs_diff_eq;
 use testkit::host::Host;
+use testkit::needs::quick_or_slow;
 
 use super::formula::{ACC, Formula, Op};
-use super::trial::{Outcome, Trial};
 use crate::sites::{Site, in_parallel};
 
 const HIDDEN: f32 = f32::NEG_INFINITY;
@@ -39,26 +40,26 @@ const WITH_INFINITY: usize = 14;
 const ALL_EQUAL: usize = 3;
 
 /// The results `ops` of A·B / 4 + mask, with `rows` rows that take the masks in turn.
-fn masked([rows, n]: [usize; 2], ops: &[Op], dtype: DType) -> Trial {
-    let mut formula = Formula::new(Bf16, Host::integers([rows, 32], 1), Host::integers([32, n], 2));
-    let mask = Host::new([rows, n], f32::NAN, |[.., row, j]| MASKS[row % MASKS.len()](j, n));
-    let (scale, mask) = (formula.number(0.25), formula.matrix(F32, mask));
+fn masked([rows, n]: [usize; 2], ops: &[Op], dtype: DType) -> Formula {
+    let mut formula = Formula::exact(Bf16, [rows, 32], [32, n], 1.0);
+    let mask = Host::singles([rows, n], |[.., row, j]| MASKS[row % MASKS.len()](j, n));
+    let (scale, mask) = (formula.number(0.25), formula.matrix(mask));
     let logits = formula.apply("mul_add", &[ACC, scale, mask]);
     let results: Vec<_> = ops.iter().map(|&op| formula.add(op, &[logits])).collect();
     let types = [dtype, F32, F32];
-    results.into_iter().zip(types).fold(Trial::new(formula), |trial, (id, dtype)| trial.store(id, dtype))
+    results.into_iter().zip(types).fold(formula, |formula, (id, dtype)| formula.store(&[id], dtype))
 }
 
 /// What needs no reference. The first output is an f32 softmax.
-fn assert_rows_sum_to_one(Outcome { plan, memories }: &Outcome, n: usize) {
-    for (row, values) in memories[0].chunks(n).take(MASKS.len()).enumerate() {
+fn assert_rows_sum_to_one(results: &[Vec<f32>], n: usize, plan: &str) {
+    for (row, values) in results[0].chunks(n).take(MASKS.len()).enumerate() {
         let sum: f64 = values.iter().map(|&value| f64::from(value)).sum();
         let right = match row {
             ALL_HIDDEN => values.iter().all(|&value| value == 0.0),
             _ if WITH_NAN.contains(&row) || row == WITH_INFINITY => values.iter().all(|value| value.is_nan()),
             // The sum of N ones is exact, so this finds one element too many or too few among 200,000.
-            ALL_EQUAL => (sum - 1.0).abs() < 1e-6,
-            _ => (sum - 1.0).abs() < 1e-5,
+            ALL_EQUAL => abs_diff_eq!(sum, 1.0, epsilon = 1e-6),
+            _ => abs_diff_eq!(sum, 1.0, epsilon = 1e-5),
         };
         assert!(right, "row {row} of {n} columns sums to {sum} with the plan {plan}");
     }
@@ -69,8 +70,8 @@ fn assert_all_three(site: Option<Site>, lines: &[(&str, &[usize])]) {
     let Some(site) = site else { return };
     let jobs: Vec<_> = lines.iter().flat_map(|&(plan, widths)| widths.iter().map(move |&n| (plan, n))).collect();
     in_parallel(&jobs, |&(plan, n)| {
-        let trial = masked([MASKS.len(), n], &[Op::Softmax, Op::LogSoftmax, Op::LogSumExp], F32);
-        assert_rows_sum_to_one(&trial.assert_right(&site, plan), n);
+        let formula = masked([MASKS.len(), n], &[Op::Softmax, Op::LogSoftmax, Op::LogSumExp], F32);
+        assert_rows_sum_to_one(&formula.assert_right(&site, plan), n, plan);
     });
 }
 
@@ -83,14 +84,17 @@ fn assert_alone(site: Option<Site>, lines: &[(&str, [usize; 2], DType)]) {
 #[test]
 fn softmax_is_right_at_every_width_on_the_cpu() {
     let short: Vec<_> = (1..=70).collect();
-    assert_all_three(Some(Site::cpu()), &[("", &[200_000, 4097, 1024, 513, 512, 257, 255, 129, 128]), ("", &short)]);
+    assert_all_three(
+        Some(Site::cpu()),
+        &[("", &[quick_or_slow(20_000, 200_000), 4097, 1024, 513, 512, 257, 255, 129, 128]), ("", &short)],
+    );
     assert_alone(Some(Site::cpu()), &[("", [150, 1000], Bf16), ("", [16, 5000], F16)]);
 }
 
 #[test]
 fn softmax_is_right_under_each_way_of_reducing_on_opencl() {
     let lines: [(_, &[_]); _] = [
-        ("tile=16x32x16,swap=0,reduce=pass", &[200_000]),
+        ("tile=16x32x16,swap=0,reduce=pass", &[quick_or_slow(20_000, 200_000)]),
         ("tile=16x32x16,swap=0,reduce=tile", &[1, 29, 31]),
         ("tile=16x32x16,reduce=rescale", &[33, 4097]),
     ];
@@ -144,11 +148,11 @@ fn a_cluster_holds_a_row() {
 #[test]
 fn the_logarithms_of_a_hidden_row_and_of_one_with_infinity_have_their_stated_values() {
     for site in Site::all() {
-        let trial = masked([MASKS.len(), 40], &[Op::LogSoftmax, Op::LogSumExp], F32);
-        let Outcome { memories, .. } = trial.assert_right(&site, site.quick_plan());
-        assert_eq!(memories[0][ALL_HIDDEN * 40..][..40], [HIDDEN; 40], "{site}");
-        assert_eq!(memories[1][ALL_HIDDEN], HIDDEN, "{site}");
-        assert!(memories[0][WITH_INFINITY * 40..][..40].iter().all(|value| value.is_nan()), "{site}");
-        assert_eq!(memories[1][WITH_INFINITY], f32::INFINITY, "{site}");
+        let formula = masked([MASKS.len(), 40], &[Op::LogSoftmax, Op::LogSumExp], F32);
+        let results = formula.assert_right(&site, site.quick_plan());
+        assert_eq!(results[0][ALL_HIDDEN * 40..][..40], [HIDDEN; 40], "{site}");
+        assert_eq!(results[1][ALL_HIDDEN], HIDDEN, "{site}");
+        assert!(results[0][WITH_INFINITY * 40..][..40].iter().all(|value| value.is_nan()), "{site}");
+        assert_eq!(results[1][WITH_INFINITY], f32::INFINITY, "{site}");
     }
 }

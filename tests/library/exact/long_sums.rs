@@ -1,6 +1,7 @@
 //! Sums of floats that are long enough for an accumulator's rounding to add up.
 
 use anygemm::{DeviceId, Gemm, Layout, bf16};
+use approx::abs_diff_eq;
 
 use crate::sites::Site;
 
@@ -17,8 +18,7 @@ fn a_long_sum_of_positive_data_stays_accurate_where_k_is_not_split() {
         let invariant = [1, 16].map(|m| first(Gemm::new(rows(m), memory.t()).batch_invariant()));
         assert_eq!(invariant[0], invariant[1], "{site}");
         for sum in [invariant[0], first(site.aim(Gemm::new(&memory, memory.t()), "split=1"))] {
-            let error = (f64::from(sum) / expected - 1.0).abs();
-            assert!(error < 3e-4, "{site}: {error:e}");
+            assert!(abs_diff_eq!(f64::from(sum), expected, epsilon = 3e-4 * expected), "{site}: {sum}, not {expected}");
         }
     }
 }

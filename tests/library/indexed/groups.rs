@@ -2,12 +2,14 @@
 
 use anygemm::DType::{Bf16, F16, F32, I32, I64};
 use anygemm::Layout;
-use testkit::host::strided;
+use testkit::case::Case;
+use testkit::host::{Host, strided};
+use testkit::indices::Groups::{self, Ends, Sizes};
+use testkit::indices::Indices;
+use testkit::reference::Then;
 
-use super::operand::{Indices, blank, exact, weights};
-use super::trial::Groups::{self, Ends, Sizes};
-use super::trial::{Then, Trial};
 use super::ways::{OTHER_TYPES, check, check_every_kernel, check_without_opencl};
+use super::{exact, weights};
 
 /// 200 rows: empty groups at both ends and within, one of a single row, and one of more than a tile.
 fn uneven() -> Groups {
@@ -15,22 +17,22 @@ fn uneven() -> Groups {
 }
 
 /// 100 rows in five groups.
-fn five(groups: Groups) -> Trial {
-    Trial::new(exact(Bf16, [100, 64]), weights(Bf16, [5, 24, 64]), blank(F32, [100, 24])).groups(groups)
+fn five(groups: Groups) -> Case {
+    Case::writing(exact(Bf16, [100, 64]), weights(Bf16, [5, 24, 64]), Host::blank(F32, [100, 24])).groups(groups)
 }
 
 #[test]
 fn every_kernel_gives_the_neighbours_of_an_empty_group_their_own_rows() {
-    let trial = Trial::new(exact(Bf16, [200, 72]), weights(Bf16, [8, 136, 72]), blank(Bf16, [200, 136]));
-    check_every_kernel(&[trial.groups(uneven())]);
+    let case = Case::writing(exact(Bf16, [200, 72]), weights(Bf16, [8, 136, 72]), Host::blank(Bf16, [200, 136]));
+    check_every_kernel(&[case.groups(uneven())]);
 }
 
 #[test]
 fn every_kernel_gathers_groups_and_scatters_them() {
     let a = exact(F16, [60, 72]).lines(Indices::random(I32, &[210], 60).spoiled(60));
     let b = exact(F16, [3, 72, 40]).matrices(Indices::new(I64, &[0, 2, 1, 7, 0, 1, -1, 2]));
-    let d = blank(F16, [230, 40]).lines(Indices::distinct(I32, &[210], 230).spoiled(230));
-    check_every_kernel(&[Trial::new(a, b, d).groups(uneven()).unique()]);
+    let d = Host::blank(F16, [230, 40]).lines(Indices::distinct(I32, &[210], 230).spoiled(230));
+    check_every_kernel(&[Case::writing(a, b, d).groups(uneven()).unique()]);
 }
 
 #[test]
@@ -55,50 +57,51 @@ fn rows_after_the_last_group_are_computed_from_zeros_and_its_bias() {
 
 #[test]
 fn groups_may_have_no_depth_or_no_rows() {
-    let trial = |m: usize, k: usize, sizes: &[i64]| {
-        let trial = Trial::new(exact(Bf16, [m, k]), exact(Bf16, [sizes.len(), k, 24]), blank(Bf16, [m, 24]));
-        trial.groups(Sizes(Indices::new(I32, sizes)))
+    let case = |m: usize, k: usize, sizes: &[i64]| {
+        let case = Case::writing(exact(Bf16, [m, k]), exact(Bf16, [sizes.len(), k, 24]), Host::blank(Bf16, [m, 24]));
+        case.groups(Sizes(Indices::new(I32, sizes)))
     };
-    check(&[trial(40, 0, &[7, 0, 33]), trial(0, 8, &[0, 5])]);
+    check(&[case(40, 0, &[7, 0, 33]), case(0, 8, &[0, 5])]);
 }
 
 #[test]
 fn there_may_be_more_groups_than_rows_and_than_threads() {
-    let trial = Trial::new(exact(F16, [1000, 16]), weights(F16, [1100, 8, 16]), blank(F32, [1000, 8]));
-    check(&[trial.groups(Sizes(Indices::random(I32, &[1100], 3).spread()))]);
+    let case = Case::writing(exact(F16, [1000, 16]), weights(F16, [1100, 8, 16]), Host::blank(F32, [1000, 8]));
+    check(&[case.groups(Sizes(Indices::random(I32, &[1100], 3).spread()))]);
 }
 
 #[test]
 fn groups_may_lie_in_any_order_and_at_any_alignment() {
-    let trial =
-        |a: Layout, b: Layout, d: Layout| Trial::new(exact(F16, a), exact(F16, b), blank(F16, d)).groups(uneven());
+    let case = |a: Layout, b: Layout, d: Layout| {
+        Case::writing(exact(F16, a), exact(F16, b), Host::blank(F16, d)).groups(uneven())
+    };
     check_without_opencl(&[
-        trial(Layout::from([72, 200]).t(), [8, 72, 40].into(), Layout::from([40, 200]).t()),
-        trial(strided([200, 67], [69, 1], 1), strided([8, 67, 21], [1501, 21, 1], 3), strided([200, 21], [23, 1], 1)),
+        case(Layout::from([72, 200]).t(), [8, 72, 40].into(), Layout::from([40, 200]).t()),
+        case(strided([200, 67], [69, 1], 1), strided([8, 67, 21], [1501, 21, 1], 3), strided([200, 21], [23, 1], 1)),
     ]);
 }
 
 #[test]
 fn every_dense_type_has_groups() {
-    let trials = OTHER_TYPES.map(|[input, output]| {
-        Trial::new(exact(input, [200, 80]), weights(input, [8, 24, 80]).conj(), blank(output, [200, 24]))
+    let cases = OTHER_TYPES.map(|[input, output]| {
+        Case::writing(exact(input, [200, 80]), weights(input, [8, 24, 80]).conj(), Host::blank(output, [200, 24]))
             .groups(uneven())
     });
-    check_without_opencl(&trials[..3]);
-    check(&trials[3..]);
+    check_without_opencl(&cases[..3]);
+    check(&cases[3..]);
 }
 
 #[test]
 fn a_bias_has_an_entry_for_each_group_and_reductions_span_all_groups() {
-    let trial = |then, n: usize, columns: usize| {
-        let trial = Trial::new(exact(Bf16, [200, 64]), weights(Bf16, [8, n, 64]), exact(F32, [200, columns]));
-        trial.groups(uneven()).bias([8, 1, n]).then(then)
+    let case = |then, n: usize, columns: usize| {
+        let case = Case::writing(exact(Bf16, [200, 64]), weights(Bf16, [8, n, 64]), exact(F32, [200, columns]));
+        case.groups(uneven()).bias([8, 1, n]).then(then)
     };
-    check(&[trial(Then::Sums, 40, 40), trial(Then::Softmax, 40, 40), trial(Then::Swiglu, 48, 24)]);
+    check(&[case(Then::Sums, 40, 40), case(Then::Softmax, 40, 40), case(Then::Swiglu, 48, 24)]);
     check_without_opencl(&[
-        trial(Then::Accumulate, 40, 40).bias([200, 1]),
-        trial(Then::Softmax, 520, 520),
-        trial(Then::Sums, 520, 520),
-        trial(Then::Swiglu, 528, 264),
+        case(Then::Store, 40, 40).beta(2.0).bias([200, 1]),
+        case(Then::Softmax, 520, 520),
+        case(Then::Sums, 520, 520),
+        case(Then::Swiglu, 528, 264),
     ]);
 }

@@ -1,32 +1,11 @@
-//! The ways in which this machine can run a check: each device, the chips that it can stand in for, and plans.
+//! The ways in which this machine can run a case: each device, the chips that it can stand in for, and plans.
 
-use std::fmt::Display;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering};
-
-use anygemm::{DType, DeviceId, Error, Result, Target};
+use anygemm::{DType, DeviceId, Target};
+use testkit::case::Case;
 use testkit::is_full;
-use testkit::needs::{self, skip};
 
-use super::answer::Answer;
-use crate::sites::{Site, in_parallel};
-
-/// A call with known answers.
-pub trait Check: Display + Sync {
-    /// Of A and B.
-    fn dtype(&self) -> DType;
-    fn has_pointers(&self) -> bool;
-    /// Parts of the plans that `docs/plans.md` rules out for it.
-    fn excluded(&self) -> &'static [&'static str];
-    /// Whether an index that it uses leads nowhere, so that without padding it must be a fault.
-    fn needs_padding(&self) -> bool {
-        false
-    }
-    /// One for each output.
-    fn answers(&self) -> Vec<Answer>;
-    /// All the memory of each output.
-    fn run(&self, site: &Site, plan: &str, padding: bool) -> Result<Vec<Vec<u8>>>;
-}
+use crate::sites::Site;
+use crate::ways::{Way, check_ways};
 
 /// The kernels for aligned 16-bit factors on Ampere and later.
 const AMPERE: &[&str] = &[
@@ -70,18 +49,11 @@ const OPENCL: &[&str] = &[
     "tile=16x16x16,split=2",
 ];
 const DPAS: &[&str] = &["tile=16x32x32,swap=0", "tile=16x32x32,swap=1"];
-/// How many forced plans a check meets on CUDA, unless it meets all.
+/// How many forced plans a case meets on CUDA, unless it meets all.
 const TURNS: usize = 5;
 
-struct Way {
-    site: Site,
-    plan: &'static str,
-    /// Whether the plan need not exist for the check.
-    optional: bool,
-}
-
 fn on(site: &Site, target: Option<Target>, plans: &[&'static str], optional: bool) -> Vec<Way> {
-    plans.iter().map(|&plan| Way { site: Site { target, ..site.clone() }, plan, optional }).collect()
+    plans.iter().map(|&plan| Way { optional, ..Way::new(&Site { target, ..site.clone() }, plan) }).collect()
 }
 
 /// The plans whose turn it is.
@@ -117,74 +89,44 @@ fn ways(site: &Site, dtype: DType, number: usize, thorough: bool) -> Vec<Way> {
     }
 }
 
-fn is_opencl(site: &Site) -> bool {
-    matches!(site.device.id(), DeviceId::OpenCl(_))
+/// Parts of the plans that `docs/plans.md` rules out for a case.
+fn excluded(case: &Case) -> &'static [&'static str] {
+    match (&case.list, &case.groups) {
+        (Some(_), _) => &["split=2", "split=1,teams", "cluster"],
+        (_, Some(_)) => &["fixup=pass", "split=1,teams"],
+        _ => &[],
+    }
 }
 
-fn check_on(sites: &[Site], checks: &[&dyn Check], thorough: bool) {
+fn check_on(sites: &[Site], cases: &[Case], thorough: bool) {
     // Tests begin their turns at different plans.
     let first = testkit::test_name().len();
-    let answers: Vec<_> = checks.iter().map(|_| OnceLock::new()).collect();
-    let mut jobs = Vec::new();
-    for (number, (&check, answers)) in (first..).zip(checks.iter().zip(&answers)) {
+    check_ways(cases, &|case, number| {
         // Pointers on OpenCL need memory that a caller lends, as `tests/drivers/pointers.rs` does.
-        let sites = sites.iter().filter(|site| !(check.has_pointers() && is_opencl(site)));
-        let exists = |way: &Way| !check.excluded().iter().any(|part| way.plan.contains(part));
-        let ways = sites.flat_map(|site| ways(site, check.dtype(), number, thorough)).filter(exists);
-        jobs.extend(ways.map(|way| (check, answers, way)));
-    }
-    let refused = AtomicUsize::new(0);
-    in_parallel(&jobs, |(check, answers, Way { site, plan, optional })| {
-        let fault = match check.run(site, plan, check.needs_padding()) {
-            Err(Error::Unsupported(_)) if *optional => {
-                refused.fetch_add(1, Ordering::Relaxed);
-                None
-            }
-            Err(Error::Unsupported(why)) if why.contains("device-wide atomics") => return skip(why),
-            Err(error) => Some(error.to_string()),
-            Ok(outputs) => (0..)
-                .zip(answers.get_or_init(|| check.answers()))
-                .zip(outputs)
-                .find_map(|((number, answer), bytes)| Some(format!("output {number} {}", answer.fault(bytes)?))),
-        };
-        assert!(fault.is_none(), "on {site} with {plan:?}: {}\n{check}", fault.unwrap_or_default());
+        let has_pointers = [&case.a, &case.b, &case.d].iter().any(|host| host.route.pointed);
+        let sites = sites.iter().filter(|site| !(has_pointers && site.is_opencl()));
+        let all = sites.flat_map(|site| ways(site, case.a.dtype, first + number, thorough));
         // A second kernel is worth OpenCL's slow compiler only for a few.
-        if check.needs_padding() && (!is_opencl(site) || (thorough && site.target.is_none()) || is_full()) {
-            let strict = check.run(&site.apart(), plan, false).map(drop);
-            let is_refused = *optional && matches!(strict, Err(Error::Unsupported(_)));
-            assert!(
-                is_refused || matches!(strict, Err(Error::Fault(_))),
-                "on {site} with {plan:?}: {strict:?}\n{check}"
-            );
-        }
+        let strict = |site: &Site| !site.is_opencl() || (thorough && site.target.is_none()) || is_full();
+        let exists = |way: &Way| !excluded(case).iter().any(|part| way.plan.contains(part));
+        all.filter(exists).map(|way| Way { strict: strict(&way.site), ..way }).collect()
     });
-    if let refused @ 1.. = refused.into_inner() {
-        skip(format!("{refused} of {} runs, whose forced plans do not exist for their problems", jobs.len()));
-    }
-}
-
-fn erased(checks: &[impl Check]) -> Vec<&dyn Check> {
-    checks.iter().map(|check| check as &dyn Check).collect()
 }
 
 /// On the CPU, OpenCL and CUDA, where forced plans take turns.
-pub fn check(checks: &[impl Check]) {
-    check_on(&Site::all(), &erased(checks), false);
+pub fn check(cases: &[Case]) {
+    check_on(&Site::all(), cases, false);
 }
 
-/// On the CPU and CUDA alone, for what differs from another check in nothing that OpenCL C is worth compiling for.
-pub fn check_without_opencl(checks: &[impl Check]) {
-    let sites = Site::all().into_iter().filter(|site| !is_opencl(site));
-    check_on(&sites.collect::<Vec<_>>(), &erased(checks), false);
+/// On the CPU and CUDA alone, for what differs from another case in nothing that OpenCL C is worth compiling for.
+pub fn check_without_opencl(cases: &[Case]) {
+    check_on(&Site::all_but_opencl(), cases, false);
 }
 
-/// With every kind of kernel, on Intel's matrix engines too. The factors are aligned and have 16 bits, K is at least
+/// With every kind of kernel, on Intel's matrix engines too. The operands are aligned and have 16 bits, K is at least
 /// 64, and D is row-major.
-pub fn check_every_kernel(checks: &[impl Check]) {
-    let emulated = needs::emulator()
-        .map(|device| [Target::Dg2, Target::Bmg].map(|target| Site { device: device.clone(), target: Some(target) }));
-    let sites: Vec<_> = Site::all().into_iter().chain(emulated.into_iter().flatten()).collect();
-    check_on(&sites, &erased(checks), true);
+pub fn check_every_kernel(cases: &[Case]) {
+    check_on(&Site::all_with_intel(), cases, true);
 }
 
 /// The types beyond 16-bit floats, each with that of its D.

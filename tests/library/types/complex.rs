@@ -3,18 +3,18 @@
 use anygemm::DType::{self, *};
 use anygemm::{Complex, Device, Each, Expr, Gemm, Pairs, Rounding};
 use testkit::assert_error;
+use testkit::case::Case;
+use testkit::host::{Host, Number};
+use testkit::numbers::cast;
 
-use super::array::{Array, Number};
-use super::numbers::cast;
-use super::trial::Trial;
 use super::ways::{check, check_on, check_with_intel};
 use crate::sites::Site;
 
 const CONJUGATIONS: [[bool; 2]; 4] = [[false, false], [true, false], [false, true], [true, true]];
 const SIZES: [usize; 3] = [37, 24, 104];
 
-fn conjugated(types: [DType; 2], conjugation: usize, output: DType) -> Trial {
-    Trial::exact(types, SIZES).conjugate(CONJUGATIONS[conjugation]).gives_product(output)
+fn conjugated(types: [DType; 2], conjugation: usize, output: DType) -> Case {
+    Case::exact(types, SIZES).conjugate(CONJUGATIONS[conjugation]).gives_product(output)
 }
 
 #[test]
@@ -23,7 +23,7 @@ fn complex_bytes_are_exact_in_every_mix_and_conjugation() {
     check_with_intel(&[0, 1, 2, 3].map(|index| conjugated(mixes[index], index, Ci32)));
     // OpenCL compiles too slowly for the other twelve.
     let others = (0..16).filter(|index| index % 5 != 0).map(|index| conjugated(mixes[index / 4], index % 4, Ci32));
-    check_on(&[Site::cpu()].into_iter().chain(Site::cuda()).collect::<Vec<_>>(), &others.collect::<Vec<_>>());
+    check_on(&Site::all_but_opencl(), &others.collect::<Vec<_>>());
 }
 
 #[test]
@@ -34,49 +34,48 @@ fn complex_floats_are_exact_on_small_integers_in_every_conjugation() {
 #[test]
 fn complex_floats_keep_their_error_bound() {
     check(&[C32, C64].map(|dtype| {
-        let b = Array::fractions(dtype, anygemm::Layout::from([24, 104]).t(), 2);
-        Trial::new(Array::fractions(dtype, [37, 104], 1), b).gives_product_within(dtype, 0.0)
+        let b = Host::fractions(dtype, anygemm::Layout::from([24, 104]).t(), 2);
+        Case::operands(Host::fractions(dtype, [37, 104], 1), b).gives_product_within(dtype, 0.0)
     }));
 }
 
 #[test]
 fn one_plus_i_times_its_conjugate_sums_to_twice_k() {
-    let trial = Trial::filled([C64; 2], SIZES, [Number::new(1.0, 1.0); 2]).conjugate([false, true]);
-    check(&[trial.gives_each(C64, |_, _| 208.0.into())]);
+    let case = Case::filled([C64; 2], SIZES, [Number::new(1.0, 1.0); 2]).conjugate([false, true]);
+    check(&[case.gives_each(C64, |_, _| 208.0.into())]);
 }
 
 #[test]
 fn the_least_complex_bytes_sum_exactly_also_past_i32() {
-    let trials = [(4096, Ci32, 134_217_728.0), (65_600, Ci64, 2_149_580_800.0)].map(|(depth, dtype, im)| {
-        let trial = Trial::filled([Ci8; 2], [2, 24, depth], [Number::new(-128.0, -128.0); 2]);
-        trial.plan("split=1").gives_each(dtype, |_, _| Number::new(0.0, im))
+    let cases = [(4096, Ci32, 134_217_728.0), (65_600, Ci64, 2_149_580_800.0)].map(|(depth, dtype, im)| {
+        let case = Case::filled([Ci8; 2], [2, 24, depth], [Number::new(-128.0, -128.0); 2]);
+        case.plan("split=1").gives_each(dtype, |_, _| Number::new(0.0, im))
     });
-    check_with_intel(&trials);
+    check_with_intel(&cases);
 }
 
 #[test]
 fn complex_alpha_and_beta_apply_to_c_and_to_the_output() {
     let (alpha, beta) = (Number::new(2.0, -3.0), Number::new(-1.0, 4.0));
-    let (c, d) = (Array::exact(C32, [24], 3), Array::random(Ci32, [37, 24], 3, |bits| f64::from(bits) * 20.0 - 1e8));
-    let floats = Trial::exact([C32; 2], SIZES).alpha(alpha).plus(beta, &c);
-    let integers =
-        Trial::exact([Cu8, Ci8], SIZES).alpha(alpha).gives_each(Ci32, |acc, at| alpha * acc + beta * d.get(at));
-    check(&[floats.gives_each(C32, |acc, at| alpha * acc + beta * c.get(at)), integers.accumulate(beta, &d)]);
+    let (c, d) = (Host::exact(C32, [24], 3), Host::random(Ci32, [37, 24], 3, |bits| f64::from(bits) * 20.0 - 1e8));
+    let floats =
+        Case::exact([C32; 2], SIZES).plus(beta, c.clone()).gives_each(C32, |acc, at| alpha * acc + beta * c.get(at));
+    check(&[floats.alpha(alpha), Case::exact([Cu8, Ci8], SIZES).alpha(alpha).onto(beta, d)]);
 }
 
 #[test]
 fn complex_and_real_values_mix_in_arithmetic() {
-    let inputs = [Array::exact(C32, [37, 1], 3), Array::exact(F16, [24], 4), Array::exact(Ci8, [37, 24], 5)];
-    let trial = Trial::exact([C32; 2], SIZES).epilogue(&inputs, |acc, x| {
+    let inputs = [Host::exact(C32, [37, 1], 3), Host::exact(F16, [24], 4), Host::exact(Ci8, [37, 24], 5)];
+    let case = Case::exact([C32; 2], SIZES).epilogue(&inputs, |acc, x| {
         let power = (&acc * acc.conj()).re();
         let narrow = (&acc * 0.125).cast(Ci8, Rounding::Up);
         vec![&x[1] - acc.mul_add(&x[0], &x[2]) * &x[1], power.relu() - acc.im(), -acc.re() + &x[0], narrow]
     });
     let x = |input: usize, at| inputs[input].get(at);
     let up = |x: f64| cast(I8, x / 8.0, Rounding::Up, false);
-    let trial = trial.gives_each(C32, |acc, at| x(1, at) - (acc * x(0, at) + x(2, at)) * x(1, at));
-    let trial = trial.gives_each(F32, |acc, _| (acc.norm_sqr() - acc.im).into());
-    check(&[trial
+    let case = case.gives_each(C32, |acc, at| x(1, at) - (acc * x(0, at) + x(2, at)) * x(1, at));
+    let case = case.gives_each(F32, |acc, _| (acc.norm_sqr() - acc.im).into());
+    check(&[case
         .gives_each(C64, |acc, at| x(0, at) - acc.re)
         .gives_each(C32, |acc, _| Number::new(up(acc.re), up(acc.im)))]);
 }
@@ -84,39 +83,39 @@ fn complex_and_real_values_mix_in_arithmetic() {
 #[test]
 fn a_real_product_takes_a_complex_alpha() {
     let alpha = Number::new(0.5, -2.0);
-    check(&[Trial::exact([F16; 2], SIZES).alpha(alpha).gives_each(C32, |acc, _| alpha * acc)]);
+    check(&[Case::exact([F16; 2], SIZES).alpha(alpha).gives_each(C32, |acc, _| alpha * acc)]);
 }
 
 #[test]
 fn division_is_accurate_where_the_square_of_the_divisor_leaves_the_range() {
     check(&[(C32, 1e25, f32::EPSILON.into()), (C64, 1e200, f64::EPSILON)].map(
         |(dtype, far, epsilon): (_, f64, f64)| {
-            let (unit, size) = (Array::fractions(dtype, [37, 24], 3), |column| [1.0, far, 1.0 / far][column % 3]);
-            let divisor = Array::new(dtype, [37, 24], |at| unit.get(at) * size(at[3]));
-            let trial =
-                Trial::exact([dtype; 2], SIZES).epilogue(std::slice::from_ref(&divisor), |acc, x| vec![acc / &x[0]]);
-            let product = trial.product();
+            let (unit, size) = (Host::fractions(dtype, [37, 24], 3), |column| [1.0, far, 1.0 / far][column % 3]);
+            let divisor = Host::new(dtype, [37, 24], |at| unit.get(at) * size(at[3]));
+            let case =
+                Case::exact([dtype; 2], SIZES).epilogue(std::slice::from_ref(&divisor), |acc, x| vec![acc / &x[0]]);
+            let product = case.product();
             let quotient = |at: [usize; 4]| product.get(at) / (divisor.get(at) / size(at[3])) / size(at[3]);
-            trial.gives_about(Array::new(dtype, [37, 24], quotient), |at| 8.0 * epsilon * quotient(at).norm())
+            case.gives_about(Host::new(dtype, [37, 24], quotient), |at| 8.0 * epsilon * quotient(at).norm())
         },
     ))
 }
 
 #[test]
 fn sums_of_complex_values_count_each_part_of_every_element() {
-    let trials = [(Ci8, Ci32), (C64, C64)].map(|(dtype, sum)| {
-        let trial = Trial::exact([dtype; 2], SIZES).epilogue(&[], |acc, _| {
+    let cases = [(Ci8, Ci32), (C64, C64)].map(|(dtype, sum)| {
+        let case = Case::exact([dtype; 2], SIZES).epilogue(&[], |acc, _| {
             let shifted = acc.re() + Complex::new(0, 1);
             vec![acc.sum(Each::Row), acc.conj().sum(Each::Column), shifted.sum(Each::Call)]
         });
-        let product = trial.product();
+        let product = case.product();
         let row = |row| (0..24).map(|column| product.get([0, 0, row, column])).sum::<Number>();
         let column = |column| (0..37).map(|row| product.get([0, 0, row, column])).sum::<Number>();
         let total = Number::new((0..37).map(row).sum::<Number>().re, 37.0 * 24.0);
-        let trial = trial.gives(Array::new(sum, [37, 1], |at| row(at[2])));
-        trial.gives(Array::new(sum, [1, 24], |at| column(at[3]).conj())).gives(Array::new(sum, [1, 1], |_| total))
+        let case = case.gives(Host::new(sum, [37, 1], |at| row(at[2])));
+        case.gives(Host::new(sum, [1, 24], |at| column(at[3]).conj())).gives(Host::new(sum, [1, 1], |_| total))
     });
-    check(&trials);
+    check(&cases);
 }
 
 #[test]

@@ -2,10 +2,10 @@
 
 use anygemm::DType::{self, *};
 use anygemm::{Expr, Rounding};
+use testkit::case::Case;
+use testkit::host::{Host, Number};
+use testkit::numbers::{cast, range, step, stored};
 
-use super::array::{Array, Number};
-use super::numbers::{cast, range, step, stored};
-use super::trial::Trial;
 use super::ways::check;
 
 const NARROW: [DType; 9] = [Bf16, F16, F32, E4m3, E5m2, I8, U8, I32, U32];
@@ -27,22 +27,22 @@ fn awkward(source: DType) -> Vec<f64> {
 }
 
 /// A product that is 0, to which an epilogue adds the values under test.
-fn zero(dtype: DType, rows: usize) -> Trial {
-    Trial::filled([dtype; 2], [rows, COLUMNS, 16], [0.0.into(); 2])
+fn zero(dtype: DType, rows: usize) -> Case {
+    Case::filled([dtype; 2], [rows, COLUMNS, 16], [0.0.into(); 2])
 }
 
 #[test]
 fn every_output_is_rounded_once_to_nearest_even_and_bytes_and_casts_saturate() {
-    let mut trials = Vec::new();
+    let mut cases = Vec::new();
     for (factors, source) in [(F16, C32), (F64, C64)] {
         let values = awkward(source.part());
         let rows = values.len().div_ceil(COLUMNS);
         let value = |at: usize| values[at % values.len()];
-        let x = Array::new(source, [rows, COLUMNS], |[.., row, column]| {
+        let x = Host::new(source, [rows, COLUMNS], |[.., row, column]| {
             Number::new(value(row * COLUMNS + column), value(row * COLUMNS + column + 7))
         });
         for outputs in DType::ALL.chunks(4) {
-            let trial = zero(factors, rows).epilogue(std::slice::from_ref(&x), move |acc, x| {
+            let case = zero(factors, rows).epilogue(std::slice::from_ref(&x), move |acc, x| {
                 let output = |&dtype: &DType| {
                     let value = &acc + if dtype.is_complex() { x[0].clone() } else { x[0].re() };
                     // Without the cast, a value out of range would be a fault.
@@ -54,10 +54,10 @@ fn every_output_is_rounded_once_to_nearest_even_and_bytes_and_casts_saturate() {
                 };
                 outputs.iter().map(output).collect()
             });
-            trials.push(outputs.iter().fold(trial, |trial, &dtype| trial.gives_each(dtype, |_, at| x.get(at))));
+            cases.push(outputs.iter().fold(case, |case, &dtype| case.gives_each(dtype, |_, at| x.get(at))));
         }
     }
-    check(&trials);
+    check(&cases);
 }
 
 /// Each column has a cast of its own, so that one kernel serves them all.
@@ -72,8 +72,8 @@ fn casts_to_every_type_round_in_every_direction() {
     check(&[F32, F64].map(|source| {
         let values = awkward(source);
         let inputs =
-            [Array::new(source, [values.len(), 1], |at| values[at[2]]), Array::new(U8, [COLUMNS], |at| at[3] as f64)];
-        let trial = zero(source, values.len()).epilogue(&inputs, |acc, x| {
+            [Host::new(source, [values.len(), 1], |at| values[at[2]]), Host::new(U8, [COLUMNS], |at| at[3] as f64)];
+        let case = zero(source, values.len()).epilogue(&inputs, |acc, x| {
             let (value, columns) = (acc + &x[0], (0..COLUMNS).map(|column| x[1].eq(column as i32)).collect::<Vec<_>>());
             let all = |rounding| {
                 columns.iter().enumerate().fold(Expr::from(0), |others, (column, here)| match cast_of(column) {
@@ -83,8 +83,8 @@ fn casts_to_every_type_round_in_every_direction() {
             };
             ROUNDINGS.map(all).into()
         });
-        ROUNDINGS.into_iter().fold(trial, |trial, rounding| {
-            trial.gives_each(source, |_, [.., row, column]| {
+        ROUNDINGS.into_iter().fold(case, |case, rounding| {
+            case.gives_each(source, |_, [.., row, column]| {
                 // An f32 saturates at its own largest value, also on the way to f64.
                 let (dtype, saturates) = cast_of(column);
                 cast(if dtype == F64 { source } else { dtype }, values[row], rounding, saturates).into()
@@ -95,17 +95,17 @@ fn casts_to_every_type_round_in_every_direction() {
 
 #[test]
 fn an_epilogue_reads_matrices_of_every_type() {
-    let trials = DType::ALL.chunks(4).map(|types| {
+    let cases = DType::ALL.chunks(4).map(|types| {
         let values = awkward(F64);
         let value = |at: usize| values[at * 7 % values.len()];
         let element = |[.., row, column]: [usize; 4]| Number::new(value(row * COLUMNS + column), value(row + column));
-        let inputs: Vec<_> = types.iter().map(|&dtype| Array::new(dtype, [37, COLUMNS], element)).collect();
-        let trial = zero(F16, 37).epilogue(&inputs, |acc, x| x.iter().map(|x| &acc + x).collect());
-        inputs.iter().fold(trial, |trial, x| {
+        let inputs: Vec<_> = types.iter().map(|&dtype| Host::new(dtype, [37, COLUMNS], element)).collect();
+        let case = zero(F16, 37).epilogue(&inputs, |acc, x| x.iter().map(|x| &acc + x).collect());
+        inputs.iter().fold(case, |case, x| {
             let output =
                 [[F32, F64], [C32, C64]][usize::from(x.dtype.is_complex())][usize::from(x.dtype.part().size() >= 4)];
-            trial.gives_each(output, |_, at| x.get(at))
+            case.gives_each(output, |_, at| x.get(at))
         })
     });
-    check(&trials.collect::<Vec<_>>());
+    check(&cases.collect::<Vec<_>>());
 }

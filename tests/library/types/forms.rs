@@ -2,10 +2,9 @@
 
 use anygemm::DType::{self, *};
 use anygemm::{Layout, Precision, Target};
-use testkit::host::strided;
+use testkit::case::Case;
+use testkit::host::{Host, strided};
 
-use super::array::Array;
-use super::trial::Trial;
 use super::ways::{check, check_on};
 use crate::sites::Site;
 
@@ -25,11 +24,11 @@ const KINDS: [Kind; 10] = [
     ([Bf16; 2], Precision::Full, F32),
 ];
 
-fn trial((types, precision, output): Kind, [a, b, d]: [Layout; 3]) -> Trial {
-    let trial = Trial::new(Array::exact(types[0], a, 1), Array::exact(types[1], b, 2));
-    let trial = trial.precision(precision).conjugate([true, false]);
-    let product = trial.product();
-    trial.gives(Array::new(output, d, |index| product.get(index)))
+fn case((types, precision, output): Kind, [a, b, d]: [Layout; 3]) -> Case {
+    let case = Case::operands(Host::exact(types[0], a, 1), Host::exact(types[1], b, 2));
+    let case = case.precision(precision).conjugate([true, false]);
+    let product = case.product();
+    case.gives(Host::new(output, d, |index| product.get(index)))
 }
 
 /// Every form with every kind on the CPU and CUDA. OpenCL compiles too slowly for that: it takes each form with two
@@ -38,11 +37,11 @@ fn check_forms(forms: &[([Layout; 3], &str)]) {
     let (mut few, mut rest) = (Vec::new(), Vec::new());
     for (turn, &(layouts, plan)) in forms.iter().enumerate() {
         for (index, kind) in KINDS.into_iter().enumerate() {
-            if index < 6 && index % 3 == turn % 3 { &mut few } else { &mut rest }.push(trial(kind, layouts).plan(plan));
+            if index < 6 && index % 3 == turn % 3 { &mut few } else { &mut rest }.push(case(kind, layouts).plan(plan));
         }
     }
     check(&few);
-    check_on(&[Site::cpu()].into_iter().chain(Site::cuda()).collect::<Vec<_>>(), &rest);
+    check_on(&Site::all_but_opencl(), &rest);
 }
 
 fn rows(shape: [usize; 2]) -> Layout {
@@ -87,7 +86,7 @@ fn every_type_gives_zeros_when_k_is_0() {
 fn every_type_splits_k_with_both_fixups() {
     let layouts = [rows([21, 1040]), columns([1040, 24]), rows([21, 24])];
     check_forms(&[(layouts, "split=3,fixup=pass"), (layouts, "split=3,fixup=pass,swap=1")]);
-    let last = KINDS.map(|kind| trial(kind, layouts).plan("split=3,fixup=last"));
+    let last = KINDS.map(|kind| case(kind, layouts).plan("split=3,fixup=last"));
     check_on(Site::cuda().as_slice(), &last);
     check_on(Site::emulated(Target::Bmg).as_slice(), &last[..2]);
 }
@@ -96,17 +95,17 @@ fn every_type_splits_k_with_both_fixups() {
 fn dpas_takes_bytes_complex_bytes_and_tf32_from_both_copies() {
     let layouts = [rows([40, 176]), columns([176, 72]), rows([40, 72])];
     let odd = [strided([19, 67], [1, 21], 1), strided([67, 21], [1, 71], 3), strided([19, 21], [1, 23], 1)];
-    let trials = [KINDS[0], KINDS[1], KINDS[6]].map(|kind| {
+    let cases = [KINDS[0], KINDS[1], KINDS[6]].map(|kind| {
         [
-            trial(kind, layouts).plan("copy=block,warps=1x1,swap=0,repack=none"),
-            trial(kind, odd).plan("copy=block,swap=1,split=2,fixup=pass"),
-            trial(kind, odd).plan("copy=load,warps=1x2,swap=1,repack=a"),
+            case(kind, layouts).plan("copy=block,warps=1x1,swap=0,repack=none"),
+            case(kind, odd).plan("copy=block,swap=1,split=2,fixup=pass"),
+            case(kind, odd).plan("copy=load,warps=1x2,swap=1,repack=a"),
         ]
     });
-    check_on(Site::emulated(Target::Bmg).as_slice(), &trials.concat());
+    check_on(Site::emulated(Target::Bmg).as_slice(), &cases.concat());
     check_on(
         Site::emulated(Target::Dg2).as_slice(),
-        &[0, 1].map(|kind| trial(KINDS[kind], odd).plan("swap=1,repack=a")),
+        &[0, 1].map(|kind| case(KINDS[kind], odd).plan("swap=1,repack=a")),
     );
 }
 
@@ -118,13 +117,12 @@ fn every_type_is_exact_in_the_large_tiles_that_fill_a_gpu() {
     };
     let sparse = [(Bf16, 0, Bf16), (I8, 1, I32)]
         .map(|(dtype, input, output)| (([dtype; 2], Precision::Full, output), Some(input)));
-    let trials =
-        KINDS.map(|kind| (kind, None)).into_iter().chain(sparse).map(|((types, precision, output), sparse)| {
-            let trial = Trial::exact(types, [248, 256, 400]).precision(precision);
-            let mut trial = sparse.into_iter().fold(trial, Trial::sparse);
-            let (product, dense) = (trial.product(), &mut trial.factors[usize::from(sparse == Some(0))]);
-            dense.layout = batch(dense.layout);
-            trial.gives(Array::new(output, [64, 248, 256], |index| product.get(index)))
-        });
-    trials.for_each(|trial| check_on(std::slice::from_ref(&site), &[trial]));
+    let cases = KINDS.map(|kind| (kind, None)).into_iter().chain(sparse).map(|((types, precision, output), sparse)| {
+        let case = Case::exact(types, [248, 256, 400]).precision(precision);
+        let mut case = sparse.into_iter().fold(case, Case::sparse);
+        let (product, dense) = (case.product(), if sparse == Some(0) { &mut case.b } else { &mut case.a });
+        dense.layout = batch(dense.layout);
+        case.gives(Host::new(output, [64, 248, 256], |index| product.get(index)))
+    });
+    cases.for_each(|case| check_on(std::slice::from_ref(&site), &[case]));
 }

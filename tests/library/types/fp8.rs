@@ -2,24 +2,24 @@
 
 use anygemm::DType::*;
 use anygemm::{Expr, F8E4M3, F8E5M2, Gemm, Layout, Pairs, Rounding};
+use testkit::case::Case;
+use testkit::host::{Host, Number};
+use testkit::numbers::stored;
 
-use super::array::{Array, Number};
-use super::numbers::stored;
-use super::trial::Trial;
 use super::ways::{check, check_with_intel};
 use crate::sites::Site;
 
 #[test]
 fn the_product_of_any_two_codes_is_exact_in_every_mix() {
     let codes = |dtype, shape: [usize; 2]| {
-        let mut array = Array::poisoned(dtype, shape);
-        array.bytes.iter_mut().zip(0..=u8::MAX).for_each(|(byte, code)| *byte = code);
-        array
+        let mut host = Host::poisoned(dtype, shape);
+        host.bytes.iter_mut().zip(0..=u8::MAX).for_each(|(byte, code)| *byte = code);
+        host
     };
-    let trials = [[E4m3, E5m2], [E5m2, E4m3], [E4m3, E4m3], [E5m2, E5m2]]
-        .map(|[a, b]| Trial::new(codes(a, [256, 1]), codes(b, [1, 256])).gives_product(F32));
-    check_with_intel(&trials[..1]);
-    check(&trials[1..]);
+    let cases = [[E4m3, E5m2], [E5m2, E4m3], [E4m3, E4m3], [E5m2, E5m2]]
+        .map(|[a, b]| Case::operands(codes(a, [256, 1]), codes(b, [1, 256])).gives_product(F32));
+    check_with_intel(&cases[..1]);
+    check(&cases[1..]);
 }
 
 #[test]
@@ -62,21 +62,21 @@ fn a_gate_on_row_major_weights_has_a_plan_on_every_device() {
 
 #[test]
 fn a_zero_product_leaves_an_f32_c_as_it_is() {
-    let c = Array::fractions(F32, [37, 48], 3);
-    check(&[Trial::filled([E4m3; 2], [37, 48, 208], [0.0.into(); 2]).plus(1.0, &c).gives(c)]);
+    let c = Host::fractions(F32, [37, 48], 3);
+    check(&[Case::filled([E4m3; 2], [37, 48, 208], [0.0.into(); 2]).plus(1.0, c.clone()).gives(c)]);
 }
 
 #[test]
 fn scales_for_the_tensor_and_for_each_row_and_column_apply_in_f32() {
-    let scales = [[1, 1], [37, 1], [1, 48]].map(|shape| Array::fractions(F32, shape, shape[0] as u64));
-    let trial = Trial::exact([E4m3; 2], [37, 48, 208]).epilogue(&scales, |acc, x| vec![acc * &x[0] * &x[1] * &x[2]; 2]);
+    let scales = [[1, 1], [37, 1], [1, 48]].map(|shape| Host::fractions(F32, shape, shape[0] as u64));
+    let case = Case::exact([E4m3; 2], [37, 48, 208]).epilogue(&scales, |acc, x| vec![acc * &x[0] * &x[1] * &x[2]; 2]);
     let scaled = |acc: Number, at| scales.iter().fold(acc.re, |x, scale| stored(F32, x * scale.get(at).re)).into();
-    check(&[trial.gives_each(Bf16, scaled).gives_each(E4m3, scaled)]);
+    check(&[case.gives_each(Bf16, scaled).gives_each(E4m3, scaled)]);
 }
 
 #[test]
 fn long_sums_of_one_sign_keep_their_error_bound() {
-    let positive = |layout, seed| Array::random(E4m3, layout, seed, |bits| 1.0 + f64::from(bits % 64) / 8.0);
-    let trial = Trial::new(positive(Layout::from([5, 8192]), 1), positive(Layout::from([16, 8192]).t(), 2));
-    check(&[trial.plan("split=1").gives_product_within(F32, 2f64.powi(-9))]);
+    let positive = |layout, seed| Host::random(E4m3, layout, seed, |bits| 1.0 + f64::from(bits % 64) / 8.0);
+    let case = Case::operands(positive(Layout::from([5, 8192]), 1), positive(Layout::from([16, 8192]).t(), 2));
+    check(&[case.plan("split=1").gives_product_within(F32, 2f64.powi(-9))]);
 }

@@ -1,10 +1,5 @@
-//! Every element type. A [`trial`] is a product of [`array`]s with its answers, and runs in each of the [`ways`] that
-//! this machine has. The answers come from [`numbers`] and f64 arithmetic, and share no code with the library.
+//! Every element type. Each case runs in each of the [`ways`] that this machine has.
 
-pub mod array;
-mod memory;
-mod numbers;
-mod trial;
 mod ways;
 
 mod complex;

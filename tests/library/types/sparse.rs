@@ -3,67 +3,66 @@
 use anygemm::DType::{self, *};
 use anygemm::{Device, Gemm, Layout, Pairs, Plan, Precision, Problem, Sparse, Target, bf16, emit, f16, matmul};
 use testkit::assert_error;
-use testkit::host::strided;
+use testkit::case::Case;
+use testkit::host::{Host, strided};
 use testkit::needs::devices;
 
-use super::array::Array;
-use super::trial::Trial;
 use super::ways::{check, check_with_intel};
 
 fn sum(dtype: DType) -> DType {
     if dtype == I8 { I32 } else { F32 }
 }
 
-fn plain(trial: Trial, input: usize) -> Trial {
-    let output = sum(trial.factors[0].dtype);
-    trial.sparse(input).gives_product(output)
+fn plain(case: Case, input: usize) -> Case {
+    let output = sum(case.a.dtype);
+    case.sparse(input).gives_product(output)
 }
 
 #[test]
 fn either_factor_may_be_sparse_in_each_type() {
-    let trial = |(dtype, input)| plain(Trial::exact([dtype; 2], [72, 80, 336]), input);
-    check_with_intel(&[(Bf16, 0), (I8, 1)].map(trial));
-    check(&[(Bf16, 1), (F16, 0), (F16, 1), (I8, 0)].map(trial));
+    let case = |(dtype, input)| plain(Case::exact([dtype; 2], [72, 80, 336]), input);
+    check_with_intel(&[(Bf16, 0), (I8, 1)].map(case));
+    check(&[(Bf16, 1), (F16, 0), (F16, 1), (I8, 0)].map(case));
 }
 
 #[test]
 fn sparse_i8_multiplies_dense_u8() {
-    check(&[plain(Trial::exact([U8, I8], [72, 80, 336]), 1)]);
+    check(&[plain(Case::exact([U8, I8], [72, 80, 336]), 1)]);
 }
 
 #[test]
 fn sizes_may_be_odd_and_k_may_be_0() {
-    let trial = |(dtype, input, sizes)| plain(Trial::exact([dtype; 2], sizes), input);
-    check(&[(F16, 0, [17, 9, 131]), (F16, 0, [3, 9, 3]), (I8, 1, [1, 23, 65]), (Bf16, 1, [5, 7, 0])].map(trial));
+    let case = |(dtype, input, sizes)| plain(Case::exact([dtype; 2], sizes), input);
+    check(&[(F16, 0, [17, 9, 131]), (F16, 0, [3, 9, 3]), (I8, 1, [1, 23, 65]), (Bf16, 1, [5, 7, 0])].map(case));
 }
 
 #[test]
 fn sparse_weights_take_strided_activations() {
-    let trial = |(dtype, activations)| {
-        plain(Trial::new(Array::exact(dtype, activations, 1), Array::exact(dtype, [192, 40], 2)), 1)
+    let case = |(dtype, activations)| {
+        plain(Case::operands(Host::exact(dtype, activations, 1), Host::exact(dtype, [192, 40], 2)), 1)
     };
-    check(&[(F16, strided([24, 192], [600, 3], 1)), (I8, strided([24, 192], [1, 48], 16))].map(trial));
+    check(&[(F16, strided([24, 192], [600, 3], 1)), (I8, strided([24, 192], [1, 48], 16))].map(case));
 }
 
 #[test]
 fn batches_broadcast_on_the_sparse_and_on_the_dense_side() {
-    let trial = |(dtype, input, a, b): (_, _, [usize; 2], [usize; 2])| {
-        let b = Array::exact(dtype, Layout::from([b[0], b[1], 24, 144]).t(), 2);
-        plain(Trial::new(Array::exact(dtype, [a[0], a[1], 20, 144], 1), b), input)
+    let case = |(dtype, input, a, b): (_, _, [usize; 2], [usize; 2])| {
+        let b = Host::exact(dtype, Layout::from([b[0], b[1], 24, 144]).t(), 2);
+        plain(Case::operands(Host::exact(dtype, [a[0], a[1], 20, 144], 1), b), input)
     };
-    check(&[(Bf16, 0, [2, 3], [1, 1]), (Bf16, 0, [1, 1], [2, 3]), (I8, 1, [2, 1], [1, 3])].map(trial));
+    check(&[(Bf16, 0, [2, 3], [1, 1]), (Bf16, 0, [1, 1], [2, 3]), (I8, 1, [2, 1], [1, 3])].map(case));
 }
 
 #[test]
 fn gates_pair_the_columns_of_a_sparse_product_in_both_ways() {
     let gates = [(F16, 1, Pairs::SideBySide), (I8, 1, Pairs::Interleaved), (Bf16, 0, Pairs::Interleaved)];
     check(&gates.map(|(dtype, input, pairs)| {
-        let trial = Trial::exact([dtype; 2], [24, 44, 144]).sparse(input).epilogue(&[], move |acc, _| {
+        let case = Case::exact([dtype; 2], [24, 44, 144]).sparse(input).epilogue(&[], move |acc, _| {
             let [first, second] = acc.halves(pairs);
             vec![first * 3 - second]
         });
-        let product = trial.product();
-        trial.gives(Array::new(sum(dtype), [24, 22], |[.., row, pair]| {
+        let product = case.product();
+        case.gives(Host::new(sum(dtype), [24, 22], |[.., row, pair]| {
             let columns = if pairs == Pairs::SideBySide { [pair, 22 + pair] } else { [2 * pair, 2 * pair + 1] };
             product.get([0, 0, row, columns[0]]) * 3.0 - product.get([0, 0, row, columns[1]])
         }))
@@ -72,9 +71,9 @@ fn gates_pair_the_columns_of_a_sparse_product_in_both_ways() {
 
 #[test]
 fn a_sparse_product_takes_a_k_split_and_a_matrix_in_its_epilogue() {
-    let bias = Array::exact(F32, [40], 3);
-    let trial = Trial::exact([Bf16; 2], [24, 40, 1040]).sparse(1).plus(2.0, &bias).plan("split=3");
-    check(&[trial.gives_each(Bf16, |acc, at| acc + 2.0 * bias.get(at))]);
+    let bias = Host::exact(F32, [40], 3);
+    let case = Case::exact([Bf16; 2], [24, 40, 1040]).sparse(1).plus(2.0, bias.clone()).plan("split=3");
+    check(&[case.gives_each(Bf16, |acc, at| acc + 2.0 * bias.get(at))]);
 }
 
 #[test]
@@ -101,8 +100,8 @@ fn pruning_keeps_the_two_largest_of_four_and_the_earlier_of_equals() {
 
 #[test]
 fn decompressing_gives_back_what_was_compressed() {
-    let thinned = Trial::new(Array::exact(I8, [3, 19, 70], 1), Array::exact(I8, [70, 1], 2)).sparse(0);
-    let bytes: &[i8] = bytemuck::cast_slice(&thinned.factors[0].bytes[..3 * 19 * 70]);
+    let thinned = Case::operands(Host::exact(I8, [3, 19, 70], 1), Host::exact(I8, [70, 1], 2)).sparse(0);
+    let bytes: &[i8] = bytemuck::cast_slice(&thinned.a.bytes[..3 * 19 * 70]);
     let halves: Vec<_> = bytes.iter().map(|&byte| f16::from(byte)).collect();
     for device in devices() {
         let sparse = Sparse::compress(&device.upload(bytes, [3, 19, 70]).unwrap()).unwrap();

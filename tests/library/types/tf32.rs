@@ -3,10 +3,10 @@
 use anygemm::DType::*;
 use anygemm::{Device, Gemm, Layout, Pairs, Precision, Target, f16};
 use testkit::assert_error;
+use testkit::case::Case;
+use testkit::host::Host;
 use testkit::needs::runs_slow_cases;
 
-use super::array::Array;
-use super::trial::Trial;
 use super::ways::{check, check_on, check_with_intel};
 use crate::sites::Site;
 
@@ -17,14 +17,14 @@ const BOUNDS: [(Precision, i32); 2] = [(Precision::Tf32, -9), (Precision::Tf32x3
 /// NaNs whose payload lies wholly in the bits that tensor cores ignore.
 const LOW_NANS: [u32; 2] = [0x7f80_0001, 0xff80_1fff];
 
-fn fractions(depth: usize) -> Trial {
-    Trial::new(Array::fractions(F32, [37, depth], 1), Array::fractions(F32, Layout::from([48, depth]).t(), 2))
+fn fractions(depth: usize) -> Case {
+    Case::operands(Host::fractions(F32, [37, depth], 1), Host::fractions(F32, Layout::from([48, depth]).t(), 2))
 }
 
 #[test]
 fn f32_keeps_every_bit_unless_asked() {
-    let trial = Trial::filled([F32; 2], [37, 48, 1], [1024.5.into(), 1.0.into()]).gives_each(F32, |_, _| 1024.5.into());
-    check(&[trial, fractions(DEPTH).gives_product_within(F32, 0.0)]);
+    let case = Case::filled([F32; 2], [37, 48, 1], [1024.5.into(), 1.0.into()]).gives_each(F32, |_, _| 1024.5.into());
+    check(&[case, fractions(DEPTH).gives_product_within(F32, 0.0)]);
 }
 
 #[test]
@@ -43,29 +43,28 @@ fn infinities_nan_overflow_and_the_largest_numbers_behave_as_in_f32() {
     let huge = 0.999_999 * 2f64.powi(100);
     let column = [f64::INFINITY, f64::NEG_INFINITY, f64::NAN, largest, -largest, 0.0, 1.0, huge];
     let row = [1.0, -0.5, 0.0, 0.3, f64::INFINITY, f64::NAN, 0.999_999, huge];
-    let a = Array::new(F32, [37, DEPTH], |[.., at, k]| if k == 1 { column[at % 8] } else { 1.0 });
-    let b = Array::new(F32, Layout::from([48, DEPTH]).t(), |[.., k, at]| if k == 1 { row[at % 8] } else { 1.0 });
-    let trial = Trial::new(a, b);
+    let a = Host::new(F32, [37, DEPTH], |[.., at, k]| if k == 1 { column[at % 8] } else { 1.0 });
+    let b = Host::new(F32, Layout::from([48, DEPTH]).t(), |[.., k, at]| if k == 1 { row[at % 8] } else { 1.0 });
+    let case = Case::operands(a, b);
     check_with_intel(
-        &BOUNDS
-            .map(|(precision, power)| trial.clone().precision(precision).gives_product_within(F32, 2f64.powi(power))),
+        &BOUNDS.map(|(precision, power)| case.clone().precision(precision).gives_product_within(F32, 2f64.powi(power))),
     );
 }
 
 /// Operands of ones, each with [`LOW_NANS`] and a true infinity in lines of their own. Each has K along its lines or not.
-fn with_low_nans(k_major: [bool; 2], precision: Precision, plan: &str) -> Trial {
+fn with_low_nans(k_major: [bool; 2], precision: Precision, plan: &str) -> Case {
     let [a, b] = [0, 1].map(|input| {
         let (lines, depth) = ([37, 48][input], 100);
         let layout = if k_major[input] { Layout::from([lines, depth]) } else { Layout::from([depth, lines]).t() };
-        let mut array = Array::new(F32, if input == 0 { layout } else { layout.t() }, |_| 1.0);
+        let mut host = Host::new(F32, if input == 0 { layout } else { layout.t() }, |_| 1.0);
         let specials = [(5, 0, LOW_NANS[0]), (lines - 1, depth - 1, LOW_NANS[1]), (20, 41, f32::INFINITY.to_bits())];
         for (line, k, bits) in specials {
-            let place = array.place(if input == 0 { [0, 0, line, k] } else { [0, 0, k, line] });
-            array.bytes[place].copy_from_slice(&bits.to_le_bytes());
+            let place = host.place(if input == 0 { [0, 0, line, k] } else { [0, 0, k, line] });
+            host.bytes[place].copy_from_slice(&bits.to_le_bytes());
         }
-        array
+        host
     });
-    Trial::new(a, b).precision(precision).plan(plan).gives_product(F32)
+    Case::operands(a, b).precision(precision).plan(plan).gives_product(F32)
 }
 
 #[test]
@@ -82,9 +81,9 @@ fn such_a_nan_stays_nan_in_every_layout_and_under_a_swap_a_repack_and_a_split() 
         ([true, true], "repack=ab"),
         ([true, true], "split=2,fixup=last"),
     ];
-    let trials = ways.map(|(k_major, plan)| with_low_nans(k_major, Precision::Tf32, plan));
-    check_on(Site::cuda().as_slice(), &trials);
-    check_on(Site::emulated(Target::Bmg).as_slice(), if runs_slow_cases() { &trials } else { &trials[..1] });
+    let cases = ways.map(|(k_major, plan)| with_low_nans(k_major, Precision::Tf32, plan));
+    check_on(Site::cuda().as_slice(), &cases);
+    check_on(Site::emulated(Target::Bmg).as_slice(), if runs_slow_cases() { &cases } else { &cases[..1] });
 }
 
 #[test]

@@ -1,12 +1,12 @@
-//! The ways in which this machine can run a trial: each device, each chip that it can stand in for, and each
-//! instruction that takes the trial's type.
+//! The ways in which this machine can run a case: each device, each chip that it can stand in for, and each
+//! instruction that takes the case's type.
 
 use anygemm::DType::{self, *};
 use anygemm::{DeviceId, Precision, Target};
-use testkit::needs;
+use testkit::case::Case;
 
-use super::trial::Trial;
-use crate::sites::{Site, in_parallel};
+use crate::sites::Site;
+use crate::ways::{Way, check_ways};
 
 /// Each runs on the chips after it.
 const NVIDIA: [Target; 6] = [Target::Sm70, Target::Sm75, Target::Sm80, Target::Sm86, Target::Sm89, Target::Sm90a];
@@ -28,55 +28,47 @@ fn instructions(target: Target, dtype: DType, precision: Precision) -> Vec<&'sta
 }
 
 /// Every instruction of the card, and the fastest of each older chip.
-fn on_cuda(site: &Site, trial: &Trial) -> Vec<(Site, String)> {
-    let (own, dtype) = (site.device.target().unwrap(), trial.factors[0].dtype);
+fn on_cuda(site: &Site, case: &Case) -> Vec<(Site, String)> {
+    let (own, dtype) = (site.device.target().unwrap(), case.a.dtype);
     // An empty matrix can be neither repacked nor described to TMA.
     let needs_neither = |mma| ["fma", "dp4a"].contains(&mma) || (matches!(dtype, F16 | Bf16) && mma != "wgmma");
-    let exists = |&(_, mma): &(Target, &'static str)| trial.factors[0].shape[3] > 0 || needs_neither(mma);
+    let exists = |&(_, mma): &(Target, &'static str)| case.a.shape[3] > 0 || needs_neither(mma);
     let older = NVIDIA.into_iter().take_while(|&target| target != own);
     let older = older.filter(|target| ![Target::Sm86, Target::Sm90a].contains(target));
-    let older = older.map(|target| (target, instructions(target, dtype, trial.precision)[0]));
-    let all = instructions(own, dtype, trial.precision).into_iter().map(|mma| (own, mma)).chain(older).filter(exists);
+    let older = older.map(|target| (target, instructions(target, dtype, case.precision)[0]));
+    let all = instructions(own, dtype, case.precision).into_iter().map(|mma| (own, mma)).chain(older).filter(exists);
     let forced = all.map(|(target, mma)| (Site { target: Some(target), ..site.clone() }, format!("mma={mma}")));
     forced.chain([(site.clone(), String::new())]).collect()
 }
 
 /// On OpenCL each thread gets few elements, since the compiler's time grows with them.
-fn ways(site: &Site, trial: &Trial) -> Vec<(Site, String)> {
+fn ways(site: &Site, case: &Case) -> Vec<Way> {
+    let is_gated = 2 * case.outputs()[0].shape[3] == case.shape()[3];
     let ways = match (site.device.id(), site.target) {
-        (DeviceId::Cpu, _) => return vec![(site.clone(), String::new())],
-        (DeviceId::Cuda(_), _) => on_cuda(site, trial),
-        (_, None) if trial.is_gated() => vec![(site.clone(), "tile=16x16x16".into())],
-        (_, None) if trial.factors[0].dtype.part().size() == 1 => {
+        (DeviceId::Cpu, _) => return vec![Way::new(site, "")],
+        (DeviceId::Cuda(_), _) => on_cuda(site, case),
+        (_, None) if is_gated => vec![(site.clone(), "tile=16x16x16".into())],
+        (_, None) if case.a.dtype.part().size() == 1 => {
             vec![(site.clone(), "tile=16x16x16,warps=4x2".into())]
         }
         (_, None) => vec![(site.clone(), "tile=16x16x8,warps=4x2".into())],
         // Arc A has no tf32.
-        (_, Some(Target::Dg2)) if trial.factors[0].dtype == F32 => return Vec::new(),
-        (_, Some(_)) => vec![(site.clone(), format!("mma=dpas,tile=16x32x{}", 64 / trial.factors[0].dtype.size()))],
+        (_, Some(Target::Dg2)) if case.a.dtype == F32 => return Vec::new(),
+        (_, Some(_)) => vec![(site.clone(), format!("mma=dpas,tile=16x32x{}", 64 / case.a.dtype.size()))],
     };
-    ways.into_iter().map(|(site, plan)| (site, format!("{plan},{}", trial.plan))).collect()
+    ways.into_iter().map(|(site, plan)| Way::new(&site, &format!("{plan},{}", case.plan))).collect()
 }
 
-pub fn check_on(sites: &[Site], trials: &[Trial]) {
-    let mut jobs = Vec::new();
-    for trial in trials {
-        jobs.extend(sites.iter().flat_map(|site| ways(site, trial)).map(|(site, plan)| (trial, site, plan)));
-    }
-    in_parallel(&jobs, |(trial, site, plan)| {
-        let fault = trial.run(site, plan).map_or_else(|error| Some(error.to_string()), |outputs| trial.fault(outputs));
-        assert!(fault.is_none(), "on {site} with {plan:?}: {}\n{trial}", fault.unwrap_or_default());
-    });
+pub fn check_on(sites: &[Site], cases: &[Case]) {
+    check_ways(cases, &|case, _| sites.iter().flat_map(|site| ways(site, case)).collect());
 }
 
 /// On the CPU, OpenCL and CUDA.
-pub fn check(trials: &[Trial]) {
-    check_on(&Site::all(), trials);
+pub fn check(cases: &[Case]) {
+    check_on(&Site::all(), cases);
 }
 
 /// On those, and on both kinds of Intel's matrix engines.
-pub fn check_with_intel(trials: &[Trial]) {
-    let emulated = needs::emulator()
-        .map(|device| [Target::Dg2, Target::Bmg].map(|target| Site { device: device.clone(), target: Some(target) }));
-    check_on(&Site::all().into_iter().chain(emulated.into_iter().flatten()).collect::<Vec<_>>(), trials);
+pub fn check_with_intel(cases: &[Case]) {
+    check_on(&Site::all_with_intel(), cases);
 }

@@ -122,6 +122,6 @@ fn normal(x: f64) -> f64 {
 fn the_references_normal_distribution_has_the_tabulated_values() {
     let known = [(1.0, 0.841_344_746_068_543), (-3.0, 1.349_898_031_630_09e-3), (-5.0, 2.866_515_718_791_94e-7)];
     for (x, value) in known {
-        assert!((normal(x) / value - 1.0).abs() < 1e-11, "Φ({x}) is {value}, not {}", normal(x));
+        approx::assert_relative_eq!(normal(x), value, epsilon = 0.0, max_relative = 1e-11);
     }
 }

@@ -2,8 +2,6 @@
 
 use std::fmt;
 
-use anygemm::{DType, Rounding};
-
 /// The most that a unit in the last place of an f32 is worth, relative to the value.
 pub const ULP: f64 = f32::EPSILON as f64;
 /// Below this an approximated function may give 0.
@@ -146,42 +144,5 @@ impl fmt::Display for Span {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [low, high] = [self.low as f32, self.high as f32];
         if self.is_point() || self.is_nan() { write!(f, "{low:?}") } else { write!(f, "from {low:?} to {high:?}") }
-    }
-}
-
-/// A type's significant bits, and the exponents of its least and greatest normal values.
-pub fn format(dtype: DType) -> [i32; 3] {
-    match dtype {
-        DType::Bf16 => [8, -126, 127],
-        DType::F16 => [11, -14, 15],
-        DType::F32 => [24, -126, 127],
-        _ => panic!("the reference lacks {dtype}"),
-    }
-}
-
-fn power_of_two(exponent: i32) -> f64 {
-    f64::from_bits(((exponent + 1023) as u64) << 52)
-}
-
-/// `x` as a value of `dtype`, by the rules of IEEE 754.
-pub fn round(x: f64, dtype: DType, rounding: Rounding, saturates: bool) -> f64 {
-    let [digits, least, greatest] = format(dtype);
-    let largest = (2.0 - power_of_two(1 - digits)) * power_of_two(greatest);
-    if !x.is_finite() {
-        return if saturates { x.clamp(-largest, largest) } else { x };
-    }
-    let exponent = (x.abs().to_bits() >> 52) as i32 - 1023;
-    let unit = power_of_two(exponent.max(least) + 1 - digits);
-    let (units, may_overflow) = match rounding {
-        Rounding::NearestEven => ((x / unit).round_ties_even(), true),
-        Rounding::TowardZero => ((x / unit).trunc(), false),
-        Rounding::Down => ((x / unit).floor(), x < 0.0),
-        Rounding::Up => ((x / unit).ceil(), x > 0.0),
-        _ => panic!("the reference lacks {rounding:?}"),
-    };
-    match units * unit {
-        rounded if rounded.abs() <= largest => rounded,
-        _ if may_overflow && !saturates => f64::INFINITY.copysign(x),
-        _ => largest.copysign(x),
     }
 }

@@ -1,6 +1,7 @@
 //! Batches of matrices of spans: NumPy's broadcasting, the product, and what combines many elements.
 
 use anygemm::{Each, Pairs};
+use testkit::case::Case;
 use testkit::host::{Host, Index, indices};
 
 use super::span::{Span, TINY, ULP};
@@ -32,7 +33,7 @@ impl Table {
     }
 
     pub fn of(host: &Host) -> Self {
-        Self::new(host.shape, |index| Span::at(host[index].into()))
+        Self::new(host.shape, |index| Span::at(host.get(index).re))
     }
 
     /// An axis of size 1 takes any index.
@@ -50,18 +51,12 @@ impl Table {
     }
 
     /// A·B, for finite inputs. Matrix engines may truncate, so each addition counts as two roundings.
-    pub fn product(a: &Host, b: &Host) -> Self {
-        let ([.., m, k], n) = (a.shape, b.shape[3]);
-        let [outer, inner, ..] = broadcast([a, b].map(|host| [host.shape[0], host.shape[1], 1, 1])).unwrap();
-        let unit = [a, b].map(unit).iter().product::<f64>();
-        Self::new([outer, inner, m, n], |[outer, inner, row, column]| {
-            let (left, right) = (a.position([outer, inner, row, 0]), b.position([outer, inner, 0, column]));
-            let (mut sum, mut size) = (0.0, 0.0);
-            for k in 0..k {
-                let term = f64::from(a.memory[left + k * a.strides[3]]) * f64::from(b.memory[right + k * b.strides[2]]);
-                (sum, size) = (sum + term, size + term.abs());
-            }
-            Span::at(sum).within(0.0, if size * ULP < unit { 0.0 } else { k as f64 * ULP * size })
+    pub fn product(case: &Case) -> Self {
+        let (sums, sizes, k) = (case.product(), case.magnitudes(), case.a.shape[3] as f64);
+        let unit = unit(&case.a) * unit(&case.b);
+        Self::new(sums.shape, |index| {
+            let size = sizes.get(index).re;
+            Span::at(sums.get(index).re).within(0.0, if size * ULP < unit { 0.0 } else { k * ULP * size })
         })
     }
 
@@ -130,7 +125,7 @@ impl Table {
 
 /// The greatest power of two, up to 1, of which every element is a multiple.
 fn unit(host: &Host) -> f64 {
-    indices(host.shape).map(|index| f64::from(host[index])).fold(1.0, |mut unit: f64, value| {
+    host.indices().map(|index| host.get(index).re).fold(1.0, |mut unit: f64, value| {
         assert!(value.is_finite(), "the reference multiplies finite numbers alone");
         while (value / unit).fract() != 0.0 {
             unit /= 2.0;
