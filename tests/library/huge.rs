@@ -42,6 +42,9 @@ fn assert_gives<T: Float>(gemm: Gemm<'_>, case: Case, context: String) {
 /// Writes a matrix whose last rows lie past `limit` elements, then reads it in each role.
 fn rows_reach_past<T: Float>(limit: usize, devices: &[Device]) {
     const SIZE: usize = 72;
+    if devices.is_empty() {
+        return;
+    }
     let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
     let square = Layout::from([SIZE, SIZE]);
     let rows = strided([SIZE, SIZE], [limit / (SIZE - 8), 1], 0);
@@ -99,7 +102,8 @@ fn an_operand_may_span_more_than_4_gb() {
 
 #[test]
 fn an_operand_may_span_more_than_2_to_the_31_elements() {
-    rows_reach_past::<bf16>(1 << 31, &needs::devices());
+    // The CPU reaches as far in the gather below.
+    rows_reach_past::<bf16>(1 << 31, &needs::quick_or_slow(needs::accelerators(), needs::devices()));
 }
 
 #[test]

@@ -90,3 +90,17 @@ fn an_output_as_wide_as_the_product_has_both_halves_beside_a_gate() {
         }
     }
 }
+
+#[test]
+fn a_single_column_that_accumulates_its_own_row_sums_is_read_before_it_is_written() {
+    for site in Site::all() {
+        let [a, b] = [&[1.0f32, 2.0][..], &[1.0]].map(|column| site.device.upload(column, [column.len(), 1]).unwrap());
+        let [mut d, mut other] = [(); 2].map(|()| site.device.upload(&[10.0f32, 20.0], [2, 1]).unwrap());
+        let gemm = Gemm::new(&a, &b).accumulate(1.0).epilogue(|acc| {
+            let sums = (&acc * 2.0).sum(Each::Row);
+            [sums.clone(), acc + sums]
+        });
+        site.quick(gemm).run((&mut d, &mut other)).unwrap();
+        assert_eq!([d, other].map(|x| x.to_vec().unwrap()), [[22.0, 44.0], [33.0, 66.0]], "{site}");
+    }
+}
