@@ -48,11 +48,14 @@ pub fn needs(spec: &Spec) -> Result<Needs, Rejection> {
     }
 }
 
-/// What a kernel that [`needs`](needs()) accepts also needs of the driver of `chip`.
-pub fn driver_needs(Geometry { product, spec }: Geometry<'_>, chip: &Chip) -> Result<(), Rejection> {
+/// As [`needs`](needs()), for one product and for the driver of `chip`.
+pub fn needs_on(Geometry { product, spec }: Geometry<'_>, chip: &Chip) -> Result<Needs, Rejection> {
     match spec.capabilities.language {
-        Language::Ptx => cuda::driver_needs(spec, chip),
-        Language::OpenClC => spirv::driver_needs(spec, chip, product.depth),
+        Language::Ptx => needs(spec).and_then(|needs| cuda::driver_needs(spec, chip).map(|()| needs)),
+        Language::OpenClC => {
+            spirv::depth_needs(spec, product.depth)?;
+            needs(spec).and_then(|needs| spirv::driver_needs(spec, chip).map(|()| needs))
+        }
     }
 }
 

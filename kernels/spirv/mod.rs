@@ -93,21 +93,23 @@ pub fn options(spec: &Spec) -> &'static str {
     if spec.config.grf == Grf::Large { "-cl-intel-256-GRF-per-thread" } else { "" }
 }
 
-/// What the kernel needs of the driver, and of the product's K.
-pub fn driver_needs(spec: &Spec, chip: &Chip, k: usize) -> Result<(), Rejection> {
-    if spec.config.copy == CopyKind::Block {
-        for (input, name) in
-            ["A", "B"].into_iter().enumerate().filter(|&(input, _)| !spec.config.repack.inputs()[input])
-        {
-            need!(
-                Operands,
-                !block::loses_last_k(spec, input, k),
-                "on {}, copy=block would lose the last of {name}'s {k} lines along K, an odd number: allow repack, or use copy=load",
-                chip.target
-            );
-        }
-        need!(Mechanism, chip.block_io, "this driver lacks 2D block I/O: update it, or use copy=load");
+/// What the kernel needs of the product's K.
+pub fn depth_needs(spec: &Spec, k: usize) -> Result<(), Rejection> {
+    for (input, name) in ["A", "B"].into_iter().enumerate().filter(|&(input, _)| !spec.config.repack.inputs()[input]) {
+        need!(
+            Operands,
+            spec.config.copy != CopyKind::Block || !block::loses_last_k(spec, input, k),
+            "on {}, copy=block would lose the last of {name}'s {k} lines along K, an odd number: allow repack, or use copy=load",
+            spec.target
+        );
     }
+    Ok(())
+}
+
+/// What the kernel needs of the driver.
+pub fn driver_needs(spec: &Spec, chip: &Chip) -> Result<(), Rejection> {
+    let has_copy = chip.block_io || spec.config.copy != CopyKind::Block;
+    need!(Mechanism, has_copy, "this driver lacks 2D block I/O: update it, or use copy=load");
     need!(Mechanism, spec.mma.is_offered(chip, spec.dtypes()), "this driver lacks tf32: update it, or use mma=fma");
     Ok(())
 }

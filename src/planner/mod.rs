@@ -190,9 +190,8 @@ fn check(geometry: Geometry<'_>, chip: &Chip) -> Result<Needs, Rejection> {
         !spec.holds_rows() || (1..=held as usize).contains(&n),
         "reduce=tile needs a row in one block or cluster, which holds {held} of its {n} columns: use reduce=pass"
     );
-    let needs = generate::needs(spec)?;
+    let needs = generate::needs_on(geometry, chip)?;
     invariant::check(geometry)?;
-    generate::driver_needs(geometry, chip)?;
     // Intel's large register file halves an Xe core's threads.
     let threads = chip.threads_per_block.min(chip.threads_per_sm >> u32::from(config.grf == Grf::Large));
     need!(

@@ -128,7 +128,7 @@ impl Row {
 
 impl Ablation {
     fn print(&self, format: Format) -> Result<()> {
-        let cells = |row: &Row| [row.cells(&self.case), vec![("changes", Cell::text(&row.variant.changes))]].concat();
+        let cells = |row: &Row| [row.cells(&self.case), vec![("changes", Cell::text(row.variant.changes))]].concat();
         if format != Format::Table {
             let views = [("ladder", &self.ladder), ("removal", &self.removals)];
             let rows = views.into_iter().flat_map(|(view, rows)| rows.iter().map(move |row| (view, row))).map(

@@ -74,7 +74,7 @@ fn details(ablation: &Ablation, rows: &[Row]) -> String {
         });
         format!(
             "<dt>{name} <code>{}</code></dt><dd>{about}</dd>{note}{}\n",
-            escape(&variant.changes),
+            escape(variant.changes),
             command.unwrap_or_default()
         )
     });

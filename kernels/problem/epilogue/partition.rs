@@ -66,9 +66,13 @@ impl Partition {
             parts.chain(graph.stores.iter().map(|store| (std::slice::from_ref(&store.value), levels[store.value])));
         let last_product = sinks.filter(|(ids, _)| kind_of(ids) == StepKind::Product).map(|(_, level)| level).max();
         let last = levels.iter().copied().max().unwrap_or(0);
+        // With one column or one row, a reduction can be stored to the D that a later product still reads.
+        let reads_d = graph.nodes.iter().any(|node| matches!(node.op, Op::Load { slot: Slot::Output(0), .. }));
+        let must_wait = |store: &Store| reads_d && store.output == 0 && last_product >= Some(levels[store.value]);
         let place = |store: &Store| match graph[store.value].varies {
             _ if multiplies[store.value] => (last_product.unwrap_or(0), StepKind::Product, None),
             Varies::BY_ELEMENT => (last, StepKind::Sweep, None),
+            varies if must_wait(store) => (last + 1, StepKind::Merge, Some(varies)),
             varies => (levels[store.value], StepKind::Merge, Some(varies)),
         };
 
@@ -76,7 +80,7 @@ impl Partition {
         let merges = [Varies::NEVER, Varies::BY_MATRIX, Varies::BY_ROW, Varies::BY_COLUMN]
             .map(|domain| (StepKind::Merge, Some(domain)));
         let mut steps = Vec::new();
-        for level in 0..=last {
+        for level in 0..=last + 1 {
             for (kind, domain) in merges.into_iter().chain([(StepKind::Product, None), (StepKind::Sweep, None)]) {
                 let belongs = |&total: &Id| match domain {
                     Some(domain) => levels[total] == level && graph[total].varies == domain,

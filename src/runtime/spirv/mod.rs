@@ -23,7 +23,9 @@ pub(crate) use self::memory::{Allocation, Memory};
 #[cfg(level_zero)]
 pub(super) use self::module::LARGE_BUFFERS;
 use self::module::Variants;
-pub(super) use self::properties::{INTEL, Properties};
+#[cfg(level_zero)]
+pub(super) use self::properties::INTEL;
+pub(super) use self::properties::Properties;
 pub(crate) use self::queue::{Dispatch, Handle, Kind, Object, Queue, Signal, Value};
 use self::records::Mirrored;
 use super::faults::Faults;
