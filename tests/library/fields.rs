@@ -130,7 +130,7 @@ fn each_of_nvidias_fields_changes_the_code_and_not_the_result() {
 fn a_value_that_would_change_nothing_or_cannot_be_laid_out_is_refused() {
     use Target::{Bmg, OpenCl, Sm80, Sm90a};
     let refusals = [
-        (Sm90a, "copy=tma,coalesce=0", "an engine makes those of copy=tma"),
+        (Sm90a, "copy=tma,coalesce=0", "no thread makes those of copy=tma"),
         (Bmg, "copy=block,coalesce=0", "an engine makes those of copy=block"),
         (OpenCl, "tile=32x32x8,repack=none,coalesce=0", "no two threads share a line"),
         (Sm90a, "store=tma,vector=4", "vector=4 would not narrow"),
