@@ -131,7 +131,7 @@ fn a_value_that_would_change_nothing_or_cannot_be_laid_out_is_refused() {
     use Target::{Bmg, OpenCl, Sm80, Sm90a};
     let refusals = [
         (Sm90a, "copy=tma,coalesce=0", "no thread makes those of copy=tma"),
-        (Bmg, "copy=block,coalesce=0", "an engine makes those of copy=block"),
+        (Bmg, "copy=block,coalesce=0", "no thread makes those of copy=block"),
         (OpenCl, "tile=32x32x8,repack=none,coalesce=0", "no two threads share a line"),
         (Sm90a, "store=tma,vector=4", "vector=4 would not narrow"),
         (OpenCl, "split=1,fixup=pass", "would change nothing with split=1"),
