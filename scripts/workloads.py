@@ -2,7 +2,7 @@
 
 usage: workloads.py SEED COUNT
 
-Every third problem has a factor or a result whose lines do not start on 16 bytes; its group ends in "-unaligned".
+Every third problem has an operand or a result whose lines do not start on 16 bytes; its group ends in "-unaligned".
 """
 
 import csv

@@ -1,4 +1,4 @@
-//! Arrays of `ndarray` as factors and outputs, against its own products.
+//! Arrays of `ndarray` as operands and outputs, against its own products.
 
 use anygemm::{Device, Gemm, Result, View, ViewMut, matmul};
 use ndarray::{Array, Array2, ArrayView2, ShapeBuilder, arr0, s};

@@ -189,7 +189,7 @@ enum {
   ANYGEMM_BATCH_INVARIANT = 4 /* A row's bits depend neither on M nor on the batch. The CPU refuses this. */
 };
 
-/* How exactly f32 factors are multiplied. Other types take only the first. */
+/* How exactly f32 operands are multiplied. Other types take only the first. */
 enum {
   ANYGEMM_FULL_PRECISION = 0,
   ANYGEMM_TF32 = 1,  /* each product to 2^-9 */

@@ -143,7 +143,7 @@ class options {
     return *this;
   }
 
-  // ANYGEMM_TF32 or ANYGEMM_TF32X3, for float factors.
+  // ANYGEMM_TF32 or ANYGEMM_TF32X3, for float operands.
   options &precision(std::int32_t precision) {
     if (args_.precision != ANYGEMM_FULL_PRECISION && args_.precision != precision) {
       throw error(ANYGEMM_INVALID, "the options state two precisions: keep one");

@@ -120,7 +120,7 @@ static void types_and_options(sycl::queue queue) {
   EXPECT(memory[3] == 2.0f * number(6 * 14 - 6 + 15 - 1, 26 + 3));
   try {
     products.gemm(row, row.t(), d, how.precision(ANYGEMM_TF32));
-    EXPECT(!"tf32 is refused for complex factors");
+    EXPECT(!"tf32 is refused for complex operands");
   } catch (const anygemm::error &error) {
     EXPECT(std::strstr(error.what(), "c32"));
   }

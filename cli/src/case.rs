@@ -145,13 +145,13 @@ impl Case {
     pub fn problem(&self) -> Problem {
         let Input { types: [a, b], precision } = self.input;
         let stored = self.stored();
-        let factors = Problem::new(a, stored.a, stored.b).types(a, b).conjugate(self.conjugate).sparse(self.sparse);
-        let factors = match self.addressing {
-            Addressing::Gather => factors.gather_rows(DType::I64, addressing::index_layout(self.d)),
-            Addressing::Grouped => factors.groups(DType::I32, self.batch()),
-            Addressing::Strided | Addressing::Pointers => factors,
+        let operands = Problem::new(a, stored.a, stored.b).types(a, b).conjugate(self.conjugate).sparse(self.sparse);
+        let operands = match self.addressing {
+            Addressing::Gather => operands.gather_rows(DType::I64, addressing::index_layout(self.d)),
+            Addressing::Grouped => operands.groups(DType::I32, self.batch()),
+            Addressing::Strided | Addressing::Pointers => operands,
         };
-        let product = factors.precision(precision).output(self.output, stored.d);
+        let product = operands.precision(precision).output(self.output, stored.d);
         let scaled = if self.alpha == 1.0 { product } else { product.scaled() };
         let sum = match stored.c {
             Addend::Matrix(dtype, layout) if self.beta != 0.0 => scaled.plus(1, dtype, layout),

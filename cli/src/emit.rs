@@ -7,6 +7,7 @@ use anygemm::Layout;
 use crate::args::{Emit, Form};
 use crate::case::Addend;
 use crate::error::{Result, bad_input};
+use crate::machine::is_nvidia;
 use crate::output::{Destination, note};
 
 pub fn run(args: &Emit) -> Result<()> {
@@ -46,11 +47,10 @@ pub fn run(args: &Emit) -> Result<()> {
 
 /// Source files have many names, so only the extension of another kernel format or of data is refused.
 fn require_format(args: &Emit, destination: &Destination) -> Result<()> {
-    let is_nvidia = args.target.to_string().starts_with("sm_");
     let (contents, extensions): (_, &[_]) = match args.form {
-        Form::Kernel if is_nvidia => ("an NVIDIA kernel", &["ptx"]),
+        Form::Kernel if is_nvidia(args.target) => ("an NVIDIA kernel", &["ptx"]),
         Form::Kernel => ("an OpenCL kernel", &["cl"]),
-        Form::Header if is_nvidia => ("a CUDA header", &["cuh", "cu"]),
+        Form::Header if is_nvidia(args.target) => ("a CUDA header", &["cuh", "cu"]),
         Form::Header => ("an OpenCL header", &["h", "cl"]),
         Form::Spirv => ("SPIR-V", &["spv"]),
     };

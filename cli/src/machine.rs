@@ -57,3 +57,8 @@ impl Machine {
         self.target.into_iter().fold(gemm.plan(plan), Gemm::target)
     }
 }
+
+/// Whether the target runs PTX. Every other target runs OpenCL C.
+pub fn is_nvidia(target: Target) -> bool {
+    target.to_string().starts_with("sm_")
+}

@@ -141,7 +141,7 @@ impl Compressed {
     pub fn require_type(dtype: DType) -> Result<()> {
         match dtype {
             DType::Bf16 | DType::F16 | DType::I8 => Ok(()),
-            _ => Err(Error::Unsupported(format!("a sparse factor cannot be {dtype}: choose bf16, f16 or i8").into())),
+            _ => Err(Error::Unsupported(format!("a sparse operand cannot be {dtype}: choose bf16, f16 or i8").into())),
         }
     }
 

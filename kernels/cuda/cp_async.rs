@@ -21,16 +21,9 @@ const BLOCKS_AHEAD: u32 = 2048;
 pub const COPY: CopyDescriptor = CopyDescriptor {
     kind: CopyKind::Async,
     exists: |target| since(target, [8, 0]),
-    has_producer: false,
-    is_by_threads: true,
     bypasses_registers: true,
-    fills_registers: false,
-    multicasts: false,
-    hints_eviction: false,
-    pads: true,
-    bulk_store: None,
-    reads_in_place: |_, _, _| true,
     stages,
+    ..crate::portable::load::COPY
 };
 
 fn stages(spec: &Spec, room: StageRoom<'_>) -> [u32; 3] {

@@ -69,7 +69,8 @@ impl<'f> Producer<'f> {
 
     /// Whether every second tile of a block walks K downwards, and so starts on what the tile before has left in L2.
     pub fn zigzags(spec: &Spec) -> bool {
-        // 3×TF32 depends on the order of K, and a second multiply must give the bits of the first.
+        // 3×TF32 lays upper·upper first along K and the two small products after it, so walking K downwards would
+        // change the order in which they are added. A second multiply must give the bits of the first.
         let products = spec.partition().steps.iter().filter(|step| step.kind == StepKind::Product).count();
         let keeps_order = spec.invariant || spec.requirements[0].tf32x3 || products > 1;
         spec.config.persistent && !keeps_order && spec.method.ragged.is_none() && !Self::uses_cp_async(spec)

@@ -88,7 +88,7 @@ pub fn needs(spec: &Spec) -> Result<(), Rejection> {
     need!(
         Operands,
         spec.sparsity().is_none_or(|sparse| sparse.input == usize::from(spec.config.swap)),
-        "a sparse instruction takes its 2:4 factor along M: use swap={}",
+        "a sparse instruction takes its 2:4 operand along M: use swap={}",
         u32::from(!spec.config.swap)
     );
     Ok(())

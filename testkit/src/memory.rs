@@ -95,7 +95,7 @@ impl<T: Element> Held<T> {
     fn factor(&self, is_b: bool) -> Result<Factor<'_, T>> {
         let (Route { turned, conjugated, .. }, [lines, matrices]) = (&self.route, &self.indices);
         let mut factor = match (&self.pointers, &self.sparse) {
-            // SAFETY: each address is null or that of a matrix in `memory`, which the factor borrows.
+            // SAFETY: each address is null or that of a matrix in `memory`, which the operand borrows.
             (Some((addresses, layout, aligned)), _) => unsafe { Factor::from_pointers(addresses, *layout, *aligned)? },
             (_, Some(sparse)) if is_b => sparse.t(),
             (_, Some(sparse)) => sparse.into(),

@@ -12,7 +12,7 @@ pub struct Kernel {
     pub plan: &'static str,
     /// The fields that the planner must choose.
     pub expected: &'static str,
-    /// Whether the factors' lines start at odd elements, so that mma.sync may read them without ldmatrix.
+    /// Whether the operands' lines start at odd elements, so that mma.sync may read them without ldmatrix.
     pub odd: bool,
 }
 

@@ -27,7 +27,7 @@ fn terms_factors_and_epilogues_compose() {
 }
 
 #[test]
-fn an_alpha_of_zero_leaves_c_whatever_the_factors_hold() {
+fn an_alpha_of_zero_leaves_c_whatever_the_operands_hold() {
     for site in Site::all() {
         let [x, c] = [f32::NAN, 7.0].map(|value| site.device.upload(&[value], [1, 1]).unwrap());
         let mut d = site.device.zeros::<f32>([1, 1]).unwrap();

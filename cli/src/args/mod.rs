@@ -86,7 +86,7 @@ pub struct Multiply {
     #[arg(long)]
     pub conjugate_b: bool,
     /// Compress this operand, in which at most two of every four elements along K may be other than 0
-    #[arg(long, value_enum, value_name = "FACTOR", ignore_case = true)]
+    #[arg(long, value_enum, value_name = "OPERAND", ignore_case = true)]
     pub sparse: Option<Factor>,
     /// Multiply only the rows of A that these integers name, as in NumPy's A[..., FILE, :]; axes before the last are batches
     #[arg(long, value_name = "FILE")]
@@ -421,7 +421,7 @@ pub struct Problem {
     #[arg(long, allow_negative_numbers = true)]
     beta: Option<String>,
     /// Which complex operands are conjugated: none, a, b or ab [default: none]
-    #[arg(long, value_name = "FACTORS")]
+    #[arg(long, value_name = "OPERANDS")]
     conjugate: Option<String>,
 }
 

@@ -98,8 +98,8 @@ impl Inputs {
 
     /// The real products, as a sheet of A and one of B, that add up to a plane of A·B.
     fn terms(&self, plane: Plane) -> Vec<[Sheet<'_>; 2]> {
-        let [a, b] = [(self.gathered.as_ref().unwrap_or(&self.a), 0), (&self.b, 1)].map(|(factor, side)| {
-            move |part| factor.sheet(Plane { part, ..plane }).negated_if(part == 1 && self.case.conjugate[side])
+        let [a, b] = [(self.gathered.as_ref().unwrap_or(&self.a), 0), (&self.b, 1)].map(|(operand, side)| {
+            move |part| operand.sheet(Plane { part, ..plane }).negated_if(part == 1 && self.case.conjugate[side])
         });
         match (self.case.input.is_complex(), plane.part) {
             (false, _) => vec![[a(0), b(0)]],

@@ -247,9 +247,9 @@ fn looped(
     let mut trial = Trial::new(case(settings, sizes), data).unwrap();
     trial.result.memory = trial.inputs.d.memory.clone();
     let ([m, n, k], Inputs { case, a, b, .. }) = (sizes, &trial.inputs);
-    let line = |factor: &Guarded, index, turn: bool| -> Vec<_> {
+    let line = |operand: &Guarded, index, turn: bool| -> Vec<_> {
         let sheets =
-            [0, 1].map(|part| factor.sheet(Plane { batch: [0, 0], part })).map(|one| if turn { one.t() } else { one });
+            [0, 1].map(|part| operand.sheet(Plane { batch: [0, 0], part })).map(|one| if turn { one.t() } else { one });
         let imaginary = |step| if case.input.is_complex() { sheets[1].get(index, step) } else { 0.0 };
         (0..k).map(|step| [sheets[0].get(index, step), imaginary(step)]).collect()
     };
@@ -290,12 +290,12 @@ fn a_byte_that_is_read_with_the_wrong_sign_fails() {
 }
 
 #[test]
-fn a_conjugation_passes_only_on_its_own_factor() {
+fn a_conjugation_passes_only_on_its_own_operand() {
     let of_b = |[a, [re, im]]: [[f64; 2]; 2]| [a, [re, -im]];
     for (input, sizes, data) in
         [("c64", SMALL, Data::Normal), ("c32", LARGE, Data::Normal), ("cu8xci8", LARGE, Data::Uniform)]
     {
-        let trial = |factors| looped(&[("input", input), ("conjugate", factors)], sizes, data, of_b);
+        let trial = |operands| looped(&[("input", input), ("conjugate", operands)], sizes, data, of_b);
         assert_eq!(trial("b").judge(), Ok(()));
         trial("a").fails_with("].im is");
     }
@@ -310,8 +310,8 @@ fn negating_the_least_byte_fails() {
 
 #[test]
 fn each_precision_admits_its_own_rounding_and_no_coarser_one() {
-    fn keep<const BITS: u32>(factors: [[f64; 2]; 2]) -> [[f64; 2]; 2] {
-        factors.map(|parts| parts.map(|part| f64::from_bits(part.to_bits() >> (53 - BITS) << (53 - BITS))))
+    fn keep<const BITS: u32>(operands: [[f64; 2]; 2]) -> [[f64; 2]; 2] {
+        operands.map(|parts| parts.map(|part| f64::from_bits(part.to_bits() >> (53 - BITS) << (53 - BITS))))
     }
     let trial = |input, change| looped(&[("input", input)], [33, 47, 8], Data::Normal, change);
     assert_eq!(trial("tf32", keep::<11>).judge(), Ok(()));
@@ -323,7 +323,7 @@ fn each_precision_admits_its_own_rounding_and_no_coarser_one() {
 }
 
 #[test]
-fn a_sparse_factor_has_two_of_every_four_along_k_in_each_pattern() {
+fn a_sparse_operand_has_two_of_every_four_along_k_in_each_pattern() {
     for (op, layout) in [("sparse", "rc"), ("sparse", "cr"), ("sparse_b", "rc"), ("sparse_b", "cr")] {
         let inputs = Inputs::new(case(&[("op", op), ("layout", layout)], SMALL), Data::Ones).unwrap();
         let sheet =

@@ -11,7 +11,7 @@ pub struct Axes {
     pub batch: Vec<usize>,
     /// Its rows and columns in the library.
     pub matrix: [usize; 2],
-    /// How many of the factors are vectors.
+    /// How many of the operands are vectors.
     pub vectors: usize,
 }
 

@@ -61,7 +61,7 @@ impl Computation<'_> {
         self.finish(self.machine.direct(gemm, Plan::default()), Input::of(DType::I8), Some(addend))
     }
 
-    /// The epilogue of `gemm` plus any `addend`. `input` has the types of its factors.
+    /// The epilogue of `gemm` plus any `addend`. `input` has the types of its operands.
     fn finish(&self, gemm: Gemm<'_>, input: Input, addend: Option<Expr<'_>>) -> Result<Host> {
         let uploaded = self.epilogue.upload(&self.machine.device)?;
         let operands = self.epilogue.operands(&uploaded)?;

@@ -10,7 +10,7 @@ use crate::memory::Host;
 use crate::number::{self, Format, parts};
 use crate::output::sizes_or_scalar;
 
-/// What `--as` makes of the factor `name`. Files have no complex integers, so a real array that is to become those has
+/// What `--as` makes of the operand `name`. Files have no complex integers, so a real array that is to become those has
 /// its parts along the last axis.
 pub fn as_asked(array: Array, name: &str, dtype: DType) -> Result<Array> {
     match (array.dtype().is_complex(), dtype.is_complex()) {

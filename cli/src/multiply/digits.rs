@@ -1,4 +1,4 @@
-//! The exact product of integers wider than 8 bits. Each factor is split into digits of base 256, the device multiplies
+//! The exact product of integers wider than 8 bits. Each operand is split into digits of base 256, the device multiplies
 //! every pair of digits as 8-bit matrices, and the host adds the partial products up in 128 bits.
 
 use anygemm::{DType, Device};
@@ -13,13 +13,13 @@ use crate::resident::Compressed;
 
 const BITS: usize = i8::BITS as usize;
 
-/// Whether the library cannot multiply this factor as it is.
+/// Whether the library cannot multiply this operand as it is.
 pub fn are_needed(factor: &Factor) -> bool {
     factor.array.dtype().is_integer() && factor.array.dtype().part().size() > 1
 }
 
 /// The product in the library's `shape`, as i64, or as u64 if only that holds it. `multiply` gives the exact product of
-/// two 8-bit factors.
+/// two 8-bit operands.
 pub fn product(
     [left, right]: [&Factor; 2],
     shape: Vec<usize>,
@@ -54,7 +54,7 @@ pub fn product(
     Array::of_integers(dtype, shape, |position| sums[position])
 }
 
-/// The factor's digits on the device, the least significant first. They run from −128 to 127, since not every chip
+/// The operand's digits on the device, the least significant first. They run from −128 to 127, since not every chip
 /// multiplies mixed signs at full speed.
 fn upload(factor: &Factor, device: &Device, right: bool) -> Result<Vec<Uploaded>> {
     let elements = &factor.array.elements;

@@ -49,10 +49,10 @@ struct Operand {
 }
 
 impl Epilogue {
-    /// `factor` is the type of either factor.
-    pub fn load(formulas: Vec<Formula>, bindings: &[Binding], axes: &Axes, factor: DType) -> Result<Self> {
+    /// `input` is the type of A or of B.
+    pub fn load(formulas: Vec<Formula>, bindings: &[Binding], axes: &Axes, input: DType) -> Result<Self> {
         let load = |Binding { name, file }: &Binding| {
-            let array = promote::operand(files::read(file)?, name, factor)?;
+            let array = promote::operand(files::read(file)?, name, input)?;
             let (rank, array) = (array.shape.len(), axes.operand(name, array)?);
             Ok(Operand { name: name.clone(), rank, batch: array.batch().into(), array })
         };
@@ -77,19 +77,19 @@ impl Epilogue {
         Ok(Self { operands: self.operands.into_iter().map(merge).collect::<Result<_>>()?, ..self })
     }
 
-    /// The result's layout for a product of this `shape` and of `factor`'s type, or what is wrong with the formulas.
-    pub fn layout(&self, factor: DType, shape: &[usize]) -> Result<Layout> {
+    /// The result's layout for a product of this `shape` and of `input`'s type, or what is wrong with the formulas.
+    pub fn layout(&self, input: DType, shape: &[usize]) -> Result<Layout> {
         let layouts = self.arrays().map(Array::layout).collect::<Result<Vec<_>>>()?;
-        self.layout_with(factor, shape, |index| layouts[index])
+        self.layout_with(input, shape, |index| layouts[index])
     }
 
     /// The result's batch axes in NumPy: those of the product and of each operand, unless they are reduced away as in
     /// `sum(acc) + x`. The library gives its result either the whole batch or none, so it is asked about each alone.
-    pub fn batch(&self, factor: DType, batch: &[usize]) -> Vec<usize> {
+    pub fn batch(&self, input: DType, batch: &[usize]) -> Vec<usize> {
         // Every other operand is one element. A formula that takes halves of one cannot be asked, and keeps the batch.
         let keeps_batch = |operand: Option<usize>| {
             let layout = |index| [if Some(index) == operand { 2 } else { 1 }, 1, 1].into();
-            let layout = self.layout_with(factor, &[2, 1, 2], layout);
+            let layout = self.layout_with(input, &[2, 1, 2], layout);
             layout.map_or(true, |layout| layout.shape().len() > 2)
         };
         if keeps_batch(None) {
@@ -99,9 +99,9 @@ impl Epilogue {
         kept.fold(vec![1; batch.len()], |all, (_, operand)| broadcast(&all, &operand.batch).unwrap_or(all))
     }
 
-    fn layout_with(&self, factor: DType, shape: &[usize], layout: impl Fn(usize) -> Layout) -> Result<Layout> {
+    fn layout_with(&self, input: DType, shape: &[usize], layout: impl Fn(usize) -> Layout) -> Result<Layout> {
         let (rows, columns) = shape.split_at(shape.len() - 1);
-        let problem = Problem::new(factor, Layout::row_major(&[rows, &[1]].concat())?, [1, columns[0]]);
+        let problem = Problem::new(input, Layout::row_major(&[rows, &[1]].concat())?, [1, columns[0]]);
         let operands = self.arrays().enumerate().map(|(index, array)| Expr::placeholder(array.dtype(), layout(index)));
         Ok(problem.epilogue(|acc| self.build(acc, &operands.collect::<Vec<_>>())).output_layout()?)
     }

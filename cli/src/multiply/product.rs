@@ -9,10 +9,10 @@ use crate::error::{Error, Result, bad_input};
 use crate::output::sizes;
 
 pub struct Product {
-    /// The library's left and right factor.
+    /// The library's left and right operand.
     pub factors: [Factor; 2],
     pub axes: Axes,
-    /// Whether both factors are integers and one was given with more than 8 bits. D then has 64 bits whatever their
+    /// Whether both operands are integers and one was given with more than 8 bits. D then has 64 bits whatever their
     /// values, so that its type does not depend on the data.
     pub has_wide_integers: bool,
 }
@@ -26,7 +26,7 @@ impl Product {
                 None => array,
             };
             match array.shape.is_empty() {
-                true => Err(bad_input!("{name} is a scalar, but a factor needs an axis: reshape it to 1×1")),
+                true => Err(bad_input!("{name} is a scalar, but an operand needs an axis: reshape it to 1×1")),
                 false => Ok(array),
             }
         };

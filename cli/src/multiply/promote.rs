@@ -1,4 +1,4 @@
-//! Brings factors and operands of any types to types that the library takes, without changing a value.
+//! Brings A, B and the epilogue's operands to types that the library takes, without changing a value.
 
 use anygemm::DType;
 use rayon::prelude::*;
@@ -23,13 +23,13 @@ pub fn promote(a: Array, b: Array) -> Result<[Array; 2]> {
     Ok([to_float(a, "A", float, &advice)?, to_float(b, "B", float, &advice)?])
 }
 
-/// An operand of the epilogue beside factors of the type `factor`.
-pub fn operand(array: Array, name: &str, factor: DType) -> Result<Array> {
+/// An operand of the epilogue beside an A and a B of the type `input`.
+pub fn operand(array: Array, name: &str, input: DType) -> Result<Array> {
     match array.scalar {
         // Held in an i32, they would call for f64 arithmetic that they do not need.
-        Scalar::I16 | Scalar::U16 if !factor.is_integer() => convert(array, name, DType::F32),
+        Scalar::I16 | Scalar::U16 if !input.is_integer() => convert(array, name, DType::F32),
         Scalar::Known(DType::U64) if range(DType::I64).contains(&array.bounds()[1]) => convert(array, name, DType::I64),
-        Scalar::Known(DType::U64) if !factor.is_integer() => to_float(array, name, DType::F64, "save it as floats"),
+        Scalar::Known(DType::U64) if !input.is_integer() => to_float(array, name, DType::F64, "save it as floats"),
         Scalar::Known(DType::U64) => Err(bad_input!(
             "{name} holds {}, but an epilogue's integers are signed 64-bit ones: use floats for a rounded result",
             array.bounds()[1]
@@ -44,12 +44,12 @@ pub fn holds(float: DType, array: &Array) -> bool {
 }
 
 /// NumPy's `result_type`: the narrowest float that holds both types, or f64.
-fn common_float(factors: [&Array; 2], is_complex: bool) -> DType {
+fn common_float(arrays: [&Array; 2], is_complex: bool) -> DType {
     let (narrow, widest): (&[_], _) = match is_complex {
         true => (&[DType::C32], DType::C64),
         false => (&[DType::Bf16, DType::F16, DType::F32], DType::F64),
     };
-    narrow.iter().copied().find(|float| factors.iter().all(|array| holds(float.part(), array))).unwrap_or(widest)
+    narrow.iter().copied().find(|float| arrays.iter().all(|array| holds(float.part(), array))).unwrap_or(widest)
 }
 
 /// Refuses a 64-bit integer that an f64 would round.

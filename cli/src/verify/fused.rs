@@ -6,6 +6,7 @@ use anygemm::{DType, Target};
 use super::factors::{BATCHED, COLUMN_MAJOR_D, Edge, Epilogue, Fit, Level, MANY_TILES, ROW_MAJOR_B, same};
 use super::plans;
 use crate::case::Op::{self, BiasGelu, Softmax, Swiglu};
+use crate::machine::is_nvidia;
 
 const ODD_PITCHES: Level = Level::Fits([Fit::OddPitch; 3]);
 const WITH_C: Level = Level::Epilogue(Epilogue::Matrix);
@@ -64,7 +65,7 @@ const HOPPER: &[Row] = &[
 
 /// The fused cases. Without a target, they leave the whole plan open. OpenCL C, which is slow to compile, gets few.
 pub fn cases(target: Option<Target>) -> Vec<Vec<Level>> {
-    let (nvidia, hopper) = (target.is_some_and(plans::is_nvidia), target == Some(Target::Sm90a));
+    let (nvidia, hopper) = (target.is_some_and(is_nvidia), target == Some(Target::Sm90a));
     let tables = [(true, UNPLANNED), (target.is_some(), EVERY_GPU), (nvidia, NVIDIA), (hopper, HOPPER)];
     let rows = tables.into_iter().filter(|&(present, _)| present).flat_map(|(_, rows)| rows);
     rows.map(|&(op, edge, fields, more)| [&[Level::Op(op), edge, Level::Fields(fields)], more].concat()).collect()

@@ -6,6 +6,7 @@ use anygemm::Target;
 use super::plans;
 use crate::error::{Result, bad_input};
 use crate::workload::Workload;
+use crate::machine::is_nvidia;
 
 /// The cells of a problem file's row.
 type Row = &'static str;
@@ -31,7 +32,7 @@ const FAST_COMPILERS: &[Row] = &[
 ];
 
 pub fn cases(target: Option<Target>) -> Result<Vec<Workload>> {
-    let more = if target.is_none_or(plans::is_nvidia) { FAST_COMPILERS } else { &[] };
+    let more = if target.is_none_or(is_nvidia) { FAST_COMPILERS } else { &[] };
     let workload = |row: &Row| {
         let (mut workload, mut cells) = (Workload::default(), row.split(' ').filter_map(|cell| cell.split_once('=')));
         cells.try_for_each(|(column, text)| workload.set(column, text)).map_err(|why| bad_input!("{row}: {why}"))?;

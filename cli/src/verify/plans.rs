@@ -9,6 +9,7 @@ use super::factors::{Edge, Fit, Level, Order};
 use super::{fused, schedules, types};
 use crate::error::Result;
 use crate::input::Input;
+use crate::machine::is_nvidia;
 
 /// The fields that only make sense together: the MMA instruction, its copy instruction and their geometry.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -92,10 +93,6 @@ pub fn is_old(target: Target) -> bool {
     matches!(target, Target::Sm70 | Target::Sm75)
 }
 
-/// Whether the target runs PTX. Every other target runs OpenCL C.
-pub fn is_nvidia(target: Target) -> bool {
-    target.to_string().starts_with("sm_")
-}
 
 /// The factors of `target`'s plans. An empty level leaves its field to the planner. A `second` cover has only
 /// the kernels that the planner tends to choose for these types.

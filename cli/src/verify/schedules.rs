@@ -7,6 +7,7 @@ use anygemm::Target;
 use super::factors::{BATCHED, COLUMN_MAJOR_D, Edge, Epilogue, Fit, Level, MANY_TILES, Order, ROW_MAJOR_B, TF32, same};
 use super::plans;
 use crate::case::Op;
+use crate::machine::is_nvidia;
 
 const RAGGED: Level = Level::Edge(Edge::Sizes([259, 135, 333]));
 const EVEN: Level = Level::Edge(Edge::Sizes([264, 528, 1040]));
@@ -75,7 +76,7 @@ const HOPPER: &[Row] = &[
 ];
 
 pub fn cases(target: Target) -> impl Iterator<Item = Vec<Level>> {
-    let tables = [(true, EVERY_GPU), (plans::is_nvidia(target), NVIDIA), (target == Target::Sm90a, HOPPER)];
+    let tables = [(true, EVERY_GPU), (is_nvidia(target), NVIDIA), (target == Target::Sm90a, HOPPER)];
     let rows = tables.into_iter().filter(|&(present, _)| present).flat_map(|(_, rows)| rows);
     rows.map(|&(fields, levels)| [&[Level::Fields(fields)], levels].concat())
 }

@@ -11,6 +11,7 @@ use crate::check::Data;
 use crate::error::Result;
 use crate::input::Input;
 use crate::workload::Workload;
+use crate::machine::is_nvidia;
 
 pub struct Test {
     /// The test's group within the conformance suite.
@@ -53,7 +54,7 @@ pub fn conformance(units: usize, forced: Plan, varied: Option<Target>) -> Result
     let mut tests = known_faults(forced, varied.is_some_and(plans::has_matrix_engines))?;
     // PTX compiles fast enough to cover each pair twice, with different other levels. OpenCL C is so slow that the
     // forced plans, which cover the pairs of problem factors too, take the place of most of the planner's own.
-    let (stride, covers) = if varied.is_some_and(|target| !plans::is_nvidia(target)) { (5, 1) } else { (1, 2) };
+    let (stride, covers) = if varied.is_some_and(|target| !is_nvidia(target)) { (5, 1) } else { (1, 2) };
     let problems = pairs::cover(&factors::of_problems(), |_| true, 0).into_iter().step_by(stride).collect();
     let with_plans = varied.map_or_else(Vec::new, |target| {
         let covers = (0..covers).flat_map(|seed| {

@@ -43,7 +43,7 @@ const OPS: &[&str] =
 /// The names of the plain products in which A, or B, is sparse.
 const SPARSE: [&str; 2] = ["sparse", "sparse_b"];
 const LAYOUTS: &[&str] = &["rc", "rr", "cr", "cc"];
-const FACTORS: &[&str] = &["none", "a", "b", "ab"];
+const OPERANDS: &[&str] = &["none", "a", "b", "ab"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Workload {
@@ -111,8 +111,8 @@ impl Workload {
             "alpha" => self.alpha = factor(text)?,
             "beta" => self.beta = factor(text)?,
             "conjugate" => {
-                let factors = one_of("choice of factors", FACTORS, text)?;
-                self.conjugate = ['a', 'b'].map(|factor| factors.contains(factor));
+                let operands = one_of("choice of operands", OPERANDS, text)?;
+                self.conjugate = ['a', 'b'].map(|operand| operands.contains(operand));
             }
             _ => return Err(format!("there is no such column: choose from {}", COLUMNS.join(", "))),
         }

@@ -28,7 +28,7 @@ impl Workload {
 
     fn flags(&self) -> Vec<String> {
         let Self { op, input, output, batch, layout, pads, offsets, alpha, beta, conjugate: [a, b], .. } = self;
-        let conjugate = super::FACTORS[usize::from(*a) + 2 * usize::from(*b)];
+        let conjugate = super::OPERANDS[usize::from(*a) + 2 * usize::from(*b)];
         let mut flags = vec![format!("op {op}"), format!("input-type {input}")];
         flags.extend(output.map(|output| format!("output-type {output}")));
         flags.extend([format!("batch {batch}"), format!("layout {layout}")]);

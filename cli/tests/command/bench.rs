@@ -90,9 +90,9 @@ fn a_fused_operation_is_timed_and_counts_the_bytes_that_it_moves() {
     for device in devices() {
         let rows = folder.run(&format!("bench --suite s.csv --format json --device {device}")).succeeds().rows();
         assert_eq!(rows.len(), 3);
-        for (row, beside_factors) in rows.iter().zip([96 * 128 + 128, 96 * 64, 96 * 128]) {
+        for (row, beside_operands) in rows.iter().zip([96 * 128 + 128, 96 * 64, 96 * 128]) {
             let [us, gbps] = ["us", "gbps"].map(|column| row[column].as_f64().unwrap());
-            let bytes = 2.0 * f64::from(96 * 64 + 64 * 128 + beside_factors);
+            let bytes = 2.0 * f64::from(96 * 64 + 64 * 128 + beside_operands);
             assert!((gbps - bytes / us / 1e3).abs() < 1e-6 + gbps * 2e-4, "{row}");
         }
     }

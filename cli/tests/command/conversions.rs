@@ -1,4 +1,4 @@
-//! `anygemm multiply` on factors of two types, and `--as`.
+//! `anygemm multiply` on operands of two types, and `--as`.
 
 use anygemm::f16;
 

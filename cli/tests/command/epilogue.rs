@@ -6,7 +6,7 @@ use crate::files::{Loaded, bytes, f32s, load, npy, npy_of, other, safetensors};
 use crate::harness::{Folder, Run, devices};
 
 /// `a.npy` times `b.npy` is [[1, −2, 3, 4], [2, −4, 6, 8]], and `v.npy` is the vector [1].
-fn factors() -> Folder {
+fn operands() -> Folder {
     let folder = Folder::new();
     folder.write("a.npy", npy(&[2, 1], &[1.0, 2.0])).write("b.npy", npy(&[1, 4], &[1.0, -2.0, 3.0, 4.0]));
     folder.write("v.npy", npy(&[1], &[1.0]));
@@ -18,10 +18,10 @@ fn multiply(folder: &Folder, line: &str, formula: &str) -> Run {
     Run::of(folder.command(&format!("multiply {line} {device} -o d.npy --epilogue")).arg(formula))
 }
 
-/// The result for two of the [`factors`], where `x` is the array in `file`.
+/// The result for two of the [`operands`], where `x` is the array in `file`.
 #[track_caller]
 fn with_x(names: &str, formula: &str, file: Vec<u8>) -> Loaded {
-    let folder = factors();
+    let folder = operands();
     multiply(folder.write("x.npy", file), &format!("{names} --with x=x.npy"), formula).succeeds();
     load(&folder.read("d.npy"))
 }
@@ -106,14 +106,14 @@ fn a_product_with_a_vector_is_one_row() {
     assert_eq!(with_x("a.npy v.npy", "softmax(acc + x)", npy(&[2], &[1.0, 0.0])), f32s(&[2], &[0.5, 0.5]));
     assert_eq!(with_x("v.npy v.npy", "acc + x", npy(&[], &[2.0])), f32s(&[], &[3.0]));
     assert_eq!(with_x("v.npy v.npy", "acc + x", npy(&[1], &[2.0])), f32s(&[1], &[3.0]));
-    let folder = factors();
+    let folder = operands();
     folder.write("s.npy", npy(&[2, 3, 1], &[1.0, 2.0, 3.0, 4.0, 5.0, 6.0])).write("x.npy", npy(&[2, 1], &[1.0, 10.0]));
     assert_eq!(result(&folder, "s.npy v.npy --with x=x.npy", "row_sum(acc * x)"), f32s(&[2, 1], &[6.0, 150.0]));
 }
 
 #[test]
 fn a_reduction_keeps_its_axes() {
-    let folder = factors();
+    let folder = operands();
     folder.write("s.npy", npy(&[2, 2, 1], &[1.0, 2.0, 3.0, 4.0]));
     assert_eq!(result(&folder, "a.npy b.npy", "column_max(acc)"), f32s(&[1, 4], &[2.0, -2.0, 6.0, 8.0]));
     assert_eq!(result(&folder, "s.npy b.npy", "matrix_sum(acc)"), f32s(&[2, 1, 1], &[18.0, 42.0]));
@@ -123,20 +123,20 @@ fn a_reduction_keeps_its_axes() {
 
 #[test]
 fn a_formula_may_start_with_a_minus_and_give_any_type() {
-    assert_eq!(result(&factors(), "a.npy v.npy --output-type f16", "-acc"), Loaded::F16(vec![2], vec![-1.0, -2.0]));
-    assert_eq!(result(&factors(), "a.npy v.npy --output-type bf16", "--acc + 256"), f32s(&[2], &[256.0, 258.0]));
+    assert_eq!(result(&operands(), "a.npy v.npy --output-type f16", "-acc"), Loaded::F16(vec![2], vec![-1.0, -2.0]));
+    assert_eq!(result(&operands(), "a.npy v.npy --output-type bf16", "--acc + 256"), f32s(&[2], &[256.0, 258.0]));
 }
 
 #[test]
 fn a_second_formula_applies_to_the_result_of_the_first() {
-    let folder = factors();
+    let folder = operands();
     let line = "v.npy b.npy --epilogue acc-x --with x=v.npy --with y=b.npy";
     assert_eq!(result(&folder, line, "relu(acc) * y"), f32s(&[1, 4], &[0.0, 0.0, 6.0, 12.0]));
 }
 
 #[test]
 fn a_mistake_is_explained_and_nothing_is_written() {
-    let folder = factors();
+    let folder = operands();
     folder
         .write("d.npy", "precious")
         .write("two.npy", npy(&[2], &[0.0; 2]))
@@ -169,6 +169,6 @@ fn a_mistake_is_explained_and_nothing_is_written() {
 
 #[test]
 fn the_help_names_the_functions() {
-    let help = factors().run("multiply --help").succeeds().stdout;
+    let help = operands().run("multiply --help").succeeds().stdout;
     assert!(["gelu_tanh", "swiglu", "logsumexp", "where"].iter().all(|name| help.contains(name)), "{help}");
 }

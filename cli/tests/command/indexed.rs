@@ -50,8 +50,8 @@ fn indices_of_any_integer_type_and_order_have_batch_axes_and_meet_a_vector() {
 
 #[test]
 fn what_cannot_be_gathered_is_refused() {
-    let refused = |indices: &[u8], factors: &str, texts: &[&str]| {
-        folder(indices).run(&format!("multiply {factors} --gather-rows i.npy -o d.npy --device cpu")).exits(2, texts);
+    let refused = |indices: &[u8], operands: &str, texts: &[&str]| {
+        folder(indices).run(&format!("multiply {operands} --gather-rows i.npy -o d.npy --device cpu")).exits(2, texts);
     };
     refused(&npy(&[1], &[0.0]), "a.npy b.npy", &["holds f32", "integers"]);
     refused(&indices(false, "2,", &[0, 3]), "a.npy b.npy", &["the index 3 at [1]", "A has 3 rows", "-3 to 2"]);

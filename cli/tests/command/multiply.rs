@@ -133,9 +133,9 @@ fn an_array_is_read_from_an_archive_by_its_name_or_as_its_only_one() {
     for compressed in [false, true] {
         folder.write("both.npz", npz(&[("x", &a), ("layer:0/w", &b)], compressed));
         folder.write("one.NPZ", npz(&[("arr_0", &b)], compressed));
-        for factors in ["both.npz:x both.npz:layer:0/w", "both.npz:x.npy one.NPZ"] {
-            folder.write("d.npy", "").run(&format!("multiply {factors} -o d.npy --device cpu")).succeeds();
-            assert_eq!(load(&folder.read("d.npy")), f32s(&[2, 2], &AB), "{factors}");
+        for operands in ["both.npz:x both.npz:layer:0/w", "both.npz:x.npy one.NPZ"] {
+            folder.write("d.npy", "").run(&format!("multiply {operands} -o d.npy --device cpu")).succeeds();
+            assert_eq!(load(&folder.read("d.npy")), f32s(&[2, 2], &AB), "{operands}");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! `anygemm multiply` on integers, fp8, doubles, complex numbers and sparse factors.
+//! `anygemm multiply` on integers, fp8, doubles, complex numbers and sparse operands.
 
 use crate::files::{bytes, f32s, load, npy, npy_of, other, safetensors};
 use crate::harness::{Folder, Run, devices};
@@ -75,7 +75,7 @@ fn tf32_is_f32_data() {
 }
 
 #[test]
-fn either_complex_factor_can_be_conjugated() {
+fn either_complex_operand_can_be_conjugated() {
     let a = npy_of(">c8", false, "1, 1", &bytes(&[1.0, 2.0], f32::to_be_bytes));
     let b = npy_of("<c8", false, "1,", &bytes(&[3.0, 5.0], f32::to_le_bytes));
     let products = [("", [-7.0, 11.0]), ("--conjugate-a", [13.0, -1.0]), ("--conjugate-b", [13.0, 1.0])];
@@ -101,7 +101,7 @@ fn complex_integers_have_their_parts_along_a_last_axis() {
 }
 
 #[test]
-fn either_factor_can_be_sparse_and_one_that_is_not_2_of_4_is_refused() {
+fn either_operand_can_be_sparse_and_one_that_is_not_2_of_4_is_refused() {
     let sparse = i8s("2, 5", &[1, 0, 0, 2, 3, 0, -4, 5, 0, 0]);
     let (dense, expected) = (i8s("1, 5", &[1, 2, 3, 4, 5]), [24.0, 7.0]);
     assert_eq!(product(&sparse, &dense, "--transpose-b --sparse a"), other("<i4", &[2, 1], &expected));

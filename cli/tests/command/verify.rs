@@ -97,7 +97,7 @@ fn a_group_or_a_number_selects_cases_and_keeps_their_numbers() {
 }
 
 #[test]
-fn a_problem_states_a_pair_of_types_a_conjugation_or_a_sparse_factor() {
+fn a_problem_states_a_pair_of_types_a_conjugation_or_a_sparse_operand() {
     let problems = [
         ("--input-type cu8xci8 --conjugate b", ["cu8xci8→ci32; A", "; conjugated B"]),
         ("--input-type u8xi8 --op sparse_b", ["u8xi8→i32; A", "; sparse B"]),

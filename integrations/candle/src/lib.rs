@@ -57,7 +57,7 @@ pub fn device(device: &candle_core::Device) -> Result<anygemm::Device> {
 #[derive(Clone, Copy, Debug)]
 #[must_use = "a product does nothing until it is computed"]
 pub struct Product<'t> {
-    factors: [&'t Tensor; 2],
+    operands: [&'t Tensor; 2],
     dtype: Option<DType>,
     precision: Precision,
 }
@@ -65,16 +65,16 @@ pub struct Product<'t> {
 impl<'t> Product<'t> {
     /// `a × b`.
     pub fn new(a: &'t Tensor, b: &'t Tensor) -> Self {
-        Self { factors: [a, b], dtype: None, precision: Precision::Full }
+        Self { operands: [a, b], dtype: None, precision: Precision::Full }
     }
 
-    /// Sets the result's type. It is otherwise that of the factors, except bf16 for f8e4m3. For u8 it is u32 if that
+    /// Sets the result's type. It is otherwise that of the operands, except bf16 for f8e4m3. For u8 it is u32 if that
     /// holds every possible result, and otherwise i64, or a float if there can be fractions.
     pub fn dtype(self, dtype: DType) -> Self {
         Self { dtype: Some(dtype), ..self }
     }
 
-    /// Lets tensor cores multiply f32 factors with fewer bits. candle's own switches for that have no effect here.
+    /// Lets tensor cores multiply f32 operands with fewer bits. candle's own switches for that have no effect here.
     ///
     /// ```
     /// # use candle_core::{Device, Tensor};
@@ -117,19 +117,19 @@ impl<'t> Product<'t> {
         tensors: [&Tensor; N],
         finish: impl for<'a> FnOnce(Gemm<'a>, [Expr<'a>; N]) -> Gemm<'a>,
     ) -> Result<Tensor> {
-        let [a, b] = self.factors;
+        let [a, b] = self.operands;
         if a.rank() < 2 || b.rank() < 2 {
-            bail!("the factors are {:?} and {:?}, but each needs two axes or more: unsqueeze it", a.dims(), b.dims());
+            bail!("the operands are {:?} and {:?}, but each needs two axes or more: unsqueeze it", a.dims(), b.dims());
         }
         if a.dtype() != b.dtype() {
-            bail!("the factors are {:?} and {:?}, but they must have one type: use to_dtype", a.dtype(), b.dtype());
+            bail!("the operands are {:?} and {:?}, but they must have one type: use to_dtype", a.dtype(), b.dtype());
         }
         let (home, device) = (a.device(), device(a.device())?);
         let lend = |tensor| Lent::new(tensor, home, &device);
-        let (factors, tensors) = ([lend(a)?, lend(b)?], tensors.into_iter().map(lend).collect::<Result<Vec<_>>>()?);
+        let (operands, tensors) = ([lend(a)?, lend(b)?], tensors.into_iter().map(lend).collect::<Result<Vec<_>>>()?);
         let leaves = tensors.iter().map(Lent::expr).collect::<Result<Vec<_>>>()?;
 
-        let gemm = with_element!(a.dtype(), T => Gemm::new(factors[0].view::<T>()?, factors[1].view::<T>()?));
+        let gemm = with_element!(a.dtype(), T => Gemm::new(operands[0].view::<T>()?, operands[1].view::<T>()?));
         let gemm = finish(gemm.precision(self.precision), std::array::from_fn(|index| leaves[index].clone()));
         let layout = gemm.output_layouts().map_err(Error::wrap)?[0];
         let dtype = match (self.dtype, a.dtype()) {

@@ -43,7 +43,7 @@ impl<'a> Lent<'a> {
     /// The tensor must be on `home`, for which `device` stands.
     pub fn new(tensor: &'a Tensor, home: &candle_core::Device, device: &'a Device) -> Result<Self> {
         if !tensor.device().same_device(home) {
-            bail!("the first factor is on {home:?} but a tensor is on {:?}: use to_device", tensor.device());
+            bail!("the first operand is on {home:?} but a tensor is on {:?}: use to_device", tensor.device());
         }
         if tensor.track_op() {
             bail!("a {:?} tensor tracks gradients, which anygemm would lose: pass tensor.detach()", tensor.dims());

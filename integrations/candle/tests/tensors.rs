@@ -128,7 +128,7 @@ fn gates_and_reductions_give_their_own_shapes() -> Result<()> {
 }
 
 #[test]
-fn eight_bit_factors_give_wider_results() -> Result<()> {
+fn eight_bit_operands_give_wider_results() -> Result<()> {
     for device in devices() {
         let x = integers((5, 32), DType::F32, &Device::Cpu)?.abs()?;
         let expected = x.matmul(&x.t()?)?.to_device(&device)?;

@@ -32,7 +32,7 @@ fn main() -> Result<()> {
     for cut in [Cut::Rows, Cut::K] {
         let (mut contributions, mut results) = (Vec::new(), Vec::new());
         for (device, comm) in devices.iter().zip(&comms) {
-            let shard = Shard::new(device, sample.factors()?, cut, comm.rank(), comm.world_size())?;
+            let shard = Shard::new(device, sample.operands()?, cut, comm.rank(), comm.world_size())?;
             let count: usize = shard.contribution.iter().product();
             let mut contribution = comm.stream().alloc_zeros::<f32>(count)?;
             shard.multiply(ViewMut::from_cuda(device, &mut contribution, shard.contribution)?)?;

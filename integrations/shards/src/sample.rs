@@ -22,7 +22,7 @@ impl Sample {
         Self { sizes, a, b, d }
     }
 
-    pub fn factors(&self) -> Result<[View<'_, bf16>; 2]> {
+    pub fn operands(&self) -> Result<[View<'_, bf16>; 2]> {
         let [m, n, k] = self.sizes;
         Ok([View::from_slice(&self.a, [m, k])?, View::from_slice(&self.b, [k, n])?])
     }

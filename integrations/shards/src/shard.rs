@@ -18,7 +18,7 @@ pub enum Cut {
     K,
 }
 
-/// One rank's part of the factors, on its device.
+/// One rank's part of the operands, on its device.
 pub struct Shard {
     a: Matrix<bf16>,
     b: Matrix<bf16>,
@@ -81,7 +81,7 @@ mod tests {
     /// Runs each rank on a device, and does on the host what NCCL's collective would.
     fn sharded(sample: &Sample, cut: Cut, ranks: usize, devices: &[Device]) -> Result<Vec<f32>> {
         let contribute = |(rank, device): (usize, &Device)| {
-            let shard = Shard::new(device, sample.factors()?, cut, rank, ranks)?;
+            let shard = Shard::new(device, sample.operands()?, cut, rank, ranks)?;
             let [rows, columns] = shard.contribution;
             let mut contribution = device.upload(&vec![f32::NAN; rows * columns], shard.contribution)?;
             shard.multiply(contribution.view_mut())?;
@@ -120,10 +120,10 @@ mod tests {
     }
 
     #[test]
-    fn a_rank_out_of_range_and_factors_that_do_not_fit_are_refused() -> Result<()> {
+    fn a_rank_out_of_range_and_operands_that_do_not_fit_are_refused() -> Result<()> {
         let sample = Sample::new([2, 3, 4]);
-        let [a, b] = sample.factors()?;
-        let refusal = |factors, rank| Shard::new(&Device::cpu(), factors, Cut::K, rank, 2).err().unwrap().to_string();
+        let [a, b] = sample.operands()?;
+        let refusal = |operands, rank| Shard::new(&Device::cpu(), operands, Cut::K, rank, 2).err().unwrap().to_string();
         assert_eq!(refusal([a, b], 2), "there is no rank 2 among 2");
         assert!(refusal([a, a], 0).starts_with("A is [2, 4] and B is [2, 4]"));
         Ok(())

@@ -50,7 +50,7 @@ impl<'l> Arithmetic<'l> {
 
     /// The graph for outputs of these `types`. If a scatter `adds`, the first is left unrounded for that to finish.
     pub fn typed(&self, types: &[DType], adds: bool) -> Result<Graph> {
-        let stated = &self.lowered.graph;
+        let (stated, from_data) = (&self.lowered.graph, &self.follows_integer_data(types[0]));
         let mut graph = Graph { gated: stated.gated, ..Graph::default() };
         for (output, dtype) in types.iter().map(|dtype| dtype.part()).enumerate() {
             let wholes = intervals(stated, self.extents, dtype.is_integer().then(|| strict(dtype)), |op| match op {
@@ -59,9 +59,8 @@ impl<'l> Arithmetic<'l> {
             });
             let needs_double = dtype == DType::F64
                 || self.reads_double(output, types[0])
-                || (dtype.is_strict() && self.machine.has_f64 && self.rounds_whole_numbers(output, &wholes, types[0]));
+                || (dtype.is_strict() && self.machine.has_f64 && self.rounds_whole_numbers(output, &wholes, from_data));
             let float = if needs_double { DType::F64 } else { DType::F32 };
-            let (from_data, known) = (self.follows_integer_data(types[0]), HashMap::new());
             let mut typing = Typing {
                 arithmetic: self,
                 graph: &mut graph,
@@ -70,7 +69,7 @@ impl<'l> Arithmetic<'l> {
                 float,
                 integer: strict(dtype),
                 adds,
-                known,
+                known: HashMap::new(),
             };
             for store in stated.stores.iter().filter(|store| store.output == output) {
                 let value = typing.stored(store, dtype)?;
@@ -96,9 +95,8 @@ impl<'l> Arithmetic<'l> {
             Some(interval) if stated.is_complex(output) && !interval.fits(DType::I32) => DType::I64,
             Some(interval) => holder(interval, preferred),
             None if casts_to(|dtype| dtype == DType::F64) => DType::F64,
-            None if self.reads_double(output, product) || self.rounds_whole_numbers(output, &wholes, product) => {
-                DType::F64
-            }
+            None if self.reads_double(output, product) => DType::F64,
+            None if self.rounds_whole_numbers(output, &wholes, &self.follows_integer_data(product)) => DType::F64,
             None => DType::F32,
         }
     }
@@ -175,8 +173,8 @@ impl<'l> Arithmetic<'l> {
     }
 
     /// Whether on the way to an output, integer data that f32 may not hold meets a fraction.
-    fn rounds_whole_numbers(&self, output: usize, wholes: &[Option<Interval>], d: DType) -> bool {
-        let (graph, from_data) = (&self.lowered.graph, self.follows_integer_data(d));
+    fn rounds_whole_numbers(&self, output: usize, wholes: &[Option<Interval>], from_data: &[bool]) -> bool {
+        let graph = &self.lowered.graph;
         let is_large = |&id: &Id| from_data[id] && wholes[id].is_some_and(|interval| !holds(DType::F32, interval));
         self.nodes_of(output).any(|id| {
             let compares = matches!(graph[id].op, Op::Apply(Below | Equal));
@@ -203,7 +201,7 @@ struct Typing<'t> {
     graph: &'t mut Graph,
     wholes: Vec<Option<Interval>>,
     /// Whether a node follows from an integer product or matrix.
-    from_data: Vec<bool>,
+    from_data: &'t [bool],
     float: DType,
     integer: DType,
     adds: bool,

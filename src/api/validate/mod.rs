@@ -123,7 +123,7 @@ impl<'a> Request<'a> {
         shape[3] /= graph.halves() as usize;
         let sparse = method.sparse.map(|sparse| sparse.input);
         let mut placer = Placer::new(self, lowered, sparse, machine.alignment)?;
-        let (a, b) = (placer.factor(0, sparse == Some(0))?, placer.factor(1, sparse == Some(1))?);
+        let (a, b) = (placer.operand(0, sparse == Some(0))?, placer.operand(1, sparse == Some(1))?);
         let firsts = graph.stores.iter().filter(|store| store.half == 0);
         let placed = firsts.map(|store| placer.output(store.output, outputs[store.output], graph[store.value].varies));
         let (placed, Placer { inputs, tables, ragged, .. }) = (placed.collect::<Result<Vec<_>>>()?, placer);
@@ -142,7 +142,7 @@ impl<'a> Request<'a> {
     }
 
     fn check_types(&self, graph: &Graph, outputs: &[Operand]) -> Result<()> {
-        let ([a, b], d) = (self.operands().map(|factor| factor.dtype), outputs[0].dtype);
+        let ([a, b], d) = (self.operands().map(|operand| operand.dtype), outputs[0].dtype);
         let plain = method::outputs([a, b]);
         let turns_complex = graph.is_complex(0) && !a.is_complex();
         if self.results.is_none() && !turns_complex && !plain.contains(&d) {
@@ -173,7 +173,7 @@ impl<'a> Request<'a> {
         let precision = self.precision.unwrap_or_default();
         require!(
             precision == Precision::Full || a == DType::F32,
-            "{precision:?} precision is for f32 factors, but these are {a}: leave it out"
+            "{precision:?} precision is for f32 operands, but these are {a}: leave it out"
         );
         Ok(())
     }

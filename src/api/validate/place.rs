@@ -17,7 +17,7 @@ pub struct Placer<'s, 'a> {
     lowered: &'s Lowered<'a>,
     alignment: u32,
     pub inputs: Vec<Placement>,
-    /// The memory of the tables, except for a sparse factor's indices.
+    /// The memory of the tables, except for a sparse operand's indices.
     pub tables: Vec<Leaf<'a>>,
     pub ragged: Option<Ragged>,
     /// How outputs are scattered.
@@ -25,7 +25,7 @@ pub struct Placer<'s, 'a> {
 }
 
 impl<'s, 'a> Placer<'s, 'a> {
-    /// `sparse` is the factor whose indices are to follow the epilogue's matrices.
+    /// `sparse` is the operand whose indices are to follow the epilogue's matrices.
     pub fn new(
         request: &'s Request<'a>,
         lowered: &'s Lowered<'a>,
@@ -113,7 +113,7 @@ impl<'s, 'a> Placer<'s, 'a> {
         Ok(indirection)
     }
 
-    /// The layouts of a sparse factor's kept elements and of its indices.
+    /// The layouts of a sparse operand's kept elements and of its indices.
     fn compressed(&self, input: usize) -> [Layout; 2] {
         let along_rows = |layout: Layout| if input == 0 { layout } else { layout.t() };
         let [kept, indices] = sparse::layouts(along_rows(self.request.sides[input].operand.layout).shape);
@@ -121,7 +121,7 @@ impl<'s, 'a> Placer<'s, 'a> {
     }
 
     /// A (0) or B (1), which may be `compressed`.
-    pub fn factor(&mut self, input: usize, compressed: bool) -> Result<Placement> {
+    pub fn operand(&mut self, input: usize, compressed: bool) -> Result<Placement> {
         let (side, name) = (&self.request.sides[input], ["A", "B"][input]);
         require!(
             side.indices.lines[1 - input].is_none(),

@@ -62,9 +62,9 @@ pub fn number_traits(number: Constant) -> u8 {
     2 * NumberKind::of(number) as u8 + u8::from(number.nearest < 0.0)
 }
 
-pub fn stated(lowered: &Lowered<'_>, factor: DType) -> Stated {
+pub fn stated(lowered: &Lowered<'_>, operand: DType) -> Stated {
     let bits = |test: fn(Constant) -> bool| {
-        let numbers = lowered.scalars.iter().rev().filter(|_| factor.is_integer());
+        let numbers = lowered.scalars.iter().rev().filter(|_| operand.is_integer());
         numbers.fold(0, |bits, &number| bits << 1 | u32::from(test(number)))
     };
     let small_integers = bits(|number| NumberKind::of(number) == NumberKind::I32);

@@ -86,7 +86,7 @@ struct Panels<T>([[Vec<T>; 2]; 2]);
 impl<T: Float> Panels<T> {
     /// Replaces `sums` with the products accumulated over a range of K.
     fn sum(&mut self, call: &Call<'_>, block: Block, range: Range<usize>, sums: &mut [T]) {
-        if range.is_empty() || call.product.method.ragged.is_some() || streamed(call.product, block).is_some() {
+        if range.is_empty() || call.product.method.ragged.is_some() || gemv_matrix(call.product, block).is_some() {
             sums.fill(T::default());
         }
         for (piece, group) in call.by_groups(block).filter_map(|(piece, group)| Some((piece, group?))) {
@@ -118,9 +118,9 @@ impl<T: Float> Panels<T> {
                 Block { start: [matrix, start, left], size: [matrices, depth, columns] },
             ];
             let place = (top - block.start[1]) * columns;
-            if let Some(input) = streamed(product, piece) {
+            if let Some(input) = gemv_matrix(product, piece) {
                 let sums = bytemuck::cast_slice_mut(&mut sums[place..][..piece.len()]);
-                self.add_streamed(call, [input, group], blocks, sums);
+                self.add_gemv(call, [input, group], blocks, sums);
                 continue;
             }
             let [a, b] = [(0, parts), (1, parts * halves)].map(|(input, planes)| -> ArrayVec<_, 2> {
@@ -151,7 +151,7 @@ impl<T: Float> Panels<T> {
     }
 
     /// The matrix-vector path: adds the product of the matrix `input` and the other operand, without panels.
-    fn add_streamed(&mut self, call: &Call<'_>, [input, group]: [usize; 2], blocks: [Block; 2], sums: &mut [f32]) {
+    fn add_gemv(&mut self, call: &Call<'_>, [input, group]: [usize; 2], blocks: [Block; 2], sums: &mut [f32]) {
         let [matrix, other] = [input, 1 - input].map(|input| call.matrix(INPUTS[input], 0).in_group(group));
         let (vector, axis) = (&mut self.0[0][0], matrix.placement.form().inner);
         vector.resize(vector.len().max(blocks[1 - input].len()), T::default());
@@ -164,7 +164,7 @@ impl<T: Float> Panels<T> {
 }
 
 /// The matrix operand of a one-row or one-column block, if it has a narrow type and contiguous lines.
-fn streamed(product: &Product, block: Block) -> Option<usize> {
+fn gemv_matrix(product: &Product, block: Block) -> Option<usize> {
     let input = match block.size {
         [1, 1, _] => 1,
         [1, _, 1] => 0,

@@ -37,7 +37,7 @@ struct Scratch {
 }
 
 /// One step of the epilogue, applied to one region.
-struct Turn<'a> {
+struct RegionPass<'a> {
     schedule: &'a Schedule,
     call: &'a Call<'a>,
     step: &'a Step,
@@ -81,8 +81,8 @@ impl Schedule {
         let kept_words = if self.keeps_sums { self.words(blocks.piece(0)) } else { 0 };
         let mut kept = zeroed(kept_words.saturating_mul(blocks.count()))?;
         for step in &self.steps {
-            let turn = Turn { schedule: self, call, step, totals: &totals, has_sums, kept_words };
-            let parts = turn.take(region, &mut kept, scratch)?;
+            let pass = RegionPass { schedule: self, call, step, totals: &totals, has_sums, kept_words };
+            let parts = pass.run(region, &mut kept, scratch)?;
             totals.extend(step.totals.iter().map(|&total| State::merged(&self.product.graph, total, region, &parts)));
             has_sums |= step.kind == StepKind::Product;
         }
@@ -90,10 +90,10 @@ impl Schedule {
     }
 }
 
-impl Turn<'_> {
+impl RegionPass<'_> {
     /// Runs the step on whole blocks, whose accumulators are `kept`, and returns their reduction states. Many blocks
     /// are taken in pieces along the outermost axis, each merged on its own, so that few states exist at once.
-    fn take(&self, part: Block, kept: &mut [u64], scratch: &mut Scratch) -> Result<Vec<State>> {
+    fn run(&self, part: Block, kept: &mut [u64], scratch: &mut Scratch) -> Result<Vec<State>> {
         let (block_size, graph) = (self.schedule.block_size, &*self.schedule.product.graph);
         let blocks = part.cut(block_size);
         let Some(axis) = blocks.counts.iter().position(|&count| count > 1) else {
@@ -108,7 +108,7 @@ impl Turn<'_> {
         };
         let tasks: Vec<_> = (0..pieces.count()).map(|index| pieces.piece(index)).map(with_kept).collect();
         let tasks = tasks.into_par_iter().with_min_len(self.schedule.least(pieces));
-        let states = tasks.map_init(Scratch::default, |scratch, (piece, kept)| self.take(piece, kept, scratch));
+        let states = tasks.map_init(Scratch::default, |scratch, (piece, kept)| self.run(piece, kept, scratch));
         let states: Vec<_> = states.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
         Ok(State::all_merged(graph, self.step, part, &states))
     }

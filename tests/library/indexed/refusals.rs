@@ -37,7 +37,7 @@ fn indices_must_fit_the_batch() {
 }
 
 #[test]
-fn a_sparse_factor_is_not_gathered() {
+fn a_sparse_operand_is_not_gathered() {
     let dense = Device::cpu().zeros::<bf16>([4, 16]).unwrap();
     let (sparse, four) = (Sparse::<bf16>::compress(dense.view()).unwrap(), indices([4]));
     assert_error!(Gemm::new(Factor::from(&sparse).gather_rows(&four), dense.t()).prepare(), Invalid, "is sparse");
@@ -89,7 +89,7 @@ fn a_matrix_with_an_entry_for_each_group_comes_before_any_reduction_across_them(
 }
 
 #[test]
-fn indices_lie_on_the_device_of_the_factors() {
+fn indices_lie_on_the_device_of_the_operands() {
     for device in needs::accelerators() {
         let x = device.zeros::<f32>([4, 4]).unwrap();
         assert_error!(Gemm::new(x.gather_rows(&indices([4])), &x).prepare(), Invalid, "indices", "cpu");

@@ -7,7 +7,7 @@ use testkit::is_full;
 use crate::sites::Site;
 use crate::ways::{Way, check_ways};
 
-/// The kernels for aligned 16-bit factors on Ampere and later.
+/// The kernels for aligned 16-bit operands on Ampere and later.
 const AMPERE: &[&str] = &[
     "mma=mma.sync,copy=async,tile=128x128x32,swap=0,store=direct",
     "mma=mma.sync,copy=async,tile=64x64x32,swap=0,split=1,store=shared",

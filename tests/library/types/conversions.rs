@@ -34,7 +34,7 @@ fn zero(dtype: DType, rows: usize) -> Case {
 #[test]
 fn every_output_is_rounded_once_to_nearest_even_and_bytes_and_casts_saturate() {
     let mut cases = Vec::new();
-    for (factors, source) in [(F16, C32), (F64, C64)] {
+    for (operands, source) in [(F16, C32), (F64, C64)] {
         let values = awkward(source.part());
         let rows = values.len().div_ceil(COLUMNS);
         let value = |at: usize| values[at % values.len()];
@@ -42,7 +42,7 @@ fn every_output_is_rounded_once_to_nearest_even_and_bytes_and_casts_saturate() {
             Number::new(value(row * COLUMNS + column), value(row * COLUMNS + column + 7))
         });
         for outputs in DType::ALL.chunks(4) {
-            let case = zero(factors, rows).epilogue(std::slice::from_ref(&x), move |acc, x| {
+            let case = zero(operands, rows).epilogue(std::slice::from_ref(&x), move |acc, x| {
                 let output = |&dtype: &DType| {
                     let value = &acc + if dtype.is_complex() { x[0].clone() } else { x[0].re() };
                     // Without the cast, a value out of range would be a fault.

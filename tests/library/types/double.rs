@@ -67,7 +67,7 @@ fn products_keep_their_error_bound_and_alpha_all_its_bits() {
 }
 
 #[test]
-fn a_chip_without_f64_refuses_it_as_a_factor_and_as_an_output() {
+fn a_chip_without_f64_refuses_it_as_an_operand_and_as_an_output() {
     let square = |dtype| Problem::new(dtype, [8, 8], [8, 8]);
     for problem in [square(F64), square(C64), square(F32).epilogue(|acc| acc).output(F64, [8, 8])] {
         assert_error!(emit(&problem, Target::Dg2, Plan::default()), Unsupported, "dg2", "no f64", "CPU");

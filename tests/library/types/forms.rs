@@ -8,7 +8,7 @@ use testkit::host::{Host, strided};
 use super::ways::{check, check_on};
 use crate::sites::Site;
 
-/// The factors, their precision and the output: one for each way in which an instruction takes its data.
+/// The operands, their precision and the output: one for each way in which an instruction takes its data.
 type Kind = ([DType; 2], Precision, DType);
 
 const KINDS: [Kind; 10] = [

@@ -1,4 +1,4 @@
-//! 2:4 matrices: the compressor, and products with either factor sparse.
+//! 2:4 matrices: the compressor, and products with either operand sparse.
 
 use anygemm::DType::{self, *};
 use anygemm::{Device, Gemm, Layout, Pairs, Plan, Precision, Problem, Sparse, Target, bf16, emit, f16, matmul};
@@ -19,7 +19,7 @@ fn plain(case: Case, input: usize) -> Case {
 }
 
 #[test]
-fn either_factor_may_be_sparse_in_each_type() {
+fn either_operand_may_be_sparse_in_each_type() {
     let case = |(dtype, input)| plain(Case::exact([dtype; 2], [72, 80, 336]), input);
     check_with_intel(&[(Bf16, 0), (I8, 1)].map(case));
     check(&[(Bf16, 1), (F16, 0), (F16, 1), (I8, 0)].map(case));
@@ -112,7 +112,7 @@ fn decompressing_gives_back_what_was_compressed() {
 }
 
 #[test]
-fn sparsity_across_k_two_sparse_factors_and_rebinding_to_a_dense_one_are_refused() {
+fn sparsity_across_k_two_sparse_operands_and_rebinding_to_a_dense_one_are_refused() {
     let dense = Device::cpu().zeros::<bf16>([8, 8]).unwrap();
     let sparse = Sparse::compress(&dense).unwrap();
     assert_error!(matmul(&dense, &sparse), Invalid, "B is sparse across K", "sparse.t()");
@@ -134,7 +134,7 @@ fn rebinding_takes_the_indices_of_the_new_weights() {
 }
 
 #[test]
-fn only_a_sparse_factor_gets_a_sparse_instruction() {
+fn only_a_sparse_operand_gets_a_sparse_instruction() {
     let is_sparse = |problem: &Problem, target| {
         let source = emit(problem, target, Plan::default()).unwrap();
         ["mma.sp", "mma_async.sp"].iter().any(|instruction| source.text().contains(instruction))

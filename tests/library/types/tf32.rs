@@ -1,4 +1,4 @@
-//! f32 factors with fewer bits: only on request, and within the stated bounds.
+//! f32 operands with fewer bits: only on request, and within the stated bounds.
 
 use anygemm::DType::*;
 use anygemm::{Device, Gemm, Layout, Pairs, Precision, Target, f16};
@@ -113,7 +113,7 @@ fn such_a_nan_stays_nan_in_a_gathered_row_and_in_the_second_half_of_a_gate() {
 }
 
 #[test]
-fn a_precision_for_other_factors_is_refused() {
+fn a_precision_for_other_operands_is_refused() {
     let x = Device::cpu().zeros::<f16>([2, 2]).unwrap();
     assert_error!(Gemm::new(&x, &x).precision(Precision::Tf32).compute::<f32>(), Invalid, "Tf32", "f32", "f16");
 }

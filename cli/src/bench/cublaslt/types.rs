@@ -81,19 +81,19 @@ pub struct Stored {
 impl Stored {
     /// B, A and D, since the library is asked for Dᵀ = Bᵀ·Aᵀ.
     pub fn all(workload: &Workload, case: &Case) -> Result<[Self; 3]> {
-        let factor = |side: usize, layout: Layout| {
+        let operand = |side: usize, layout: Layout| {
             let (dtype, conjugate) = (case.input.types[side], case.conjugate[side] && case.input.is_complex());
             // Read as column-major, a row-major matrix already is the transpose that is wanted.
             let (operation, layout) = match (workload.row_major()[side], conjugate) {
                 (true, false) => (OP_N, layout),
                 (false, false) => (OP_T, layout.t()),
                 (false, true) => (OP_C, layout.t()),
-                (true, true) => return Err(Error::Unsupported("it cannot conjugate a row-major factor".into())),
+                (true, true) => return Err(Error::Unsupported("it cannot conjugate a row-major operand".into())),
             };
             Ok(Self { dtype: data_type(dtype)?, operation, layout })
         };
         let d = Self { dtype: data_type(case.output)?, operation: OP_N, layout: case.d };
-        Ok([factor(1, case.b)?, factor(0, case.a)?, d])
+        Ok([operand(1, case.b)?, operand(0, case.a)?, d])
     }
 
     /// The leading dimension, and the elements from one matrix of a batch to the next.
