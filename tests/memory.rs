@@ -3,13 +3,11 @@
 use std::alloc::{GlobalAlloc, Layout as Block, System};
 use std::cell::Cell;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use anygemm::{Device, DeviceId, Each, Gemm, bf16};
-use testkit::assert_error;
 use testkit::needs::{accelerators, devices};
-use testkit::{resident, say};
+use testkit::{assert_error, resident, say, take_turn};
 
 static LIVE: AtomicUsize = AtomicUsize::new(0);
 static PEAK: AtomicUsize = AtomicUsize::new(0);
@@ -36,11 +34,6 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
-fn turn() -> MutexGuard<'static, ()> {
-    static TURN: Mutex<()> = Mutex::new(());
-    TURN.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// By CUDA's driver, or else the workspace.
 fn on_device(device: &Device) -> usize {
     device.synchronize().unwrap();
@@ -57,7 +50,7 @@ fn memory_stays_flat_over_calls_of_changing_shapes() {
     const MIB: usize = 1 << 20;
     /// More than the caches hold, so that they have to forget.
     const SHAPES: usize = 9216;
-    let _turn = turn();
+    let _turn = take_turn();
     for device in devices() {
         let (calls, [rows, n, k], plan) = match device.id() {
             DeviceId::Cuda(_) => (100_000, [1024, 256, 4096], ""),
@@ -98,7 +91,7 @@ fn memory_stays_flat_over_calls_of_changing_shapes() {
 
 #[test]
 fn a_repeated_call_allocates_no_more_than_a_prepared_one_and_on_cuda_nothing() {
-    let _turn = turn();
+    let _turn = take_turn();
     for device in devices() {
         let (x, bias) = (device.zeros::<bf16>([32, 64]).unwrap(), device.zeros::<bf16>([8]).unwrap());
         let mut y = device.zeros::<bf16>([8, 8]).unwrap();
@@ -126,7 +119,7 @@ fn a_repeated_call_allocates_no_more_than_a_prepared_one_and_on_cuda_nothing() {
 
 #[test]
 fn lowering_the_workspace_limit_frees_memory_and_binds_every_plan() {
-    let _turn = turn();
+    let _turn = take_turn();
     for device in accelerators() {
         let (default, x) = (device.workspace_limit(), device.upload(&[1.0f32; 4 << 12], [4, 1 << 12]).unwrap());
         let (free, mut y) = (Gemm::new(&x, x.t()), device.zeros::<f32>([4, 4]).unwrap());
@@ -156,7 +149,7 @@ fn lowering_the_workspace_limit_frees_memory_and_binds_every_plan() {
 #[test]
 fn on_the_cpu_a_reduction_over_a_million_small_matrices_takes_little_beside_its_sums() {
     const COUNT: usize = 1_000_000;
-    let _turn = turn();
+    let _turn = take_turn();
     let x = Device::cpu().upload(&vec![1.0f32; 4 * COUNT], [COUNT, 2, 2]).unwrap();
     let before = LIVE.load(Relaxed);
     PEAK.store(before, Relaxed);

@@ -4,7 +4,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Child;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::MutexGuard;
 use std::time::Instant;
 
 use anygemm::{Device, DeviceId, bf16, matmul};
@@ -14,10 +14,9 @@ use testkit::{needs, say};
 const COLD_LIMIT_MS: f64 = 1000.0;
 const WARM_LIMIT_MS: f64 = 30.0;
 
-/// The right to start children, if there is a GPU.
-fn turn() -> Option<MutexGuard<'static, ()>> {
-    static TURN: Mutex<()> = Mutex::new(());
-    let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+/// In a child, runs `body`. In the parent, gives the right to start children, if there is a GPU.
+fn turn(body: impl FnOnce() -> String) -> Option<MutexGuard<'static, ()>> {
+    let turn = (!is_child(body)).then(testkit::take_turn)?;
     needs::cuda().map(|_| turn)
 }
 
@@ -44,12 +43,9 @@ fn start(cache: &Path) -> Child {
 
 /// The files below a folder, with their lengths.
 fn files(folder: &Path) -> Vec<(PathBuf, u64)> {
-    let entries = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-    entries
-        .flat_map(
-            |path| if path.is_dir() { files(&path) } else { vec![(path.clone(), path.metadata().unwrap().len())] },
-        )
-        .collect()
+    let length = |path: &Path| path.metadata().unwrap().len();
+    let below = |path: PathBuf| if path.is_dir() { files(&path) } else { vec![(path.clone(), length(&path))] };
+    fs::read_dir(folder).unwrap().flat_map(|entry| below(entry.unwrap().path())).collect()
 }
 
 fn bytes(folder: &Path) -> u64 {
@@ -58,10 +54,7 @@ fn bytes(folder: &Path) -> u64 {
 
 #[test]
 fn a_first_call_is_quick_with_a_cold_cache_and_with_a_warm_one() {
-    if is_child(first_call) {
-        return;
-    }
-    let Some(_turn) = turn() else { return };
+    let Some(_turn) = turn(first_call) else { return };
     let caches = [(); 3].map(|()| tempfile::tempdir().unwrap());
     let median = |state: &str| {
         let mut times = caches.each_ref().map(|cache| answer(start(cache.path())).parse::<f64>().unwrap());
@@ -76,10 +69,7 @@ fn a_first_call_is_quick_with_a_cold_cache_and_with_a_warm_one() {
 
 #[test]
 fn eight_processes_share_one_cold_cache() {
-    if is_child(first_call) {
-        return;
-    }
-    let Some(_turn) = turn() else { return };
+    let Some(_turn) = turn(first_call) else { return };
     let cache = tempfile::tempdir().unwrap();
     for child in [(); 8].map(|()| start(cache.path())) {
         answer(child);
@@ -90,10 +80,7 @@ fn eight_processes_share_one_cold_cache() {
 
 #[test]
 fn truncated_cache_files_are_rebuilt() {
-    if is_child(first_call) {
-        return;
-    }
-    let Some(_turn) = turn() else { return };
+    let Some(_turn) = turn(first_call) else { return };
     for divisor in [2, u64::MAX] {
         let cache = tempfile::tempdir().unwrap();
         answer(start(cache.path()));
@@ -126,11 +113,8 @@ fn no_nvidia_library_but_the_drivers_is_loaded() {
         let files = maps.lines().filter_map(|line| Some(line.rsplit_once('/')?.1)).filter(|file| file.contains(".so"));
         files.collect::<std::collections::BTreeSet<_>>().into_iter().collect::<Vec<_>>().join(" ")
     };
-    if is_child(mapped_libraries) {
-        return;
-    }
     assert!(["libcudart.so.13", "libcublasLt.so.13", "libnvrtc.so.13"].into_iter().all(needs_a_toolkit));
-    let Some(_turn) = turn() else { return };
+    let Some(_turn) = turn(mapped_libraries) else { return };
     // A cold cache, so that the driver's compiler is loaded too.
     let cache = tempfile::tempdir().unwrap();
     let libraries = answer(start(cache.path()));

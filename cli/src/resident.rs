@@ -111,27 +111,16 @@ fn create(device: &Device, dtype: DType, len: usize, host: Option<&Host>) -> Res
             None => device.zeros([len])?,
         }))
     }
-    let typed = match dtype {
-        DType::Bf16 => typed::<bf16>,
-        DType::F16 => typed::<f16>,
-        DType::F32 => typed::<f32>,
-        DType::F64 => typed::<f64>,
-        DType::E4m3 => typed::<F8E4M3>,
-        DType::E5m2 => typed::<F8E5M2>,
-        DType::I8 => typed::<i8>,
-        DType::U8 => typed::<u8>,
-        DType::I32 => typed::<i32>,
-        DType::U32 => typed::<u32>,
-        DType::I64 => typed::<i64>,
-        DType::C32 => typed::<Complex<f32>>,
-        DType::C64 => typed::<Complex<f64>>,
-        DType::Ci8 => typed::<Complex<i8>>,
-        DType::Cu8 => typed::<Complex<u8>>,
-        DType::Ci32 => typed::<Complex<i32>>,
-        DType::Ci64 => typed::<Complex<i64>>,
-        other => unreachable!("{other} has no Rust type, although a test holds them against DType::ALL"),
-    };
-    Ok(typed(device, len, host)?)
+    macro_rules! among {
+        ($($type:ty),*) => {$(
+            if dtype == <$type>::DTYPE {
+                return Ok(typed::<$type>(device, len, host)?);
+            }
+        )*};
+    }
+    among!(bf16, f16, f32, f64, F8E4M3, F8E5M2, i8, u8, i32, u32, i64);
+    among!(Complex<f32>, Complex<f64>, Complex<i8>, Complex<u8>, Complex<i32>, Complex<i64>);
+    unreachable!("{dtype} has no Rust type, although a test holds them against DType::ALL")
 }
 
 /// A 2:4 matrix on a device.
@@ -178,21 +167,21 @@ pub struct Side<'a> {
 }
 
 impl<'a> Side<'a> {
+    /// A dense operand that is read as it lies.
+    pub fn plain(dense: &'a dyn Row, layout: Layout) -> Self {
+        Self { dense, layout, through: Through::Layout, sparse: None, conjugate: false }
+    }
+
     fn factor<T: Element>(self, right: bool) -> anygemm::Result<Factor<'a, T>> {
-        let factor = match self.sparse.and_then(|sparse| sparse.0.downcast_ref::<Sparse<T>>()) {
-            Some(sparse) if right => sparse.t(),
-            Some(sparse) => sparse.into(),
-            None => match self.through {
-                Through::Layout => self.dense.typed::<T>().view_as(self.layout)?.into(),
-                Through::Indices(indices) if right => {
-                    self.dense.typed::<T>().view_as(self.layout)?.gather_columns(indices)
-                }
-                Through::Indices(indices) => self.dense.typed::<T>().view_as(self.layout)?.gather_rows(indices),
-                // SAFETY: the matrices lie in `dense`, which is borrowed for as long as the operand lives.
-                Through::Pointers(addresses, alignment) => unsafe {
-                    Factor::from_pointers(addresses, self.layout, alignment)?
-                },
-            },
+        let dense = || self.dense.typed::<T>().view_as(self.layout);
+        let factor = match (self.sparse.and_then(|sparse| sparse.0.downcast_ref::<Sparse<T>>()), self.through) {
+            (Some(sparse), _) if right => sparse.t(),
+            (Some(sparse), _) => sparse.into(),
+            (_, Through::Layout) => dense()?.into(),
+            (_, Through::Indices(indices)) if right => dense()?.gather_columns(indices),
+            (_, Through::Indices(indices)) => dense()?.gather_rows(indices),
+            // SAFETY: the matrices lie in `dense`, which is borrowed for as long as the operand lives.
+            (_, Through::Pointers(at, alignment)) => unsafe { Factor::from_pointers(at, self.layout, alignment)? },
         };
         Ok(if self.conjugate { factor.conj() } else { factor })
     }
@@ -228,13 +217,7 @@ mod tests {
     fn every_type_has_memory_and_every_pair_that_the_library_takes_has_a_product() {
         let all: Vec<_> = DType::ALL.iter().map(|&dtype| zeros(&Device::cpu(), dtype, 1).unwrap()).collect();
         assert!(all.iter().map(|memory| memory.dtype()).eq(DType::ALL.iter().copied()));
-        let sides = all.iter().map(|one| Side {
-            dense: &**one,
-            layout: [1, 1].into(),
-            through: Through::Layout,
-            sparse: None,
-            conjugate: false,
-        });
+        let sides = all.iter().map(|one| Side::plain(&**one, [1, 1].into()));
         for (a, b) in sides.clone().flat_map(|a| sides.clone().map(move |b| (a, b))) {
             assert_eq!(product(a, b).is_ok(), a.dense.dtype().product(b.dense.dtype()).is_ok());
         }

@@ -239,17 +239,14 @@ impl<'a> Gemm<'a> {
     /// assert_eq!(Gemm::new(&x, &experts).groups(&sizes).compute::<f32>()?.to_vec()?, [2.0, 2.0, 4.0, 0.0]);
     /// # Ok::<(), anygemm::Error>(())
     /// ```
-    pub fn groups<I: Index>(self, sizes: impl Into<View<'a, I>>) -> Self {
-        self.grouped(leaf(sizes), false)
+    pub fn groups<I: Index>(mut self, sizes: impl Into<View<'a, I>>) -> Self {
+        self.request.set_groups(leaf(sizes), false);
+        self
     }
 
     /// As [`groups`](Self::groups), but given the row after each group's last instead of its size.
-    pub fn group_ends<I: Index>(self, ends: impl Into<View<'a, I>>) -> Self {
-        self.grouped(leaf(ends), true)
-    }
-
-    fn grouped(mut self, table: Leaf<'a>, ends: bool) -> Self {
-        self.request.set_groups(table, ends);
+    pub fn group_ends<I: Index>(mut self, ends: impl Into<View<'a, I>>) -> Self {
+        self.request.set_groups(leaf(ends), true);
         self
     }
 }

@@ -44,13 +44,17 @@ pub fn answer(child: Child) -> String {
     }
 }
 
-/// Runs `body` in a child whose command `configure` has adjusted.
-pub fn isolated(configure: impl FnOnce(&mut Command) -> &mut Command, body: impl FnOnce()) {
-    let quiet = || {
+/// As [`is_child`], for a body without an answer.
+pub fn runs_in_child(body: impl FnOnce()) -> bool {
+    is_child(|| {
         body();
         String::new()
-    };
-    if !is_child(quiet) {
+    })
+}
+
+/// Runs `body` in a child whose command `configure` has adjusted.
+pub fn isolated(configure: impl FnOnce(&mut Command) -> &mut Command, body: impl FnOnce()) {
+    if !runs_in_child(body) {
         answer(configure(&mut command()).spawn().unwrap());
     }
 }

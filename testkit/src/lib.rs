@@ -1,18 +1,29 @@
 //! What the test programs share: finding devices and tools, child processes, and the harness. A
-//! [`case::Case`] is a call on [`host::Host`] matrices with an [`answer::Answer`] for each output.
+//! [`Case`] is a call on [`Host`] matrices with an [`Answer`] for each output.
 
-pub mod answer;
-pub mod case;
+mod answer;
+mod case;
 pub mod child;
 pub mod fuzzing;
-pub mod host;
-pub mod indices;
+mod host;
+mod indices;
 mod memory;
 pub mod needs;
 pub mod no_gpu;
 pub mod numbers;
-pub mod plans;
-pub mod reference;
+mod plans;
+mod reference;
+
+use std::path::Path;
+use std::process::Command;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use answer::{Allowed, Answer};
+pub use case::{Case, Outcome, assert_same};
+pub use host::{Float, Host, Index, Number, indices, rounded, strided};
+pub use indices::{Groups, Indices};
+pub use plans::{kernel_plans, split_plans};
+pub use reference::Then;
 
 /// The name of the running test, which the harness gives to its thread.
 pub fn test_name() -> String {
@@ -27,6 +38,20 @@ pub fn say(line: &str) {
 /// Whether the slow cases run too, as under `scripts/test --full`.
 pub fn is_full() -> bool {
     std::env::var_os("ANYGEMM_FULL").is_some()
+}
+
+/// Waits until no other test of this process holds its turn.
+pub fn take_turn() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Builds a stand-in for a shared library from C. The loader knows it as `name`.
+pub fn build_library(path: &Path, name: &str, source: &str, options: &[&str]) {
+    std::fs::write(path.with_file_name("mock.c"), source).unwrap();
+    let mut compiler = Command::new("cc");
+    compiler.args(["-shared", "-fPIC", &format!("-Wl,-soname,{name}")]).args(options);
+    assert!(compiler.arg(path.with_file_name("mock.c")).arg("-o").arg(path).status().unwrap().success());
 }
 
 /// The number in an environment variable, if that is set.

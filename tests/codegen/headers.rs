@@ -5,18 +5,14 @@ use std::process::Command;
 
 use anygemm::{DType, Each, Expr, Layout, Plan, Problem, Target, emit_header};
 use tempfile::TempDir;
-use testkit::assert_error;
-use testkit::needs;
+use testkit::{assert_error, needs};
 
 use crate::assembler::{assemble, complaints, run};
+use crate::kernels::linear;
 use crate::{nvrtc, square};
 
 fn header(name: &str, problem: &Problem, target: Target) -> String {
     emit_header(name, problem, target, Plan::default()).unwrap().text().into()
-}
-
-fn transposed(dtype: DType, size: usize) -> Problem {
-    Problem::new(dtype, [size, size], Layout::from([size, size]).t())
 }
 
 /// A header, a kernel that calls its block function, and one that calls its launcher where that can compile.
@@ -52,11 +48,11 @@ fn headers_of_many_types_share_a_file_under_nvrtc() {
     let (Some(root), true) = (needs::nvcc(), needs::ptxas()) else { return };
     let bias = Expr::placeholder(DType::F32, [64]);
     let problems = [
-        ("gathered", transposed(DType::Bf16, 64).gather_rows(DType::I64, [3, 40])),
-        ("fused", transposed(DType::F16, 64).epilogue(|acc| (acc + bias).gelu())),
-        ("bytes", transposed(DType::I8, 512).alpha(2).plus(1, DType::I32, [512, 512])),
-        ("fp8", transposed(DType::E4m3, 512)),
-        ("complex", transposed(DType::C64, 16).alpha(2)),
+        ("gathered", linear(DType::Bf16, [64; 3]).gather_rows(DType::I64, [3, 40])),
+        ("fused", linear(DType::F16, [64; 3]).epilogue(|acc| (acc + bias).gelu())),
+        ("bytes", linear(DType::I8, [512; 3]).alpha(2).plus(1, DType::I32, [512, 512])),
+        ("fp8", linear(DType::E4m3, [512; 3])),
+        ("complex", linear(DType::C64, [16; 3]).alpha(2)),
     ];
     let source: String = problems.iter().map(|(name, problem)| used(name, problem, Target::Sm89)).collect();
     let ptx = nvrtc::compile(&root, &source, &["-arch=compute_89", "-rdc=true"]).unwrap();
@@ -74,7 +70,7 @@ fn the_headers_for_sm_70_compile_with_nvcc_and_assemble_for_that_chip() {
     let columns = Layout::from([999, 999]).t();
     let single =
         Problem::new(DType::F32, columns, columns).alpha(2).plus(1, DType::F32, columns).output(DType::F32, columns);
-    let source = used("sgemm", &single, Target::Sm70) + &used("hgemm", &transposed(DType::F16, 256), Target::Sm70);
+    let source = used("sgemm", &single, Target::Sm70) + &used("hgemm", &linear(DType::F16, [256; 3]), Target::Sm70);
     let (folder, _) = nvcc(&root, ["user.cu", &source], &["-arch=sm_75", "-ptx", "user.cu"]);
     // CUDA 13 has dropped sm_70, and ptxas 12.9 reads PTX up to 8.8.
     let ptx = std::fs::read_to_string(folder.path().join("user.ptx")).unwrap();
@@ -87,7 +83,7 @@ fn the_headers_for_sm_70_compile_with_nvcc_and_assemble_for_that_chip() {
 #[test]
 fn the_cuda_examples_build_without_spills() {
     let Some(root) = needs::nvcc() else { return };
-    let text = header("gemm", &transposed(DType::Bf16, 4096), Target::Sm80);
+    let text = header("gemm", &linear(DType::Bf16, [4096; 3]), Target::Sm80);
     for (example, mode) in [("launch_from_kernel", "-rdc=true"), ("block_function", "-cubin")] {
         let source = format!("{}/examples/cuda/{example}.cu", env!("CARGO_MANIFEST_DIR"));
         let (_, log) = nvcc(&root, ["gemm.cuh", &text], &["-arch=sm_90", "-Xptxas=-v", mode, &source]);
@@ -99,7 +95,7 @@ fn the_cuda_examples_build_without_spills() {
 #[test]
 fn misuse_is_one_error_that_says_the_way_out() {
     let Some(root) = needs::nvcc() else { return };
-    let [half, single] = [DType::Bf16, DType::F32].map(|dtype| header("g", &transposed(dtype, 16), Target::Sm80));
+    let [half, single] = [DType::Bf16, DType::F32].map(|dtype| header("g", &linear(dtype, [16; 3]), Target::Sm80));
     let launch = "__global__ void parent() { if (g::launch(0, 0, 0, 0, 0, 0, 0, 0, 0)) __trap(); }";
     let faults = [
         ("-arch=compute_75", half.clone(), "g needs sm_80 or later"),
@@ -116,7 +112,7 @@ fn misuse_is_one_error_that_says_the_way_out() {
 #[test]
 fn the_header_for_matrix_engines_compiles_with_intels_compiler() {
     if needs::ocloc() {
-        let (folder, text) = (tempfile::tempdir().unwrap(), header("g", &transposed(DType::Bf16, 256), Target::Bmg));
+        let (folder, text) = (tempfile::tempdir().unwrap(), header("g", &linear(DType::Bf16, [256; 3]), Target::Bmg));
         assert!(text.contains("mma=dpas"));
         let user = "__kernel g_attributes void user(int n, __global ushort* a, __global ushort* d) {
             __local g_shared shared;

@@ -9,8 +9,8 @@ use rayon::prelude::*;
 use testkit::{needs, say};
 
 use crate::assembler::run;
-use crate::kernels::linear;
-use crate::{epilogues, has, is_due, sample};
+use crate::kernels::{bias_gelu, linear, softmax, swiglu};
+use crate::{has, is_due, sample, square};
 
 /// What the plan's own `grf` asks for, or what a reader of the emitted text would pass.
 const LARGE_GRF: &str = "-cl-intel-256-GRF-per-thread";
@@ -28,16 +28,8 @@ fn compile(text: &str, target: Target, option: &str) -> Result<Compiled, String>
     std::fs::write(folder.path().join("k.cl"), text).unwrap();
     let ocloc =
         |arguments: &[&str]| run(Command::new("ocloc").current_dir(&folder).args(arguments).args(["-device", &device]));
-    ocloc(&[
-        "compile",
-        "-file",
-        "k.cl",
-        "-options",
-        &format!("-cl-std=CL3.0 {option}"),
-        "-output",
-        "k",
-        "-output_no_suffix",
-    ])?;
+    let options = format!("-cl-std=CL3.0 {option}");
+    ocloc(&["compile", "-file", "k.cl", "-options", &options, "-output", "k", "-output_no_suffix"])?;
     ocloc(&["disasm", "-file", "k.bin", "-dump", "d"])?;
     let read =
         |name| std::fs::read_to_string(folder.path().join("d").join(name)).map_err(|error| format!("{name}: {error}"));
@@ -87,52 +79,44 @@ fn problems() -> Vec<(&'static str, Problem, bool)> {
     ]
 }
 
-fn inspect(problem: &Problem, [narrow, blockable]: [bool; 2], target: Target) -> Result<(), String> {
-    let source = emit(problem, target, Plan::default()).map_err(|error| error.to_string())?;
-    let plan = source.plan();
-    let matrix = narrow && target != Target::Mtl;
-    let blocks = blockable && matches!(target, Target::Pvc | Target::Lnl | Target::Bmg | Target::Ptl);
-    for option in [if has(plan, "grf=large") { LARGE_GRF } else { "" }, AUTO_GRF] {
-        let compiled = compile(source.text(), target, option)?;
-        let faults = [
-            (compiled.spills(), "spills"),
-            (compiled.uses("dpas") != matrix, "is wrong about dpas"),
-            (blocks && !compiled.uses("load_block2d"), "has no block load"),
-        ];
-        if let Some((_, fault)) = faults.into_iter().find(|&(found, _)| found) {
-            return Err(format!("{plan} with {option:?} {fault}"));
-        }
-    }
-    Ok(())
+/// The planner's kernel as its plan asks to have it built, or else with `option`.
+fn planned(problem: &Problem, target: Target, option: Option<&str>) -> Compiled {
+    let source = emit(problem, target, Plan::default()).unwrap();
+    compile(source.text(), target, option.unwrap_or(if has(source.plan(), "grf=large") { LARGE_GRF } else { "" }))
+        .unwrap()
 }
 
-fn assert_sound(target: Target) {
-    if needs::ocloc() && is_due(target) {
-        let fault = |(name, problem, blockable): &(&str, _, _)| {
-            inspect(problem, [!name.starts_with("f32"), *blockable], target).err().map(|why| format!("{name}: {why}"))
-        };
-        let faults: Vec<_> = sample(problems(), target).par_iter().filter_map(fault).collect();
-        assert!(faults.is_empty(), "on {target}:\n{}", faults.join("\n"));
-    }
+/// No kernel of a sample of `cases` spills, or has the `fault` that it is searched for.
+fn assert_sound<'a, T: Sync>(
+    cases: impl IntoIterator<Item = (&'a str, &'a Problem, Target, T)>,
+    options: &[Option<&str>],
+    fault: impl Fn(&Compiled, &T) -> Option<String> + Sync,
+) {
+    let cases = sample(cases.into_iter().filter(|case| is_due(case.2)), 0);
+    let builds: Vec<_> = cases.iter().flat_map(|case| options.iter().map(move |&option| (case, option))).collect();
+    let inspect = |((name, problem, target, wanted), option): (&(&'a str, &'a Problem, _, _), _)| {
+        let compiled = planned(problem, *target, option);
+        let why = compiled.spills().then(|| "spills".into()).or_else(|| fault(&compiled, wanted))?;
+        Some(format!("{name} on {target} with {option:?} {why}"))
+    };
+    let faults: Vec<_> = if needs::ocloc() { builds.into_par_iter().filter_map(inspect).collect() } else { vec![] };
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
 }
 
-macro_rules! for_targets {
-    ($($name:ident: $target:ident,)*) => {$(
-        #[test]
-        fn $name() {
-            assert_sound(Target::$target);
-        }
-    )*};
-}
-
-for_targets! {
-    the_planners_kernels_compile_cleanly_for_dg2: Dg2,
-    the_planners_kernels_compile_cleanly_for_mtl: Mtl,
-    the_planners_kernels_compile_cleanly_for_arl_h: ArlH,
-    the_planners_kernels_compile_cleanly_for_pvc: Pvc,
-    the_planners_kernels_compile_cleanly_for_lnl: Lnl,
-    the_planners_kernels_compile_cleanly_for_bmg: Bmg,
-    the_planners_kernels_compile_cleanly_for_ptl: Ptl,
+#[test]
+fn the_planners_kernels_compile_cleanly_for_every_chip() {
+    use Target::{ArlH, Bmg, Dg2, Lnl, Mtl, Ptl, Pvc};
+    let problems = problems();
+    let cases = problems.iter().flat_map(|(name, problem, blockable)| {
+        [Dg2, Mtl, ArlH, Pvc, Lnl, Bmg, Ptl].map(|target| {
+            let (matrix, blocks) = (!name.starts_with("f32") && target != Mtl, matches!(target, Pvc | Lnl | Bmg | Ptl));
+            (*name, problem, target, [matrix, blocks && *blockable])
+        })
+    });
+    assert_sound(cases, &[None, Some(AUTO_GRF)], |compiled, &[matrix, blocks]| match () {
+        _ if compiled.uses("dpas") != matrix => Some("is wrong about dpas".into()),
+        _ => (blocks && !compiled.uses("load_block2d")).then(|| "has no block load".into()),
+    });
 }
 
 #[test]
@@ -158,60 +142,35 @@ fn every_type_compiles_without_spills_to_the_instruction_that_it_should_have() {
         ("2:4 bf16", large(Bf16).sparse([false, true]), &[Bmg], &["dpas", ":bf"]),
         ("2:4 i8", large(I8).sparse([true, false]), &[Dg2], &["dpas", ":b "]),
     ];
-    if needs::ocloc() {
-        let kernels = sample(problems.iter().flat_map(|entry| entry.2.iter().map(move |&target| (entry, target))), Bmg);
-        let faults = kernels.par_iter().filter_map(|&((name, problem, _, words), target)| {
-            let source = emit(problem, target, Plan::default()).unwrap();
-            let (plan, text) = (source.plan(), source.text());
-            let compiled = compile(text, target, if has(plan, "grf=large") { LARGE_GRF } else { "" }).unwrap();
-            let found = compiled.lines.iter().any(|line| words.iter().all(|word| format!("{line} ").contains(word)));
-            let fault = if compiled.spills() { "spills".into() } else { format!("has no {words:?}") };
-            (compiled.spills() || !found).then(|| format!("{name} on {target} as {plan} {fault}"))
-        });
-        let faults: Vec<_> = faults.collect();
-        assert!(faults.is_empty(), "{}", faults.join("\n"));
-    }
+    let cases = problems.iter().flat_map(|(name, problem, targets, words)| {
+        targets.iter().map(move |&target| (*name, problem, target, *words))
+    });
+    assert_sound(cases, &[None], |compiled, words| {
+        let found = compiled.lines.iter().any(|line| words.iter().all(|word| format!("{line} ").contains(word)));
+        (!found).then(|| format!("has no {words:?}"))
+    });
 }
 
 #[test]
 fn the_common_epilogues_do_not_spill_on_intel() {
-    if needs::ocloc() {
-        let problems = [
-            ("bias and GELU", epilogues::bias_gelu()),
-            ("SwiGLU", epilogues::swiglu()),
-            ("short softmax", epilogues::softmax(128)),
-            ("long softmax", epilogues::softmax(32768)),
-        ];
-        let kernels = sample(problems.iter().flat_map(|x| [(x, Target::Bmg), (x, Target::Dg2)]), Target::Bmg);
-        let fault = |&((name, problem), target): &(&(&str, Problem), Target)| {
-            let source = emit(problem, target, Plan::default()).unwrap();
-            let option = if has(source.plan(), "grf=large") { LARGE_GRF } else { "" };
-            let spills = compile(source.text(), target, option).unwrap().spills();
-            spills.then(|| format!("{name} spills on {target} as {}", source.plan()))
-        };
-        let faults: Vec<_> = kernels.par_iter().filter_map(fault).collect();
-        assert!(faults.is_empty(), "{}", faults.join("\n"));
-    }
-}
-
-fn square(target: Target, problem: &Problem, option: &str) -> Compiled {
-    compile(emit(problem, target, Plan::default()).unwrap().text(), target, option).unwrap()
+    let problems = [
+        ("bias and GELU", bias_gelu()),
+        ("SwiGLU", swiglu()),
+        ("short softmax", softmax(128)),
+        ("long softmax", softmax(32768)),
+    ];
+    let cases =
+        problems.iter().flat_map(|(name, problem)| [Target::Bmg, Target::Dg2].map(|on| (*name, problem, on, ())));
+    assert_sound(cases, &[None], |_, ()| None);
 }
 
 #[test]
 fn the_main_loop_on_bmg_has_at_most_three_other_instructions_for_two_dpas() {
-    if needs::ocloc() {
-        for (name, problem) in
-            [("A·Bᵀ", linear(Bf16, [4096; 3])), ("A·B", Problem::new(Bf16, [4096, 4096], [4096, 4096]))]
-        {
-            let [[dpas, others], dg2] =
-                [Target::Bmg, Target::Dg2].map(|target| square(target, &problem, LARGE_GRF).main_loop());
-            say(&format!(
-                "bf16 4096³ {name}: dpas and other instructions a step: bmg {:?}, dg2 {dg2:?}",
-                [dpas, others]
-            ));
-            assert!(dpas >= 32 && 2 * others <= 3 * dpas, "{name}: {others} others for {dpas} dpas");
-        }
+    let problems = [("A·Bᵀ", linear(Bf16, [4096; 3])), ("A·B", square())];
+    for (name, problem) in problems.iter().filter(|_| needs::ocloc()) {
+        let [dpas, others] = planned(problem, Target::Bmg, Some(LARGE_GRF)).main_loop();
+        say(&format!("bf16 4096³ {name} on bmg: a step has {dpas} dpas and {others} other instructions"));
+        assert!(dpas >= 32 && 2 * others <= 3 * dpas, "{name}");
     }
 }
 

@@ -1,9 +1,11 @@
-//! The kernels that are assembled for each chip: the planner's choices for a spread of problems, and forced plans
+//! The kernels that are assembled for each chip: the planner's choices for a spread of problems and types, and forced plans
 //! that reach the rest of the generator.
 
-use anygemm::DType::{Bf16, F16, F32};
-use anygemm::{DType, Layout, Problem, Target};
-use testkit::host::strided;
+use std::collections::BTreeSet;
+
+use anygemm::DType::{self, *};
+use anygemm::{Each, Expr, Layout, Pairs, Precision, Problem, Target};
+use testkit::strided;
 
 pub struct Kernel {
     pub name: &'static str,
@@ -101,4 +103,77 @@ pub fn forced(target: Target) -> Vec<Kernel> {
     let plans = EVERYWHERE.iter().chain(if target == Target::Sm90a { HOPPER } else { &[] });
     let problem = linear(Bf16, [2048, 3072, 4096]);
     plans.map(|plan| Kernel::forced("bf16 A·Bᵀ", problem.clone(), plan)).collect()
+}
+
+/// A large product of each type, with the instruction that the chip should choose for it.
+pub fn typed(target: Target) -> Vec<Kernel> {
+    let chip = [Target::Sm70, Target::Sm75, Target::Sm90a].iter().position(|&other| other == target).unwrap_or(3);
+    let (size, rows) = ([4096; 3], Layout::from([4096, 4096]));
+    let (wgmma, sync, wmma, fma, dp4a) = ("mma=wgmma", "mma=mma.sync", "mma=wmma", "mma=fma", "mma=dp4a");
+    let scales = |acc: Expr<'static>| acc * Expr::placeholder(F32, [4096, 1]) * Expr::placeholder(F32, [4096]);
+    let sums = |acc: Expr<'static>| [acc.conj(), acc.sum(Each::Row)];
+    let (halves, bytes, floats) = ([wmma, sync, wgmma, sync], [dp4a, sync, wgmma, sync], [fma, fma, wgmma, sync]);
+    // A GeForce's tf32 is not three times as fast as its FMA.
+    let thirds_pay = !matches!(target, Target::Sm89 | Target::Sm120);
+    let problems = [
+        ("f16", linear(F16, size), halves),
+        ("bf16 A·B", Problem::new(Bf16, rows, rows), floats),
+        ("i8 with scales", linear(I8, size).epilogue(scales).output(Bf16, rows), bytes),
+        ("u8 × i8 A·B", Problem::new(U8, rows, rows).types(U8, I8), bytes),
+        ("ci8 conjugated", linear(Ci8, size).conjugate([false, true]), bytes),
+        ("e4m3 × e5m2", linear(E4m3, size).types(E4m3, E5m2), halves),
+        ("tf32 A·B", Problem::new(F32, rows, rows).precision(Precision::Tf32), floats),
+        ("tf32x3", linear(F32, size).precision(Precision::Tf32x3), if thirds_pay { floats } else { [fma; 4] }),
+        ("f64", linear(F64, size), [fma, fma, sync, sync]),
+        ("c32", linear(C32, size), [fma; 4]),
+        ("c64 with row sums", linear(C64, size).epilogue(sums), [fma, fma, sync, sync]),
+        ("2:4 f16", linear(F16, size).sparse([true, false]), halves),
+        ("2:4 i8 as B", linear(I8, size).sparse([false, true]), bytes),
+    ];
+    problems.into_iter().map(|(name, problem, expected)| Kernel::planned(name, problem, expected[chip])).collect()
+}
+
+pub fn bias_gelu() -> Problem {
+    linear(Bf16, [4096; 3]).epilogue(|acc| (acc + Expr::placeholder(Bf16, [4096])).gelu())
+}
+
+pub fn swiglu() -> Problem {
+    linear(Bf16, [4096, 8192, 4096]).epilogue(|acc| acc.swiglu(Pairs::SideBySide))
+}
+
+pub fn softmax(n: usize) -> Problem {
+    linear(Bf16, [8192, n, 128]).epilogue(|acc| (acc * 0.125 + Expr::placeholder(Bf16, [n])).softmax())
+}
+
+/// The common epilogues, under the plans with which each must compile cleanly.
+pub fn fused(target: Target) -> Vec<Kernel> {
+    let mut all = vec![
+        ("bias and GELU", bias_gelu(), ""),
+        ("SwiGLU", swiglu(), ""),
+        ("row sums", linear(Bf16, [4096; 3]).epilogue(|acc| acc.sum(Each::Row)), ""),
+        ("softmax", softmax(128), "reduce=tile"),
+        ("softmax", softmax(32768), "reduce=pass"),
+        ("softmax", softmax(32768), "reduce=rescale"),
+    ];
+    if target == Target::Sm90a {
+        all.extend([
+            ("bias and GELU", bias_gelu(), "teams=2,warps=4x1,tile=128x128x64"),
+            ("SwiGLU", swiglu(), "teams=2,warps=4x1,tile=64x256x64"),
+            ("softmax", softmax(2048), "reduce=tile,cluster=1x8,tile=128x256x64"),
+            ("softmax", softmax(1024), "reduce=tile,cluster=1x4,teams=2,warps=4x1,tile=64x256x64"),
+        ]);
+    }
+    all.into_iter().map(|(name, problem, plan)| Kernel::forced(name, problem, plan)).collect()
+}
+
+#[test]
+fn tma_stores_each_half_of_a_gated_product_through_a_map_of_its_own() {
+    let problem =
+        linear(Bf16, [4096, 8192, 4096]).epilogue(|acc| [acc.swiglu(Pairs::SideBySide).sum(Each::Column), acc]);
+    let emit = |plan: &str| anygemm::emit(&problem, Target::Sm90a, plan.parse().unwrap());
+    let source = emit("store=tma").unwrap();
+    let stores = source.text().lines().filter_map(|line| line.split_once("global.shared::cta.bulk_group ["));
+    let maps: BTreeSet<_> = stores.map(|(_, operands)| operands.split(',').next()).collect();
+    assert_eq!(maps.len(), 2);
+    assert!(emit("defer=1,tile=128x128x64,swap=0").unwrap_err().to_string().contains("half as wide as the product"));
 }

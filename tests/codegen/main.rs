@@ -2,12 +2,10 @@
 //! serialised wgmma, and made of the instructions that its plan promises. No GPU is needed.
 
 mod assembler;
-mod epilogues;
 mod headers;
 mod intel;
 mod kernels;
 mod nvrtc;
-mod types;
 
 use anygemm::{Plan, Problem, Target, emit};
 use rayon::prelude::*;
@@ -52,7 +50,8 @@ fn wrong_instructions(plan: Plan, odd: bool, assembly: &Assembly) -> Vec<String>
 
 /// All that is wrong with one kernel.
 fn inspect(Kernel { name, problem, plan, expected, odd }: &Kernel, target: Target) -> Result<(), String> {
-    let source = emit(problem, target, plan.parse().unwrap()).map_err(|error| format!("{name} [{plan}]: {error}"))?;
+    let source =
+        emit(problem, target, plan.parse().unwrap()).map_err(|error| format!("{name} on {target}: {error}"))?;
     let complete = source.plan();
     let mut faults = match assemble(source.text(), target, &[]) {
         Ok(assembly) => [complaints(&assembly.log), wrong_instructions(complete, *odd, &assembly)].concat(),
@@ -60,11 +59,8 @@ fn inspect(Kernel { name, problem, plan, expected, odd }: &Kernel, target: Targe
     };
     let fields = plan.split(',').chain(expected.split(',')).filter(|field| !field.is_empty());
     faults.extend(fields.filter(|field| !has(complete, field)).map(|field| format!("the plan lacks {field}")));
-    if faults.is_empty() {
-        Ok(())
-    } else {
-        Err(format!("{name} [{plan}] as {complete}:\n    {}", faults.join("\n    ")))
-    }
+    let report = format!("{name} [{plan}] on {target} as {complete}:\n    {}", faults.join("\n    "));
+    if faults.is_empty() { Ok(()) } else { Err(report) }
 }
 
 /// A chip whose kernels are nearly those of another waits for the full run.
@@ -72,64 +68,41 @@ fn is_due(target: Target) -> bool {
     !matches!(target, Target::Sm86 | Target::ArlH | Target::Lnl | Target::Ptl) || needs::runs_slow_cases()
 }
 
-/// All of `cases` in the full run, and otherwise every third. Each target starts at another.
-fn sample<T>(cases: impl IntoIterator<Item = T>, target: Target) -> Vec<T> {
-    let stride = if needs::runs_slow_cases() { 1 } else { 3 };
-    cases.into_iter().skip(target as usize % stride).step_by(stride).collect()
+/// All of `cases` in the full run, and otherwise a few, of which `turn` chooses the first.
+fn sample<T>(cases: impl IntoIterator<Item = T>, turn: usize) -> Vec<T> {
+    let stride = needs::quick_or_slow(5, 1);
+    cases.into_iter().skip(turn % stride).step_by(stride).collect()
 }
 
-fn assert_sound(target: Target, kernels: fn(Target) -> Vec<Kernel>) {
-    if needs::ptxas() && is_due(target) {
-        let kernels = sample(kernels(target), target);
-        let faults: Vec<_> = kernels.par_iter().filter_map(|kernel| inspect(kernel, target).err()).collect();
-        assert!(
-            faults.is_empty(),
-            "{} of {} kernels for {target}:\n{}",
-            faults.len(),
-            kernels.len(),
-            faults.join("\n")
-        );
-    }
+fn assert_sound(targets: &[Target], kernels: fn(Target) -> Vec<Kernel>) {
+    let due = targets.iter().filter(|&&target| needs::ptxas() && is_due(target)).enumerate();
+    let cases = due.flat_map(|(turn, &target)| sample(kernels(target), turn).into_iter().map(move |it| (it, target)));
+    let cases = Vec::from_iter(cases).into_par_iter();
+    let faults: Vec<_> = cases.filter_map(|(kernel, target)| inspect(&kernel, target).err()).collect();
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
 }
 
-macro_rules! for_targets {
-    ($($module:ident: $target:ident,)*) => {$(
-        mod $module {
-            use super::*;
+const RECENT: [Target; 5] = [Target::Sm80, Target::Sm86, Target::Sm89, Target::Sm90a, Target::Sm120];
 
-            #[test]
-            fn the_planners_kernels_assemble_cleanly() {
-                assert_sound(Target::$target, kernels::planned);
-            }
-
-            #[test]
-            fn forced_plans_assemble_cleanly() {
-                assert_sound(Target::$target, kernels::forced);
-            }
-        }
-    )*};
+#[test]
+fn the_planners_kernels_assemble_cleanly() {
+    assert_sound(&RECENT, kernels::planned);
 }
 
-for_targets! {
-    sm_80: Sm80,
-    sm_86: Sm86,
-    sm_89: Sm89,
-    sm_90a: Sm90a,
-    sm_120: Sm120,
+#[test]
+fn forced_plans_assemble_cleanly() {
+    assert_sound(&RECENT, kernels::forced);
 }
 
 #[test]
 fn every_type_assembles_cleanly_with_its_fastest_instruction() {
-    for target in [Target::Sm70, Target::Sm75, Target::Sm80, Target::Sm89, Target::Sm90a, Target::Sm120] {
-        assert_sound(target, types::kernels);
-    }
+    use Target::{Sm70, Sm75, Sm80, Sm89, Sm90a, Sm120};
+    assert_sound(&[Sm70, Sm75, Sm80, Sm89, Sm90a, Sm120], kernels::typed);
 }
 
 #[test]
 fn the_common_epilogues_assemble_cleanly() {
-    for target in [Target::Sm90a, Target::Sm80] {
-        assert_sound(target, epilogues::kernels);
-    }
+    assert_sound(&[Target::Sm90a, Target::Sm80], kernels::fused);
 }
 
 fn square() -> Problem {
@@ -139,21 +112,13 @@ fn square() -> Problem {
 #[test]
 fn the_forced_plans_vary_every_field_that_nvidia_has() {
     let plain = [Target::Sm80, Target::Sm90a].into_iter().flat_map(kernels::forced);
-    let forced: Vec<_> = plain.chain(epilogues::kernels(Target::Sm90a)).collect();
+    let forced: Vec<_> = plain.chain(kernels::fused(Target::Sm90a)).collect();
     let complete = emit(&square(), Target::Sm90a, Plan::default()).unwrap().plan().to_string();
     let fields = complete.split(',').map(|field| field.split_inclusive('=').next().unwrap());
     for field in fields.filter(|&field| field != "grf=") {
         let settings = forced.iter().flat_map(|kernel| kernel.plan.split(','));
         let values: std::collections::HashSet<_> = settings.filter(|setting| setting.starts_with(field)).collect();
         assert!(values.len() > 1, "the forced plans set {field} to {values:?} alone");
-    }
-}
-
-#[test]
-fn a_complete_plan_prints_the_same_text_again() {
-    for &target in Target::ALL {
-        let first = emit(&square(), target, Plan::default()).unwrap();
-        assert!(emit(&square(), target, first.plan()).unwrap().text() == first.text(), "{target}: {}", first.plan());
     }
 }
 

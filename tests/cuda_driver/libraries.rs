@@ -3,27 +3,23 @@
 use std::path::Path;
 
 use anygemm::{Device, DeviceId};
-use testkit::assert_error;
-use testkit::child::{answer, in_child, is_child};
-use testkit::needs;
+use testkit::child::{answer, runs_in_child};
+use testkit::{assert_error, build_library, needs};
 
-use crate::mock::{DRIVER, LINK, Mock, build_stub, child_in};
+use crate::mock::{DRIVER, LINK, Mock, SOURCE, child_in};
 
 const CURRENT: Mock = Mock::new([13, 0], 80);
 
 /// Opens `cuda:0` in a process that finds the libraries of `install`. The error must hold each of `parts`, in which
 /// `FOLDER` stands for where those are.
 fn is_refused(install: impl FnOnce(&Path), parts: &[&str]) {
-    if in_child() {
-        is_child(|| {
-            let folder = std::env::current_dir().unwrap();
-            for part in parts {
-                let part = part.replace("FOLDER", folder.to_str().unwrap());
-                assert_error!(Device::open(DeviceId::Cuda(0)), NoDriver, part);
-            }
-            String::new()
-        });
-    } else if needs::cc() {
+    let open = || {
+        let folder = std::env::current_dir().unwrap();
+        for part in parts {
+            assert_error!(Device::open(DeviceId::Cuda(0)), NoDriver, part.replace("FOLDER", folder.to_str().unwrap()));
+        }
+    };
+    if !runs_in_child(open) && needs::cc() {
         let folder = tempfile::tempdir().unwrap();
         install(folder.path());
         answer(child_in(folder.path()).spawn().unwrap());
@@ -34,14 +30,17 @@ fn is_refused(install: impl FnOnce(&Path), parts: &[&str]) {
 fn a_stub_that_cudarc_finds_before_the_driver_is_named() {
     let install = |folder: &Path| {
         CURRENT.build(&folder.join(DRIVER));
-        build_stub(&folder.join(LINK));
+        build_library(&folder.join(LINK), DRIVER, SOURCE, &["-DSTUB"]);
     };
     is_refused(install, &["toolkit's stub", "(FOLDER/libcuda.so)", "LD_LIBRARY_PATH"]);
 }
 
 #[test]
 fn a_stub_under_the_drivers_own_name_is_named() {
-    is_refused(|folder| build_stub(&folder.join(DRIVER)), &["toolkit's stub", "(FOLDER/libcuda.so.1)"]);
+    is_refused(
+        |folder| build_library(&folder.join(DRIVER), DRIVER, SOURCE, &["-DSTUB"]),
+        &["toolkit's stub", "(FOLDER/libcuda.so.1)"],
+    );
 }
 
 #[test]

@@ -4,12 +4,13 @@ use std::path::Path;
 use std::process::Command;
 
 use anygemm::{Device, DeviceId};
-use testkit::child::{answer, command, in_child, is_child};
-use testkit::{is_full, needs};
+use testkit::child::{answer, command, runs_in_child};
+use testkit::{build_library, is_full, needs};
 
 /// What the library opens, and what cudarc tries first.
 pub const DRIVER: &str = "libcuda.so.1";
 pub const LINK: &str = "libcuda.so";
+pub const SOURCE: &str = include_str!("libcuda.c");
 
 /// Tells a child which of its test's mocks it runs on.
 const INDEX: &str = "ANYGEMM_TEST_MOCK";
@@ -39,20 +40,8 @@ impl Mock {
     pub fn build(self, path: &Path) {
         let version = format!("-DCUDA_VERSION={}", 1000 * self.cuda[0] + 10 * self.cuda[1]);
         let assembler = format!("-DASSEMBLER=\"{}\"", self.assembler());
-        compile(path, &[&version, &format!("-DCAPABILITY={}", self.capability), &assembler]);
+        build_library(path, DRIVER, SOURCE, &[&version, &format!("-DCAPABILITY={}", self.capability), &assembler]);
     }
-}
-
-pub fn build_stub(path: &Path) {
-    compile(path, &["-DSTUB"]);
-}
-
-fn compile(path: &Path, options: &[&str]) {
-    let source = path.with_file_name("libcuda.c");
-    std::fs::write(&source, include_str!("libcuda.c")).unwrap();
-    let mut compiler = Command::new("cc");
-    compiler.args(["-shared", "-fPIC", &format!("-Wl,-soname,{DRIVER}")]).args(options).arg(source).arg("-o").arg(path);
-    assert!(compiler.status().unwrap().success());
 }
 
 /// The running test again, as a child that works in `folder` and looks for libraries there first.
@@ -64,15 +53,13 @@ pub fn child_in(folder: &Path) -> Command {
 
 /// Runs `body` on the GPU of each of `mocks`, in processes that run side by side.
 pub fn on(mocks: &[Mock], body: impl FnOnce(Mock, &Device)) {
-    if in_child() {
-        is_child(|| {
-            let mock = mocks[std::env::var(INDEX).unwrap().parse::<usize>().unwrap()];
-            // The parent shows this if the child fails.
-            println!("{mock:?}");
-            body(mock, &Device::open(DeviceId::Cuda(0)).unwrap());
-            String::new()
-        });
-    } else if needs::cc() && needs::ptxas() && needs::old_ptxas() {
+    let open = || {
+        let mock = mocks[std::env::var(INDEX).unwrap().parse::<usize>().unwrap()];
+        // The parent shows this if the child fails.
+        println!("{mock:?}");
+        body(mock, &Device::open(DeviceId::Cuda(0)).unwrap());
+    };
+    if !runs_in_child(open) && needs::cc() && needs::ptxas() && needs::old_ptxas() {
         let start = |(index, mock): (usize, &Mock)| {
             let folder = tempfile::tempdir().unwrap();
             mock.build(&folder.path().join(DRIVER));

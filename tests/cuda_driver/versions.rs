@@ -4,8 +4,7 @@ use std::process::Command;
 
 use anygemm::{DType, Device, Each, Element, F8E4M3, Gemm, Matrix, Precision, Problem, Result, Sparse, Target};
 use anygemm::{bf16, emit};
-use testkit::assert_error;
-use testkit::needs;
+use testkit::{assert_error, needs};
 
 use crate::mock::{Mock, on};
 

@@ -5,17 +5,13 @@ use std::path::{Path, PathBuf};
 use std::process::Child;
 
 use anygemm::{Device, DeviceId};
-use testkit::case::Case;
-use testkit::child::{answer, command, is_child};
-use testkit::needs;
+use testkit::child::{answer, command, runs_in_child};
+use testkit::{Case, needs};
 
 /// In a child, multiplies. In the parent, gives an empty folder if there is a device.
 fn parent() -> Option<tempfile::TempDir> {
-    let multiply = || {
-        Case::dense([8, 8, 8], 0).check::<f32, f32>(&[Device::open(DeviceId::OpenCl(0)).unwrap()]);
-        String::new()
-    };
-    (!is_child(multiply) && needs::opencl().is_some()).then(|| tempfile::tempdir().unwrap())
+    let multiply = || Case::dense([8, 8, 8], 0).check::<f32, f32>(&[Device::open(DeviceId::OpenCl(0)).unwrap()]);
+    (!runs_in_child(multiply) && needs::opencl().is_some()).then(|| tempfile::tempdir().unwrap())
 }
 
 fn start(cache: &Path) -> Child {

@@ -7,17 +7,16 @@ use anygemm::{DType, Device, DeviceId, Gemm, Layout, Matrix, Plan, Precision, Pr
 use anygemm::{View, ViewMut, bf16, matmul};
 use opencl3::command_queue::CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE;
 use opencl3::memory::ClMem;
-use testkit::assert_error;
 use testkit::child::{as_child, in_child};
-use testkit::host::strided;
-use testkit::needs;
 use testkit::no_gpu::{self, CHIPS};
+use testkit::{assert_error, needs, strided};
 
 use crate::binaries::files;
 use crate::missing::hide;
 use crate::opencl::Caller;
 
 pub const APIS: [DeviceId; 2] = [DeviceId::OpenCl(0), DeviceId::LevelZero(0)];
+const EVERY_CHIP: [&str; 7] = ["dg2", "mtl", "arl-h", "pvc", "lnl", "bmg", "ptl"];
 
 /// The running test again, as a child on `chip`.
 pub fn child(chip: &str, cache: &Path) -> Command {
@@ -41,16 +40,19 @@ pub fn passes_without_leaks(command: &mut Command) {
 
 /// Runs `body` in a child for each of `chips`, with a cold cache.
 pub fn on(chips: &[&str], body: impl FnOnce(Target)) {
-    if in_child() {
-        body(chip());
-    } else if needs::no_gpu() {
-        chips.iter().for_each(|chip| passes_without_leaks(&mut child(chip, tempfile::tempdir().unwrap().path())));
-    }
+    without(&[], chips, body, |_| ());
 }
 
-/// The chip that `no-gpu` was given.
-fn chip() -> Target {
-    std::env::var("ProductFamilyOverride").unwrap().parse().unwrap()
+/// The same with some libraries hidden. `afterwards` is given each child's cache.
+fn without(libraries: &[&str], chips: &[&str], body: impl FnOnce(Target), afterwards: impl Fn(&Path)) {
+    if in_child() {
+        return body(std::env::var("ProductFamilyOverride").unwrap().parse().unwrap());
+    }
+    for chip in chips.iter().filter(|_| needs::no_gpu() && (libraries.is_empty() || needs::cc())) {
+        let [cache, stubs] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        passes_without_leaks(hide(&mut child(chip, cache.path()), stubs.path(), libraries));
+        afterwards(cache.path());
+    }
 }
 
 /// Every kind of command: a fill, copies both ways, one pass, several passes with a workspace, and events.
@@ -77,7 +79,7 @@ fn binaries(cache: &Path) -> Vec<String> {
 
 #[test]
 fn each_chip_is_listed_once_for_each_api_and_is_the_best_device() {
-    on(&["dg2", "mtl", "arl-h", "pvc", "lnl", "bmg", "ptl"], |chip| {
+    on(&EVERY_CHIP, |chip| {
         let gpus: Vec<_> =
             anygemm::diagnostics::survey().into_iter().filter_map(|candidate| candidate.device.ok()).collect();
         // `no-gpu` gives every chip four Xe cores.
@@ -91,15 +93,11 @@ fn each_chip_is_listed_once_for_each_api_and_is_the_best_device() {
 
 #[test]
 fn level_zero_alone_tells_each_chips_abilities_and_is_then_the_best_device() {
-    if in_child() {
+    let is_best = |chip| {
         let best = Device::best().unwrap();
-        assert_eq!((best.id(), best.target(), best.units()), (APIS[1], Some(chip()), 4));
-    } else if needs::no_gpu() && needs::cc() {
-        let folder = tempfile::tempdir().unwrap();
-        for chip in ["dg2", "mtl", "arl-h", "pvc", "bmg"] {
-            passes_without_leaks(hide(&mut child(chip, folder.path()), folder.path(), &["libOpenCL.so.1"]));
-        }
-    }
+        assert_eq!((best.id(), best.target(), best.units()), (APIS[1], Some(chip), 4));
+    };
+    without(&["libOpenCL.so.1"], &["dg2", "mtl", "arl-h", "pvc", "bmg"], is_best, |_| ());
 }
 
 #[test]
@@ -121,25 +119,18 @@ fn both_apis_build_and_launch_from_source_and_then_from_the_cache() {
 
 #[test]
 fn level_zero_builds_through_spirv_where_there_is_no_opencl_driver() {
-    if in_child() {
+    let build = |_| {
         assert!(Device::open(APIS[0]).is_err());
-        return exercise(&Device::open(APIS[1]).unwrap());
-    }
-    for chip in CHIPS.into_iter().filter(|_| needs::no_gpu() && needs::cc()) {
-        let [cache, stubs] = [(); 2].map(|()| tempfile::tempdir().unwrap());
-        passes_without_leaks(hide(&mut child(chip, cache.path()), stubs.path(), &["libOpenCL.so.1"]));
-        assert_eq!(files(cache.path()).len(), 2);
-    }
+        exercise(&Device::open(APIS[1]).unwrap());
+    };
+    without(&["libOpenCL.so.1"], &CHIPS, build, |cache| assert_eq!(files(cache).len(), 2));
 }
 
 #[test]
 fn a_callers_opencl_queue_buffers_and_pointers_are_accepted() {
     if !in_child() {
-        let cache = tempfile::tempdir().unwrap();
-        return CHIPS
-            .into_iter()
-            .filter(|_| needs::no_gpu())
-            .for_each(|chip| _ = passes(&mut child(chip, cache.path())));
+        let (cache, chips) = (tempfile::tempdir().unwrap(), CHIPS.into_iter().filter(|_| needs::no_gpu()));
+        return chips.for_each(|chip| _ = passes(&mut child(chip, cache.path())));
     }
     let caller = Caller::new(CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE).unwrap();
     let (device, buffer) = (&caller.device, caller.buffer(0, &[0.0f32; 256]));
@@ -153,7 +144,7 @@ fn a_callers_opencl_queue_buffers_and_pointers_are_accepted() {
 
 #[test]
 fn both_apis_tell_which_chips_have_f64_and_tf32_and_build_for_those() {
-    on(&["dg2", "mtl", "arl-h", "pvc", "lnl", "bmg", "ptl"], |chip| {
+    on(&EVERY_CHIP, |chip| {
         let (has_f64, has_tf32) = (chip != Target::Dg2, ![Target::Dg2, Target::Mtl, Target::ArlH].contains(&chip));
         for device in APIS.map(|id| Device::open(id).unwrap()) {
             let route = |data| device.routes().into_iter().find(|route| route.data == data).unwrap().instruction;
@@ -177,13 +168,8 @@ fn a_target_whose_sub_groups_the_gpu_lacks_is_refused() {
     on(&["bmg"], |_| {
         for device in APIS.map(|id| Device::open(id).unwrap()) {
             let a = device.zeros::<bf16>([8, 8]).unwrap();
-            assert_error!(
-                Gemm::new(&a, &a).target(Target::Dg2).prepare(),
-                Unsupported,
-                "dg2",
-                "sub-groups of 8",
-                "bmg"
-            );
+            let prepared = Gemm::new(&a, &a).target(Target::Dg2).prepare();
+            assert_error!(prepared, Unsupported, "dg2", "sub-groups of 8", "bmg");
         }
     });
 }

@@ -7,10 +7,9 @@ use std::sync::Mutex;
 
 use anygemm::{Device, DeviceId, Gemm, LevelZeroQueue, View, ViewMut, matmul};
 use libloading::Library;
-use testkit::assert_error;
 use testkit::child::in_child;
-use testkit::needs;
 use testkit::no_gpu::CHIPS;
+use testkit::{assert_error, needs};
 
 use crate::gpu::{child, exercise, on, passes_without_leaks};
 

@@ -1,12 +1,10 @@
 //! Level Zero has two ways to list its drivers, and a process may use only one. A mock loader records which are called.
 
-use std::process::Command;
-
 use anygemm::{Device, DeviceId};
-use testkit::assert_error;
 use testkit::child::{answer, command, is_child};
-use testkit::needs;
+use testkit::{assert_error, needs};
 
+const LOADER: &str = "libze_loader.so.1";
 const UNINITIALIZED: &str = "0x78000001";
 
 /// The functions that the library asks the loader for.
@@ -26,9 +24,8 @@ fn calls(status: Option<&str>) -> String {
         static void record(const char *name) { FILE *log = fopen("calls", "a"); fputs(name, log); fclose(log); }
     "#;
     let (folder, definitions) = (tempfile::tempdir().unwrap(), functions().filter_map(define));
-    std::fs::write(folder.path().join("loader.c"), record.to_owned() + &definitions.collect::<String>()).unwrap();
-    let options = ["-shared", "-fPIC", "loader.c", "-o", "libze_loader.so.1"];
-    assert!(Command::new("cc").args(options).current_dir(&folder).status().unwrap().success());
+    let source = record.to_owned() + &definitions.collect::<String>();
+    testkit::build_library(&folder.path().join(LOADER), LOADER, &source, &[]);
     answer(command().current_dir(&folder).env("LD_LIBRARY_PATH", folder.path()).spawn().unwrap())
 }
 

@@ -3,7 +3,6 @@
 #![cfg(all(opencl, level_zero))]
 
 mod binaries;
-#[cfg(opencl)]
 mod emulation;
 mod gpu;
 mod header;

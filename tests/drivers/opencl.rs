@@ -10,9 +10,8 @@ use opencl3::context::Context;
 use opencl3::device::{CL_DEVICE_TYPE_ALL, Device as ClDevice, get_all_devices};
 use opencl3::event::{CL_COMPLETE, CL_EVENT_COMMAND_EXECUTION_STATUS, Event, create_user_event, get_event_info};
 use opencl3::memory::{Buffer, CL_MEM_COPY_HOST_PTR, CL_MEM_READ_ONLY, CL_MEM_USE_HOST_PTR, ClMem};
-use testkit::assert_error;
-use testkit::case::{Case, assert_same};
 use testkit::needs::{self, skip};
+use testkit::{Case, assert_error, assert_same};
 
 const SIZE: usize = 24;
 const COUNT: usize = SIZE * SIZE;

@@ -1,10 +1,7 @@
 //! Batches by pointer array, whose kernels reach memory that none of their arguments names.
 
 use anygemm::{Device, Factor, Gemm, Layout, Output, Target, View, bf16};
-use testkit::assert_error;
-use testkit::case::{Case, assert_same};
-use testkit::host::Host;
-use testkit::needs;
+use testkit::{Case, Host, assert_error, assert_same, needs};
 
 use crate::gpu::{APIS, on};
 use crate::opencl::Caller;

@@ -1,10 +1,8 @@
 //! Where Intel's 2D block I/O does less than its specification says, the planner keeps to what the hardware does.
 
 use anygemm::{DType, Layout, Plan, Problem, Target, bf16, emit};
-use testkit::assert_error;
-use testkit::case::Case;
-use testkit::host::strided;
 use testkit::needs::emulator;
+use testkit::{Case, assert_error, strided};
 
 const LIMIT: usize = 1 << 24;
 

@@ -2,8 +2,7 @@
 
 use anygemm::DType::Bf16;
 use anygemm::{Complex, Device, Layout, Times, bf16, f16, matmul};
-use testkit::case::{Case, assert_same};
-use testkit::host::{Host, strided};
+use testkit::{Case, Host, assert_same, strided};
 
 /// M, N and K: vectors with K in parts and in chunks with a tail, dot products in strips, a B that is copied, and two
 /// blocks each way.

@@ -4,12 +4,9 @@
 use std::time::{Duration, Instant};
 
 use anygemm::{DType, Device, Each, Gemm, Matrix, bf16, f16};
-use testkit::case::{Case, assert_same};
 use testkit::child::{answer, command, is_child};
-use testkit::host::{Float, Host, rounded};
 use testkit::needs::{opencl, runs_slow_cases};
-use testkit::plans::{kernel_plans, split_plans};
-use testkit::{resident, say, setting};
+use testkit::{Case, Float, Host, assert_same, kernel_plans, resident, rounded, say, setting, split_plans};
 
 pub const THREADS: usize = 8;
 /// Memory is measured after each, and the first fills the caches.

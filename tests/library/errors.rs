@@ -1,13 +1,10 @@
 //! Requests that cannot be met. Each gives the right kind of error, whose message names the values and the way out,
 //! and leaves the output and the device as they were.
 
-use anygemm::{DType, Device, DeviceId, Error, Gemm, Layout, Plan, Problem, Target, View, ViewMut};
-use anygemm::{bf16, emit, f16, matmul};
-use testkit::assert_error;
-use testkit::case::Case;
+use anygemm::{Device, DeviceId, Error, Gemm, Layout, Plan, Target, View, ViewMut, bf16, f16, matmul};
 use testkit::child::isolated;
-use testkit::host::strided;
 use testkit::needs::{accelerators, devices};
+use testkit::{Case, assert_error, strided};
 
 #[test]
 fn a_shape_mismatch_names_both_shapes_and_suggests_a_transpose() {
@@ -54,12 +51,7 @@ fn a_view_out_of_bounds_names_what_it_needs_and_what_there_is() {
         assert_error!(matrix.view().columns(7..), Invalid, "columns 7..", "0..6");
         assert_error!(matrix.view_as([2, 3, 5]).unwrap().batch(2), Invalid, "2..3", "0..2");
     }
-}
-
-#[test]
-fn a_view_whose_extent_overflows_is_out_of_bounds() {
     // Both end within the memory if the arithmetic wraps.
-    let data = [0.0f32; 30];
     assert_error!(View::from_slice(&data, strided([5, 2], [1 << 62, 1], 0)), Invalid, "out of bounds");
     assert_error!(View::from_slice(&data, Layout::from([2, 2]).at(usize::MAX)), Invalid, "out of bounds");
 }
@@ -81,13 +73,15 @@ fn an_output_that_overlaps_itself_is_refused() {
 }
 
 #[test]
-fn operands_on_different_devices_are_refused() {
-    let mut host = Device::cpu().zeros::<f32>([2, 2]).unwrap();
+fn operands_on_different_devices_and_a_wrong_d_are_refused_even_after_a_call_that_was_right() {
+    let [x, mut host, mut large] = [2, 2, 3].map(|side| Device::cpu().zeros::<f32>([side, side]).unwrap());
+    Gemm::new(&x, &x).run(&mut host).unwrap();
+    assert_error!(Gemm::new(&x, &x).run(&mut large), Invalid, "must be 2×2");
     for device in accelerators() {
-        let a = device.zeros::<f32>([2, 2]).unwrap();
-        assert_error!(matmul(&a, &host), Invalid, device.id(), "B is on cpu");
+        let mut a = device.zeros::<f32>([2, 2]).unwrap();
+        assert_error!(Gemm::new(&x, &a).run(&mut host), Invalid, "B is on", device.id(), "cpu");
+        assert_error!(Gemm::new(&x, &x).run(&mut a), Invalid, "D is on", device.id(), "cpu");
         assert_error!(Gemm::new(&a, &a).plus(1.0, &host).compute::<f32>(), Invalid, device.id(), "C is on cpu");
-        assert_error!(Gemm::new(&a, &a).run(&mut host), Invalid, device.id(), "D is on cpu");
     }
 }
 
@@ -101,39 +95,14 @@ fn bad_plan_text_is_quoted_beside_what_would_do() {
 }
 
 #[test]
-fn an_impossible_plan_gives_its_reason() {
-    let plan = |dtype, target, plan: &str| {
-        emit(&Problem::new(dtype, [4096, 4096], [4096, 4096]), target, plan.parse().unwrap())
-    };
-    assert_error!(plan(DType::Bf16, Target::Sm80, "mma=wgmma"), Unsupported, "wgmma", "sm_80");
-    assert_error!(plan(DType::F32, Target::Sm90a, "mma=wgmma"), Unsupported, "wgmma", "f32");
-    assert_error!(plan(DType::Bf16, Target::OpenCl, "mma=mma.sync"), Unsupported, "mma.sync");
-    assert_error!(plan(DType::Bf16, Target::Sm90a, "mma=wgmma,tile=100x128x64"), Unsupported, 100);
-    assert_error!(
-        plan(DType::Bf16, Target::Sm90a, "copy=load,cluster=2x1"),
-        Unsupported,
-        "copy=load",
-        "use cluster=1x1"
-    );
-    assert_error!(plan(DType::Bf16, Target::Sm90a, "tile=128x256x64,stages=7"), Unsupported, "shared memory");
-}
-
-#[test]
-fn an_impossible_plan_leaves_the_output_alone() {
+fn an_impossible_plan_or_target_is_named_and_leaves_the_output_alone() {
     for device in devices() {
         let a = device.zeros::<f32>([8, 8]).unwrap();
         let mut d = device.upload(&[7.0f32; 64], [8, 8]).unwrap();
         assert_error!(Gemm::new(&a, &a).plan("mma=wgmma".parse().unwrap()).run(&mut d), Unsupported, "wgmma");
-        assert_eq!(d.to_vec().unwrap(), [7.0; 64], "{device}");
-    }
-}
-
-#[test]
-fn a_target_that_the_device_cannot_run_is_named() {
-    for device in devices() {
         let foreign = if matches!(device.id(), DeviceId::Cuda(_)) { Target::OpenCl } else { Target::Sm90a };
-        let a = device.zeros::<f32>([8, 8]).unwrap();
-        assert_error!(Gemm::new(&a, &a).target(foreign).compute::<f32>(), Unsupported, foreign);
+        assert_error!(Gemm::new(&a, &a).target(foreign).run(&mut d), Unsupported, foreign);
+        assert_eq!(d.to_vec().unwrap(), [7.0; 64], "{device}");
     }
 }
 

@@ -1,9 +1,7 @@
 //! Each field of a plan, changed alone, changes the code or the launch and leaves the result right; or it is refused.
 
 use anygemm::{DType, Each, Expr, Layout, Plan, Problem, Target, emit};
-use testkit::assert_error;
-use testkit::case::Case;
-use testkit::host::Host;
+use testkit::{Case, Host, assert_error};
 
 use crate::sites::Site;
 use crate::ways::{Way, check_ways};
@@ -127,9 +125,14 @@ fn each_of_nvidias_fields_changes_the_code_and_not_the_result() {
 }
 
 #[test]
-fn a_value_that_would_change_nothing_or_cannot_be_laid_out_is_refused() {
+fn a_value_that_is_impossible_or_would_change_nothing_is_refused_with_its_reason() {
     use Target::{Bmg, OpenCl, Sm80, Sm90a};
     let refusals = [
+        (Sm80, "mma=wgmma", "mma=wgmma does not take bf16 on sm_80"),
+        (OpenCl, "mma=mma.sync", "mma.sync"),
+        (Sm90a, "mma=wgmma,tile=100x128x64", "100"),
+        (Sm90a, "copy=load,cluster=2x1", "use cluster=1x1"),
+        (Sm90a, "tile=128x256x64,stages=7", "shared memory"),
         (Sm90a, "copy=tma,coalesce=0", "no thread makes those of copy=tma"),
         (Bmg, "copy=block,coalesce=0", "no thread makes those of copy=block"),
         (OpenCl, "tile=32x32x8,repack=none,coalesce=0", "no two threads share a line"),
@@ -157,6 +160,8 @@ fn a_value_that_would_change_nothing_or_cannot_be_laid_out_is_refused() {
     for (target, plan, reason) in refusals {
         assert_error!(emit(&linear(256), target, plan.parse().unwrap()), Unsupported, reason);
     }
+    let singles = Problem::new(DType::F32, [256, 256], [256, 256]);
+    assert_error!(emit(&singles, Sm90a, "mma=wgmma".parse().unwrap()), Unsupported, "wgmma", "f32");
     let skewed = "mma=mma.sync,copy=async,repack=none,swizzle=64".parse().unwrap();
     assert_error!(emit(&linear(255), Sm80, skewed), Unsupported, "start on 2 bytes");
     for swizzle in ["0x4x3", "3x4x0", "3x4", "8x8x8"] {

@@ -2,9 +2,8 @@
 
 use anygemm::DType::*;
 use anygemm::{Device, Plan};
-use testkit::case::{Case, Outcome, assert_same};
-use testkit::host::{Host, strided};
 use testkit::numbers::{decode, encode, stored};
+use testkit::{Case, Host, Outcome, assert_same, strided};
 
 #[test]
 fn the_reference_rounds_as_rust_does_and_decodes_what_it_encodes() {

@@ -1,16 +1,9 @@
 //! Operands whose offsets do not fit in 32 bits. Most are a few short rows that lie far apart, which costs memory but
-//! no time. A device without that memory is skipped.
-
-use std::sync::{Mutex, PoisonError};
+//! no time. A device without that memory is skipped. The tests take turns, so one huge matrix exists at a time.
 
 use anygemm::{Device, DeviceId, Element, Error, Gemm, Layout, Matrix, Plan, View, bf16};
-use testkit::case::{Case, assert_same};
-use testkit::host::{Float, Host, strided};
 use testkit::needs::{self, skip};
-use testkit::plans::kernel_plans;
-
-/// One huge matrix exists at a time.
-static TURN: Mutex<()> = Mutex::new(());
+use testkit::{Case, Float, Host, assert_same, kernel_plans, strided};
 
 /// The bytes that the host can spare, where it tells.
 fn host_memory() -> Option<u64> {
@@ -42,10 +35,6 @@ fn assert_gives<T: Float>(gemm: Gemm<'_>, case: Case, context: String) {
 /// Writes a matrix whose last rows lie past `limit` elements, then reads it in each role.
 fn rows_reach_past<T: Float>(limit: usize, devices: &[Device]) {
     const SIZE: usize = 72;
-    if devices.is_empty() {
-        return;
-    }
-    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
     let square = Layout::from([SIZE, SIZE]);
     let rows = strided([SIZE, SIZE], [limit / (SIZE - 8), 1], 0);
     let batch = strided([2, SIZE / 2, SIZE], [limit, SIZE, 1], SIZE);
@@ -56,6 +45,7 @@ fn rows_reach_past<T: Float>(limit: usize, devices: &[Device]) {
     let product = |a: &Host, b: &Host| Case::of(a.clone(), b.clone(), a.layout);
 
     for device in devices {
+        let _turn = testkit::take_turn();
         let Some(mut memory) = zeros::<T>(device, [rows.span()].into()) else { continue };
         let (identity, near) = (identity.upload::<T>(device), y.upload::<T>(device));
         for plan in kernel_plans(device, T::DTYPE).iter().map(|plan| plan.parse::<Plan>().unwrap()) {
@@ -114,7 +104,7 @@ fn a_cuda_operand_may_span_more_than_2_to_the_32_elements() {
 #[test]
 fn a_dense_cuda_matrix_may_have_more_than_2_to_the_31_elements() {
     let Some(device) = needs::cuda() else { return };
-    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    let _turn = testkit::take_turn();
     let (m, n, k) = (65_600, 32_768, 16);
     let Some(mut huge) = zeros::<bf16>(&device, [m, n].into()) else { return };
     let (a, b, next) = (Host::integers([m, k], 1), Host::integers([k, n], 2), Host::integers([n, 8], 3));
@@ -136,7 +126,7 @@ fn a_dense_cuda_matrix_may_have_more_than_2_to_the_31_elements() {
 #[test]
 fn a_gather_and_a_scatter_reach_rows_past_2_to_the_31_elements() {
     const SIZE: usize = 40;
-    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    let _turn = testkit::take_turn();
     let rows = (1 << 31) / SIZE + 2 * SIZE;
     let (x, y) = (Host::integers([SIZE, SIZE], 1), Host::integers([SIZE, SIZE], 2));
     let (identity, last) = (Host::singles(x.layout, |[.., row, column]| f32::from(row == column)), rows - SIZE..rows);
@@ -155,7 +145,7 @@ fn a_gather_and_a_scatter_reach_rows_past_2_to_the_31_elements() {
 #[test]
 fn cuda_takes_384_groups_whose_weights_pass_2_to_the_32_elements() {
     let Some(device) = needs::cuda() else { return };
-    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    let _turn = testkit::take_turn();
     let (groups, n, k) = (384, 3072, 7168);
     let Some(mut weights) = zeros::<bf16>(&device, [groups, n, k].into()) else { return };
     // Each group's weights are a column of its own times one row, which leaves the host little to multiply.
@@ -187,7 +177,7 @@ fn every_device_takes_384_groups_of_that_size_whose_weights_share_memory() {
         let window = &long[8 * (of_rows[row] + column)..];
         short[row * k..][..k].iter().zip(window).map(|(x, w)| x * w).sum()
     });
-    for device in needs::devices() {
+    for device in needs::devices_for_slow_case() {
         let [a, weights] = [&a, &weights].map(|host| host.upload::<bf16>(&device));
         let sizes = device.upload(&sizes, [groups]).unwrap();
         let d = Gemm::new(&a, weights.view_as(windows).unwrap()).groups(&sizes).compute::<f32>().unwrap();

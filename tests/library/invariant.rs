@@ -2,11 +2,8 @@
 
 use anygemm::DType::{self, *};
 use anygemm::{Device, DeviceId, Each, Gemm, Layout, Pairs, Plan, Precision, Problem, Target, emit};
-use testkit::assert_error;
-use testkit::case::Case;
-use testkit::host::Host;
 use testkit::needs::accelerators;
-use testkit::reference::Then;
+use testkit::{Case, Host, Then, assert_error};
 
 use crate::sites::Site;
 
@@ -57,9 +54,10 @@ fn assert_rows_keep_their_bits(site: &Site, case: Case, plans: &[&str]) {
 }
 
 #[test]
-fn rows_keep_their_bits_on_opencl() {
+fn rows_and_their_softmax_keep_their_bits_on_opencl() {
     let Some(site) = Site::opencl() else { return };
     assert_rows_keep_their_bits(&site, sized_for(&site, F32), &["tile=16x16x8,swap=1"]);
+    assert_rows_keep_their_bits(&site, sized_for(&site, F32).then(Then::Softmax), &[]);
 }
 
 #[test]
@@ -72,12 +70,6 @@ fn a_row_has_the_same_bits_alone_and_among_2048() {
             assert_eq!(bytes(&site, &alone, ""), all[96 * row..][..96], "row {row} on {site}");
         }
     }
-}
-
-#[test]
-fn a_softmax_keeps_its_bits_on_opencl() {
-    let Some(site) = Site::opencl() else { return };
-    assert_rows_keep_their_bits(&site, sized_for(&site, F32).then(Then::Softmax), &[]);
 }
 
 #[test]

@@ -1,13 +1,11 @@
 //! What the sums are worth: full f32 precision, one rounding, and the same bits every time.
 
 use anygemm::DType::{Bf16, F16, F32};
-use anygemm::{Target, bf16, f16};
+use anygemm::{DeviceId, Gemm, Layout, Target, bf16, f16};
 use approx::abs_diff_eq;
-use testkit::case::Case;
-use testkit::host::Host;
 use testkit::needs::{devices, runs_slow_cases};
 use testkit::numbers::step;
-use testkit::plans::split_plans;
+use testkit::{Case, Host, split_plans};
 
 use crate::sites::Site;
 
@@ -94,6 +92,24 @@ fn every_device_gives_the_same_bits_on_small_integers() {
         let expected = case.expected();
         for site in Site::all().into_iter().chain(targets.filter_map(Site::emulated)) {
             assert!(site.call(&case, "").unwrap().outputs[0].bytes == expected.bytes, "{dtype} on {site}");
+        }
+    }
+}
+
+#[test]
+fn a_long_sum_of_positive_data_stays_accurate_where_k_is_not_split() {
+    for site in Site::all().into_iter().filter(|site| site.device.target().is_some()) {
+        let k = if matches!(site.device.id(), DeviceId::Cuda(_)) { 1 << 23 } else { 1 << 20 };
+        let mut rng = fastrand::Rng::with_seed(3);
+        let line: Vec<_> = (0..k).map(|_| bf16::from_f32(0.5 + rng.f32() / 8.0)).collect();
+        let expected: f64 = line.iter().map(|x| x.to_f64().powi(2)).sum();
+        let memory = site.device.upload(&line.repeat(16), [16, k]).unwrap();
+        let rows = |m: usize| memory.view_as(Layout::from([m, k])).unwrap();
+        let first = |gemm: Gemm<'_>| site.quick(gemm).compute::<f32>().unwrap().to_vec().unwrap()[0];
+        let invariant = [1, 16].map(|m| first(Gemm::new(rows(m), memory.t()).batch_invariant()));
+        assert_eq!(invariant[0], invariant[1], "{site}");
+        for sum in [invariant[0], first(site.aim(Gemm::new(&memory, memory.t()), "split=1"))] {
+            assert!(abs_diff_eq!(f64::from(sum), expected, epsilon = 3e-4 * expected), "{site}: {sum}, not {expected}");
         }
     }
 }

@@ -3,10 +3,9 @@
 use anygemm::{DType, Error, Expr, Layout, Plan, Problem, Target, emit};
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
-use testkit::case::Case;
 use testkit::fuzzing::{is_printable, seeded};
-use testkit::host::strided;
 use testkit::needs::{quick_or_slow, runs_slow_cases};
+use testkit::{Case, strided};
 
 use crate::sites::Site;
 

@@ -1,11 +1,8 @@
 //! The prepared call: what it may be run on and rebound to, and what it refuses.
 
 use anygemm::{Gemm, Layout, Plan, bf16, f16};
-use testkit::assert_error;
-use testkit::case::{Case, assert_same};
-use testkit::host::{Host, strided};
 use testkit::needs::{accelerators, devices};
-use testkit::plans::split_plans;
+use testkit::{Case, Host, assert_error, assert_same, split_plans, strided};
 
 const SIZES: [usize; 3] = [72, 40, 64];
 
@@ -43,12 +40,12 @@ fn rebinding_takes_the_new_operands_alpha_and_beta() {
 }
 
 #[test]
-fn an_unbound_gemm_outlives_its_operands() {
+fn an_unbound_gemm_outlives_its_operands_and_accepts_better_aligned_ones() {
     let case = Case::dense(SIZES, 0);
     for device in devices() {
         let unbound = {
-            let (a, b) = (device.zeros::<bf16>([72, 64]).unwrap(), device.zeros::<bf16>([64, 40]).unwrap());
-            Gemm::new(&a, &b).prepare().unwrap().unbind()
+            let (a, b) = (device.zeros::<bf16>([72 * 64 + 1]).unwrap(), device.zeros::<bf16>([64, 40]).unwrap());
+            Gemm::new(a.view_as(Layout::from([72, 64]).at(1)).unwrap(), &b).prepare().unwrap().unbind()
         };
         let [a, b, mut d] = [&case.a, &case.b, &case.d].map(|host| host.upload::<bf16>(&device));
         unbound.bind(Gemm::new(&a, &b)).unwrap().run(&mut d).unwrap();
@@ -71,18 +68,6 @@ fn rebinding_refuses_what_the_kernel_was_not_made_for() {
         assert_error!(prepared.rebind(Gemm::new(a, b).accumulate(1.0)), Invalid, "beta = 0");
         let (x, y) = (device.zeros::<f16>([72, 64]).unwrap(), device.zeros::<f16>([64, 40]).unwrap());
         assert_error!(prepared.rebind(Gemm::new(&x, &y)), Invalid, "for A", "bf16", " f16");
-    }
-}
-
-#[test]
-fn a_gemm_prepared_for_poor_alignment_accepts_better() {
-    let case = Case::dense(SIZES, 0);
-    for device in devices() {
-        let [a, b, mut d] = [&case.a, &case.b, &case.d].map(|host| host.upload::<bf16>(&device));
-        let shifted = device.zeros::<bf16>([72 * 64 + 1]).unwrap();
-        let prepared = Gemm::new(shifted.view_as(Layout::from([72, 64]).at(1)).unwrap(), &b).prepare().unwrap();
-        prepared.rebind(Gemm::new(&a, &b)).unwrap().run(&mut d).unwrap();
-        assert_same(&d.to_vec().unwrap(), &case.expected().elements(), &device);
     }
 }
 

@@ -4,10 +4,9 @@
 
 use anygemm::{DType, Device, DeviceId, Error, Layout, Result, Target};
 use kernels::probe::{self, Probe};
-use testkit::case::Case;
 use testkit::child::alone;
-use testkit::host::Host;
 use testkit::needs::{accelerators, emulator};
+use testkit::{Case, Host};
 
 use crate::sites::Site;
 

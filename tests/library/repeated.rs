@@ -1,8 +1,6 @@
 //! A call that the device has seen skips validation. One that differs in anything that counts must not.
 
-use anygemm::{Device, Expr, Gemm, Matrix};
-use testkit::assert_error;
-use testkit::needs::accelerators;
+use anygemm::{Device, Expr, Gemm};
 
 #[test]
 fn a_repeated_call_takes_its_own_matrices_and_numbers() {
@@ -34,17 +32,4 @@ fn a_fraction_after_a_whole_number_is_not_cut_off() {
     let x = Device::cpu().upload(&[4i8], [1, 1]).unwrap();
     let run = |alpha: f32| Gemm::new(&x, &x).alpha(alpha).compute::<i32>().unwrap().to_vec().unwrap()[0];
     assert_eq!([2.0, 2.5, -3.0].map(run), [32, 40, -48]);
-}
-
-#[test]
-fn a_known_call_on_another_device_or_into_another_shape_is_refused() {
-    let cpu = Device::cpu();
-    let zeros = |device: &Device, side| -> Matrix<f32> { device.zeros([side, side]).unwrap() };
-    let x = zeros(&cpu, 2);
-    Gemm::new(&x, &x).run(&mut zeros(&cpu, 2)).unwrap();
-    assert_error!(Gemm::new(&x, &x).run(&mut zeros(&cpu, 3)), Invalid, "must be 2×2");
-    for device in accelerators() {
-        assert_error!(Gemm::new(&x, &zeros(&device, 2)).run(&mut zeros(&cpu, 2)), Invalid, "B is on");
-        assert_error!(Gemm::new(&x, &x).run(&mut zeros(&device, 2)), Invalid, "D is on");
-    }
 }

@@ -1,10 +1,8 @@
 //! Devices and memory that several parties use at once: threads, other devices, and work that is still queued.
 
 use anygemm::{Device, DeviceId, Gemm, Matrix, bf16, matmul};
-use testkit::case::{Case, assert_same};
-use testkit::host::Host;
-use testkit::needs::{accelerators, devices};
-use testkit::plans::split_plans;
+use testkit::needs::devices;
+use testkit::{Case, Host, assert_same, split_plans};
 
 /// Eight threads queue one shape on data of their own, so they share its kernel and contend for any workspace.
 pub fn eight_threads_multiply(device: &Device, plan: &str) {
@@ -29,14 +27,9 @@ pub fn eight_threads_multiply(device: &Device, plan: &str) {
 }
 
 #[test]
-fn eight_threads_share_one_device() {
-    devices().iter().for_each(|device| eight_threads_multiply(device, ""));
-}
-
-#[test]
-fn eight_threads_split_k_on_one_device() {
-    for device in accelerators() {
-        split_plans(&device).iter().for_each(|plan| eight_threads_multiply(&device, plan));
+fn eight_threads_share_one_device_also_with_split_k() {
+    for device in devices() {
+        [""].iter().chain(split_plans(&device)).for_each(|plan| eight_threads_multiply(&device, plan));
     }
 }
 

@@ -4,8 +4,7 @@ use std::fmt;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anygemm::{Device, DeviceId, Gemm, Target};
-use testkit::case::{Case, Outcome};
-use testkit::{needs, test_name};
+use testkit::{Case, Outcome, needs, test_name};
 
 #[derive(Clone)]
 pub struct Site {

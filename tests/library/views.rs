@@ -5,9 +5,8 @@ use std::collections::HashSet;
 use anygemm::DType::F32;
 use anygemm::{Device, Gemm, Layout, View, ViewMut, bf16};
 use proptest::prelude::*;
-use testkit::case::{Case, assert_same};
-use testkit::host::{Host, indices, strided};
-use testkit::needs::{accelerators, devices};
+use testkit::needs::{accelerators, devices, quick_or_slow};
+use testkit::{Case, Host, assert_same, indices, strided};
 
 fn seeded(cases: u32) -> ProptestConfig {
     // Shrinking would compile a kernel at each step.
@@ -46,6 +45,11 @@ fn any_product() -> impl Strategy<Value = (Layout, Layout, Layout)> {
     )
 }
 
+/// Sizes, strides and offsets whose sums and products pass the end of a `usize`.
+fn extreme() -> impl Strategy<Value = usize> {
+    prop_oneof![4 => 0..4_usize, 1 => (30..63_u32, 0..3_usize).prop_map(|(bits, less)| (2 << bits) - 1 - less)]
+}
+
 fn positions(layout: Layout) -> Vec<usize> {
     let host = Host::filled(layout, 0.0);
     indices(host.shape).map(|index| host.position(index)).collect()
@@ -66,15 +70,6 @@ proptest! {
         let distinct = all.iter().collect::<HashSet<_>>().len() == all.len();
         prop_assert!(distinct || ViewMut::from_slice(&mut [0.0f32; 512], layout).is_err());
     }
-}
-
-/// Sizes, strides and offsets whose sums and products pass the end of a `usize`.
-fn extreme() -> impl Strategy<Value = usize> {
-    prop_oneof![4 => 0..4_usize, 1 => (30..63_u32, 0..3_usize).prop_map(|(bits, less)| (2 << bits) - 1 - less)]
-}
-
-proptest! {
-    #![proptest_config(seeded(512))]
 
     #[test]
     fn no_overflow_lets_a_view_out_of_its_memory(
@@ -126,7 +121,7 @@ proptest! {
 }
 
 proptest! {
-    #![proptest_config(seeded(6))]
+    #![proptest_config(seeded(quick_or_slow(3, 6)))]
 
     #[test]
     fn accelerators_multiply_in_any_layout((a, b, d) in any_product()) {

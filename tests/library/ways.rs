@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anygemm::Error;
-use testkit::case::Case;
+use testkit::Case;
 use testkit::needs::{runs_slow_cases, skip};
 
 use crate::sites::{Site, in_parallel};

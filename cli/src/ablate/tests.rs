@@ -10,11 +10,7 @@ use crate::workload::Workload;
 
 /// The ladder, the removals and the default plan. `columns` are those of a problem file.
 fn views(target: Target, columns: &str) -> (Vec<Variant>, Vec<Variant>, Plan) {
-    let mut workload = Workload::default();
-    for (column, text) in format!("m=4096,n=4096,k=4096,{columns}").split(',').filter_map(|cell| cell.split_once('=')) {
-        workload.set(column, text).unwrap();
-    }
-    let case = workload.case().unwrap();
+    let case = Workload::default().with("m=4096 n=4096 k=4096").with(columns).case().unwrap();
     let mut complete = |plan| Ok(anygemm::emit(&case.problem(), target, plan)?.plan());
     let best = complete(Plan::default()).unwrap();
     let mut search = Search { case, best, complete: &mut complete };
@@ -46,15 +42,14 @@ fn hopper_climbs_through_each_generation_of_instructions_and_copies() {
 
 #[test]
 fn every_ladder_goes_from_a_naive_kernel_to_the_default_plan_in_small_steps() {
-    let hopper = ["", "m=16", "m=4095,n=4095,k=4095", "m=64,n=64,k=64,batch=4096", "m=128,n=128,k=65536", "op=sparse"];
+    let hopper = ["", "m=16", "m=4095 n=4095 k=4095", "m=64 n=64 k=64 batch=4096", "m=128 n=128 k=65536", "op=sparse"];
     let others =
-        ["op=softmax,n=1024", "op=grouped,m=256,batch=8", "input=e4m3", "input=i8,layout=rr", "input=f32", "input=c64"];
+        ["op=softmax n=1024", "op=grouped m=256 batch=8", "input=e4m3", "input=i8 layout=rr", "input=f32", "input=c64"];
     let chips = [Target::Sm70, Target::Sm75, Target::Sm80, Target::Dg2, Target::Mtl, Target::Bmg, Target::OpenCl];
     let hopper = hopper.into_iter().chain(others).map(|columns| (Target::Sm90a, columns));
     for (target, columns) in hopper.chain(chips.map(|chip| (chip, ""))) {
         let (ladder, removals, best) = views(target, columns);
         let all = format!("{target} {columns}\n{}\n{}", describe(&ladder), describe(&removals));
-        println!("{all}");
         let plans: Vec<_> = ladder.iter().filter_map(|rung| rung.plan.clone().ok()).collect();
         let naive = plans[0];
         assert!(matches!(naive.mma, Some(MmaKind::FMA | MmaKind::DP4A)) && naive.stages == Some(1), "{all}");

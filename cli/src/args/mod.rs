@@ -1,8 +1,6 @@
 //! The command line. Its doc comments are the text of `--help`.
 
-mod binding;
-mod combinations;
-mod numbers;
+mod values;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -11,9 +9,8 @@ use anygemm::{DType, DeviceId, Formula, Plan, Target};
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{Args, Parser, ValueEnum, value_parser};
 
-pub use self::binding::Binding;
-use self::combinations::{Combinations, MAX_PLANS};
-use self::numbers::Numbers;
+pub use self::values::Binding;
+use self::values::{Combinations, MAX_PLANS, Numbers};
 use crate::error::{Result, bad_input};
 use crate::input::Input;
 use crate::output::Format;

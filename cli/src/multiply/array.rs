@@ -53,7 +53,7 @@ impl Array {
 
     /// The library's layout, which has one to four axes.
     pub fn layout(&self) -> Result<Layout> {
-        Ok(Layout::new(&self.shape, &self.strides.iter().copied().map(usize::cast_signed).collect::<Vec<_>>())?)
+        Ok(Layout::new(&self.shape, &self.strides)?)
     }
 
     /// Exchanges the last two axes.

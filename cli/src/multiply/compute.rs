@@ -11,7 +11,7 @@ use crate::error::{Error, Result, bad_input};
 use crate::input::Input;
 use crate::machine::Machine;
 use crate::memory::{self, Host};
-use crate::resident::{self, Side, Through};
+use crate::resident::{self, Side};
 
 pub struct Computation<'a> {
     pub args: &'a Multiply,
@@ -52,10 +52,7 @@ impl Computation<'_> {
     fn finish_from(&self, product: Array) -> Result<Host> {
         let (device, [rows, columns]) = (&self.machine.device, product.matrix());
         let (nothing, addend) = (resident::zeros(device, DType::I8, 0)?, resident::upload(device, &product.elements)?);
-        let side = |shape: &[usize]| -> Result<_> {
-            let layout = Layout::row_major(shape)?;
-            Ok(Side { dense: &*nothing, layout, through: Through::Layout, sparse: None, conjugate: false })
-        };
+        let side = |shape: &[usize]| Layout::row_major(shape).map(|layout| Side::plain(&*nothing, layout));
         let gemm = resident::product(side(&[product.batch(), &[rows, 0]].concat())?, side(&[0, columns])?)?;
         let addend = addend.expr(product.layout()?)?;
         self.finish(self.machine.direct(gemm, Plan::default()), Input::of(DType::I8), Some(addend))

@@ -69,20 +69,14 @@ impl Factor {
 /// The library's indices have no axis of rows.
 fn upload_indices(device: &Device, indices: &Array) -> Result<Matrix<i64>> {
     let axes = (0..indices.shape.len()).filter(|&axis| axis != indices.batch().len());
-    let (shape, strides): (Vec<_>, Vec<_>) =
-        axes.map(|axis| (indices.shape[axis], indices.strides[axis].cast_signed())).unzip();
+    let (shape, strides): (Vec<_>, Vec<_>) = axes.map(|axis| (indices.shape[axis], indices.strides[axis])).unzip();
     Ok(device.upload(bytemuck::cast_slice(indices.elements.bytes()), Layout::new(&shape, &strides)?)?)
 }
 
 impl Uploaded {
     pub fn side(&self) -> Side<'_> {
         let through = self.indices.as_ref().map_or(Through::Layout, |indices| Through::Indices(indices.view()));
-        Side {
-            dense: &*self.dense,
-            layout: self.layout,
-            through,
-            sparse: self.compressed.as_ref(),
-            conjugate: self.conjugate,
-        }
+        let (sparse, conjugate) = (self.compressed.as_ref(), self.conjugate);
+        Side { through, sparse, conjugate, ..Side::plain(&*self.dense, self.layout) }
     }
 }

@@ -39,10 +39,6 @@ impl Cell {
         Self::Count(count as u64)
     }
 
-    pub fn is_number(&self) -> bool {
-        matches!(self, Self::Count(_) | Self::Measure(_) | Self::Fixed(..))
-    }
-
     pub fn plain(&self) -> String {
         match self {
             Self::Empty => String::new(),
@@ -94,7 +90,7 @@ impl Column {
         cells.into_iter().fold(Self { name, width: name.len(), numeric: false }, |column, cell| Self {
             name,
             width: column.width.max(cell.plain().chars().count()),
-            numeric: column.numeric || cell.is_number(),
+            numeric: column.numeric || matches!(cell, Cell::Count(_) | Cell::Measure(_) | Cell::Fixed(..)),
         })
     }
 }

@@ -45,6 +45,10 @@ pub const fn same(input: DType, output: DType) -> Level {
     Level::Types(Input::of(input), output)
 }
 
+pub const fn sizes(m: usize, n: usize, k: usize) -> Level {
+    Level::Edge(Edge::Sizes([m, n, k]))
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Order {
     Rows,
@@ -111,7 +115,7 @@ pub fn of_problems() -> Vec<Vec<Level>> {
         [259, 135, 333],
         [24, 40, 2056],
     ];
-    among(types.map(|(input, output)| Level::Types(Input::of(input), output)).into(), &sizes)
+    among(types.map(|(input, output)| same(input, output)).into(), &sizes)
 }
 
 /// The factors for these `types`, at these `sizes` and with many tiles.
@@ -199,14 +203,8 @@ pub fn case(levels: &[Level], units: usize) -> Result<Case> {
     let [m, n, k] = edge.sizes(units, axes[2].iter().product(), output);
     let types = [input.types[0], input.types[1], output];
     let lay = |operand: usize, sizes| {
-        place(
-            types[operand],
-            axes[operand],
-            operand == 0 && batch == Batch::SharedA,
-            sizes,
-            orders[operand],
-            fits[operand],
-        )
+        let shared = operand == 0 && batch == Batch::SharedA;
+        place(types[operand], axes[operand], shared, sizes, orders[operand], fits[operand])
     };
     let (a, b, d) = (lay(0, [m, k])?, lay(1, [k, n])?, lay(2, [m, op.columns(n)])?);
     let (alpha, beta, c) = match epilogue {

@@ -2,16 +2,13 @@
 //! parallel, and fails unless every case that can run is right.
 
 mod factors;
-mod fused;
-mod indexed;
 mod pairs;
 mod plans;
 mod rules;
-mod schedules;
 mod suite;
+mod tables;
 mod types;
 
-use std::collections::BTreeSet;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Mutex, PoisonError, mpsc};
@@ -114,9 +111,7 @@ fn run_all(machine: &Machine, tests: &[(usize, Test)], format: Format) -> Result
 /// Fails if skipped cases mean that part of the kernel generator never ran.
 fn require_coverage(target: Target, outcomes: &[Outcome]) -> Result<()> {
     let passed = outcomes.iter().filter(|outcome| outcome.verdict == Verdict::Passed);
-    let plans: Vec<_> = passed.map(|outcome| outcome.plan.to_string()).collect();
-    let ran: BTreeSet<_> = plans.iter().flat_map(|plan| plan.split(',')).collect();
-    let missing: Vec<_> = plans::required(target).difference(&ran).copied().collect();
+    let missing = plans::missing(target, passed.map(|outcome| outcome.plan));
     if missing.is_empty() {
         return Ok(());
     }

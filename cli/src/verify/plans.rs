@@ -5,10 +5,9 @@ use std::collections::BTreeSet;
 
 use anygemm::{DType, Plan, Target};
 
-use super::factors::{Edge, Fit, Level, Order};
-use super::{fused, schedules, types};
+use super::factors::{Fit, Level, Order, same, sizes};
+use super::{tables, types};
 use crate::error::Result;
-use crate::input::Input;
 use crate::machine::is_nvidia;
 
 /// The fields that only make sense together: the MMA instruction, its copy instruction and their geometry.
@@ -93,6 +92,16 @@ pub fn is_old(target: Target) -> bool {
     matches!(target, Target::Sm70 | Target::Sm75)
 }
 
+/// The entries of a table whose condition holds.
+pub fn present<T>(table: impl IntoIterator<Item = (bool, T)>) -> impl Iterator<Item = T> {
+    table.into_iter().filter_map(|(holds, entry)| holds.then_some(entry))
+}
+
+/// A factor for the `kernels`, and one for each list of `fields` that is present.
+fn with_fields(kernels: impl Iterator<Item = Kernel>, fields: &[(bool, &[&'static str])]) -> Vec<Vec<Level>> {
+    let fields = present(fields.iter().copied()).map(|levels| levels.iter().copied().map(Level::Fields).collect());
+    [kernels.map(Level::Kernel).collect()].into_iter().chain(fields).collect()
+}
 
 /// The factors of `target`'s plans. An empty level leaves its field to the planner. A `second` cover has only
 /// the kernels that the planner tends to choose for these types.
@@ -114,32 +123,24 @@ pub fn factors(target: Target, second: bool) -> Vec<Vec<Level>> {
         (nvidia, FMA),
         (plain, FMA_SMALL),
     ];
-    let kernels = kernels
-        .into_iter()
-        .filter(|&(present, _)| present)
-        .map(|(_, kernels)| kernels)
-        .chain(dpas.iter().copied())
-        .flatten();
+    let swizzles = [
+        "swizzle=0",
+        "swizzle=0,pad=0",
+        "swizzle=0,pad=4",
+        "swizzle=0,pad=16",
+        "swizzle=0,pad=32",
+        "swizzle=32",
+        "swizzle=64",
+        "swizzle=128",
+        "swizzle=2x5x2",
+        "swizzle=3x2x4",
+    ];
     let fields: [(bool, &[&str]); _] = [
         (true, &["swap=0", "swap=1"]),
         (true, &["split=1", "split=2,fixup=last", "split=3,fixup=last", "split=2,fixup=pass", "split=5,fixup=pass"]),
         (true, &["persistent=0", "persistent=1"]),
         (true, &["raster=1", "raster=3", "raster=8"]),
-        (
-            dpas.is_empty(),
-            &[
-                "swizzle=0",
-                "swizzle=0,pad=0",
-                "swizzle=0,pad=4",
-                "swizzle=0,pad=16",
-                "swizzle=0,pad=32",
-                "swizzle=32",
-                "swizzle=64",
-                "swizzle=128",
-                "swizzle=2x5x2",
-                "swizzle=3x2x4",
-            ],
-        ),
+        (dpas.is_empty(), &swizzles),
         (true, &["vector=2", "vector=4", "vector=8", "vector=16"]),
         (true, &["coalesce=0", "coalesce=1"]),
         (true, &["", "repack=none", "repack=a", "repack=b", "repack=ab"]),
@@ -149,9 +150,7 @@ pub fn factors(target: Target, second: bool) -> Vec<Vec<Level>> {
         (dpas.len() > 1, &["", "store=direct"]),
         (hopper || target == Target::Sm120, &["overlap=0", "overlap=1"]),
     ];
-    let fields = fields.into_iter().filter(|&(present, _)| present);
-    let fields = fields.map(|(_, levels)| levels.iter().copied().map(Level::Fields).collect());
-    [kernels.copied().map(Level::Kernel).collect()].into_iter().chain(fields).collect()
+    with_fields(present(kernels).chain(dpas.iter().copied()).flatten().copied(), &fields)
 }
 
 /// The plan factors for the other types, whose tiles differ and are left to the planner.
@@ -174,7 +173,6 @@ pub fn factors_for_types(target: Target) -> Vec<Vec<Level>> {
         // With matrix engines, the scalar kernels are left to `--target opencl`, which has the same ones.
         (!nvidia && engines == 0, ""),
     ];
-    let kernels = kernels.into_iter().filter(|&(present, _)| present).map(|(_, text)| Level::Kernel(Kernel(text)));
     let fields: [(bool, &[&str]); 6] = [
         (true, &["swap=0", "swap=1"]),
         (true, &["split=1", "split=2,fixup=pass", "split=3,fixup=last"]),
@@ -183,33 +181,29 @@ pub fn factors_for_types(target: Target) -> Vec<Vec<Level>> {
         (nvidia && !hopper, &["store=direct", "store=shared"]),
         (hopper, &["", "cluster=2x1", "cluster=1x2"]),
     ];
-    let fields = fields.into_iter().filter(|&(present, _)| present);
-    [kernels.collect()]
-        .into_iter()
-        .chain(fields.map(|(_, all)| all.iter().copied().map(Level::Fields).collect()))
-        .collect()
+    with_fields(present(kernels).map(Kernel), &fields)
 }
 
 /// Whole cases for the kernels and stores that `target` has but [`factors`] leaves out.
 pub fn unpaired(target: Target) -> Vec<Vec<Level>> {
-    let (ragged, dpas) = (Level::Edge(Edge::Sizes([259, 135, 333])), matrix_engines(target));
+    let (ragged, dpas) = (sizes(259, 135, 333), matrix_engines(target));
     let large = FMA.iter().filter(|kernel| target == Target::OpenCl && !FMA_SMALL.contains(kernel));
     let mut cases: Vec<_> = large.map(|&kernel| vec![Level::Kernel(kernel), ragged]).collect();
-    cases.extend(layouts(target).chain(schedules::cases(target)));
+    cases.extend(layouts(target).chain(tables::schedules(target)));
     if !dpas.is_empty() {
         let full = Level::Kernel(Kernel("mma=dpas,copy=load,tile=256x128x32,warps=8x4"));
-        cases.extend([Order::Rows, Order::Columns].map(|order| {
-            vec![full, Level::Edge(Edge::Sizes([264, 136, 200])), Level::Order(0, order), Level::Order(1, order)]
-        }));
+        cases.extend(
+            [Order::Rows, Order::Columns]
+                .map(|order| vec![full, sizes(264, 136, 200), Level::Order(0, order), Level::Order(1, order)]),
+        );
     }
     // Every storage order of operands that block loads can read in place, with ragged edges and block stores.
     for (index, &kernel) in (0..8).zip(DPAS_BLOCK.iter().cycle()).filter(|_| dpas.len() > 1) {
         let order = |bit: usize| [Order::Rows, Order::Columns][index >> bit & 1];
         let fields =
             ["repack=none,store=block,split=1,swap=0", "repack=none,store=block,split=2,fixup=last,swap=1"][index >> 2];
-        let types = Level::Types(Input::of(DType::F16), [DType::F16, DType::F32][index % 3 % 2]);
-        let mut case =
-            vec![Level::Kernel(kernel), Level::Fields(fields), types, Level::Edge(Edge::Sizes([266, 138, 202]))];
+        let types = same(DType::F16, [DType::F16, DType::F32][index % 3 % 2]);
+        let mut case = vec![Level::Kernel(kernel), Level::Fields(fields), types, sizes(266, 138, 202)];
         case.extend((0..3).map(|operand| Level::Order(operand, order(operand))).chain([Level::Fits([Fit::Padded; 3])]));
         cases.push(case);
     }
@@ -235,19 +229,22 @@ fn layouts(target: Target) -> impl Iterator<Item = Vec<Level>> {
     ];
     cases.into_iter().filter(|&(present, ..)| present).flat_map(|(_, plan, [input, output], fit)| {
         [Order::Rows, Order::Columns].map(|order| {
-            let (types, edge) = (Level::Types(Input::of(input), output), Level::Edge(Edge::Sizes([136, 72, 208])));
+            let (types, edge) = (same(input, output), sizes(136, 72, 208));
             vec![Level::Kernel(Kernel(plan)), types, edge, Level::Order(1, order), Level::Fits([fit; 3])]
         })
     })
 }
 
-/// Each `field=value` that must run on `target`. Not every OpenCL device has the atomics for `fixup=last`.
-pub fn required(target: Target) -> BTreeSet<&'static str> {
+/// Each `field=value` that must run on `target`, and that none of `plans` has.
+pub fn missing(target: Target, plans: impl Iterator<Item = Plan>) -> Vec<&'static str> {
+    // Not every OpenCL device has the atomics for `fixup=last`.
     let optional =
         |level: &Level| target == Target::OpenCl && matches!(level, Level::Fields(text) if text.contains("fixup=last"));
-    let levels = factors(target, false).into_iter().chain(unpaired(target)).chain(fused::cases(Some(target)));
+    let levels = factors(target, false).into_iter().chain(unpaired(target)).chain(tables::fused(Some(target)));
     let levels = levels.chain(types::cases(Some(target))).flatten();
-    settings(&levels.filter(|level| !optional(level)).collect::<Vec<_>>()).collect()
+    let mut required: BTreeSet<_> = settings(&levels.filter(|level| !optional(level)).collect::<Vec<_>>()).collect();
+    plans.for_each(|plan| plan.to_string().split(',').for_each(|setting| _ = required.remove(setting)));
+    required.into_iter().collect()
 }
 
 pub fn plan(levels: &[Level]) -> Result<Plan> {

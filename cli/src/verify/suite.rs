@@ -5,13 +5,13 @@
 use anygemm::{DType, Layout, Plan, Target};
 
 use super::factors::{self, Batch, Edge, Epilogue, Fit, Level};
-use super::{fused, indexed, pairs, plans, rules, types};
+use super::{pairs, plans, rules, tables, types};
 use crate::case::{Addend, Case};
 use crate::check::Data;
 use crate::error::Result;
 use crate::input::Input;
-use crate::workload::Workload;
 use crate::machine::is_nvidia;
+use crate::workload::Workload;
 
 pub struct Test {
     /// The test's group within the conformance suite.
@@ -66,7 +66,7 @@ pub fn conformance(units: usize, forced: Plan, varied: Option<Target>) -> Result
     let groups = [
         ("problems", problems),
         ("plans", with_plans),
-        ("fused", fused::cases(varied)),
+        ("fused", tables::fused(varied)),
         ("types", types::cases(varied)),
     ];
     for (group, rows) in groups {
@@ -78,7 +78,7 @@ pub fn conformance(units: usize, forced: Plan, varied: Option<Target>) -> Result
     for (levels, special) in types::known_faults(varied) {
         tests.push(Test { special, ..Test::new("types", factors::case(&levels, units)?, forced) });
     }
-    for workload in indexed::cases(varied)? {
+    for workload in tables::indexed(varied) {
         tests.push(Test::new("indexed", workload.case()?, forced));
     }
     Ok(tests)
@@ -120,8 +120,6 @@ fn known_faults(plan: Plan, slow: bool) -> Result<Vec<Test>> {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeSet;
-
     use rayon::prelude::*;
 
     use super::*;
@@ -137,14 +135,12 @@ mod tests {
             let emittable = |plan: Plan| target != Target::OpenCl || plan.fixup != Some(anygemm::plan::Fixup::Last);
             let emitted = cases.filter(|(test, case)| case.d.span() > 0 && emittable(test.plan)).map(|(test, case)| {
                 let source = anygemm::emit(&case.problem(), target, test.plan);
-                source.map(|source| source.plan().to_string()).map_err(|error| format!("{case}: {error}"))
+                source.map(|source| source.plan()).map_err(|error| format!("{case}: {error}"))
             });
             let (plans, refusals): (Vec<_>, Vec<_>) = emitted.partition(Result::is_ok);
             faults.extend(refusals.into_iter().filter_map(Result::err));
-            let present: BTreeSet<_> = plans.iter().flatten().flat_map(|plan| plan.split(',')).collect();
-            faults.extend(
-                plans::required(target).difference(&present).map(|value| format!("{target} never has {value}")),
-            );
+            let missing = plans::missing(target, plans.into_iter().flatten());
+            faults.extend(missing.iter().map(|value| format!("{target} never has {value}")));
         }
         assert!(faults.is_empty(), "{}", faults.join("\n"));
     }

@@ -89,6 +89,14 @@ impl Workload {
         Self { group: group.into(), input: Input::of(input), sizes, batch, ..Self::default() }
     }
 
+    /// The workload with these cells, which are written in this command's source as `m=8 layout=rr`.
+    pub fn with(mut self, cells: &str) -> Self {
+        for (column, text) in cells.split(' ').filter_map(|cell| cell.split_once('=')) {
+            self.set(column, text).unwrap_or_else(|why| panic!("{cells}: {why}"));
+        }
+        self
+    }
+
     /// Reads one cell, or says what is wrong with it.
     pub fn set(&mut self, column: &str, text: &str) -> Result<(), String> {
         let text = text.trim();

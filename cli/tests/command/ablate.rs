@@ -50,7 +50,7 @@ fn the_ladder_ends_at_the_default_plan_and_the_report_reproduces_each_row() {
 #[test]
 fn mistakes_are_found_before_any_work() {
     run("ablate 64x64x64 --report nowhere/r.html").exits(2, &["nowhere/r.html", "folder does not exist"]);
-    run("ablate 64x64x64 --report same --chart same").exits(2, &["both name same"]);
+    run("ablate 64x64x64 --report same --chart ./same").exits(2, &["both name same"]);
     run("ablate 64x64x0").exits(2, &["K = 0"]);
     for command in ["ablate", "profile", "tune"] {
         run(&format!("{command} 64x64x64 --device cpu")).exits(2, &["the CPU", "--device opencl"]);

@@ -1,21 +1,18 @@
 //! `anygemm bench` and `anygemm devices`: their rows, in each format.
 
-use crate::harness::{Folder, devices, has, run};
+use serde_json::Value;
+
+use crate::harness::{Folder, devices, has, rows, run};
 
 const HEADER: &str = "group,op,input,output,m,n,k,batch,layout,us,tflops,gbps,peer,peer_us,speedup,plan";
 
 #[test]
-fn exactly_one_device_is_the_default_and_each_other_says_why_not() {
-    let rows = run("devices --format json").succeeds().rows();
+fn devices_has_one_default_a_reason_for_each_other_and_the_route_of_each_type() {
+    let rows = rows("devices");
     assert_eq!(rows.iter().filter(|row| row["status"] == "default").count(), 1);
     assert!(rows.iter().all(|row| (row["status"] == "default") == row["passed_over"].is_null()));
-    assert_eq!(rows.last().unwrap()["device"], "cpu");
-}
-
-#[test]
-fn devices_shows_the_route_of_each_type() {
-    let cpu = run("devices --format json").succeeds().rows().pop().unwrap();
-    let table = run("devices").succeeds().stdout;
+    let (cpu, table) = (rows.last().unwrap(), run("devices").succeeds().stdout);
+    assert_eq!(cpu["device"], "cpu");
     let routes = table.split_once("instruction").unwrap().1;
     for data in ["bf16", "f64", "tf32", "ci8", "2:4 i8"] {
         let instruction = cpu["routes"][data].as_str().unwrap_or_else(|| panic!("no {data} in {cpu}"));
@@ -32,17 +29,25 @@ fn without_a_problem_a_short_benchmark_runs_on_the_best_device() {
     assert!(rows.len() >= 5 && rows.iter().all(|row| row["us"].as_f64().unwrap() > 0.0), "{rows:?}");
 }
 
+/// Asserts that the rate in a column is `amount` in a microsecond. Both figures are printed with at most six decimals.
+#[track_caller]
+fn assert_rate(row: &Value, column: &str, amount: f64) {
+    let [us, rate] = ["us", column].map(|column| row[column].as_f64().unwrap());
+    assert!((rate - amount / us).abs() < 1e-6 + rate * 2e-4, "{column} in {row}");
+}
+
 #[test]
-fn rates_follow_from_the_time_on_every_device() {
-    for device in devices() {
-        let run = run(&format!("bench 96x128x256 --batch 2 --data small-int --format json --device {device}"));
+fn rates_follow_from_the_time_the_work_and_the_bytes_of_each_operation() {
+    let (operands, d) = (2 * (96 * 64 + 64 * 128), 2 * 96 * 128);
+    let plain = [("plain", d), ("bias_gelu", d + 128), ("swiglu", d / 2), ("softmax", d)];
+    let indexed = [("gather", d), ("grouped", d), ("pointers", d)];
+    for (device, (op, others)) in
+        devices().flat_map(|api| plain.map(|op| (api, op))).chain(indexed.map(|op| ("cpu", op)))
+    {
+        let run = run(&format!("bench 96x128x64 --batch 2 --op {op} --data small-int --format json --device {device}"));
         let row = &run.exits(0, &["integers from -3 to 3"]).rows()[0];
-        let [us, tflops, gbps] = ["us", "tflops", "gbps"].map(|column| row[column].as_f64().unwrap());
-        let (flops, bytes) =
-            (2.0 * 2.0 * 96.0 * 128.0 * 256.0, 2.0 * 2.0 * (96.0 * 256.0 + 256.0 * 128.0 + 96.0 * 128.0));
-        // Both are printed with at most six decimals.
-        assert!((tflops - flops / us / 1e6).abs() < 1e-6 + tflops * 2e-4, "{row}");
-        assert!((gbps - bytes / us / 1e3).abs() < 1e-6 + gbps * 2e-4, "{row}");
+        assert_rate(row, "tflops", f64::from(2 * 64 * d) / 1e6);
+        assert_rate(row, "gbps", f64::from(2 * (operands + others)) / 1e3);
     }
 }
 
@@ -84,21 +89,6 @@ fn cublaslt_needs_a_cuda_device() {
 }
 
 #[test]
-fn a_fused_operation_is_timed_and_counts_the_bytes_that_it_moves() {
-    let folder = Folder::new();
-    folder.write("s.csv", "op,m,n,k\nbias_gelu,96,128,64\nswiglu,96,128,64\nsoftmax,96,128,64\n");
-    for device in devices() {
-        let rows = folder.run(&format!("bench --suite s.csv --format json --device {device}")).succeeds().rows();
-        assert_eq!(rows.len(), 3);
-        for (row, beside_operands) in rows.iter().zip([96 * 128 + 128, 96 * 64, 96 * 128]) {
-            let [us, gbps] = ["us", "gbps"].map(|column| row[column].as_f64().unwrap());
-            let bytes = 2.0 * f64::from(96 * 64 + 64 * 128 + beside_operands);
-            assert!((gbps - bytes / us / 1e3).abs() < 1e-6 + gbps * 2e-4, "{row}");
-        }
-    }
-}
-
-#[test]
 fn a_complex_product_counts_eight_operations_and_a_sparse_rate_stands_apart() {
     let folder = Folder::new();
     folder.write("s.csv", "op,input,m,n,k\nplain,ci8,96,128,64\nsparse,f16,96,128,64\n");
@@ -106,8 +96,7 @@ fn a_complex_product_counts_eight_operations_and_a_sparse_rate_stands_apart() {
     let rows = bench("json").exits(0, &["standard normal data and uniform integers"]).rows();
     let columns = ["tflops", "dense_equivalent_tflops"];
     for (index, (row, each)) in rows.iter().zip([8.0, 2.0]).enumerate() {
-        let [us, rate] = ["us", columns[index]].map(|column| row[column].as_f64().unwrap());
-        assert!((rate - each * 96.0 * 128.0 * 64.0 / us / 1e6).abs() < 1e-6 + rate * 2e-4, "{row}");
+        assert_rate(row, columns[index], each * 96.0 * 128.0 * 64.0 / 1e6);
         assert!(row[columns[1 - index]].is_null(), "{row}");
     }
     assert!(bench("csv").succeeds().stdout.starts_with(&format!("{HEADER},dense_equivalent_tflops\n")));

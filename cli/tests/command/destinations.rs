@@ -48,11 +48,6 @@ fn a_folder_or_a_missing_one_is_refused_before_any_work() {
     refused(".", "it is a folder");
 }
 
-#[test]
-fn two_names_of_one_file_are_not_both_written() {
-    run("ablate 8x8x8 --report same --chart ./same").exits(2, &["both name same"]);
-}
-
 #[cfg(unix)]
 mod unix {
     use std::fs::{self, File, Permissions};

@@ -3,19 +3,6 @@
 use crate::harness::{Folder, run};
 
 #[test]
-fn each_target_gets_its_own_language_and_instruction() {
-    let kernels = [
-        ("sm_80", [".target sm_80", "mma.sync"]),
-        ("sm_90a", [".target sm_90a", "wgmma.mma_async"]),
-        ("opencl", ["kernel ", "fma("]),
-    ];
-    for (target, texts) in kernels {
-        let kernel = run(&format!("emit 4096x4096x4096 --target {target} --form kernel")).succeeds().stdout;
-        assert!(texts.iter().all(|text| kernel.contains(text)), "{target} lacks one of {texts:?}");
-    }
-}
-
-#[test]
 fn a_plan_changes_the_kernel_and_is_shown_complete() {
     let kernel = run("emit 512x512x512 --target sm_90a --plan mma=fma").exits(0, &["plan: mma=fma,tile="]).stdout;
     assert!(kernel.contains("fma.rn.f32") && !kernel.contains("wgmma.mma_async"));
@@ -38,8 +25,11 @@ fn a_fused_operation_is_part_of_the_kernel() {
 }
 
 #[test]
-fn each_type_gets_its_instruction_and_only_a_sparse_problem_a_sparse_one() {
+fn each_target_and_type_gets_its_instruction_and_only_a_sparse_problem_a_sparse_one() {
     let kernels = [
+        ("--target sm_80 --form kernel", "mma.sync"),
+        ("--target sm_90a", "wgmma.mma_async"),
+        ("--target opencl", "fma("),
         ("--target sm_90a --input-type u8xi8 --plan swap=0", ".s32.u8.s8"),
         ("--target sm_90a --input-type u8xi8 --plan swap=1", ".s32.s8.u8"),
         ("--target sm_90a --input-type e4m3", ".e4m3.e4m3"),
@@ -53,7 +43,8 @@ fn each_type_gets_its_instruction_and_only_a_sparse_problem_a_sparse_one() {
     ];
     for (flags, instruction) in kernels {
         let kernel = run(&format!("emit 4096x4096x4096 {flags}")).succeeds().stdout;
-        assert!(kernel.contains(instruction), "{flags} gives no {instruction}");
+        let language = if flags.contains("opencl") { "kernel " } else { flags[2..].split(" --").next().unwrap() };
+        assert!(kernel.contains(instruction) && kernel.contains(language), "{flags} gives no {instruction}");
         assert_eq!(kernel.contains("mma.sp") || kernel.contains("async.sp"), flags.contains("sparse"), "{flags}");
     }
     run("emit 8x8x8 --target sm_80 --input-type c32 --op softmax").exits(2, &["softmax needs real numbers"]);

@@ -2,8 +2,8 @@
 
 use anygemm::{bf16, f16};
 
-use crate::files::{Loaded, bytes, f32s, load, npy, npy_of, other, safetensors};
-use crate::harness::{Folder, Run, devices};
+use crate::files::{Loaded, bytes, f32s, npy, npy_of, other, safetensors};
+use crate::harness::{Folder, devices};
 
 /// `a.npy` times `b.npy` is [[1, −2, 3, 4], [2, −4, 6, 8]], and `v.npy` is the vector [1].
 fn operands() -> Folder {
@@ -13,23 +13,10 @@ fn operands() -> Folder {
     folder
 }
 
-fn multiply(folder: &Folder, line: &str, formula: &str) -> Run {
-    let device = if line.contains("--device") { "" } else { "--device cpu" };
-    Run::of(folder.command(&format!("multiply {line} {device} -o d.npy --epilogue")).arg(formula))
-}
-
 /// The result for two of the [`operands`], where `x` is the array in `file`.
 #[track_caller]
 fn with_x(names: &str, formula: &str, file: Vec<u8>) -> Loaded {
-    let folder = operands();
-    multiply(folder.write("x.npy", file), &format!("{names} --with x=x.npy"), formula).succeeds();
-    load(&folder.read("d.npy"))
-}
-
-#[track_caller]
-fn result(folder: &Folder, line: &str, formula: &str) -> Loaded {
-    multiply(folder, line, formula).succeeds();
-    load(&folder.read("d.npy"))
+    operands().write("x.npy", file).product(&format!("{names} --with x=x.npy --epilogue '{formula}'"))
 }
 
 #[test]
@@ -51,7 +38,9 @@ fn a_layer_with_a_bias_a_gate_and_a_softmax_is_right_on_every_device() {
     folder.write("m.safetensors", safetensors(&[("w", "F32", &[n, k], &weight), ("b=0", "BF16", &[n], &narrow)]));
     for device in devices() {
         let line = format!("x.npy m.safetensors:w --transpose-b --with bias=m.safetensors:b=0 --device {device}");
-        let Loaded::F32(shape, found) = result(&folder, &line, "softmax(swiglu(acc + bias) / 8)") else { panic!() };
+        let Loaded::F32(shape, found) = folder.product(&(line + " --epilogue softmax(swiglu(acc+bias)/8)")) else {
+            panic!()
+        };
         assert_eq!(shape, [m, n / 2]);
         for (found, expected) in found.into_iter().zip(expected.clone()) {
             assert!((f64::from(found) / expected - 1.0).abs() < 1e-5, "{found} is not {expected} on {device}");
@@ -108,39 +97,39 @@ fn a_product_with_a_vector_is_one_row() {
     assert_eq!(with_x("v.npy v.npy", "acc + x", npy(&[1], &[2.0])), f32s(&[1], &[3.0]));
     let folder = operands();
     folder.write("s.npy", npy(&[2, 3, 1], &[1.0, 2.0, 3.0, 4.0, 5.0, 6.0])).write("x.npy", npy(&[2, 1], &[1.0, 10.0]));
-    assert_eq!(result(&folder, "s.npy v.npy --with x=x.npy", "row_sum(acc * x)"), f32s(&[2, 1], &[6.0, 150.0]));
+    assert_eq!(
+        folder.product("s.npy v.npy --with x=x.npy --epilogue 'row_sum(acc * x)'"),
+        f32s(&[2, 1], &[6.0, 150.0])
+    );
 }
 
 #[test]
 fn a_reduction_keeps_its_axes() {
     let folder = operands();
     folder.write("s.npy", npy(&[2, 2, 1], &[1.0, 2.0, 3.0, 4.0]));
-    assert_eq!(result(&folder, "a.npy b.npy", "column_max(acc)"), f32s(&[1, 4], &[2.0, -2.0, 6.0, 8.0]));
-    assert_eq!(result(&folder, "s.npy b.npy", "matrix_sum(acc)"), f32s(&[2, 1, 1], &[18.0, 42.0]));
-    assert_eq!(result(&folder, "s.npy b.npy", "sum(acc)"), f32s(&[1, 1, 1], &[60.0]));
-    assert_eq!(result(&folder, "a.npy v.npy", "sum(acc)"), f32s(&[1], &[3.0]));
+    assert_eq!(folder.product("a.npy b.npy --epilogue column_max(acc)"), f32s(&[1, 4], &[2.0, -2.0, 6.0, 8.0]));
+    assert_eq!(folder.product("s.npy b.npy --epilogue matrix_sum(acc)"), f32s(&[2, 1, 1], &[18.0, 42.0]));
+    assert_eq!(folder.product("s.npy b.npy --epilogue sum(acc)"), f32s(&[1, 1, 1], &[60.0]));
+    assert_eq!(folder.product("a.npy v.npy --epilogue sum(acc)"), f32s(&[1], &[3.0]));
 }
 
 #[test]
 fn a_formula_may_start_with_a_minus_and_give_any_type() {
-    assert_eq!(result(&operands(), "a.npy v.npy --output-type f16", "-acc"), Loaded::F16(vec![2], vec![-1.0, -2.0]));
-    assert_eq!(result(&operands(), "a.npy v.npy --output-type bf16", "--acc + 256"), f32s(&[2], &[256.0, 258.0]));
+    let product = |flags: &str| operands().product(&format!("a.npy v.npy {flags}"));
+    assert_eq!(product("--output-type f16 --epilogue -acc"), Loaded::F16(vec![2], vec![-1.0, -2.0]));
+    assert_eq!(product("--output-type bf16 --epilogue '--acc + 256'"), f32s(&[2], &[256.0, 258.0]));
 }
 
 #[test]
 fn a_second_formula_applies_to_the_result_of_the_first() {
-    let folder = operands();
-    let line = "v.npy b.npy --epilogue acc-x --with x=v.npy --with y=b.npy";
-    assert_eq!(result(&folder, line, "relu(acc) * y"), f32s(&[1, 4], &[0.0, 0.0, 6.0, 12.0]));
+    let line = "v.npy b.npy --epilogue acc-x --with x=v.npy --with y=b.npy --epilogue relu(acc)*y";
+    assert_eq!(operands().product(line), f32s(&[1, 4], &[0.0, 0.0, 6.0, 12.0]));
 }
 
 #[test]
 fn a_mistake_is_explained_and_nothing_is_written() {
     let folder = operands();
-    folder
-        .write("d.npy", "precious")
-        .write("two.npy", npy(&[2], &[0.0; 2]))
-        .write("deep.npy", npy(&[3, 1, 1], &[0.0; 3]));
+    folder.write("two.npy", npy(&[2], &[0.0; 2])).write("deep.npy", npy(&[3, 1, 1], &[0.0; 3]));
     let deep = "(".repeat(100_000);
     let mistakes: [(&str, &str, &[&str]); 16] = [
         ("", "1 + gleu(acc)", &["did you mean gelu?\n  1 + gleu(acc)\n      ^^^^\n"]),
@@ -161,14 +150,7 @@ fn a_mistake_is_explained_and_nothing_is_written() {
         ("", "swiglu(acc) + acc", &["4 columns", "halves"]),
     ];
     for (flags, formula, texts) in mistakes {
-        multiply(&folder, &format!("a.npy b.npy {flags}"), formula).exits(2, texts);
-        assert_eq!((folder.read("d.npy"), folder.file_count()), (b"precious".into(), 6));
+        folder.refuses(&format!("a.npy b.npy {flags} --epilogue '{formula}'"), texts);
     }
     folder.run("multiply a.npy b.npy --with x=v.npy -o d.npy").exits(2, &["--epilogue"]);
-}
-
-#[test]
-fn the_help_names_the_functions() {
-    let help = operands().run("multiply --help").succeeds().stdout;
-    assert!(["gelu_tanh", "swiglu", "logsumexp", "where"].iter().all(|name| help.contains(name)), "{help}");
 }

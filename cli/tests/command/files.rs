@@ -20,6 +20,11 @@ pub fn npy(shape: &[usize], values: &[f32]) -> Vec<u8> {
     npy_of("<f4", false, &shape, &bytes(values, f32::to_le_bytes))
 }
 
+/// The same of `<f8`, or of `<c16` with two numbers for each element.
+pub fn f64s(descr: &str, shape: &str, values: &[f64]) -> Vec<u8> {
+    npy_of(descr, false, shape, bytemuck::cast_slice(values))
+}
+
 /// An array in C order of an integer type such as `>i2`, or of `|b1`.
 pub fn integers(descr: &str, shape: &[usize], values: &[i128]) -> Vec<u8> {
     let (size, shape): (usize, String) =

@@ -8,6 +8,8 @@ use serde_json::Value;
 use tempfile::TempDir;
 use testkit::needs;
 
+use crate::files::{Loaded, load};
+
 pub struct Folder(TempDir);
 
 impl Folder {
@@ -32,28 +34,70 @@ impl Folder {
         std::fs::read_dir(self.0.path()).unwrap().count()
     }
 
-    /// The command with the words of `line` as its arguments.
+    /// The command with the words of `line` as its arguments. As in a shell, single quotes keep a word together.
     pub fn command(&self, line: &str) -> Command {
         let binary = std::env::var_os("ANYGEMM_BIN").unwrap_or_else(|| env!("CARGO_BIN_EXE_anygemm").into());
         let mut command = Command::new(std::path::absolute(binary).unwrap());
-        command.args(line.split_whitespace()).current_dir(self.0.path()).env("ANYGEMM_TUNING_FILE", "tuning.txt");
+        for (part, is_quoted) in line.split('\'').zip([false, true].into_iter().cycle()) {
+            command.args(if is_quoted { vec![part] } else { part.split_whitespace().collect() });
+        }
+        command.current_dir(self.0.path()).env("ANYGEMM_TUNING_FILE", "tuning.txt");
         command
     }
 
-    /// The same on Intel's drivers for `chip`, without hardware, if `no-gpu` is on PATH.
-    pub fn without_hardware(&self, chip: &str, line: &str) -> Option<Command> {
-        if !needs::no_gpu() {
-            return None;
-        }
-        let (plain, mut command) = (self.command(line), Command::new("timeout"));
-        command.args(["300", "no-gpu", chip]).arg(plain.get_program()).args(plain.get_args());
-        command.current_dir(self.0.path()).env("CUDA_VISIBLE_DEVICES", "");
-        Some(command)
+    /// Runs `line` on Intel's drivers for `chip`, without hardware, if `no-gpu` is on PATH.
+    pub fn without_hardware(&self, chip: &str, line: &str) -> Option<Run> {
+        let plain = self.command(line);
+        let mut command = testkit::no_gpu::command(chip, plain.get_program());
+        needs::no_gpu().then(|| Run::of(command.args(plain.get_args()).current_dir(&self.0)))
     }
 
     pub fn run(&self, line: &str) -> Run {
         Run::of(&mut self.command(line))
     }
+
+    /// Multiplies into `d.npy`, on the CPU unless `line` names a device.
+    pub fn multiply(&self, line: &str) -> Run {
+        self.run(&format!("multiply {line} -o d.npy {}", if line.contains("--device") { "" } else { "--device cpu" }))
+    }
+
+    #[track_caller]
+    pub fn product(&self, line: &str) -> Loaded {
+        self.write("d.npy", "").multiply(line).succeeds();
+        load(&self.read("d.npy"))
+    }
+
+    /// The product is bad input, with each of `texts` in its message, and it leaves the folder as it was.
+    #[track_caller]
+    pub fn refuses(&self, line: &str, texts: &[&str]) {
+        let files = self.write("d.npy", "precious").file_count();
+        self.multiply(line).exits(2, texts);
+        assert_eq!((self.read("d.npy"), self.file_count()), (b"precious".into(), files));
+    }
+}
+
+/// The product of two arrays.
+#[track_caller]
+pub fn product(a: &[u8], b: &[u8], flags: &str) -> Loaded {
+    Folder::new().write("a.npy", a).write("b.npy", b).product(&format!("a.npy b.npy {flags}"))
+}
+
+/// A formula of the product of two arrays, in which `x` is the third.
+#[track_caller]
+pub fn with_x([a, b, x]: [&[u8]; 3], formula: &str, flags: &str) -> Loaded {
+    let line = format!("a.npy b.npy --with x=x.npy --epilogue '{formula}' {flags}");
+    Folder::new().write("a.npy", a).write("b.npy", b).write("x.npy", x).product(&line)
+}
+
+#[track_caller]
+pub fn refused(a: &[u8], b: &[u8], flags: &str, texts: &[&str]) {
+    Folder::new().write("a.npy", a).write("b.npy", b).refuses(&format!("a.npy b.npy {flags}"), texts);
+}
+
+/// The rows that `line` prints as JSON.
+#[track_caller]
+pub fn rows(line: &str) -> Vec<Value> {
+    run(&format!("{line} --format json")).succeeds().rows()
 }
 
 pub fn run(line: &str) -> Run {
@@ -101,7 +145,7 @@ impl Run {
 /// Whether the first device of `api` works. If not, the test says so past the capture of output, or fails if
 /// `ANYGEMM_REQUIRE` lists the API.
 pub fn has(api: &'static str) -> bool {
-    static DEVICES: LazyLock<Vec<Value>> = LazyLock::new(|| run("devices --format json").succeeds().rows());
+    static DEVICES: LazyLock<Vec<Value>> = LazyLock::new(|| rows("devices"));
     let device = DEVICES.iter().find(|device| device["device"] == format!("{api}:0")).unwrap();
     needs::has(api, device["status"] != "unavailable", &device["passed_over"])
 }

@@ -8,6 +8,8 @@ use crate::harness::{Folder, Run, run};
 fn the_help_has_examples_beside_its_other_notes() {
     let help = run("--help").succeeds().stdout;
     assert!(["Examples:", "anygemm multiply a.npy", "Exit status"].iter().all(|text| help.contains(text)), "{help}");
+    let help = run("multiply --help").succeeds().stdout;
+    assert!(["gelu_tanh", "swiglu", "logsumexp", "where"].iter().all(|name| help.contains(name)), "{help}");
     let help = run("bench -h").succeeds().stdout;
     assert!(help.contains("anygemm bench --suite") && !help.contains("anygemm tune"), "{help}");
 }

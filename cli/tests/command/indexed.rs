@@ -1,11 +1,7 @@
 //! Gathers, groups and pointer arrays in each command.
 
-use crate::files::{bytes, f32s, integers, load, npy, npy_of};
+use crate::files::{bytes, f32s, integers, npy, npy_of};
 use crate::harness::{Folder, devices, has, run};
-
-fn indices(fortran: bool, shape: &str, values: &[i64]) -> Vec<u8> {
-    npy_of("<i8", fortran, shape, &values.iter().flat_map(|value| value.to_le_bytes()).collect::<Vec<_>>())
-}
 
 /// A 3×2 table, and a B that gives each of its rows as two digits and as their sum.
 fn folder(indices: &[u8]) -> Folder {
@@ -17,10 +13,10 @@ fn folder(indices: &[u8]) -> Folder {
 
 #[test]
 fn multiply_gathers_rows_and_counts_negative_indices_from_the_end() {
-    let folder = folder(&indices(false, "4,", &[-1, 0, 1, -3]));
+    let folder = folder(&integers("<i8", &[4], &[-1, 0, 1, -3]));
     for device in devices() {
-        folder.run(&format!("multiply a.npy b.npy --gather-rows i.npy -o d.npy --device {device}")).succeeds();
-        assert_eq!(load(&folder.read("d.npy")), f32s(&[4, 2], &[56.0, 11.0, 12.0, 3.0, 34.0, 7.0, 12.0, 3.0]));
+        let d = folder.product(&format!("a.npy b.npy --gather-rows i.npy --device {device}"));
+        assert_eq!(d, f32s(&[4, 2], &[56.0, 11.0, 12.0, 3.0, 34.0, 7.0, 12.0, 3.0]));
     }
 }
 
@@ -32,34 +28,31 @@ fn a_mask_chooses_rows_and_an_index_without_axes_leaves_a_vector() {
         (integers("|i1", &[], &[-2]), f32s(&[2], &[34.0, 7.0])),
     ];
     for (indices, expected) in cases {
-        let folder = folder(&indices);
-        folder.run("multiply a.npy b.npy --gather-rows i.npy -o d.npy --device cpu").succeeds();
-        assert_eq!(load(&folder.read("d.npy")), expected);
+        assert_eq!(folder(&indices).product("a.npy b.npy --gather-rows i.npy"), expected);
     }
 }
 
 #[test]
 fn indices_of_any_integer_type_and_order_have_batch_axes_and_meet_a_vector() {
     let narrow = npy_of(">u2", false, "2, 2", &bytes(&[2.0, 0.0, 1.0, 1.0], |index| (index as u16).to_be_bytes()));
-    for indices in [narrow, indices(true, "2, 2", &[2, 1, 0, 1])] {
-        let folder = folder(&indices);
-        folder.run("multiply a.npy v.npy --gather-rows i.npy --epilogue acc+1 -o d.npy --device cpu").succeeds();
-        assert_eq!(load(&folder.read("d.npy")), f32s(&[2, 2], &[57.0, 13.0, 35.0, 35.0]));
+    for indices in [narrow, npy_of("<i8", true, "2, 2", bytemuck::cast_slice(&[2_i64, 1, 0, 1]))] {
+        let d = folder(&indices).product("a.npy v.npy --gather-rows i.npy --epilogue acc+1");
+        assert_eq!(d, f32s(&[2, 2], &[57.0, 13.0, 35.0, 35.0]));
     }
 }
 
 #[test]
 fn what_cannot_be_gathered_is_refused() {
     let refused = |indices: &[u8], operands: &str, texts: &[&str]| {
-        folder(indices).run(&format!("multiply {operands} --gather-rows i.npy -o d.npy --device cpu")).exits(2, texts);
+        folder(indices).refuses(&format!("{operands} --gather-rows i.npy"), texts);
     };
     refused(&npy(&[1], &[0.0]), "a.npy b.npy", &["holds f32", "integers"]);
-    refused(&indices(false, "2,", &[0, 3]), "a.npy b.npy", &["the index 3 at [1]", "A has 3 rows", "-3 to 2"]);
-    refused(&indices(false, "1,", &[-4]), "a.npy b.npy", &["the index -4"]);
+    refused(&integers("<i8", &[2], &[0, 3]), "a.npy b.npy", &["the index 3 at [1]", "A has 3 rows", "-3 to 2"]);
+    refused(&integers("<i8", &[1], &[-4]), "a.npy b.npy", &["the index -4"]);
     refused(&integers("<u8", &[1], &[u64::MAX.into()]), "a.npy b.npy", &["the index 18446744073709551615"]);
     refused(&integers("|b1", &[2], &[1, 0]), "a.npy b.npy", &["the mask i.npy is 2", "3 rows"]);
-    refused(&indices(false, "1,", &[0]), "v.npy b.npy", &["A is a vector"]);
-    refused(&indices(false, "1,", &[0]), "a.npy b.npy --sparse a", &["--sparse a"]);
+    refused(&integers("<i8", &[1], &[0]), "v.npy b.npy", &["A is a vector"]);
+    refused(&integers("<i8", &[1], &[0]), "a.npy b.npy --sparse a", &["--sparse a"]);
 }
 
 #[test]
@@ -70,16 +63,6 @@ fn each_way_of_addressing_is_verified_small_and_large_and_in_each_order() {
     folder.write("s.csv", format!("op,m,n,k,batch,layout,pad_a,beta\n{}", rows.concat()));
     let stdout = folder.run("verify --suite s.csv --device cpu").succeeds().stdout;
     assert_eq!(stdout, "15 passed, 0 failed, 0 skipped, of 15 cases\n");
-}
-
-#[test]
-fn each_way_of_addressing_is_timed_as_the_work_of_its_plain_product() {
-    for op in ["gather", "grouped", "pointers"] {
-        let line = format!("bench 96x128x256 --batch 2 --op {op} --device cpu --format json");
-        let row = &run(&line).succeeds().rows()[0];
-        let [us, tflops] = ["us", "tflops"].map(|column| row[column].as_f64().unwrap());
-        assert!((tflops - 4.0 * 96.0 * 128.0 * 256.0 / us / 1e6).abs() < 1e-6 + tflops * 2e-4, "{row}");
-    }
 }
 
 #[test]

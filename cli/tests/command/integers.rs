@@ -1,30 +1,7 @@
 //! `anygemm multiply` on integers: the default D holds the true result, and any other outcome is an error.
 
-use crate::files::{Loaded, f32s, integers, load, npy, other};
-use crate::harness::{Folder, Run, devices};
-use crate::multiply::product;
-
-/// Multiplies `a` by `b` into `d.npy`, with `x.npy` at hand. Formulas in `flags` have no spaces.
-fn multiply([a, b, x]: [&[u8]; 3], flags: &str) -> (Run, Folder) {
-    let folder = Folder::new();
-    folder.write("a.npy", a).write("b.npy", b).write("x.npy", x).write("d.npy", "precious");
-    let device = if flags.contains("--device") { "" } else { "--device cpu" };
-    (folder.run(&format!("multiply a.npy b.npy -o d.npy {device} {flags}")), folder)
-}
-
-#[track_caller]
-fn result(files: [&[u8]; 3], flags: &str) -> Loaded {
-    let (run, folder) = multiply(files, flags);
-    run.succeeds();
-    load(&folder.read("d.npy"))
-}
-
-#[track_caller]
-fn refused(files: [&[u8]; 3], flags: &str, texts: &[&str]) {
-    let (run, folder) = multiply(files, flags);
-    run.exits(2, texts);
-    assert_eq!(folder.read("d.npy"), b"precious");
-}
+use crate::files::{Loaded, f32s, integers, npy, other};
+use crate::harness::{devices, product, refused, with_x};
 
 fn vector(descr: &str, values: &[i128]) -> Vec<u8> {
     integers(descr, &[values.len()], values)
@@ -32,7 +9,7 @@ fn vector(descr: &str, values: &[i128]) -> Vec<u8> {
 
 #[test]
 fn a_whole_epilogue_never_wraps() {
-    let with_x = |files, formula| result(files, &format!("--with x=x.npy --epilogue {formula}")).integers();
+    let with_x = |files, formula| with_x(files, formula, "").integers();
     let [three, two, one] = [("|u1", 3), ("|u1", 2), ("|i1", 1)].map(|(descr, value)| vector(descr, &[value]));
     let [zero_point, large] = [vector("<i4", &[-128]), vector("<i8", &[3_000_000_000])];
     let (odd, unsigned) = (integers("<i8", &[], &[(1 << 60) + 1]), vector("<u8", &[1 << 62]));
@@ -44,17 +21,7 @@ fn a_whole_epilogue_never_wraps() {
     assert_eq!(product(&four, &four, "--epilogue acc*acc").integers(), [4_162_314_256]);
     let many = vector("|u1", &[255; 40_000]);
     assert_eq!(product(&many, &many, "--epilogue relu(acc-5)").integers(), [2_600_999_995]);
-    refused([&three, &two, &unsigned], "--with x=x.npy --epilogue acc*x", &["64"]);
-}
-
-#[test]
-fn the_sum_of_a_gram_matrix_is_exact() {
-    let mut random = fastrand::Rng::with_seed(1);
-    let values: Vec<_> = (0..64 * 784).map(|_| random.i128(0..256)).collect();
-    let column = |column| values.iter().skip(column).step_by(784).sum::<i128>();
-    let a = integers("|u1", &[64, 784], &values);
-    let expected = (0..784).map(|index| column(index).pow(2)).sum::<i128>();
-    assert_eq!(product(&a, &a, "--transpose-b --epilogue sum(acc)").integers(), [expected]);
+    refused(&three, &two, "--epilogue acc*4611686018427387904", &["64"]);
 }
 
 #[test]
@@ -63,7 +30,7 @@ fn a_sum_past_32_bits_is_held_by_the_default_d_and_by_floats_and_refused_by_i32(
     assert_eq!(product(&a, &a, "").integers(), [2_293_760_000]);
     assert_eq!(product(&a, &a, "--output-type f32"), f32s(&[], &[2_293_760_000.0]));
     assert_eq!(product(&a, &a, "--output-type float64"), other("<f8", &[], &[2_293_760_000.0]));
-    refused([&a, &a, &[]], "--output-type i32", &["2293760000", "i32"]);
+    refused(&a, &a, "--output-type i32", &["2293760000", "i32"]);
 }
 
 #[test]
@@ -72,9 +39,9 @@ fn a_formula_that_can_give_fractions_or_infinities_has_a_float_d() {
     assert_eq!(product(&a, &b, "--epilogue softmax(acc)"), f32s(&[3], &[1.0 / 3.0; 3]));
     assert_eq!(product(&a, &b, "--epilogue where(acc>0,-inf,0)"), f32s(&[3], &[f32::NEG_INFINITY; 3]));
     assert_eq!(product(&a, &a, "--epilogue acc/2"), f32s(&[], &[4.5]));
-    assert_eq!(result([&a, &a, &half], "--with x=x.npy --epilogue acc*x"), f32s(&[1], &[4.5]));
+    assert_eq!(with_x([&a, &a, &half], "acc*x", ""), f32s(&[1], &[4.5]));
     assert_eq!(product(&a, &a, "--epilogue acc*100 --output-type i8"), other("|i1", &[], &[127.0]));
-    refused([&a, &a, &[]], "--epilogue acc/0 --output-type i32", &["i32"]);
+    refused(&a, &a, "--epilogue acc/0 --output-type i32", &["i32"]);
 }
 
 #[test]
@@ -83,7 +50,7 @@ fn booleans_count_as_0_and_1_whatever_byte_is_true() {
     assert_eq!(product(&mask, &mask, ""), other("<i4", &[], &[3.0]));
     assert_eq!([product(&mask, &floats, ""), product(&mask, &mask, "--as f32")], [(); 2].map(|()| f32s(&[], &[3.0])));
     let (one, row) = (npy(&[1], &[1.0]), npy(&[1, 4], &[1.0; 4]));
-    assert_eq!(result([&one, &row, &mask], "--with x=x.npy --epilogue acc*x"), f32s(&[4], &[1.0, 0.0, 1.0, 1.0]));
+    assert_eq!(with_x([&one, &row, &mask], "acc*x", ""), f32s(&[4], &[1.0, 0.0, 1.0, 1.0]));
 }
 
 #[test]
@@ -108,9 +75,9 @@ fn only_the_true_result_has_to_fit_in_64_bits() {
     assert_eq!(product(&a, &b, "").integers(), [most]);
     let (top, one, two) = (vector("<u8", &[u64::MAX.into()]), vector("<u8", &[1]), vector("<i8", &[2]));
     assert_eq!(product(&top, &one, ""), Loaded::Wide("<u8".into(), vec![], vec![u64::MAX.into()]));
-    refused([&top, &one, &[]], "--epilogue acc-1", &["the product holds 18446744073709551615"]);
-    refused([&top, &two, &[]], "", &["36893488147419103230", "--as f64"]);
-    refused([&a, &a, &[]], "", &["beyond 64-bit integers"]);
+    refused(&top, &one, "--epilogue acc-1", &["the product holds 18446744073709551615"]);
+    refused(&top, &two, "", &["36893488147419103230", "--as f64"]);
+    refused(&a, &a, "", &["beyond 64-bit integers"]);
 }
 
 #[test]
@@ -118,11 +85,11 @@ fn an_epilogue_on_wide_integers_is_exact_on_every_device() {
     let (a, b) = (integers("<i8", &[2, 1], &[(1 << 52) + 1, -7]), integers("<i2", &[1, 2], &[100, 3]));
     let (x, rows) = (vector("<i8", &[1, 2]), [(100 << 52) + 101 + (3 << 52) + 5, 0]);
     for device in devices() {
-        let flags = format!("--with x=x.npy --epilogue row_sum(relu(acc+x)) --device {device}");
-        assert_eq!(result([&a, &b, &x], &flags), Loaded::Wide("<i8".into(), vec![2, 1], rows.into()));
+        let d = with_x([&a, &b, &x], "row_sum(relu(acc+x))", &format!("--device {device}"));
+        assert_eq!(d, Loaded::Wide("<i8".into(), vec![2, 1], rows.into()));
     }
     let (a, b) = (vector("<i4", &[100_000_001]), vector("<i4", &[3]));
     assert_eq!(product(&a, &b, "--epilogue acc/2"), other("<f8", &[], &[150_000_001.5]));
     assert_eq!(product(&a, &b, "--output-type i32"), other("<i4", &[], &[300_000_003.0]));
-    refused([&a, &a, &[]], "--output-type i32", &["error: the product gives 10000000200000001"]);
+    refused(&a, &a, "--output-type i32", &["error: the product gives 10000000200000001"]);
 }

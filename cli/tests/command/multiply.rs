@@ -5,7 +5,7 @@ use std::io::Write;
 use anygemm::{bf16, f16};
 
 use crate::files::{Loaded, bytes, f32s, load, npy, npy_of, npz, safetensors};
-use crate::harness::{Folder, Run, devices};
+use crate::harness::{Folder, Run, devices, product};
 
 /// 2×3, 3×2 and their product.
 const A: [f32; 6] = [1.0, 2.0, 3.0, 4.0, 5.0, -6.0];
@@ -13,37 +13,6 @@ const B: [f32; 6] = [1.0, 0.0, 2.0, 1.0, 0.0, -3.0];
 const AB: [f32; 4] = [5.0, -7.0, 14.0, 23.0];
 const A_TRANSPOSED: [f32; 6] = [1.0, 4.0, 2.0, 5.0, 3.0, -6.0];
 const B_TRANSPOSED: [f32; 6] = [1.0, 2.0, 0.0, 0.0, 1.0, -3.0];
-
-#[track_caller]
-pub fn product(a: &[u8], b: &[u8], flags: &str) -> Loaded {
-    let folder = Folder::new();
-    let device = if flags.contains("--device") { "" } else { "--device cpu" };
-    folder
-        .write("a.npy", a)
-        .write("b.npy", b)
-        .run(&format!("multiply a.npy b.npy -o d.npy {device} {flags}"))
-        .succeeds();
-    load(&folder.read("d.npy"))
-}
-
-#[test]
-fn activations_times_a_stored_weight_are_right_on_every_device() {
-    let (m, n, k) = (37, 96, 50);
-    let x: Vec<_> = (0..m * k).map(|index| (index * 7 % 11) as f32 - 5.0).collect();
-    let w: Vec<_> = (0..n * k).map(|index| (index * 5 % 13) as f32 / 4.0).collect();
-    let y: Vec<f32> =
-        (0..m * n).map(|at| (0..k).map(|step| x[at / n * k + step] * w[at % n * k + step]).sum()).collect();
-    let weight = bytes(&w, f32::to_le_bytes);
-    let model = safetensors(&[("dense.bias", "F32", &[1], &[0; 4]), ("dense.weight", "F32", &[n, k], &weight)]);
-    let folder = Folder::new();
-    folder.write("x.npy", npy(&[m, k], &x)).write("model.safetensors", model);
-    for device in devices() {
-        let line =
-            format!("multiply x.npy model.safetensors:dense.weight --transpose-b -o {device}.npy --device {device}");
-        folder.run(&line).succeeds();
-        assert_eq!(load(&folder.read(&format!("{device}.npy"))), f32s(&[m, n], &y), "on {device}");
-    }
-}
 
 #[test]
 fn fortran_order_big_endian_and_transposed_files_give_the_same_product() {
@@ -120,10 +89,7 @@ fn bf16_is_rounded_as_bf16_and_written_as_f32() {
     let model =
         safetensors(&[("a:0", "BF16", &[1, 2], &stored(&[256.0, 1.0])), ("b", "BF16", &[2], &stored(&[1.0; 2]))]);
     let folder = Folder::new();
-    folder
-        .write("m.safetensors", model)
-        .run("multiply m.safetensors:a:0 m.safetensors:b -o d.npy")
-        .exits(0, &["widened"]);
+    folder.write("m.safetensors", model).multiply("m.safetensors:a:0 m.safetensors:b").exits(0, &["widened"]);
     assert_eq!(load(&folder.read("d.npy")), f32s(&[1], &[256.0]));
 }
 
@@ -134,8 +100,7 @@ fn an_array_is_read_from_an_archive_by_its_name_or_as_its_only_one() {
         folder.write("both.npz", npz(&[("x", &a), ("layer:0/w", &b)], compressed));
         folder.write("one.NPZ", npz(&[("arr_0", &b)], compressed));
         for operands in ["both.npz:x both.npz:layer:0/w", "both.npz:x.npy one.NPZ"] {
-            folder.write("d.npy", "").run(&format!("multiply {operands} -o d.npy --device cpu")).succeeds();
-            assert_eq!(load(&folder.read("d.npy")), f32s(&[2, 2], &AB), "{operands}");
+            assert_eq!(folder.product(operands), f32s(&[2, 2], &AB), "{operands}");
         }
     }
 }

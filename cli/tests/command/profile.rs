@@ -2,12 +2,12 @@
 
 use std::collections::HashSet;
 
-use crate::harness::{devices_with_plans, has, run};
+use crate::harness::{devices_with_plans, has, rows, run};
 
 #[test]
 fn the_best_plans_are_ranked_by_time_and_the_default_is_marked() {
     for device in devices_with_plans() {
-        let rows = run(&format!("profile 128x96x64 --top 4 --device {device} --format json")).succeeds().rows();
+        let rows = rows(&format!("profile 128x96x64 --top 4 --device {device}"));
         assert_eq!(rows.iter().map(|row| row["plan"].as_str().unwrap()).collect::<HashSet<_>>().len(), 4);
         assert!(rows.is_sorted_by_key(|row| row["us"].as_f64().unwrap()), "{rows:?}");
         assert!(rows.iter().zip(1..).all(|(row, rank)| row["rank"] == rank), "{rows:?}");

@@ -135,12 +135,8 @@ fn a_missing_tensor_lists_the_nearest_names_first() {
 
 #[test]
 fn a_type_that_does_not_suit_the_data_or_the_flags_is_refused() {
-    refuses(
-        "multiply bad.npy bad.npy --as f32",
-        &npy_of("<c8", false, "1,", &[0; 8]),
-        2,
-        &["c32", "no imaginary part"],
-    );
+    let complex = npy_of("<c8", false, "1,", &[0; 8]);
+    refuses("multiply bad.npy bad.npy --as f32", &complex, 2, &["c32", "no imaginary part"]);
     refuses("multiply a.npy b.npy --as ci8", &[], 2, &["A is 4×8", "last axis of 2"]);
     refuses("multiply a.npy b.npy --sparse a", &[], 2, &["f32", "bf16, f16 or i8"]);
     refuses("multiply a.npy b.npy --output-type f16 --output-type f32", &[], 2, &["--output-type", "multiple times"]);

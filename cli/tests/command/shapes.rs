@@ -1,8 +1,7 @@
 //! `anygemm multiply` with more batch axes than the library's two.
 
-use crate::files::{bytes, f32s, integers, load, npy, npy_of};
-use crate::harness::Folder;
-use crate::multiply::product;
+use crate::files::{bytes, f32s, integers, npy, npy_of};
+use crate::harness::{Folder, product};
 
 /// Small whole numbers that differ between neighbours along every axis.
 fn values(shape: &[usize]) -> Vec<f32> {
@@ -57,11 +56,8 @@ fn indices_operands_and_reductions_span_any_number_of_batch_axes() {
     let folder = Folder::new();
     folder.write("a.npy", file(a)).write("b.npy", file(b)).write("x.npy", file(x));
     folder.write("i.npy", integers("<i8", rows, &chosen));
-    let result = |formula: &str| {
-        let line = "multiply a.npy b.npy --gather-rows i.npy --with x=x.npy -o d.npy --device cpu --epilogue";
-        folder.run(&format!("{line} {formula}")).succeeds();
-        load(&folder.read("d.npy"))
-    };
+    let line = "a.npy b.npy --gather-rows i.npy --with x=x.npy --epilogue";
+    let result = |formula: &str| folder.product(&format!("{line} {formula}"));
     let acc = |index: &[usize]| element([a, b], index, chosen[position(rows, &index[..4])].rem_euclid(3) as usize);
     let scaled: Vec<_> = indices(d).iter().map(|index| acc(index) * values(x)[position(x, index)]).collect();
     assert_eq!(result("acc*x"), f32s(d, &scaled));

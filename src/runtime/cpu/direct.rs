@@ -1,5 +1,6 @@
 //! The fast path for f32 or f64 without an epilogue: the `gemm` crate reads and writes the caller's memory directly.
 
+use std::marker::PhantomData;
 use std::ops::Range;
 
 use gemm_common::Parallelism;
@@ -14,8 +15,6 @@ use super::kernel::{Float, Multiply, Strided, THIN};
 use super::reduce::combine_into;
 use super::{tasks, zeroed};
 use crate::runtime::{Executable, Operands, Region, Sink};
-
-use std::marker::PhantomData;
 
 /// The most parts of a split-K.
 const MAX_PARTS: usize = 64;

@@ -11,7 +11,6 @@ use anygemm::Target;
 use kernels::spirv::emulation::{OPTIONS, REPORT, REPORT_WORDS, describe, wrap};
 use opencl3::command_queue::CommandQueue;
 use opencl3::context::Context;
-use opencl3::device::{CL_DEVICE_TYPE_ALL, Device, get_all_devices};
 use opencl3::kernel::{ExecuteKernel, Kernel};
 use opencl3::memory::{Buffer, CL_MEM_COPY_HOST_PTR};
 use opencl3::program::Program;
@@ -22,12 +21,7 @@ const NAN: u32 = u32::MAX;
 /// A context of our own on the device that the library emulates with.
 fn cpu() -> Option<&'static Context> {
     static CONTEXT: OnceLock<Context> = OnceLock::new();
-    let emulator = testkit::needs::emulator()?;
-    Some(CONTEXT.get_or_init(|| {
-        let mut devices = get_all_devices(CL_DEVICE_TYPE_ALL).unwrap().into_iter().map(Device::new);
-        let device = devices.find(|device| device.name().is_ok_and(|name| name.trim() == emulator.name()));
-        Context::from_device(&device.unwrap()).unwrap()
-    }))
+    testkit::needs::emulator().map(|_| CONTEXT.get_or_init(|| crate::opencl::Caller::new(0).unwrap().context))
 }
 
 struct Emulated {

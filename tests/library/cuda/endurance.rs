@@ -3,9 +3,7 @@
 use anygemm::cudarc::driver::sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT;
 use anygemm::cudarc::driver::{CudaContext, result};
 use anygemm::{Gemm, bf16, matmul};
-use testkit::assert_error;
-use testkit::case::{Case, assert_same};
-use testkit::is_full;
+use testkit::{Case, assert_error, assert_same, is_full};
 
 use super::slow_fill::SlowFill;
 use super::{context, each_kind_of_stream, new_stream};

@@ -6,11 +6,8 @@ use std::sync::Arc;
 use anygemm::cudarc::driver::sys::{CUgraphInstantiate_flags, CUstreamCaptureMode};
 use anygemm::cudarc::driver::{CudaContext, CudaGraph, CudaStream};
 use anygemm::{DType, Device, Gemm, Layout, Matrix, View, ViewMut, bf16};
-use testkit::case::{Case, assert_same};
 use testkit::child::alone;
-use testkit::host::Host;
-use testkit::needs;
-use testkit::plans::{kernel_plans, split_plans};
+use testkit::{Case, Host, assert_same, kernel_plans, needs, split_plans};
 
 use super::new_stream;
 
@@ -110,11 +107,7 @@ fn a_graph_replays_a_k_split_on_new_contents() {
                 let case = Case { a: Host::integers(case.a.layout, 10 + replay), ..case.clone() };
                 a.write(&case.a.elements()).unwrap();
                 graph.launch().unwrap();
-                assert_same(
-                    &d.to_vec().unwrap(),
-                    &case.expected().elements(),
-                    format!("plan {plan:?}, replay {replay}"),
-                );
+                assert_same(&d.to_vec().unwrap(), &case.expected().elements(), format!("{plan:?}, replay {replay}"));
             }
         }
     });

@@ -1,20 +1,16 @@
 //! The caller's cudarc slices and views as operands, without a copy and under cudarc's rules for events.
 
 use anygemm::cudarc::driver::sys::CUstreamCaptureMode;
-use anygemm::cudarc::driver::{DevicePtr, DevicePtrMut, result};
+use anygemm::cudarc::driver::{CudaSlice, DevicePtr, DevicePtrMut, result};
 use anygemm::{DType, Device, Gemm, Layout, Plan, View, ViewMut, bf16, f16};
-use testkit::assert_error;
-use testkit::case::{Case, assert_same};
-use testkit::host::{Host, strided};
-use testkit::plans::kernel_plans;
+use testkit::{Case, Host, assert_error, assert_same, kernel_plans, strided};
 
 use super::slow_fill::SlowFill;
 use super::{context, new_stream};
 
 #[test]
 fn slices_are_multiplied_where_they_lie() {
-    let Some(context) = context() else { return };
-    let (stream, device) = new_stream(&context);
+    let Some((stream, device)) = super::stream() else { return };
     let case =
         Case::new(strided([136, 72], [80, 1], 16), Layout::from([264, 72]).t(), strided([136, 264], [272, 1], 8));
     let [a, b, mut d] = [&case.a, &case.b, &case.d].map(|host| stream.clone_htod(&host.memory::<f16>()).unwrap());
@@ -29,8 +25,7 @@ fn slices_are_multiplied_where_they_lie() {
 
 #[test]
 fn views_of_slices_bring_their_own_alignment() {
-    let Some(context) = context() else { return };
-    let (stream, device) = new_stream(&context);
+    let Some((stream, device)) = super::stream() else { return };
     // The layouts that the library sees are the same each time: only the addresses tell the calls apart.
     let plans = kernel_plans(&device, DType::Bf16).iter().map(|plan| plan.parse::<Plan>().unwrap());
     for (plan, start) in plans.flat_map(|plan| [0, 1, 8, 4].map(|start| (plan, start))) {
@@ -51,8 +46,7 @@ fn views_of_slices_bring_their_own_alignment() {
 
 #[test]
 fn lent_slices_mix_with_matrices_and_download_like_them() {
-    let Some(context) = context() else { return };
-    let (stream, device) = new_stream(&context);
+    let Some((stream, device)) = super::stream() else { return };
     let case = Case::dense([72, 40, 64], 0);
     let slice = stream.clone_htod(&case.a.elements::<f32>()).unwrap();
     let a = View::from_cuda(&device, &slice, [72, 64]).unwrap();
@@ -63,8 +57,7 @@ fn lent_slices_mix_with_matrices_and_download_like_them() {
 
 #[test]
 fn a_lent_slice_is_checked_like_any_other_memory() {
-    let Some(context) = context() else { return };
-    let (stream, device) = new_stream(&context);
+    let Some((stream, device)) = super::stream() else { return };
     let mut slice = stream.alloc_zeros::<f32>(30).unwrap();
     assert_error!(View::from_cuda(&device, &slice, [4, 8]), Invalid, "needs 32", "has 30");
     assert_error!(View::from_cuda(&device, &slice.slice(10..), [5, 6]), Invalid, "needs 30", "has 20");
@@ -87,6 +80,9 @@ fn lent_slices_are_ordered_against_other_streams() {
     let case = Case::of(Host::filled([128, 128], 2.0), Host::integers([128, 128], 1), [128, 128]);
     let b = case.b.upload::<bf16>(&device);
     let [mut a, mut d] = [(); 2].map(|()| writer.alloc_zeros::<bf16>(128 * 128).unwrap());
+    let multiply = |a: &CudaSlice<bf16>, d: &mut CudaSlice<bf16>| {
+        Gemm::new(View::from_cuda(&device, a, [128, 128])?, &b).run(ViewMut::from_cuda(&device, d, [128, 128])?)
+    };
     // Compiling takes longer than the writer does, so it is done first.
     Gemm::new(&b, &b).compute::<bf16>().unwrap();
 
@@ -94,24 +90,19 @@ fn lent_slices_are_ordered_against_other_streams() {
     // SAFETY: A has these elements, and the guard records the write for every later use of it.
     unsafe { fill.queue(&writer, address, 128 * 128, bf16::from_f32(2.0)) };
     drop(recorded);
-    Gemm::new(View::from_cuda(&device, &a, [128, 128]).unwrap(), &b)
-        .run(ViewMut::from_cuda(&device, &mut d, [128, 128]).unwrap())
-        .unwrap();
+    multiply(&a, &mut d).unwrap();
     assert_same(&reader.clone_dtoh(&d).unwrap(), &case.expected().elements(), "write, multiply, read");
 
     // Now the product is the late one: another stream must not clear A before it has been read.
     fill.stall(device.cuda_stream().unwrap());
-    Gemm::new(View::from_cuda(&device, &a, [128, 128]).unwrap(), &b)
-        .run(ViewMut::from_cuda(&device, &mut d, [128, 128]).unwrap())
-        .unwrap();
+    multiply(&a, &mut d).unwrap();
     writer.memset_zeros(&mut a).unwrap();
     assert_same(&reader.clone_dtoh(&d).unwrap(), &case.expected().elements(), "multiply, overwrite, read");
 }
 
 #[test]
 fn the_last_vector_of_a_matrix_is_written_to_its_end() {
-    let Some(context) = context() else { return };
-    let (_, device) = new_stream(&context);
+    let Some((_, device)) = super::stream() else { return };
     drop(device.upload(&[255u8; 32], [32]).unwrap());
     let (matrix, mut bytes) = (device.upload(&[7u8; 19], [19]).unwrap(), [1u8; 32]);
     // SAFETY: the upload has ended, and anygemm rounds its allocations up to 16 bytes.

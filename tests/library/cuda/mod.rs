@@ -24,6 +24,11 @@ fn new_stream(context: &Arc<CudaContext>) -> (Arc<CudaStream>, Device) {
     (stream.clone(), device_on(stream))
 }
 
+/// The same in the application's context, if there is a GPU.
+fn stream() -> Option<(Arc<CudaStream>, Device)> {
+    context().as_ref().map(new_stream)
+}
+
 fn device_on(stream: Arc<CudaStream>) -> Device {
     // SAFETY: the tests keep their slices longer than their graphs, and their threads write to no shared memory.
     unsafe { Device::from_cuda_stream_unchecked(stream) }.unwrap()

@@ -4,11 +4,8 @@ use std::sync::Arc;
 
 use anygemm::cudarc::driver::{CudaContext, result, sys};
 use anygemm::{DType, Device, DeviceId, Gemm, bf16, matmul};
-use testkit::assert_error;
-use testkit::case::{Case, assert_same};
 use testkit::child::alone;
-use testkit::host::Host;
-use testkit::plans::{kernel_plans, split_plans};
+use testkit::{Case, Host, assert_error, assert_same, kernel_plans, split_plans};
 
 use super::slow_fill::SlowFill;
 use super::{context, each_kind_of_stream, new_stream};

@@ -2,7 +2,7 @@
 //! that one kernel serves them all.
 
 use anygemm::{Expr, Gemm, bf16, f16};
-use testkit::host::Host;
+use testkit::Host;
 use testkit::numbers::cast;
 
 use super::generator::{FLOATS, ROUNDINGS};
@@ -26,7 +26,7 @@ fn rows(
         (1..count)
             .fold(build(0, &operands), |others, index| row.eq(index as f32).select(build(index, &operands), others))
     });
-    let all = site.aim(gemm, site.quick_plan()).compute::<f32>().unwrap().to_vec().unwrap();
+    let all = site.quick(gemm).compute::<f32>().unwrap().to_vec().unwrap();
     all.chunks(n).map(Vec::from).collect()
 }
 

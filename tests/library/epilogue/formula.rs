@@ -4,10 +4,8 @@
 use std::fmt;
 
 use anygemm::{DType, Each, Expr, Layout, Pairs, Result, Rounding};
-use testkit::answer::{Allowed, Answer};
-use testkit::case::{Case, Outcome};
-use testkit::host::{Host, Index};
 use testkit::numbers::{cast, step};
+use testkit::{Allowed, Answer, Case, Host, Index, Outcome};
 
 use super::reference::functions::function;
 use super::reference::span::Span;
@@ -126,12 +124,9 @@ impl Formula {
         let answer = |(id, before): &(Id, Host)| {
             let (Node { op, values, .. }, half_step) = (&self.nodes[*id], |x| step(before.dtype, x) / 2.0);
             assert_eq!(before.shape, values.shape, "the output for x{id} has another shape");
-            let widens = rescales && *op == Op::Softmax;
-            Answer::new(before.clone(), &|at| match if widens {
-                values.at(at).within(half_step(1.0), half_step(0.0))
-            } else {
-                values.at(at)
-            } {
+            let widened = |span: Span| span.within(half_step(1.0), half_step(0.0));
+            let span = |at| if rescales && *op == Op::Softmax { widened(values.at(at)) } else { values.at(at) };
+            Answer::new(before.clone(), &|at| match span(at) {
                 span if span == Span::ANY => Allowed::Anything,
                 span if span.is_nan() => Allowed::Near(f64::NAN.into(), 0.0),
                 Span { low, high } => Allowed::Between(low, high),

@@ -2,8 +2,7 @@
 //! result cannot hide in them, and every node that stays reaches an output.
 
 use anygemm::{DType, Each, Layout, Pairs, Rounding};
-use testkit::case::Case;
-use testkit::host::{Host, Index, strided};
+use testkit::{Case, Host, Index, strided};
 
 use super::formula::{ACC, Formula, Id, Op};
 use super::reference::functions::FUNCTIONS;

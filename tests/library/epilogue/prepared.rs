@@ -1,9 +1,7 @@
 //! A prepared epilogue moves to other numbers and matrices, but not to other operations.
 
 use anygemm::{Device, Each, Gemm, Layout, Matrix, Pairs, bf16};
-use testkit::assert_error;
-use testkit::case::{Case, assert_same};
-use testkit::host::Host;
+use testkit::{Case, Host, assert_error, assert_same};
 
 use crate::sites::Site;
 
@@ -27,7 +25,7 @@ fn rebinding_takes_the_new_numbers_and_matrices() {
         let upload = |case: &Case| [&case.a, &case.b, case.c.as_ref().unwrap()].map(|host| host.upload(device));
         let (mut sums, mut y) = (device.zeros::<f32>([24]).unwrap(), device.zeros::<f32>([24, 40]).unwrap());
         let first = upload(&case(0, 2.0));
-        let prepared = site.aim(layer(&first, calls[0].1), site.quick_plan()).prepare_for((&mut sums, &mut y)).unwrap();
+        let prepared = site.quick(layer(&first, calls[0].1)).prepare_for((&mut sums, &mut y)).unwrap();
         for (seed, [scale, floor]) in calls {
             let case = case(seed, scale);
             prepared.rebind(layer(&upload(&case), [scale, floor])).unwrap().run((&mut sums, &mut y)).unwrap();

@@ -2,7 +2,7 @@
 
 use anygemm::DType::{Bf16, F32};
 use anygemm::{Each, Layout, Pairs, Target};
-use testkit::host::Host;
+use testkit::Host;
 
 use super::formula::{ACC, Formula, Op};
 use crate::sites::{Site, in_parallel};

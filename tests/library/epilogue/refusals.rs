@@ -19,7 +19,7 @@ fn first<'a>(x: &'a Matrix<f32>, build: impl FnOnce(Expr<'a>) -> Expr<'a>) -> Re
 }
 
 #[test]
-fn an_epilogue_has_at_most_256_operations() {
+fn an_epilogue_has_at_most_256_operations_of_which_a_shared_one_counts_once() {
     let x = ones();
     let chain = |count| first(&x, |acc| (1..count).fold(acc, |value, _| -value));
     assert_eq!(chain(256), Ok(-1.0));
@@ -27,27 +27,17 @@ fn an_epilogue_has_at_most_256_operations() {
     assert_error!(chain(1_000_000), Invalid, "more than 256 operations");
     let wide = first(&x, |acc| (0..130).fold(acc.clone(), |sum, _| sum + acc.abs()));
     assert_error!(wide, Invalid, "more than 256 operations");
-}
-
-#[test]
-fn a_shared_expression_counts_once() {
     assert_eq!(first(&ones(), |acc| (0..100).fold(acc, |value, _| &value + &value)), Ok(2f32.powi(100)));
 }
 
 #[test]
-fn an_epilogue_reads_at_most_8_matrices() {
+fn an_epilogue_has_at_most_8_matrices_and_32_numbers() {
     let (x, addends) = (ones(), [(); 9].map(|()| ones()));
-    let sum = |count: usize| first(&x, |acc| addends[..count].iter().fold(acc, |sum, addend| sum + addend));
-    assert_eq!(sum(8), Ok(9.0));
-    assert_error!(sum(9), Invalid, "9 matrices", "most is 8");
-}
-
-#[test]
-fn an_epilogue_has_at_most_32_numbers() {
-    let x = ones();
-    let sum = |count: u8| first(&x, |acc| (1..=count).fold(acc, |sum, number| sum + f32::from(number)));
-    assert_eq!(sum(32), Ok(529.0));
-    assert_error!(sum(33), Invalid, "33 numbers", "most is 32");
+    let matrices = |count: usize| first(&x, |acc| addends[..count].iter().fold(acc, |sum, addend| sum + addend));
+    let numbers = |count: u8| first(&x, |acc| (1..=count).fold(acc, |sum, number| sum + f32::from(number)));
+    assert_eq!([matrices(8), numbers(32)], [Ok(9.0), Ok(529.0)]);
+    assert_error!(matrices(9), Invalid, "9 matrices", "most is 8");
+    assert_error!(numbers(33), Invalid, "33 numbers", "most is 32");
 }
 
 #[test]

@@ -4,7 +4,7 @@
 use anygemm::DType::{self, Bf16, F16, F32};
 use anygemm::Target;
 use approx::abs_diff_eq;
-use testkit::host::Host;
+use testkit::Host;
 use testkit::needs::quick_or_slow;
 
 use super::formula::{ACC, Formula, Op};

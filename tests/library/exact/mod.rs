@@ -2,6 +2,5 @@
 
 mod indices;
 mod integers;
-mod long_sums;
 mod random;
 mod reporting;

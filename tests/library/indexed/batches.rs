@@ -1,10 +1,7 @@
-//! Batches whose matrices indices or addresses choose.
+//! Batches whose matrices indices or addresses choose, and batches of small or unaligned matrices.
 
 use anygemm::DType::{Bf16, F16, F32, I32, I64};
-use testkit::case::Case;
-use testkit::host::{Host, strided};
-use testkit::indices::Indices;
-use testkit::reference::Then;
+use testkit::{Case, Host, Indices, Then, strided};
 
 use super::ways::{OTHER_TYPES, check, check_every_kernel, check_without_opencl};
 use super::{exact, weights};
@@ -86,5 +83,28 @@ fn an_epilogue_counts_the_matrices_of_the_product() {
         case(pointed(48)).then(Then::Softmax),
         case(pointed(48)).then(Then::Sums),
         case(scattered()).beta(2.0),
+    ]);
+}
+
+#[test]
+fn every_kernel_takes_a_batch_that_does_not_fill_its_last_block() {
+    check_every_kernel(&[Case::writing(
+        exact(F16, [37, 8, 64]),
+        weights(F16, [37, 8, 64]),
+        Host::blank(F16, [37, 8, 8]),
+    )]);
+}
+
+#[test]
+fn thousands_of_small_matrices_each_have_their_own_epilogue() {
+    let case = Case::writing(exact(F16, [2051, 8, 16]), weights(F16, [2051, 8, 16]), Host::blank(F32, [2051, 8, 8]));
+    check_without_opencl(&[case.clone().bias([2051, 1, 8]).then(Then::Softmax), case.then(Then::Sums)]);
+}
+
+#[test]
+fn attention_over_197_tokens_is_right_with_its_odd_rows() {
+    check_without_opencl(&[
+        Case::writing(exact(Bf16, [2, 197, 197]), exact(Bf16, [2, 197, 64]), Host::blank(Bf16, [2, 197, 64])),
+        Case::writing(exact(Bf16, [2, 197, 64]), weights(Bf16, [2, 197, 64]), Host::blank(Bf16, [2, 197, 197])),
     ]);
 }

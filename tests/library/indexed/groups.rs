@@ -2,11 +2,8 @@
 
 use anygemm::DType::{Bf16, F16, F32, I32, I64};
 use anygemm::Layout;
-use testkit::case::Case;
-use testkit::host::{Host, strided};
-use testkit::indices::Groups::{self, Ends, Sizes};
-use testkit::indices::Indices;
-use testkit::reference::Then;
+use testkit::Groups::{self, Ends, Sizes};
+use testkit::{Case, Host, Indices, Then, strided};
 
 use super::ways::{OTHER_TYPES, check, check_every_kernel, check_without_opencl};
 use super::{exact, weights};

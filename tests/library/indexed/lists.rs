@@ -2,10 +2,7 @@
 
 use anygemm::DType::{self, Bf16, F16, F32};
 use anygemm::Layout;
-use testkit::answer::{Allowed, Answer};
-use testkit::case::Case;
-use testkit::host::{Host, Number, strided};
-use testkit::reference::Then;
+use testkit::{Allowed, Answer, Case, Host, Number, Then, strided};
 
 use super::ways::{OTHER_TYPES, check, check_every_kernel, check_without_opencl};
 

@@ -8,10 +8,9 @@ mod gathers;
 mod groups;
 mod lists;
 mod refusals;
-mod small;
 
 use anygemm::{DType, Layout};
-use testkit::host::Host;
+use testkit::Host;
 
 /// An operand whose products sum exactly in any order.
 fn exact(dtype: DType, layout: impl Into<Layout>) -> Host {

@@ -1,9 +1,7 @@
 //! What cannot be addressed so, and what the error then says.
 
 use anygemm::{Device, Each, Factor, Gemm, Layout, List, Matrix, Output, Pairs, Sparse, bf16};
-use testkit::assert_error;
-use testkit::host::strided;
-use testkit::needs;
+use testkit::{assert_error, needs, strided};
 
 fn floats(layout: impl Into<Layout>) -> Matrix<f32> {
     Device::cpu().zeros(layout.into()).unwrap()

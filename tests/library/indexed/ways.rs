@@ -1,8 +1,7 @@
 //! The ways in which this machine can run a case: each device, the chips that it can stand in for, and plans.
 
 use anygemm::{DType, DeviceId, Target};
-use testkit::case::Case;
-use testkit::is_full;
+use testkit::{Case, is_full};
 
 use crate::sites::Site;
 use crate::ways::{Way, check_ways};

@@ -2,10 +2,8 @@
 
 use anygemm::DType::{self, *};
 use anygemm::{Complex, Device, Each, Expr, Gemm, Pairs, Rounding};
-use testkit::assert_error;
-use testkit::case::Case;
-use testkit::host::{Host, Number};
 use testkit::numbers::cast;
+use testkit::{Case, Host, Number, assert_error};
 
 use super::ways::{check, check_on, check_with_intel};
 use crate::sites::Site;
@@ -37,12 +35,6 @@ fn complex_floats_keep_their_error_bound() {
         let b = Host::fractions(dtype, anygemm::Layout::from([24, 104]).t(), 2);
         Case::operands(Host::fractions(dtype, [37, 104], 1), b).gives_product_within(dtype, 0.0)
     }));
-}
-
-#[test]
-fn one_plus_i_times_its_conjugate_sums_to_twice_k() {
-    let case = Case::filled([C64; 2], SIZES, [Number::new(1.0, 1.0); 2]).conjugate([false, true]);
-    check(&[case.gives_each(C64, |_, _| 208.0.into())]);
 }
 
 #[test]
@@ -139,7 +131,7 @@ fn rebinding_takes_another_complex_number_and_refuses_another_conjugation() {
         let x = site.device.upload(&[Complex::new(1.0f32, 2.0)], [1, 1]).unwrap();
         let mut d = site.device.zeros::<Complex<f32>>([1, 1]).unwrap();
         let gemm = |im| Gemm::new(&x, x.conj()).alpha(Complex::new(1.0, im));
-        let prepared = site.aim(gemm(0.0), site.quick_plan()).prepare().unwrap();
+        let prepared = site.quick(gemm(0.0)).prepare().unwrap();
         prepared.rebind(gemm(-3.0)).unwrap().run(&mut d).unwrap();
         assert_eq!(d.to_vec().unwrap(), [Complex::new(5.0, -15.0)], "{site}");
         assert_error!(prepared.rebind(Gemm::new(&x, &x).alpha(Complex::new(1.0, 1.0))), Invalid, "conjugation");

@@ -2,9 +2,8 @@
 
 use anygemm::DType::{self, *};
 use anygemm::{Expr, Rounding};
-use testkit::case::Case;
-use testkit::host::{Host, Number};
 use testkit::numbers::{cast, range, step, stored};
+use testkit::{Case, Host, Number};
 
 use super::ways::check;
 

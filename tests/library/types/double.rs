@@ -4,9 +4,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, SQRT_2};
 
 use anygemm::DType::*;
 use anygemm::{Each, Expr, Layout, Pairs, Plan, Problem, Target, emit};
-use testkit::assert_error;
-use testkit::case::Case;
-use testkit::host::Host;
+use testkit::{Case, Host, assert_error};
 
 use super::ways::check;
 

@@ -2,8 +2,7 @@
 
 use anygemm::DType::{self, *};
 use anygemm::{Layout, Precision, Target};
-use testkit::case::Case;
-use testkit::host::{Host, strided};
+use testkit::{Case, Host, strided};
 
 use super::ways::{check, check_on};
 use crate::sites::Site;

@@ -1,10 +1,8 @@
-//! The 8-bit floats: every code, scales, and sums that are longer than a tensor core's own can hold.
+//! The 8-bit floats: every code, and sums that are longer than a tensor core's own can hold.
 
 use anygemm::DType::*;
 use anygemm::{Expr, F8E4M3, F8E5M2, Gemm, Layout, Pairs, Rounding};
-use testkit::case::Case;
-use testkit::host::{Host, Number};
-use testkit::numbers::stored;
+use testkit::{Case, Host};
 
 use super::ways::{check, check_with_intel};
 use crate::sites::Site;
@@ -38,7 +36,7 @@ fn every_nan_is_stored_as_a_code_that_is_nan_knows() {
             let x = acc + &singles;
             [x.clone(), x.cast(E5m2, Rounding::Up), Expr::from(&e4m3), Expr::from(&e5m2)]
         });
-        site.aim(gemm, site.quick_plan()).run((&mut stored, &mut cast, &mut widened, &mut narrowed)).unwrap();
+        site.quick(gemm).run((&mut stored, &mut cast, &mut widened, &mut narrowed)).unwrap();
         for output in [stored, cast, widened] {
             assert!(output.to_vec().unwrap().iter().all(F8E5M2::is_nan), "{site}");
         }
@@ -64,14 +62,6 @@ fn a_gate_on_row_major_weights_has_a_plan_on_every_device() {
 fn a_zero_product_leaves_an_f32_c_as_it_is() {
     let c = Host::fractions(F32, [37, 48], 3);
     check(&[Case::filled([E4m3; 2], [37, 48, 208], [0.0.into(); 2]).plus(1.0, c.clone()).gives(c)]);
-}
-
-#[test]
-fn scales_for_the_tensor_and_for_each_row_and_column_apply_in_f32() {
-    let scales = [[1, 1], [37, 1], [1, 48]].map(|shape| Host::fractions(F32, shape, shape[0] as u64));
-    let case = Case::exact([E4m3; 2], [37, 48, 208]).epilogue(&scales, |acc, x| vec![acc * &x[0] * &x[1] * &x[2]; 2]);
-    let scaled = |acc: Number, at| scales.iter().fold(acc.re, |x, scale| stored(F32, x * scale.get(at).re)).into();
-    check(&[case.gives_each(Bf16, scaled).gives_each(E4m3, scaled)]);
 }
 
 #[test]

@@ -2,10 +2,8 @@
 
 use anygemm::DType::{self, *};
 use anygemm::{Device, Each, Gemm, Rounding};
-use testkit::assert_error;
-use testkit::case::Case;
-use testkit::host::{Host, Number};
 use testkit::numbers::{range, stored};
+use testkit::{Case, Host, Number, assert_error};
 
 use super::ways::{check, check_with_intel};
 use crate::sites::Site;
@@ -42,11 +40,13 @@ fn unsigned_sums_above_2_to_the_31_keep_their_value_in_every_type_that_has_it() 
 }
 
 #[test]
-fn scales_for_each_row_and_column_apply_in_f32() {
-    let scales = [[37, 1], [1, 48]].map(|shape| Host::fractions(F32, shape, shape[0] as u64));
-    let case = Case::exact([U8, I8], SIZES).epilogue(&scales, |acc, scales| vec![acc * &scales[0] * &scales[1]; 2]);
+fn scales_for_the_tensor_and_for_each_row_and_column_apply_in_f32_to_bytes_and_to_fp8() {
+    let scales = [[1, 1], [37, 1], [1, 48]].map(|shape| Host::fractions(F32, shape, shape[0] as u64));
     let scaled = |acc: Number, at| scales.iter().fold(acc.re, |x, scale| stored(F32, x * scale.get(at).re)).into();
-    check_with_intel(&[case.gives_each(Bf16, scaled).gives_each(F32, scaled)]);
+    check_with_intel(&[([U8, I8], F32), ([E4m3; 2], E4m3)].map(|(types, second)| {
+        let case = Case::exact(types, SIZES).epilogue(&scales, |acc, x| vec![acc * &x[0] * &x[1] * &x[2]; 2]);
+        case.gives_each(Bf16, scaled).gives_each(second, scaled)
+    }));
 }
 
 #[test]
@@ -95,7 +95,7 @@ fn rebinding_takes_other_whole_numbers_and_refuses_a_fraction() {
     for site in Site::all() {
         let [x, y] = [[100i8, -128], [-7, 127]].map(|row| site.device.upload(&row, [1, 2]).unwrap());
         let mut d = site.device.zeros::<i32>([1, 1]).unwrap();
-        let prepared = site.aim(Gemm::new(&x, x.t()).alpha(2), site.quick_plan()).prepare().unwrap();
+        let prepared = site.quick(Gemm::new(&x, x.t()).alpha(2)).prepare().unwrap();
         prepared.rebind(Gemm::new(&x, y.t()).alpha(100_001)).unwrap().run(&mut d).unwrap();
         assert_eq!(d.to_vec().unwrap(), [-16_956 * 100_001], "{site}");
         assert_error!(prepared.rebind(Gemm::new(&x, y.t()).alpha(0.5)), Invalid, "prepare");

@@ -2,10 +2,8 @@
 
 use anygemm::DType::{self, *};
 use anygemm::{Device, Gemm, Layout, Pairs, Plan, Precision, Problem, Sparse, Target, bf16, emit, f16, matmul};
-use testkit::assert_error;
-use testkit::case::Case;
-use testkit::host::{Host, strided};
 use testkit::needs::devices;
+use testkit::{Case, Host, assert_error, strided};
 
 use super::ways::{check, check_with_intel};
 
@@ -19,14 +17,10 @@ fn plain(case: Case, input: usize) -> Case {
 }
 
 #[test]
-fn either_operand_may_be_sparse_in_each_type() {
+fn either_operand_may_be_sparse_in_each_type_and_i8_beside_u8() {
     let case = |(dtype, input)| plain(Case::exact([dtype; 2], [72, 80, 336]), input);
     check_with_intel(&[(Bf16, 0), (I8, 1)].map(case));
     check(&[(Bf16, 1), (F16, 0), (F16, 1), (I8, 0)].map(case));
-}
-
-#[test]
-fn sparse_i8_multiplies_dense_u8() {
     check(&[plain(Case::exact([U8, I8], [72, 80, 336]), 1)]);
 }
 
@@ -127,7 +121,7 @@ fn rebinding_takes_the_indices_of_the_new_weights() {
         let upload = |row: [i8; 4]| site.device.upload(&row, [1, 4]).unwrap();
         let [old, new] = [[1, 1, 0, 0], [0, 2, 0, 3]].map(|row| Sparse::compress(&upload(row)).unwrap());
         let (x, mut d) = (upload([1, 10, 20, 100]), site.device.zeros::<i32>([1, 1]).unwrap());
-        let prepared = site.aim(Gemm::new(&x, old.t()), site.quick_plan()).prepare().unwrap();
+        let prepared = site.quick(Gemm::new(&x, old.t())).prepare().unwrap();
         prepared.rebind(Gemm::new(&x, new.t())).unwrap().run(&mut d).unwrap();
         assert_eq!(d.to_vec().unwrap(), [320], "{site}");
     }

@@ -2,10 +2,8 @@
 
 use anygemm::DType::*;
 use anygemm::{Device, Gemm, Layout, Pairs, Precision, Target, f16};
-use testkit::assert_error;
-use testkit::case::Case;
-use testkit::host::Host;
 use testkit::needs::runs_slow_cases;
+use testkit::{Case, Host, assert_error};
 
 use super::ways::{check, check_on, check_with_intel};
 use crate::sites::Site;

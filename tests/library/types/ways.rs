@@ -3,7 +3,7 @@
 
 use anygemm::DType::{self, *};
 use anygemm::{DeviceId, Precision, Target};
-use testkit::case::Case;
+use testkit::Case;
 
 use crate::sites::Site;
 use crate::ways::{Way, check_ways};

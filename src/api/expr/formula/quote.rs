@@ -46,24 +46,6 @@ fn printable(character: char) -> char {
 /// The end of a message, if one of `known` is a slip or two from `word`.
 pub fn suggestion<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<String> {
     let word = short(word).to_ascii_lowercase();
-    let (slips, nearest) = known.into_iter().map(|known| (slips(word.as_bytes(), known.as_bytes()), known)).min()?;
+    let (slips, nearest) = known.into_iter().map(|known| (strsim::osa_distance(&word, known), known)).min()?;
     (slips <= nearest.len().div_ceil(4)).then(|| format!(": did you mean {nearest}?"))
-}
-
-/// How many letters must be added, dropped, changed or exchanged with a neighbour to turn one word into the other.
-fn slips(from: &[u8], to: &[u8]) -> usize {
-    let mut table = vec![vec![0; to.len() + 1]; from.len() + 1];
-    for i in 0..=from.len() {
-        for j in 0..=to.len() {
-            table[i][j] = if i.min(j) == 0 {
-                i.max(j)
-            } else {
-                let changed = table[i - 1][j - 1] + usize::from(from[i - 1] != to[j - 1]);
-                let exchanged = i.min(j) > 1 && [from[i - 2], from[i - 1]] == [to[j - 1], to[j - 2]];
-                let least = changed.min(table[i - 1][j] + 1).min(table[i][j - 1] + 1);
-                if exchanged { least.min(table[i - 2][j - 2] + 1) } else { least }
-            };
-        }
-    }
-    table[from.len()][to.len()]
 }

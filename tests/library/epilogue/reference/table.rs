@@ -1,8 +1,7 @@
 //! Batches of matrices of spans: NumPy's broadcasting, the product, and what combines many elements.
 
 use anygemm::{Each, Pairs};
-use testkit::case::Case;
-use testkit::host::{Host, Index, indices};
+use testkit::{Case, Host, Index, indices};
 
 use super::span::{Span, TINY, ULP};
 
@@ -62,14 +61,8 @@ impl Table {
 
     pub fn half(&self, pairs: Pairs, half: usize) -> Self {
         let [outer, inner, rows, columns] = self.shape;
-        Self::new([outer, inner, rows, columns / 2], |[outer, inner, row, j]| {
-            self.at([
-                outer,
-                inner,
-                row,
-                if pairs == Pairs::Interleaved { 2 * j + half } else { half * columns / 2 + j },
-            ])
-        })
+        let column = |j| if pairs == Pairs::Interleaved { 2 * j + half } else { half * columns / 2 + j };
+        Self::new([outer, inner, rows, columns / 2], |[outer, inner, row, j]| self.at([outer, inner, row, column(j)]))
     }
 
     fn reduce(&self, each: Each, combine: impl Fn(&[Span]) -> Span) -> Self {
