@@ -4,6 +4,7 @@
 use anygemm::{DType, Device, DeviceId, Target};
 
 /// The planner's own choice, then on CUDA each way of multiplying inputs of type `input`, with a full-size tile.
+/// OpenCL compiles a small tile much faster, so outside the full run it takes that in place of the planner's.
 pub fn kernel_plans(device: &Device, input: DType) -> &'static [&'static str] {
     const HALF: [&str; 4] = [
         "",
@@ -15,6 +16,7 @@ pub fn kernel_plans(device: &Device, input: DType) -> &'static [&'static str] {
         (DeviceId::Cuda(_), DType::F32) => &["", "mma=fma,tile=128x128x16"],
         (DeviceId::Cuda(_), _) if device.target() == Some(Target::Sm90a) => &HALF,
         (DeviceId::Cuda(_), _) => &HALF[..2],
+        (DeviceId::OpenCl(_), _) if !crate::is_full() => &["tile=16x16x16"],
         _ => &[""],
     }
 }
@@ -33,6 +35,7 @@ pub fn split_plans(device: &Device) -> &'static [&'static str] {
         DeviceId::Cpu => &[""],
         DeviceId::Cuda(_) if device.target() == Some(Target::Sm90a) => &CUDA,
         DeviceId::Cuda(_) => &CUDA[..2],
-        _ => &["split=4"],
+        _ if crate::is_full() => &["split=4"],
+        _ => &["split=4,tile=16x16x16"],
     }
 }

@@ -92,6 +92,13 @@ fn bad_plan_text_is_quoted_beside_what_would_do() {
     assert_error!("tile=64x64".parse::<Plan>(), Invalid, "tile=64x64", "3 whole numbers");
     assert_error!("split=2,split=3".parse::<Plan>(), Invalid, "split twice");
     assert_error!("stages".parse::<Plan>(), Invalid, "\"stages\"", "FIELD=VALUE");
+    // Control characters are not echoed.
+    assert_error!("tile=\u{1b}x256x64".parse::<Plan>(), Invalid, r"tile=\u{1b}x256x64");
+    assert_error!("tile=8x8x8,tile=8\rx8x8".parse::<Plan>(), Invalid, r"8\rx8x8");
+    // These would overflow a count of blocks or bytes.
+    for text in ["teams=4096,cluster=4096x4096", "teams=4096,pad=4096"] {
+        assert_error!(text.parse::<Plan>(), Invalid, "teams=4096", "the most is 32");
+    }
 }
 
 #[test]

@@ -160,6 +160,10 @@ fn a_value_that_is_impossible_or_would_change_nothing_is_refused_with_its_reason
     for (target, plan, reason) in refusals {
         assert_error!(emit(&linear(256), target, plan.parse().unwrap()), Unsupported, reason);
     }
+    let uncountable = Problem::new(DType::Bf16, [2_000_000_000; 2], [2_000_000_000; 2]);
+    for plan in ["tile=1x1x1", "tile=16x16x16"] {
+        assert_error!(emit(&uncountable, Sm80, plan.parse().unwrap()), Unsupported, plan);
+    }
     let singles = Problem::new(DType::F32, [256, 256], [256, 256]);
     assert_error!(emit(&singles, Sm90a, "mma=wgmma".parse().unwrap()), Unsupported, "wgmma", "f32");
     let skewed = "mma=mma.sync,copy=async,repack=none,swizzle=64".parse().unwrap();

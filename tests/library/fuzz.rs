@@ -3,7 +3,6 @@
 use anygemm::{DType, Device, Error, Expr, Formula, Gemm, Layout, Plan, Problem, Target, emit};
 use proptest::prelude::*;
 use proptest::sample::select;
-use testkit::assert_error;
 use testkit::fuzzing::{is_printable, mutations, seeded};
 
 const PLANS: &[&str] = &[
@@ -108,27 +107,6 @@ proptest! {
         let output = if text.contains("turn") { DType::C32 } else { DType::F32 };
         let source = emit(&problem.output(output, layout), target, Plan::default());
         prop_assert!(source.is_ok(), "{:?}", source.err());
-    }
-}
-
-#[test]
-fn a_plans_control_characters_are_not_echoed() {
-    assert_error!("tile=\u{1b}x256x64".parse::<Plan>(), Invalid, r"tile=\u{1b}x256x64");
-    assert_error!("tile=8x8x8,tile=8\rx8x8".parse::<Plan>(), Invalid, r"8\rx8x8");
-}
-
-#[test]
-fn teams_that_would_overflow_a_count_of_blocks_or_bytes_are_refused() {
-    for text in ["teams=4096,cluster=4096x4096", "teams=4096,pad=4096"] {
-        assert_error!(text.parse::<Plan>(), Invalid, "teams=4096", "the most is 32");
-    }
-}
-
-#[test]
-fn more_tiles_than_can_be_counted_are_refused() {
-    let huge = anygemm::Problem::new(anygemm::DType::Bf16, [2_000_000_000; 2], [2_000_000_000; 2]);
-    for plan in ["tile=1x1x1", "tile=16x16x16"] {
-        assert_error!(anygemm::emit(&huge, anygemm::Target::Sm80, plan.parse().unwrap()), Unsupported, plan);
     }
 }
 

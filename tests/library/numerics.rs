@@ -49,7 +49,7 @@ fn random_inputs_stay_within_the_error_bound() {
         let [a, b] = [([m, k], 1), ([k, n], 2)].map(|(shape, seed)| Host::fractions(dtype, shape, seed));
         let case = Case::writing(a, b, Host::blank(dtype, [m, n]));
         let (sums, sizes) = (case.product(), case.magnitudes());
-        for site in Site::all() {
+        for site in Site::all_for_slow_case() {
             let d = site.call(&case, "").unwrap().outputs.remove(0);
             for at in d.indices() {
                 let (found, exact) = (d.get(at).re, sums.get(at).re);
@@ -86,8 +86,9 @@ fn every_device_gives_the_same_bits_on_small_integers() {
     let case = Case::dense([72, 40, 8192], 0);
     assert!(case.expected().elements::<f32>().iter().any(|&sum| f32::from(bf16::from_f32(sum)) != sum));
     let slow = runs_slow_cases();
-    for (dtype, turn) in [(Bf16, Target::Bmg), (F16, Target::Dg2), (F32, Target::Pvc)] {
-        let targets = [Target::Dg2, Target::Pvc, Target::Bmg].into_iter().filter(|&target| slow || target == turn);
+    for dtype in [Bf16, F16, F32] {
+        let targets = [Target::Dg2, Target::Pvc, Target::Bmg].into_iter();
+        let targets = targets.filter(|&target| slow || (dtype, target) == (Bf16, Target::Bmg));
         let case = case.typed(dtype, dtype);
         let expected = case.expected();
         for site in Site::all().into_iter().chain(targets.filter_map(Site::emulated)) {

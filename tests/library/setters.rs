@@ -14,7 +14,7 @@ fn after(site: &Site, build: impl for<'a> Fn(Gemm<'a>, &'a anygemm::Matrix<f32>)
 
 #[test]
 fn terms_factors_and_epilogues_compose() {
-    for site in Site::all() {
+    for site in Site::all_for_slow_case() {
         assert_eq!(after(&site, |gemm, c| gemm.plus(100.0, c).plus(1.0, c)), 713.0, "{site}");
         assert_eq!(
             after(&site, |gemm, c| gemm.accumulate(1.0).plus(1.0, c).plus(0.0, c).accumulate(2)),
@@ -72,7 +72,7 @@ fn what_cannot_be_composed_is_refused() {
 
 #[test]
 fn a_binding_takes_a_number_that_needs_other_arithmetic_for_a_float_output() {
-    for site in Site::all() {
+    for site in Site::all_for_slow_case() {
         let (x, mut d) = (site.device.upload(&[3i8], [1, 1]).unwrap(), site.device.zeros::<f32>([1, 1]).unwrap());
         let shifted = |by: f64| Gemm::new(&x, &x).epilogue(|acc| acc + by);
         let prepared = site.quick(shifted(1.0)).prepare_for(&mut d).unwrap();
@@ -90,7 +90,7 @@ fn a_header_has_a_beta_and_a_c_for_each_term() {
 
 #[test]
 fn a_scatter_that_accumulates_after_its_epilogue_adds_weighted_rows_onto_a_residual() {
-    for site in Site::all() {
+    for site in Site::all_for_slow_case() {
         let device = &site.device;
         let (x, one) =
             (device.upload(&[10.0f32, 20.0, 40.0], [3, 1]).unwrap(), device.upload(&[1.0f32], [1, 1]).unwrap());

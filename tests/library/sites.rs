@@ -51,9 +51,16 @@ impl Site {
         needs::devices().into_iter().map(Self::native).collect()
     }
 
-    /// Those, and both kinds of Intel's matrix engines.
+    /// Those, and both kinds of Intel's matrix engines. Outside the full run the tests take turns at the two kinds.
     pub fn all_with_intel() -> Vec<Self> {
-        Self::all().into_iter().chain([Target::Dg2, Target::Bmg].into_iter().filter_map(Self::emulated)).collect()
+        let kinds = [Target::Dg2, Target::Bmg];
+        let due = needs::quick_or_slow(&kinds[test_name().len() % 2..][..1], &kinds);
+        Self::all().into_iter().chain(due.iter().copied().filter_map(Self::emulated)).collect()
+    }
+
+    /// Those of [`all`](Self::all), but OpenCL only in the full run.
+    pub fn all_for_slow_case() -> Vec<Self> {
+        needs::quick_or_slow(Self::all_but_opencl(), Self::all())
     }
 
     /// The CPU and CUDA, which compile quickly.

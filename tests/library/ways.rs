@@ -10,7 +10,7 @@ use testkit::needs::{runs_slow_cases, skip};
 use crate::sites::{Site, in_parallel};
 
 /// OpenCL compiles slowly, so without `ANYGEMM_FULL` each of its sites takes one job in so many, and at least one.
-const OPENCL_SHARE: usize = 3;
+const OPENCL_SHARE: usize = 6;
 
 #[derive(Clone)]
 pub struct Way {

@@ -41,9 +41,9 @@ fn rates_follow_from_the_time_the_work_and_the_bytes_of_each_operation() {
     let (operands, d) = (2 * (96 * 64 + 64 * 128), 2 * 96 * 128);
     let plain = [("plain", d), ("bias_gelu", d + 128), ("swiglu", d / 2), ("softmax", d)];
     let indexed = [("gather", d), ("grouped", d), ("pointers", d)];
-    for (device, (op, others)) in
-        devices().flat_map(|api| plain.map(|op| (api, op))).chain(indexed.map(|op| ("cpu", op)))
-    {
+    let count = |device| if device == "opencl" { testkit::needs::quick_or_slow(1, 4) } else { 4 };
+    let everywhere = devices().flat_map(|api| plain.into_iter().take(count(api)).map(move |op| (api, op)));
+    for (device, (op, others)) in everywhere.chain(indexed.map(|op| ("cpu", op))) {
         let run = run(&format!("bench 96x128x64 --batch 2 --op {op} --data small-int --format json --device {device}"));
         let row = &run.exits(0, &["integers from -3 to 3"]).rows()[0];
         assert_rate(row, "tflops", f64::from(2 * 64 * d) / 1e6);

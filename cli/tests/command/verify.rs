@@ -11,7 +11,7 @@ fn passes_at_least(cases: usize, flags: &str) {
 
 /// OpenCL compiles so slowly that only `scripts/test --full` runs every case.
 fn stride() -> usize {
-    if testkit::needs::runs_slow_cases() { 1 } else { 13 }
+    testkit::needs::quick_or_slow(23, 1)
 }
 
 #[test]

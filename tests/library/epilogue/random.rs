@@ -77,11 +77,11 @@ fn random_graphs_are_right_on_the_cpu() {
 
 #[test]
 fn random_graphs_are_right_on_opencl() {
-    let any = Scope { inputs: FLOATS, ..RICH };
+    let (any, slow) = (Scope { inputs: FLOATS, ..RICH }, quick_or_slow(0, 2));
     let lines = [
         ("tile=16x16x16,split=1,swap=0", 2, any),
-        ("tile=16x16x16,split=1,swap=1", 2, any),
-        ("tile=16x16x16,split=3,fixup=last,swap=0", 2, any),
+        ("tile=16x16x16,split=1,swap=1", slow, any),
+        ("tile=16x16x16,split=3,fixup=last,swap=0", slow, any),
         ("tile=16x16x16,split=2,fixup=pass,swap=1", 2, any),
     ];
     assert_agreement(Site::opencl(), 100, &lines);

@@ -27,7 +27,7 @@ fn rows_without_elements_sum_to_zero_and_have_no_largest() {
 
 #[test]
 fn columns_and_batches_without_elements_sum_to_zero() {
-    for site in Site::all() {
+    for site in Site::all_for_slow_case() {
         let found = results(&site, [2, 0, 3], &[Op::Sum(Each::Column), Op::Largest(Each::Matrix), Op::Sum(Each::Row)]);
         assert_eq!(found, [vec![0.0; 6], vec![LEAST; 2], vec![]], "{site}");
         let found = results(&site, [0, 4, 3], &[Op::Sum(Each::Matrix), Op::Sum(Each::Call)]);
@@ -93,7 +93,7 @@ fn an_output_as_wide_as_the_product_has_both_halves_beside_a_gate() {
 
 #[test]
 fn a_single_column_that_accumulates_its_own_row_sums_is_read_before_it_is_written() {
-    for site in Site::all() {
+    for site in Site::all_for_slow_case() {
         let [a, b] = [&[1.0f32, 2.0][..], &[1.0]].map(|column| site.device.upload(column, [column.len(), 1]).unwrap());
         let [mut d, mut other] = [(); 2].map(|()| site.device.upload(&[10.0f32, 20.0], [2, 1]).unwrap());
         let gemm = Gemm::new(&a, &b).accumulate(1.0).epilogue(|acc| {

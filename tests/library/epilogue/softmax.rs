@@ -95,8 +95,8 @@ fn softmax_is_right_at_every_width_on_the_cpu() {
 fn softmax_is_right_under_each_way_of_reducing_on_opencl() {
     let lines: [(_, &[_]); _] = [
         ("tile=16x32x16,swap=0,reduce=pass", &[quick_or_slow(20_000, 200_000)]),
-        ("tile=16x32x16,swap=0,reduce=tile", &[1, 29, 31]),
-        ("tile=16x32x16,reduce=rescale", &[33, 4097]),
+        ("tile=16x32x16,swap=0,reduce=tile", quick_or_slow(&[29][..], &[1, 29, 31])),
+        ("tile=16x32x16,reduce=rescale", quick_or_slow(&[4097][..], &[33, 4097])),
     ];
     assert_all_three(Site::opencl(), &lines);
 }
@@ -147,7 +147,7 @@ fn a_cluster_holds_a_row() {
 
 #[test]
 fn the_logarithms_of_a_hidden_row_and_of_one_with_infinity_have_their_stated_values() {
-    for site in Site::all() {
+    for site in Site::all_for_slow_case() {
         let formula = masked([MASKS.len(), 40], &[Op::LogSoftmax, Op::LogSumExp], F32);
         let results = formula.assert_right(&site, site.quick_plan());
         assert_eq!(results[0][ALL_HIDDEN * 40..][..40], [HIDDEN; 40], "{site}");

@@ -30,7 +30,7 @@ fn a_zero_point_below_an_unsigned_product_gives_a_negative_number() {
 
 #[test]
 fn a_square_a_wide_operand_and_an_unsigned_sum_keep_all_their_bits() {
-    for site in Site::all() {
+    for site in Site::all_for_slow_case() {
         assert_eq!(evaluate(&site, ([127i8; 2], 4), "acc * acc", 0), Ok(4_162_314_256_i64), "{site}");
         assert_eq!(evaluate(&site, ONE, "acc + x", 3_000_000_000_i64), Ok(3_000_000_001_i64), "{site}");
         assert_eq!(evaluate(&site, ([255u8; 2], 40_000), "relu(acc - 5)", 0), Ok(2_600_999_995_u32), "{site}");
@@ -101,7 +101,7 @@ fn an_infinity_or_a_nan_is_a_fault_in_an_integer_output_and_a_value_in_a_float_o
 
 #[test]
 fn whole_numbers_cancel_exactly_before_they_meet_a_fraction() {
-    for site in Site::all() {
+    for site in Site::all_for_slow_case() {
         let large = ([255u8; 2], 301);
         assert_eq!(evaluate(&site, large, "(acc - x) * 0.5", 19_572_524), Ok(0.5_f32), "{site}");
         assert_eq!(evaluate(&site, large, "where(x, acc, 0)", 0.5_f32), Ok(19_572_525), "{site}");
@@ -111,7 +111,7 @@ fn whole_numbers_cancel_exactly_before_they_meet_a_fraction() {
 
 #[test]
 fn wide_whole_numbers_are_compared_and_subtracted_exactly_on_the_way_to_a_float() {
-    for site in Site::all() {
+    for site in Site::all_for_slow_case() {
         for x in [(1_i64 << 24) + 1, (1 << 60) + 1] {
             let less = x - 1;
             assert_eq!(evaluate(&site, ONE, &format!("where(acc * x == {less}, 0.5, 0)"), x), Ok(0.0_f32), "{site}");
@@ -136,7 +136,7 @@ fn a_whole_number_that_floats_would_round_is_an_error() {
 
 #[test]
 fn an_f64_matrix_and_a_number_past_f32_are_not_narrowed() {
-    for site in Site::all() {
+    for site in Site::all_for_slow_case() {
         let one = ([1.0f32; 2], 1);
         assert_eq!(evaluate(&site, one, "acc + x", 1_700_000_000.5), Ok(1_700_000_001.5), "{site}");
         assert_eq!(evaluate(&site, one, "acc + x - 1700000000", 1_700_000_000.5), Ok(1.5_f32), "{site}");

@@ -48,7 +48,7 @@ fn every_nan_is_stored_as_a_code_that_is_nan_knows() {
 fn a_gate_on_row_major_weights_has_a_plan_on_every_device() {
     let weights: Vec<_> = (0..64).map(|column| F8E4M3::from_f32((column % 7) as f32)).collect();
     let expected: Vec<_> = (0..32).map(|pair| (pair % 7 * ((pair + 32) % 7)) as f32).collect();
-    for Site { device, .. } in Site::all() {
+    for Site { device, .. } in Site::all_for_slow_case() {
         let (a, b) = (device.upload(&[F8E4M3::ONE], [1, 1]).unwrap(), device.upload(&weights, [1, 64]).unwrap());
         let gemm = Gemm::new(&a, &b).epilogue(|acc| {
             let [first, second] = acc.halves(Pairs::SideBySide);
