@@ -1,7 +1,7 @@
 //! The way from a spec to text: what its GEMM kernel needs, and its kernels or its header in the target's language.
 
 use crate::header::{Routine, Signature};
-use crate::problem::{Chip, Config, Language, MAX_VECTOR, Pass, StoreKind, Target};
+use crate::problem::{Chip, Config, Language, MAX_VECTOR, Matrices, Pass, StoreKind, Target};
 use crate::schedule::geometry::Geometry;
 use crate::schedule::{self, groups, links, merge, passes, repack, scatter_add, sweep};
 use crate::tile::{Backend, Caller, Frame, Kernel, Needs, Rejection, Spec, need, needs};
@@ -20,6 +20,8 @@ pub struct Program {
     pub cluster: u32,
     /// What the GPU's own compiler should be told.
     pub options: &'static str,
+    /// Whether a matrix is found through an array of addresses.
+    pub follows_pointers: bool,
 }
 
 /// What the GEMM kernel of `spec` needs, or why there is none.
@@ -74,7 +76,9 @@ pub fn program(spec: &Spec) -> Program {
         kernels.iter().all(|kernel| !kernel.pass.is_gemm() || kernel.shared_bytes <= needs.shared_bytes),
         "a primitive understates its needs"
     );
-    Program { target: spec.target, kernels, text, cluster: spec.launched_together(), options }
+    let mut forms = spec.inputs.iter().chain(&spec.epilogue.outputs).chain(&spec.scattered);
+    let follows_pointers = forms.any(|form| form.indirection.matrices == Matrices::Pointed);
+    Program { target: spec.target, kernels, text, cluster: spec.launched_together(), options, follows_pointers }
 }
 
 /// Writes the header of a spec that is one kernel, in which a block multiplies one tile.

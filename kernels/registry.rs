@@ -42,6 +42,20 @@ pub fn copy(kind: CopyKind) -> &'static CopyDescriptor {
     all_copies().find(|copy| copy.kind == kind).expect("every kind has a descriptor")
 }
 
+/// The bit of a route, an MMA instruction with a copy, in [`Chip::distrusted`].
+pub fn route_bit(mma: MmaKind, copy: CopyKind) -> u64 {
+    1 << (mmas().take_while(|other| other.kind() != mma).count() * CopyKind::ALL.len() + copy as usize)
+}
+
+pub fn is_trusted(mma: MmaKind, copy: CopyKind, chip: &Chip) -> bool {
+    chip.distrusted == 0 || chip.distrusted & route_bit(mma, copy) == 0
+}
+
+/// Whether any copy of `chip` that can feed `mma` is trusted to.
+pub fn has_trusted_copy(mma: &dyn MmaDescriptor, chip: &Chip) -> bool {
+    copies(chip.target).any(|copy| mma.reads(copy) && is_trusted(mma.kind(), copy.kind, chip))
+}
+
 /// The spec of `product` under `config`. It shares the epilogue of `like`, a spec of the same product, if given.
 pub fn spec(product: &Product, chip: &Chip, config: Config, like: Option<&Spec>) -> Spec {
     Spec::new(product, chip, config, (mma(config.mma), copy(config.copy)), like)

@@ -15,6 +15,7 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 type Slot<V> = Arc<Mutex<Option<V>>>;
+type Generation<K, V> = HashMap<K, Slot<V>, RandomState>;
 
 /// Keeps the most recently used keys: between `capacity` and twice that many.
 pub(crate) struct Cache<K, V> {
@@ -22,7 +23,7 @@ pub(crate) struct Cache<K, V> {
     name: &'static str,
     capacity: usize,
     /// The young generation, then the old one, which is dropped when the young one is full.
-    generations: Mutex<[HashMap<K, Slot<V>, RandomState>; 2]>,
+    generations: Mutex<[Generation<K, V>; 2]>,
 }
 
 impl<K: Clone + Eq + Hash, V: Clone> Cache<K, V> {
@@ -41,6 +42,12 @@ impl<K: Clone + Eq + Hash, V: Clone> Cache<K, V> {
         }
     }
 
+    /// Keeps `value` for `key`, in place of any other.
+    pub fn insert(&self, key: K, value: V) {
+        let [young, old] = &mut *lock(&self.generations);
+        self.admit([young, old], key, Arc::new(Mutex::new(Some(value))));
+    }
+
     /// The value for `key`, if it has been built and not yet evicted.
     pub fn find<Q: Eq + Hash + ?Sized>(&self, key: &Q) -> Option<V>
     where
@@ -57,11 +64,15 @@ impl<K: Clone + Eq + Hash, V: Clone> Cache<K, V> {
             return slot.clone();
         }
         let slot = old.remove(key).unwrap_or_default();
+        self.admit([young, old], key.clone(), slot.clone());
+        slot
+    }
+
+    fn admit(&self, [young, old]: [&mut Generation<K, V>; 2], key: K, slot: Slot<V>) {
         if young.len() >= self.capacity {
             *old = std::mem::take(young);
         }
-        young.insert(key.clone(), slot.clone());
-        slot
+        young.insert(key, slot);
     }
 }
 

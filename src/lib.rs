@@ -30,6 +30,7 @@
 mod api;
 mod cache;
 mod dispatch;
+mod parallel;
 mod planner;
 #[allow(unsafe_code)]
 mod runtime;
@@ -42,6 +43,7 @@ pub use kernels::problem::epilogue::Rounding;
 pub use kernels::problem::{DType, Details, Error, Plan, Precision, Result, Target};
 pub use num_complex::Complex;
 
+pub use crate::api::calibrate::Calibration;
 pub use crate::api::device::Device;
 pub use crate::api::element::{Element, Times};
 pub use crate::api::emit::{Source, emit};
@@ -122,6 +124,10 @@ struct Batches;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/guide.md")]
 struct Guide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/shapes.md")]
+struct Shapes;
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/plans.md")]

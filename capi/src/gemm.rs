@@ -73,14 +73,8 @@ unsafe fn queue(args: &Arguments, device: &Device, with_event: bool) -> Result<(
         };
         let gemm = epilogue.add_to(gemm, device)?;
         let borrow = |d: &&Operand| with_type!(d.dtype, D => d.view_mut::<D>(device).map(Output::from));
-        let borrowed = || outputs.iter().map(borrow).collect::<Result<Vec<_>>>();
-        if !with_event && events.is_empty() {
-            return gemm.run(borrowed()?);
-        }
-        // All that can be refused comes first, so that a refused call leaves no wait behind.
-        let prepared = gemm.prepare_for(borrowed()?)?;
-        device.wait_for(events)?;
-        prepared.run(borrowed()?)
+        let outputs = outputs.iter().map(borrow).collect::<Result<Vec<_>>>()?;
+        if with_event || !events.is_empty() { gemm.run_after(events, outputs) } else { gemm.run(outputs) }
     }
 }
 

@@ -17,20 +17,26 @@ pub struct Machine {
 impl Machine {
     /// Opens the device that the user names, or else the best, and says which it is.
     pub fn open(on: &On) -> Result<Self> {
-        let device = on.device.map_or_else(Device::best, Device::open)?;
+        let machine = Self::quietly(on)?;
+        let device = &machine.device;
         note!("device: {device}{}", on.target.map(|target| format!(", with kernels for {target}")).unwrap_or_default());
         if on.device.is_none() && device.id() == DeviceId::Cpu {
             for Candidate { id, passed_over, .. } in anygemm::diagnostics::survey() {
                 passed_over.inspect(|why| note!("  not {id}: {why}"));
             }
         }
-        let machine = Self { device, target: on.target, batch_invariant: on.batch_invariant };
         if on.target.is_some() || on.batch_invariant {
             // Refuses a target or mode that the device cannot run once, instead of skipping each problem.
             let one = machine.device.zeros::<f32>([1, 1])?;
             machine.direct(Gemm::new(&one, &one), Plan::default()).prepare()?;
         }
         Ok(machine)
+    }
+
+    /// Opens that device, and neither says nor compiles anything.
+    pub fn quietly(on: &On) -> Result<Self> {
+        let device = on.device.map_or_else(Device::best, Device::open)?;
+        Ok(Self { device, target: on.target, batch_invariant: on.batch_invariant })
     }
 
     /// The chip that kernels are generated for; the CPU runs none.

@@ -5,6 +5,7 @@ mod ablate;
 mod addressing;
 mod args;
 mod bench;
+mod calibrate;
 mod case;
 mod check;
 mod devices;
@@ -36,7 +37,8 @@ use crate::output::note;
 
 fn main() -> ExitCode {
     let command = Command::from_arg_matches(&help::command().get_matches()).unwrap_or_else(|error| error.exit());
-    let result = output::show_events().and_then(|()| match command {
+    let plays = matches!(&command, Command::Bench(args) if args.player.is_some());
+    let result = output::show_events(plays.then_some(bench::PlanningListener)).and_then(|()| match command {
         Command::Devices(args) => devices::run(&args),
         Command::Multiply(args) => args.tunings.select().and_then(|()| multiply::run(&args)),
         Command::Verify(args) => verify::run(&args),
@@ -45,6 +47,7 @@ fn main() -> ExitCode {
         Command::Sweep(args) => sweep::run(&args),
         Command::Ablate(args) => ablate::run(&args),
         Command::Tune(args) => tune::run(&args),
+        Command::Calibrate(args) => calibrate::run(&args),
         Command::Emit(args) => emit::run(&args),
         Command::Completions { shell } => help::print_completions(shell),
     });

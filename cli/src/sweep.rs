@@ -1,5 +1,4 @@
-//! `anygemm sweep`: times the planner's best plans for many problems, briefly and unchecked. The cost model is fitted
-//! to such timings.
+//! `anygemm sweep`: times the planner's best plans for many problems, briefly and unchecked.
 
 use std::collections::HashSet;
 use std::time::Duration;

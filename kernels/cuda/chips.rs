@@ -1,5 +1,7 @@
 //! NVIDIA's hardware numbers, from the CUDA programming guide and the cards' data sheets.
 
+use super::hopper::HOPPER;
+use crate::problem::costs::Costs;
 use crate::problem::{Capabilities, Chip, Language, MAX_CLUSTER, Ptx, REGISTER_STEP, Target};
 use crate::tile::WARP;
 
@@ -22,10 +24,11 @@ pub struct Architecture {
     pub shared_per_block: u32,
     pub threads_per_sm: u32,
     /// Multiply-adds a cycle in one SM: on tensor cores with 16-bit operands and f32 accumulators, in f32, and in f64.
+    /// The first is that of the fastest instruction that has a descriptor, which on sm_100 is mma.sync.
     pub tensor_rate: f64,
     pub fma_rate: f64,
     pub double_rate: f64,
-    /// The bytes a cycle that one SM can draw from L2. Hopper's is fitted to an H200.
+    /// The bytes a cycle that one SM can draw from L2.
     pub fill_rate: f64,
     /// The SMs, hertz, bytes a second and MiB of L2 of a typical card, to plan for when there is no device.
     pub typical: (u32, f64, f64, u32),
@@ -55,8 +58,10 @@ const ARCHITECTURES: &[Architecture] = architectures! {
     Sm80  [8, 0]  [7, 5] 163 2048    1024.0 64.0  32.0 64.0 (108, 1.41e9, 2.04e12, 40)
     Sm86  [8, 6]  [7, 5] 99  1536    256.0  128.0 2.0  32.0 (82, 1.70e9, 0.94e12, 6)
     Sm89  [8, 9]  [7, 8] 99  1536    256.0  128.0 2.0  32.0 (128, 2.52e9, 1.01e12, 72)
-    Sm90a [9, 0]  [8, 0] 227 2048    2048.0 128.0 64.0 89.0 (132, 1.98e9, 3.35e12, 50)
+    Sm90a [9, 0]  [8, 0] 227 2048    2048.0 128.0 64.0 64.0 (132, 1.98e9, 3.35e12, 50)
+    Sm100 [10, 0] [8, 6] 227 2048    1024.0 128.0 64.0 64.0 (148, 1.97e9, 8.0e12, 126)
     Sm120 [12, 0] [8, 7] 99  1536    256.0  128.0 2.0  32.0 (170, 2.41e9, 1.79e12, 96)
+    Sm121 [12, 1] [8, 8] 99  1536    512.0  128.0 2.0  32.0 (48, 2.42e9, 0.27e12, 24)
 };
 
 impl Architecture {
@@ -85,6 +90,11 @@ impl Architecture {
         self.target == Target::Sm90a
     }
 
+    /// Whether kernels have been checked and timed on such a chip.
+    pub fn has_been_tested(&self) -> bool {
+        self.target == Target::Sm90a
+    }
+
     /// A common card of this architecture.
     pub fn chip(&self) -> Chip {
         let (basic, (sms, hertz, bandwidth, mebibytes)) = (Chip::basic(self.target, Language::Ptx), self.typical);
@@ -105,6 +115,7 @@ impl Architecture {
             tensor_rate: self.tensor_rate,
             fma_rate: self.fma_rate,
             double_rate: self.double_rate,
+            costs: if self.has_been_tested() { HOPPER } else { Costs::NOMINAL },
             threads_per_block: MAX_THREADS,
             threads_per_sm: self.threads_per_sm,
             shared_per_block: self.shared_per_block,

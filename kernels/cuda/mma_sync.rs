@@ -14,7 +14,7 @@ use crate::ir::text::list;
 use crate::ir::{self, Type, Value, Variable};
 use crate::portable::layout::needs_grain;
 use crate::portable::stage::{SharedStage, SharedTile};
-use crate::problem::{Chip, DType, MAX_VECTOR, MmaKind, Plan, Precision, Product, Ptx, sparse};
+use crate::problem::{Chip, DType, MAX_VECTOR, MmaKind, Plan, Precision, Product, Ptx, Target, sparse};
 use crate::tile::needs::whole_blocks;
 use crate::tile::tiling::{self, MIN_THREADS, SMALL_TILE};
 use crate::tile::{
@@ -32,6 +32,7 @@ const FP8_PTX: Ptx = Ptx(8, 4);
 const TILES: &[[u32; 3]] = &[
     [128, 128, 64], [128, 256, 64], [128, 128, 32], [128, 64, 64], [64, 128, 64], [64, 64, 64], [64, 64, 32],
     [64, 32, 64], [64, 16, 64], [80, 80, 64], [48, 48, 64], [32, 32, 64], [32, 32, 32], [16, 16, 16], [16, 8, 64],
+    [64, 16, 128], [32, 32, 128],
 ];
 /// Products of doubles are slow enough for idle SMs to show even where they are small, so those have more sizes.
 const DOUBLE_TILES: &[[u32; 3]] = &[[96, 96, 64], [96, 64, 64], [64, 80, 64], [64, 48, 64], [32, 48, 64]];
@@ -58,6 +59,16 @@ pub fn selector(spec: &Spec, k: u32) -> u32 {
 fn registers(spec: &Spec) -> [u32; 3] {
     let ([rows, columns], [a, b]) = (spec.warp_tile().map(|extent| extent / LOADED), loads(spec));
     [4 * rows * a, 4 * columns * b, if spec.sparsity().is_some() { rows } else { 0 }]
+}
+
+/// Whether the next step's operands wait in registers, which leaves too few for the largest accumulators.
+pub fn is_cramped(spec: &Spec) -> bool {
+    spec.copy.is_by_threads && !spec.copy.bypasses_registers && !is_double(spec)
+}
+
+/// Whether the assembler turns the fp8 instruction into conversions and the f16 one, as it does for sm_100.
+fn is_widened(spec: &Spec, chip: &Chip) -> bool {
+    spec.dtype().is_fp8() && chip.target == Target::Sm100
 }
 
 /// f64 and c64 have fragments of their own, in [`Double`].
@@ -99,9 +110,17 @@ impl MmaDescriptor for Descriptor {
         Ok(spec.accumulators() + 2 * registers(spec).iter().sum::<u32>() + short_sums)
     }
 
-    fn tiles(&self, spec: &Spec, _: &Chip, _: &Product) -> Vec<[u32; 3]> {
+    fn rate(&self, spec: &Spec, chip: &Chip) -> f64 {
+        chip.tensor_rate_of(if is_widened(spec, chip) { DType::F16 } else { spec.dtype() })
+    }
+
+    fn tiles(&self, spec: &Spec, chip: &Chip, _: &Product) -> Vec<[u32; 3]> {
         let usual = [TILES, if is_double(spec) { DOUBLE_TILES } else { &[] }].concat();
-        let tiles = tiling::for_type(spec, tiling::listed(spec, &usual, WIDE_TILES));
+        let mut tiles = tiling::for_type(spec, tiling::listed(spec, &usual, WIDE_TILES));
+        // The widened fragments of a deep step would spill beside a large accumulator.
+        tiles.retain(|&[m, n, k]| {
+            !is_widened(spec, chip) || spec.invariant || m * n <= SMALL_TILE || k < PROMOTED_BYTES
+        });
         match is_double(spec) || spec.requirements[0].transposes[1] {
             true => tiling::deepened_for_short_steps(spec, tiles, SMALL_TILE << u32::from(is_double(spec))),
             false => tiling::deepened_if_sparse(spec, tiles),
@@ -115,7 +134,7 @@ impl MmaDescriptor for Descriptor {
             // A warp with a small matrix to itself has the most loads in flight.
             _ if teams > 1 && m * n <= spec.lanes * fit / 4 => [1, 1],
             _ if !m.is_power_of_two() && m % LOADED == 0 && m == n => [m / LOADED, 1],
-            _ => tiling::share_out(spec, tile, [LOADED; 2], fit >> u32::from(spec.promotes())),
+            _ => tiling::share_out(spec, tile, [LOADED; 2], fit >> u32::from(spec.promotes() || is_cramped(spec))),
         };
         let is_few = spec.lanes * down * across < 2 * MIN_THREADS && teams == 1 && m * n > SMALL_TILE;
         [[down, across]].into_iter().chain((is_double(spec) && is_few).then_some([down, 2 * across])).collect()
@@ -295,7 +314,7 @@ pub fn load_matrices(spec: &Spec, tile: SharedTile, origin: [Value; 2], step: [u
 fn multiply(spec: &Spec, sum: &[Variable], a: &[Value], b: &[Value], sparse: Option<(Value, u32)>) {
     let kind = match sparse {
         None => "",
-        Some(_) if since(spec.target, [12, 0]) => ".sp::ordered_metadata",
+        Some(_) if since(spec.target, [10, 0]) => ".sp::ordered_metadata",
         Some(_) => ".sp",
     };
     let issue = |sum: &[Variable], a: &[Value], b: &[Value]| {

@@ -8,6 +8,7 @@ mod cp_async;
 mod deferred_stores;
 mod double;
 pub mod header;
+mod hopper;
 mod instructions;
 mod operations;
 mod printer;

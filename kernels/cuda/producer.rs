@@ -72,7 +72,7 @@ impl<'f> Producer<'f> {
         // 3×TF32 lays upper·upper first along K and the two small products after it, so walking K downwards would
         // change the order in which they are added. A second multiply must give the bits of the first.
         let products = spec.partition().steps.iter().filter(|step| step.kind == StepKind::Product).count();
-        let keeps_order = spec.invariant || spec.requirements[0].tf32x3 || products > 1;
+        let keeps_order = spec.ascending || spec.requirements[0].tf32x3 || products > 1;
         spec.config.persistent && !keeps_order && spec.method.ragged.is_none() && !Self::uses_cp_async(spec)
     }
 

@@ -156,6 +156,12 @@ impl MmaDescriptor for Descriptor {
         if dtype.is_complex() { 6 } else { 1 }
     }
 
+    /// A complex product reads B in each of its three instructions, and A twice.
+    fn reuse(&self, spec: &Spec) -> [f64; 2] {
+        let [rows, columns] = [ROWS, spec.warp_tile()[1]].map(f64::from);
+        if spec.dtype().is_complex() { [rows / 3.0, columns / 2.0] } else { [rows, columns] }
+    }
+
     fn is_asynchronous(&self) -> bool {
         true
     }

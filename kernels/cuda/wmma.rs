@@ -65,7 +65,12 @@ impl MmaDescriptor for Descriptor {
     }
 
     fn warps(&self, spec: &Spec, _: &Chip, tile: [u32; 3], _: u32) -> Vec<[u32; 2]> {
-        vec![tiling::share_out(spec, tile, [SIDE; 2], tiling::fitting_positions(spec))]
+        vec![tiling::share_out(
+            spec,
+            tile,
+            [SIDE; 2],
+            tiling::fitting_positions(spec) >> u32::from(mma_sync::is_cramped(spec)),
+        )]
     }
 
     fn invariant_tile(&self, bytes: u32, registers: u32) -> ([u32; 3], [u32; 2]) {

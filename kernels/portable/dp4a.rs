@@ -46,6 +46,10 @@ impl MmaDescriptor for Descriptor {
         2.0 * chip.fma_rate
     }
 
+    fn reuse(&self, spec: &Spec) -> [f64; 2] {
+        scalar::reuse(spec)
+    }
+
     fn is_scalar(&self) -> bool {
         true
     }

@@ -50,6 +50,10 @@ impl MmaDescriptor for Descriptor {
         if spec.dtype().part() == DType::F64 { chip.double_rate } else { chip.fma_rate }
     }
 
+    fn reuse(&self, spec: &Spec) -> [f64; 2] {
+        scalar::reuse(spec)
+    }
+
     fn is_scalar(&self) -> bool {
         true
     }

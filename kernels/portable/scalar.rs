@@ -77,6 +77,12 @@ pub fn warps(spec: &Spec, chip: &Chip, tile @ [m, n, k]: [u32; 3], usual: u32) -
     tiling::share_out(spec, tile, LANES, quick.max(m * n / (8 * spec.lanes)).min(fit))
 }
 
+/// A wide read serves only a half or a quarter of a warp at once, so the lanes that share an operand repeat it.
+pub fn reuse(spec: &Spec) -> [f64; 2] {
+    let [rows, columns] = spec.warp_tile().map(f64::from);
+    [rows / 2.0, columns / 4.0]
+}
+
 pub fn invariant_tile(bytes: u32, registers: u32) -> ([u32; 3], [u32; 2]) {
     ([32, 64 / registers, (32 / bytes).max(LEAST_DEPTH)], [2, 2])
 }

@@ -1,6 +1,7 @@
 //! What is known of a device: its capabilities, its limits and its rates. Shared code asks for these, and never for a
 //! chip's name.
 
+use super::costs::{Adjustable, Costs};
 use super::dtype::DType;
 use super::ptx::Ptx;
 use super::target::Target;
@@ -53,12 +54,17 @@ pub struct Chip {
     pub bandwidth: f64,
     /// The bytes of L2.
     pub cache: f64,
-    /// The bytes a cycle that one SM can draw from L2.
+    /// The bytes a cycle that one SM can draw from L2, and from its shared memory.
     pub fill_rate: f64,
+    pub shared_rate: f64,
     /// Multiply-adds a cycle in one SM: on tensor cores, in f32, and in f64 (0 without f64).
     pub tensor_rate: f64,
     pub fma_rate: f64,
     pub double_rate: f64,
+    /// What kernels lose against these rates.
+    pub costs: Costs,
+    /// The parts of an SM that each issue the instructions of their own warps.
+    pub schedulers: u32,
     pub threads_per_block: u32,
     pub threads_per_sm: u32,
     pub shared_per_block: u32,
@@ -76,6 +82,8 @@ pub struct Chip {
     pub ptx: Ptx,
     /// Whether one block can see another's stores within a kernel.
     pub device_atomics: bool,
+    /// A bit for each route that has given a wrong result on this device, and so is in no plan.
+    pub distrusted: u64,
 }
 
 impl Chip {
@@ -101,9 +109,12 @@ impl Chip {
             bandwidth: 2e11,
             cache: f64::from(8 << 20),
             fill_rate: 32.0,
+            shared_rate: 128.0,
             tensor_rate: 0.0,
             fma_rate: 128.0,
             double_rate: 8.0,
+            costs: Costs::NOMINAL,
+            schedulers: 4,
             threads_per_block: 256,
             threads_per_sm: 1024,
             shared_per_block: 32 << 10,
@@ -115,6 +126,7 @@ impl Chip {
             tf32_mma: false,
             ptx: Ptx::NEWEST,
             device_atomics: false,
+            distrusted: 0,
         }
     }
 
@@ -124,6 +136,19 @@ impl Chip {
             DType::F64 => 2.0 * self.double_rate,
             part => 2.0 * self.tensor_rate / f64::from(part.bytes()),
         }
+    }
+
+    /// The rates and costs that a calibration measures. A card can have other rates than its architecture's data sheet,
+    /// so each may take any value that some chip has.
+    pub fn adjustable(&mut self) -> impl Iterator<Item = Adjustable<'_>> {
+        let rates = [
+            ("bandwidth", &mut self.bandwidth, 1e9..=2e13),
+            ("fill_rate", &mut self.fill_rate, 2.0..=128.0),
+            ("tensor_rate", &mut self.tensor_rate, 8.0..=8192.0),
+            ("fma_rate", &mut self.fma_rate, 0.5..=256.0),
+            ("double_rate", &mut self.double_rate, 0.25..=128.0),
+        ];
+        rates.into_iter().filter(|(_, rate, _)| **rate > 0.0).chain(self.costs.adjustable())
     }
 
     /// The same chip under a driver that loads up to `ptx`.
@@ -138,7 +163,7 @@ impl Chip {
 
     /// The SMs that clusters of `size` blocks can use.
     pub fn sms_in_clusters(&self, size: u32) -> u32 {
-        (self.sms.saturating_sub(self.unclustered[size as usize - 1]) / size).max(1) * size
+        (self.sms.saturating_sub(self.unclustered[size.min(MAX_CLUSTER) as usize - 1]) / size).max(1) * size
     }
 
     /// The most shared memory of a block, if an SM is to hold `blocks` of them.

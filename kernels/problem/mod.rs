@@ -2,6 +2,7 @@
 //! Nothing here records or prints a kernel.
 
 pub mod chip;
+pub mod costs;
 mod dtype;
 pub mod epilogue;
 mod error;

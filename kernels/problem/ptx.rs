@@ -8,7 +8,7 @@ pub struct Ptx(pub u32, pub u32);
 
 /// Each version, with the first CUDA (as `cuDriverGetVersion` gives it) and the first driver branch that load it.
 /// The oldest has all that the kernels for sm_80 use, and the newest all that any kernel uses.
-const RELEASES: [(Ptx, u32, u32); 12] = [
+const RELEASES: [(Ptx, u32, u32); 13] = [
     (Ptx(7, 5), 11_050, 495),
     (Ptx(7, 6), 11_060, 510),
     (Ptx(7, 7), 11_070, 515),
@@ -21,6 +21,7 @@ const RELEASES: [(Ptx, u32, u32); 12] = [
     (Ptx(8, 5), 12_050, 555),
     (Ptx(8, 6), 12_070, 565),
     (Ptx(8, 7), 12_080, 570),
+    (Ptx(8, 8), 12_090, 575),
 ];
 
 impl Ptx {

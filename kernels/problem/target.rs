@@ -24,8 +24,12 @@ pub enum Target {
     Sm89,
     /// NVIDIA Hopper: H100, H200. Its kernels run on Hopper alone.
     Sm90a,
+    /// NVIDIA Blackwell for data centres: B100, B200.
+    Sm100,
     /// NVIDIA Blackwell for desktops: GeForce 50.
     Sm120,
+    /// NVIDIA GB10: DGX Spark.
+    Sm121,
     /// Intel Arc A and Flex.
     Dg2,
     /// Intel Meteor Lake, and every other Intel GPU without matrix engines, such as Iris Xe.
@@ -53,7 +57,9 @@ impl Target {
         Self::Sm86,
         Self::Sm89,
         Self::Sm90a,
+        Self::Sm100,
         Self::Sm120,
+        Self::Sm121,
         Self::Dg2,
         Self::Mtl,
         Self::ArlH,
@@ -74,7 +80,9 @@ impl fmt::Display for Target {
             Self::Sm86 => "sm_86",
             Self::Sm89 => "sm_89",
             Self::Sm90a => "sm_90a",
+            Self::Sm100 => "sm_100",
             Self::Sm120 => "sm_120",
+            Self::Sm121 => "sm_121",
             Self::Dg2 => "dg2",
             Self::Mtl => "mtl",
             Self::ArlH => "arl-h",

@@ -37,6 +37,10 @@ pub fn finish<Stage>(
     whole: impl Fn(Vec<Fragment>),
 ) {
     let (spec, dtype) = (frame.spec, frame.spec.sum_type);
+    let unsigned = |partial: &Fragment| {
+        partial.with(partial.values.iter().map(|&value| value + Value::number(ir::holder(dtype), 0.0)))
+    };
+    let partials = if spec.clears_zero_sign() { partials.iter().map(unsigned).collect() } else { partials };
     let values: Vec<_> = partials.iter().flat_map(|partial| partial.values.clone()).collect();
     let (count, unpack) = (values.len(), |words: Vec<_>| ir::unpack(dtype, &words, values.len() as u32));
     let evaluate = |sums: Vec<Value>| {

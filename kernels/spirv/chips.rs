@@ -76,6 +76,7 @@ impl Xe {
             bandwidth,
             tensor_rate: self.tensor_rate,
             double_rate: self.double_rate,
+            schedulers: self.engines,
             threads_per_block: 512,
             unrolled: 256,
             block_io,

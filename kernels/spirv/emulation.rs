@@ -37,6 +37,10 @@ const RULES: &[(&str, &str)] = &[
     ("LOCAL_ALIGNMENT", "a local block read's pointer must be aligned to 16 bytes, but is off by {}"),
 ];
 
+/// For tests: a text of the emulation, and what replaces it in every program from then on.
+#[cfg(feature = "probe")]
+pub static FAULT: std::sync::OnceLock<[&str; 2]> = std::sync::OnceLock::new();
+
 /// A program for the CPU runtime: the builtins that `target` has, then `text`, which keeps its line numbers.
 pub fn wrap(target: Target, text: &str) -> String {
     let chip = Xe::of(target);
@@ -46,6 +50,8 @@ pub fn wrap(target: Target, text: &str) -> String {
     let rules: String =
         RULES.iter().zip(1..).map(|((name, _), number)| format!("#define XE_RULE_{name} {number}\n")).collect();
     let emulation = include_str!("emulation.cl");
+    #[cfg(feature = "probe")]
+    let emulation = FAULT.get().map_or(emulation.into(), |[sound, faulty]| emulation.replace(sound, faulty));
     let abilities = format!(
         "#define XE_MATRIX_LANES {lanes}\n#define XE_BLOCK_IO {block_io}\n#define XE_TF32 {tf32}\n\
          #define XE_EVEN_TRANSFORM {even}\n"

@@ -43,6 +43,11 @@ pub trait MmaDescriptor: Sync {
         dtype.parts().pow(2)
     }
 
+    /// How many of the tile's rows one read of an element of B serves, and how many columns one of A.
+    fn reuse(&self, spec: &Spec) -> [f64; 2] {
+        spec.warp_tile().map(f64::from)
+    }
+
     /// The threads of a warp that uses it.
     fn lanes(&self, _: Target) -> u32 {
         WARP

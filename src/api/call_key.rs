@@ -18,6 +18,7 @@ use super::request::{Addend, Leaf, Operand, Request};
 use super::scalar::Scalar;
 use super::validate::number_traits;
 use super::view::Input;
+use crate::dispatch::Served;
 use crate::runtime::{Executable, Inputs, MAX_ALLOCATIONS, Operands, Region, Source};
 
 /// Room in a key for an epilogue of about fifty operations. A longer epilogue is validated in every call.
@@ -116,14 +117,14 @@ impl<'a> CallKey<'a> {
     /// Validates and plans the request that was collected, and caches the result under this key.
     pub fn learn(&self, gemm: &Gemm<'a>, outputs: &[Operand]) -> Result<(Known, Inputs<'a>)> {
         let (product, inputs) = gemm.resolve(Some(outputs), &[])?;
-        let known =
-            Known { executable: self.device.dispatcher().executable(gemm.key(product))?, layout: outputs[0].layout };
-        if self.is_whole {
+        let Served { executable, is_lasting } = self.device.dispatcher().serve(gemm.key(product)?)?;
+        let known = Known { executable, layout: outputs[0].layout };
+        if self.is_whole && is_lasting {
             debug_assert!(
                 are_alike(&self.operands(), &inputs.operands()),
                 "a call is gathered in the order of validation"
             );
-            self.device.calls().get(&self.key[..].into(), || Ok(known.clone()))?;
+            self.device.calls().insert(self.key[..].into(), known.clone());
         }
         Ok((known, inputs))
     }

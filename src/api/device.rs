@@ -9,10 +9,11 @@ use super::call_key::Known;
 use super::element::Element;
 use super::layout::Layout;
 use super::matrix::{self, Matrix};
+use super::proof::Verdicts;
 use super::{interop, survey};
 use crate::cache::Cache;
 use crate::dispatch::{Dispatcher, REMEMBERED_PRODUCTS};
-use crate::runtime::{Description, DeviceId, Runtime, cpu};
+use crate::runtime::{Description, DeviceId, Runtime, cpu, process};
 
 /// A processor and one queue of work on it. Clones are cheap, and any number of threads may share one.
 ///
@@ -33,13 +34,14 @@ pub(crate) struct Shared {
     dispatcher: Dispatcher,
     /// The dispatcher's executables, by the key of a call that is not yet validated.
     calls: Cache<Box<[u64]>, Known>,
+    verdicts: Verdicts,
 }
 
 impl Device {
     /// The first NVIDIA GPU that works, else the first Intel GPU, else the CPU. [`survey`](crate::diagnostics::survey)
-    /// says why each other device was passed over.
+    /// says why each other device was passed over. It fails only in a process that was forked after this gave a GPU.
     pub fn best() -> Result<Self> {
-        Ok(survey::best())
+        survey::best()
     }
 
     /// The host's processor.
@@ -53,6 +55,9 @@ impl Device {
     /// open.
     pub fn open(id: DeviceId) -> Result<Self> {
         static OPENED: LazyLock<Cache<DeviceId, Device>> = LazyLock::new(|| Cache::new("devices", usize::MAX));
+        if id != DeviceId::Cpu {
+            process::require_own_drivers()?;
+        }
         match id {
             DeviceId::Cpu => Ok(Self::cpu()),
             DeviceId::Cuda(ordinal) => OPENED.get(&id, || interop::cuda::open(ordinal)),
@@ -62,7 +67,8 @@ impl Device {
     }
 
     pub(crate) fn new(runtime: impl Runtime) -> Self {
-        Self(Arc::new(Shared { dispatcher: Dispatcher::new(runtime), calls: Cache::new("calls", REMEMBERED_PRODUCTS) }))
+        let (calls, verdicts) = (Cache::new("calls", REMEMBERED_PRODUCTS), Cache::new("proofs", usize::MAX));
+        Self(Arc::new(Shared { dispatcher: Dispatcher::new(Box::new(runtime)), calls, verdicts }))
     }
 
     pub(crate) fn host() -> &'static Self {
@@ -119,6 +125,22 @@ impl Device {
         self.runtime().synchronize()
     }
 
+    /// Waits for the kernels that are being compiled in the background, so that each call runs its fastest from then
+    /// on. That is worth doing before a graph is captured or a call is timed, and never changes a result.
+    ///
+    /// ```
+    /// let device = anygemm::Device::best()?;
+    /// let x = device.upload(&[2.0f32], [1, 1])?;
+    /// for _ in 0..10 {
+    ///     anygemm::matmul(&x, &x)?;
+    ///     device.finish_compiling();
+    /// }
+    /// # Ok::<(), anygemm::Error>(())
+    /// ```
+    pub fn finish_compiling(&self) {
+        self.dispatcher().finish_compiling();
+    }
+
     /// The bytes of device memory that the device holds as workspace, apart from what CUDA graphs own.
     /// [`set_workspace_limit`](Self::set_workspace_limit) has an example.
     pub fn workspace(&self) -> usize {
@@ -159,6 +181,10 @@ impl Device {
 
     pub(crate) fn description(&self) -> &Description {
         self.runtime().description()
+    }
+
+    pub(crate) fn verdicts(&self) -> &Verdicts {
+        &self.0.verdicts
     }
 
     pub(crate) fn calls(&self) -> &Cache<Box<[u64]>, Known> {

@@ -19,6 +19,7 @@ use super::scalar::Scalar;
 use super::validate::Machine;
 use super::view::{Input, View};
 use crate::dispatch::ProductKey;
+use crate::runtime::Executable;
 use crate::runtime::Inputs;
 
 /// Multiplies two matrices, or batches of them, on the device that holds them.
@@ -46,9 +47,9 @@ pub fn matmul<'a, A: Times<B>, B: Element>(
 
 /// A request for D = epilogue(alpha·A·B + beta·C).
 ///
-/// [`run`](Self::run) and [`compute`](Self::compute) find their plan and kernel in the device's cache, so they suit
+/// [`run`](Self::run) and [`compute`](Self::compute) choose among a few kernels that serve every size, so they suit
 /// shapes that change from call to call; a call that the device has seen is not validated again.
-/// [`prepare`](Self::prepare) does that look-up once.
+/// [`prepare`](Self::prepare) plans and compiles for one shape alone.
 ///
 /// ```
 /// use anygemm::{Device, Gemm, f16};
@@ -227,20 +228,33 @@ impl<'a> Gemm<'a> {
 
     /// Queues the results into `outputs`: for a single result, D.
     pub fn run<'d>(&self, outputs: impl Outputs<'d>) -> Result<()> {
+        self.run_with(outputs, |_| Ok(()))
+    }
+
+    /// Calls `before` when all that can be refused is past, and then runs.
+    pub(super) fn run_with<'d>(
+        &self,
+        outputs: impl Outputs<'d>,
+        before: impl FnOnce(&dyn Executable) -> Result<()>,
+    ) -> Result<()> {
         let mut outputs = outputs.list()?;
         let mut call = CallKey::new(self.device());
         call.collect(self, Destination::Given(&outputs));
         match call.known() {
-            Some(known) => known.executable.run(&call.operands(), &mut regions(&mut outputs)),
+            Some(known) => {
+                before(&*known.executable)?;
+                known.executable.run(&call.operands(), &mut regions(&mut outputs))
+            }
             None => {
                 let (known, inputs) = call.learn(self, &self.describe(&outputs)?)?;
+                before(&*known.executable)?;
                 known.executable.run(&inputs.operands(), &mut regions(&mut outputs))
             }
         }
     }
 
     /// Plans and compiles for dense row-major outputs: whole matrices of the product's type, and reductions in f32 or
-    /// f64. This also warms the cache that [`run`](Self::run), [`compute`](Self::compute) and [`matmul`] use.
+    /// f64. Its results may round differently from those of [`run`](Self::run).
     pub fn prepare(&self) -> Result<Prepared<'a>> {
         self.prepare_with(None)
     }
@@ -262,10 +276,48 @@ impl<'a> Gemm<'a> {
 
     fn prepare_with(&self, outputs: Option<&[Operand]>) -> Result<Prepared<'a>> {
         let (product, operands) = self.resolve(outputs, &[])?;
-        let key = self.key(product);
+        let key = self.key(product)?;
         let executable = self.device().dispatcher().executable(key.clone())?;
         executable.reserve()?;
         Ok(Prepared::new(Unbound::new(self, key, outputs, executable), operands))
+    }
+
+    /// Compiles, on all cores, the kernels that [`run`](Self::run), [`compute`](Self::compute) and [`matmul`] need for
+    /// products of these types and layouts and with this epilogue, whatever their sizes. Such calls then never wait for
+    /// the compiler. Nothing is multiplied. The outputs are those that [`prepare`](Self::prepare) assumes.
+    ///
+    /// A size of 1 hides which way a matrix is laid out or broadcast, so give it larger ones.
+    ///
+    /// ```no_run
+    /// use anygemm::{Device, Gemm, bf16};
+    ///
+    /// let device = Device::best()?;
+    /// let weights = device.zeros::<bf16>([4096, 1024])?;
+    /// Gemm::new(&device.zeros::<bf16>([2, 1024])?, weights.t()).warm()?;
+    /// for tokens in [1, 77, 3000] {
+    ///     anygemm::matmul(&device.zeros::<bf16>([tokens, 1024])?, weights.t())?;
+    /// }
+    /// # Ok::<(), anygemm::Error>(())
+    /// ```
+    pub fn warm(&self) -> Result<()> {
+        self.warm_with(None)
+    }
+
+    /// [Warms](Self::warm) the products whose outputs have the types of `outputs`, and are laid out in the same way.
+    ///
+    /// ```no_run
+    /// # use anygemm::{Device, Gemm, bf16};
+    /// let device = Device::best()?;
+    /// let (x, mut d) = (device.zeros::<bf16>([2, 8])?, device.zeros::<f32>([2, 2])?);
+    /// Gemm::new(&x, x.t()).warm_for(&mut d)?;
+    /// # Ok::<(), anygemm::Error>(())
+    /// ```
+    pub fn warm_for<'d>(&self, outputs: impl Outputs<'d>) -> Result<()> {
+        self.warm_with(Some(&self.describe(&outputs.list()?)?))
+    }
+
+    fn warm_with(&self, outputs: Option<&[Operand]>) -> Result<()> {
+        self.device().dispatcher().warm(&self.key(self.resolve(outputs, &[])?.0)?)
     }
 
     /// Up to `count` different, complete plans for outputs like `outputs`, which agree with the [fixed](Self::plan)
@@ -286,7 +338,7 @@ impl<'a> Gemm<'a> {
     /// ```
     pub fn plans_for<'d>(&self, outputs: impl Outputs<'d>, count: usize) -> Result<Vec<Plan>> {
         let (product, _) = self.resolve(Some(&self.describe(&outputs.list()?)?), &[])?;
-        self.device().dispatcher().plans(&self.key(product), count)
+        self.device().dispatcher().plans(&self.key(product)?, count)
     }
 
     pub(crate) fn device(&self) -> &'a Device {
@@ -329,8 +381,8 @@ impl<'a> Gemm<'a> {
         if self.request.results.is_some() { "a matrix of the epilogue" } else { "C" }
     }
 
-    pub(crate) fn key(&self, product: Product) -> ProductKey {
-        ProductKey { product, plan: self.plan, target: self.target }
+    pub(crate) fn key(&self, product: Product) -> Result<ProductKey> {
+        self.device().key(product, self.plan, self.target)
     }
 }
 

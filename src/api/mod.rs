@@ -1,6 +1,7 @@
 //! The public API: devices, matrices and views, the request with its epilogue, and the bridges to other APIs. A request
 //! is validated here, and becomes a `Product` for the layers below.
 
+pub mod calibrate;
 mod call_key;
 pub mod device;
 pub mod element;
@@ -20,11 +21,12 @@ mod ndarray;
 pub mod output;
 pub mod prepared;
 pub mod problem;
+mod proof;
 mod request;
 pub mod route;
 pub mod scalar;
 pub mod sparse;
 pub mod survey;
 mod tune;
-mod validate;
+pub mod validate;
 pub mod view;

@@ -176,7 +176,7 @@ impl Unbound {
         let (prepared, (given, operands)) = (&self.key.product, gemm.resolve(self.indirect.as_deref(), &types)?);
         require!(
             prepared.method == given.method && (prepared.depth == given.depth || given.method.sparse.is_none()),
-            "this GEMM was prepared with another precision, conjugation, sparse factor, grouping, padding or scatter: \
+            "this GEMM was prepared with another precision, conjugation, sparse operand, grouping, padding or scatter: \
              prepare one for this"
         );
         require!(

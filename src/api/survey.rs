@@ -1,10 +1,12 @@
 //! Lists this machine's devices in order of preference, and chooses among them.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use kernels::problem::Result;
 
 use super::device::Device;
 use super::interop;
-use crate::runtime::DeviceId;
+use crate::runtime::{DeviceId, process};
 
 /// A device, or the reason why there is none of its kind.
 #[derive(Clone, Debug)]
@@ -39,9 +41,17 @@ pub fn survey() -> Vec<Candidate> {
 }
 
 /// The first suitable device. The search stops there, so that a machine with an NVIDIA GPU never loads OpenCL.
-pub(crate) fn best() -> Device {
+pub(crate) fn best() -> Result<Device> {
+    /// Whether this has given a GPU. A forked child cannot use that, and is not handed the CPU in its place.
+    static GAVE_GPU: AtomicBool = AtomicBool::new(false);
+    if process::has_inherited_drivers() {
+        return if GAVE_GPU.load(Ordering::Relaxed) { process::require_own_drivers() } else { Ok(()) }
+            .map(|()| Device::cpu());
+    }
     let fit = ids().map(Device::open).find(|device| objection(device).is_none());
-    fit.and_then(Result::ok).unwrap_or_else(Device::cpu)
+    let device = fit.and_then(Result::ok).unwrap_or_else(Device::cpu);
+    GAVE_GPU.fetch_or(device.target().is_some(), Ordering::Relaxed);
+    Ok(device)
 }
 
 fn ids() -> impl Iterator<Item = DeviceId> {

@@ -60,6 +60,6 @@ impl Gemm<'_> {
         };
         let (product, inputs) = self.resolve(Some(outputs), &[])?;
         let footprints: Vec<_> = outputs.iter().map(footprint).collect();
-        tuning::tune(self.device().dispatcher(), &self.key(product), inputs, &footprints)
+        tuning::tune(self.device().dispatcher(), &self.key(product)?, inputs, &footprints)
     }
 }

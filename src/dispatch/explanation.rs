@@ -14,7 +14,7 @@ use crate::runtime::Executable;
 /// How many slower plans, and how many impossible ones, the report shows.
 const SHOWN: usize = 3;
 /// The reason given for a plan that lost although its predicted time is lower.
-const OVERRULED: &str = "a closer estimate that counts launches is against it, or no nearby M shares its kernel";
+const OVERRULED: &str = "the search did not reach it, as a first sketch of it seemed slow";
 
 /// A prepared GEMM's plan and what follows from it. It prints as a short report. Where a plan has several kernels,
 /// the figures for threads, registers and shared memory are those of the one that multiplies.

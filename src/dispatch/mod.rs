@@ -1,25 +1,31 @@
 //! The one place that takes a product from plan to launch: it asks the planner, generates the kernels, has the runtime
 //! compile them, and remembers each result. A tuned plan comes before the planner's own.
 
+mod background;
+mod compiler;
 pub mod explanation;
+mod families;
+mod takeover;
+#[cfg(test)]
+mod tests;
 pub mod tuning;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
-use kernels::generate;
 use kernels::problem::{Chip, Error, Plan, Product, Result, Target, require};
-use kernels::tile::Spec;
-
-use crate::cache::Cache;
-use crate::planner;
-use crate::runtime::{Executable, Module, Nothing, Runtime, cpu};
-
 use tracing::debug;
 
-/// How many prepared products a device caches at least.
+use self::compiler::Compiler;
+use self::families::Families;
+use crate::cache::Cache;
+use crate::planner;
+use crate::runtime::{Executable, Nothing, Runtime, cpu, process};
+
+/// How many products a device caches at least.
 pub const REMEMBERED_PRODUCTS: usize = 4096;
+const REMEMBERED_CHIPS: usize = 16;
 
 /// Everything that decides which kernels run: a product, and the plan fields and target that the caller fixed.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -27,84 +33,170 @@ pub struct ProductKey {
     pub product: Product,
     pub plan: Plan,
     pub target: Option<Target>,
+    /// The routes that have failed their proof for such a product: see [`Chip::distrusted`].
+    pub distrusted: u64,
+}
+
+/// All that the planner's view of a device depends on.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Setting {
+    target: Option<Target>,
+    distrusted: u64,
+    edition: u64,
+}
+
+/// The kernels for a call that is not prepared.
+pub struct Served {
+    pub executable: Arc<dyn Executable>,
+    /// Whether later calls should get the same. Otherwise they stand in for a kernel that is being compiled.
+    pub is_lasting: bool,
 }
 
 /// A runtime with the caches in front of it.
 pub struct Dispatcher {
-    /// The prepared products, by their key and the `edition` at which they were planned.
-    executables: Cache<(ProductKey, u64), Arc<dyn Executable>>,
-    modules: Cache<Spec, Arc<dyn Module>>,
-    runtime: Box<dyn Runtime>,
+    /// The executables, by their key, the `edition` at which they were planned, and whether they are from a family.
+    executables: Cache<(ProductKey, u64, bool), Arc<dyn Executable>>,
+    families: Families,
+    chips: Cache<Setting, Arc<Chip>>,
+    compiler: Arc<Compiler>,
     /// How many times the workspace limit has been set.
     limits: AtomicU64,
 }
 
 impl Dispatcher {
-    pub fn new(runtime: impl Runtime) -> Self {
-        let executables = Cache::new("products", REMEMBERED_PRODUCTS);
-        let modules = Cache::new("kernels", runtime.description().modules);
-        Self { executables, modules, runtime: Box::new(runtime), limits: 0.into() }
+    pub fn new(runtime: Box<dyn Runtime>) -> Self {
+        process::watch(runtime.description().target.is_some());
+        Self {
+            executables: Cache::new("products", REMEMBERED_PRODUCTS),
+            families: Families::new(),
+            chips: Cache::new("chips", REMEMBERED_CHIPS),
+            compiler: Arc::new(Compiler::new(runtime)),
+            limits: 0.into(),
+        }
     }
 
     pub fn runtime(&self) -> &dyn Runtime {
-        &*self.runtime
+        &*self.compiler.runtime
     }
 
-    /// A counter that invalidates cached plans: it grows whenever the tuned plans or the workspace limit change.
+    /// Whether the device has a driver, and so plans and kernels. The CPU has none.
+    fn has_kernels(&self) -> bool {
+        self.runtime().description().target.is_some()
+    }
+
+    /// A counter that invalidates cached plans: it grows whenever the tuning file or the workspace limit changes.
     pub fn edition(&self) -> u64 {
         tuning::edition() + self.limits.load(Ordering::Acquire)
     }
 
     pub fn limit_workspace(&self, bytes: usize) {
-        self.runtime.limit_workspace(bytes);
+        self.runtime().limit_workspace(bytes);
         self.limits.fetch_add(1, Ordering::Release);
     }
 
-    /// The kernels of `key`, ready to run.
+    /// The kernels that are planned for `key` alone, ready to run.
     pub fn executable(&self, key: ProductKey) -> Result<Arc<dyn Executable>> {
         if key.product.is_empty() {
             return Ok(Arc::new(Nothing));
         }
-        let key = (key, self.edition());
+        let key = (key, self.edition(), false);
         self.executables.get(&key, || tuning::prepare(self, &key.0))
+    }
+
+    /// The kernels for a call that is not prepared. They are from its family, unless its plan is fixed or tuned.
+    pub fn serve(&self, key: ProductKey) -> Result<Served> {
+        let own = |key| Ok(Served { executable: self.executable(key)?, is_lasting: true });
+        if !self.has_kernels() || key.plan != Plan::default() || key.product.is_empty() || tuning::has_plan(self, &key)
+        {
+            return own(key);
+        }
+        let (setting, chip) = self.setting(&key)?;
+        let key = (key, setting.edition, true);
+        if let Some(executable) = self.executables.find(&key) {
+            return Ok(Served { executable, is_lasting: true });
+        }
+        match self.families.serve(&self.compiler, &key.0.product, &chip, setting)? {
+            None => own(key.0),
+            Some(served) if served.is_lasting => {
+                self.executables.insert(key, served.executable.clone());
+                Ok(served)
+            }
+            Some(served) => Ok(served),
+        }
+    }
+
+    /// Compiles all that [`serve`](Self::serve) can need for products like that of `key`, with any sizes.
+    pub fn warm(&self, key: &ProductKey) -> Result<()> {
+        if self.has_kernels() {
+            require!(
+                key.plan == Plan::default(),
+                "the plan {} is for one product: prepare that, or leave it out",
+                key.plan
+            );
+            let (setting, chip) = self.setting(key)?;
+            self.families.warm(&self.compiler, &key.product, &chip, setting)?;
+        }
+        self.serve(key.clone()).map(drop)
+    }
+
+    pub fn finish_compiling(&self) {
+        if !process::has_inherited_drivers() {
+            self.compiler.owner.wait();
+        }
     }
 
     /// Up to `count` of the planner's best plans.
     pub fn plans(&self, key: &ProductKey, count: usize) -> Result<Vec<Plan>> {
-        planner::ranked(&key.product, &self.chip_for(key)?, key.plan, count)
+        planner::ranked(&key.product, &*self.chip_for(key)?, key.plan, count)
     }
 
     /// The chip to plan `key` for, or an error if the product is empty or on the CPU.
-    fn chip_for(&self, ProductKey { product, target, .. }: &ProductKey) -> Result<Chip> {
-        let chip = self.runtime.chip(*target)?;
-        require!(!product.is_empty(), "{product} has an empty D, so it has no plan: choose sizes above 0");
+    pub fn chip_for(&self, key: &ProductKey) -> Result<Arc<Chip>> {
+        let (_, chip) = self.setting(key)?;
+        require!(!key.product.is_empty(), "{} has an empty D, so it has no plan: choose sizes above 0", key.product);
         Ok(chip)
     }
 
-    /// Plans and compiles a product that is not empty, with no regard to tuning.
-    fn prepare(&self, key: &ProductKey) -> Result<Arc<dyn Executable>> {
-        if self.runtime.description().target.is_none() {
+    /// The runtime's chip, as calibrated.
+    fn setting(&self, &ProductKey { target, distrusted, .. }: &ProductKey) -> Result<(Setting, Arc<Chip>)> {
+        let setting = Setting { target, distrusted, edition: self.edition() };
+        let chip =
+            || Ok(Arc::new(tuning::calibrated(self.runtime(), Chip { distrusted, ..self.runtime().chip(target)? })));
+        Ok((setting, self.chips.get(&setting, chip)?))
+    }
+
+    /// Plans and compiles a product that is not empty, with no regard to tuned plans.
+    pub fn prepare(&self, key: &ProductKey) -> Result<Arc<dyn Executable>> {
+        if !self.has_kernels() {
             return on_cpu(key);
         }
-        let (product, chip, start) = (&key.product, self.runtime.chip(key.target)?, Instant::now());
+        let (product, chip, start) = (&key.product, self.chip_for(key)?, Instant::now());
         let choice =
             planner::choose(product, &chip, key.plan).map_err(|error| self.blames_driver(key).unwrap_or(error))?;
         debug!(problem = %product, plan = %choice.plan(), predicted_us = choice.seconds * 1e6, took = ?start.elapsed(), "planned");
-
-        let spec = choice.spec.key();
-        let module = self.modules.get(&spec, || self.runtime.load(generate::program(&spec)))?;
-        module.bind(choice.geometry(product), choice.resident(&chip))
+        compiler::bind(self.compiler.module(&choice.spec)?, &choice, product, &chip)
     }
 
     /// The error that blames the driver, if `key` has a plan for the GPU's own target but the driver is too old for it.
     fn blames_driver(&self, key: &ProductKey) -> Option<Error> {
-        let chip = self.runtime.withheld_chip().filter(|_| key.target.is_none())?;
-        let (id, shortfall) = (self.runtime.description().id, planner::shortfall(&key.product, &chip, key.plan)?);
+        let chip = self.runtime().withheld_chip().filter(|_| key.target.is_none())?;
+        let (id, shortfall) = (self.runtime().description().id, planner::shortfall(&key.product, &chip, key.plan)?);
         Some(Error::unsupported(format!("on {id}, this plan's kernel for {} {shortfall}", chip.target)))
     }
 }
 
-fn on_cpu(ProductKey { product, plan, target }: &ProductKey) -> Result<Arc<dyn Executable>> {
+/// No job outlives its device, whose context may be the caller's.
+impl Drop for Dispatcher {
+    fn drop(&mut self) {
+        match process::has_inherited_drivers() {
+            // Closing the parent's queue would wait for ever.
+            true => std::mem::forget(self.compiler.clone()),
+            false => self.compiler.owner.cancel(),
+        }
+    }
+}
+
+fn on_cpu(ProductKey { product, plan, target, .. }: &ProductKey) -> Result<Arc<dyn Executable>> {
     let refuse =
         |what| Err(Error::unsupported(format!("the CPU runs no generated kernels: leave out {what}, or choose a GPU")));
     match target {

@@ -58,7 +58,7 @@ fn one_word_of_padding_frees_the_reads_of_fma() {
 }
 
 #[test]
-fn tf32_with_k_across_the_lines_of_both_factors_is_read_without_a_conflict() {
+fn tf32_with_k_across_the_lines_of_both_operands_is_read_without_a_conflict() {
     let problem = Problem::new(DType::F32, Layout::from([512, 512]).t(), [512, 512]).precision(Precision::Tf32);
     let plan = "mma=mma.sync,repack=none,tile=64x64x32".parse().unwrap();
     let chosen = planner::choose(&problem.validate(64).unwrap(), &registry::typical(Target::Sm80), plan).unwrap();

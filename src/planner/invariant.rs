@@ -49,7 +49,9 @@ pub(super) fn narrow(product: &Product, chip: &Chip, plan: Plan) -> Result<Plan>
 /// The fastest instruction that takes the operands. An empty K leaves tensor cores nothing to read.
 fn instruction(product: &Product, chip: &Chip) -> (&'static dyn MmaDescriptor, Requirements) {
     let dtypes = [product.a.dtype, product.b.dtype];
-    let usable = registry::mmas().filter(|mma| mma.is_scalar() || (product.depth > 0 && mma.is_offered(chip, dtypes)));
+    let usable = registry::mmas().filter(|mma| {
+        mma.is_scalar() || (product.depth > 0 && mma.is_offered(chip, dtypes) && registry::has_trusted_copy(*mma, chip))
+    });
     let mut taking =
         usable.filter_map(|mma| Some((mma, Requirements::of(mma, chip, dtypes[0], product.method.precision)?)));
     taking.next().expect("a scalar instruction takes each type")
@@ -102,7 +104,7 @@ pub(super) fn check(Geometry { product, spec }: Geometry<'_>) -> Result<(), Reje
         Operands,
         spec.sparsity().is_some()
             || spec.method.sparse.is_none_or(|sparse| requirements::obstacle(spec, sparse.input).is_some()),
-        "a batch-invariant product takes its 2:4 factor compressed: do not repack it"
+        "a batch-invariant product takes its 2:4 operand compressed: do not repack it"
     );
     if sums_rows(product) {
         need!(

@@ -1,32 +1,38 @@
-//! Completes a plan: lists the candidates, drops each infeasible one with a reason, and takes the one that the cost
-//! model finds fastest. It knows chips only by their properties, and has no table of shapes.
+//! Completes a plan: [`search`] goes through the candidates, drops each infeasible one with a reason, and takes the one
+//! that the [`cost`] model finds fastest. A call that is not prepared takes a member of its [`family`] instead. The
+//! planner knows chips only by their properties.
 
-mod anchors;
 #[cfg(test)]
 mod bank_tests;
-mod candidates;
 mod cost;
-mod finalists;
+#[cfg(test)]
+mod default_tests;
+mod family;
+mod feasibility;
+pub(crate) mod fit;
+mod grids;
 mod invariant;
+mod kind;
+mod order;
+mod outlines;
+mod pipelines;
 mod ranking;
-mod shortlist;
+pub(crate) mod samples;
+mod search;
 
-use kernels::generate;
-use kernels::problem::{Chip, DType, Error, Fixup, Grf, Placement, Plan, Product, Repack, Repeats, Result};
-use kernels::schedule::geometry::{COUNTER_BYTES, Geometry};
+use kernels::problem::{Chip, Error, Plan, Product, Repack, Result};
+use kernels::schedule::geometry::Geometry;
 use kernels::tile::needs::unworded;
-use kernels::tile::{Needs, Rejection, Spec, need};
-use tracing::{Level, trace};
+use kernels::tile::{Needs, Rejection, Spec};
+use tracing::Level;
 
-use self::finalists::Finalists;
+use self::search::{Goal, Search};
 
-pub(crate) use ranking::{dropped, ranked};
-
-/// A grid, and so every count in a kernel, stays below 2³¹.
-const MAX_BLOCKS: usize = i32::MAX as usize;
-
-/// The largest count in a kernel, with room for the last block's spare threads.
-const MAX_COUNT: usize = MAX_BLOCKS - 1024;
+pub(crate) use self::family::Family;
+pub(crate) use self::kind::Kind;
+pub(crate) use self::order::Order;
+pub(crate) use self::outlines::routes;
+pub(crate) use self::ranking::{dropped, ranked};
 
 /// A complete plan that is feasible on its chip.
 pub(crate) struct Choice {
@@ -58,13 +64,28 @@ impl Choice {
     }
 }
 
-/// The best plan for `product`, which is not empty, among those that agree with `plan`. Where that fixes nothing, it is
-/// the best among the kernels of its [`anchors`].
+/// The best plan for `product`, which is not empty, among those that agree with `plan`.
 pub(crate) fn choose(product: &Product, chip: &Chip, plan: Plan) -> Result<Choice> {
-    check_matrices(product, chip)?;
+    feasibility::check_matrices(product, chip)?;
     choose_for_driver(product, chip, plan).map_err(|error| {
         shortfall(product, chip, plan).map_or(error, |what| refusal(product, chip, plan, format!("the kernel {what}")))
     })
+}
+
+/// The fields that all members of the [`Family`] for `product` must have, or why the chip cannot multiply it.
+pub(crate) fn kept_by_family(product: &Product, chip: &Chip) -> Result<Plan> {
+    feasibility::check_matrices(product, chip)?;
+    invariant::narrow(product, chip, Plan::default())
+}
+
+/// A plan for `product` alone that gives the bits of a family's `member`, if there is one that should be faster.
+pub(crate) fn specialise(product: &Product, chip: &Chip, member: &Choice) -> Option<Choice> {
+    let order = Order::of(member.geometry(product));
+    let fixed = order.fields.completed_by(kept_by_family(product, chip).ok()?);
+    let Spec { unpromoted_splits, ascending, .. } = member.spec;
+    let like = Spec { unpromoted_splits, ascending, ..outlines::first(product, chip, fixed) };
+    let best = unworded(|| Search { goal: Goal::SameBits(&like, order), ..Search::new(product, chip, fixed) }.best());
+    best.filter(|best| best.seconds <= member.seconds && best.spec.key() != member.spec.key())
 }
 
 /// What the driver of `chip` lacks, if a later one would have a plan.
@@ -76,10 +97,7 @@ pub(crate) fn shortfall(product: &Product, chip: &Chip, plan: Plan) -> Option<St
 /// [`choose`], without asking whether a later driver would have a plan.
 fn choose_for_driver(product: &Product, chip: &Chip, plan: Plan) -> Result<Choice> {
     let fixed = fixed(product, chip, plan)?;
-    let find = || {
-        let anchored = if plan == Plan::default() { anchors::best(product, chip, fixed) } else { None };
-        anchored.or_else(|| search(product, chip, fixed))
-    };
+    let find = || Search::new(product, chip, fixed).best();
     let best = if tracing::enabled!(Level::TRACE) { find() } else { unworded(find) };
     best.ok_or_else(|| refusal(product, chip, plan, furthest_reason(product, chip, fixed)))
 }
@@ -100,26 +118,14 @@ fn fixed(product: &Product, chip: &Chip, plan: Plan) -> Result<Plan> {
     }
     // Candidates never repack an indirect operand, as another instruction can read it. Here there is no other.
     let repacks = [None, Some(Repack::A), Some(Repack::B), Some(Repack::Both)];
-    let exists = |&plan: &Plan| unworded(|| search(product, chip, plan)).is_some();
+    let exists = |&plan: &Plan| unworded(|| Search::new(product, chip, plan).best()).is_some();
     Ok(repacks.map(|repack| Plan { repack, ..fixed }).into_iter().find(exists).unwrap_or(fixed))
-}
-
-fn search(product: &Product, chip: &Chip, fixed: Plan) -> Option<Choice> {
-    finalists_of(product, chip, fixed).winner(product, chip)
-}
-
-fn finalists_of(product: &Product, chip: &Chip, fixed: Plan) -> Finalists {
-    let mut finalists = Finalists::default();
-    for plan in shortlist::of(product, chip, fixed) {
-        judge_each(product, chip, plan, |spec, verdict| finalists.consider(spec, &verdict));
-    }
-    finalists
 }
 
 /// Why the candidate that passed the most checks is infeasible.
 fn furthest_reason(product: &Product, chip: &Chip, fixed: Plan) -> String {
     let mut furthest: Option<Rejection> = None;
-    judge_each(product, chip, fixed, |_, verdict| match verdict {
+    Search::new(product, chip, fixed).judge_all(|_, verdict| match verdict {
         Err(rejection) if furthest.as_ref().is_none_or(|furthest| rejection.hurdle > furthest.hurdle) => {
             furthest = Some(rejection);
         }
@@ -128,136 +134,9 @@ fn furthest_reason(product: &Product, chip: &Chip, fixed: Plan) -> String {
     furthest.map(|rejection| rejection.reason).unwrap_or_default()
 }
 
-/// A candidate's predicted seconds and its resource needs, or why it is infeasible.
-type Verdict = Result<(f64, Needs), Rejection>;
-
-fn judge(product: &Product, chip: &Chip, spec: &Spec) -> Verdict {
-    let geometry = Geometry { product, spec };
-    check(geometry, chip).map(|needs| (cost::seconds(geometry, needs, chip), needs))
-}
-
-fn judge_each(product: &Product, chip: &Chip, plan: Plan, mut hear: impl FnMut(&Spec, Verdict)) {
-    candidates::each(product, chip, plan, &mut |spec| {
-        let verdict = judge(product, chip, spec);
-        match &verdict {
-            Ok((seconds, _)) => trace!(plan = %Plan::from(spec.config), predicted_us = seconds * 1e6, "costed a plan"),
-            Err(Rejection { reason, .. }) => trace!(plan = %Plan::from(spec.config), reason, "dropped a plan"),
-        }
-        let exists = verdict.is_ok();
-        hear(spec, verdict);
-        exists
-    });
-}
-
-/// Refuses matrices that no plan could handle.
-fn check_matrices(product: &Product, chip: &Chip) -> Result<()> {
-    for Placement { dtype, alignment, .. } in product.matrices() {
-        let target = chip.target;
-        let refusal = match () {
-            _ if dtype.part() == DType::F64 && chip.double_rate == 0.0 => {
-                format!("a matrix is {dtype}, but this {target} chip has no f64: use f32, or the CPU")
-            }
-            _ if alignment < dtype.bytes() => {
-                format!("a {dtype} matrix is aligned to {alignment} bytes, but a GPU needs {}: move it", dtype.bytes())
-            }
-            _ => continue,
-        };
-        return Err(Error::unsupported(refusal));
-    }
-    if chip.double_rate == 0.0 && product.graph.nodes.iter().any(|node| node.dtype == DType::F64) {
-        return Err(Error::unsupported(format!(
-            "a number is outside f32's range, but this {} chip has no f64: use another number, or the CPU",
-            chip.target
-        )));
-    }
-    Ok(())
-}
-
-/// The kernel's resource needs, if it is feasible for this chip and this product.
-fn check(geometry: Geometry<'_>, chip: &Chip) -> Result<Needs, Rejection> {
-    let (spec, [_, n, k]) = (geometry.spec, geometry.product.sizes());
-    let (config, [tile_m, tile_n, tile_k]) = (spec.config, spec.config.tile);
-    let last = spec.splits(Fixup::Last);
-    need!(Mechanism, chip.device_atomics || !last, "fixup=last needs device-wide atomics: use fixup=pass");
-    need!(
-        Operands,
-        k > 0 || config.repack.inputs() == [false; 2],
-        "with K = 0 there is nothing to repack: use repack=none and copy=load"
-    );
-    let held = spec.ordered(spec.covered())[1] * spec.ordered(config.cluster)[1];
-    need!(
-        Operands,
-        !spec.holds_rows() || (1..=held as usize).contains(&n),
-        "reduce=tile needs a row in one block or cluster, which holds {held} of its {n} columns: use reduce=pass"
-    );
-    let needs = generate::needs_on(geometry, chip)?;
-    invariant::check(geometry)?;
-    // Intel's large register file halves an Xe core's threads.
-    let threads = chip.threads_per_block.min(chip.threads_per_sm >> u32::from(config.grf == Grf::Large));
-    need!(
-        Resources,
-        needs.threads <= threads,
-        "the block has {} threads, but this chip allows {threads}: use fewer warps",
-        needs.threads
-    );
-    need!(
-        Resources,
-        needs.shared_bytes <= chip.shared_per_block,
-        "tile={tile_m}x{tile_n}x{tile_k} with stages={} needs {} bytes of shared memory, but a block has {}: use fewer \
-         stages or a smaller tile",
-        config.stages,
-        needs.shared_bytes,
-        chip.shared_per_block
-    );
-    let (steps, workspace) = (geometry.steps(), geometry.workspace());
-    let counted = geometry.whole_and_split()[1].saturating_mul(spec.cluster_size() as usize);
-    need!(
-        Resources,
-        (config.stream as usize + 2).saturating_mul(steps) <= MAX_COUNT,
-        "stream={} cannot count {steps} steps of {tile_k} in K for each worker: use stream=0",
-        config.stream
-    );
-    need!(
-        Resources,
-        config.split as usize <= steps.max(1),
-        "split={} is more than the {steps} steps of {tile_k} in K: use a smaller split",
-        config.split
-    );
-    need!(
-        Resources,
-        !last || counted <= COUNTER_BYTES / 4,
-        "fixup=last counts at most {} tiles, not {counted}: use fixup=pass",
-        COUNTER_BYTES / 4
-    );
-    let most = chip.max_workspace();
-    let blocks = geometry.pieces().saturating_mul(spec.cluster_size() as usize);
-    need!(Resources, blocks <= MAX_BLOCKS, "there are {blocks} tiles, above {MAX_BLOCKS}: multiply in blocks");
-    let count = geometry.largest_count();
-    need!(
-        Resources,
-        count <= MAX_COUNT,
-        "a second kernel would visit {count} places, above {MAX_COUNT}: multiply in blocks"
-    );
-    need!(
-        Resources,
-        workspace <= most || spec.method.repeats == Repeats::None,
-        "a scatter whose indices may repeat needs {workspace} bytes of workspace, above the limit of {most}: promise \
-         unique_indices(), or multiply fewer rows at once"
-    );
-    need!(
-        Resources,
-        workspace <= most,
-        "split={}, repack={} and reduce={} need {workspace} bytes of workspace, above the limit of {most}: use less of them",
-        config.split,
-        config.repack,
-        config.reduce
-    );
-    Ok(needs)
-}
-
 #[cfg(test)]
 mod tests {
-    use kernels::problem::{Precision, Target};
+    use kernels::problem::{DType, Precision, Target};
     use kernels::registry;
 
     use crate::api::layout::Layout;

@@ -6,7 +6,8 @@ use kernels::problem::{Chip, Config, Evict, Fixup, Plan, Product, Result, StoreK
 use kernels::schedule::geometry::Geometry;
 use kernels::tile::Spec;
 
-use super::{choose, judge, judge_each};
+use super::choose;
+use super::search::Search;
 
 /// Up to `count` different feasible plans, the planner's choice first.
 ///
@@ -18,11 +19,12 @@ pub(crate) fn ranked(product: &Product, chip: &Chip, fixed: Plan, count: usize) 
         return Ok(vec![best.plan(); count]);
     }
     let fixed = super::fixed(product, chip, fixed)?;
-    let mut candidates = by_cost(product, chip, fixed);
+    let search = Search::new(product, chip, fixed);
+    let mut candidates = by_cost(&search);
     candidates.insert(0, (best.seconds, best.spec));
     let mut relatives = candidates.iter().flat_map(|(_, spec)| {
         let configs = relatives(spec.config, fixed).into_iter();
-        configs.map(|config| Spec { config, ..spec.clone() }).filter(|spec| judge(product, chip, spec).is_ok())
+        configs.map(|config| Spec { config, ..spec.clone() }).filter(|spec| search.judge(spec).is_ok())
     });
 
     let (mut plans, mut seen) = (Vec::new(), HashSet::new());
@@ -44,7 +46,7 @@ pub(crate) fn ranked(product: &Product, chip: &Chip, fixed: Plan, count: usize) 
 pub(crate) fn dropped(product: &Product, chip: &Chip, fixed: Plan, chosen: Plan) -> Vec<(Plan, Result<f64, String>)> {
     let fixed = super::fixed(product, chip, fixed).unwrap_or(fixed);
     let (mut all, mut seen) = (Vec::new(), HashSet::from([chosen]));
-    judge_each(product, chip, fixed, |spec, verdict| {
+    Search::new(product, chip, fixed).judge_all(|spec, verdict| {
         all.extend(seen.insert(spec.config.into()).then(|| (spec.config.into(), verdict.map(|(seconds, _)| seconds))));
     });
     all.sort_by(|(_, one), (_, other)| match (one, other) {
@@ -56,9 +58,9 @@ pub(crate) fn dropped(product: &Product, chip: &Chip, fixed: Plan, chosen: Plan)
 }
 
 /// The feasible candidates, the fastest first. Ties keep their order, as in [`choose`].
-fn by_cost(product: &Product, chip: &Chip, fixed: Plan) -> Vec<(f64, Spec)> {
+fn by_cost(search: &Search<'_>) -> Vec<(f64, Spec)> {
     let mut all = Vec::new();
-    judge_each(product, chip, fixed, |spec, verdict| all.extend(verdict.map(|(seconds, _)| (seconds, spec.clone()))));
+    search.judge_all(|spec, verdict| all.extend(verdict.map(|(seconds, _)| (seconds, spec.clone()))));
     all.sort_by(|(one, _), (other, _)| one.total_cmp(other));
     all
 }

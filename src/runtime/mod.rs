@@ -4,6 +4,7 @@
 pub mod cpu;
 #[cfg(cuda)]
 pub mod cuda;
+pub mod disk_cache;
 mod faults;
 mod id;
 mod launch;
@@ -13,6 +14,7 @@ mod memory;
 pub mod ocloc;
 #[cfg(opencl)]
 pub mod opencl;
+pub mod process;
 #[cfg(spirv)]
 pub mod spirv;
 mod workspace;
@@ -47,6 +49,14 @@ pub(crate) trait Runtime: Any + Send + Sync {
     /// Has the driver compile a program for one of its [`chip`](Self::chip)s.
     fn load(&self, program: Program) -> Result<Arc<dyn Module>>;
     fn synchronize(&self) -> Result<()>;
+    /// Gives `work` another runtime on the same processor, whose queue neither waits for this one nor disturbs it.
+    fn aside(&self, work: &mut dyn FnMut(Box<dyn Runtime>) -> Result<()>) -> Result<()>;
+
+    /// Allocates memory that holds `data`, which is as long, or else zeros.
+    fn filled(&self, bytes: usize, data: Option<&[u8]>) -> Result<Buffer> {
+        let mut buffer = self.allocate(bytes)?;
+        self.write(&mut buffer, data).map(|()| buffer)
+    }
 
     /// The chip under its native target, if the driver is too old for that target.
     fn withheld_chip(&self) -> Option<Chip> {
@@ -117,6 +127,10 @@ impl Executable for Nothing {
 pub(crate) struct Description {
     pub id: DeviceId,
     pub name: String,
+    /// Tells the device and its driver from all others.
+    pub identity: String,
+    /// Whether anygemm's conformance suite has run on such a chip.
+    pub has_been_tested: bool,
     pub target: Option<Target>,
     pub sms: usize,
     pub memory: Option<u64>,

@@ -4,6 +4,7 @@
 mod answer;
 mod case;
 pub mod child;
+pub mod events;
 pub mod fuzzing;
 mod host;
 mod indices;

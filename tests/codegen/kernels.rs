@@ -114,7 +114,7 @@ pub fn typed(target: Target) -> Vec<Kernel> {
     let sums = |acc: Expr<'static>| [acc.conj(), acc.sum(Each::Row)];
     let (halves, bytes, floats) = ([wmma, sync, wgmma, sync], [dp4a, sync, wgmma, sync], [fma, fma, wgmma, sync]);
     // A GeForce's tf32 is not three times as fast as its FMA.
-    let thirds_pay = !matches!(target, Target::Sm89 | Target::Sm120);
+    let thirds_pay = !matches!(target, Target::Sm89 | Target::Sm120 | Target::Sm121);
     let problems = [
         ("f16", linear(F16, size), halves),
         ("bf16 A·B", Problem::new(Bf16, rows, rows), floats),

@@ -65,7 +65,8 @@ fn inspect(Kernel { name, problem, plan, expected, odd }: &Kernel, target: Targe
 
 /// A chip whose kernels are nearly those of another waits for the full run.
 fn is_due(target: Target) -> bool {
-    !matches!(target, Target::Sm86 | Target::ArlH | Target::Lnl | Target::Ptl) || needs::runs_slow_cases()
+    !matches!(target, Target::Sm86 | Target::Sm121 | Target::ArlH | Target::Lnl | Target::Ptl)
+        || needs::runs_slow_cases()
 }
 
 /// All of `cases` in the full run, and otherwise a few, of which `turn` chooses the first.
@@ -82,7 +83,10 @@ fn assert_sound(targets: &[Target], kernels: fn(Target) -> Vec<Kernel>) {
     assert!(faults.is_empty(), "{}", faults.join("\n"));
 }
 
-const RECENT: [Target; 5] = [Target::Sm80, Target::Sm86, Target::Sm89, Target::Sm90a, Target::Sm120];
+const RECENT: [Target; 7] = {
+    use Target::*;
+    [Sm80, Sm86, Sm89, Sm90a, Sm100, Sm120, Sm121]
+};
 
 #[test]
 fn the_planners_kernels_assemble_cleanly() {
@@ -96,8 +100,8 @@ fn forced_plans_assemble_cleanly() {
 
 #[test]
 fn every_type_assembles_cleanly_with_its_fastest_instruction() {
-    use Target::{Sm70, Sm75, Sm80, Sm89, Sm90a, Sm120};
-    assert_sound(&[Sm70, Sm75, Sm80, Sm89, Sm90a, Sm120], kernels::typed);
+    use Target::{Sm70, Sm75, Sm80, Sm89, Sm90a, Sm100, Sm120, Sm121};
+    assert_sound(&[Sm70, Sm75, Sm80, Sm89, Sm90a, Sm100, Sm120, Sm121], kernels::typed);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 /// Each crate's top-level modules, from the top down. Those on one line may not import each other.
 const CRATES: [(&str, &[&str]); 3] = [
-    ("src", &["api", "dispatch", "planner runtime", "cache"]),
+    ("src", &["api", "dispatch", "planner runtime", "cache parallel"]),
     (
         "kernels",
         &[
@@ -24,7 +24,7 @@ const CRATES: [(&str, &[&str]); 3] = [
     (
         "cli/src",
         &[
-            "ablate devices emit help multiply profile sweep tune verify",
+            "ablate calibrate devices emit help multiply profile sweep tune verify",
             "bench",
             "timing",
             "check",
@@ -42,8 +42,7 @@ const CRATES: [(&str, &[&str]); 3] = [
 fn sources(folder: &Path) -> Vec<PathBuf> {
     let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     let all = paths.flat_map(|path| if path.is_dir() { sources(&path) } else { vec![path] });
-    let is_test =
-        |name: &str| ["tests.rs", "fuzz.rs"].iter().any(|end| name.ends_with(end)) || name.contains("cost/fit");
+    let is_test = |name: &str| ["tests.rs", "fuzz.rs"].iter().any(|end| name.ends_with(end));
     all.filter(|path| path.extension() == Some("rs".as_ref()) && !is_test(&path.to_string_lossy().replace('\\', "/")))
         .collect()
 }

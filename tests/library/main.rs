@@ -3,6 +3,7 @@
 
 mod api;
 mod blocks;
+mod changing;
 mod cpu;
 #[cfg(cuda)]
 mod cuda;
@@ -13,6 +14,8 @@ mod epilogue;
 mod errors;
 mod exact;
 mod fields;
+#[cfg(unix)]
+mod fork;
 mod fuzz;
 mod harness;
 mod huge;
@@ -23,6 +26,8 @@ mod numerics;
 mod planning;
 mod prepared;
 mod primitives;
+#[cfg(opencl)]
+mod proof;
 mod repeated;
 mod setters;
 mod sharing;

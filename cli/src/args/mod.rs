@@ -37,6 +37,8 @@ pub enum Command {
     Ablate(Ablate),
     /// Find each problem's fastest plan, and keep it for later calls
     Tune(Tune),
+    /// Measure this card's rates, and keep them so that every problem is planned better
+    Calibrate(Calibrate),
     /// Print the kernel for a problem; needs no device
     Emit(Emit),
     /// Print the script with which a shell completes this command
@@ -146,6 +148,14 @@ pub struct Bench {
     /// Say on standard error what each kernel takes of the chip, and why its plan won
     #[arg(long)]
     pub explain: bool,
+    /// Also time each problem as a call that is not prepared, once its kernels are compiled
+    #[arg(long, conflicts_with = "plan")]
+    pub unprepared: bool,
+    /// Run each group as a program that calls once for each row, in new processes, with an empty and a full disk cache
+    #[arg(long, conflicts_with_all = ["plan", "data", "explain", "unprepared"])]
+    pub replay: bool,
+    #[arg(long, hide = true, requires = "replay")]
+    pub player: Option<Player>,
     #[command(flatten)]
     pub tunings: Tunings,
     /// How to print the results
@@ -238,6 +248,19 @@ pub struct Tune {
     pub problems: Problems,
 }
 
+#[derive(Args)]
+pub struct Calibrate {
+    /// cuda[:N], opencl[:N] or level-zero[:N] [default: the best one]
+    #[arg(long)]
+    pub device: Option<DeviceId>,
+    /// Calibrate the kernels for this chip, as they run on the device
+    #[arg(long, value_name = "CHIP")]
+    pub target: Option<Target>,
+    /// Keep the rates in this file [default: $ANYGEMM_TUNING_FILE, else ~/.config/anygemm/tuning.txt]
+    #[arg(long, value_name = "FILE", value_parser = PathBufValueParser::new().try_map(tuning_file))]
+    pub tuning_file: Option<PathBuf>,
+}
+
 /// Parses a tuning file's path. `-` is refused, since elsewhere it means standard input or output.
 fn tuning_file(path: PathBuf) -> Result<PathBuf, &'static str> {
     if path.as_os_str() == "-" { Err("plans are kept in a regular file: name one") } else { Ok(path) }
@@ -246,10 +269,10 @@ fn tuning_file(path: PathBuf) -> Result<PathBuf, &'static str> {
 /// Where tuned plans come from.
 #[derive(Args)]
 pub struct Tunings {
-    /// Take tuned plans from this file [default: $ANYGEMM_TUNING_FILE, else ~/.config/anygemm/tuning.txt]
+    /// Take tuned plans and calibrations from this file [default: $ANYGEMM_TUNING_FILE, else ~/.config/anygemm/tuning.txt]
     #[arg(long, value_name = "FILE", value_parser = PathBufValueParser::new().try_map(tuning_file))]
     tuning_file: Option<PathBuf>,
-    /// Use no tuned plan
+    /// Use no tuned plan and no calibration
     #[arg(long, conflicts_with = "tuning_file")]
     untuned: bool,
 }
@@ -269,8 +292,8 @@ impl Tunings {
 #[derive(Args)]
 #[command(mut_arg("problem", |problem| problem.required(true)))]
 pub struct Emit {
-    /// The chip to generate for: sm_70, sm_75, sm_80, sm_86, sm_89, sm_90a, sm_120, dg2, mtl, arl-h, pvc, lnl, bmg,
-    /// ptl or opencl
+    /// The chip to generate for: sm_70, sm_75, sm_80, sm_86, sm_89, sm_90a, sm_100, sm_120, sm_121, dg2, mtl, arl-h,
+    /// pvc, lnl, bmg, ptl or opencl
     #[arg(long, value_name = "CHIP")]
     pub target: Target,
     /// What to print
@@ -304,6 +327,13 @@ pub enum Factor {
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Peer {
     /// NVIDIA's cuBLASLt, or cuBLAS for ci8, loaded at run time
+    Cublaslt,
+}
+
+/// The library with which one process of a replay multiplies.
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Player {
+    Anygemm,
     Cublaslt,
 }
 

@@ -3,11 +3,13 @@
 
 #[cfg(feature = "cuda")]
 mod cublaslt;
+mod replay;
 mod report;
 
-use anygemm::{DType, Device, Plan, Unbound};
+use anygemm::{DType, Device, Plan};
 use rayon::prelude::*;
 
+pub use self::replay::PlanningListener;
 use self::report::{Report, Timing};
 use crate::args::{self, Bench, TimedData};
 use crate::case::Case;
@@ -23,6 +25,9 @@ const ROUNDS: usize = 11;
 /// How many times each of a peer's algorithms is timed to choose the fastest.
 const TUNING_ROUNDS: usize = 5;
 
+/// More calls than the library waits for before it compiles a kernel for one shape.
+const WARMING_CALLS: usize = 32;
+
 /// Another library to compare with.
 pub trait Peer {
     /// The library that is timed on `workload`.
@@ -31,9 +36,14 @@ pub trait Peer {
     fn counterpart(&self, workload: &Workload) -> Workload;
     /// The peer's algorithms for operands that are aligned like `operands`.
     fn algorithms(&self, workload: &Workload, case: &Case, operands: &Operands) -> Result<Vec<Call<'_>>>;
+    /// Queues a plain product of the A, B and D at these addresses, by the algorithm that the peer names first.
+    fn multiply_unprepared(&self, workload: &Workload, case: &Case, addresses: [u64; 3]) -> Result<()>;
 }
 
 pub fn run(args: &Bench) -> Result<()> {
+    if args.replay {
+        return args.player.map_or_else(|| replay::run(args), |player| replay::play(args, player));
+    }
     let chosen = args.problems.read()?;
     let machine = Machine::open(&args.on)?;
     let workloads = chosen.map_or_else(|| args.problems.select("the short suite", short_suite(&machine.device)), Ok)?;
@@ -44,6 +54,7 @@ pub fn run(args: &Bench) -> Result<()> {
         machine,
         data: args.data,
         explain: args.explain,
+        unprepared: args.unprepared,
     };
     let mut kinds: Vec<_> = workloads.iter().map(|workload| args.data.of(workload).to_string()).collect();
     kinds.sort_unstable();
@@ -51,7 +62,12 @@ pub fn run(args: &Bench) -> Result<()> {
     note!("timing {} {}", kinds.join(" and "), bench.clock);
 
     let peers = workloads.iter().filter_map(|workload| Some(bench.peer.as_ref()?.name(workload)));
-    let mut report = Report::start(args.format, &workloads, bench.plans.len(), &peers.collect::<Vec<_>>())?;
+    let mut report = Report::start(
+        args.format,
+        &workloads,
+        bench.plans.len() + usize::from(args.unprepared),
+        &peers.collect::<Vec<_>>(),
+    )?;
     let ran = workloads.iter().try_for_each(|workload| bench.workload(workload, &mut report));
     let verdict = report.finish();
     ran.and(verdict)
@@ -92,6 +108,7 @@ struct Session {
     plans: Vec<Plan>,
     data: TimedData,
     explain: bool,
+    unprepared: bool,
 }
 
 /// A peer's fastest algorithm.
@@ -103,13 +120,16 @@ struct Rival<'a> {
 impl Session {
     /// Reports one row for each plan. It fails only if the run cannot go on.
     fn workload(&self, workload: &Workload, report: &mut Report) -> Result<()> {
-        let mut arena = match workload
-            .case()
-            .and_then(|case| Arena::new(&self.machine.device, case, self.data.of(workload)))
-        {
-            Ok(arena) => arena,
-            Err(error) => return self.plans.iter().try_for_each(|&plan| report.untimed(workload, plan, error.clone())),
-        };
+        let mut arena =
+            match workload.case().and_then(|case| Arena::new(&self.machine.device, case, self.data.of(workload))) {
+                Ok(arena) => arena,
+                Err(error) => {
+                    return self
+                        .plans
+                        .iter()
+                        .try_for_each(|plan| report.untimed(workload, &plan.to_string(), error.clone()));
+                }
+            };
         let (machine, operands) = (&self.machine, arena.operands());
         let prepare = |&plan| operands.prepare(machine, plan).and_then(|kernel| Ok((operands.plan(&kernel)?, kernel)));
         let kernels: Vec<_> = self.plans.par_iter().with_max_len(1).map(prepare).collect();
@@ -126,20 +146,35 @@ impl Session {
             let (name, tuned) = (peer.name(workload), self.tune(peer, workload, &mut arena));
             Some(Rival { name, side: tuned.map_err(|error| report.without_peer(workload, name, error)).ok()? })
         });
-        for (&asked, kernel) in self.plans.iter().zip(kernels) {
-            match kernel {
-                Err(error) => report.untimed(workload, asked, error)?,
-                Ok((plan, kernel)) => match self.time(&kernel, rival.as_mut(), &mut arena, &mut |name, error| {
-                    report.without_peer(workload, name, error);
-                }) {
-                    Ok(timing) => report.timed(workload, &arena.case, plan, timing)?,
-                    Err(error) => report.untimed(workload, plan, error)?,
-                },
+        let prepared = self.plans.iter().zip(kernels).map(|(&asked, kernel)| match kernel {
+            Ok((plan, kernel)) => {
+                (plan.to_string(), Ok(Box::new(move |operands: &mut Operands| operands.multiply(&kernel)) as Call<'_>))
+            }
+            Err(error) => (asked.to_string(), Err(error)),
+        });
+        let mut calls: Vec<_> = prepared.collect();
+        calls.extend(self.unprepared.then(|| ("unprepared".into(), self.warm(&mut arena))));
+        for (plan, call) in calls {
+            let give_up = &mut |name: &str, error| report.without_peer(workload, name, error);
+            match call.and_then(|call| self.time(call, rival.as_mut(), &mut arena, give_up)) {
+                Ok(timing) => report.timed(workload, &arena.case, &plan, timing)?,
+                Err(error) => report.untimed(workload, &plan, error)?,
             }
             // After a fault in a kernel the device accepts no more work.
             self.machine.device.synchronize()?;
         }
         Ok(())
+    }
+
+    /// The call that is not prepared, checked as it runs at first and then repeated until it runs its fastest kernel.
+    fn warm(&self, arena: &mut Arena) -> Result<Call<'_>> {
+        let call: Call<'_> = Box::new(|operands| operands.multiply_unprepared(&self.machine));
+        arena.check_exactly(&call)?;
+        for _ in 0..2 {
+            (0..WARMING_CALLS).try_for_each(|_| call(&mut arena.sets[0]))?;
+            self.machine.device.finish_compiling();
+        }
+        Ok(call)
     }
 
     /// The peer's fastest algorithm that passes the check.
@@ -165,16 +200,14 @@ impl Session {
         Ok(side)
     }
 
-    /// Times `kernel` against `rival`. If that fails, `give_up` is told why, and `kernel` is timed alone.
+    /// Times `call` against `rival`. If that fails, `give_up` is told why, and `call` is timed alone.
     fn time<'a>(
         &'a self,
-        kernel: &Unbound,
+        call: Call<'a>,
         rival: Option<&mut Rival<'a>>,
         arena: &mut Arena,
         give_up: &mut dyn FnMut(&str, Error),
     ) -> Result<Timing> {
-        let kernel = kernel.clone();
-        let call: Call<'_> = Box::new(move |operands| operands.multiply(&kernel));
         arena.check_exactly(&call)?;
         arena.check_precision_once(&call)?;
         let mut ours = self.clock.record(call, &mut arena.sets)?;

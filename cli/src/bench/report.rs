@@ -1,6 +1,5 @@
 //! The rows that `bench` prints, and the exit status that they add up to.
 
-use anygemm::Plan;
 use indicatif::ProgressBar;
 
 use crate::case::Case;
@@ -56,7 +55,7 @@ impl Report {
         })
     }
 
-    pub fn timed(&mut self, workload: &Workload, case: &Case, plan: Plan, timing: Timing) -> Result<()> {
+    pub fn timed(&mut self, workload: &Workload, case: &Case, plan: &str, timing: Timing) -> Result<()> {
         let Timing { seconds, peer } = timing;
         self.timed += 1;
         let results = [
@@ -72,13 +71,13 @@ impl Report {
     }
 
     /// A row without times, whose last cell says why.
-    pub fn untimed(&mut self, workload: &Workload, plan: Plan, error: Error) -> Result<()> {
+    pub fn untimed(&mut self, workload: &Workload, plan: &str, error: Error) -> Result<()> {
         let verdict = match error {
             _ if error.is_refusal() => "unsupported",
             Error::Wrong(_) => "wrong result",
             _ => "failed",
         };
-        let verdict = if plan == Plan::default() { verdict.into() } else { format!("{verdict} with {plan}") };
+        let verdict = if plan.is_empty() { verdict.into() } else { format!("{verdict} with {plan}") };
         note!("{workload}: {verdict}: {error}");
         match error.is_refusal() {
             true => self.refusal = self.refusal.take().or(Some(error)),

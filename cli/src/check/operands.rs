@@ -145,6 +145,10 @@ impl Operands {
         Ok(prepared.run(self.d.output()?)?)
     }
 
+    pub fn multiply_unprepared(&mut self, machine: &Machine) -> Result<()> {
+        Ok(machine.direct(self.sources.gemm()?, Plan::default()).run(self.d.output()?)?)
+    }
+
     /// Checks that the inputs and their canaries still are what was uploaded.
     pub(super) fn inputs_equal(&self, inputs: &Inputs) -> Result<()> {
         let Sources { a, b, c, bias, .. } = &self.sources;

@@ -3,12 +3,15 @@
 use std::io::{self, Write};
 
 use tracing::level_filters::LevelFilter;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::{Layer, Registry, fmt};
 
 use crate::error::{Error, Result, bad_input};
 
 const VARIABLE: &str = "ANYGEMM_LOG";
 
-pub fn show_events() -> Result<()> {
+/// A `listener` hears the events down to `debug`, whichever are shown.
+pub fn show_events(listener: Option<impl Layer<Registry> + Send + Sync>) -> Result<()> {
     let level = match std::env::var_os(VARIABLE).filter(|level| !level.is_empty()) {
         Some(text) => text
             .to_string_lossy()
@@ -16,8 +19,9 @@ pub fn show_events() -> Result<()> {
             .map_err(|_| bad_input!("{VARIABLE} is {text:?}: choose from off, error, warn, info, debug, trace"))?,
         None => LevelFilter::INFO,
     };
-    let lines = tracing_subscriber::fmt().without_time().with_target(false).with_writer(|| Notes);
-    tracing::subscriber::set_global_default(lines.with_max_level(level).finish())
+    let lines = fmt::layer().without_time().with_target(false).with_writer(|| Notes).with_filter(level);
+    let listener = listener.map(|listener| listener.with_filter(LevelFilter::DEBUG));
+    tracing::subscriber::set_global_default(Registry::default().with(listener).with(lines))
         .map_err(|error| Error::Failed(error.to_string()))
 }
 

@@ -148,7 +148,7 @@ pub fn factors(target: Target, second: bool) -> Vec<Vec<Level>> {
         (hopper, &["store=direct", "store=shared", "store=tma"]),
         (nvidia && !hopper, &["store=direct", "store=shared"]),
         (dpas.len() > 1, &["", "store=direct"]),
-        (hopper || target == Target::Sm120, &["overlap=0", "overlap=1"]),
+        (hopper || matches!(target, Target::Sm100 | Target::Sm120 | Target::Sm121), &["overlap=0", "overlap=1"]),
     ];
     with_fields(present(kernels).chain(dpas.iter().copied()).flatten().copied(), &fields)
 }

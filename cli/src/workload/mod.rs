@@ -90,11 +90,16 @@ impl Workload {
     }
 
     /// The workload with these cells, which are written in this command's source as `m=8 layout=rr`.
-    pub fn with(mut self, cells: &str) -> Self {
-        for (column, text) in cells.split(' ').filter_map(|cell| cell.split_once('=')) {
-            self.set(column, text).unwrap_or_else(|why| panic!("{cells}: {why}"));
-        }
-        self
+    pub fn with(self, cells: &str) -> Self {
+        self.try_with(cells).unwrap_or_else(|why| panic!("{cells}: {why}"))
+    }
+
+    pub fn try_with(mut self, cells: &str) -> Result<Self, String> {
+        cells
+            .split(' ')
+            .filter_map(|cell| cell.split_once('='))
+            .try_for_each(|(column, text)| self.set(column, text))?;
+        Ok(self)
     }
 
     /// Reads one cell, or says what is wrong with it.

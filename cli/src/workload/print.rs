@@ -26,6 +26,16 @@ impl Workload {
         flags.fold(format!("{m}x{n}x{k}"), |line, flag| format!("{line} --{flag}"))
     }
 
+    /// All but the group, as [`Workload::try_with`] reads it.
+    pub fn settings(&self) -> String {
+        let [m, n, k] = self.sizes;
+        let cell = |flag: String| {
+            flag.split_once(' ')
+                .map(|(name, value)| format!(" {}={value}", name.trim_end_matches("-type").replace('-', "_")))
+        };
+        self.flags().into_iter().filter_map(cell).fold(format!("m={m} n={n} k={k}"), |line, cell| line + &cell)
+    }
+
     fn flags(&self) -> Vec<String> {
         let Self { op, input, output, batch, layout, pads, offsets, alpha, beta, conjugate: [a, b], .. } = self;
         let conjugate = super::OPERANDS[usize::from(*a) + 2 * usize::from(*b)];

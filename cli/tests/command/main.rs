@@ -3,6 +3,7 @@
 
 mod ablate;
 mod bench;
+mod calibrate;
 mod conversions;
 mod destinations;
 mod emit;
@@ -17,6 +18,7 @@ mod multiply;
 mod problem_files;
 mod profile;
 mod refusals;
+mod replay;
 mod shapes;
 mod sweep;
 mod tune;

@@ -147,6 +147,11 @@ impl Graph {
         self.elementwise(Op::Apply(function), operands)
     }
 
+    /// Whether any value is combined along rows, columns or the batch.
+    pub fn reduces(&self) -> bool {
+        self.nodes.iter().any(|node| matches!(node.op, Op::Partial { .. } | Op::Total { .. }))
+    }
+
     /// How many products a tile holds side by side.
     pub fn halves(&self) -> u32 {
         1 + u32::from(self.gated)
@@ -215,7 +220,7 @@ impl Index<Id> for Graph {
 }
 
 /// An epilogue before its nodes are given types. It tells whether two calls state the same one.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, Default, PartialEq, Eq, Hash)]
 pub struct Stated {
     pub graph: Graph,
     /// A bit for each number that an i32 holds, and one for each that is negative. A product of floats has none.

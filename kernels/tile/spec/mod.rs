@@ -39,9 +39,12 @@ pub struct Spec {
     pub unpromoted_splits: u32,
     pub batched: bool,
     pub invariant: bool,
+    /// Whether every tile must walk K upwards, so that other kernels can give the same bits.
+    pub ascending: bool,
 }
 
 impl Spec {
+    /// The spec of `product` under `config`. It takes from `like`, if given, all that no plan decides.
     pub fn new(
         product: &Product,
         chip: &Chip,
@@ -54,30 +57,34 @@ impl Spec {
             let form = placement.form();
             Form { blockable: form.blockable && chip.capabilities.block_io, ..form }
         };
-        let epilogue = || {
-            let outputs = (0..product.outputs.len()).map(|output| form(product.stored(output))).collect();
-            Arc::new(Epilogue::new(product.graph.clone(), product.inputs.iter().copied().map(form).collect(), outputs))
-        };
         let requirements = [product.a.dtype, product.b.dtype].map(|dtype| {
             Requirements::of(mma, chip, dtype, product.method.precision).unwrap_or(Requirements::plain(dtype))
         });
+        let (lanes, packed) =
+            (mma.lanes(chip.target), [0, 1].map(|input| form(requirements[input].packed(product, input))));
+        if let Some(like) = like {
+            return Self { config, mma, copy, lanes, requirements, packed, ..like.clone() };
+        }
+        let inputs = product.inputs.iter().copied().map(form).collect();
+        let outputs = (0..product.outputs.len()).map(|output| form(product.stored(output))).collect();
         Self {
             target: chip.target,
             capabilities: chip.capabilities,
             config,
             mma,
             copy,
-            lanes: mma.lanes(chip.target),
+            lanes,
             method: product.method,
             inputs: [product.a, product.b].map(form),
             requirements,
-            packed: [0, 1].map(|input| form(requirements[input].packed(product, input))),
-            epilogue: like.map_or_else(epilogue, |like| like.epilogue.clone()),
+            packed,
+            epilogue: Arc::new(Epilogue::new(product.graph.clone(), inputs, outputs)),
             scattered: (product.method.repeats == Repeats::Add).then(|| form(product.outputs[0])),
             sum_type: product.sum_type(),
             unpromoted_splits: product.unpromoted_splits(),
             batched: product.batch() > 1,
             invariant: product.invariant,
+            ascending: product.invariant,
         }
     }
 
@@ -92,6 +99,12 @@ impl Spec {
     /// Whether the K loop runs in sections, after each of which the accumulators are added to a second sum.
     pub fn has_long_sum(&self) -> bool {
         self.unpromoted_splits > if self.config.stream > 0 { 1 } else { self.config.split }
+    }
+
+    /// Whether a sum that underflows to −0 is made +0, as the zeros that fill a last step or the start of split-K's sum
+    /// would make it in another kernel. Beside the fastest multiplies that costs too much, unless K is split.
+    pub fn clears_zero_sign(&self) -> bool {
+        self.ascending && !self.sum_type.is_integer() && (!self.mma.is_asynchronous() || self.splits(Fixup::Cluster))
     }
 
     pub fn is_grouped(&self) -> bool {

@@ -4,7 +4,9 @@ use kernels::problem::{Error, Result, require};
 
 use crate::api::device::Device;
 use crate::api::element::Element;
+use crate::api::gemm::Gemm;
 use crate::api::layout::Layout;
+use crate::api::output::Outputs;
 use crate::api::view::{View, ViewMut};
 use crate::runtime::spirv::{Event, Handle, Memory, Spirv};
 use crate::runtime::{Sink, Source};
@@ -107,5 +109,30 @@ impl<'a, T: Element> ViewMut<'a, T> {
     pub unsafe fn from_usm(device: &'a Device, pointer: *mut T, layout: impl Into<Layout>) -> Result<Self> {
         let layout = layout.into().distinct()?;
         Ok(Self::unchecked(device, Sink::Spirv(device.unified(pointer, layout)?), layout))
+    }
+}
+
+impl Gemm<'_> {
+    /// [Runs](Self::run) after [waiting for](Device::wait_for) `events`. A call that is refused queues no wait.
+    ///
+    /// ```
+    /// # use anygemm::{Device, DeviceId, Gemm};
+    /// # let Ok(device) = Device::open(DeviceId::OpenCl(0)) else { return Ok(()) };
+    /// let (x, mut d) = (device.upload(&[3.0f32], [1, 1])?, device.zeros::<f32>([1, 1])?);
+    /// let event = device.record()?;
+    /// // SAFETY: the event is of this device's context, and outlives the wait.
+    /// unsafe { Gemm::new(&x, &x).run_after(&[event.as_raw()], &mut d) }?;
+    /// assert_eq!(d.to_vec()?, [9.0]);
+    /// # Ok::<(), anygemm::Error>(())
+    /// ```
+    ///
+    /// # Safety
+    /// As for [`Device::wait_for`].
+    pub unsafe fn run_after<'d>(&self, events: &[*mut c_void], outputs: impl Outputs<'d>) -> Result<()> {
+        self.run_with(outputs, |executable| {
+            executable.reserve()?;
+            // SAFETY: the caller vouches for the events.
+            unsafe { self.device().wait_for(events) }
+        })
     }
 }

@@ -52,15 +52,15 @@ pub fn read(path: &Path) -> Result<Document> {
 }
 
 /// The exclusive right to replace a tuning file whose contents are valid.
-pub struct Turn {
+pub struct Writer {
     path: PathBuf,
     document: Document,
     /// The system releases this lock when the process ends, however that happens.
     _lock: File,
 }
 
-impl Turn {
-    pub fn take(path: &Path) -> Result<Self> {
+impl Writer {
+    pub fn lock(path: &Path) -> Result<Self> {
         // Reads first, so that no lock file is created beside a file that is not a tuning file.
         read(path)?;
         // A symbolic link stays, and the file that it leads to is replaced, or made.
@@ -121,7 +121,7 @@ mod tests {
             for writer in 0..8 {
                 scope.spawn(move || {
                     for count in 1..=8 {
-                        Turn::take(path).unwrap().write(&entry(format!("{writer} {count}"))).unwrap();
+                        Writer::lock(path).unwrap().write(&entry(format!("{writer} {count}"))).unwrap();
                         assert!(read(path).unwrap().entries().count() >= count);
                     }
                 });
@@ -138,7 +138,7 @@ mod tests {
             [(&b"\xff\x00"[..], "not UTF-8"), (b"m,n,k\n", "line 1"), (b"anygemm-tuning 9", "version 9")]
         {
             fs::write(&path, contents).unwrap();
-            assert!(Turn::take(&path).is_err_and(|error| error.to_string().contains(why)), "{why}");
+            assert!(Writer::lock(&path).is_err_and(|error| error.to_string().contains(why)), "{why}");
             assert_eq!((fs::read(&path).unwrap(), fs::read_dir(&folder).unwrap().count()), (contents.into(), 1));
         }
         File::create(&path).unwrap().set_len(MAX_BYTES + 1).unwrap();

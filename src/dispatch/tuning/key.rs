@@ -2,7 +2,7 @@
 //! keys are equal, so a change here invalidates what users have tuned.
 
 use kernels::problem::epilogue::Op;
-use kernels::problem::{Matrices, Placement, Plan, Precision, Ragged};
+use kernels::problem::{Matrices, Placement, Plan, Precision, Ragged, Target};
 use twox_hash::XxHash3_128;
 
 use super::epilogue::keyed_graph;
@@ -16,13 +16,27 @@ pub struct Key {
     pub problem: String,
 }
 
+/// What stands for the problem in the entry that holds a calibration.
+const CALIBRATION: &str = "calibration";
+
 impl Key {
     pub fn new(device: &Description, key: &ProductKey) -> Self {
-        // A driver may pad a name, or put anything in it.
-        let name = device.name.replace(char::is_control, " ").split_whitespace().collect::<Vec<_>>().join(" ");
-        let target = key.target.or(device.target).map(|target| target.to_string()).unwrap_or_default();
-        Self { device: format!("{name}, {} units, {target}", device.sms), problem: problem(key) }
+        Self { device: model(device, key.target.or(device.target)), problem: problem(key) }
     }
+
+    pub fn of_calibration(device: &Description, target: Target) -> Self {
+        Self { device: model(device, Some(target)), problem: CALIBRATION.into() }
+    }
+
+    pub fn is_of_calibration(&self) -> bool {
+        self.problem == CALIBRATION
+    }
+}
+
+fn model(device: &Description, target: Option<Target>) -> String {
+    // A driver may pad a name, or put anything in it.
+    let name = device.name.replace(char::is_control, " ").split_whitespace().collect::<Vec<_>>().join(" ");
+    format!("{name}, {} units, {}", device.sms, target.map(|target| target.to_string()).unwrap_or_default())
 }
 
 fn problem(ProductKey { product, plan, .. }: &ProductKey) -> String {
@@ -86,6 +100,7 @@ mod tests {
             product: problem.validate(16).unwrap(),
             plan: fixed.parse().unwrap(),
             target: None,
+            distrusted: 0,
         })
     }
 

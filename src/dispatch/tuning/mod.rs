@@ -1,5 +1,6 @@
 //! Finds a product's fastest plan by timing, and remembers it. `docs/profiling.md` describes the method and the file.
 
+mod calibration;
 mod epilogue;
 mod file;
 mod format;
@@ -11,11 +12,11 @@ mod released;
 mod rig;
 mod store;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use kernels::problem::{Plan, Result};
+use kernels::problem::{Chip, Plan, Result};
 
 use self::format::Entry;
 use self::key::Key;
@@ -24,12 +25,13 @@ pub use self::store::use_tuning_file;
 use super::explanation::Dropped;
 use super::{Dispatcher, ProductKey};
 use crate::planner;
-use crate::runtime::{Executable, Inputs};
+use crate::runtime::{Executable, Inputs, Runtime};
 
 use tracing::{debug, info, warn};
 
+pub(crate) use self::calibration::calibrated;
 pub use self::rig::Footprint;
-pub(crate) use self::store::edition;
+pub(crate) use self::store::{edition, writable_file};
 
 /// The most plans that are tried.
 const CANDIDATES: usize = 96;
@@ -69,9 +71,19 @@ pub fn tune(dispatcher: &Dispatcher, key: &ProductKey, inputs: Inputs<'_>, outpu
     Ok(tuned)
 }
 
+/// Keeps the measured numbers of `chip` for this process, and in `file` if there is one.
+pub fn keep_calibration(runtime: &dyn Runtime, chip: Chip, file: Option<&Path>, note: String) -> Result<()> {
+    store::keep(file, calibration::entry(runtime, chip, note))
+}
+
+/// Whether a tuned plan is stored for `key`, be it usable or not.
+pub(crate) fn has_plan(dispatcher: &Dispatcher, key: &ProductKey) -> bool {
+    store::find(|| Key::new(dispatcher.runtime().description(), key)).is_some()
+}
+
 /// The completed plan that is stored for `key`, if one is, or why it cannot be used.
 pub(crate) fn stored_plan(dispatcher: &Dispatcher, key: &ProductKey) -> Option<Result<Plan, Box<Dropped>>> {
-    let chip = dispatcher.runtime().chip(key.target).ok()?;
+    let chip = dispatcher.chip_for(key).ok()?;
     let text = store::find(|| Key::new(dispatcher.runtime().description(), key))?;
     let refused = |plan, error| {
         Box::new(Dropped { plan, predicted: None, reason: format!("the tuned plan is refused: {error}") })

@@ -2,7 +2,6 @@
 //! The best then meet the default in a *final*, on fresh timings, so that no plan wins by luck.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -11,6 +10,7 @@ use kernels::problem::{Error, Plan, Result};
 use super::Tuned;
 use super::rig::Rig;
 use crate::dispatch::{Dispatcher, ProductKey};
+use crate::parallel;
 use crate::runtime::Executable;
 
 use tracing::debug;
@@ -122,24 +122,11 @@ fn compile(
     plans: &[Plan],
     start: Instant,
 ) -> Vec<Result<Arc<dyn Executable>>> {
-    let next = AtomicUsize::new(0);
-    let work = || {
-        let indices = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-        let due = indices.take_while(|&index| index == 0 || (index < plans.len() && start.elapsed() < COMPILING_ENDS));
-        let prepare = |index| (index, dispatcher.prepare(&ProductKey { plan: plans[index], ..key.clone() }));
-        due.map(prepare).collect::<Vec<_>>()
+    let prepare = |&plan: &Plan| {
+        let is_due = plan == plans[0] || start.elapsed() < COMPILING_ENDS;
+        is_due.then(|| dispatcher.prepare(&ProductKey { plan, ..key.clone() }))
     };
-    let mut compiled = thread::scope(|scope| {
-        let helpers = thread::available_parallelism().map_or(1, usize::from).min(plans.len()) - 1;
-        let helpers: Vec<_> = (0..helpers).flat_map(|_| thread::Builder::new().spawn_scoped(scope, work)).collect();
-        let mut compiled = work();
-        for helper in helpers {
-            compiled.extend(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-        }
-        compiled
-    });
-    compiled.sort_by_key(|&(index, _)| index);
-    compiled.into_iter().map(|(_, executable)| executable).collect()
+    parallel::map(plans, prepare).into_iter().flatten().collect()
 }
 
 /// Times a plan briefly, and no further once it is far behind the `default`'s seconds.

@@ -42,23 +42,18 @@ impl Scratch {
     fn output(runtime: &dyn Runtime, &Footprint { lead, bytes, pointers }: &Footprint) -> Result<Self> {
         let Some(count) = pointers else {
             return Ok(Self {
-                buffer: filled(runtime, bytes.saturating_add(lead), None)?,
+                buffer: runtime.filled(bytes.saturating_add(lead), None)?,
                 offset: lead,
                 _pointed: None,
             });
         };
         let apart = bytes.next_multiple_of(BLOCK_ALIGNMENT as usize);
-        let matrices = filled(runtime, apart.saturating_mul(count), None)?;
+        let matrices = runtime.filled(apart.saturating_mul(count), None)?;
         let first = matrices.source().pointer()?;
         let addresses: Vec<_> = (0..count).map(|index| first + (index * apart) as u64).collect();
-        let buffer = filled(runtime, size_of_val(&*addresses), Some(bytemuck::cast_slice(&addresses)))?;
+        let buffer = runtime.filled(size_of_val(&*addresses), Some(bytemuck::cast_slice(&addresses)))?;
         Ok(Self { buffer, offset: 0, _pointed: Some(matrices) })
     }
-}
-
-fn filled(runtime: &dyn Runtime, bytes: usize, data: Option<&[u8]>) -> Result<Buffer> {
-    let mut buffer = runtime.allocate(bytes)?;
-    runtime.write(&mut buffer, data).map(|()| buffer)
 }
 
 /// An operand's contents for its copies, and the offset of its first element. Indirect operands are not copied.
@@ -75,7 +70,7 @@ impl<'a> Rig<'a> {
     pub fn new(runtime: &'a dyn Runtime, product: &Product, inputs: Inputs<'a>, outputs: &[Footprint]) -> Result<Self> {
         let set = |contents: &[Option<(Vec<u8>, usize)>; 2]| -> Result<Set> {
             let copy = |&(ref data, offset): &(Vec<u8>, usize)| {
-                filled(runtime, data.len(), Some(data)).map(|buffer| Scratch { buffer, offset, _pointed: None })
+                runtime.filled(data.len(), Some(data)).map(|buffer| Scratch { buffer, offset, _pointed: None })
             };
             let [a, b] = contents.each_ref().map(|contents| contents.as_ref().map(copy).transpose());
             let outputs = outputs.iter().map(|output| Scratch::output(runtime, output));

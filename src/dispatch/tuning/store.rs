@@ -1,4 +1,4 @@
-//! The tuned plans that this process knows. The file is read once, when the first plan is needed.
+//! The tuned plans and the calibrations that this process knows. The file is read once, when the first plan is needed.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use kernels::problem::{Error, Result};
 
-use super::file::{self, Turn};
+use super::file::{self, Writer};
 use super::format::Entry;
 use super::key::Key;
 use crate::cache::lock;
@@ -21,15 +21,20 @@ static EDITION: AtomicU64 = AtomicU64::new(0);
 struct Store {
     path: Option<PathBuf>,
     plans: HashMap<Key, String>,
+    calibrations: HashMap<Key, String>,
 }
 
 impl Store {
+    fn insert(&mut self, Entry { key, plan, .. }: Entry) {
+        if key.is_of_calibration() { &mut self.calibrations } else { &mut self.plans }.insert(key, plan);
+    }
+
     fn open(path: Option<PathBuf>) -> Result<Self> {
         let Some(path) = path else { return Ok(Self::default()) };
-        let plans: HashMap<_, _> =
-            file::read(&path)?.entries().map(|entry| (entry.key.clone(), entry.plan.clone())).collect();
-        debug!(path = %path.display(), plans = plans.len(), "read the tuning file");
-        Ok(Self { path: Some(path), plans })
+        let mut store = Self::default();
+        file::read(&path)?.entries().cloned().for_each(|entry| store.insert(entry));
+        debug!(path = %path.display(), plans = store.plans.len(), "read the tuning file");
+        Ok(Self { path: Some(path), ..store })
     }
 
     fn of_environment() -> Self {
@@ -79,16 +84,20 @@ pub fn find(key: impl FnOnce() -> Key) -> Option<String> {
     with_store(|store| if store.plans.is_empty() { None } else { store.plans.get(&key()).cloned() })
 }
 
+pub fn calibration(key: &Key) -> Option<String> {
+    with_store(|store| store.calibrations.get(key).cloned())
+}
+
 /// The file that a tuned plan would be written to. It fails before tuning if that write would fail.
 pub fn writable_file() -> Result<Option<PathBuf>> {
     let path = with_store(|store| store.path.clone());
-    path.as_deref().map(Turn::take).transpose()?;
+    path.as_deref().map(Writer::lock).transpose()?;
     Ok(path)
 }
 
 pub fn keep(path: Option<&Path>, entry: Entry) -> Result<()> {
-    path.map_or(Ok(()), |path| Turn::take(path)?.write(&entry))?;
-    with_store(|store| store.plans.insert(entry.key, entry.plan));
+    path.map_or(Ok(()), |path| Writer::lock(path)?.write(&entry))?;
+    with_store(|store| store.insert(entry));
     EDITION.fetch_add(1, Ordering::Release);
     Ok(())
 }

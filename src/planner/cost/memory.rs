@@ -1,12 +1,57 @@
 //! The bytes that a plan moves between memory and L2.
 
-use kernels::problem::{CopyKind, Evict, MAX_VECTOR, Placement, Product};
+use kernels::problem::{Fixup, Placement, Product, StoreKind};
+use kernels::tile::Spec;
 
-use super::{Model, Wave, penalty};
+use super::ending::Ending;
+use super::step::{CACHE_LINE, Step};
+use super::waves::{Call, Wave};
+use super::{only_if, penalty};
+
+/// A product's data, whatever the plan.
+#[derive(Clone, Copy)]
+pub struct Traffic {
+    /// The bytes of the distinct elements of A and B, of the epilogue's inputs, and of the outputs.
+    pub operands: [f64; 2],
+    pub inputs: f64,
+    pub outputs: f64,
+    /// The elements of the product.
+    pub results: f64,
+    /// The bytes from a line to the next, in A and B, and in D.
+    pub pitches: [usize; 2],
+    pub output_pitch: usize,
+}
+
+impl Traffic {
+    pub fn of(product: &Product) -> Self {
+        let elements = |shape: [usize; 4]| shape.into_iter().map(|size| size as f64).product::<f64>();
+        let bytes = |&matrix: &Placement| {
+            let halves = if matrix.twin.is_some() { 2.0 } else { 1.0 };
+            let most = if matrix.indirection.is_indirect() { f64::INFINITY } else { matrix.bytes() as f64 };
+            (halves * elements(product.visited(matrix)) * f64::from(matrix.dtype.bytes())).min(most)
+        };
+        let pitch = |matrix: &Placement| matrix.strides[2].max(matrix.strides[3]).saturating_mul(matrix.dtype.size());
+        Self {
+            operands: [&product.a, &product.b].map(bytes),
+            inputs: product.inputs.iter().map(bytes).sum(),
+            outputs: product.outputs.iter().map(bytes).sum(),
+            results: elements(product.shape),
+            pitches: [&product.a, &product.b].map(pitch),
+            output_pitch: pitch(&product.outputs[0]),
+        }
+    }
+}
+
+/// The bytes that a repack makes of each byte of A (0) or B (1).
+pub fn growth(spec: &Spec, input: usize) -> f64 {
+    let decompresses = spec.method.sparse.is_some_and(|sparse| sparse.input == input);
+    let copies = if spec.requirements[input].tf32x3 { 3 } else { 1 + u32::from(decompresses) };
+    f64::from(copies * spec.packed[input].dtype.bytes()) / f64::from(spec.inputs[input].dtype.bytes())
+}
 
 /// A GEMM kernel's traffic. Each byte counts as more where it is slower to move.
 pub struct Memory {
-    /// On average, in one block's step, and for one tile.
+    /// On average, in one tile's step, and at its end.
     read: f64,
     written: f64,
     /// In a step whose loads no other block shares.
@@ -14,97 +59,47 @@ pub struct Memory {
 }
 
 impl Memory {
-    /// For each SM of the chip, in one wave.
-    pub fn bytes(&self, model: &Model<'_>, wave: Wave) -> f64 {
-        let aligned = wave.steps <= (model.geometry.steps() as f64 / wave.splits).ceil();
-        let alone = self.unshared * if aligned { model.w.tail_misses } else { 1.0 };
-        let read = if wave.streams { self.read.max(alone) } else { self.read };
-        wave.busy * (wave.steps * read + self.written / wave.splits)
-    }
-
-    /// How much longer those take than at the full bandwidth, where `together` blocks share an SM.
-    pub fn slowness(&self, model: &Model<'_>, wave: Wave, together: f64) -> f64 {
-        let (config, w) = (model.spec.config, model.w);
-        let is_set = config.persistent && !wave.streams && model.waves[0].count > 0.0;
-        let idling = (w.idle_units + if is_set { w.set_tail } else { 0.0 }) * (1.0 - wave.busy).max(0.0);
-        (1.0 + idling) * penalty(config.copy == CopyKind::Tma && together > 1.0, w.shared_unit)
-    }
-}
-
-/// The bytes of a matrix's distinct elements, without the gaps between them.
-pub fn bytes(product: &Product, matrix: Placement) -> f64 {
-    let elements: f64 = product.visited(matrix).iter().map(|&size| size as f64).product();
-    let halves = if matrix.twin.is_some() { 2.0 } else { 1.0 };
-    let most = if matrix.indirection.is_indirect() { f64::INFINITY } else { matrix.bytes() as f64 };
-    (halves * elements * f64::from(matrix.dtype.bytes())).min(most)
-}
-
-/// The bytes from a line of a matrix to the next.
-pub fn pitch(matrix: Placement) -> usize {
-    matrix.strides[2].max(matrix.strides[3]) * matrix.dtype.size()
-}
-
-impl Model<'_> {
-    pub(super) fn bytes(&self, matrix: Placement) -> f64 {
-        bytes(self.product, matrix)
-    }
-
-    /// The bytes that a step of the epilogue stores.
-    pub(super) fn written(&self, step: usize) -> f64 {
-        let stores = self.spec.partition().steps[step].stores.iter();
-        stores.map(|store| self.bytes(Placement { twin: None, ..self.product.outputs[store.output] })).sum()
-    }
-
-    /// The share of a working set that L2 loses before it is read again.
-    fn lost(&self, bytes: f64) -> f64 {
-        1.0 / (1.0 + (self.w.kept * self.chip.cache / bytes).powi(3))
-    }
-
-    /// Where the main loop reads the operands along the kernel's M and N.
-    pub(super) fn sources(&self) -> [Placement; 2] {
-        self.spec.ordered(self.spec.sources()).map(|slot| self.geometry.placement(slot))
-    }
-
-    pub(super) fn memory(&self, step: usize) -> Memory {
-        let (spec, config, w) = (self.spec, self.spec.config, self.w);
-        let (grid, steps) = (self.geometry.grid(), self.geometry.steps().max(1) as f64);
-        let groups = spec.ordered([self.product.groups().max(1), 1]);
-        let clusters = [0, 1].map(|axis| (grid[axis] as f64 / groups[axis] as f64).max(1.0));
+    pub fn new(call: &Call<'_>, step: &Step, ending: &Ending) -> Self {
+        let (product, spec, traffic, costs) =
+            (call.geometry.product, call.geometry.spec, call.traffic, &call.chip.costs);
+        let (config, groups) = (spec.config, spec.ordered([product.groups().max(1), 1]));
+        let clusters = [0, 1].map(|axis| (call.grid[axis] / groups[axis] as f64).max(1.0));
         let [rows, columns] = [0, 1].map(|axis| clusters[axis] * f64::from(config.cluster[axis]));
-        let (sources, tiles) = (self.sources(), self.geometry.tiles().max(1) as f64);
-        let once = sources.map(|matrix| self.bytes(matrix));
+        let grown = |input| if config.repack.inputs()[input] { growth(spec, input) } else { 1.0 };
+        let once = spec.ordered([0, 1].map(|input| traffic.operands[input] * grown(input)));
+        // The share of a working set that L2 loses before it is read again.
+        let lost = |bytes: f64| (1.0 - call.chip.cache / bytes).max(0.0);
 
         // A band's rows are read again by each of its waves, and all columns by each band.
         let height = rows.min(f64::from(config.raster * config.cluster[0]));
-        let width = columns.min((f64::from(self.chip.sms) / height).max(1.0));
-        let depth = self.product.depth as f64 * f64::from(spec.dtype().bytes());
-        let strips = [0, 1].map(|side| depth * f64::from(config.tile[side]));
+        let width = columns.min((f64::from(call.chip.sms) / height).max(1.0));
+        let strips = [0, 1].map(|side| product.depth as f64 * f64::from(spec.dtype().bytes() * config.tile[side]));
         let again = [
-            (columns / width - 1.0) * self.lost(height * strips[0] + width * strips[1]),
-            (rows / height - 1.0) * self.lost(height * strips[0] + columns * strips[1]),
+            (columns / width - 1.0) * lost(height * strips[0] + width * strips[1]),
+            (rows / height - 1.0) * lost(height * strips[0] + columns * strips[1]),
         ];
-        let slowness = [0, 1].map(|side| {
-            let (matrix, form) = (sources[side], spec.operands()[side]);
-            let run = [config.tile[side], config.tile[2]][form.inner] as usize;
-            let apart = matrix.strides[2].max(matrix.strides[3]) > run;
-            let run = (run * form.dtype.size()).max(32) as f64;
-            let (own, narrow) = (clusters[1 - side].recip(), f64::from(MAX_VECTOR / form.vector.max(4) - 1));
-            let through_l1 =
-                if config.copy == CopyKind::Async && form.vector >= 4 { narrow * w.narrow_reads } else { 0.0 };
-            1.0 + if apart { w.short_runs * 128.0 / run } else { 0.0 } + through_l1 + w.several_readers * (1.0 - own)
+        let operands = [0, 1].map(|side| {
+            let (line, pitch) = (step.operands[side].line, spec.ordered(traffic.pitches)[side]);
+            let runs = only_if(pitch > line as usize, f64::from(CACHE_LINE) / f64::from(line.max(CACHE_LINE / 4)));
+            let slowness = 1.0 + costs.short_runs * runs + costs.several_readers * (1.0 - clusters[1 - side].recip());
+            once[side] * (1.0 + again[side]) * slowness
         });
-        let factors: f64 = (0..2).map(|side| once[side] * (1.0 + again[side]) * slowness[side]).sum();
-        let others: f64 = self.product.inputs.iter().map(|&matrix| self.bytes(matrix)).sum();
-        let read = (factors + others) / tiles / steps;
-        let written = if self.leaves_partials() {
-            0.0
-        } else {
-            let slowness = penalty(config.evict != Evict::None, w.evicting)
-                * penalty(config.persistent, w.writing_in_step)
-                * penalty(config.persistent && config.teams > 1 && !spec.holds_rows(), w.writing_in_turns);
-            self.written(step) * w.partial_sectors.mul_add(self.partial_sectors(), 1.0) * slowness / tiles
-        };
-        let unshared = (0..2).map(|side| strips[side] / steps * self.lost(once[side])).sum();
-        Memory { read, written, unshared }
+        let slowness = penalty(config.persistent, costs.writing_in_step)
+            * penalty(config.persistent && config.teams > 1 && !spec.holds_rows(), costs.writing_in_step)
+            * penalty(spec.copy.is_by_threads && config.store == StoreKind::Direct, costs.short_runs)
+            * (1.0 + costs.partial_sectors * ending.partial_sectors(traffic.output_pitch));
+        let unshared = |side: usize| strips[side] / call.steps * lost(once[side]);
+        Self {
+            read: (operands[0] + operands[1] + traffic.inputs) / (call.tiles * call.steps),
+            written: only_if(!spec.splits(Fixup::Pass), ending.bytes * traffic.results * slowness / call.tiles),
+            unshared: if config.stream > 0 { unshared(0) + unshared(1) } else { 0.0 },
+        }
+    }
+
+    /// For each SM of the chip, in one wave. The workers of stream-K share loads only if they are in step along K.
+    pub fn bytes(&self, call: &Call<'_>, wave: Wave) -> f64 {
+        let is_in_step = (wave.steps - 1.0) * wave.splits < call.steps;
+        let read = if is_in_step { self.read } else { self.read.max(self.unshared) };
+        wave.busy * (wave.steps * read + self.written / wave.splits)
     }
 }

@@ -1,23 +1,17 @@
-//! One block's work in one step of K.
+//! One tile's work in one step of K.
 
-use kernels::cuda::chips::Architecture;
-use kernels::cuda::is_trimmed;
-use kernels::problem::{Chip, CopyKind, DType, Fixup, MAX_VECTOR, MmaKind, Target};
+use kernels::problem::{Chip, DType, MAX_VECTOR};
 use kernels::tile::{Spec, StagedOperand};
 
-use super::memory::pitch;
-use super::{Model, Weights, norm, penalty};
+use super::{Call, only_if, overlapped, penalty};
 
-/// An SM's schedulers, each of which needs a warp.
-const SCHEDULERS: f64 = 4.0;
 /// The bytes of a line of L2.
 pub const CACHE_LINE: u32 = 128;
-/// An accumulator of this many registers leaves few for anything else.
-const LONG_SUM: u32 = 128;
-/// Where nothing was timed, whole vectors are taken to lose this share if they go through registers and need not.
-const NEEDLESS_REGISTERS: f64 = 0.1;
-/// Block loads transpose only 32-bit elements, so an M-major A is unpacked in registers.
-const UNPACKING: f64 = 0.25;
+/// Warps that copy for themselves read their first fragments ahead, and so need a stage this share of a step early.
+const EARLY_WAIT: f64 = 0.3;
+/// An operand of these bytes lies in so few slices of L2 that they serve it at half their rate, if all SMs read it past
+/// their L1.
+const HOT_BYTES: f64 = 48e3;
 
 /// The products of two elements that an SM adds in a cycle.
 pub fn rate(spec: &Spec, chip: &Chip) -> f64 {
@@ -25,152 +19,119 @@ pub fn rate(spec: &Spec, chip: &Chip) -> f64 {
 }
 
 pub struct Step {
-    /// The cycles at the instruction's full rate.
-    pub math: f64,
-    /// The bytes that warps read from the stage, that fill it, and that the block draws from L2.
-    reads: f64,
-    pub fills: f64,
-    pub drawn: f64,
-    /// The lines that TMA writes, and those of them that lie outside the matrix.
-    lines: f64,
-    outside: f64,
-    /// The bytes in panels that are narrower than a line of L2, times the extra lines that this takes.
-    narrow: f64,
+    /// The time of the warps' instructions, and that of shared memory.
+    issuing: f64,
+    shared: f64,
+    /// The warps that each scheduler has of a tile, and the penalty that they share out.
+    warps: f64,
+    few_warps: f64,
+    /// What a tile waits if its SM has no other, and the least that it takes.
+    handover: f64,
+    least: f64,
+    /// The steps whose loads are on their way, and the time in which the first arrives.
+    ahead: f64,
+    pub first_fill: f64,
+    /// Each operand's tile, along the kernel's M and N.
+    pub operands: [Fill; 2],
+}
+
+#[derive(Clone, Copy)]
+pub struct Fill {
+    bytes: f64,
+    /// The bytes of one of its lines.
+    pub line: u32,
+    /// Whether lines that lie beyond M or N are copied too.
+    overhangs: bool,
 }
 
 impl Step {
-    pub fn new(model: &Model<'_>) -> Self {
-        let (spec, config) = (model.spec, model.spec.config);
-        let ([m, n, k], [warp_m, warp_n]) = (config.tile.map(f64::from), spec.warp_tile().map(f64::from));
-        // An element is read once for all the rows or columns that one read serves.
-        let served = match config.mma {
-            MmaKind::WGMMA if spec.dtype().is_complex() => [64.0 / 3.0, warp_n / 2.0],
-            MmaKind::WGMMA => [64.0, warp_n],
-            _ if spec.mma.is_scalar() => [warp_m / 2.0, warp_n / 4.0],
-            _ => [warp_m, warp_n],
-        };
+    /// The blocks of an SM take `shared_bytes` of it together.
+    pub fn new(spec: &Spec, shared_bytes: u32, chip: &Chip) -> Self {
+        let (config, copy, costs, staged) = (spec.config, spec.copy, &chip.costs, StagedOperand::all(spec));
+        let ([m, n, k], [rows, columns]) = (config.tile.map(f64::from), spec.mma.reuse(spec));
         let (size, kept) = (f64::from(spec.dtype().bytes()), if spec.sparsity().is_some() { 0.5 } else { 1.0 });
-        let (math, reads) =
-            (m * n * k * kept / rate(spec, model.chip), m * n * k * size * (served[0].recip() + kept / served[1]));
-        let rounds: f64 = model.waves.iter().map(|wave| wave.count).sum();
-        let extents = spec.ordered([model.product.shape[2], model.product.shape[3]]);
-        let mut step = Self { math, reads, fills: 0.0, drawn: 0.0, lines: 0.0, outside: 0.0, narrow: 0.0 };
-
-        for (matrix, stream @ StagedOperand { side, form, .. }) in
-            model.sources().into_iter().zip(StagedOperand::all(spec))
-        {
-            let bytes = [m * kept, n][side] * k * size;
-            let inside = (extents[side] as f64 / f64::from(spec.covered()[side])).min(1.0);
+        let operands = [0, 1].map(|side| {
+            let form = staged[side].form;
             let line = [config.tile[side], config.tile[2]][form.inner] * form.dtype.bytes();
-            let span = CACHE_LINE.min(1 << line.trailing_zeros());
-            let uneven = penalty(!pitch(matrix).is_multiple_of(span as usize), model.w.uneven_lines);
-            let (lines, sharers) = (bytes / f64::from(span) * uneven, f64::from(config.cluster[1 - side]));
-            step.narrow += bytes * f64::from(CACHE_LINE / span - 1);
-            step.fills += bytes;
-            let spread = model.bytes(matrix) / (model.w.hot_share * model.chip.cache);
-            let hot = penalty(rounds > 1.0, model.w.hot_lines / spread.mul_add(spread, 1.0));
-            step.drawn += bytes * inside * uneven * hot / sharers;
-            if is_trimmed(spec, stream) {
-                step.lines += lines * inside / sharers;
-                continue;
-            }
-            step.lines += lines / sharers;
-            // The last block of a ragged side is the slowest. All wait for it, unless later waves even that out.
-            let (covered, clusters) = (spec.covered()[side] as usize, model.geometry.grid()[side].max(1));
-            let excess = (clusters * config.cluster[side] as usize * covered).saturating_sub(extents[side]);
-            let weight = if clusters == 1 { 1.0 } else { model.w.ragged_edge / rounds.clamp(1.0, clusters as f64) };
-            step.outside += lines * (excess as f64 / covered as f64).min(1.0) * weight;
+            Fill { bytes: [m * kept, n][side] * k * size, line, overhangs: form.inner == 0 || spec.is_grouped() }
+        });
+        let (math, fills) = (m * n * k * kept / rate(spec, chip), operands[0].bytes + operands[1].bytes);
+        let reads = m * n * k * size * (rows.recip() + kept / columns);
+        let held = u32::from(copy.bypasses_registers || spec.mma.is_asynchronous());
+        let ahead = if copy.is_by_threads && !copy.bypasses_registers { 1 } else { config.stages - held };
+        let step = Self {
+            issuing: math,
+            shared: (reads + only_if(!copy.fills_registers, fills)) / chip.shared_rate,
+            warps: 1.0,
+            few_warps: 0.0,
+            handover: only_if(copy.has_producer, costs.handover),
+            least: 0.0,
+            ahead: ahead.into(),
+            first_fill: fills / chip.fill_rate,
+            operands,
+        };
+        let warps = f64::from(spec.team_size() / spec.lanes) / f64::from(chip.schedulers);
+        if spec.mma.is_asynchronous() {
+            // Instructions that use registers beside the accumulator cannot stay in flight.
+            let waits =
+                spec.is_transposed(0) || spec.promotes() || spec.sparsity().is_some() || spec.dtype().is_complex();
+            return Self { handover: only_if(waits && warps == 1.0, step.handover), least: costs.least_step, ..step };
         }
-        step
+
+        let by_element = spec.mma.is_scalar() || spec.requirements[0].transposes[0];
+        let (mut dearer, mut conflicts, mut narrowest, mut passes_l1) = (0.0, 0.0, MAX_VECTOR, false);
+        for &StagedOperand { form, side, skewed, .. } in &staged {
+            let is_transposed = form.inner == 0 && (by_element || (copy.fills_registers && side == 0));
+            dearer += if skewed { costs.skewed } else { only_if(is_transposed, costs.transposed) };
+            conflicts += only_if(spec.requirements[0].prefers_mn_major && form.inner == 1, costs.register_conflicts);
+            narrowest = narrowest.min(if skewed { MAX_VECTOR / 2 } else { form.vector });
+            passes_l1 |= copy.bypasses_registers && !skewed && form.vector < MAX_VECTOR;
+        }
+        // A narrow copy costs as much as a wide one.
+        let copies = only_if(copy.is_by_threads, fills * f64::from(MAX_VECTOR / narrowest));
+        // L1 gets what the blocks leave of shared memory.
+        let taken = f64::from(shared_bytes) / f64::from(chip.shared_per_sm);
+        let moving = reads * (1.0 + dearer) * costs.exposed_reads + copies * costs.exposed_copies;
+        let issuing = (math * (1.0 + conflicts) + moving / chip.shared_rate)
+            * penalty(!copy.has_producer, costs.self_fed)
+            * penalty(passes_l1, costs.starved * taken * taken);
+        let few_warps = only_if(!copy.has_producer || spec.sum_type == DType::F64, costs.few_warps);
+        Self { issuing, warps, few_warps, ..step }
     }
 
-    /// An SM's time for it, when `together` blocks share the SM.
-    pub fn cycles(&self, model: &Model<'_>, together: f64) -> f64 {
-        let (spec, config, w) = (model.spec, model.spec.config, model.w);
-        let (busy, ahead) = match config.copy {
-            CopyKind::Tma if config.mma == MmaKind::WGMMA => (self.warpgroups(model, together), config.stages - 1),
-            CopyKind::Tma => (self.warps(model, together, 0.0) * w.fed_warps + w.handover / together, config.stages),
-            CopyKind::Block => {
-                let math = self.math * (SCHEDULERS / (f64::from(spec.team_size() / spec.lanes) * together)).max(1.0);
-                (
-                    (math * penalty(spec.operands()[0].inner == 0, UNPACKING)).max(self.reads / w.shared_rate),
-                    config.stages,
-                )
-            }
-            CopyKind::Async => (self.warps(model, together, 1.0), config.stages - 1),
-            CopyKind::Load => (self.warps(model, together, 1.0 + w.through_registers), 1),
-        };
-        let engine =
-            if config.copy == CopyKind::Tma { self.lines * w.line + self.outside * w.outside_line } else { 0.0 };
-        let filling = self.fills / model.chip.fill_rate * w.fill + engine;
-        // The first loads all start together.
-        let steps: f64 = model.waves.iter().map(|wave| wave.count * wave.steps).sum();
-        let later = 1.0 - (f64::from(ahead) * together / steps).min(1.0) * w.first_loads.min(1.0);
-        let latency = later * w.latency / (f64::from(ahead) * together);
-        norm([busy, filling, latency], w.step_order) + if spec.cluster_size() > 1 { w.cluster_step } else { 0.0 }
+    /// The least that [`cycles`](Self::cycles) can be.
+    pub fn floor(&self, is_alone: bool, chip: &Chip) -> f64 {
+        self.issuing.max(self.shared).max(only_if(is_alone, self.least.max(chip.costs.latency / self.ahead)))
     }
 
-    fn warpgroups(&self, model: &Model<'_>, together: f64) -> f64 {
-        let (spec, w) = (model.spec, model.w);
-        let alone = spec.team_size() == 128 && together == 1.0;
-        let turns = spec.is_transposed(0);
-        let waits = turns || spec.promotes() || spec.sparsity().is_some() || spec.dtype().is_complex();
-        let math = self.math * w.wgmma * penalty(turns || spec.promotes(), w.involved);
-        let shared = (self.fills.mul_add(w.shared_write, self.reads) + self.narrow * w.narrow_panels) / w.shared_rate;
-        norm([math, shared, w.least_step / together], w.step_order) + if waits && alone { w.unlagged } else { 0.0 }
-    }
+    /// An SM's time for it, when `together` tiles share the SM; and the bytes that a tile draws from L2.
+    pub fn cycles(&self, call: &Call<'_>, together: f64) -> (f64, f64) {
+        let (spec, costs, [m, n, k]) = (call.geometry.spec, &call.chip.costs, call.geometry.product.sizes());
+        let (warps, alone) = (self.warps * together, together.recip());
+        let issuing = self.issuing * (1.0 + self.few_warps / warps.max(1.0)) / warps.min(1.0) + self.handover * alone;
+        // An SM's own units overlap better than it does with its loads.
+        let busy = overlapped([issuing, self.shared, self.least * alone].map(|time| time * time)).sqrt();
 
-    /// Warps that read their own fragments, and move each byte of the stage in so many `trips`.
-    fn warps(&self, model: &Model<'_>, together: f64, trips: f64) -> f64 {
-        let (spec, w, streams) = (model.spec, model.w, StagedOperand::all(model.spec));
-        let each = f64::from(spec.team_size() / spec.lanes) * together / SCHEDULERS;
-        let turned = if spec.requirements[0].transposes[0] { w.turned_reads } else { 0.0 };
-        let along =
-            streams.iter().filter(|stream| spec.requirements[0].prefers_mn_major && stream.form.inner == 1).count();
-        let (slowness, read_rate, across) = match () {
-            _ if spec.mma.is_scalar() => (w.warp_fma, w.scalar_read_rate, w.scalar_across),
-            _ if spec.sum_type == DType::F64 => (w.warp_double, w.double_read_rate, w.double_across),
-            _ if model.chip.target == Target::Sm90a => (w.warp_tensor, w.warp_read_rate, turned),
-            // On Hopper the tensor cores wait for such warps and hide some of their reads. Elsewhere they are the
-            // limit.
-            _ => (1.0, w.warp_read_rate, turned),
-        };
-        let skewed = streams.iter().any(|stream| stream.skewed);
-        let thirst = match spec.config.copy {
-            CopyKind::Tma if spec.sum_type == DType::F64 => w.few_double_warps,
-            CopyKind::Tma => w.few_fed_warps,
-            _ if skewed => w.few_skewed_warps,
-            _ => w.few_warps,
-        };
-        let few = (1.0 + thirst / each.max(1.0)) / each.min(1.0);
-        let dearer = |stream: &StagedOperand| match stream.form.inner {
-            1 if stream.skewed => w.skewed_reads,
-            _ if stream.skewed => w.skewed_across,
-            inner => across * (1 - inner) as f64,
-        };
-        let reads = self.reads * (1.0 + streams.iter().map(dearer).sum::<f64>()) / read_rate;
-        // A narrow load costs as much as a wide one.
-        let narrowest = streams.iter().map(|stream| if stream.skewed { 8 } else { stream.form.vector }).min();
-        // Narrow copies pass through L1.
-        let is_starved = spec.config.copy == CopyKind::Async
-            && streams.iter().any(|stream| !stream.skewed && stream.form.vector < MAX_VECTOR)
-            && model.starves_l1();
-        // Whole vectors gain nothing from their way through registers.
-        let is_needless = spec.config.copy == CopyKind::Load && narrowest == Some(MAX_VECTOR);
-        let lacks_timings =
-            Architecture::of(spec.target).is_some_and(|chip| chip.is_at_least([8, 0]) && !chip.is_specific());
-        let is_cramped = spec.splits(Fixup::Last) && spec.accumulators() >= LONG_SUM;
-        few * penalty(is_cramped, w.cramped)
-            * penalty(spec.tiles_per_block() > 1 && spec.team_size() > spec.lanes, w.shared_barriers)
-            * penalty(is_starved, w.starved)
-            * penalty(is_needless, if lacks_timings { NEEDLESS_REGISTERS } else { w.needless_registers })
-            * penalty(!spec.team_size().is_power_of_two(), w.odd_warps)
-            * (self.math * slowness * w.register_conflicts.mul_add(along as f64, 1.0)
-                + reads
-                + self.fills * trips * 16.0 / narrowest.map_or(1.0, f64::from) / w.warp_copy_rate)
-    }
-
-    pub fn cycles_lost_to_power(&self, w: &Weights) -> f64 {
-        (self.reads * w.read_power + self.drawn * w.cache_power) / 1024.0
+        let (extents, covered) = (spec.ordered([m, n]), spec.covered());
+        let (repacked, pitches) = (spec.ordered(spec.config.repack.inputs()), spec.ordered(call.traffic.pitches));
+        let past_k = (1.0 - k as f64 / (call.steps * f64::from(spec.config.tile[2]))).max(0.0);
+        let whole = spec.ordered(call.traffic.operands);
+        let crowd = only_if(spec.copy.bypasses_registers, (call.waves[0].count + call.waves[1].busy).min(1.0));
+        let (mut drawn, mut served, mut lines) = (0.0, 0.0, 0.0);
+        for (side, Fill { bytes, line, overhangs }) in self.operands.into_iter().enumerate() {
+            let span = CACHE_LINE.min(1 << line.trailing_zeros());
+            let inside = (extents[side] as f64 / f64::from(covered[side])).min(1.0);
+            let uneven = penalty(!repacked[side] && pitches[side].trailing_zeros() < span.ilog2(), costs.uneven_lines);
+            let own = bytes * inside * uneven / f64::from(spec.config.cluster[1 - side]);
+            let outside = only_if(overhangs, bytes * (1.0 - inside)) + own * past_k;
+            drawn += own;
+            served += own * (1.0 + crowd * HOT_BYTES / whole[side].max(1.0));
+            lines += (own + only_if(spec.copy.has_producer, outside * costs.outside_line)) / f64::from(span);
+        }
+        // A stage that a cluster shares is free only when all its blocks have said so.
+        let latency = costs.latency + only_if(spec.cluster_size() > 1, costs.cluster_start);
+        let ahead = self.ahead - only_if(spec.copy.bypasses_registers && call.steps > self.ahead, EARLY_WAIT);
+        let filling = only_if(spec.copy.has_producer || spec.copy.is_by_threads, lines * costs.line);
+        (overlapped([busy, filling, latency / ahead * alone]).max(served / call.chip.fill_rate), drawn)
     }
 }

@@ -90,25 +90,30 @@ impl<T: Float> Direct<T> {
             unsafe { multiply.run([a.at([0, top, 0]), b.at([0, 0, left]), d.at([0, top, left])]) };
         }
     }
+
+    fn share_out(&self, call: &Call<'_>) -> Result<()> {
+        let count = self.blocks.count();
+        let (work, threads) = (tasks::work(&self.product, self.blocks.piece(0)), rayon::current_num_threads());
+        if let Some(part) = self.part {
+            return self.multiply_in_parts(call, part);
+        } else if threads == 1 || work.saturating_mul(count) < 2 * tasks::GRAIN || (count == 1 && !self.shares) {
+            self.multiply(call, 0..count, Parallelism::None);
+        } else if self.shares && count < 4 * threads && !count.is_multiple_of(threads) {
+            // The matrices do not divide evenly among the threads, so all share each. That is cheaper inside the pool.
+            rayon::scope(|_| self.multiply(call, 0..count, Parallelism::Rayon(0)));
+        } else {
+            let each = tasks::GRAIN.div_ceil(work);
+            (0..count.div_ceil(each)).into_par_iter().for_each(|task| {
+                self.multiply(call, task * each..count.min((task + 1) * each), Parallelism::None);
+            });
+        }
+        Ok(())
+    }
 }
 
 impl<T: Float> Executable for Direct<T> {
     fn run(&self, operands: &Operands<'_>, outputs: &mut [Region<Sink<'_>>]) -> Result<()> {
-        let (call, count) = (Call::new(&self.product, operands, outputs)?, self.blocks.count());
-        let (work, threads) = (tasks::work(&self.product, self.blocks.piece(0)), rayon::current_num_threads());
-        if let Some(part) = self.part {
-            return self.multiply_in_parts(&call, part);
-        } else if threads == 1 || work.saturating_mul(count) < 2 * tasks::GRAIN || (count == 1 && !self.shares) {
-            self.multiply(&call, 0..count, Parallelism::None);
-        } else if self.shares && count < 4 * threads && count % threads != 0 {
-            // The matrices do not divide evenly among the threads, so all share each. That is cheaper inside the pool.
-            rayon::scope(|_| self.multiply(&call, 0..count, Parallelism::Rayon(0)));
-        } else {
-            let each = tasks::GRAIN.div_ceil(work);
-            (0..count.div_ceil(each)).into_par_iter().for_each(|task| {
-                self.multiply(&call, task * each..count.min((task + 1) * each), Parallelism::None);
-            });
-        }
-        Ok(())
+        let call = Call::new(&self.product, operands, outputs)?;
+        super::threads::with(|| self.share_out(&call))
     }
 }

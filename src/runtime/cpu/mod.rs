@@ -16,6 +16,7 @@ mod scatter;
 mod schedule;
 mod tables;
 mod tasks;
+mod threads;
 mod vector;
 
 use std::sync::Arc;
@@ -57,6 +58,8 @@ impl Cpu {
         Self(Description {
             id: DeviceId::Cpu,
             name: model().unwrap_or_else(|| format!("{} processor", std::env::consts::ARCH)),
+            identity: String::new(),
+            has_been_tested: true,
             target: None,
             sms: std::thread::available_parallelism().map_or(1, usize::from),
             memory: None,
@@ -114,6 +117,10 @@ impl Runtime for Cpu {
 
     fn load(&self, _: Program) -> Result<Arc<dyn Module>> {
         unreachable!("the CPU has no chip to generate a program for")
+    }
+
+    fn aside(&self, work: &mut dyn FnMut(Box<dyn Runtime>) -> Result<()>) -> Result<()> {
+        work(Box::new(Self::new()))
     }
 
     fn synchronize(&self) -> Result<()> {

@@ -12,7 +12,7 @@ use super::call::Call;
 use super::evaluate::{Evaluation, Values, reduced};
 use super::multiply::multiply;
 use super::reduce::State;
-use super::{scatter, tasks, zeroed};
+use super::{scatter, tasks, threads, zeroed};
 use crate::runtime::{Executable, Operands, Region, Sink};
 use rayon::prelude::*;
 
@@ -132,10 +132,12 @@ impl RegionPass<'_> {
 impl Executable for Schedule {
     fn run(&self, operands: &Operands<'_>, outputs: &mut [Region<Sink<'_>>]) -> Result<()> {
         let call = Call::new(&self.product, operands, outputs)?;
-        let regions = (0..self.regions.count()).into_par_iter().with_min_len(self.least(self.regions));
-        regions.try_for_each_init(Scratch::default, |scratch, index| {
-            self.region(&call, self.regions.piece(index), scratch)
-        })?;
-        if self.product.method.repeats == Repeats::Add { scatter::add_repeats(&call) } else { Ok(()) }
+        threads::with(|| {
+            let regions = (0..self.regions.count()).into_par_iter().with_min_len(self.least(self.regions));
+            regions.try_for_each_init(Scratch::default, |scratch, index| {
+                self.region(&call, self.regions.piece(index), scratch)
+            })?;
+            if self.product.method.repeats == Repeats::Add { scatter::add_repeats(&call) } else { Ok(()) }
+        })
     }
 }

@@ -92,6 +92,8 @@ pub struct Driver {
     pub cuda12: Option<Cuda12>,
     /// The newest PTX version that the driver can load and launch.
     pub ptx: Ptx,
+    /// The version of CUDA that it supports, and where the system tells, its file, whose name has its own version.
+    pub identity: String,
     /// Keeps the functions loaded.
     _library: Library,
 }
@@ -147,7 +149,14 @@ fn load() -> Result<Driver> {
         };
         let cuda12 = newer();
         let ptx = if cuda12.is_some() { ptx } else { ptx.min(LAST_CUDA_11_PTX) };
-        Ok(Driver { capture_info, elapsed_time, cuda12, ptx, _library: library })
+        Ok(Driver {
+            capture_info,
+            elapsed_time,
+            cuda12,
+            ptx,
+            identity: format!("CUDA {version}{}", listed(drivers)),
+            _library: library,
+        })
     }
 }
 

@@ -27,7 +27,7 @@ use kernels::registry;
 pub(crate) use self::memory::{Allocation, Readable, Writable};
 pub use self::memory::{CudaMemory, CudaMemoryMut};
 use self::module::Compiled;
-use self::queue::{Queue, Resource};
+use self::queue::{Queue, Resource, outside_capture};
 use self::records::Mapped;
 use self::workspace::Workspaces;
 use super::faults::Faults;
@@ -137,6 +137,8 @@ impl Cuda {
         let memory = Some(chip.memory);
         let description = Description {
             id,
+            identity: format!("{name}, {}", queue.driver.identity),
+            has_been_tested: Architecture::native(capability, Ptx::NEWEST).is_some_and(Architecture::has_been_tested),
             name,
             target: Some(target),
             sms: chip.sms as usize,
@@ -152,7 +154,7 @@ impl Cuda {
         Ok(Self { description, capability, chip, _cluster_probe, session })
     }
 
-    /// This device's properties, limited to the capabilities of `target`.
+    /// This device's sizes and clocks, with the capabilities and the rates of `target`.
     fn chip_as(&self, target: Target) -> Result<Chip> {
         let (Description { id, name, .. }, native) = (&self.description, self.chip.target);
         let Some(&Architecture { ptx, .. }) = Architecture::of(target).filter(|chip| chip.runs_on(self.capability))
@@ -165,10 +167,16 @@ impl Cuda {
             let shortfall = ptx.shortfall(self.chip.ptx);
             return Err(Error::unsupported(format!("{target} on {id} ({name}) {shortfall}, or use {native}")));
         }
-        let Chip { capabilities, shared_per_block, .. } = registry::typical(target);
+        let Chip { capabilities, shared_per_block, fill_rate, tensor_rate, fma_rate, double_rate, costs, .. } =
+            registry::typical(target);
         Ok(Chip {
             target,
             capabilities,
+            fill_rate,
+            tensor_rate,
+            fma_rate,
+            double_rate,
+            costs,
             shared_per_block: shared_per_block.min(self.chip.shared_per_block),
             ..self.chip
         })
@@ -261,6 +269,16 @@ impl Runtime for Cuda {
     fn synchronize(&self) -> Result<()> {
         self.session.queue.enter_uncaptured("wait")?;
         self.session.finish()
+    }
+
+    fn aside(&self, work: &mut dyn FnMut(Box<dyn Runtime>) -> Result<()>) -> Result<()> {
+        let queue = &self.session.queue;
+        outside_capture(|| {
+            let context = CudaContext::new(queue.stream.context().ordinal()).map_err(queue.failed("start"))?;
+            // SAFETY: this handle to the context gets no slices. With tracking, a new stream would wait for all others.
+            unsafe { context.disable_event_tracking() };
+            work(Box::new(Self::new(context.new_stream().map_err(queue.failed("start"))?)?))
+        })
     }
 
     fn time(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<Duration> {

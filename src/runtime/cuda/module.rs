@@ -36,7 +36,7 @@ unsafe impl Sync for Compiled {}
 impl Compiled {
     pub(super) fn load(session: &Arc<Session>, program: Program) -> Result<Self> {
         let (queue, cluster) = (&session.queue, program.cluster);
-        queue.enter()?;
+        queue.bind()?;
         outside_capture(|| {
             let (text, start) = (CString::new(program.text).expect("PTX has no NUL"), Instant::now());
             let (resource, module) = compile(queue, &text)?;

@@ -13,6 +13,7 @@ use kernels::problem::{Error, Result};
 use super::driver::{self, Cuda12, Driver};
 use crate::cache::lock;
 use crate::runtime::id::DeviceId;
+use crate::runtime::process;
 
 /// `CU_STREAM_PER_THREAD`: the handle that means another stream in each thread.
 const PER_THREAD_STREAM: usize = 0x2;
@@ -22,8 +23,8 @@ const CAPTURING: u32 = 1;
 const NO_DESTRUCTOR_SYNC: u32 = 1;
 const MOVE_TO_GRAPH: u32 = 1;
 
-/// The resources that destroyed graphs have released. The driver reports them on a thread that must not call it, so the
-/// next allocation or wait drops them.
+/// The resources that were given up on a thread that must not release them, such as the one on which the driver reports
+/// a destroyed graph. The next allocation or wait drops them.
 static RELEASED: Mutex<Vec<Arc<Resource>>> = Mutex::new(Vec::new());
 
 #[derive(Clone)]
@@ -46,9 +47,15 @@ impl Queue {
         super::failed(self.id(), action)
     }
 
+    /// Makes the context current.
+    pub fn bind(&self) -> Result<()> {
+        process::require_own_drivers()?;
+        self.stream.context().bind_to_thread().map_err(self.failed("use its context"))
+    }
+
     /// Makes the context current, and tells whether the stream is being captured. Every use of the stream starts here.
     pub fn enter(&self) -> Result<Option<Capture>> {
-        self.stream.context().bind_to_thread().map_err(self.failed("use its context"))?;
+        self.bind()?;
         let (mut status, mut capture) = (0, Capture { id: 0, graph: ptr::null_mut() });
         // SAFETY: the outputs are valid, and the last two are optional.
         let found = unsafe {
@@ -84,9 +91,9 @@ impl Queue {
     }
 
     pub fn allocate(&self, bytes: usize) -> Result<Arc<Resource>> {
-        drop_released();
         // No pool in a capture, whose graph would own the memory, or on a per-thread stream, which orders no threads.
         let pooled = self.enter()?.is_none() && self.stream.context().has_async_alloc() && !self.is_per_thread();
+        drop_released();
         // SAFETY: the context is current. The driver has no empty allocations, so an empty one gets a byte.
         let address = outside_capture(|| unsafe {
             match bytes.max(1) {
@@ -212,6 +219,10 @@ impl Resource {
 /// A failure here leaks the resource, which is safe; a broken context shows in the next call.
 impl Drop for Resource {
     fn drop(&mut self) {
+        // A background thread cannot know whether the caller is about to begin a capture, which a wait would spoil.
+        if process::IS_BACKGROUND.get() {
+            return lock(&RELEASED).push(self.queue.own(self.handle));
+        }
         _ = match self.queue.enter() {
             // A capturing stream can neither wait nor free, so its graph takes over the release.
             Ok(Some(capture)) => capture.keep(vec![self.queue.own(self.handle)]),

@@ -73,11 +73,13 @@ impl Workspaces {
         }
         all.retain(|workspace| workspace.lane == lane || !matches!(workspace.lane, Lane::Graph(_)));
         let known = all.iter().position(|workspace| workspace.lane == lane).map(|index| all.remove(index));
+        let held = known.as_ref().map_or(0, |known| known.bytes);
         let usable =
             known.filter(|known| known.bytes >= bytes).and_then(|known| Some((known.bytes, known.memory.upgrade()?)));
         let (bytes, memory) = match usable {
             Some(usable) => usable,
             None => {
+                let bytes = self.limit.grown(held, bytes);
                 let memory = queue.allocate(bytes)?;
                 queue.zero(&memory, 0..COUNTER_BYTES)?;
                 (bytes, memory)

@@ -73,5 +73,5 @@ unsafe fn start(id: DeviceId, gpu: Gpu, context: Owned, port: impl FnOnce(&[u32]
     // SAFETY: the caller vouches for the port.
     let engine = unsafe { Engine::new(context.clone(), port(&described.compute_groups)?) };
     let (stated_limit, limit) = (described.stated_limit, described.stated_limit.max(described.properties.memory));
-    Ok(Spirv::new(id, described.properties, ZeQueue { engine, compiler, context, stated_limit, limit }))
+    Ok(Spirv::new(id, described.properties, ZeQueue { engine, compiler, context, stated_limit, limit }, open))
 }

@@ -45,5 +45,5 @@ fn start(context: Context, queue: Counted) -> Result<Spirv> {
         Ok((ClQueue::new(context, queue, &properties)?, properties))
     };
     let (queue, properties) = describe().map_err(failed::<opencl3::error_codes::ClError>(id, "describe itself"))?;
-    Ok(Spirv::new(id, properties, queue))
+    Ok(Spirv::new(id, properties, queue, open))
 }

@@ -8,6 +8,7 @@ use kernels::problem::Result;
 
 use super::Session;
 use super::queue::Signal;
+use crate::runtime::process;
 
 /// A point in the work of an OpenCL or Level Zero device: see [`Device::record`](crate::Device::record).
 #[derive(Clone)]
@@ -26,6 +27,7 @@ impl Event {
 
     /// Waits until the work before the event has finished, and returns any [fault](crate::Error::Fault) in it.
     pub fn wait(&self) -> Result<()> {
+        process::require_own_drivers()?;
         self.0.wait()?;
         self.1.upgrade().map_or(Ok(()), |session| session.after_wait())
     }

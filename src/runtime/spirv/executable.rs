@@ -14,7 +14,7 @@ use crate::cache::lock;
 use crate::runtime::faults::{self, Faults, Suspect, Ticket};
 use crate::runtime::launch::{Bound, Launch, MAX_ALLOCATIONS};
 use crate::runtime::memory::{Region, Sink};
-use crate::runtime::{Executable, Module, Operands, Usage};
+use crate::runtime::{Executable, Module, Operands, Usage, process};
 
 struct Launches {
     module: Arc<Compiled>,
@@ -49,10 +49,11 @@ impl Launches {
     fn claim(&self) -> Result<MutexGuard<'_, Option<Allocation>>> {
         let (queue, mut workspace) = (&self.session().queue, lock(&self.session().workspace));
         self.session().limit.admit(self.workspace)?;
-        if workspace.as_ref().map_or(0, |workspace| workspace.memory.bytes) < self.workspace {
+        let held = workspace.as_ref().map_or(0, |workspace| workspace.memory.bytes);
+        if held < self.workspace {
             // Frees the old workspace first, so that both need not fit at once.
             *workspace = None;
-            let larger = Allocation::new(queue, self.workspace)?;
+            let larger = Allocation::new(queue, self.session().limit.grown(held, self.workspace))?;
             queue.zero(&larger.object, COUNTER_BYTES.min(self.workspace))?;
             *workspace = Some(larger);
         }
@@ -77,6 +78,7 @@ impl Session {
 impl Executable for Launches {
     fn run(&self, operands: &Operands<'_>, outputs: &mut [Region<Sink<'_>>]) -> Result<()> {
         let Session { queue, faults, .. } = self.session();
+        process::require_own_drivers()?;
         faults.get().map_or(Ok(()), Faults::before_call)?;
         let suspected = faults.get().zip(self.suspect.as_ref());
         let (records, ticket) = suspected.map_or((Memory::NONE, Ticket::default()), |(faults, suspect)| {

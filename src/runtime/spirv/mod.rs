@@ -1,7 +1,6 @@
 //! The runtime of the devices that run OpenCL C, written once against [`Queue`]. OpenCL and Level Zero each supply
 //! that trait and a device's [`Properties`].
 
-mod binaries;
 pub(super) mod cl;
 mod event;
 mod executable;
@@ -17,7 +16,6 @@ use std::sync::{Arc, Mutex, OnceLock};
 use kernels::generate::Program;
 use kernels::problem::{Chip, Error, Result, Target};
 
-use self::binaries::Binaries;
 pub use self::event::Event;
 pub(crate) use self::memory::{Allocation, Memory};
 #[cfg(level_zero)]
@@ -28,11 +26,12 @@ pub(super) use self::properties::INTEL;
 pub(super) use self::properties::Properties;
 pub(crate) use self::queue::{Dispatch, Handle, Kind, Object, Queue, Signal, Value};
 use self::records::Mirrored;
+use super::disk_cache::DiskCache;
 use super::faults::Faults;
 use super::id::DeviceId;
 use super::memory::{Buffer, Source};
 use super::workspace::Limit;
-use super::{Description, Module, Runtime};
+use super::{Description, Module, Runtime, process};
 use crate::cache::lock;
 
 /// The state that the runtime shares with its executables.
@@ -40,7 +39,7 @@ struct Session {
     id: DeviceId,
     properties: Properties,
     queue: Arc<dyn Queue>,
-    binaries: Option<Binaries>,
+    binaries: Option<DiskCache>,
     /// This lock is also held while a call's kernels are queued: a kernel keeps its arguments, and two threads' kernels
     /// must not interleave.
     workspace: Mutex<Option<Allocation>>,
@@ -67,13 +66,26 @@ impl Session {
 pub(crate) struct Spirv {
     description: Description,
     session: Arc<Session>,
+    /// Opens the same device again, with a context and a queue of its own.
+    reopen: Box<dyn Fn() -> Result<Self> + Send + Sync>,
 }
 
 impl Spirv {
-    pub(super) fn new(id: DeviceId, properties: Properties, queue: impl Queue) -> Self {
-        let (description, queue, binaries) = (properties.description(id), Arc::new(queue), Binaries::locate());
+    /// `open` is the API's way to open the device of an index.
+    pub(super) fn new(
+        id: DeviceId,
+        properties: Properties,
+        queue: impl Queue,
+        open: fn(usize) -> Result<Self>,
+    ) -> Self {
+        let (DeviceId::OpenCl(index) | DeviceId::LevelZero(index)) = id else { unreachable!("{id} runs no OpenCL C") };
+        let (description, queue, binaries) = (properties.description(id), Arc::new(queue), DiskCache::locate());
         let (workspace, limit, faults) = Default::default();
-        Self { description, session: Arc::new(Session { id, properties, queue, binaries, workspace, limit, faults }) }
+        Self {
+            description,
+            session: Arc::new(Session { id, properties, queue, binaries, workspace, limit, faults }),
+            reopen: Box::new(move || open(index)),
+        }
     }
 
     /// Downcasts `runtime`, or gives an error that says that it lacks `what`.
@@ -91,6 +103,7 @@ impl Spirv {
     }
 
     pub fn record(&self) -> Result<Event> {
+        process::require_own_drivers()?;
         Ok(Event::new(self.queue().record()?, &self.session))
     }
 }
@@ -101,6 +114,7 @@ impl Runtime for Spirv {
     }
 
     fn allocate(&self, bytes: usize) -> Result<Buffer> {
+        process::require_own_drivers()?;
         Allocation::new(&self.session.queue, bytes).map(Buffer::Spirv)
     }
 
@@ -108,6 +122,7 @@ impl Runtime for Spirv {
         let Buffer::Spirv(Allocation { object, memory }) = buffer else {
             unreachable!("a runtime is handed only its own memory")
         };
+        process::require_own_drivers()?;
         match data {
             _ if memory.bytes == 0 => Ok(()),
             None => self.session.queue.zero(object, memory.bytes),
@@ -116,6 +131,7 @@ impl Runtime for Spirv {
     }
 
     fn read(&self, from: Source<'_>, offset: usize, to: &mut [u8]) -> Result<()> {
+        process::require_own_drivers()?;
         let from = from.spirv();
         self.session.queue.read(from, from.start + offset, to)?;
         self.session.after_wait()
@@ -141,7 +157,12 @@ impl Runtime for Spirv {
         Ok(Arc::new(Variants::new(self.session.clone(), program)?))
     }
 
+    fn aside(&self, work: &mut dyn FnMut(Box<dyn Runtime>) -> Result<()>) -> Result<()> {
+        work(Box::new((self.reopen)()?))
+    }
+
     fn synchronize(&self) -> Result<()> {
+        process::require_own_drivers()?;
         self.session.queue.synchronize()?;
         self.session.after_wait()
     }

@@ -12,17 +12,17 @@ use kernels::spirv::emulation;
 use kernels::tile::Kernel;
 
 use super::Session;
-use super::binaries::Key;
 use super::memory::Allocation;
 use super::queue::{Dispatch, Object, Value};
 use crate::cache::Cache;
+use crate::runtime::disk_cache::Key;
 
 use tracing::debug;
 
 /// Makes Intel's GPU compiler use 64-bit addresses throughout.
 pub const LARGE_BUFFERS: &str = "-cl-intel-greater-than-4GB-buffer-required";
 
-/// A program, which is compiled once for each kind of memory that it meets.
+/// A program, which is compiled at once for the usual memory, and again when it meets a very large allocation.
 pub struct Variants {
     builds: Cache<Addressing, Arc<Compiled>>,
     pub(super) session: Arc<Session>,
@@ -41,7 +41,9 @@ pub struct Addressing {
 impl Variants {
     pub(super) fn new(session: Arc<Session>, program: Program) -> Result<Self> {
         let emulated = session.properties.emulates(session.id, program.target)?;
-        Ok(Self { builds: Cache::new("builds", usize::MAX), session, program, emulated })
+        let usual = Addressing { large: false, pointed: program.follows_pointers };
+        let variants = Self { builds: Cache::new("builds", usize::MAX), session, program, emulated };
+        variants.get(usual).map(|_| variants)
     }
 
     pub fn get(&self, addressing: Addressing) -> Result<Arc<Compiled>> {

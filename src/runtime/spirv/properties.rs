@@ -67,6 +67,8 @@ impl Properties {
         Description {
             id,
             name: self.name.clone(),
+            identity: self.identity.clone(),
+            has_been_tested: false,
             target: Some(self.target()),
             sms: self.sms() as usize,
             memory: Some(self.memory),

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use kernels::problem::Result;
 
 use super::memory::Memory;
+use crate::runtime::process;
 
 /// A handle to a driver's object, or an address in its memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,8 +58,10 @@ impl Object {
 
 impl Drop for Object {
     fn drop(&mut self) {
-        // SAFETY: this is the handle's one owner.
-        unsafe { self.queue.release(self.kind, self.handle) }
+        if !process::has_inherited_drivers() {
+            // SAFETY: this is the handle's one owner.
+            unsafe { self.queue.release(self.kind, self.handle) }
+        }
     }
 }
 

@@ -19,7 +19,7 @@ use super::{Call, Peer};
 use crate::addressing::shape;
 use crate::case::{Case, Op};
 use crate::check::Operands;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::output::note;
 use crate::workload::Workload;
 
@@ -96,8 +96,7 @@ impl CublasLt {
     }
 
     /// The addresses of A, B, C and D. That of a bias is no argument of a call, and goes into `problem`.
-    fn bind(&self, problem: &Description, operands: &Operands) -> Result<[u64; 4]> {
-        let [a, b, c, d, bias] = operands.cuda_addresses()?;
+    fn bind(&self, problem: &Description, [a, b, c, d, bias]: [u64; 5]) -> Result<[u64; 4]> {
         if bias != 0 {
             // SAFETY: the attribute is an operation's, and a pointer.
             unsafe { self.api.set(self.api.set_operation, &problem.operation, api::DESC_BIAS, bias as Raw) }?;
@@ -105,8 +104,9 @@ impl CublasLt {
         Ok([a, b, c, d])
     }
 
-    fn heuristics(&self, problem: &Description, operands: &Operands) -> Result<Vec<Heuristic>> {
-        let (api, [a, b, c, d]) = (&self.api, self.bind(problem, operands)?);
+    /// Up to `COUNT` algorithms, the likeliest first.
+    fn heuristics<const COUNT: usize>(&self, problem: &Description, addresses: [u64; 5]) -> Result<Vec<Heuristic>> {
+        let (api, [a, b, c, d]) = (&self.api, self.bind(problem, addresses)?);
         // SAFETY: the two functions are a pair, and the attributes are a preference's, a `uint64_t` and `uint32_t`s.
         let preference = unsafe {
             let preference = api.own(|raw| (api.create_preference)(raw), api.destroy_preference)?;
@@ -121,7 +121,7 @@ impl CublasLt {
             }
             preference
         };
-        let (mut results, mut found) = ([Heuristic::default(); HEURISTICS], 0);
+        let (mut results, mut found) = ([Heuristic::default(); COUNT], 0);
         // SAFETY: the descriptors are alive, and `results` has room for as many as are asked for.
         let status = unsafe {
             (api.heuristics)(
@@ -132,7 +132,7 @@ impl CublasLt {
                 problem.output.raw,
                 problem.output.raw,
                 preference.raw,
-                HEURISTICS as i32,
+                COUNT as i32,
                 results.as_mut_ptr(),
                 &raw mut found,
             )
@@ -141,9 +141,9 @@ impl CublasLt {
         Ok(results.into_iter().take(found as usize).filter(|result| result.status == 0).collect())
     }
 
-    /// Queues the product. `operands` must be of the case that `problem` describes, or have admitted it.
-    fn multiply(&self, problem: &Description, heuristic: &Heuristic, operands: &mut Operands) -> Result<()> {
-        let [a, b, c, d] = self.bind(problem, operands)?.map(|address| address as Raw);
+    /// Queues the product. The addresses must be those of the matrices that `problem` describes.
+    fn multiply(&self, problem: &Description, heuristic: &Heuristic, addresses: [u64; 5]) -> Result<()> {
+        let [a, b, c, d] = self.bind(problem, addresses)?.map(|address| address as Raw);
         self.stream.context().bind_to_thread()?;
         // SAFETY: the layouts are those of the operands, whose memory, like the workspace, is on this stream and
         // outlives the work queued there.
@@ -215,10 +215,21 @@ impl Peer for CublasLt {
             return Ok(vec![self.by_cublas(workload, case)?]);
         }
         let problem = Rc::new(self.describe(workload, case)?);
-        let calls = self.heuristics(&problem, operands)?.into_iter().map(|heuristic| -> Call<'_> {
-            let problem = problem.clone();
-            Box::new(move |operands| self.multiply(&problem, &heuristic, operands))
-        });
+        let calls = self.heuristics::<HEURISTICS>(&problem, operands.cuda_addresses()?)?.into_iter().map(
+            |heuristic| -> Call<'_> {
+                let problem = problem.clone();
+                Box::new(move |operands| self.multiply(&problem, &heuristic, operands.cuda_addresses()?))
+            },
+        );
         Ok(calls.collect())
+    }
+
+    fn multiply_unprepared(&self, workload: &Workload, case: &Case, [a, b, d]: [u64; 3]) -> Result<()> {
+        self.stream.context().bind_to_thread()?;
+        let (problem, addresses) = (self.describe(workload, case)?, [a, b, d, d, 0]);
+        match self.heuristics::<1>(&problem, addresses)?.first() {
+            Some(heuristic) => self.multiply(&problem, heuristic, addresses),
+            None => Err(Error::Unsupported(format!("cuBLASLt offers no algorithm for {workload}").into())),
+        }
     }
 }

@@ -1,5 +1,5 @@
-//! Keeps compiled programs on disk, for all of a user's processes. It only ever saves time: a file that is missing,
-//! damaged or cannot be written means that the program is compiled.
+//! Keeps compiled programs and passed proofs on disk, for all of a user's processes. It only ever saves time: a file
+//! that is missing, damaged or cannot be written means that the work is done again.
 
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -27,12 +27,12 @@ impl Key {
     }
 }
 
-pub struct Binaries {
+pub struct DiskCache {
     folder: PathBuf,
     max_bytes: u64,
 }
 
-impl Binaries {
+impl DiskCache {
     /// The cache that the environment names, if there is one.
     pub fn locate() -> Option<Self> {
         folder(|name| std::env::var_os(name)).map(|folder| Self { folder, max_bytes: MAX_BYTES })
@@ -120,8 +120,8 @@ mod tests {
 
     use super::*;
 
-    fn cache(folder: &tempfile::TempDir, max_bytes: u64) -> Binaries {
-        Binaries { folder: folder.path().into(), max_bytes }
+    fn cache(folder: &tempfile::TempDir, max_bytes: u64) -> DiskCache {
+        DiskCache { folder: folder.path().into(), max_bytes }
     }
 
     #[test]

@@ -1,0 +1,172 @@
+//! A *kind* of product: its types, layouts and epilogue, and roughly how its matrices are aligned. One kernel can
+//! multiply any product of a kind, whatever its sizes.
+
+use std::sync::Arc;
+
+use kernels::problem::epilogue::{Graph, Op, Varies};
+use kernels::problem::{
+    BLOCK_ALIGNMENT, Chip, DType, Form, MAX_VECTOR, Method, Placement, Product, Ragged, Repeats, Slot,
+};
+use kernels::tile::Spec;
+use kernels::tile::epilogue::Epilogue;
+
+/// The axes of a product.
+const M: usize = 0;
+const N: usize = 1;
+const K: usize = 2;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Kind {
+    /// The forms of A, B, the product's inputs, and from `first_output` on of its outputs.
+    forms: Vec<Form>,
+    first_output: usize,
+    graph: Arc<Graph>,
+    method: Method,
+    sum_type: DType,
+    /// Whether K is too long for an instruction's accumulators.
+    is_long: bool,
+    invariant: bool,
+}
+
+/// A form that promises no more than aligned elements, and aligned lines if it `keeps_lines`.
+fn loosened(form: Form, keeps_lines: bool) -> Form {
+    let [mappable, blockable] = [form.mappable, form.blockable].map(|holds| holds && keeps_lines);
+    Form { vector: form.dtype.bytes(), mappable, blockable, ..form }
+}
+
+/// Whether a matrix is a slice of one with longer lines, whose alignment its own sizes cannot spoil.
+fn is_slice(matrix: Placement, form: Form) -> bool {
+    matrix.shape[3 - form.inner] > 1 && matrix.strides[3 - form.inner] > matrix.shape[2 + form.inner]
+}
+
+impl Kind {
+    /// A matrix counts as aligned to whole vectors, or to its elements alone. Only A and B gain by aligned lines that
+    /// end within a vector.
+    pub fn of(product: &Product, chip: &Chip) -> Self {
+        let form = |(index, matrix): (usize, Placement)| {
+            let form = matrix.form();
+            let form = Form { blockable: form.blockable && chip.capabilities.block_io, ..form };
+            let is_kept = form.vector == MAX_VECTOR || is_compressed(product.method, index);
+            if is_kept { form } else { loosened(form, index < 2 && is_slice(matrix, form)) }
+        };
+        Self {
+            forms: product.matrices().enumerate().map(form).collect(),
+            first_output: 2 + product.inputs.len(),
+            graph: product.graph.clone(),
+            method: product.method,
+            sum_type: product.sum_type(),
+            is_long: product.unpromoted_splits() > 1,
+            invariant: product.invariant,
+        }
+    }
+
+    /// The kind without any alignment. It is the same for all kinds that differ in nothing else.
+    pub fn general(&self) -> Self {
+        Self { forms: self.forms.iter().map(|&form| loosened(form, false)).collect(), ..self.clone() }
+    }
+
+    /// Whether its kernels can multiply the products of `other`, which has the same [`general`](Self::general) kind.
+    pub fn serves(&self, other: &Self) -> bool {
+        self.forms.iter().zip(&other.forms).all(|(own, other)| {
+            own.vector <= other.vector && own.mappable <= other.mappable && own.blockable <= other.blockable
+        })
+    }
+
+    /// The kinds that `product` can have with other sizes, its own first.
+    pub fn at_any_size(product: &Product, chip: &Chip) -> Vec<Self> {
+        let (own, mut kinds) = (Self::of(product, chip), Vec::new());
+        let graphs = [own.graph.clone(), Arc::new(with_one_row(&own.graph))];
+        let ragged = |axes: usize| {
+            let form = |(index, (matrix, &form)): (usize, (Placement, &Form))| {
+                let along = [[M, K], [K, N]].get(index).unwrap_or(&[M, N])[form.inner];
+                let (mappable, blockable) = (form.indirection.is_regular(), !form.indirection.is_indirect());
+                let blockable = blockable && mappable && chip.capabilities.block_io;
+                let aligned = Form { vector: MAX_VECTOR, mappable, blockable, ..form };
+                match axes & (1 << along) {
+                    _ if !form.dense || form.dtype.bytes() == MAX_VECTOR || is_compressed(own.method, index) => form,
+                    0 => aligned,
+                    _ => loosened(Form { blockable: false, ..aligned }, index < 2 && is_slice(matrix, form)),
+                }
+            };
+            product.matrices().zip(&own.forms).enumerate().map(form).collect::<Vec<_>>()
+        };
+        for forms in [own.forms.clone()].into_iter().chain((0..1 << 3).map(ragged)) {
+            for graph in &graphs {
+                let kind = Self { forms: forms.clone(), graph: graph.clone(), ..own.clone() };
+                kinds.extend(Some(kind).filter(|kind| !kinds.contains(kind)));
+            }
+        }
+        kinds
+    }
+
+    /// Makes the spec of a [`sample`](Self::sample) fit every product of the kind, and give bits that other kernels
+    /// can repeat.
+    pub(super) fn widen(&self, spec: Spec) -> Spec {
+        let (inputs, mut outputs) = (&self.forms[2..self.first_output], self.forms[self.first_output..].to_vec());
+        // Rows whose repeats are added up go to a matrix of our own first.
+        let scattered =
+            (self.method.repeats == Repeats::Add).then(|| std::mem::replace(&mut outputs[0], spec.epilogue.outputs[0]));
+        Spec {
+            inputs: [self.forms[0], self.forms[1]],
+            epilogue: Arc::new(Epilogue::new(self.graph.clone(), inputs.to_vec(), outputs)),
+            scattered,
+            sum_type: self.sum_type,
+            unpromoted_splits: if self.is_long { u32::MAX } else { 0 },
+            batched: true,
+            ascending: true,
+            ..spec
+        }
+    }
+
+    /// A product of these sizes that moves about as many bytes as one of the kind. The batch stands for any groups.
+    pub(super) fn sample(&self, [batch, m, n, k]: [usize; 4]) -> Product {
+        let (graph, method) = (&self.graph, self.method);
+        let groups = if let Some(Ragged::Groups { table, .. }) = method.ragged { Some(table) } else { None };
+        let shape = if groups.is_some() { [1, 1, batch * m, n] } else { [1, batch, m, n] };
+        let place = |(index, &Form { dtype, inner, dense, vector, indirection, .. }): (usize, &Form)| {
+            let k = if is_compressed(method, index) { k.div_ceil(2) } else { k };
+            let is_loaded = |op| matches!(op, Op::Load { slot: Slot::Input(input), .. } if input + 2 == index);
+            let shape = match index {
+                0 => [1, shape[1], shape[2], k],
+                1 => [1, batch, k, n],
+                _ if groups == Some(index - 2) => [1, 1, 1, batch],
+                _ if index >= self.first_output && graph.is_whole(index - self.first_output) => shape,
+                _ => graph.nodes.iter().find(|node| is_loaded(node.op)).map_or([1; 4], |load| load.varies.shape(shape)),
+            };
+            let step = if dense { 1 } else { 2 };
+            let pitch =
+                (step * shape[2 + inner]).next_multiple_of(MAX_VECTOR as usize) + usize::from(vector < MAX_VECTOR);
+            let mut strides = [0, pitch * shape[3 - inner], pitch, pitch];
+            strides[2 + inner] = step;
+            let twin = (index == 1 && graph.gated).then_some(batch * strides[1]);
+            Placement { dtype, shape, strides, twin, alignment: BLOCK_ALIGNMENT, indirection }
+        };
+        let mut inputs: Vec<_> = self.forms.iter().enumerate().map(place).collect();
+        let outputs = inputs.split_off(self.first_output);
+        let (a, b, graph, stated) = (inputs.remove(0), inputs.remove(0), graph.clone(), Arc::default());
+        Product { shape, depth: k, a, b, method, inputs, outputs, graph, stated, invariant: self.invariant }
+    }
+}
+
+/// Whether the `index`th matrix is a 2:4 operand or its metadata, on whose alignment kernels count.
+fn is_compressed(method: Method, index: usize) -> bool {
+    method
+        .sparse
+        .is_some_and(|sparse| sparse.input == index || (index >= 2 && sparse.indices == Slot::Input(index - 2)))
+}
+
+/// The graph for M = 1, in which a matrix such as a residual counts as one row that is broadcast.
+fn with_one_row(graph: &Graph) -> Graph {
+    let mut graph = graph.clone();
+    for id in 0..graph.nodes.len() {
+        let Varies { axes: [_, across], .. } = graph[id].varies;
+        graph.nodes[id].varies = match graph[id].op {
+            Op::Load { slot: Slot::Input(_), .. } => Varies { batch: across, axes: [false, across] },
+            Op::Apply(_) | Op::Checked(_) | Op::Cast(_) | Op::Convert | Op::Fit { .. } | Op::Complex => {
+                graph[id].operands.iter().fold(Varies::NEVER, |all, &operand| all | graph[operand].varies)
+            }
+            _ => continue,
+        };
+    }
+    graph
+}
