@@ -26,6 +26,7 @@ pub enum Probe {
 
 thread_local! {
     static CURRENT: Cell<Option<Probe>> = const { Cell::new(None) };
+    static NEXT_FAULT: Cell<Option<[&'static str; 2]>> = const { Cell::new(None) };
 }
 
 /// Runs `calls` with `probe`. Devices cache kernels, so no other call may have the same problem and plan.
@@ -36,12 +37,22 @@ pub fn with<T>(probe: Probe, calls: impl FnOnce() -> T) -> T {
     result
 }
 
+/// Runs `calls`, with `sound` replaced by `faulty` in the first program that they generate.
+pub fn once<T>(sound: &'static str, faulty: &'static str, calls: impl FnOnce() -> T) -> T {
+    NEXT_FAULT.set(Some([sound, faulty]));
+    calls()
+}
+
 pub fn current() -> Option<Probe> {
     CURRENT.get()
 }
 
 pub fn plant(text: String) -> String {
-    let Some(Probe::Fault(sound, faulty)) = current() else { return text };
+    let [sound, faulty] = match (NEXT_FAULT.take(), current()) {
+        (Some(fault), _) => fault,
+        (_, Some(Probe::Fault(sound, faulty))) => [sound, faulty],
+        _ => return text,
+    };
     assert!(text.contains(sound), "the kernel has no {sound:?} to spoil");
     text.replace(sound, faulty)
 }

@@ -1,6 +1,7 @@
 //! A place to multiply: a runtime, one queue of work on it, and the cache of what has been prepared there.
 
 use std::fmt;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, LazyLock};
 
 use kernels::problem::{Result, Target};
@@ -39,7 +40,7 @@ pub(crate) struct Shared {
 
 impl Device {
     /// The first NVIDIA GPU that works, else the first Intel GPU, else the CPU. [`survey`](crate::diagnostics::survey)
-    /// says why each other device was passed over. It fails only in a process that was forked after this gave a GPU.
+    /// says why each other device was passed over. It fails only in a process that was forked with a GPU open.
     pub fn best() -> Result<Self> {
         survey::best()
     }
@@ -67,6 +68,8 @@ impl Device {
     }
 
     pub(crate) fn new(runtime: impl Runtime) -> Self {
+        let is_gpu = runtime.description().target.is_some() && runtime.description().only_by_name.is_none();
+        survey::HAS_OPENED_GPU.fetch_or(is_gpu, Ordering::Relaxed);
         let (calls, verdicts) = (Cache::new("calls", REMEMBERED_PRODUCTS), Cache::new("proofs", usize::MAX));
         Self(Arc::new(Shared { dispatcher: Dispatcher::new(Box::new(runtime)), calls, verdicts }))
     }
@@ -125,8 +128,10 @@ impl Device {
         self.runtime().synchronize()
     }
 
-    /// Waits for the kernels that are being compiled in the background, so that each call runs its fastest from then
-    /// on. That is worth doing before a graph is captured or a call is timed, and never changes a result.
+    /// Waits for the kernels that are being compiled in the background. That never changes a result.
+    ///
+    /// Before a call is timed or captured in a graph, make it ten times with this after each. It then runs its fastest
+    /// kernel.
     ///
     /// ```
     /// let device = anygemm::Device::best()?;
@@ -154,7 +159,8 @@ impl Device {
     }
 
     /// Keeps later plans within `bytes` of workspace, and frees one that is larger once its work is done. More than the
-    /// default restores that. A GEMM that was prepared with more than `bytes` then refuses to run.
+    /// default restores that. A GEMM that was prepared with more than `bytes` then refuses to run. Under another limit
+    /// a call may get another plan, and so round differently.
     ///
     /// ```
     /// use anygemm::{Device, Gemm};

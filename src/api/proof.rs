@@ -104,22 +104,25 @@ impl Device {
             return Ok(None);
         }
         let product = subject.problem().validate_for(Machine::of(self, subject.target))?;
-        let (expected, mut found) =
-            (multiply(Device::host().dispatcher(), &product, Plan::default(), None)?, Vec::new());
-        // A thread of its own has no graph capture under way.
+        let (expected, mut outcome) =
+            (multiply(Device::host().dispatcher(), &product, Plan::default(), None)?, Ok(Vec::new()));
+        // Failing to open the queue says nothing of the route. A thread of its own has no graph capture under way.
         let aside = || {
             self.runtime().aside(&mut |runtime| {
-                found = multiply(&Dispatcher::new(runtime), &product, route, subject.target)?;
+                outcome = multiply(&Dispatcher::new(runtime), &product, route, subject.target);
                 Ok(())
             })
         };
-        match thread::scope(|scope| scope.spawn(aside).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        {
+        let joined = thread::scope(|scope| thread::Builder::new().spawn_scoped(scope, aside).map(|it| it.join()));
+        joined
+            .map_err(|error| Error::driver(format!("cannot start a thread to prove {route} on {self}: {error}")))?
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        let found = match outcome {
             // The planner will refuse the caller's product for the same reason, and in its terms.
             Err(Error::Unsupported(_)) => return Ok(None),
             Err(error @ Error::Driver(_)) => return Ok(Some(format!("its proof failed to run: {error}"))),
-            ran => ran?,
-        }
+            found => found?,
+        };
         let size = product.outputs[0].dtype.size();
         let wrong = found.chunks(size).zip(expected.chunks(size)).filter(|(found, expected)| found != expected).count();
         if wrong > 0 {

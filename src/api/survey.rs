@@ -40,18 +40,17 @@ pub fn survey() -> Vec<Candidate> {
     ids().map(judge).collect()
 }
 
+/// Whether a GPU that [`best`] could give has been opened. A forked child is not handed the CPU in its place.
+pub(super) static HAS_OPENED_GPU: AtomicBool = AtomicBool::new(false);
+
 /// The first suitable device. The search stops there, so that a machine with an NVIDIA GPU never loads OpenCL.
 pub(crate) fn best() -> Result<Device> {
-    /// Whether this has given a GPU. A forked child cannot use that, and is not handed the CPU in its place.
-    static GAVE_GPU: AtomicBool = AtomicBool::new(false);
     if process::has_inherited_drivers() {
-        return if GAVE_GPU.load(Ordering::Relaxed) { process::require_own_drivers() } else { Ok(()) }
-            .map(|()| Device::cpu());
+        let refusal = if HAS_OPENED_GPU.load(Ordering::Relaxed) { process::require_own_drivers() } else { Ok(()) };
+        return refusal.map(|()| Device::cpu());
     }
     let fit = ids().map(Device::open).find(|device| objection(device).is_none());
-    let device = fit.and_then(Result::ok).unwrap_or_else(Device::cpu);
-    GAVE_GPU.fetch_or(device.target().is_some(), Ordering::Relaxed);
-    Ok(device)
+    Ok(fit.and_then(Result::ok).unwrap_or_else(Device::cpu))
 }
 
 fn ids() -> impl Iterator<Item = DeviceId> {

@@ -17,13 +17,21 @@ use crate::runtime::process;
 /// The most threads, unless the environment asks for more, and the most jobs that wait for one.
 const MAX_THREADS: usize = 16;
 const MAX_WAITING: usize = 256;
+/// A handler is never removed, and by this many a compiler has long registered all its destructors.
+const MAX_EXIT_HANDLERS: usize = 4096;
 /// The longest that a fork waits for jobs. One may be waiting for a kernel that the forking thread compiles.
 const FORK_PATIENCE: Duration = Duration::from_secs(10);
 /// A driver's compiler expects the stack of a main thread.
 const STACK_BYTES: usize = 8 << 20;
 
-static POOL: Mutex<Pool> =
-    Mutex::new(Pool { waiting: VecDeque::new(), running: Vec::new(), threads: 0, pauses: 0, is_open: true });
+static POOL: Mutex<Pool> = Mutex::new(Pool {
+    waiting: VecDeque::new(),
+    running: Vec::new(),
+    threads: 0,
+    pauses: 0,
+    exit_handlers: 0,
+    is_open: true,
+});
 static CHANGED: Condvar = Condvar::new();
 
 static THREADS: LazyLock<usize> = LazyLock::new(|| {
@@ -37,13 +45,36 @@ static THREADS: LazyLock<usize> = LazyLock::new(|| {
 });
 
 struct Pool {
-    waiting: VecDeque<(Owner, Box<dyn FnOnce() + Send>)>,
+    waiting: VecDeque<Job>,
     running: Vec<Owner>,
     threads: usize,
     /// How many forks are under way, during which no job begins.
     pauses: usize,
+    exit_handlers: usize,
     /// False once the process is exiting.
     is_open: bool,
+}
+
+impl Pool {
+    fn renew_exit_handler(&mut self) {
+        if self.threads > 0 && self.exit_handlers < MAX_EXIT_HANDLERS {
+            self.exit_handlers += 1;
+            process::at_exit(close);
+        }
+    }
+}
+
+struct Job {
+    owner: Owner,
+    priority: Priority,
+    work: Box<dyn FnOnce() + Send>,
+}
+
+/// What a job compiles, the more urgent first. A call may have to wait for a member, but never for a takeover.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Priority {
+    Member,
+    Takeover,
 }
 
 /// The device on whose behalf a job is done.
@@ -57,11 +88,12 @@ impl Owner {
     }
 
     /// Queues `job`, unless there is no room or no thread for it, and tells whether it did.
-    pub fn submit(self, job: impl FnOnce() + Send + 'static) -> bool {
+    pub fn submit(self, priority: Priority, job: impl FnOnce() + Send + 'static) -> bool {
         static WATCHING_FORKS: Once = Once::new();
         WATCHING_FORKS.call_once(|| process::around_forks(pause, resume));
         let mut pool = lock(&POOL);
-        if !pool.is_open || pool.waiting.len() >= MAX_WAITING {
+        let most = if priority == Priority::Member { MAX_WAITING } else { MAX_WAITING / 2 };
+        if !pool.is_open || pool.waiting.len() >= most {
             return false;
         }
         let builder = thread::Builder::new().name("anygemm-compile".into()).stack_size(STACK_BYTES);
@@ -69,8 +101,9 @@ impl Owner {
             pool.threads += 1;
         }
         if pool.threads > 0 {
-            pool.waiting.push_back((self, Box::new(job)));
-            process::at_exit(close);
+            let place = pool.waiting.partition_point(|other| other.priority <= priority);
+            pool.waiting.insert(place, Job { owner: self, priority, work: Box::new(job) });
+            pool.renew_exit_handler();
         }
         pool.threads > 0
     }
@@ -78,14 +111,14 @@ impl Owner {
     /// Waits for all of its jobs.
     pub fn wait(self) {
         wait_while(lock(&POOL), |pool| {
-            pool.running.contains(&self) || pool.waiting.iter().any(|&(owner, _)| owner == self)
+            pool.running.contains(&self) || pool.waiting.iter().any(|job| job.owner == self)
         });
     }
 
     /// Drops its jobs that have not begun, and waits for the others.
     pub fn cancel(self) {
         let mut pool = lock(&POOL);
-        let (own, others): (VecDeque<_>, _) = pool.waiting.drain(..).partition(|&(owner, _)| owner == self);
+        let (own, others): (VecDeque<_>, _) = pool.waiting.drain(..).partition(|job| job.owner == self);
         pool.waiting = others;
         wait_while(pool, |pool| pool.running.contains(&self));
         drop(own);
@@ -105,9 +138,7 @@ pub fn idle_threads() -> usize {
 
 /// Puts the wait for jobs ahead of the destructors that a compiler has registered while it ran.
 pub fn renew_exit_handler() {
-    if lock(&POOL).threads > 0 {
-        process::at_exit(close);
-    }
+    lock(&POOL).renew_exit_handler();
 }
 
 fn wait_while(pool: MutexGuard<'_, Pool>, is_busy: impl FnMut(&mut Pool) -> bool) {
@@ -119,11 +150,11 @@ fn work() {
     let mut pool = lock(&POOL);
     loop {
         pool = CHANGED.wait_while(pool, |pool| pool.pauses > 0).unwrap_or_else(PoisonError::into_inner);
-        let Some((owner, job)) = pool.waiting.pop_front() else { break };
+        let Some(Job { owner, work, .. }) = pool.waiting.pop_front() else { break };
         pool.running.push(owner);
         drop(pool);
         // A call that needs the kernel compiles it again, and so meets the same panic itself.
-        _ = panic::catch_unwind(AssertUnwindSafe(job));
+        _ = panic::catch_unwind(AssertUnwindSafe(work));
         pool = lock(&POOL);
         let place = pool.running.iter().position(|&other| other == owner).expect("the job was running");
         pool.running.swap_remove(place);

@@ -6,7 +6,7 @@ use kernels::generate;
 use kernels::problem::{Chip, Product, Result};
 use kernels::tile::Spec;
 
-use super::background::{self, Owner};
+use super::background::{self, Owner, Priority};
 use crate::cache::Cache;
 use crate::planner::Choice;
 use crate::runtime::{Executable, Module, Runtime};
@@ -33,9 +33,9 @@ impl Compiler {
     }
 
     /// Has a background thread do `job`, if one can, and tells whether it will.
-    pub fn later(self: &Arc<Self>, job: impl FnOnce(&Self) + Send + 'static) -> bool {
+    pub fn later(self: &Arc<Self>, priority: Priority, job: impl FnOnce(&Self) + Send + 'static) -> bool {
         let compiler = self.clone();
-        self.owner.submit(move || job(&compiler))
+        self.owner.submit(priority, move || job(&compiler))
     }
 }
 

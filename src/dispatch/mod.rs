@@ -115,7 +115,7 @@ impl Dispatcher {
         if let Some(executable) = self.executables.find(&key) {
             return Ok(Served { executable, is_lasting: true });
         }
-        match self.families.serve(&self.compiler, &key.0.product, &chip, setting)? {
+        match self.families.serve(&self.compiler, &key.0.product, &chip)? {
             None => own(key.0),
             Some(served) if served.is_lasting => {
                 self.executables.insert(key, served.executable.clone());
@@ -133,8 +133,7 @@ impl Dispatcher {
                 "the plan {} is for one product: prepare that, or leave it out",
                 key.plan
             );
-            let (setting, chip) = self.setting(key)?;
-            self.families.warm(&self.compiler, &key.product, &chip, setting)?;
+            self.families.warm(&self.compiler, &key.product, &self.setting(key)?.1)?;
         }
         self.serve(key.clone()).map(drop)
     }

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use kernels::problem::{Chip, Product, Result};
 use tracing::debug;
 
-use super::background;
+use super::background::{self, Priority};
 use super::compiler::{Compiler, bind};
 use crate::planner::{self, Choice};
 use crate::runtime::{Executable, Module, Operands, Region, Sink};
@@ -61,7 +61,7 @@ impl Takeover {
         let counts = self.calls.load(Ordering::Relaxed) < MANY_CALLS;
         if counts && self.calls.fetch_add(1, Ordering::Relaxed) + 1 == MANY_CALLS {
             let task = self.task.clone();
-            if !self.compiler.later(move |compiler| task.run(compiler)) {
+            if !self.compiler.later(Priority::Takeover, move |compiler| task.run(compiler)) {
                 self.calls.store(0, Ordering::Relaxed);
             }
         }

@@ -50,6 +50,25 @@ fn large_products_get_tiles_near_the_defaults_of_cutlass_and_sycl_tla() {
 }
 
 #[test]
+fn warming_covers_the_kind_of_every_size() {
+    let sizes = [1, 8, 77, 256];
+    for (target, layout) in
+        [Target::Sm90a, Target::Bmg].into_iter().flat_map(|target| (0..4).map(move |it| (target, it)))
+    {
+        let chip = registry::typical(target);
+        let matrix = |[rows, columns]: [usize; 2], bit: u32| match layout >> bit & 1 {
+            0 => Layout::from([rows, columns]),
+            _ => Layout::from([columns, rows]).t(),
+        };
+        let product = |m, n, k| Problem::new(DType::Bf16, matrix([m, k], 0), matrix([k, n], 1)).validate(64).unwrap();
+        let warmed = Kind::at_any_size(&product(2, 3, 4), &chip);
+        for [m, n, k] in (0..64).map(|index| [index % 4, index / 4 % 4, index / 16].map(|place: usize| sizes[place])) {
+            assert!(warmed.contains(&Kind::of(&product(m, n, k), &chip)), "{m}x{n}x{k} in layout {layout} on {target}");
+        }
+    }
+}
+
+#[test]
 fn every_chip_has_its_rates_and_fewer_than_40_costs_within_their_ranges() {
     for mut chip in Target::ALL.iter().copied().map(registry::typical) {
         assert!(chip.costs.adjustable().count() < 40);
@@ -97,7 +116,7 @@ fn a_family_serves_every_size_and_what_takes_over_is_close_to_the_best_plan() {
 }
 
 #[test]
-fn the_kinds_that_are_warmed_are_those_of_all_sizes() {
+fn warming_covers_batches_and_epilogues_with_few_kinds() {
     let chip = registry::typical(Target::Sm90a);
     let layer = |[m, n, k]: [usize; 3]| {
         let [bias, residual] = [Layout::from([n]), [m, n].into()].map(|layout| Expr::placeholder(DType::Bf16, layout));
@@ -107,7 +126,7 @@ fn the_kinds_that_are_warmed_are_those_of_all_sizes() {
     for problem in [&layer as &dyn Fn([usize; 3]) -> Problem, &attention] {
         let warmed: HashSet<_> =
             Kind::at_any_size(&problem([2, 30, 64]).validate(16).unwrap(), &chip).into_iter().collect();
-        assert!(warmed.len() <= 8, "{}", warmed.len());
+        assert!(warmed.iter().filter(|kind| !kind.is_thin()).count() <= 8);
         for m in [1, 2, 77, 4096] {
             for [n, k] in [[64, 64], [2, 128], [1001, 1004], [4096, 6], [50257, 768]] {
                 assert!(warmed.contains(&Kind::of(&problem([m, n, k]).validate(16).unwrap(), &chip)), "{m}x{n}x{k}");

@@ -14,8 +14,9 @@ use super::search::{Goal, Search, ascending};
 use super::{Choice, feasibility, outlines, samples};
 use crate::parallel;
 
-/// The most members.
+/// The most members, and the most for a kind whose N or K is 1.
 const MEMBERS: usize = 48;
+const THIN_MEMBERS: usize = 12;
 /// The samples by which members are picked, and how many of those are planned to find the applicants.
 const SAMPLES: usize = 360;
 const PLANNED: usize = 120;
@@ -110,8 +111,10 @@ impl Family {
             applicants.iter().map(time).collect()
         });
         let mut applicants: Vec<_> = applicants.into_iter().map(Some).collect();
-        let members: Vec<_> =
-            cover(seconds, MEMBERS).into_iter().filter_map(|picked| applicants[picked].take()).collect();
+        let members: Vec<_> = cover(seconds, if kind.is_thin() { THIN_MEMBERS } else { MEMBERS })
+            .into_iter()
+            .filter_map(|picked| applicants[picked].take())
+            .collect();
         Self { understudies: understudies(&members), members }
     }
 

@@ -15,6 +15,16 @@ const M: usize = 0;
 const N: usize = 1;
 const K: usize = 2;
 
+/// All that a kind sees of a size.
+#[derive(Clone, Copy, PartialEq)]
+enum Size {
+    Aligned,
+    Ragged,
+    /// Whole vectors, but too few of them for 2D block I/O.
+    Short,
+    One,
+}
+
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Kind {
     /// The forms of A, B, the product's inputs, and from `first_output` on of its outputs.
@@ -25,6 +35,8 @@ pub(crate) struct Kind {
     sum_type: DType,
     /// Whether K is too long for an instruction's accumulators.
     is_long: bool,
+    /// Whether N and K are 1, which turns matrices into vectors that lie the other way.
+    is_unit: [bool; 2],
     invariant: bool,
 }
 
@@ -56,8 +68,14 @@ impl Kind {
             method: product.method,
             sum_type: product.sum_type(),
             is_long: product.unpromoted_splits() > 1,
+            is_unit: [product.shape[3] == 1, product.depth == 1],
             invariant: product.invariant,
         }
+    }
+
+    /// Whether its products have only two sizes that vary, or one.
+    pub(super) fn is_thin(&self) -> bool {
+        self.is_unit.contains(&true)
     }
 
     /// The kind without any alignment. It is the same for all kinds that differ in nothing else.
@@ -74,29 +92,43 @@ impl Kind {
 
     /// The kinds that `product` can have with other sizes, its own first.
     pub fn at_any_size(product: &Product, chip: &Chip) -> Vec<Self> {
-        let (own, mut kinds) = (Self::of(product, chip), Vec::new());
-        let graphs = [own.graph.clone(), Arc::new(with_one_row(&own.graph))];
-        let ragged = |axes: usize| {
-            let form = |(index, (matrix, &form)): (usize, (Placement, &Form))| {
-                let along = [[M, K], [K, N]].get(index).unwrap_or(&[M, N])[form.inner];
-                let (mappable, blockable) = (form.indirection.is_regular(), !form.indirection.is_indirect());
-                let blockable = blockable && mappable && chip.capabilities.block_io;
-                let aligned = Form { vector: MAX_VECTOR, mappable, blockable, ..form };
-                match axes & (1 << along) {
-                    _ if !form.dense || form.dtype.bytes() == MAX_VECTOR || is_compressed(own.method, index) => form,
-                    0 => aligned,
-                    _ => loosened(Form { blockable: false, ..aligned }, index < 2 && is_slice(matrix, form)),
-                }
-            };
-            product.matrices().zip(&own.forms).enumerate().map(form).collect::<Vec<_>>()
-        };
-        for forms in [own.forms.clone()].into_iter().chain((0..1 << 3).map(ragged)) {
-            for graph in &graphs {
-                let kind = Self { forms: forms.clone(), graph: graph.clone(), ..own.clone() };
-                kinds.extend(Some(kind).filter(|kind| !kinds.contains(kind)));
-            }
+        let own = Self::of(product, chip);
+        let (mut kinds, one_row) = (vec![own.clone()], Arc::new(with_one_row(&own.graph)));
+        let short = chip.capabilities.block_io.then_some(Size::Short);
+        let each = || [Size::Aligned, Size::Ragged, Size::One].into_iter().chain(short);
+        for sizes in each().flat_map(|m| each().flat_map(move |n| each().map(move |k| [m, n, k]))) {
+            let forms = product.matrices().enumerate().map(|(index, matrix)| own.resized(index, matrix, sizes, chip));
+            let graph = if sizes[M] == Size::One { &one_row } else { &own.graph };
+            let is_unit = [N, K].map(|axis| sizes[axis] == Size::One);
+            let kind = Self { forms: forms.collect(), graph: graph.clone(), is_unit, ..own.clone() };
+            let exists = !(kind.is_thin() && own.method.sparse.is_some());
+            kinds.extend(Some(kind).filter(|kind| exists && !kinds.contains(kind)));
         }
         kinds
+    }
+
+    /// The form of the `index`th matrix, if M, N and K had these `sizes`.
+    fn resized(&self, index: usize, matrix: Placement, sizes: [Size; 3], chip: &Chip) -> Form {
+        let (form, axes) = (self.forms[index], *[[M, K], [K, N]].get(index).unwrap_or(&[M, N]));
+        if !form.dense || is_compressed(self.method, index) {
+            return form;
+        }
+        let is_one = [0, 1].map(|side| sizes[axes[side]] == Size::One || (index >= 2 && matrix.shape[2 + side] == 1));
+        let inner = match is_one {
+            [true, true] => 1,
+            _ if is_one[form.inner] && !is_slice(matrix, form) => 1 - form.inner,
+            _ => form.inner,
+        };
+        let (size, mappable) = (sizes[axes[inner]], form.indirection.is_regular());
+        let blockable = mappable && !form.indirection.is_indirect() && chip.capabilities.block_io;
+        let aligned =
+            Form { inner, vector: MAX_VECTOR, mappable, blockable: blockable && size == Size::Aligned, ..form };
+        match size {
+            Size::Ragged | Size::One if form.dtype.bytes() < MAX_VECTOR => {
+                loosened(aligned, index < 2 && is_slice(matrix, form))
+            }
+            _ => aligned,
+        }
     }
 
     /// Makes the spec of a [`sample`](Self::sample) fit every product of the kind, and give bits that other kernels
@@ -121,6 +153,7 @@ impl Kind {
     /// A product of these sizes that moves about as many bytes as one of the kind. The batch stands for any groups.
     pub(super) fn sample(&self, [batch, m, n, k]: [usize; 4]) -> Product {
         let (graph, method) = (&self.graph, self.method);
+        let [n, k] = [0, 1].map(|axis| if self.is_unit[axis] { 1 } else { [n, k][axis] });
         let groups = if let Some(Ragged::Groups { table, .. }) = method.ragged { Some(table) } else { None };
         let shape = if groups.is_some() { [1, 1, batch * m, n] } else { [1, batch, m, n] };
         let place = |(index, &Form { dtype, inner, dense, vector, indirection, .. }): (usize, &Form)| {

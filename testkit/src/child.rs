@@ -27,6 +27,9 @@ pub fn command() -> Command {
     as_child(Command::new(std::env::current_exe().unwrap()))
 }
 
+/// Has a child compile only the kernels that its calls run: none for a proof, and none in the background.
+pub const ONLY_OWN_KERNELS: [(&str, &str); 2] = [("ANYGEMM_PROVE", "0"), ("ANYGEMM_COMPILE_THREADS", "0")];
+
 /// Completes a command that ends in the path of this program.
 pub fn as_child(mut command: Command) -> Command {
     command.args([&test_name(), "--exact", "--nocapture"]).env(VARIABLE, "1");

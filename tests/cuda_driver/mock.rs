@@ -47,6 +47,7 @@ impl Mock {
 /// The running test again, as a child that works in `folder` and looks for libraries there first.
 pub fn child_in(folder: &Path) -> Command {
     let mut child = command();
+    child.envs(testkit::child::ONLY_OWN_KERNELS);
     child.current_dir(folder).env("LD_LIBRARY_PATH", folder).env("ANYGEMM_TUNING_FILE", "");
     child
 }

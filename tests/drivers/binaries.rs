@@ -15,7 +15,7 @@ fn parent() -> Option<tempfile::TempDir> {
 }
 
 fn start(cache: &Path) -> Child {
-    command().env("ANYGEMM_CACHE_DIR", cache).spawn().unwrap()
+    command().env("ANYGEMM_CACHE_DIR", cache).envs(testkit::child::ONLY_OWN_KERNELS).spawn().unwrap()
 }
 
 pub fn files(cache: &Path) -> Vec<PathBuf> {

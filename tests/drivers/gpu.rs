@@ -21,7 +21,7 @@ const EVERY_CHIP: [&str; 7] = ["dg2", "mtl", "arl-h", "pvc", "lnl", "bmg", "ptl"
 /// The running test again, as a child on `chip`.
 pub fn child(chip: &str, cache: &Path) -> Command {
     let mut command = as_child(no_gpu::command(chip, std::env::current_exe().unwrap()));
-    command.env("ANYGEMM_CACHE_DIR", cache);
+    command.env("ANYGEMM_CACHE_DIR", cache).envs(testkit::child::ONLY_OWN_KERNELS);
     command
 }
 

@@ -96,7 +96,7 @@ fn after_warming_no_size_compiles() {
             multiply([2, 2, 2], &|gemm| gemm.warm().unwrap());
             let loads = events.all().iter().filter(|event| event.is_load()).count();
             for sizes @ [_, _, k] in
-                [[1, 512, 64], [1, 33, 17], [7, 64, 200], [300, 129, 31], [640, 640, 128], [9, 8, 255]]
+                [[1, 512, 64], [1, 33, 17], [7, 64, 200], [300, 129, 31], [640, 640, 128], [9, 8, 255], [5, 64, 1]]
             {
                 let expected = bf16::from_f32(k as f32 + 1.0);
                 multiply(sizes, &|gemm| {
@@ -104,6 +104,34 @@ fn after_warming_no_size_compiles() {
                 });
             }
             assert_eq!(events.all().iter().filter(|event| event.is_load()).count(), loads, "on {device}");
+        }
+    });
+}
+
+#[test]
+fn a_family_outlives_a_workspace_limit_that_changes_nothing() {
+    isolated(with_threads(0), || {
+        let events = events::record();
+        for device in needs::accelerators() {
+            let ([a, b], before) = (operands(&device, [4, 4, 4]), events.count("planned a family"));
+            for _ in 0..2 {
+                matmul(&a, b.t()).unwrap();
+                device.set_workspace_limit(usize::MAX);
+            }
+            assert_eq!(events.count("planned a family"), before + 1, "on {device}");
+        }
+    });
+}
+
+#[test]
+fn a_member_that_does_not_compile_is_replaced_with_a_warning() {
+    isolated(with_threads(0), || {
+        let events = events::record();
+        for (number, device) in needs::accelerators().into_iter().enumerate() {
+            let x = device.upload(&[2_i8; 64 * 64], [64, 64]).unwrap();
+            let y = kernels::probe::once("gemm", "not a kernel", || matmul(&x, x.t())).unwrap();
+            assert!(y.to_vec().unwrap().iter().all(|&sum| sum == 256));
+            assert_eq!(events.count("WARN cannot compile a kernel"), number + 1, "on {device}");
         }
     });
 }

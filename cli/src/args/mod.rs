@@ -119,6 +119,9 @@ pub struct Verify {
     /// Force these fields of the plan on every case
     #[arg(long, value_name = "FIELD=VALUE,...")]
     pub plan: Option<Plan>,
+    /// Check the calls that are not prepared, which run other kernels; leaves out the cases that force a plan
+    #[arg(long, conflicts_with = "plan")]
+    pub unprepared: bool,
     /// Run only every Nth case, for slow tools such as a sanitizer
     #[arg(long, value_name = "N", default_value = "1")]
     pub every: NonZeroUsize,

@@ -89,7 +89,9 @@ impl Computation<'_> {
         let (count, bytes) = (count(layout.shape()), count(layout.shape()).saturating_mul(dtype.size()));
         memory::require(device, bytes, bytes)?;
         let (mut d, mut host) = (resident::zeros(device, dtype, count)?, Host::zeros(dtype, count)?);
-        gemm.run(d.output(layout)?).and_then(|()| device.synchronize()).map_err(without_call)?;
+        // A single product gains nothing from a family of kernels.
+        let prepared = gemm.prepare_for(d.output(layout)?)?;
+        prepared.run(d.output(layout)?).and_then(|()| device.synchronize()).map_err(without_call)?;
         d.read(&mut host)?;
         Ok(host)
     }

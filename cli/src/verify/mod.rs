@@ -46,9 +46,10 @@ pub fn run(args: &Verify) -> Result<()> {
     if tests.is_empty() {
         return Err(bad_input!("--case leaves nothing to run: there are cases 1 to {all}, in all groups together"));
     }
+    tests.retain(|(_, test)| !args.unprepared || test.plan == Plan::default());
     let tests: Vec<_> = tests.into_iter().step_by(args.every.get()).collect();
 
-    let outcomes = run_all(&machine, &tests, args.format)?;
+    let outcomes = run_all(&machine, &tests, args)?;
     let count = |verdict| outcomes.iter().filter(|outcome| outcome.verdict == verdict).count();
     let [passed, failed, skipped] = [Verdict::Passed, Verdict::Failed, Verdict::Skipped].map(count);
     let summary = format!("{passed} passed, {failed} failed, {skipped} skipped, of {} cases", tests.len());
@@ -80,10 +81,14 @@ fn advise(tests: &[(usize, Test)], outcomes: &[Outcome]) {
 }
 
 /// The outcomes in the order of the tests. A table shows those that do not pass as soon as they are known.
-fn run_all(machine: &Machine, tests: &[(usize, Test)], format: Format) -> Result<Vec<Outcome>> {
+fn run_all(
+    machine: &Machine,
+    tests: &[(usize, Test)],
+    &Verify { format, unprepared, .. }: &Verify,
+) -> Result<Vec<Outcome>> {
     let largest = tests.iter().filter_map(|(_, test)| test.case.as_ref().ok()).map(Inputs::bytes).max();
     let workers = rayon::current_num_threads().min(CONCURRENT_BYTES / largest.unwrap_or(1)).max(1);
-    let runner = Runner { machine, turn: Mutex::new(()), device_lost: AtomicBool::new(false) };
+    let runner = Runner { machine, unprepared, turn: Mutex::new(()), device_lost: AtomicBool::new(false) };
     let (next, bar, (sender, receiver)) = (AtomicUsize::new(0), output::progress(tests.len()), mpsc::channel());
     // Uses threads of its own: a rayon worker that waits while it holds `turn` may start a case that needs it too.
     std::thread::scope(|scope| {
@@ -160,6 +165,7 @@ impl Outcome {
 
 struct Runner<'a> {
     machine: &'a Machine,
+    unprepared: bool,
     /// Runs kernels one at a time, so that a fault is attributed to the case that caused it.
     turn: Mutex<()>,
     device_lost: AtomicBool,
@@ -199,13 +205,17 @@ impl Runner<'_> {
         for data in test.data(&case) {
             let mut trial = Trial::new(case, data)?;
             let mut operands = trial.upload(device)?;
-            let kernel = operands.prepare(self.machine, test.plan)?;
-            *plan = operands.plan(&kernel)?;
+            let kernel = if self.unprepared { None } else { Some(operands.prepare(self.machine, test.plan)?) };
+            *plan = kernel.as_ref().map_or(Ok(*plan), |kernel| operands.plan(kernel))?;
             let call = |operands: &mut Operands| {
                 let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
                 device.synchronize().map_err(|error| Error::Failed(format!("after another case: {error}")))?;
-                let ran = operands.multiply(&kernel).and_then(|()| Ok(device.synchronize()?));
-                ran.map_err(|error| Error::Failed(format!("while its kernel ran: {error}")))
+                let ran = match &kernel {
+                    Some(kernel) => operands.multiply(kernel),
+                    None => Ok(operands.multiply_unprepared(self.machine)?),
+                };
+                ran.and_then(|()| Ok(device.synchronize()?))
+                    .map_err(|error| Error::Failed(format!("while its kernel ran: {error}")))
             };
             trial.check(&mut operands, call)?;
             // Exact sums are the same in any order, so only random data can show an order that varies.

@@ -42,3 +42,11 @@ fn an_unprepared_call_gets_a_row_after_the_prepared_one() {
         assert!(rows[1]["plan"] == "unprepared" && rows[1]["us"].as_f64() > Some(0.0), "{rows:?}");
     }
 }
+
+#[test]
+fn verify_checks_unprepared_calls_too() {
+    for device in devices_with_plans() {
+        let rows = rows(&format!("verify 5x1x17 --input-type f32 --unprepared --device {device}"));
+        assert!(rows.len() == 1 && rows[0]["result"] == "passed", "{rows:?}");
+    }
+}

@@ -90,6 +90,9 @@ impl Spirv {
 
     /// Downcasts `runtime`, or gives an error that says that it lacks `what`.
     pub fn of<'a>(runtime: &'a dyn Runtime, what: &str) -> Result<&'a Self> {
+        if runtime.description().target.is_some() {
+            process::require_own_drivers()?;
+        }
         (runtime as &dyn Any).downcast_ref().ok_or_else(|| {
             Error::unsupported(format!(
                 "{} has no {what}: choose an OpenCL or Level Zero device",
