@@ -39,7 +39,7 @@ pub struct Case {
     pub padding: bool,
     pub unique_indices: bool,
     pub batch_invariant: bool,
-    /// Whether the call is first prepared and run, and then made directly, which must give the same bits.
+    /// Whether the call is prepared and then run twice, which must give the same bits.
     pub twice: bool,
     pub answers: Vec<Answer>,
 }

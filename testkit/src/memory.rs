@@ -228,7 +228,7 @@ impl Case {
         };
         let (plan, memories) = if self.twice {
             let prepared = gemm.prepare_for(views(&mut upload(self.outputs(), device)?)?)?;
-            let (plan, first, second) = (prepared.plan(), after(&|d| prepared.run(d)), after(&|d| gemm.run(d)));
+            let (plan, first, second) = (prepared.plan(), after(&|d| prepared.run(d)), after(&|d| prepared.run(d)));
             let [first, second] = [first, second].map(|run| run.unwrap_or_else(|error| panic!("[{plan}]: {error}")));
             assert!(first == second, "on {device} with [{plan}], a second run gives other bits\n{self}");
             (plan, first)

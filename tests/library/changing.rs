@@ -51,7 +51,7 @@ fn a_call_gives_the_same_bits_in_every_process_whatever_is_compiled_and_whatever
                     assert!(bits() == first, "{:?} on {device}", sizes[index]);
                 }
                 first.hash(&mut hasher);
-                digests.push(hasher.finish());
+                digests.push((device.to_string(), sizes[index], hasher.finish()));
             }
         }
         assert_eq!(events.count("takes over") > 0, backwards && !digests.is_empty());

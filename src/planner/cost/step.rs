@@ -3,12 +3,17 @@
 use kernels::problem::{Chip, DType, MAX_VECTOR};
 use kernels::tile::{Spec, StagedOperand};
 
+use super::waves::whole;
 use super::{Call, only_if, overlapped, penalty};
 
 /// The bytes of a line of L2.
 pub const CACHE_LINE: u32 = 128;
 /// Warps that copy for themselves read their first fragments ahead, and so need a stage this share of a step early.
 const EARLY_WAIT: f64 = 0.3;
+/// The share of a load's latency by which the slowest of a step's loads comes later.
+const LATE_SHARE: f64 = 0.5;
+/// The penalty on a tile whose vectors do not divide evenly among the threads that copy them.
+const UNEVEN_TILE: f64 = 0.1;
 /// An operand of these bytes lies in so few slices of L2 that they serve it at half their rate, if all SMs read it past
 /// their L1.
 const HOT_BYTES: f64 = 48e3;
@@ -94,6 +99,7 @@ impl Step {
         let moving = reads * (1.0 + dearer) * costs.exposed_reads + copies * costs.exposed_copies;
         let issuing = (math * (1.0 + conflicts) + moving / chip.shared_rate)
             * penalty(!copy.has_producer, costs.self_fed)
+            * penalty(copy.is_by_threads && !(config.tile[0] * config.tile[1]).is_power_of_two(), UNEVEN_TILE)
             * penalty(passes_l1, costs.starved * taken * taken);
         let few_warps = only_if(!copy.has_producer || spec.sum_type == DType::F64, costs.few_warps);
         Self { issuing, warps, few_warps, ..step }
@@ -108,14 +114,20 @@ impl Step {
     pub fn cycles(&self, call: &Call<'_>, together: f64) -> (f64, f64) {
         let (spec, costs, [m, n, k]) = (call.geometry.spec, &call.chip.costs, call.geometry.product.sizes());
         let (warps, alone) = (self.warps * together, together.recip());
-        let issuing = self.issuing * (1.0 + self.few_warps / warps.max(1.0)) / warps.min(1.0) + self.handover * alone;
+        // The scheduler with the most warps sets the pace.
+        let busiest = if spec.copy.is_by_threads {
+            whole(self.warps * whole(together)) * together / whole(together)
+        } else {
+            warps.max(1.0)
+        };
+        let issuing = self.issuing * (1.0 + self.few_warps / warps.max(1.0)) * busiest / warps + self.handover * alone;
         // An SM's own units overlap better than it does with its loads.
         let busy = overlapped([issuing, self.shared, self.least * alone].map(|time| time * time)).sqrt();
 
         let (extents, covered) = (spec.ordered([m, n]), spec.covered());
         let (repacked, pitches) = (spec.ordered(spec.config.repack.inputs()), spec.ordered(call.traffic.pitches));
         let past_k = (1.0 - k as f64 / (call.steps * f64::from(spec.config.tile[2]))).max(0.0);
-        let whole = spec.ordered(call.traffic.operands);
+        let sizes = spec.ordered(call.traffic.operands);
         let crowd = only_if(spec.copy.bypasses_registers, (call.waves[0].count + call.waves[1].busy).min(1.0));
         let (mut drawn, mut served, mut lines) = (0.0, 0.0, 0.0);
         for (side, Fill { bytes, line, overhangs }) in self.operands.into_iter().enumerate() {
@@ -125,13 +137,15 @@ impl Step {
             let own = bytes * inside * uneven / f64::from(spec.config.cluster[1 - side]);
             let outside = only_if(overhangs, bytes * (1.0 - inside)) + own * past_k;
             drawn += own;
-            served += own * (1.0 + crowd * HOT_BYTES / whole[side].max(1.0));
+            served += own * (1.0 + crowd * HOT_BYTES / sizes[side].max(1.0));
             lines += (own + only_if(spec.copy.has_producer, outside * costs.outside_line)) / f64::from(span);
         }
         // A stage that a cluster shares is free only when all its blocks have said so.
         let latency = costs.latency + only_if(spec.cluster_size() > 1, costs.cluster_start);
         let ahead = self.ahead - only_if(spec.copy.bypasses_registers && call.steps > self.ahead, EARLY_WAIT);
         let filling = only_if(spec.copy.has_producer || spec.copy.is_by_threads, lines * costs.line);
-        (overlapped([busy, filling, latency / ahead * alone]).max(served / call.chip.fill_rate), drawn)
+        // With one stage on its way, every load that is late holds up the whole block.
+        let late = only_if(ahead < 1.0, LATE_SHARE * latency * alone * alone);
+        (overlapped([busy + late, filling, latency / ahead * alone]).max(served / call.chip.fill_rate), drawn)
     }
 }
