@@ -31,8 +31,8 @@ fn stages(spec: &Spec, room: StageRoom<'_>) -> [u32; 3] {
     match () {
         _ if room.steps <= 2 => [spec.config.stages; 3],
         _ if StagedOperand::all(spec).iter().any(|staged| staged.skewed) => [alone.min(3); 3],
-        // Two blocks in an SM hide each other's barriers, which may be worth more than a fourth stage.
-        _ => [alone.min(4), paired.clamp(3, 4).min(alone), alone.min(3)],
+        // Two blocks in an SM hide each other's barriers, which may be worth more than more stages.
+        _ => [alone.min(5), paired.clamp(3, 4).min(alone), alone.min(3)],
     }
 }
 

@@ -10,7 +10,7 @@ mod waves;
 
 use arrayvec::ArrayVec;
 use kernels::problem::epilogue::StepKind;
-use kernels::problem::{Chip, Pass};
+use kernels::problem::{Chip, DType, Pass};
 use kernels::schedule::geometry::Geometry;
 use kernels::tile::{Needs, Spec};
 
@@ -120,6 +120,8 @@ impl Profile {
             + only_if(!spec.mma.is_asynchronous(), costs.warp_start)
             + only_if(config.persistent, costs.tile)
             + only_if(spec.launched_together() > 1, costs.cluster_start);
+        // With doubles and scalar instructions, drawing less from L2 gains nothing.
+        let is_hot = spec.sum_type != DType::F64 && !spec.mma.is_scalar();
         let mut last_ending = 0.0;
         for wave in call.waves.into_iter().filter(|wave| wave.count > 0.0) {
             let multiplying = wave.steps * pace * (1.0 + costs.crowding * crowded);
@@ -132,7 +134,7 @@ impl Profile {
                 _ if (self.room == 1.0 || has_producer) && wave.count > 1.0 => tile + costs.block_gap / together,
                 _ => tile.max(costs.tile / f64::from(spec.tiles_per_block())),
             };
-            let throttled = wave.busy * wave.steps * drawn * costs.cache_power / 1024.0;
+            let throttled = only_if(is_hot, wave.busy * wave.steps * drawn * costs.cache_power / 1024.0);
             let streaming = memory.bytes(call, wave) / bandwidth * (1.0 + costs.idle_sms * wave.idle());
             let [period, multiplying] = [period, multiplying].map(|own| overlapped([own + throttled, streaming]));
             cycles += wave.count * period;
