@@ -18,7 +18,6 @@ use super::request::{Addend, Leaf, Operand, Request};
 use super::scalar::Scalar;
 use super::validate::number_traits;
 use super::view::Input;
-use crate::dispatch::Served;
 use crate::runtime::{Executable, Inputs, MAX_ALLOCATIONS, Operands, Region, Source};
 
 /// Room in a key for an epilogue of about fifty operations. A longer epilogue is validated in every call.
@@ -117,9 +116,9 @@ impl<'a> CallKey<'a> {
     /// Validates and plans the request that was collected, and caches the result under this key.
     pub fn learn(&self, gemm: &Gemm<'a>, outputs: &[Operand]) -> Result<(Known, Inputs<'a>)> {
         let (product, inputs) = gemm.resolve(Some(outputs), &[])?;
-        let Served { executable, is_lasting } = self.device.dispatcher().serve(gemm.key(product)?)?;
+        let executable = self.device.dispatcher().serve(gemm.key(product)?)?;
         let known = Known { executable, layout: outputs[0].layout };
-        if self.is_whole && is_lasting {
+        if self.is_whole {
             debug_assert!(
                 are_alike(&self.operands(), &inputs.operands()),
                 "a call is gathered in the order of validation"

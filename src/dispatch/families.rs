@@ -12,14 +12,13 @@ use foldhash::fast::FixedState;
 use kernels::problem::{Chip, Plan, Product, Result, Target};
 use tracing::{debug, warn};
 
-use super::Served;
 use super::background::{self, Priority};
 use super::compiler::{Compiler, bind};
 use super::takeover::Takeover;
 use crate::cache::{Cache, lock};
 use crate::parallel;
 use crate::planner::{self, Choice, Family, Kind, Order};
-use crate::runtime::Module;
+use crate::runtime::{Executable, Module, Operands, Region, Sink};
 
 /// How many kinds a device remembers at least, apart from their alignments.
 const REMEMBERED_KINDS: usize = 256;
@@ -65,8 +64,7 @@ impl Slot {
 
     /// Whether a stand-in may lose these `seconds` more. Past the time of a compilation, waiting is the better choice.
     fn affords(&self, seconds: f64) -> bool {
-        let nanoseconds = (seconds.min(PATIENCE) * 1e9) as u64;
-        self.lost.fetch_add(nanoseconds, Ordering::Relaxed) + nanoseconds < (PATIENCE * 1e9) as u64
+        self.lost.load(Ordering::Relaxed) as f64 / 1e9 + seconds < PATIENCE
     }
 }
 
@@ -76,7 +74,12 @@ impl Families {
     }
 
     /// The kernels for one call; none if no member can multiply it.
-    pub fn serve(&self, compiler: &Arc<Compiler>, product: &Product, chip: &Arc<Chip>) -> Result<Option<Served>> {
+    pub fn serve(
+        &self,
+        compiler: &Arc<Compiler>,
+        product: &Product,
+        chip: &Arc<Chip>,
+    ) -> Result<Option<Arc<dyn Executable>>> {
         let start = Instant::now();
         let (own, relatives) = self.find(Kind::of(product, chip), planner::kept_by_family(product, chip)?, chip)?;
         let Some((member, choice)) = own.family.choose(product, chip) else { return Ok(None) };
@@ -94,13 +97,17 @@ impl Families {
                     Err(_) if !had_failed => continue,
                     module => bind(module?, &choice, product, chip)?,
                 };
-                let executable = Takeover::watch(executable, compiler, product, chip, choice);
-                return Ok(Some(Served { executable, is_lasting: true }));
+                return Ok(Some(Takeover::watch(executable, compiler, product, chip, choice)));
             };
             if let Ok(module) = kernels.compile(compiler, other) {
                 debug!(problem = %product, plan = %plan.plan(), "a kernel stands in");
-                let is_lasting = own.slots[member].has_failed();
-                return Ok(Some(Served { executable: bind(module, &plan, product, chip)?, is_lasting }));
+                return Ok(Some(Arc::new(Interim {
+                    stand_in: bind(module, &plan, product, chip)?,
+                    loss: plan.seconds - choice.seconds,
+                    successor: OnceLock::new(),
+                    awaited: (own.clone(), member, choice),
+                    call: (compiler.clone(), product.clone(), chip.clone()),
+                })));
             }
         }
     }
@@ -127,6 +134,43 @@ impl Families {
         });
         drop(known);
         Ok((own, relatives))
+    }
+}
+
+/// The executable of a product whose member is being compiled. It runs a stand-in until that is ready or overdue.
+struct Interim {
+    stand_in: Arc<dyn Executable>,
+    /// The predicted seconds by which the stand-in is slower.
+    loss: f64,
+    /// The member's executable. None if memory was too short for it, or the driver cannot compile it.
+    successor: OnceLock<Option<Arc<dyn Executable>>>,
+    awaited: (Arc<Kernels>, usize, Choice),
+    call: (Arc<Compiler>, Product, Arc<Chip>),
+}
+
+impl Interim {
+    fn successor(&self) -> Option<&Arc<dyn Executable>> {
+        let ((kernels, member, choice), (compiler, product, chip)) = (&self.awaited, &self.call);
+        let slot = &kernels.slots[*member];
+        if slot.module.get().is_none() && (slot.has_failed() || slot.affords(self.loss)) {
+            slot.lost.fetch_add((self.loss.min(PATIENCE) * 1e9) as u64, Ordering::Relaxed);
+            return None;
+        }
+        let bound = || {
+            let executable = bind(kernels.compile(compiler, *member)?, choice, product, chip)?;
+            executable.reserve().map(|()| Takeover::watch(executable, compiler, product, chip, choice.clone()))
+        };
+        self.successor.get_or_init(|| bound().ok()).as_ref()
+    }
+}
+
+impl Executable for Interim {
+    fn run(&self, operands: &Operands<'_>, outputs: &mut [Region<Sink<'_>>]) -> Result<()> {
+        self.successor().unwrap_or(&self.stand_in).run(operands, outputs)
+    }
+
+    fn reserve(&self) -> Result<()> {
+        self.stand_in.reserve()
     }
 }
 

@@ -45,13 +45,6 @@ struct Setting {
     edition: u64,
 }
 
-/// The kernels for a call that is not prepared.
-pub struct Served {
-    pub executable: Arc<dyn Executable>,
-    /// Whether later calls should get the same. Otherwise they stand in for a kernel that is being compiled.
-    pub is_lasting: bool,
-}
-
 /// A runtime with the caches in front of it.
 pub struct Dispatcher {
     /// The executables, by their key, the `edition` at which they were planned, and whether they are from a family.
@@ -104,25 +97,21 @@ impl Dispatcher {
     }
 
     /// The kernels for a call that is not prepared. They are from its family, unless its plan is fixed or tuned.
-    pub fn serve(&self, key: ProductKey) -> Result<Served> {
-        let own = |key| Ok(Served { executable: self.executable(key)?, is_lasting: true });
+    pub fn serve(&self, key: ProductKey) -> Result<Arc<dyn Executable>> {
         if !self.has_kernels() || key.plan != Plan::default() || key.product.is_empty() || tuning::has_plan(self, &key)
         {
-            return own(key);
+            return self.executable(key);
         }
         let (setting, chip) = self.setting(&key)?;
         let key = (key, setting.edition, true);
         if let Some(executable) = self.executables.find(&key) {
-            return Ok(Served { executable, is_lasting: true });
+            return Ok(executable);
         }
-        match self.families.serve(&self.compiler, &key.0.product, &chip)? {
-            None => own(key.0),
-            Some(served) if served.is_lasting => {
-                self.executables.insert(key, served.executable.clone());
-                Ok(served)
-            }
-            Some(served) => Ok(served),
-        }
+        let Some(executable) = self.families.serve(&self.compiler, &key.0.product, &chip)? else {
+            return self.executable(key.0);
+        };
+        self.executables.insert(key, executable.clone());
+        Ok(executable)
     }
 
     /// Compiles all that [`serve`](Self::serve) can need for products like that of `key`, with any sizes.

@@ -12,7 +12,7 @@ use super::search::Search;
 const BAND_ROWS: u32 = 2048;
 const MAX_RASTER: u32 = 32;
 /// The fewest K steps for each block of a split-K, for it to be worth its partial sum.
-const MIN_STEPS: usize = 4;
+const MIN_STEPS: usize = 2;
 const MAX_SPLIT: usize = 1024;
 /// Where threads copy the operands themselves, split-K is also tried up to this many blocks for each SM.
 const CROWD: usize = 4;

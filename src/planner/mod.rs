@@ -35,6 +35,7 @@ pub(crate) use self::outlines::routes;
 pub(crate) use self::ranking::{dropped, ranked};
 
 /// A complete plan that is feasible on its chip.
+#[derive(Clone)]
 pub(crate) struct Choice {
     pub spec: Spec,
     pub needs: Needs,

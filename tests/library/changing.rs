@@ -67,18 +67,19 @@ fn a_call_gives_the_same_bits_in_every_process_whatever_is_compiled_and_whatever
 }
 
 #[test]
-fn a_call_whose_kernel_is_missing_runs_another_and_does_not_wait() {
+fn a_call_whose_kernel_is_missing_runs_another_does_not_wait_and_is_planned_once() {
     isolated(with_threads(1), || {
         let events = events::record();
         for device in needs::accelerators() {
-            let before = [waits(&events), events.count("stands in")];
+            let before = [waits(&events), events.count("stands in"), events.count("chose a member")];
             // Exact sums have one order, so the first kernel can stand in for all others.
-            for [m, n] in [[2000, 1504], [1, 2000], [2000, 16], [16, 16]] {
+            for [m, n] in [[2000, 1504], [1, 2000], [2000, 16], [16, 16], [1, 2000]] {
                 let [a, b] = [m, n].map(|rows| device.upload(&vec![2_i8; rows * 64], [rows, 64]).unwrap());
                 assert!(matmul(&a, b.t()).unwrap().to_vec().unwrap().iter().all(|&sum| sum == 256));
             }
             assert_eq!(waits(&events) - before[0], 1, "on {device}");
             assert!(events.count("stands in") > before[1], "on {device}");
+            assert_eq!(events.count("chose a member") - before[2], 4, "on {device}");
         }
     });
 }
