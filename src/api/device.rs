@@ -117,10 +117,8 @@ impl Device {
     pub fn zeros<T: Element>(&self, layout: impl Into<Layout>) -> Result<Matrix<T>> {
         let layout = layout.into();
         // An overflowing size is reported as out of memory, not as an error about its saturated strides.
-        let mut matrix = Matrix::allocate(self, layout)?;
-        layout.distinct()?;
-        self.runtime().write(&mut matrix.buffer, None)?;
-        Ok(matrix)
+        let buffer = self.runtime().filled(layout.span().saturating_mul(size_of::<T>()), None)?;
+        Ok(Matrix::new(self, buffer, layout.distinct()?))
     }
 
     /// Waits until all queued work has finished, and returns any [fault](crate::Error::Fault) in it.

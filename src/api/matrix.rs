@@ -30,10 +30,14 @@ pub struct Matrix<T: Element> {
 }
 
 impl<T: Element> Matrix<T> {
+    pub(crate) fn new(device: &Device, buffer: Buffer, layout: Layout) -> Self {
+        Self { buffer, device: device.clone(), layout, element: PhantomData }
+    }
+
     /// Allocates `layout.span()` uninitialised elements. The caller must write all of them.
     pub(crate) fn allocate(device: &Device, layout: Layout) -> Result<Self> {
         let buffer = device.runtime().allocate(layout.span().saturating_mul(size_of::<T>()))?;
-        Ok(Self { buffer, device: device.clone(), layout, element: PhantomData })
+        Ok(Self::new(device, buffer, layout))
     }
 
     /// The device that holds it.

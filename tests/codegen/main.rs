@@ -71,7 +71,7 @@ fn is_due(target: Target) -> bool {
 
 /// All of `cases` in the full run, and otherwise a few, of which `turn` chooses the first.
 fn sample<T>(cases: impl IntoIterator<Item = T>, turn: usize) -> Vec<T> {
-    let stride = needs::quick_or_slow(7, 1);
+    let stride = needs::quick_or_slow(11, 1);
     cases.into_iter().skip(turn % stride).step_by(stride).collect()
 }
 

@@ -92,8 +92,9 @@ fn an_operand_may_span_more_than_4_gb() {
 
 #[test]
 fn an_operand_may_span_more_than_2_to_the_31_elements() {
-    // The CPU reaches as far in the gather below.
-    rows_reach_past::<bf16>(1 << 31, &needs::quick_or_slow(needs::accelerators(), needs::devices()));
+    // OpenCL on a CPU takes many seconds to clear the memory.
+    let quick = [Device::cpu()].into_iter().chain(needs::cuda()).collect();
+    rows_reach_past::<bf16>(1 << 31, &needs::quick_or_slow(quick, needs::devices()));
 }
 
 #[test]

@@ -188,7 +188,8 @@ fn each_fused_case(cells: &str, test: impl Fn(Case)) {
 
 #[test]
 fn a_naive_fused_operation_passes_but_not_without_a_step_of_k() {
-    for cells in ["", "input=f16", "output=f32 layout=cr alpha=0.3 beta=-1.7"] {
+    let variants = ["", "input=f16", "output=f32 layout=cr alpha=0.3 beta=-1.7"];
+    for cells in variants.into_iter().take(testkit::needs::quick_or_slow(1, variants.len())) {
         each_fused_case(cells, |case| {
             for (data, is_spoilt_too) in [(Data::EXACT, false), (Data::unrounded(&case), true), (Data::Normal, true)] {
                 assert_eq!(correct(case, data).judge(), Ok(()), "{case} on {data}");

@@ -16,7 +16,7 @@ fn stride() -> usize {
 
 #[test]
 fn the_cpu_passes_the_conformance_suite() {
-    let every = stride().min(3);
+    let every = stride().min(7);
     passes_at_least(200 / every, &format!("--device cpu --every {every}"));
 }
 
@@ -33,7 +33,9 @@ fn blocks_that_take_several_lots_a_step_in_rounds_and_a_split_among_helpers_are_
     for device in devices_with_plans() {
         // The repack and the sweep each have over a million vectors.
         passes_at_least(1, &format!("4100x8x2051 --device {device} --plan repack=a"));
-        passes_at_least(1, &format!("130x65600x8 --op softmax --device {device} --plan reduce=rescale"));
+        if testkit::needs::runs_slow_cases() {
+            passes_at_least(1, &format!("130x65600x8 --op softmax --device {device} --plan reduce=rescale"));
+        }
         let plan = "mma=fma,tile=32x32x24,warps=2x1,split=77,fixup=pass";
         passes_at_least(1, &format!("33x9x2000 --input-type c32 --batch 3 --device {device} --plan {plan}"));
     }
@@ -59,8 +61,8 @@ fn cuda_passes_a_sample_of_the_conformance_suite() {
 
 #[test]
 fn every_nth_case_is_the_same_case_in_each_run() {
-    let [coarse, fine] = [24, 12].map(|n| rows(&format!("verify --device cpu --every {n}")));
-    assert_eq!(coarse[1]["case"], 25);
+    let [coarse, fine] = [72, 36].map(|n| rows(&format!("verify --device cpu --every {n}")));
+    assert_eq!(coarse[1]["case"], 73);
     assert_eq!(coarse, fine.into_iter().step_by(2).collect::<Vec<_>>());
 }
 

@@ -106,6 +106,12 @@ impl Runtime for Cpu {
         Ok(())
     }
 
+    /// New memory is zeros already, and takes no pages until it is written.
+    fn filled(&self, bytes: usize, data: Option<&[u8]>) -> Result<super::Buffer> {
+        let mut buffer = self.allocate(bytes)?;
+        data.map_or(Ok(()), |data| self.write(&mut buffer, Some(data))).map(|()| buffer)
+    }
+
     fn read(&self, from: Source<'_>, offset: usize, to: &mut [u8]) -> Result<()> {
         to.copy_from_slice(&from.host()[offset..][..to.len()]);
         Ok(())
