@@ -102,7 +102,7 @@ impl Copier<SharedStage> for CpAsync<'_> {
             let feeds = StagedOperand::all(frame.spec).into_iter().map(feed).collect();
             let [read, write, left] = [0.into(), 0.into(), work.steps].map(Variable::new);
             let stages = Ring { team: &team, ring: &ring, count: config.stages, feeds, read, write, left };
-            ir::count(1, config.stages.into(), 1, |_| stages.fill());
+            ir::count(1, config.stages.into(), 1, |_| stages.fill(true));
             consume(&team, work, &stages);
             // The copies past the last step still write zeros, and slower warps may still read.
             wait_until_pending(0);
@@ -142,13 +142,13 @@ struct Ring<'a> {
 }
 
 impl Ring<'_> {
-    /// Starts the copies of the next step, as one group.
-    fn fill(&self) {
+    /// Starts the copies of the next step, as one group. Before the K loop it `is_first`.
+    fn fill(&self, is_first: bool) {
         let stage = self.ring.stage(self.write.get());
         self.write.cycle(self.count);
         // Copies past the last step only write zeros. That is cheaper than a branch among the multiplies, except in the
         // plans for a short K.
-        let skips = self.count == 2 || self.feeds.iter().any(|feed| matches!(feed, AnyFeed::Skewed(_)));
+        let skips = is_first || self.count == 2 || self.feeds.iter().any(|feed| matches!(feed, AnyFeed::Skewed(_)));
         let left = self.left.get();
         self.left.set(left.saturating_sub(1.into()));
         ir::when(if skips { left.gt(0) } else { true.into() }, || {
@@ -178,7 +178,7 @@ impl Stages<SharedStage> for Ring<'_> {
 
     /// The refill comes after the stage's reads, so that its address arithmetic hides among the multiplies.
     fn release(&self) {
-        self.fill();
+        self.fill(false);
     }
 }
 

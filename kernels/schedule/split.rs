@@ -37,9 +37,7 @@ pub fn finish<Stage>(
     whole: impl Fn(Vec<Fragment>),
 ) {
     let (spec, dtype) = (frame.spec, frame.spec.sum_type);
-    let unsigned = |partial: &Fragment| {
-        partial.with(partial.values.iter().map(|&value| value + Value::number(ir::holder(dtype), 0.0)))
-    };
+    let unsigned = |partial: &Fragment| partial.with(partial.values.iter().copied().map(without_zero_sign));
     let partials = if spec.clears_zero_sign() { partials.iter().map(unsigned).collect() } else { partials };
     let values: Vec<_> = partials.iter().flat_map(|partial| partial.values.clone()).collect();
     let (count, unpack) = (values.len(), |words: Vec<_>| ir::unpack(dtype, &words, values.len() as u32));
@@ -77,6 +75,15 @@ pub fn finish<Stage>(
             });
             ir::when(holds.get().is(1), || evaluate(sums.iter().map(|sum| sum.get()).collect()));
         }
+    }
+}
+
+/// The value with −0 turned into +0. An f64 addition would queue behind the multiplies, so that type compares bits.
+fn without_zero_sign(value: Value) -> Value {
+    const SIGN: u32 = 1 << 31;
+    match value.words()[..] {
+        [low, high] => Value::from_words(value.ty, &[low, (low | (high ^ SIGN)).is(0).select(0, high)]),
+        _ => value + 0.0,
     }
 }
 
