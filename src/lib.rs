@@ -45,7 +45,7 @@ pub use num_complex::Complex;
 
 pub use crate::api::calibrate::Calibration;
 pub use crate::api::device::Device;
-pub use crate::api::element::{Element, Times};
+pub use crate::api::element::{Code, Element, F8E8M0, Times};
 pub use crate::api::emit::{Source, emit};
 pub use crate::api::expr::{Condition, Each, Expr, Formula, Pairs, Results};
 pub use crate::api::factor::Factor;
@@ -58,6 +58,9 @@ pub use crate::api::matrix::Matrix;
 pub use crate::api::output::{Output, Outputs};
 pub use crate::api::prepared::{Prepared, Unbound};
 pub use crate::api::problem::Problem;
+pub use crate::api::quantised::Quantised;
+pub use crate::api::quantised::format::Format;
+pub use crate::api::quantised::stored::{Checkpoint, Stored};
 pub use crate::api::scalar::Scalar;
 pub use crate::api::sparse::Sparse;
 pub use crate::api::view::{View, ViewMut};

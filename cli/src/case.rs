@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use anygemm::{DType, Expr, Layout, Pairs, Problem};
+use anygemm::{DType, Expr, Format, Layout, Pairs, Problem};
 
 use crate::addressing::{self, Addressing, shape};
 use crate::error::{Error, Result};
@@ -109,6 +109,7 @@ impl Case {
         let bytes = self.matrices().enumerate().map(|(index, (_, dtype, layout))| {
             let dense = dtype.size() as f64;
             let each = if self.sparse.get(index) == Some(&true) { (dense + 0.25) / 2.0 } else { dense };
+            let each = self.input.formats.get(index).copied().flatten().map_or(each, Format::weight_bytes);
             shape(layout).iter().fold(each, |all, &size| all * size as f64)
         });
         bytes.sum()
@@ -143,9 +144,10 @@ impl Case {
 
     /// The case as a `Problem`, in which an array of pointers counts as a strided batch.
     pub fn problem(&self) -> Problem {
-        let Input { types: [a, b], precision } = self.input;
+        let Input { types: [a, b], formats, precision } = self.input;
         let stored = self.stored();
         let operands = Problem::new(a, stored.a, stored.b).types(a, b).conjugate(self.conjugate).sparse(self.sparse);
+        let operands = operands.quantised(formats);
         let operands = match self.addressing {
             Addressing::Gather => operands.gather_rows(DType::I64, addressing::index_layout(self.d)),
             Addressing::Grouped => operands.groups(DType::I32, self.batch()),

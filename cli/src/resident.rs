@@ -4,8 +4,8 @@
 use std::any::Any;
 
 use anygemm::{
-    Complex, DType, Device, Element, Expr, F8E4M3, F8E5M2, Factor, Gemm, Layout, Matrix, Output, Sparse, View, bf16,
-    f16,
+    Code, Complex, DType, Device, Element, Expr, F8E4M3, F8E5M2, Factor, Gemm, Layout, Matrix, Output, Quantised,
+    Sparse, View, bf16, f16,
 };
 use rayon::prelude::*;
 
@@ -39,6 +39,8 @@ pub trait Row: Any + Send + Sync {
         alignment: usize,
     ) -> anygemm::Result<Output<'a>>;
     fn address(&self, layout: Layout) -> anygemm::Result<u64>;
+    /// These activations as block fp8.
+    fn quantise(&self, layout: Layout) -> anygemm::Result<Quantised>;
 }
 
 impl<T: Element> Row for Matrix<T> {
@@ -81,14 +83,22 @@ impl<T: Element> Row for Matrix<T> {
     fn address(&self, layout: Layout) -> anygemm::Result<u64> {
         self.view_as(layout)?.address()
     }
+
+    fn quantise(&self, layout: Layout) -> anygemm::Result<Quantised> {
+        Quantised::activations(self.view_as(layout)?)
+    }
+}
+
+/// Waits for the device and fills `bytes` with the elements of `row`.
+pub fn read(row: &dyn Row, bytes: &mut [u8]) -> Result<()> {
+    let (per_chunk, chunks) = (DOWNLOAD_CHUNK / row.dtype().size(), bytes.par_chunks_mut(DOWNLOAD_CHUNK));
+    Ok(chunks.enumerate().try_for_each(|(index, chunk)| row.download(index * per_chunk, chunk))?)
 }
 
 impl dyn Row {
     /// Waits for the device and copies the elements to `host`, which has the same type and length.
     pub fn read(&self, host: &mut Host) -> Result<()> {
-        let (per_chunk, chunks) =
-            (DOWNLOAD_CHUNK / self.dtype().size(), host.bytes_mut().par_chunks_mut(DOWNLOAD_CHUNK));
-        Ok(chunks.enumerate().try_for_each(|(index, chunk)| self.download(index * per_chunk, chunk))?)
+        read(self, host.bytes_mut())
     }
 
     fn typed<T: Element>(&self) -> &Matrix<T> {
@@ -163,13 +173,26 @@ pub struct Side<'a> {
     pub through: Through<'a>,
     /// The compressed operand, which replaces `dense`. For B it holds the transpose.
     pub sparse: Option<&'a Compressed>,
+    /// The quantised operand, which replaces `dense`, and whether its transpose is meant.
+    pub quantised: Option<(&'a Quantised, bool)>,
     pub conjugate: bool,
 }
 
 impl<'a> Side<'a> {
     /// A dense operand that is read as it lies.
     pub fn plain(dense: &'a dyn Row, layout: Layout) -> Self {
-        Self { dense, layout, through: Through::Layout, sparse: None, conjugate: false }
+        Self { dense, layout, through: Through::Layout, sparse: None, quantised: None, conjugate: false }
+    }
+
+    /// The quantised operand, if it is one.
+    fn codes(self, right: bool) -> Option<Factor<'a, Code>> {
+        let factor =
+            self.quantised.map(|(matrix, is_transposed)| if is_transposed { matrix.t() } else { matrix.into() })?;
+        Some(match self.through {
+            Through::Indices(indices) if right => factor.gather_columns(indices),
+            Through::Indices(indices) => factor.gather_rows(indices),
+            _ => factor,
+        })
     }
 
     fn factor<T: Element>(self, right: bool) -> anygemm::Result<Factor<'a, T>> {
@@ -189,7 +212,12 @@ impl<'a> Side<'a> {
 
 pub fn product<'a>(a: Side<'a>, b: Side<'a>) -> Result<Gemm<'a>> {
     fn typed<'a, A: Element, B: Element>(a: Side<'a>, b: Side<'a>) -> anygemm::Result<Gemm<'a>> {
-        Ok(Gemm::new::<A, B>(a.factor::<A>(false)?, b.factor::<B>(true)?))
+        Ok(match (a.codes(false), b.codes(true)) {
+            (None, None) => Gemm::new::<A, B>(a.factor::<A>(false)?, b.factor::<B>(true)?),
+            (None, Some(b)) => Gemm::new::<A, Code>(a.factor::<A>(false)?, b),
+            (Some(a), None) => Gemm::new::<Code, B>(a, b.factor::<B>(true)?),
+            (Some(a), Some(b)) => Gemm::new::<Code, Code>(a, b),
+        })
     }
     let types = (a.dense.dtype(), b.dense.dtype());
     types.0.product(types.1)?;
@@ -203,6 +231,8 @@ pub fn product<'a>(a: Side<'a>, b: Side<'a>) -> Result<Gemm<'a>> {
     among! {
         bf16, bf16; f16, f16; f32, f32; f64, f64; Complex<f32>, Complex<f32>; Complex<f64>, Complex<f64>;
         F8E4M3, F8E4M3; F8E4M3, F8E5M2; F8E5M2, F8E4M3; F8E5M2, F8E5M2;
+        bf16, i8; bf16, F8E4M3; bf16, F8E5M2; f16, i8; f16, F8E4M3; f16, F8E5M2;
+        i8, bf16; F8E4M3, bf16; F8E5M2, bf16; i8, f16; F8E4M3, f16; F8E5M2, f16;
         i8, i8; i8, u8; u8, i8; u8, u8;
         Complex<i8>, Complex<i8>; Complex<i8>, Complex<u8>; Complex<u8>, Complex<i8>; Complex<u8>, Complex<u8>;
     }

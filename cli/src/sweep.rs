@@ -100,7 +100,9 @@ impl Entry {
         workload: &Workload,
     ) -> Result<Vec<(String, f64)>> {
         let mut algorithms = Vec::new();
-        if let Some(peer) = peer.filter(|peer| peer.counterpart(workload) == *workload) {
+        if let Some(peer) =
+            peer.filter(|peer| peer.counterpart(workload) == *workload && !workload.input.is_quantised())
+        {
             algorithms = peer.algorithms(workload, &self.case, &self.sets[0]).unwrap_or_default();
         }
         let call = |kernel: &Unbound| -> Call<'static> {

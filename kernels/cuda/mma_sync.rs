@@ -9,6 +9,7 @@ use super::accumulator::{
 };
 use super::chips::since;
 use super::double::Double;
+use super::packed::{self, Streams, Strip};
 use super::skewed;
 use crate::ir::text::list;
 use crate::ir::{self, Type, Value, Variable};
@@ -37,6 +38,12 @@ const TILES: &[[u32; 3]] = &[
 /// Products of doubles are slow enough for idle SMs to show even where they are small, so those have more sizes.
 const DOUBLE_TILES: &[[u32; 3]] = &[[96, 96, 64], [96, 64, 64], [64, 80, 64], [64, 48, 64], [32, 48, 64]];
 const WIDE_TILES: &[[u32; 3]] = &[[64, 256, 32], [32, 512, 32], [16, 1024, 16]];
+/// Tiles with a packed operand are deep, since it has few bytes.
+#[rustfmt::skip]
+const PACKED_TILES: &[[u32; 3]] = &[
+    [128, 128, 64], [128, 64, 64], [128, 64, 128], [64, 64, 128], [128, 32, 128], [64, 32, 128], [128, 16, 128],
+    [64, 16, 128], [128, 16, 256], [64, 16, 256],
+];
 
 struct MmaSync<'s>(pub &'s Spec);
 
@@ -63,7 +70,7 @@ fn registers(spec: &Spec) -> [u32; 3] {
 
 /// Whether the next step's operands wait in registers, which leaves too few for the largest accumulators.
 pub fn is_cramped(spec: &Spec) -> bool {
-    spec.copy.is_by_threads && !spec.copy.bypasses_registers && !is_double(spec)
+    spec.copy.passes_registers() && !is_double(spec)
 }
 
 /// Whether the assembler turns the fp8 instruction into conversions and the f16 one, as it does for sm_100.
@@ -107,7 +114,8 @@ impl MmaDescriptor for Descriptor {
         needs_grain(spec, MAX_VECTOR, "the ldmatrix of mma=mma.sync")?;
         whole_blocks(spec, [LOADED, LOADED, if spec.sparsity().is_some() { sparse::BLOCK[1] } else { depth(spec) }])?;
         let short_sums = if spec.promotes() { spec.accumulators() } else { 0 };
-        Ok(spec.accumulators() + 2 * registers(spec).iter().sum::<u32>() + short_sums)
+        let decoding = spec.decoder().map_or(0, |_| spec.warp_tile()[0] / LOADED * packed::STRIP_REGISTERS);
+        Ok(spec.accumulators() + 2 * registers(spec).iter().sum::<u32>() + short_sums + decoding)
     }
 
     fn rate(&self, spec: &Spec, chip: &Chip) -> f64 {
@@ -115,6 +123,9 @@ impl MmaDescriptor for Descriptor {
     }
 
     fn tiles(&self, spec: &Spec, chip: &Chip, _: &Product) -> Vec<[u32; 3]> {
+        if spec.decoder().is_some() {
+            return PACKED_TILES.into();
+        }
         let usual = [TILES, if is_double(spec) { DOUBLE_TILES } else { &[] }].concat();
         let mut tiles = tiling::for_type(spec, tiling::listed(spec, &usual, WIDE_TILES));
         // The widened fragments of a deep step would spill beside a large accumulator.
@@ -131,6 +142,11 @@ impl MmaDescriptor for Descriptor {
     fn warps(&self, spec: &Spec, _: &Chip, tile @ [m, n, _]: [u32; 3], teams: u32) -> Vec<[u32; 2]> {
         let fit = tiling::fitting_positions(spec);
         let [down, across] = match () {
+            // Warps that share rows would each decode them.
+            _ if spec.decoder().is_some() && m % LOADED == 0 => {
+                let down = (m / LOADED).min(if n > 2 * LOADED { 4 } else { 8 });
+                [down, (m * n / (down * spec.lanes * fit)).max(1)]
+            }
             // A warp with a small matrix to itself has the most loads in flight.
             _ if teams > 1 && m * n <= spec.lanes * fit / 4 => [1, 1],
             _ if !m.is_power_of_two() && m % LOADED == 0 && m == n => [m / LOADED, 1],
@@ -148,6 +164,14 @@ impl MmaDescriptor for Descriptor {
         true
     }
 
+    fn decodes(&self) -> bool {
+        true
+    }
+
+    fn decoding_instructions(&self, spec: &Spec) -> f64 {
+        spec.decoder().map_or(0.0, packed::instructions)
+    }
+
     fn promotion_bytes(&self) -> Option<u32> {
         Some(PROMOTED_BYTES)
     }
@@ -158,7 +182,10 @@ impl MmaDescriptor for Descriptor {
 
     /// Where there is TMA, wgmma reads 16-bit floats in every layout.
     fn is_outdone(&self, product: &Product, _: &Chip, copy: &CopyDescriptor, plan: Plan) -> bool {
-        matches!(product.a.dtype, DType::Bf16 | DType::F16) && copy.has_producer && plan.copy.is_none()
+        matches!(product.a.dtype, DType::Bf16 | DType::F16)
+            && copy.has_producer
+            && plan.copy.is_none()
+            && product.encodings() == [None; 2]
     }
 }
 
@@ -179,6 +206,8 @@ struct Warp<'s> {
     /// The slice that is loaded but not yet multiplied. It starts as zeros.
     pending: Slice<Variable>,
     sum: AccumulatorRegisters,
+    /// The K of the next stage.
+    depth: Variable,
 }
 
 impl Mma<SharedStage> for MmaSync<'_> {
@@ -195,7 +224,7 @@ impl Mma<SharedStage> for MmaSync<'_> {
         });
         let pending = registers(spec).map(|count| (0..count).map(|_| Variable::new(0)).collect());
         let sum = AccumulatorRegisters::new(spec, corner, lane, BLOCK[0]);
-        Box::new(Warp { spec, origins, corner, lane, pending, sum })
+        Box::new(Warp { spec, origins, corner, lane, pending, sum, depth: Variable::new(0) })
     }
 
     fn lanes(&self) -> [StridedGroup; 2] {
@@ -204,10 +233,14 @@ impl Mma<SharedStage> for MmaSync<'_> {
 }
 
 impl Warp<'_> {
-    fn load(&self, stage: &SharedStage, k: u32) -> Slice<Value> {
+    /// The slice at `k`. A packed operand comes from its `strips`.
+    fn load(&self, stage: &SharedStage, strips: &mut [Strip<'_>], k: u32) -> Slice<Value> {
         let (spec, width) = (self.spec, SLICE_BYTES / self.spec.dtype().bytes());
         let rows = |side: usize| (0..spec.warp_tile()[side]).step_by(LOADED as usize);
         let [a, b] = [0, 1].map(|side| {
+            if side == 0 && !strips.is_empty() {
+                return strips.iter_mut().flat_map(|strip| strip.slice(k)).collect();
+            }
             let first = k * loads(spec)[side] / loads(spec)[1];
             let strip = |row| {
                 let load = |index| {
@@ -226,8 +259,10 @@ impl Warp<'_> {
             };
             rows(side).flat_map(strip).collect()
         });
-        let words =
-            stage.get(2).map(|&tile| rows(0).map(|row| indices(tile, self.corner[0], self.lane, [row, k])).collect());
+        let words = spec
+            .sparsity()
+            .map(|_| &stage[2])
+            .map(|&tile| rows(0).map(|row| indices(tile, self.corner[0], self.lane, [row, k])).collect());
         [a, b, words.unwrap_or_default()]
     }
 
@@ -281,13 +316,23 @@ impl Warp<'_> {
 }
 
 impl Accumulator<SharedStage> for Warp<'_> {
+    fn seek(&self, depth: Value) {
+        self.depth.set(depth);
+    }
+
     fn multiply(&self, stage: &SharedStage) {
+        let mut strips = Vec::new();
+        if self.spec.decoder().is_some() {
+            let streams = Streams::next(self.spec, stage, self.depth)[0].expect("it is packed");
+            let rows = (0..self.spec.warp_tile()[0]).step_by(LOADED as usize);
+            strips.extend(rows.map(|row| Strip::new(streams, self.corner[0], row, self.lane)));
+        }
         let (mut slice, mut at) = (self.pending(), self.last());
         let slices: Vec<_> = (0..self.spec.config.tile[2]).step_by(depth(self.spec) as usize).collect();
         for slices in slices.chunks(PROMOTED_SLICES) {
             self.promoting(|sum| {
                 for &k in slices {
-                    let next = self.load(stage, k);
+                    let next = self.load(stage, &mut strips, k);
                     self.add(sum, &std::mem::replace(&mut slice, next), std::mem::replace(&mut at, k));
                 }
             });

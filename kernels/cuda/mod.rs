@@ -11,10 +11,12 @@ pub mod header;
 mod hopper;
 mod instructions;
 mod operations;
+mod packed;
 mod printer;
 mod producer;
 mod skewed;
 mod staged_store;
+mod sum_factors;
 mod tensor_map;
 mod tma;
 

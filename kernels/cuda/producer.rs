@@ -38,6 +38,7 @@ pub struct TmaSource<'f> {
     matrix: Tensor<'f>,
     /// The row and column where the work starts.
     start: [Value; 2],
+    depth: Value,
     /// The rows of the tile that are copied, if it is trimmed.
     rows: Option<Value>,
 }
@@ -70,9 +71,11 @@ impl<'f> Producer<'f> {
     /// Whether every second tile of a block walks K downwards, and so starts on what the tile before has left in L2.
     pub fn zigzags(spec: &Spec) -> bool {
         // 3×TF32 lays upper·upper first along K and the two small products after it, so walking K downwards would
-        // change the order in which they are added. A second multiply must give the bits of the first.
+        // change the order in which they are added. A second multiply must give the bits of the first. Warps that
+        // decode count K upwards.
         let products = spec.partition().steps.iter().filter(|step| step.kind == StepKind::Product).count();
         let keeps_order = spec.ascending || spec.requirements[0].tf32x3 || products > 1;
+        let keeps_order = keeps_order || spec.packed_encodings() != [None; 2];
         spec.config.persistent && !keeps_order && spec.method.ragged.is_none() && !Self::uses_cp_async(spec)
     }
 
@@ -83,11 +86,9 @@ impl<'f> Producer<'f> {
     }
 
     pub fn needs(spec: &Spec) -> Result<(), Rejection> {
-        let ([down, across], [first, second]) = (spec.config.cluster, spec.ordered(["A", "B"]));
-        let swizzle = spec.config.swizzle;
-        for ((staged, layout), name) in
-            StagedOperand::all(spec).into_iter().zip(StageRing::layouts(spec)).zip([first, second, first])
-        {
+        let ([down, across], swizzle) = (spec.config.cluster, spec.config.swizzle);
+        for (staged, layout) in StagedOperand::all(spec).into_iter().zip(StageRing::layouts(spec)) {
+            let name = spec.ordered(["A", "B"])[staged.side];
             need!(
                 Operands,
                 staged.form.mappable || (needs_cp_async(staged) && staged.form.vector == MAX_VECTOR),
@@ -166,7 +167,7 @@ impl<'f> Producer<'f> {
             let least = if layout.inner == 1 { 1 } else { layout.span / layout.dtype.bytes() };
             (tensor.room(start)[0].min(staged.extents[0]) + (least - 1)) / least * least
         });
-        TmaSource { matrix: tensor.at(work.member), start, rows }
+        TmaSource { matrix: tensor.at(work.member), start, depth: work.depth, rows }
     }
 
     /// Starts the copies of one step, which complete `full`. `place` is the block's in its cluster.
@@ -210,7 +211,11 @@ impl<'f> Producer<'f> {
     ) {
         let (spec, layout) = (self.frame.spec, tile.layout);
         let staged @ StagedOperand { side, gate, .. } = StagedOperand::all(spec)[index];
-        let start = [strip.start[0], strip.start[1] + step * staged.extents[1]];
+        let column = match staged.period(spec.config.tile[2]) {
+            1 => strip.start[1] + step * staged.extents[1],
+            _ => staged.column(strip.depth + step * spec.config.tile[2]),
+        };
+        let start = [strip.start[0], column];
         let (sharers, run) = (sharers(spec, staged), run_lines(spec, staged, layout));
         let slice = if sharers > 1 { place[1 - side] * (run / sharers) } else { 0.into() };
         let pitch = [1, spec.config.cluster[0]]; // of ranks, along M and N

@@ -5,7 +5,7 @@ use super::instructions::{Mbarrier, produce};
 use crate::ir::text::list;
 use crate::ir::{self, Type, Value};
 use crate::portable::layout::TileLayout;
-use crate::problem::{Evict, Indirection, MAX_MAPPED_ELEMENT, MAX_VECTOR};
+use crate::problem::{Evict, INPUTS, Indirection, MAX_MAPPED_ELEMENT, MAX_VECTOR, Slot, Stream};
 use crate::tile::{Argument, Count, Frame, POINTED_BITS, Tensor, TensorMap};
 
 /// The most lines in a box, and elements in a line.
@@ -89,8 +89,9 @@ impl<'f> Mapped<'f> {
             opcode += ".multicast::cluster";
             operands += &format!(", {}", produce(Type::U16, "cvt.u16.u32", mask));
         }
-        if spec.sources().into_iter().zip([Evict::A, Evict::B]).any(|found| found == (self.map.slot, spec.config.evict))
-        {
+        // The other streams of a quantised operand are read again by later steps.
+        let slot = if let Slot::Stream(input, Stream::Codes) = self.map.slot { INPUTS[input] } else { self.map.slot };
+        if spec.sources().into_iter().zip([Evict::A, Evict::B]).any(|found| found == (slot, spec.config.evict)) {
             opcode += ".L2::cache_hint";
             operands += &format!(", {}", produce(Type::U64, "createpolicy.fractional.L2::evict_first.b64", "1.0"));
         }

@@ -4,16 +4,20 @@
 //! Those that use registers beside the accumulator finish within their step, and another warpgroup fills the gap.
 
 use super::accumulator::{
-    AccumulatorRegisters, BLOCK, LANES, PERIODS, PROMOTED_BYTES, PROMOTED_SLICES, SLICE_BYTES, indices, type_names,
+    AccumulatorRegisters, BLOCK, IN_BLOCK, LANES, PERIODS, PROMOTED_BYTES, PROMOTED_SLICES, SLICE_BYTES, indices,
+    type_names,
 };
 use super::instructions::{WARPGROUP, produce};
 use super::mma_sync::{load_matrices, selector};
+use super::packed::{self, Streams, Strip};
+use super::sum_factors::SumFactors;
 use crate::ir::text::list;
 use crate::ir::{self, Type, Value, Variable};
 use crate::portable::layout::{CHUNK, SWIZZLE_LINES};
 use crate::portable::stage::{SharedStage, SharedTile, StageRing};
 use crate::problem::{Chip, DType, MAX_VECTOR, MmaKind, Precision, Product, Ptx, Swizzle, Target, sparse};
 use crate::tile::needs::{whole_blocks, whole_pairs};
+use crate::tile::requirements::PACKED_DEPTH;
 use crate::tile::{
     Accumulator, CopyDescriptor, Fragment, Frame, Mma, MmaDescriptor, MmaInstruction, Rejection, Requirements, Spec,
     StridedGroup, Team, WARP, need, tiling,
@@ -40,6 +44,8 @@ const TILE_ROWS: [u32; 4] = [128, 256, 192, 64];
 const TILE_COLUMNS: [u32; 17] = [256, 240, 224, 208, 192, 176, 160, 144, 128, 112, 96, 80, 64, 48, 32, 16, 8];
 /// Small tiles also take longer steps: each K for 16-bit elements, and the most rows and columns in all that have it.
 const TILE_DEPTHS: [(u32, u32); 3] = [(64, u32::MAX), (128, 192), (256, 96)];
+/// About how many times fewer bytes a packed operand has.
+const PACKED_SHRINK: u32 = 4;
 /// TMA copies a row-major B in swizzled panels of 64 columns, and each half of a gate needs a panel of its own.
 const GATED_PANELS: usize = 128;
 
@@ -54,6 +60,11 @@ fn columns(spec: &Spec) -> u32 {
     let [rows, columns] = spec.warp_tile();
     let halves = spec.promotes() && rows == BLOCK[0] && spec.accumulators() + columns / 2 > PROMOTING_REGISTERS;
     if halves && columns.is_multiple_of(2 * BLOCK[1]) { columns / 2 } else { columns }
+}
+
+/// The slices of K that are decoded while those before them are multiplied.
+fn decoded_slices(spec: &Spec) -> u32 {
+    if spec.config.tile[2] > PACKED_DEPTH && spec.warp_tile()[0] == BLOCK[0] { 4 } else { 2 }
 }
 
 fn mixes_signs([a, b]: [DType; 2]) -> bool {
@@ -117,6 +128,8 @@ impl MmaDescriptor for Descriptor {
         let strips = spec.warp_tile()[0] / BLOCK[0];
         Ok(spec.accumulators()
             + match () {
+                _ if spec.decoder().is_some() => strips * (2 * 4 * decoded_slices(spec) + packed::STRIP_REGISTERS),
+                _ if spec.scales_sums() => columns(spec) / 2 + SumFactors::registers(spec),
                 _ if spec.promotes() => columns(spec) / 2,
                 _ if spec.is_transposed(0) => strips * k / 2,
                 _ if sparse => strips * k / sparse::BLOCK[1],
@@ -130,21 +143,30 @@ impl MmaDescriptor for Descriptor {
         let [m, n, k] = product.whole_sizes();
         let [m, n] = spec.ordered([m, if has_gated_panels { n.max(GATED_PANELS) } else { n }]);
         let (rows, columns) = (sides_for(&TILE_ROWS, m), sides_for(&TILE_COLUMNS, n));
+        let is_packed = spec.decoder().is_some();
         let depths = |[m, n]: [u32; 2]| {
-            TILE_DEPTHS.into_iter().filter(move |&(_, most)| m + n <= most).map(move |(k, _)| [m, n, k])
+            let m_bytes = if is_packed { m / PACKED_SHRINK } else { m };
+            TILE_DEPTHS.into_iter().filter(move |&(_, most)| m_bytes + n <= most).map(move |(k, _)| [m, n, k])
         };
         let usual: Vec<_> =
             rows.into_iter().flat_map(|m| columns.iter().map(move |&n| [m, n])).flat_map(depths).collect();
         let tiles = tiling::for_type(spec, tiling::listed(spec, &usual, &[[64, 512, 64]]));
-        tiling::shortened(k, tiling::deepened_if_sparse(spec, tiles))
+        if spec.packed_encodings() == [None; 2] {
+            tiling::shortened(k, tiling::deepened_if_sparse(spec, tiles))
+        } else {
+            tiles
+        }
     }
 
-    fn warps(&self, _: &Spec, _: &Chip, [m, n, _]: [u32; 3], teams: u32) -> Vec<[u32; 2]> {
-        vec![match () {
+    /// Decoding for few columns is bound by its instructions, and so is also tried with a warp for every strip.
+    fn warps(&self, spec: &Spec, _: &Chip, [m, n, _]: [u32; 3], teams: u32) -> Vec<[u32; 2]> {
+        let usual = match () {
             _ if n > MAX_COLUMNS => [WARPS, 2],
             _ if teams > 1 => [WARPS, 1],
             _ => [[8, 12].into_iter().find(|warps| m % (BLOCK[0] * warps) == 0).unwrap_or(WARPS), 1],
-        }]
+        };
+        let has_more = spec.decoder().is_some() && teams == 1 && n <= ROWS && m / BLOCK[0] > usual[0];
+        [usual].into_iter().chain(has_more.then_some([m / BLOCK[0], 1])).collect()
     }
 
     fn invariant_tile(&self, bytes: u32, registers: u32) -> ([u32; 3], [u32; 2]) {
@@ -168,6 +190,18 @@ impl MmaDescriptor for Descriptor {
 
     fn reads(&self, copy: &CopyDescriptor) -> bool {
         copy.has_producer
+    }
+
+    fn decodes(&self) -> bool {
+        true
+    }
+
+    fn scales_sums(&self) -> bool {
+        true
+    }
+
+    fn decoding_instructions(&self, spec: &Spec) -> f64 {
+        spec.decoder().map_or(0.0, packed::instructions)
     }
 
     fn gate_run(&self, spec: &Spec, side: usize) -> u32 {
@@ -200,6 +234,8 @@ struct Warpgroup<'s> {
     own_row: Value,
     lane: Value,
     sum: AccumulatorRegisters,
+    /// The K of the next stage.
+    depth: Variable,
 }
 
 impl Mma<SharedStage> for Wgmma<'_> {
@@ -210,7 +246,7 @@ impl Mma<SharedStage> for Wgmma<'_> {
         let corner = [group % groups_down * (WARPS * extents[0]), across * extents[1]];
         let own_row = corner[0] + team.warp % WARPS * BLOCK[0];
         let sum = AccumulatorRegisters::new(spec, [own_row, corner[1]], team.lane, ROWS);
-        Box::new(Warpgroup { spec, corner, own_row, lane: team.lane, sum })
+        Box::new(Warpgroup { spec, corner, own_row, lane: team.lane, sum, depth: Variable::new(0) })
     }
 
     fn lanes(&self) -> [StridedGroup; 2] {
@@ -219,7 +255,8 @@ impl Mma<SharedStage> for Wgmma<'_> {
 
     fn lag(&self) -> u32 {
         let Self(spec) = self;
-        u32::from(!spec.promotes() && spec.sparsity().is_none() && !spec.dtype().is_complex() && !spec.is_transposed(0))
+        let reads_registers = spec.dtype().is_complex() || spec.is_transposed(0) || spec.decoder().is_some();
+        u32::from(!spec.promotes() && spec.sparsity().is_none() && !reads_registers)
     }
 }
 
@@ -284,6 +321,21 @@ impl Warpgroup<'_> {
         group(0, || loaded.into_iter().for_each(|(sum, a, k)| self.issue(sum, a, right.at([0, k]), true)));
     }
 
+    fn decoding(&self, streams: Streams<'_>, right: MatrixDescriptor) {
+        let mut strips: Vec<_> =
+            self.strips().map(|(row, _)| Strip::new(streams, self.own_row, row, self.lane)).collect();
+        for slices in self.slices().chunks(decoded_slices(self.spec) as usize) {
+            let slice = |&k: &u32| Vec::from_iter(strips.iter_mut().map(|strip| (k, strip.slice(k))));
+            let decoded: Vec<_> = slices.iter().flat_map(slice).collect();
+            group(1, || {
+                for ((k, words), sums) in decoded.into_iter().zip(self.sum.strips.iter().cycle()) {
+                    self.issue(&sums[0], OperandA::Registers(words), right.at([0, k]), true);
+                }
+            });
+        }
+        wait_until_pending(0);
+    }
+
     fn sparse(&self, [left, right]: [MatrixDescriptor; 2], tile: SharedTile) {
         let blocks = || (0..self.spec.config.tile[2]).step_by(sparse::BLOCK[1] as usize);
         let strip =
@@ -303,9 +355,12 @@ impl Warpgroup<'_> {
         });
     }
 
-    fn promoting(&self, [left, right]: [MatrixDescriptor; 2]) {
+    /// With the `streams` of two quantised operands, the sums are scaled as they are promoted.
+    fn promoting(&self, [left, right]: [MatrixDescriptor; 2], streams: Option<[Streams<'_>; 2]>) {
         let columns = columns(self.spec) as usize;
         for slices in self.slices().chunks(PROMOTED_SLICES) {
+            let mut factors =
+                streams.map(|streams| SumFactors::new(streams, [self.own_row, self.corner[1]], self.lane, slices[0]));
             for (row, sums) in self.strips() {
                 for (column, sums) in (0..).step_by(columns).zip(sums[0].chunks(columns / 2)) {
                     let short: Vec<_> = sums.iter().map(|_| ir::declare(Type::F32)).collect();
@@ -319,7 +374,16 @@ impl Warpgroup<'_> {
                             );
                         }
                     });
-                    sums.iter().zip(short).for_each(|(sum, short)| sum.set(sum.get() + short));
+                    for (index, (sum, short)) in sums.iter().zip(short).enumerate() {
+                        let ([down, along], block) =
+                            (IN_BLOCK[index % IN_BLOCK.len()], (index / IN_BLOCK.len()) as u32);
+                        sum.set(match &mut factors {
+                            Some(factors) => {
+                                short.fma(factors.at([row + down, column + block * BLOCK[1] + along]), sum.get())
+                            }
+                            None => sum.get() + short,
+                        });
+                    }
                 }
             }
         }
@@ -345,14 +409,21 @@ impl Warpgroup<'_> {
 }
 
 impl Accumulator<SharedStage> for Warpgroup<'_> {
+    fn seek(&self, depth: Value) {
+        self.depth.set(depth);
+    }
+
     fn multiply(&self, stage: &SharedStage) {
-        let descriptors = [0, 1].map(|side| MatrixDescriptor::new(stage[side], self.corner[side]));
-        match stage.get(2) {
-            Some(&indices) => self.sparse(descriptors, indices),
-            None if self.spec.is_transposed(0) => self.transposing(descriptors),
-            None if self.spec.promotes() => self.promoting(descriptors),
-            None if self.spec.dtype().is_complex() => self.complex(descriptors),
-            None => self.dense(descriptors),
+        let (spec, descriptor) = (self.spec, |side: usize| MatrixDescriptor::new(stage[side], self.corner[side]));
+        let both = || [0, 1].map(descriptor);
+        match Streams::next(spec, stage, self.depth) {
+            [Some(left), Some(right)] => self.promoting(both(), Some([left, right])),
+            [Some(left), None] => self.decoding(left, descriptor(1)),
+            _ if spec.sparsity().is_some() => self.sparse(both(), stage[2]),
+            _ if spec.is_transposed(0) => self.transposing(both()),
+            _ if spec.promotes() => self.promoting(both(), None),
+            _ if spec.dtype().is_complex() => self.complex(both()),
+            _ => self.dense(both()),
         }
     }
 

@@ -43,6 +43,11 @@ pub fn element(dtype: DType, words: &[Value], index: usize) -> Value {
             let (byte, magnitude) = (field(words, 1, index), field(words, 1, index) & 0x7f);
             magnitude.is(0x7f).select(f32::NAN, from_f16((byte & 0x80) << 8 | magnitude << 7) * 256.0)
         }
+        DType::E8m0 => {
+            // The least is subnormal in f32, and the largest stands for NaN.
+            let byte = field(words, 1, index);
+            (byte << 23 | (byte.is(0) | byte.is(0xff)).select(1 << 22, 0)).bitcast(Type::F32)
+        }
         DType::I8 => ((field(words, 1, index) ^ 0x80) - 0x80).bitcast(Type::I32),
         DType::U8 => field(words, 1, index),
         _ => Value::from_words(holder(part), &words[index * part.size() / 4..]),

@@ -95,9 +95,9 @@ impl Cover {
         if self.form.indirection.lines.is_some() { 3 * rows.len() as u32 } else { 0 }
     }
 
-    /// The registers that a thread's vectors of one step fill.
-    pub fn words(self) -> u32 {
-        self.steps().count() as u32 * self.form.vector.div_ceil(4)
+    /// A thread's vectors in one step.
+    pub fn vectors(self) -> u32 {
+        self.steps().count() as u32
     }
 }
 
@@ -129,6 +129,8 @@ pub struct Feed<'f> {
     /// The address of the thread's first vector at the next step, and the K from there to the end of the work.
     next: Variable,
     depth: Variable,
+    /// Where several steps copy the same tile: how many have done so, and how many do.
+    repeats: Option<(Variable, u32)>,
 }
 
 impl<'f> Feed<'f> {
@@ -147,7 +149,9 @@ impl<'f> Feed<'f> {
                 exists.select(row, NONE)
             });
         }
-        Self { tensor, cover, origin, rows, chosen, next: Variable::new(tensor.address(start)), depth }
+        let (step, period) = (frame.spec.config.tile[2], staged.period(frame.spec.config.tile[2]));
+        let repeats = (period > 1).then(|| (Variable::new(work.depth / step % period), period));
+        Self { tensor, cover, origin, rows, chosen, next: Variable::new(tensor.address(start)), depth, repeats }
     }
 
     pub fn vector(&self) -> u32 {
@@ -157,8 +161,9 @@ impl<'f> Feed<'f> {
     /// The thread's vectors of the next step. After the last step, none is inside.
     pub fn take(&self) -> Vec<Source> {
         let (first, room, tile_k) = (self.next.get(), [self.rows, self.depth.get()], self.cover.extents[1]);
-        self.next.set(first + self.tensor.stride(1) * tile_k);
-        self.depth.set(room[1].saturating_sub(tile_k.into()));
+        let advance = self.repeats.map_or(tile_k.into(), |(done, period)| done.cycle(period).select(tile_k, 0));
+        self.next.set(first + self.tensor.stride(1) * advance);
+        self.depth.set(room[1].saturating_sub(advance));
         let inner = self.cover.form.inner;
         let source = |[row, k]: [u32; 2]| {
             if let Some(&row) = self.chosen.get(&row) {

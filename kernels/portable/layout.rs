@@ -147,5 +147,5 @@ pub fn needs(spec: &Spec) -> Result<(), Rejection> {
         "swizzle={swizzle} must be 0, 32, 64, 128, or BxMxS as in 3x4x3"
     );
     need!(Mechanism, pad == 0 || swizzle == Swizzle::NONE, "pad={pad} needs swizzle=0, not swizzle={swizzle}");
-    needs_grain(spec, spec.dtype().bytes(), format_args!("reading {}", spec.dtype()))
+    spec.dtypes().into_iter().try_for_each(|dtype| needs_grain(spec, dtype.bytes(), format_args!("reading {dtype}")))
 }

@@ -1,14 +1,18 @@
 //! The copy that works anywhere and on any strides: every thread loads the next step into registers while it
 //! multiplies this one, then stores it to shared memory.
 
-use super::feed::{Cover, Feed};
+use super::feed::{Cover, Feed, Source};
 use super::stage::{SharedStage, StageRing};
+use super::widening::{self, Widening};
 use crate::ir::{self, Value, Variable};
 use crate::problem::CopyKind;
 use crate::tile::{
     Consumer, Copier, CopyDescriptor, Frame, Needs, PerOperand, Rejection, Spec, StagedOperand, Stages, Team,
     TileScheduler, need,
 };
+
+/// The registers beside its words that a vector of a quantised operand takes: addresses, and values on their way.
+const DECODING_REGISTERS: u32 = 6;
 
 pub const COPY: CopyDescriptor = CopyDescriptor {
     kind: CopyKind::Load,
@@ -77,7 +81,11 @@ pub fn needs<S: Staging>(spec: &Spec, stage_bytes: u32) -> Result<Needs, Rejecti
     need!(Mechanism, matches!(stages, 1 | 2), "copy=load has 1 or 2 stages, not stages={stages}");
     Cover::needs_order(spec, |staged| S::cover(spec, staged).has_order())?;
     // Each word waits in a register, and about as many again hold addresses and guards.
-    let words = |staged| S::cover(spec, staged).needs().map(|cover| 2 * cover.words() + cover.gathering_registers());
+    let words = |staged: StagedOperand| {
+        let each =
+            widening::runs(staged).map_or(2 * staged.form.vector.div_ceil(4), |runs| runs.words() + DECODING_REGISTERS);
+        S::cover(spec, staged).needs().map(|cover| each * cover.vectors() + cover.gathering_registers())
+    };
     let registers = StagedOperand::all(spec).into_iter().map(words).sum::<Result<u32, _>>()?;
     let (threads, stage_bytes) =
         (spec.tiles_per_block() * spec.team_size(), stage_bytes.saturating_mul(spec.tiles_per_block()));
@@ -91,9 +99,12 @@ impl<S: Staging> Copier<S::Stage> for Load<'_, S> {
         let Self(frame, staging) = self;
         let (spec, team, slot) = (frame.spec, staging.team(), Variable::new(0));
         tiles.for_each(&|work| {
-            let feed = |staged| Feed::new(frame, staged, S::cover(spec, staged), team.member, work);
+            let feed = |staged| {
+                let feed = Feed::new(frame, staged, S::cover(spec, staged), team.member, work);
+                (Widening::new(frame, staged, &feed, work), feed)
+            };
             let feeds: PerOperand<_> = StagedOperand::all(spec).into_iter().map(feed).collect();
-            let prefetched = feeds.iter().map(|feed| fetch(feed).map(Variable::new).collect()).collect();
+            let prefetched = feeds.iter().map(|feed| fetch(feed).into_iter().map(Variable::new).collect()).collect();
             consume(
                 &team,
                 work,
@@ -103,9 +114,13 @@ impl<S: Staging> Copier<S::Stage> for Load<'_, S> {
     }
 }
 
-/// Starts loading the words of a feed's next step.
-fn fetch(feed: &Feed<'_>) -> impl Iterator<Item = Value> {
-    feed.take().into_iter().flat_map(|source| ir::load(source.address, feed.vector(), source.inside))
+/// An operand's feed, and before it its decoding if it is quantised.
+type Loads<'a> = (Option<Widening<'a>>, Feed<'a>);
+
+/// Starts loading the words of an operand's next step.
+fn fetch((widening, feed): &Loads<'_>) -> Vec<Value> {
+    let load = |source: Source| ir::load(source.address, feed.vector(), source.inside);
+    widening.as_ref().map_or_else(|| feed.take().into_iter().flat_map(load).collect(), Widening::fetch)
 }
 
 struct LoadStages<'a, S> {
@@ -114,7 +129,7 @@ struct LoadStages<'a, S> {
     stages: u32,
     /// The stage to fill next. It runs on from tile to tile.
     slot: Variable,
-    feeds: PerOperand<Feed<'a>>,
+    feeds: PerOperand<Loads<'a>>,
     /// The words of the next step.
     prefetched: PerOperand<Vec<Variable>>,
 }
@@ -123,9 +138,10 @@ impl<S: Staging> Stages<S::Stage> for LoadStages<'_, S> {
     fn acquire(&self) -> S::Stage {
         let slot = self.slot.get();
         self.slot.cycle(self.stages);
-        for (staged, (feed, prefetched)) in self.feeds.iter().zip(&self.prefetched).enumerate() {
-            let vector = |words: &[Variable]| words.iter().map(|word| word.get()).collect();
-            let vectors: Vec<_> = prefetched.chunks(feed.vector().div_ceil(4) as usize).map(vector).collect();
+        for (staged, ((widening, feed), prefetched)) in self.feeds.iter().zip(&self.prefetched).enumerate() {
+            let words: Vec<_> = prefetched.iter().map(|word| word.get()).collect();
+            let as_loaded = || words.chunks(feed.vector().div_ceil(4) as usize).map(Vec::from).collect();
+            let vectors = widening.as_ref().map_or_else(as_loaded, |widening| widening.vectors(&words));
             self.staging.deposit(slot, staged, feed, &vectors);
         }
         self.team.sync();

@@ -6,6 +6,7 @@ pub mod load;
 pub mod reduce;
 pub mod scalar;
 pub mod stage;
+mod widening;
 
 use self::stage::SharedStage;
 use crate::tile::descriptor::mma_instructions;

@@ -60,7 +60,7 @@ impl SharedTile {
     }
 }
 
-/// The tiles `[tile_m, tile_k]` and `[tile_n, tile_k]`, and a sparse operand's indices.
+/// The tiles `[tile_m, tile_k]` and `[tile_n, tile_k]`, and any side streams.
 pub type SharedStage = PerOperand<SharedTile>;
 
 /// All of a team's stages.

@@ -5,7 +5,7 @@ use super::method;
 use std::fmt;
 
 macro_rules! types {
-    ($($(#[$doc:meta])* $variant:ident $name:literal $bytes:literal $part:ident,)*; $($(#[$index_doc:meta])* $index:ident $index_name:literal,)*) => {
+    ($($(#[$doc:meta])* $variant:ident $name:literal $bytes:literal $part:ident,)*; $($(#[$index_doc:meta])* $index:ident $index_name:literal $index_bytes:literal,)*) => {
         /// The type of a matrix's elements. It prints and parses as its name in lower case, and also parses from
         /// the names of NumPy and PyTorch, such as `float16`.
         ///
@@ -41,7 +41,7 @@ macro_rules! types {
             pub const fn bytes(self) -> u32 {
                 match self {
                     $(Self::$variant => $bytes,)*
-                    $(Self::$index => 8,)*
+                    $(Self::$index => $index_bytes,)*
                 }
             }
         }
@@ -94,7 +94,9 @@ types! {
     Ci64 "ci64" 16 I64,
     ;
     /// For device addresses alone.
-    U64 "u64",
+    U64 "u64" 8,
+    /// A power of two from 2⁻¹²⁷ to 2¹²⁷, or NaN. It is for scales, so an epilogue can read it but not store it.
+    E8m0 "e8m0" 1,
 }
 
 impl DType {
@@ -154,6 +156,7 @@ impl DType {
             Self::Bf16 => half::bf16::MAX.into(),
             Self::F16 => half::f16::MAX.into(),
             Self::F32 => f32::MAX.into(),
+            Self::E8m0 => return [0.0, 2_f64.powi(127)],
             Self::E4m3 => 448.0,
             Self::E5m2 => 57344.0,
             _ => f64::MAX,

@@ -53,22 +53,26 @@ pub struct Method {
     /// Whether A and B are conjugated.
     pub conjugate: [bool; 2],
     pub sparse: Option<Sparsity>,
+    /// The table that says in which order a quantised operand's columns are stored.
+    pub order: Option<usize>,
     pub ragged: Option<Ragged>,
     /// Whether a table may lead nowhere: such an entry then reads zeros or writes nothing. Otherwise it is a fault.
     pub padding: bool,
     pub repeats: Repeats,
+    /// Whether the epilogue is given A itself. K is then 0, so nothing is multiplied.
+    pub copies: bool,
 }
 
 /// The pairs that [`outputs`] knows.
 pub const PAIRS: &str = "A and B must both be bf16, f16, f32, f64, c32 or c64; or any mix of e4m3 and e5m2, of i8 and \
-                         u8, or of ci8 and cu8";
+                         u8, or of ci8 and cu8; or bf16 or f16 and one of i8, e4m3 and e5m2";
 
 /// What a product can be stored as without an epilogue, the default first. It is empty if there is no such product.
 pub fn outputs(inputs: [DType; 2]) -> &'static [DType] {
     use DType::*;
     match inputs {
-        [Bf16, Bf16] => &[Bf16, F32],
-        [F16, F16] => &[F16, F32],
+        [Bf16, Bf16 | I8 | E4m3 | E5m2] | [I8 | E4m3 | E5m2, Bf16] => &[Bf16, F32],
+        [F16, F16 | I8 | E4m3 | E5m2] | [I8 | E4m3 | E5m2, F16] => &[F16, F32],
         [F32, F32] => &[F32],
         [F64, F64] => &[F64],
         [C32, C32] => &[C32],

@@ -4,6 +4,7 @@
 pub mod chip;
 pub mod costs;
 mod dtype;
+pub mod encoding;
 pub mod epilogue;
 mod error;
 pub mod fault;
@@ -23,6 +24,7 @@ pub mod text;
 
 pub use self::chip::{Capabilities, Chip, Language, MAX_BLOCKS_PER_SM, MAX_CLUSTER, REGISTER_STEP};
 pub use self::dtype::DType;
+pub use self::encoding::{Encoding, Packing, Stream};
 pub use self::error::{Details, Error, Result, require};
 pub use self::fault::{Fault, RECORD_BYTES};
 pub use self::indirection::{Indirection, Matrices, RECORD_WORDS, Ragged, Repeats};

@@ -50,6 +50,8 @@ pub enum Op {
     /// A byte permutation of two words, and a dot product of four bytes, each side signed or not.
     Permute(u32),
     Dot([bool; 2]),
+    /// A byte permutation whose digits, each below 8, are a third operand.
+    Shuffle,
     /// The f16 in a word's lower half, as f32.
     FromF16,
     /// Two f32 rounded to nearest even, the first in the lower half.

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::dtype::DType;
+use super::encoding::{Columns, Encoding, Packing, Scales, Stream};
 use super::indirection::Indirection;
 
 /// The largest M, N, K or batch. It leaves room for a tile's overhang below 2³¹, the limit of 32-bit coordinates.
@@ -31,6 +32,9 @@ pub struct Placement {
     pub alignment: u32,
     /// Along an axis that indices choose from, the shape is that of the memory and not the product's.
     pub indirection: Indirection,
+    /// A quantised matrix has the shape and the type of the weights that it stands for. Its strides are in bytes and
+    /// lead to the start of each stored row, and the packing says where the row has a weight.
+    pub packing: Option<Packing>,
 }
 
 /// What a kernel is specialised on for one matrix.
@@ -48,6 +52,7 @@ pub struct Form {
     /// Whether each matrix keeps the rules of Intel's 2D block I/O.
     pub blockable: bool,
     pub indirection: Indirection,
+    pub encoding: Option<Encoding>,
 }
 
 impl Placement {
@@ -74,6 +79,7 @@ impl Placement {
             twin: None,
             alignment: 1 << (address | u64::from(BLOCK_ALIGNMENT)).trailing_zeros(),
             indirection: Indirection::default(),
+            packing: None,
         }
     }
 
@@ -89,7 +95,24 @@ impl Placement {
         for axis in (0..2).filter(|&axis| shape[axis] == 1) {
             strides[axis] = 0;
         }
-        Self { dtype, shape, strides, twin: None, alignment: BLOCK_ALIGNMENT, indirection: Indirection::default() }
+        let (twin, indirection, packing) = Default::default();
+        Self { dtype, shape, strides, twin, alignment: BLOCK_ALIGNMENT, indirection, packing }
+    }
+
+    /// One stream of a quantised matrix, as a matrix of bytes that starts where the stream does.
+    pub fn stream(self, stream: Stream) -> Self {
+        let (packing, mut shape) = (self.packing.expect("only a quantised matrix has streams"), self.shape);
+        shape[2 + packing.axis] = packing.range(stream).len();
+        Self { dtype: DType::U8, shape, packing: None, ..self }
+    }
+
+    /// The bytes that its strides count in.
+    pub fn unit(&self) -> usize {
+        if self.packing.is_some() { 1 } else { self.dtype.size() }
+    }
+
+    pub fn encoding(&self) -> Option<Encoding> {
+        self.packing.map(|packing| packing.encoding)
     }
 
     /// This layout of our own, followed by another like it if it is to hold `pairs`.
@@ -111,12 +134,20 @@ impl Placement {
 
     /// The bytes from the first element to the end of the last.
     pub fn bytes(&self) -> usize {
+        if let Some(packing) = self.packing.filter(|packing| packing.encoding.scales != Scales::None) {
+            return self.stream(Stream::Codes).bytes() - packing.range(Stream::Codes).len() + packing.pitch();
+        }
         let spans = self.shape.iter().zip(self.strides).map(|(size, stride)| stride.saturating_mul(size.max(&1) - 1));
         let elements = if self.shape.contains(&0) { 0 } else { spans.chain(self.twin).fold(1, usize::saturating_add) };
-        elements.saturating_mul(self.dtype.size())
+        elements.saturating_mul(self.unit())
     }
 
     pub fn form(&self) -> Form {
+        if let Some(Packing { encoding, axis, .. }) = self.packing {
+            let (indirection, dense) = (self.indirection, encoding.columns != Columns::Strided);
+            let (mappable, encoding) = (dense && indirection.is_regular(), Some(encoding));
+            return Form { dense, mappable, indirection, encoding, ..Form::padded(self.dtype, axis) };
+        }
         let [outer_batch, inner_batch, down, along] = self.strides;
         let inner = usize::from(along == 1 || (down != 1 && along <= down));
         let (length, pitch) = (self.shape[2 + inner], self.strides[3 - inner]);
@@ -147,6 +178,7 @@ impl Placement {
             mappable,
             blockable,
             indirection: self.indirection,
+            encoding: None,
         }
     }
 }
@@ -162,6 +194,7 @@ impl Form {
             mappable: true,
             blockable: false,
             indirection: Indirection::default(),
+            encoding: None,
         }
     }
 
@@ -175,6 +208,11 @@ impl Form {
         Self { vector: self.vector.min(bytes).max(self.dtype.bytes()), ..self }
     }
 
+    /// The average bytes of an element.
+    pub fn element_bytes(self) -> f64 {
+        self.encoding.map_or(self.dtype.bytes().into(), Encoding::weight_bytes)
+    }
+
     /// The elements of one vector.
     pub fn width(self) -> u32 {
         self.vector / self.dtype.bytes()
@@ -186,6 +224,9 @@ impl fmt::Display for Placement {
         let first = self.shape[..2].iter().take_while(|&&size| size == 1).count();
         let (shape, strides) = (&self.shape[first..], &self.strides[first..]);
         let pairs = if self.twin.is_some() { "pairs of " } else { "" };
+        if let Some(encoding) = self.encoding() {
+            return write!(f, "{pairs}{shape:?} in {encoding} with strides {strides:?}, in bands of {}", encoding.band);
+        }
         write!(f, "{pairs}{} {shape:?} with strides {strides:?}, aligned to {} bytes", self.dtype, self.alignment)
     }
 }

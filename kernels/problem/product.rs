@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::dtype::DType;
+use super::encoding::Encoding;
 use super::epilogue::{Graph, Stated};
 use super::indirection::{Ragged, Repeats};
 use super::method::{self, Method};
@@ -48,6 +49,11 @@ impl Product {
 
     pub fn batch(&self) -> usize {
         self.shape[0] * self.shape[1]
+    }
+
+    /// The encodings of A and B, where they are quantised.
+    pub fn encodings(&self) -> [Option<Encoding>; 2] {
+        [self.a.encoding(), self.b.encoding()]
     }
 
     /// The type that holds each part of a sum over all of K.

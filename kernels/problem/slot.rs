@@ -1,5 +1,6 @@
 //! Names for the regions of device memory that a call's kernels use, and how many of each a call may have.
 
+use super::encoding::Stream;
 use super::epilogue::Id;
 
 /// An epilogue's most inputs, outputs, scalars and reductions. They keep a kernel's arguments within drivers' limits.
@@ -13,6 +14,8 @@ pub const MAX_REDUCTIONS: usize = 8;
 pub enum Slot {
     A,
     B,
+    /// One stream of a quantised A (0) or B (1), as a matrix of bytes.
+    Stream(usize, Stream),
     /// The epilogue's matrices.
     Input(usize),
     Output(usize),

@@ -15,6 +15,7 @@ const ALIASES: &[(DType, &[&str])] = &[
     (DType::F64, &["fp64", "float64", "double"]),
     (DType::E4m3, &["fp8_e4m3", "f8_e4m3", "float8_e4m3fn"]),
     (DType::E5m2, &["fp8_e5m2", "f8_e5m2", "float8_e5m2"]),
+    (DType::E8m0, &["e8m0", "f8_e8m0", "float8_e8m0fnu"]),
     (DType::I8, &["int8"]),
     (DType::U8, &["uint8"]),
     (DType::I32, &["int32"]),

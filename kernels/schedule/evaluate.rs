@@ -157,6 +157,10 @@ impl<'a> Evaluation<'a> {
                 self.site.sums[half as usize].values[self.registers[&offset]].wrapped(ir::holder(node.dtype))
             }
             Op::Scalar(index) => self.site.frame.argument(Argument::Scalar(index, node.dtype)),
+            Op::Index(index) => {
+                let columns = || self.site.member.limits[1].unwrap_or_else(|| self.site.frame.count(Count::Size(3)));
+                index.at(self.site.position(offset), columns).wrapped(ir::holder(node.dtype))
+            }
             Op::Load { slot, half } => {
                 let [half, part] = self.half_and_part(slot, half);
                 self.fetched[&(slot, half, offset)].part(part).wrapped(ir::holder(node.dtype))

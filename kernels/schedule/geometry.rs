@@ -3,7 +3,7 @@
 use super::grid::{Grid, tiles_along};
 use super::{groups, helpers, merge, passes, repack, sweep};
 use crate::problem::epilogue::{Id, StepKind};
-use crate::problem::{Fixup, PACKED, Pass, Placement, Product, Slot};
+use crate::problem::{Fixup, INPUTS, PACKED, Pass, Placement, Product, Slot};
 use crate::tile::arguments::reciprocal;
 use crate::tile::links::SOURCE_BYTES;
 use crate::tile::{Argument, Count, Spec};
@@ -75,6 +75,7 @@ impl Geometry<'_> {
         match slot {
             Slot::A => a,
             Slot::B => b,
+            Slot::Stream(input, stream) => [a, b][input].stream(stream),
             Slot::Input(index) => self.product.inputs[index],
             Slot::Output(index) => self.product.stored(index),
             Slot::Scattered => self.product.outputs[0],
@@ -257,11 +258,11 @@ impl Geometry<'_> {
             Argument::Offset(slot) => self.workspace_offset(slot).map(|offset| offset as u64),
             Argument::Stride(slot, axis) => {
                 let placement = self.placement(slot);
-                Some(placement.strides[axis] as u64 * u64::from(placement.dtype.bytes()))
+                Some(placement.strides[axis] as u64 * placement.unit() as u64)
             }
             Argument::Twin(slot) => {
                 let placement = self.placement(slot);
-                placement.twin.map(|twin| twin as u64 * u64::from(placement.dtype.bytes()))
+                placement.twin.map(|twin| twin as u64 * placement.unit() as u64)
             }
             Argument::Count(count) => Some(self.count(count) as u64),
             Argument::Multiplier(count) => Some(reciprocal(self.count(count) as u32)[0].into()),
@@ -279,6 +280,9 @@ impl Geometry<'_> {
             Count::Size(axis) => self.product.shape[axis],
             Count::Extent(slot, axis) => self.placement(slot).shape[axis],
             Count::LastMatrix(slot, axis) => self.placement(slot).distinct_shape()[axis] - 1,
+            Count::StreamStart(input, stream) => {
+                self.placement(INPUTS[input]).packing.expect("only a quantised matrix has streams").range(stream).start
+            }
             Count::Lots(pass) => volume(self.visited(pass)).div_ceil(passes::THREADS as usize),
             Count::Matrices(pass) => self.visited(pass)[0],
             Count::Lines(pass) => self.visited(pass)[1],

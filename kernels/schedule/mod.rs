@@ -16,6 +16,7 @@ mod long_sum;
 pub mod merge;
 mod parts;
 pub mod passes;
+mod quantised;
 pub mod repack;
 mod rules;
 pub mod scatter_add;
@@ -43,9 +44,11 @@ pub fn gemm(frame: &Frame<'_>, backend: &impl Backend, step: usize) {
     copy.pipeline(&Tiles::new(frame), &|team, work, stages| {
         let (outputs, entries) = (tile::look_up_outputs(frame, work), Entries::fetch(frame, team, work));
         let tile = Tile { frame, team, copy: &*copy, reduce: &*reduce, lanes: mma.lanes(), outputs };
-        let sums = long_sum::in_sections(frame.spec, work.steps, |steps| accumulate(&*mma, team, steps, stages));
+        let sums =
+            long_sum::in_sections(frame.spec, work.steps, |steps| accumulate(&*mma, team, [work.depth, steps], stages));
         entries.check(frame);
         let sums = tile.place(work, sums); // the user's rows and columns from here on
+        let sums = quantised::finish(frame, work, sums);
         let sums = tf32::restore_nans(frame, work, sums);
         split::finish(frame, (&*copy, &*reduce), team, work, sums, |sums| {
             tile.evaluate(&frame.spec.partition().steps[step], work, sums)
@@ -54,8 +57,14 @@ pub fn gemm(frame: &Frame<'_>, backend: &impl Backend, step: usize) {
 }
 
 /// The K loop. Stages are released as late as the MMA needs them, and no later.
-fn accumulate<Stage>(mma: &dyn Mma<Stage>, team: &Team, steps: Value, stages: &dyn Stages<Stage>) -> Vec<Fragment> {
+fn accumulate<Stage>(
+    mma: &dyn Mma<Stage>,
+    team: &Team,
+    [depth, steps]: [Value; 2],
+    stages: &dyn Stages<Stage>,
+) -> Vec<Fragment> {
     let sum = mma.begin(team);
+    sum.seek(depth);
     ir::count(0, steps, 1, |step| {
         sum.multiply(&stages.acquire());
         ir::when(step.ge(mma.lag()), || stages.release());

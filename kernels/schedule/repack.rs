@@ -1,5 +1,7 @@
 //! The kernel that copies an operand to aligned lines that end in zeros, to meet the instruction's
-//! [requirements](crate::tile::requirements): it may transpose, widen, split or decompress. A thread has a small block.
+//! [requirements](crate::tile::requirements): it may transpose, widen, split, decompress, dequantise or reorder. A thread has a small block.
+
+use std::collections::HashMap;
 
 use super::passes::each_vector;
 use crate::ir::{self, Type, Value};
@@ -44,12 +46,16 @@ pub fn repack(frame: &Frame<'_>, input: usize) {
             let [from, to] = [INPUTS, PACKED].map(|slots| frame.tensor(slots[input]).at(member).half(half));
             let [from, to] = [from, to].map(|tensor| if to.form.inner == 1 { tensor } else { tensor.t() });
             let offsets = (0..lines * width).map(|index| [index / width, index % width]).collect();
-            let vectors = match spec.method.sparse.filter(|sparse| sparse.input == input) {
+            let words = match spec.method.sparse.filter(|sparse| sparse.input == input) {
                 Some(sparsity) => vec![decompress(frame, sparsity, from, origin)],
+                None if spec.reorders(input) => {
+                    let axis = if spec.packed[input].inner == 1 { 1 - input } else { input };
+                    vectors(from, dtype, &reordered(from, Fragment::places(origin, offsets), axis), width)
+                }
                 None => read(from, dtype, Fragment::places(origin, offsets), width),
             };
             let (first, length) = (to.address(origin), to.extent(1) / if tf32x3 { 3 } else { 1 });
-            for (line, words) in (0..).zip(vectors) {
+            for (line, words) in (0..).zip(words) {
                 let inside = to.room(origin)[0].gt(line) & origin[1].lt(length);
                 for (third, words) in (0..).zip(if tf32x3 { split(&words, input) } else { vec![words] }) {
                     ir::store(
@@ -64,13 +70,34 @@ pub fn repack(frame: &Frame<'_>, input: usize) {
     });
 }
 
-/// The words of each `width` places, as `dtype`. A type that stays the same keeps every bit.
+/// The words of each `width` places, as `dtype`.
 fn read(from: Tensor<'_>, dtype: DType, places: Fragment, width: u32) -> Vec<Vec<Value>> {
+    match from.form.encoding {
+        Some(_) => places.decode(from, dtype).chunks(width as usize).map(|weights| ir::pack(dtype, weights)).collect(),
+        None => vectors(from, dtype, &places.fetch(from), width),
+    }
+}
+
+/// The elements that meet the other operand's stored weights at `places`. K runs along `axis`.
+fn reordered(from: Tensor<'_>, places: Fragment, axis: usize) -> Vec<Fetched> {
+    let (table, mut columns) = (from.order(), HashMap::new());
+    let element = |offset: &[u32; 2]| {
+        let mut position = [0, 1].map(|axis| places.origin[axis] + offset[axis]);
+        let (place, exists) = (position[axis], position[axis].lt(from.extent(axis)));
+        position[axis] =
+            *columns.entry(offset[axis]).or_insert_with(|| exists.select(table.index(place, exists)[0], place));
+        Fragment::places(position, vec![[0, 0]]).fetch(from)
+    };
+    places.offsets.iter().flat_map(element).collect()
+}
+
+/// The words of each `width` elements, as `dtype`. A type that stays the same keeps every bit.
+fn vectors(from: Tensor<'_>, dtype: DType, elements: &[Fetched], width: u32) -> Vec<Vec<Value>> {
     let vector = |elements: &[Fetched]| match from.form.dtype == dtype {
         true => ir::join(&elements.iter().flat_map(|element| element.bits()).collect::<Vec<_>>(), dtype.bytes()),
         false => ir::pack(dtype, &elements.iter().map(|element| element.part(0)).collect::<Vec<_>>()),
     };
-    places.fetch(from).chunks(width as usize).map(vector).collect()
+    elements.chunks(width as usize).map(vector).collect()
 }
 
 /// 3×TF32: three vectors whose products with the other operand's are upper·upper, upper·lower and lower·upper. An

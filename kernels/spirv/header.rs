@@ -11,7 +11,7 @@ const OPENCL: Dialect = Dialect {
 };
 
 /// The prelude's functions, of which each header has its own, and its macros.
-const FUNCTIONS: [&str; 7] = ["from_f16", "to_f16", "to_bf16", "dot_ss", "dot_su", "dot_us", "dot_uu"];
+const FUNCTIONS: [&str; 8] = ["from_f16", "to_f16", "to_bf16", "shuffle_bytes", "dot_ss", "dot_su", "dot_us", "dot_uu"];
 const MACROS: [&str; 3] = ["DOT", "pace_arrive", "pace_wait"];
 
 pub fn print(routine: &Routine<'_>) -> String {

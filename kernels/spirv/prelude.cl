@@ -19,6 +19,12 @@ static uint to_bf16(float value) {
   return isnan(value) ? 0x7fffu : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16;
 }
 
+// Each hexadecimal digit names one of the eight bytes of two words.
+static uint shuffle_bytes(uint low, uint high, uint digits) {
+  uint4 places = (uint4)(digits) >> (uint4)(0, 4, 8, 12) & 7u;
+  return as_uint(convert_uchar4(select((uint4)(low), (uint4)(high), places > 3u) >> 8u * places));
+}
+
 // The sum of the four products of two words' bytes, which are signed or unsigned.
 #ifdef __opencl_c_integer_dot_product_input_4x8bit_packed
 #define DOT(signs, A, B, Sum) static uint dot_##signs(uint a, uint b) { return dot_4x8packed_##signs##_##Sum(a, b); }

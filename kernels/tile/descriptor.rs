@@ -83,6 +83,21 @@ pub trait MmaDescriptor: Sync {
         false
     }
 
+    /// Whether its warps can decode a packed operand along M in their registers, to a type of 16 bits.
+    fn decodes(&self) -> bool {
+        false
+    }
+
+    /// Whether it can multiply the 8-bit codes of two quantised operands, and scale the sums as it promotes them.
+    fn scales_sums(&self) -> bool {
+        false
+    }
+
+    /// About the instructions that a thread takes to decode two weights in its registers.
+    fn decoding_instructions(&self, _: &Spec) -> f64 {
+        0.0
+    }
+
     /// The neighbouring rows (0) or columns (1) of a tile that belong to one half of a gate.
     fn gate_run(&self, spec: &Spec, side: usize) -> u32 {
         spec.warp_tile()[side] / 2
@@ -158,6 +173,13 @@ pub struct CopyDescriptor {
     pub reads_in_place: fn(&Spec, usize, usize) -> bool,
     /// The numbers of stages that are tried, the most first.
     pub stages: fn(&Spec, StageRoom<'_>) -> [u32; 3],
+}
+
+impl CopyDescriptor {
+    /// Whether the operands pass through the threads' registers, where quantised ones are decoded.
+    pub fn passes_registers(&self) -> bool {
+        self.is_by_threads && !self.bypasses_registers
+    }
 }
 
 /// What decides how many stages fit in a block, and how many help.

@@ -3,6 +3,8 @@
 
 use std::collections::HashMap;
 
+use super::decoder::Decoder;
+use super::runs::{LONGEST_RUN, Runs};
 use super::tensor::Tensor;
 use crate::ir::{self, Value};
 use crate::problem::DType;
@@ -120,9 +122,26 @@ impl Fragment {
         elements.into_iter().flatten().collect()
     }
 
+    /// The weights of a quantised matrix at each position, in f32, on their way to the type `to`.
+    pub fn decode(&self, from: Tensor<'_>, to: DType) -> Vec<Value> {
+        let decoder = Decoder { encoding: from.form.encoding.expect("the matrix is quantised"), to };
+        let (places, matrix, mut weights) =
+            (self.by_lines_of(from), from.by_lines(), vec![0.into(); self.offsets.len()]);
+        for run in places.runs_along(1, LONGEST_RUN) {
+            let (runs, offset) = (Runs { decoder, count: run.len() as u32 }, places.offsets[run[0]]);
+            let position = [0, 1].map(|axis| places.origin[axis] + offset[axis]);
+            let decoded = runs.weights(&runs.load(matrix, position), position[1]);
+            run.into_iter().zip(decoded).for_each(|(register, weight)| weights[register] = weight);
+        }
+        weights
+    }
+
     /// Loads the elements of a real matrix at this fragment's positions.
     pub fn load(&self, from: Tensor<'_>) -> Self {
-        self.with(self.fetch(from).iter().map(|element| element.part(0)))
+        match from.form.encoding {
+            Some(_) => self.with(self.decode(from, DType::F32)),
+            None => self.with(self.fetch(from).iter().map(|element| element.part(0))),
+        }
     }
 
     /// Rounds the values and writes those that lie inside `to`.
@@ -148,7 +167,12 @@ impl Fragment {
 
     /// The widest runs that both the layout and `tensor` allow.
     fn runs(&self, tensor: Tensor<'_>) -> Vec<Run> {
-        let (inner, registers) = (tensor.form.inner, self.registers());
+        self.runs_along(tensor.form.inner, tensor.form.width())
+    }
+
+    /// The widest runs along the `inner` axis, of at most `most` registers.
+    fn runs_along(&self, inner: usize, most: u32) -> Vec<Run> {
+        let registers = self.registers();
         let runs_of = |width: u32| {
             let starts = self.offsets.iter().filter(|offset| offset[inner] % width == 0);
             let run = |start: &[u32; 2]| {
@@ -157,7 +181,7 @@ impl Fragment {
             };
             starts.map(run).collect::<Option<Vec<_>>>().filter(|runs| runs.len() * width as usize == registers.len())
         };
-        let mut widths = (0..=tensor.form.width().ilog2()).rev().map(|power| 1 << power);
+        let mut widths = (0..=most.ilog2()).rev().map(|power| 1 << power);
         widths.find_map(runs_of).expect("single registers are runs")
     }
 

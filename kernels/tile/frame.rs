@@ -5,7 +5,7 @@ use super::spec::Spec;
 use super::tensor::{Member, Tensor, record};
 use crate::ir::{self, Type, Value};
 use crate::problem::op::Op;
-use crate::problem::{Fault, Pass, RECORD_BYTES, Ragged, Slot};
+use crate::problem::{Fault, INPUTS, Pass, RECORD_BYTES, Ragged, Slot, Stream};
 use std::cell::{Cell, RefCell};
 
 /// A kernel's entry point, and all that a runtime needs to launch it.
@@ -149,7 +149,15 @@ impl Frame<'_> {
 
     /// The first byte of a slot.
     pub fn memory(&self, slot: Slot) -> Value {
-        self.argument(Argument::Allocation(slot)) + self.argument(Argument::Offset(slot))
+        match slot {
+            Slot::Stream(input, stream) => self.memory(INPUTS[input]) + self.stream_start(input, stream),
+            _ => self.argument(Argument::Allocation(slot)) + self.argument(Argument::Offset(slot)),
+        }
+    }
+
+    /// The bytes of a row of a quantised A (0) or B (1) that come before a stream.
+    pub fn stream_start(&self, input: usize, stream: Stream) -> Value {
+        if stream == Stream::Codes { 0.into() } else { self.count(Count::StreamStart(input, stream)) }
     }
 
     pub fn tensor(&self, slot: Slot) -> Tensor<'_> {

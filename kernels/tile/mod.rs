@@ -2,6 +2,7 @@
 //! declares about itself ([`descriptor`]), and the things that they work on, such as tensors and fragments.
 
 pub mod arguments;
+pub mod decoder;
 pub mod demands;
 pub mod descriptor;
 pub mod epilogue;
@@ -12,6 +13,7 @@ pub mod links;
 pub mod needs;
 pub mod primitives;
 pub mod requirements;
+pub mod runs;
 pub mod spec;
 pub mod staged;
 pub mod tensor;

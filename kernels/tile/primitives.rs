@@ -37,6 +37,9 @@ pub trait Mma<Stage> {
 
 /// A tile's accumulator during the K loop. Every member of the team makes every call.
 pub trait Accumulator<Stage> {
+    /// Says at which K the first stage starts. A stream of scales may have one piece for several stages.
+    fn seek(&self, _depth: Value) {}
+
     /// Adds one stage's product. It is recorded once, inside the K loop.
     fn multiply(&self, stage: &Stage);
 

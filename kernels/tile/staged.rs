@@ -1,4 +1,4 @@
-//! The matrices that pass through a plan's stages: the two operands, and the indices of a sparse one.
+//! The matrices that pass through a plan's stages: the two operands, and the side streams of a sparse or a quantised one.
 
 use arrayvec::ArrayVec;
 
@@ -8,10 +8,11 @@ use super::spec::Spec;
 use super::tensor::Tensor;
 use super::work::Work;
 use crate::ir::Value;
-use crate::problem::{DType, Form, MAX_VECTOR, Slot, sparse};
+use crate::problem::encoding::PIECE;
+use crate::problem::{DType, Form, MAX_VECTOR, Slot, Stream, sparse};
 
-/// Something for each staged operand: the kernel's M side, its N side, and perhaps the sparse indices.
-pub type PerOperand<T> = ArrayVec<T, 3>;
+/// Something for each staged operand: the kernel's M side, its N side, and then any side streams.
+pub type PerOperand<T> = ArrayVec<T, 5>;
 
 /// One matrix that passes through the stages, seen as `[rows, K]`.
 #[derive(Clone, Copy)]
@@ -31,6 +32,8 @@ pub struct StagedOperand {
     /// How many of the product's rows and K one of its own stands for.
     shrink: [u32; 2],
     transposed: bool,
+    /// For a stream of a quantised operand: the K that one piece covers.
+    piece_depth: Option<u32>,
 }
 
 /// Whether the plan can read a matrix of this form where its lines are aligned to their elements alone.
@@ -45,7 +48,11 @@ impl StagedOperand {
         // One asynchronous copy is both a load and a store, so the tile's layout narrows it too.
         let grain = if spec.copy.bypasses_registers { spec.config.grain() } else { MAX_VECTOR };
         let staged = |slot, side: usize, shrink: [u32; 2], transposed| {
-            let form = spec.form(slot).limited(spec.config.vector.min(grain));
+            let mut form = spec.form(slot);
+            if form.encoding.is_some() {
+                form.dtype = spec.dtypes()[side];
+            }
+            let form = form.limited(spec.config.vector.min(grain));
             Self {
                 slot,
                 side,
@@ -57,6 +64,7 @@ impl StagedOperand {
                 coalesces: spec.config.coalesce,
                 shrink,
                 transposed,
+                piece_depth: None,
             }
         };
         // The planner asks for these many thousand times, and an iterator's moves would triple the cost.
@@ -66,7 +74,36 @@ impl StagedOperand {
         if let Some(sparse) = sparsity {
             staged_operands.push(staged(sparse.indices, 0, sparse::INDEX_SHRINK, false));
         }
+        for (input, encoding) in spec.packed_encodings().into_iter().enumerate() {
+            for (encoding, stream) in encoding.iter().flat_map(|&it| it.streams().map(move |stream| (it, stream))) {
+                let (side, depth) = (spec.ordered([0, 1])[input], encoding.piece_columns(stream));
+                let bytes = staged(Slot::Stream(input, stream), side, [1, 1], input == 1);
+                let bytes =
+                    Self { extents: [tile[side], tile[2].div_ceil(depth) * PIECE], piece_depth: Some(depth), ..bytes };
+                if stream == Stream::Codes { staged_operands[side] = bytes } else { staged_operands.push(bytes) }
+            }
+        }
         staged_operands
+    }
+
+    /// The bytes of its tile.
+    pub fn bytes(self) -> u32 {
+        self.extents[0] * self.extents[1] * self.form.dtype.bytes()
+    }
+
+    /// Which stream of a quantised operand it is, if any.
+    pub fn stream(self) -> Option<Stream> {
+        if let Slot::Stream(_, stream) = self.slot { Some(stream) } else { None }
+    }
+
+    /// The steps of `depth` each that stage the same tile. They are several where a piece outlasts a step.
+    pub fn period(self, depth: u32) -> u32 {
+        self.piece_depth.map_or(1, |piece| piece.div_ceil(depth))
+    }
+
+    /// The operand's column where the step at `depth` of K starts.
+    pub fn column(self, depth: Value) -> Value {
+        self.piece_depth.map_or_else(|| depth / self.shrink[1], |piece| depth / piece * PIECE)
     }
 
     /// Whether both operands are skewed, so that no tile can be swizzled.
@@ -80,6 +117,6 @@ impl StagedOperand {
 
     /// The operand's row and column where a piece of work starts.
     pub fn start(self, work: &Work) -> [Value; 2] {
-        [work.origin[self.side] / self.shrink[0], work.depth / self.shrink[1]]
+        [work.origin[self.side] / self.shrink[0], self.column(work.depth)]
     }
 }

@@ -27,7 +27,7 @@ impl Member {
 /// One matrix of a slot's batch. Axis 0 is its rows and axis 1 its columns.
 #[derive(Clone, Copy)]
 pub struct Tensor<'f> {
-    frame: &'f Frame<'f>,
+    pub frame: &'f Frame<'f>,
     pub slot: Slot,
     pub form: Form,
     pub member: Member,
@@ -161,6 +161,17 @@ impl<'f> Tensor<'f> {
             }
         }
         address
+    }
+
+    /// The address of a row, which indices may choose, and whether there is one.
+    pub fn row(self, row: Value) -> (Value, Value) {
+        let [row, exists] = if self.gathered().is_some() { self.chosen(row) } else { [row, row.lt(self.extent(0))] };
+        (self.address([0.into(); 2]) + self.stride(0) * row, exists)
+    }
+
+    /// The table of the order in which the quantised operand of this matrix's product is stored.
+    pub fn order(self) -> Self {
+        self.frame.tensor(Slot::Input(self.frame.spec.method.order.expect("it has an order"))).at(self.member)
     }
 
     /// The row or column in memory for a `position` along the gathered axis, and whether there is one. Of the rows that

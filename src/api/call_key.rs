@@ -68,7 +68,7 @@ impl<'a> CallKey<'a> {
     }
 
     pub fn collect(&mut self, gemm: &Gemm<'a>, destination: Destination<'_, '_>) {
-        let Gemm { inputs, indices, request, plan, target } = gemm;
+        let Gemm { inputs, table, request, plan, target } = gemm;
         let Request { sides, scatter, sizes, precision, options, results, contradiction, alpha: _, addends: _ } =
             request;
         self.is_whole &= contradiction.is_none();
@@ -76,7 +76,7 @@ impl<'a> CallKey<'a> {
             .hash(self);
         for (input, side) in inputs.iter().zip(sides) {
             self.input(input);
-            (side.conjugated, side.sparse).hash(self);
+            (side.conjugated, side.sparse, side.packing).hash(self);
         }
 
         results.as_ref().map(Vec::len).hash(self);
@@ -85,8 +85,8 @@ impl<'a> CallKey<'a> {
             None => self.acc(request),
         }
 
-        if let Some(indices) = indices.as_ref().filter(|_| sides[0].operand.layout.shape[3] > 0) {
-            self.input(indices);
+        if let Some(table) = table.as_ref().filter(|_| sides[0].operand.layout.shape[3] > 0) {
+            self.input(table);
         }
         match sizes {
             None => self.write_u8(0),

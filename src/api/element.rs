@@ -28,11 +28,51 @@ pub trait Element: bytemuck::Pod + std::fmt::Debug + Send + Sync + sealed::Seale
 #[diagnostic::on_unimplemented(
     message = "anygemm cannot multiply {Self} by {B}",
     note = "both must be bf16, f16, f32, f64 or a complex float; or any mix of 8-bit floats, of i8 and u8, or of their \
-            complex forms"
+            complex forms; or bf16, f16 or f32 and a quantised matrix; or bf16 or f16 and i8 or an 8-bit float"
 )]
 pub trait Times<B: Element>: Element {
     /// The product's type.
     type Output: Element;
+}
+
+/// The element type of a [`Quantised`](crate::Quantised) operand. It has no values of its own.
+///
+/// ```
+/// use anygemm::{Code, Device, Factor, Format, Quantised};
+///
+/// let w = Quantised::quantise(&Device::cpu().zeros::<f32>([8, 32])?, Format::Int8)?;
+/// let upper: Factor<'_, Code> = w.rows(..4)?;
+/// assert_eq!(upper.dequantise::<f32>()?.shape(), [4, 32]);
+/// # Ok::<(), anygemm::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(transparent)]
+pub struct Code(u8);
+
+/// A scale of the microscaling formats: a power of two from 2⁻¹²⁷ to 2¹²⁷, or NaN.
+///
+/// ```
+/// assert_eq!(anygemm::F8E8M0::from_bits(130).to_f32(), 8.0);
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(transparent)]
+pub struct F8E8M0(u8);
+
+impl F8E8M0 {
+    /// 2 to the power of `bits` − 127. 255 stands for NaN.
+    pub const fn from_bits(bits: u8) -> Self {
+        Self(bits)
+    }
+
+    /// The byte that stores it.
+    pub const fn to_bits(self) -> u8 {
+        self.0
+    }
+
+    /// Its value, which is exact.
+    pub fn to_f32(self) -> f32 {
+        crate::runtime::cpu::widen_e8m0(self.0)
+    }
 }
 
 mod sealed {
@@ -54,13 +94,15 @@ macro_rules! elements {
 }
 
 elements! {
-    bf16: Bf16, by Self => Self;
-    f16: F16, by Self => Self;
-    f32: F32, by Self => Self;
+    bf16: Bf16, by Self => Self, by Code => Self, by i8 => Self, by F8E4M3 => Self, by F8E5M2 => Self;
+    f16: F16, by Self => Self, by Code => Self, by i8 => Self, by F8E4M3 => Self, by F8E5M2 => Self;
+    f32: F32, by Self => Self, by Code => Self;
+    Code: U8, by bf16 => bf16, by f16 => f16, by f32 => f32, by Self => bf16;
+    F8E8M0: E8m0;
     f64: F64, by Self => Self;
-    F8E4M3: E4m3, by Self => bf16, by F8E5M2 => bf16;
-    F8E5M2: E5m2, by Self => bf16, by F8E4M3 => bf16;
-    i8: I8, by Self => i32, by u8 => i32;
+    F8E4M3: E4m3, by bf16 => bf16, by f16 => f16, by Self => bf16, by F8E5M2 => bf16;
+    F8E5M2: E5m2, by bf16 => bf16, by f16 => f16, by Self => bf16, by F8E4M3 => bf16;
+    i8: I8, by bf16 => bf16, by f16 => f16, by Self => i32, by u8 => i32;
     u8: U8, by Self => u32, by i8 => i32;
     i32: I32;
     u32: U32;

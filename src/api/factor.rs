@@ -1,7 +1,9 @@
-//! An operand of a product: a view, perhaps conjugated or gathered, or a sparse matrix.
+//! An operand of a product: a view, perhaps conjugated or gathered, or a sparse or quantised matrix.
 
 use std::fmt;
 use std::marker::PhantomData;
+
+use kernels::problem::Packing;
 
 use super::element::Element;
 use super::indices::Indices;
@@ -9,7 +11,8 @@ use super::matrix::Matrix;
 use super::request::Side;
 use super::view::{Input, View};
 
-/// An operand of a product: A or B. A `&Matrix`, a [`View`] and a [`&Sparse`](crate::Sparse) convert to one.
+/// An operand of a product: A or B. A `&Matrix`, a [`View`], a [`&Sparse`](crate::Sparse) and a
+/// [`&Quantised`](crate::Quantised) convert to one.
 ///
 /// ```
 /// use anygemm::{Complex, Device};
@@ -23,8 +26,11 @@ use super::view::{Input, View};
 pub struct Factor<'a, T: Element> {
     /// The operand's memory. For a sparse matrix: its kept elements, with the dense matrix's layout.
     pub(crate) input: Input<'a>,
-    /// A sparse matrix's 2:4 metadata, and the axis of `input` along which it is sparse.
-    pub(crate) sparse: Option<(Input<'a>, usize)>,
+    /// The axis of `input` along which it is sparse, or how it is quantised.
+    pub(crate) sparse: Option<usize>,
+    pub(crate) packing: Option<Packing>,
+    /// A sparse matrix's 2:4 metadata, or the order of a quantised one's columns.
+    pub(crate) table: Option<Input<'a>>,
     pub(crate) indices: Indices<'a>,
     conjugated: bool,
     element: PhantomData<T>,
@@ -32,7 +38,8 @@ pub struct Factor<'a, T: Element> {
 
 impl<'a, T: Element> Factor<'a, T> {
     pub(crate) fn new(input: Input<'a>) -> Self {
-        Self { input, sparse: None, indices: Indices::default(), conjugated: false, element: PhantomData }
+        let (sparse, packing, table, indices) = Default::default();
+        Self { input, sparse, packing, table, indices, conjugated: false, element: PhantomData }
     }
 
     /// The transpose of each matrix.
@@ -40,7 +47,8 @@ impl<'a, T: Element> Factor<'a, T> {
     pub fn t(mut self) -> Self {
         self.input.operand.layout = self.input.operand.layout.t();
         self.indices.lines.reverse();
-        Self { sparse: self.sparse.map(|(indices, axis)| (indices, 1 - axis)), ..self }
+        let packing = self.packing.map(|packing| Packing { axis: 1 - packing.axis, ..packing });
+        Self { sparse: self.sparse.map(|axis| 1 - axis), packing, ..self }
     }
 
     /// The complex conjugate of each element. A real one is its own.
@@ -53,7 +61,9 @@ impl<'a, T: Element> Factor<'a, T> {
         Side {
             operand: self.input.operand,
             conjugated: self.conjugated,
-            sparse: self.sparse.map(|(_, axis)| axis),
+            sparse: self.sparse,
+            packing: self.packing,
+            shares_order: self.table.is_some_and(|table| table.operand.layout.shape().len() == 2),
             indices: self.indices,
         }
     }
@@ -87,6 +97,7 @@ impl<'a, T: Element> From<&'a Matrix<T>> for Factor<'a, T> {
 
 impl<T: Element> fmt::Debug for Factor<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Factor({} {} on {})", self.input.operand.layout, T::DTYPE, self.input.device.id())
+        let what = self.packing.map_or(T::DTYPE.to_string(), |packing| packing.encoding.to_string());
+        write!(f, "Factor({} {what} on {})", self.input.operand.layout, self.input.device.id())
     }
 }

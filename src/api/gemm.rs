@@ -22,6 +22,9 @@ use crate::dispatch::ProductKey;
 use crate::runtime::Executable;
 use crate::runtime::Inputs;
 
+/// The plan of a call that only converts A.
+const COPYING: &str = "mma=fma,copy=load,tile=16x128x8,warps=2x2,teams=1,split=1,swap=0,repack=none";
+
 /// Multiplies two matrices, or batches of them, on the device that holds them.
 ///
 /// Batch axes broadcast as in `numpy.matmul`. Accumulators have at least 32 bits, and results are rounded once. On a
@@ -65,8 +68,8 @@ pub fn matmul<'a, A: Times<B>, B: Element>(
 #[must_use = "a request does nothing until it is run"]
 pub struct Gemm<'a> {
     pub(crate) inputs: [Input<'a>; 2],
-    /// The 2:4 metadata of a sparse operand.
-    pub(crate) indices: Option<Input<'a>>,
+    /// The 2:4 metadata of a sparse operand, or the order of a quantised one's columns.
+    pub(crate) table: Option<Input<'a>>,
     pub(crate) request: Request<'a>,
     pub(crate) plan: Plan,
     pub(crate) target: Option<Target>,
@@ -76,8 +79,34 @@ impl<'a> Gemm<'a> {
     /// D = A·B.
     pub fn new<A: Element, B: Element>(a: impl Into<Factor<'a, A>>, b: impl Into<Factor<'a, B>>) -> Self {
         let (a, b) = (a.into(), b.into());
-        let (request, indices) = (Request::new([a.side(), b.side()]), a.sparse.or(b.sparse).map(|(input, _)| input));
-        Self { inputs: [a.input, b.input], indices, request, plan: Plan::default(), target: None }
+        let (request, table) = (Request::new([a.side(), b.side()]), a.table.or(b.table));
+        Self { inputs: [a.input, b.input], table, request, plan: Plan::default(), target: None }
+    }
+
+    /// States D = A, where A is bf16, f16, f32 or quantised, and may be gathered. An epilogue is given A in place of a
+    /// product, so this converts, looks up and normalises.
+    ///
+    /// ```
+    /// use anygemm::{Device, Each, Gemm};
+    ///
+    /// let device = Device::best()?;
+    /// let (table, tokens) = (device.upload(&[1.0f32, 3.0, 2.0, 6.0], [2, 2])?, device.upload(&[1], [1])?);
+    /// let shares = Gemm::copy(table.gather_rows(&tokens)).epilogue(|x| &x / x.sum(Each::Row));
+    /// assert_eq!(shares.compute::<f32>()?.to_vec()?, [0.25, 0.75]);
+    /// # Ok::<(), anygemm::Error>(())
+    /// ```
+    pub fn copy<A: Element>(a: impl Into<Factor<'a, A>>) -> Self {
+        // It is a product with K = 0. Its plan is fixed, since a family is chosen for multiplying.
+        let a = a.into();
+        let columns = a.indices.lines[1].map_or(a.input.operand.layout, |indices| indices.operand.layout).shape[3];
+        let dtype = if a.packing.is_some() { DType::F32 } else { A::DTYPE };
+        let nothing = Input { operand: Operand::new(dtype, [0, columns]), ..a.input };
+        let mut gemm = Self::new::<A, A>(a, Factor::new(nothing));
+        gemm.request.options.copies = true;
+        if gemm.device().target().is_some() {
+            gemm.plan = COPYING.parse().expect("it is a plan");
+        }
+        gemm
     }
 
     /// Lets tensor cores multiply f32 operands with fewer bits, as TF32 or 3×TF32.
@@ -369,7 +398,7 @@ impl<'a> Gemm<'a> {
             matrices.push(input);
         }
         let (product, tables) = self.request.validate(&lowered, outputs, types, Machine::of(device, self.target))?;
-        matrices.extend(self.indices.filter(|_| product.method.sparse.is_some()));
+        matrices.extend(self.table.filter(|_| product.method.sparse.is_some() || product.method.order.is_some()));
         for table in tables.into_iter().filter_map(|table| table.input) {
             on_one_device(device, || "a table of indices or sizes".into(), table.device)?;
             matrices.push(table);

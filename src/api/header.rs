@@ -111,6 +111,9 @@ fn check_sample(product: &Product) -> Result<()> {
     let refusal = match () {
         _ if outer > 1 => format!("the batch is {outer}×{batch}, but a header has one batch axis: join the two"),
         _ if product.method.sparse.is_some() => "a header takes no sparse operand: multiply it from the host".into(),
+        _ if product.encodings() != [None; 2] => {
+            "a header takes no quantised operand: multiply it from the host".into()
+        }
         _ if product.invariant => {
             "a header has one plan for all sizes, and need not match the host's bits: leave out batch invariance".into()
         }

@@ -108,7 +108,7 @@ impl<'a> Request<'a> {
         }
         let [a, b] =
             [0, 1].map(|input| self.sides[input].indices.chosen(["A", "B"][input], self.sides[input].operand.layout));
-        let (a, b) = (a?, b?);
+        let (a, b) = (if self.options.copies { a?.columns(..0)? } else { a? }, b?);
         let Some(Sizes::Groups { table, .. }) = self.sizes else { return Ok([a, b]) };
         let (sizes, [outer, groups, k, n]) = (table.operand.layout, b.shape);
         require!(

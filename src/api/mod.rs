@@ -22,6 +22,7 @@ pub mod output;
 pub mod prepared;
 pub mod problem;
 mod proof;
+pub mod quantised;
 mod request;
 pub mod route;
 pub mod scalar;

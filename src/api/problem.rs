@@ -1,10 +1,12 @@
 //! A request without memory, for printing its kernels.
 
-use kernels::problem::{DType, Precision, Result};
+use kernels::problem::{DType, Packing, Precision, Result};
 
 use super::expr::{Expr, Results};
 use super::indices::Indices;
 use super::layout::Layout;
+use super::quantised::format::Format;
+use super::quantised::stored_layout;
 use super::request::{Leaf, Operand, Request, Side};
 use super::scalar::Scalar;
 
@@ -34,6 +36,8 @@ impl Problem {
             operand: Operand::new(input, layout),
             conjugated: false,
             sparse: None,
+            packing: None,
+            shares_order: false,
             indices: Indices::default(),
         };
         Self { request: Request::new([side(a.into()), side(b.into())]), outputs: None }
@@ -71,6 +75,23 @@ impl Problem {
     #[must_use]
     pub fn sparse(mut self, which: [bool; 2]) -> Self {
         (0..2).for_each(|input| self.request.sides[input].sparse = which[input].then_some(1 - input));
+        self
+    }
+
+    /// Says whether A and B are [`Quantised`](crate::Quantised) along K, and how. Of such an operand's layout only the
+    /// shape counts. If both are, A has a scale for each 128 of a row, as [activations](crate::Quantised::activations) do.
+    #[must_use]
+    pub fn quantised(mut self, formats: [Option<Format>; 2]) -> Self {
+        let mut sides = self.request.sides;
+        for (input, (side, format)) in sides.iter_mut().zip(formats).enumerate() {
+            let Some(mut encoding) = format.map(Format::encoding) else { continue };
+            encoding.band = if input == 1 && format == Some(Format::Fp8Block) { encoding.group as u8 } else { 1 };
+            let turned = |layout: Layout| if input == 0 { layout } else { layout.t() };
+            let shape = Layout::dense(turned(side.operand.layout).shape());
+            let packing = Packing { encoding, axis: 1 - input, length: shape.shape[3] };
+            (side.operand.layout, side.packing) = (turned(stored_layout(shape, packing)), Some(packing));
+        }
+        self.request.sides = Request::new(sides).sides;
         self
     }
 

@@ -1,6 +1,7 @@
 //! A GEMM as the caller states it, before validation: types, layouts and the epilogue, with or without memory.
 
-use kernels::problem::{DType, Error, Precision, Result};
+use kernels::problem::encoding::{Columns, Encoding, PIECE};
+use kernels::problem::{DType, Error, Packing, Precision, Result};
 
 use super::expr::{Expr, Results};
 use super::indices::{Indices, Sizes};
@@ -42,7 +43,46 @@ pub(crate) struct Side<'a> {
     pub conjugated: bool,
     /// The axis along which the operand is 2:4 sparse.
     pub sparse: Option<usize>,
+    /// How the operand is quantised. Its layout then leads to each stored row.
+    pub packing: Option<Packing>,
+    /// Whether all its matrices have one table of the order of their columns.
+    pub shares_order: bool,
     pub indices: Indices<'a>,
+}
+
+impl Side<'_> {
+    /// A (0) or B (1) with the type that it is multiplied as: if it is quantised, that of the `other`, or else bf16.
+    fn beside(mut self, input: usize, other: &Self) -> Self {
+        let has_halves = matches!(other.operand.dtype, DType::Bf16 | DType::F16) && other.packing.is_none();
+        if let Some(encoding) = Encoding::plain(self.operand.dtype).filter(|_| has_halves && self.sparse.is_none()) {
+            self.packing = Some(self.as_codes(input, encoding));
+        }
+        if self.packing.is_some() {
+            self.operand.dtype = other.packing.map_or(other.operand.dtype, |_| DType::Bf16);
+        }
+        self
+    }
+
+    /// The packing of an ordinary matrix of bytes, whose stored rows are its lines if they are whole aligned pieces.
+    fn as_codes(&self, input: usize, encoding: Encoding) -> Packing {
+        let (Layout { shape, strides, .. }, piece) = (self.operand.layout, PIECE as usize);
+        let has_pieces = |&axis: &usize| {
+            let is_whole = |other: usize| match other == 2 + axis {
+                true => strides[other] == 1 && shape[other].is_multiple_of(piece),
+                false => strides[other].is_multiple_of(piece) && (strides[other] > 0 || other < 2),
+            };
+            (0..4).all(is_whole) && self.operand.first().is_multiple_of(PIECE.into()) && self.operand.pointers.is_none()
+        };
+        match [1 - input, input].into_iter().find(has_pieces) {
+            Some(axis) => Packing { encoding, axis, length: shape[2 + axis] },
+            None => self.as_strided_codes(input, encoding),
+        }
+    }
+
+    pub fn as_strided_codes(&self, input: usize, encoding: Encoding) -> Packing {
+        let encoding = Encoding { columns: Columns::Strided, ..encoding };
+        Packing { encoding, axis: 1 - input, length: self.operand.layout.shape[3 - input] }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -116,12 +156,15 @@ pub(crate) struct Options {
     pub accumulates: bool,
     pub padding: bool,
     pub unique_indices: bool,
+    /// Whether the epilogue is given A itself, and B is empty.
+    pub copies: bool,
 }
 
 impl<'a> Request<'a> {
-    pub fn new(sides: [Side<'a>; 2]) -> Self {
+    /// A quantised side comes as bytes, and takes the type of the other.
+    pub fn new([a, b]: [Side<'a>; 2]) -> Self {
         Self {
-            sides,
+            sides: [a.beside(0, &b), b.beside(1, &a)],
             scatter: Indices::default(),
             sizes: None,
             precision: None,

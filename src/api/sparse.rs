@@ -155,7 +155,8 @@ impl<T: Element> Sparse<T> {
 impl<'a, T: Element> From<&'a Sparse<T>> for Factor<'a, T> {
     fn from(sparse: &'a Sparse<T>) -> Self {
         let mut factor = Self::from(&sparse.kept);
-        (factor.input.operand.layout, factor.sparse) = (sparse.layout, Some((sparse.indices.view().borrowed, 1)));
+        (factor.input.operand.layout, factor.sparse) = (sparse.layout, Some(1));
+        factor.table = Some(sparse.indices.view().borrowed);
         factor
     }
 }

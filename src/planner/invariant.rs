@@ -52,9 +52,13 @@ fn instruction(product: &Product, chip: &Chip) -> (&'static dyn MmaDescriptor, R
     let usable = registry::mmas().filter(|mma| {
         mma.is_scalar() || (product.depth > 0 && mma.is_offered(chip, dtypes) && registry::has_trusted_copy(*mma, chip))
     });
-    let mut taking =
-        usable.filter_map(|mma| Some((mma, Requirements::of(mma, chip, dtypes[0], product.method.precision)?)));
-    taking.next().expect("a scalar instruction takes each type")
+    let mut taking = usable.filter_map(|mma| Some((mma, Requirements::of_operands(mma, chip, product)?[0])));
+    // No quantised operand is expanded to suit an instruction that only takes it packed.
+    let takes_as_stored = |&(mma, requirements): &(&dyn MmaDescriptor, Requirements)| {
+        !mma.is_asynchronous()
+            || requirements::takes_packed(mma, requirements.dtype, [product.a.form(), product.b.form()])
+    };
+    taking.find(takes_as_stored).expect("a scalar instruction takes each type")
 }
 
 /// A row reduction's order depends on how threads, warps and blocks share its columns, so this fixes all of that. The
@@ -67,6 +71,7 @@ fn with_row_order(product: &Product, mma: &dyn MmaDescriptor, requirements: Requ
     let registers = accumulators * second_sum * product.sum_type().bytes() / 4;
     let (tile, warps) = mma.invariant_tile(bytes, registers);
     let swap = requirements.sparse && !graph.gated && product.method.sparse.is_some_and(|sparse| sparse.input == 1);
+    let swap = swap || (mma.decodes() && matches!(product.encodings(), [None, Some(_)]));
     let rescales = || {
         let forms = |placements: &[Placement]| placements.iter().map(Placement::form).collect();
         let epilogue = Epilogue::new(graph.clone(), forms(&product.inputs), forms(&product.outputs));

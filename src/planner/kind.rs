@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use kernels::problem::epilogue::{Graph, Op, Varies};
 use kernels::problem::{
-    BLOCK_ALIGNMENT, Chip, DType, Form, MAX_VECTOR, Method, Placement, Product, Ragged, Repeats, Slot,
+    BLOCK_ALIGNMENT, Chip, DType, Form, MAX_VECTOR, Method, Packing, Placement, Product, Ragged, Repeats, Slot,
 };
 use kernels::tile::Spec;
 use kernels::tile::epilogue::Epilogue;
@@ -110,7 +110,7 @@ impl Kind {
     /// The form of the `index`th matrix, if M, N and K had these `sizes`.
     fn resized(&self, index: usize, matrix: Placement, sizes: [Size; 3], chip: &Chip) -> Form {
         let (form, axes) = (self.forms[index], *[[M, K], [K, N]].get(index).unwrap_or(&[M, N]));
-        if !form.dense || is_compressed(self.method, index) {
+        if !form.dense || form.encoding.is_some() || is_compressed(self.method, index) {
             return form;
         }
         let is_one = [0, 1].map(|side| sizes[axes[side]] == Size::One || (index >= 2 && matrix.shape[2 + side] == 1));
@@ -156,7 +156,7 @@ impl Kind {
         let [n, k] = [0, 1].map(|axis| if self.is_unit[axis] { 1 } else { [n, k][axis] });
         let groups = if let Some(Ragged::Groups { table, .. }) = method.ragged { Some(table) } else { None };
         let shape = if groups.is_some() { [1, 1, batch * m, n] } else { [1, batch, m, n] };
-        let place = |(index, &Form { dtype, inner, dense, vector, indirection, .. }): (usize, &Form)| {
+        let place = |(index, &Form { dtype, inner, dense, vector, indirection, encoding, .. }): (usize, &Form)| {
             let k = if is_compressed(method, index) { k.div_ceil(2) } else { k };
             let is_loaded = |op| matches!(op, Op::Load { slot: Slot::Input(input), .. } if input + 2 == index);
             let shape = match index {
@@ -172,7 +172,8 @@ impl Kind {
             let mut strides = [0, pitch * shape[3 - inner], pitch, pitch];
             strides[2 + inner] = step;
             let twin = (index == 1 && graph.gated).then_some(batch * strides[1]);
-            Placement { dtype, shape, strides, twin, alignment: BLOCK_ALIGNMENT, indirection }
+            let packing = encoding.map(|encoding| Packing { encoding, axis: inner, length: shape[2 + inner] });
+            Placement { dtype, shape, strides, twin, alignment: BLOCK_ALIGNMENT, indirection, packing }
         };
         let mut inputs: Vec<_> = self.forms.iter().enumerate().map(place).collect();
         let outputs = inputs.split_off(self.first_output);

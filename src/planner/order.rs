@@ -31,6 +31,8 @@ struct AlongK {
     pairs_up: bool,
     /// Whether both operands are transposed as they are read, which reorders K within an instruction.
     is_reordered: bool,
+    /// Whether K is walked in the order in which a quantised operand is stored.
+    is_sorted: bool,
 }
 
 impl Order {
@@ -48,6 +50,7 @@ impl Order {
             is_compressed: spec.sparsity().is_some(),
             pairs_up: spec.splits(Fixup::Pass) && config.split > sweep::BATCH,
             is_reordered: spec.is_transposed(0) && spec.is_transposed(1) && !spec.invariant,
+            is_sorted: spec.reorders(0) || spec.reorders(1),
         });
         let fields = match along_k {
             // Which thread has which element decides the order of a reduction, and the grid that of stream-K.

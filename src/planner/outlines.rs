@@ -51,6 +51,7 @@ pub(super) fn groups(search: &Search<'_>) -> Vec<Group> {
         for reduce in choices(plan.reduce, spec.epilogue.clone().ways()) {
             // In a swapped grouped GEMM, a row of tiles spans several groups and shares no operand.
             let is_tall = product.groups() > 0 && product.shape[2] / product.groups() >= TALL_GROUP;
+            let is_tall = is_tall && product.b.packing.is_none();
             for swap in choices(plan.swap, [false, true].into_iter().filter(|&swap| !(swap && is_tall))) {
                 spec.config = Config { reduce, swap, ..config };
                 for repack in choices(plan.repack, repacks(&spec, product.depth)) {
@@ -60,7 +61,10 @@ pub(super) fn groups(search: &Search<'_>) -> Vec<Group> {
                         let pad = if spec.config.swizzle == Swizzle::NONE { MAX_VECTOR } else { 0 };
                         spec.config.pad = plan.pad.unwrap_or(pad);
                     }
-                    if plan.swap.is_some() || spec.sparsity().is_none() || sparse == Some(usize::from(swap)) {
+                    let is_along_m = (spec.sparsity().is_none() || sparse == Some(usize::from(swap)))
+                        && !matches!(spec.ordered(spec.packed_encodings()), [None, Some(_)]);
+                    let is_asked = plan.repack.is_some() || !has_widening(&routes);
+                    if (plan.swap.is_some() || is_along_m) && (is_asked || !expands(&spec)) {
                         let mut configs = with_tiles(search, spec.clone());
                         configs.retain(|config| config.tile[0] * config.tile[1] <= largest);
                         groups.push(Group { configs, spec: spec.clone() });
@@ -72,6 +76,17 @@ pub(super) fn groups(search: &Search<'_>) -> Vec<Group> {
     groups
 }
 
+/// Whether any of `routes` can take every quantised operand without expanding it.
+fn has_widening(routes: &[Route]) -> bool {
+    routes.iter().any(|(_, copy)| copy.passes_registers())
+}
+
+/// Whether the spec dequantises an operand into the workspace whose rows run along K, though it need not.
+fn expands(spec: &Spec) -> bool {
+    let expands = |input: usize| spec.inputs[input].encoding.is_some() && spec.inputs[input].inner != input;
+    !spec.requirements[0].tf32x3 && (0..2).any(|input| spec.config.repack.inputs()[input] && expands(input))
+}
+
 /// Whether the spec's copy passes through registers, though another that suits its instruction need not. It then gains
 /// only on small tiles, whose loads hit in L1.
 fn has_direct_copy(spec: &Spec, routes: &[Route], k: usize) -> bool {
@@ -80,6 +95,7 @@ fn has_direct_copy(spec: &Spec, routes: &[Route], k: usize) -> bool {
         (0..2).all(|input| spec.inputs[input].vector == MAX_VECTOR && (copy.reads_in_place)(spec, input, k))
     };
     !is_direct(spec.copy)
+        && requirements::takes_packed(spec.mma, spec.dtype(), spec.inputs)
         && routes.iter().any(|&(mma, copy)| mma.kind() == spec.config.mma && is_direct(copy) && reads(copy))
 }
 
@@ -155,7 +171,7 @@ fn vector(spec: &Spec) -> u32 {
 /// asks for, so that the refusal says why.
 pub(crate) fn routes(chip: &Chip, product: &Product, plan: Plan) -> Vec<Route> {
     let dtype = product.a.dtype;
-    let taking = registry::mmas().filter(|&mma| Requirements::of(mma, chip, dtype, product.method.precision).is_some());
+    let taking = registry::mmas().filter(|&mma| Requirements::of_operands(mma, chip, product).is_some());
     let taking = taking.filter(|&mma| mma.is_scalar() || registry::has_trusted_copy(mma, chip));
     // Tensor cores read 16-bit floats in every layout, so nothing slower is worth costing for those.
     let needs_no_scalar = matches!(dtype, DType::Bf16 | DType::F16) && taking.clone().any(|mma| !mma.is_scalar());
@@ -189,6 +205,9 @@ fn repacks(spec: &Spec, k: usize) -> Vec<Repack> {
     let must = [0, 1].map(|input| requirements::obstacle(spec, input).is_some() || !is_readable(input));
     let should = [0, 1].map(|input| {
         let form = spec.inputs[input];
+        if form.encoding.is_some() {
+            return must[input];
+        }
         let is_slow =
             (spec.copy.is_by_threads && form.vector < MAX_VECTOR / 2) || form.inner != spec.packed[input].inner;
         must[input] || (is_slow && !form.indirection.is_indirect())

@@ -3,7 +3,7 @@
 use kernels::generate;
 use kernels::problem::{Capabilities, Config, Fixup, Grf, MAX_VECTOR, StoreKind};
 use kernels::tile::needs::is_crosswise;
-use kernels::tile::{MAX_STAGES, Needs, Spec, StageRoom};
+use kernels::tile::{MAX_STAGES, Needs, Spec, StageRoom, StagedOperand};
 
 use super::outlines::choices;
 use super::search::Search;
@@ -76,8 +76,11 @@ impl Search<'_> {
     /// Gives a grid a likely pipeline, and guesses its needs. That is several times quicker than finding them out.
     pub(super) fn sketch(&self, grid: &mut Spec) -> Needs {
         let (Config { tile: [m, n, k], teams, .. }, copy) = (grid.config, grid.copy);
-        let stage_bytes =
-            if copy.fills_registers { 0 } else { (m + n) * k * grid.dtype().bytes() * grid.tiles_per_block() };
+        let stage_bytes = match grid.packed_encodings() {
+            _ if copy.fills_registers => 0,
+            [None, None] => (m + n) * k * grid.dtype().bytes(),
+            _ => StagedOperand::all(grid).iter().map(|staged| staged.bytes()).sum(),
+        } * grid.tiles_per_block();
         let threads = teams.max(1) * grid.team_size() + if copy.has_producer { PRODUCER_THREADS } else { 0 };
         // A producer gives up most of its registers.
         let registers = (grid.accumulators() + OTHER_REGISTERS).min(self.chip.registers_per_sm / threads);

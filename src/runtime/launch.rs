@@ -11,6 +11,7 @@ pub(crate) const MAX_ALLOCATIONS: usize = 2 + MAX_INPUTS + MAX_TABLES + MAX_OUTP
 
 /// A kernel argument, as far as it is known before the run.
 #[derive(Clone, Copy)]
+#[allow(clippy::large_enum_variant, reason = "a launch reads its arguments in place")]
 pub(super) enum Bound {
     Word(u32),
     Long(u64),

@@ -28,6 +28,7 @@ mod prepared;
 mod primitives;
 #[cfg(opencl)]
 mod proof;
+mod quantised;
 mod repeated;
 mod setters;
 mod sharing;

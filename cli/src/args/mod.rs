@@ -58,7 +58,8 @@ pub struct Devices {
 #[derive(Args)]
 #[command(after_help = formula_help())]
 pub struct Multiply {
-    /// FILE.npy, FILE.npz:ARRAY, FILE.safetensors:TENSOR, or - for standard input; shapes follow numpy.matmul
+    /// FILE.npy, FILE.npz:ARRAY, FILE.safetensors:TENSOR or :LAYER, FILE.gguf:TENSOR, or - for standard input; shapes
+    /// follow numpy.matmul
     pub a: PathBuf,
     /// The right operand, given like A
     pub b: PathBuf,
@@ -66,7 +67,8 @@ pub struct Multiply {
     #[arg(short, long, value_name = "D")]
     pub output: PathBuf,
     /// Convert the inputs to this type, or to one each, as in u8xi8; a value that the type cannot hold is an error.
-    /// tf32 and tf32x3 are f32 at that precision; ci8 and cu8 read a last axis of 2 as (re, im)
+    /// tf32 and tf32x3 are f32 at that precision; ci8 and cu8 read a last axis of 2 as (re, im). Beside quantised
+    /// weights it converts the other operand alone, and fp8_block quantises that
     #[arg(long = "as", value_name = "TYPE")]
     pub convert: Option<Input>,
     /// The type of D [default: one that holds the result]

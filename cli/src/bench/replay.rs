@@ -1,7 +1,8 @@
 //! `anygemm bench --replay`: runs each group of problems as a program would, call after call and with no preparation.
 //! Every run is a new process, which this one starts with its own arguments and hands the calls on standard input.
 
-use std::collections::HashSet;
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 use std::env;
 use std::fmt::Debug;
 use std::io::{self, Write};
@@ -10,13 +11,14 @@ use std::process::{Command, Stdio};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use anygemm::{DType, Gemm, Plan};
+use anygemm::{DType, Format, Gemm, Layout, Plan, Quantised};
 use tracing::field::{Field, Visit};
 use tracing::{Event, Subscriber};
 use tracing_subscriber::layer::{Context, Layer};
 
 use crate::args::{Bench, Player};
 use crate::case::{Addend, Case};
+use crate::check::{Data, Weights};
 use crate::error::{Error, Result, bad_input};
 use crate::machine::Machine;
 use crate::memory::{self, Host};
@@ -167,6 +169,8 @@ fn median(mut times: Vec<Duration>) -> f64 {
 struct Memory {
     sources: Vec<Resident>,
     targets: Vec<Resident>,
+    /// Each quantised operand, by its format, its side and its layout.
+    weights: HashMap<(Format, usize, Layout), Quantised>,
 }
 
 impl Memory {
@@ -180,7 +184,15 @@ impl Memory {
             };
             DType::ALL.iter().filter_map(row).collect::<Result<Vec<_>>>()
         };
-        Ok(Self { sources: rows(false)?, targets: rows(true)? })
+        let mut weights = HashMap::new();
+        for key @ (format, side, layout) in
+            cases.clone().flat_map(|case| [0, 1].map(|side| quantised(case, side))).flatten()
+        {
+            if let Entry::Vacant(entry) = weights.entry(key) {
+                entry.insert(Weights::new(format, side, layout, Data::Ones)?.upload(&machine.device)?);
+            }
+        }
+        Ok(Self { sources: rows(false)?, targets: rows(true)?, weights })
     }
 
     fn with<T>(
@@ -191,7 +203,8 @@ impl Memory {
     ) -> Result<T> {
         let [a, b] = [(case.a, 0), (case.b, 1)].map(|(layout, side)| {
             let dense = &*self.sources[place(&self.sources, case.input.types[side])];
-            Side { conjugate: case.conjugate[side], ..Side::plain(dense, layout) }
+            let quantised = quantised(case, side).map(|key| (&self.weights[&key], side == 1));
+            Side { conjugate: case.conjugate[side], quantised, ..Side::plain(dense, layout) }
         });
         let gemm = machine.direct(resident::product(a, b)?.precision(case.input.precision), Plan::default());
         let target = place(&self.targets, case.output);
@@ -200,10 +213,19 @@ impl Memory {
 
     /// The addresses of A, B and D.
     fn addresses(&self, case: &Case) -> Result<[u64; 3]> {
+        if case.input.is_quantised() {
+            return Err(Error::Unsupported(
+                "the peer has no product with quantised weights: leave out --against".into(),
+            ));
+        }
         let address = |rows: &[Resident], dtype, layout| rows[place(rows, dtype)].address(layout);
         let ([a, b], sources) = (case.input.types, &self.sources);
         Ok([address(sources, a, case.a)?, address(sources, b, case.b)?, address(&self.targets, case.output, case.d)?])
     }
+}
+
+fn quantised(case: &Case, side: usize) -> Option<(Format, usize, Layout)> {
+    Some((case.input.formats[side]?, side, [case.a, case.b][side]))
 }
 
 fn place(rows: &[Resident], dtype: DType) -> usize {

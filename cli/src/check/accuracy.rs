@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use anygemm::{DType, Precision};
 
-use super::Data;
+use super::{Data, weights};
 use crate::case::{Addend, Case, Op};
 use crate::number::{Format, parts};
 
@@ -39,6 +39,10 @@ impl Accuracy {
         let lowered = match input.precision {
             Precision::Tf32 => SHORT,
             Precision::Tf32x3 => SPLIT,
+            // Each quantised operand may be rounded to the type of the product.
+            _ if input.is_quantised() => {
+                input.formats.iter().flatten().count() as f64 * Format::of(input.types[0]).roundoff().max(SPLIT)
+            }
             _ if input.is_fp8() => SHORT,
             _ => 0.0,
         };
@@ -87,7 +91,8 @@ fn is_exact(case: &Case) -> bool {
 /// The power of two that all results are multiples of, if integers times alpha and beta fit the arithmetic exactly.
 fn grain(case: &Case, data: Data, arithmetic: Format) -> Option<f64> {
     let (limit, terms) = (data.integer_limit()?, case.sizes()[2] * parts(case.input.types[0]));
-    let (alpha, beta, sum) = (f64::from(case.alpha), f64::from(case.beta), limit * limit * terms as f64);
+    let other = if case.input.is_quantised() { weights::LIMIT } else { limit };
+    let (alpha, beta, sum) = (f64::from(case.alpha), f64::from(case.beta), limit * other * terms as f64);
     let grain = (0..8).map(|bits| 0.5_f64.powi(bits)).find(|grain| alpha % grain == 0.0 && beta % grain == 0.0)?;
     let largest = sum.max(alpha.abs() * sum + beta.abs() * limit);
     (largest / grain <= arithmetic.exact_below()).then_some(grain)

@@ -22,6 +22,8 @@ const RUN: usize = 1021;
 const HEADROOM: f64 = 6.0;
 /// The largest standard deviation of sums that leaves an activation or a softmax few that it flattens to 0.
 const GENTLE: f64 = 4.0;
+/// The terms of a sum that are not 0 beside quantised weights, which are larger and have few zeros.
+const QUANTISED_TERMS: usize = 16;
 /// 2²⁷: the limit of a uniform 32-bit addend. f32 cannot hold all below it, and their sums fit in 32 bits.
 const WIDE: f64 = 134_217_728.0;
 
@@ -55,6 +57,9 @@ impl Data {
     /// there are enough zeros that it hides nothing either.
     pub fn unrounded(case: &Case) -> Self {
         let terms = case.sizes()[2] * parts(case.input.types[0]);
+        if case.input.is_quantised() {
+            return Self::Integers { limit: 2, one_in: (terms.div_ceil(QUANTISED_TERMS) as u32).next_power_of_two() };
+        }
         let (deviation, exact_below) = (2.0 * (terms as f64).sqrt(), Format::of(case.output).exact_below());
         let wanted = if case.op == Op::Plain { exact_below / HEADROOM } else { GENTLE };
         Self::Integers { limit: 2, one_in: ((deviation / wanted).ceil() as u32).next_power_of_two() }

@@ -11,16 +11,18 @@ mod reference;
 mod sum;
 #[cfg(test)]
 mod tests;
+mod weights;
 
 use std::ops::Range;
 
-use anygemm::Device;
+use anygemm::{Device, Layout};
 
 pub use self::data::Data;
 use self::fused::Rows;
 use self::guarded::{Guarded, Plane, Sheet};
 pub use self::operands::Operands;
 use self::reference::Reference;
+pub use self::weights::Weights;
 use crate::addressing::{self, Addressing};
 use crate::case::{Addend, Case, Op};
 use crate::error::{Error, Result};
@@ -34,8 +36,10 @@ const ROUGH_TANH: f64 = 1.0 / 256.0;
 /// The operands of a case as they are before a call.
 pub struct Inputs {
     case: Case,
+    /// A quantised one is empty until a trial needs its weights.
     a: Guarded,
     b: Guarded,
+    weights: [Option<Weights>; 2],
     c: Option<Guarded>,
     bias: Option<Guarded>,
     /// D's initial contents: all canaries, unless the case adds to it.
@@ -56,8 +60,13 @@ impl Inputs {
             Addend::Matrix(dtype, layout) => Some(Guarded::new(dtype, layout, addend, 3)?),
             Addend::None | Addend::Output => None,
         };
-        let mut a = Guarded::new(case.input.types[0], stored.a, Some(data), 1)?;
-        let mut b = Guarded::new(case.input.types[1], stored.b, Some(data), 2)?;
+        let [a, b] = [(0, stored.a), (1, stored.b)].map(|(side, layout)| -> Result<_> {
+            let weights =
+                case.input.formats[side].map(|format| Weights::new(format, side, layout, data)).transpose()?;
+            let layout = if weights.is_some() { Layout::from([0, 0]) } else { layout };
+            Ok((Guarded::new(case.input.types[side], layout, Some(data), side as u64 + 1)?, weights))
+        });
+        let ((mut a, a_weights), (mut b, b_weights)) = (a?, b?);
         match case.sparse {
             [true, _] => a.prune(a.layout),
             [_, true] => b.prune(b.layout.t()),
@@ -72,6 +81,7 @@ impl Inputs {
             case,
             a,
             b,
+            weights: [a_weights, b_weights],
             c,
             bias: case.bias().map(|layout| Guarded::new(case.output, layout, Some(data), 5)).transpose()?,
             d: Guarded::new(case.output, stored.d, addend.filter(|_| case.c == Addend::Output), 4)?,
@@ -141,11 +151,17 @@ impl Trial {
 
     fn tolerating(case: Case, data: Data, tanh_error: f64) -> Result<Self> {
         let mut inputs = Inputs::new(case, data)?;
+        for (dense, weights) in [&mut inputs.a, &mut inputs.b].into_iter().zip(&inputs.weights) {
+            if let Some(weights) = weights {
+                *dense = weights.dense()?;
+            }
+        }
         let expected = if case.op == Op::Plain || case.d.span() == 0 {
             Expected::Product(Reference::new(&inputs, data))
         } else {
             // With repeating rows, a few reference rows give every element of even the largest result.
-            let period = (data == Data::unrounded(&case)).then_some(PERIOD).inspect(|&rows| inputs.repeat_rows(rows));
+            let repeats = data == Data::unrounded(&case) && case.input.formats[0].is_none();
+            let period = repeats.then_some(PERIOD).inspect(|&rows| inputs.repeat_rows(rows));
             Expected::Fused(Rows::new(&inputs, data, period, tanh_error))
         };
         let result = Guarded { memory: Host::zeros(case.output, inputs.d.memory.len())?, layout: inputs.d.layout };

@@ -1,6 +1,6 @@
 //! The operands of a case on a device, and the library's calls on them.
 
-use anygemm::{Device, Explanation, Gemm, Layout, Output, Plan, Tuned, Unbound};
+use anygemm::{Device, Explanation, Gemm, Layout, Output, Plan, Quantised, Tuned, Unbound};
 
 use super::Inputs;
 use super::guarded::{Guarded, inside, length};
@@ -52,6 +52,8 @@ struct Sources {
     b: Resident,
     /// Whichever of A and B is sparse, compressed. A peer reads the dense original.
     compressed: Option<Compressed>,
+    /// The quantised ones, whose `a` or `b` is empty.
+    quantised: [Option<Quantised>; 2],
     c: Option<Resident>,
     bias: Option<Resident>,
 }
@@ -69,7 +71,8 @@ impl Sources {
                 _ => (inside(layout), Through::Layout),
             };
             let sparse = compressed.as_ref().filter(|_| case.sparse[side]);
-            Side { dense: &**dense, layout, through, sparse, conjugate: case.conjugate[side] }
+            let quantised = self.quantised[side].as_ref().map(|matrix| (matrix, side == 1));
+            Side { dense: &**dense, layout, through, sparse, quantised, conjugate: case.conjugate[side] }
         });
         let product = resident::product(a, b)?.precision(case.input.precision).alpha(case.alpha);
         let product = if let Indices::GroupSizes(sizes) = indices { product.groups(sizes) } else { product };
@@ -86,7 +89,15 @@ impl Sources {
 impl Operands {
     pub fn upload(inputs: &Inputs, device: &Device) -> Result<Self> {
         let upload = |input: &Guarded| resident::upload(device, &input.memory);
-        let (a, b) = (upload(&inputs.a)?, upload(&inputs.b)?);
+        let [a, b] = [(0, &inputs.a), (1, &inputs.b)].map(|(side, dense)| -> Result<_> {
+            Ok(match &inputs.weights[side] {
+                Some(weights) => {
+                    (resident::zeros(device, inputs.case.input.types[side], 0)?, Some(weights.upload(device)?))
+                }
+                None => (upload(dense)?, None),
+            })
+        });
+        let ((a, a_codes), (b, b_codes)) = (a?, b?);
         let compressed = match inputs.case.sparse {
             [true, _] => Some(Compressed::new(&*a, inputs.a.layout)?),
             [_, true] => Some(Compressed::new(&*b, inputs.b.layout.t())?),
@@ -94,12 +105,16 @@ impl Operands {
         };
         let [c, bias] = [&inputs.c, &inputs.bias].map(|input| input.as_ref().map(upload).transpose());
         let indices = Indices::upload(inputs, device, &*a, &*b)?;
-        let sources = Sources { case: inputs.case, indices, a, b, compressed, c: c?, bias: bias? };
+        let sources =
+            Sources { case: inputs.case, indices, a, b, compressed, quantised: [a_codes, b_codes], c: c?, bias: bias? };
         Ok(Self { sources, d: Destination::new(device, &inputs.case, upload(&inputs.d)?)?, peers_d: None })
     }
 
     /// Makes room for a peer that computes `case` from the same inputs.
     pub fn admit(&mut self, device: &Device, case: &Case) -> Result<()> {
+        if case.input.is_quantised() {
+            return Err(Error::Unsupported("it has no product with quantised weights".into()));
+        }
         if case.a.span() > self.sources.case.stored().a.span() {
             return Err(Error::Unsupported("its padded batch of A does not fit in this A: leave out pad_a".into()));
         }
@@ -154,7 +169,9 @@ impl Operands {
         let Sources { a, b, c, bias, .. } = &self.sources;
         let c = c.as_ref().zip(inputs.c.as_ref()).map(|(now, before)| ("C", now, before));
         let bias = bias.as_ref().zip(inputs.bias.as_ref()).map(|(now, before)| ("the bias", now, before));
-        for (name, resident, before) in [("A", a, &inputs.a), ("B", b, &inputs.b)].into_iter().chain(c).chain(bias) {
+        let operands = [("A", a, &inputs.a), ("B", b, &inputs.b)].into_iter().zip(&inputs.weights);
+        let dense = operands.filter_map(|(operand, weights)| weights.is_none().then_some(operand));
+        for (name, resident, before) in dense.chain(c).chain(bias) {
             let mut now = Host::zeros(before.memory.dtype(), before.memory.len())?;
             resident.read(&mut now)?;
             if let Some(at) = now.first_difference(&before.memory) {

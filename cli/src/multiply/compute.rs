@@ -27,7 +27,7 @@ impl Computation<'_> {
         if !factors.iter().any(digits::are_needed) {
             let upload = |factor: &Factor, right| factor.upload(device, &factor.array.elements, right);
             let (left, right) = (upload(left, false)?, upload(right, true)?);
-            let input = Input::pair(factors[0].array.dtype(), factors[1].array.dtype());
+            let input = Input::pair(left.side().dense.dtype(), right.side().dense.dtype());
             drop(factors);
             return self.finish(self.product(&left, &right)?, input, None);
         }

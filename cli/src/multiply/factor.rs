@@ -1,9 +1,10 @@
 //! A or B on its way from the host to the device.
 
-use anygemm::{Device, Layout, Matrix};
+use anygemm::{DType, Device, Layout, Matrix, Quantised};
 
 use super::array::Array;
 use super::batch::Merger;
+use super::quantised::Codes;
 use crate::error::{Error, Result, bad_input};
 use crate::memory::{self, Host};
 use crate::resident::{self, Compressed, Resident, Side, Through};
@@ -12,6 +13,7 @@ pub struct Factor {
     pub name: &'static str,
     /// It has at least two axes.
     pub array: Array,
+    pub codes: Option<Codes>,
     pub conjugate: bool,
     pub sparse: bool,
     /// Of its rows, or on the right of a product of its columns. Each matrix of this array is one row of i64.
@@ -21,6 +23,8 @@ pub struct Factor {
 pub struct Uploaded {
     dense: Resident,
     compressed: Option<Compressed>,
+    /// With whether its transpose is meant.
+    quantised: Option<(Quantised, bool)>,
     indices: Option<Matrix<i64>>,
     layout: Layout,
     conjugate: bool,
@@ -28,7 +32,7 @@ pub struct Uploaded {
 
 impl Factor {
     pub fn t(self) -> Self {
-        Self { array: self.array.t(), ..self }
+        Self { array: self.array.t(), codes: self.codes.map(Codes::t), ..self }
     }
 
     /// Its matrices and their indices, which both have batch axes.
@@ -62,7 +66,18 @@ impl Factor {
             other => other,
         })?;
         let indices = self.indices.as_ref().map(|indices| upload_indices(device, indices)).transpose()?;
-        Ok(Uploaded { dense, compressed, indices, layout, conjugate: self.conjugate })
+        let quantised = match &self.codes {
+            Some(Codes::Layer(layer, is_transposed)) => Some((layer.upload(device)?, *is_transposed)),
+            Some(Codes::Activations) => Some((dense.quantise(if right { layout.t() } else { layout })?, right)),
+            None => None,
+        };
+        // Two quantised operands are multiplied as bf16.
+        let dense = if matches!(self.codes, Some(Codes::Activations)) {
+            resident::zeros(device, DType::Bf16, 0)?
+        } else {
+            dense
+        };
+        Ok(Uploaded { dense, compressed, quantised, indices, layout, conjugate: self.conjugate })
     }
 }
 
@@ -77,6 +92,7 @@ impl Uploaded {
     pub fn side(&self) -> Side<'_> {
         let through = self.indices.as_ref().map_or(Through::Layout, |indices| Through::Indices(indices.view()));
         let (sparse, conjugate) = (self.compressed.as_ref(), self.conjugate);
-        Side { through, sparse, conjugate, ..Side::plain(&*self.dense, self.layout) }
+        let quantised = self.quantised.as_ref().map(|(matrix, is_transposed)| (matrix, *is_transposed));
+        Side { through, sparse, quantised, conjugate, ..Side::plain(&*self.dense, self.layout) }
     }
 }

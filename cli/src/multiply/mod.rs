@@ -13,6 +13,7 @@ mod files;
 mod gather;
 mod product;
 mod promote;
+mod quantised;
 mod scalar;
 
 use anygemm::DType;

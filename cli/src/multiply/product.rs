@@ -1,8 +1,12 @@
 //! Reads A and B, applies their flags, and holds their shapes against each other as `numpy.matmul` does.
 
+use anygemm::{DType, Format};
+
 use super::array::Array;
 use super::axes::Axes;
 use super::factor::Factor;
+use super::files::Contents;
+use super::quantised::{self, Codes, Operand};
 use super::{batch, convert, files, gather, promote};
 use crate::args::{self, Multiply};
 use crate::error::{Error, Result, bad_input};
@@ -19,35 +23,49 @@ pub struct Product {
 
 impl Product {
     pub fn read(args: &Multiply) -> Result<Self> {
-        let read = |name, path, side: usize| {
-            let array = files::read(path)?;
-            let array = match args.convert {
-                Some(input) => convert::as_asked(array, name, input.types[side])?,
-                None => array,
-            };
-            match array.shape.is_empty() {
-                true => Err(bad_input!("{name} is a scalar, but an operand needs an axis: reshape it to 1×1")),
-                false => Ok(array),
-            }
-        };
-        let (a, b) = (read("A", &args.a, 0)?, read("B", &args.b, 1)?);
+        let [(a, a_codes), (b, b_codes)] = operands(args)?;
         let has_wide_integers = [&a, &b].iter().all(|array| array.dtype().is_integer())
             && [&a, &b].iter().any(|array| array.scalar.part_size() > 1);
-        let [a, b] = promote::promote(a, b)?;
+        let is_quantised = a_codes.is_some() || b_codes.is_some();
+        let [a, b] = if is_quantised { [a, b] } else { promote::promote(a, b)? };
         // A vector is a row on the left and a column on the right, whether or not it is transposed.
-        let turned = |array: Array, turn: bool| if turn && !array.is_vector() { array.t() } else { array };
-        let ((a, indices), b) = (gathered(args, turned(a, args.transpose_a))?, turned(b, args.transpose_b));
+        let turned = |array: Array, codes: Option<Codes>, turn: bool| match turn && !array.is_vector() {
+            true => (array.t(), codes.map(Codes::t)),
+            false => (array, codes),
+        };
+        let ((a, a_codes), (b, b_codes)) = (turned(a, a_codes, args.transpose_a), turned(b, b_codes, args.transpose_b));
+        let (a, indices) = gathered(args, a, a_codes.is_some())?;
         let vectors = [a.is_vector(), b.is_vector()];
         let (a, b) = (if vectors[0] { a.with_axis(0) } else { a }, if vectors[1] { b.with_axis(1) } else { b });
         if a.matrix()[1] != b.matrix()[0] {
             return Err(mismatch(args, [&a, &b], vectors));
         }
         let batch = common_batch(&a, &b, indices.as_ref())?;
+        if is_quantised && (batch.len() > 2 || args.sparse.is_some()) {
+            return Err(bad_input!(
+                "a product with quantised weights takes no --sparse and at most 2 batch axes, and this one has {}: \
+                 merge axes into the rows",
+                batch.len()
+            ));
+        }
 
         let sparse = |factor| args.sparse == Some(factor);
-        let a = Factor { name: "A", array: a, conjugate: args.conjugate_a, sparse: sparse(args::Factor::A), indices };
-        let b =
-            Factor { name: "B", array: b, conjugate: args.conjugate_b, sparse: sparse(args::Factor::B), indices: None };
+        let a = Factor {
+            name: "A",
+            array: a,
+            codes: a_codes,
+            conjugate: args.conjugate_a,
+            sparse: sparse(args::Factor::A),
+            indices,
+        };
+        let b = Factor {
+            name: "B",
+            array: b,
+            codes: b_codes,
+            conjugate: args.conjugate_b,
+            sparse: sparse(args::Factor::B),
+            indices: None,
+        };
         // A column is computed as its transpose, which has the same elements in the same order.
         let factors = if vectors[1] { [b.t(), a.t()] } else { [a, b] };
         let matrix = [factors[0].lines(false), factors[1].lines(true)];
@@ -56,8 +74,32 @@ impl Product {
     }
 }
 
+/// A and B as their files hold them, or as `--as` converts them.
+fn operands(args: &Multiply) -> Result<[Operand; 2]> {
+    let read = |name, path| match files::read_as_stored(path)? {
+        Contents::Dense(array) if array.shape.is_empty() => {
+            Err(bad_input!("{name} is a scalar, but an operand needs an axis: reshape it to 1×1"))
+        }
+        Contents::Quantised(layer) if layer.shape().len() < 2 => quantised::dequantised(&layer).map(Contents::Dense),
+        contents => Ok(contents),
+    };
+    let converted = |array, name, side: usize| match args.convert.map(|input| (input.types[side], input.formats[side]))
+    {
+        None => Ok((array, None)),
+        Some((dtype, None)) => Ok((convert::as_asked(array, name, dtype)?, None)),
+        Some((_, Some(Format::Int8))) => Ok((convert::as_asked(array, name, DType::I8)?, None)),
+        Some((_, Some(format))) => {
+            Err(bad_input!("--as asks for {format}, but neither file holds quantised weights: choose a type"))
+        }
+    };
+    match [read("A", &args.a)?, read("B", &args.b)?] {
+        [Contents::Dense(a), Contents::Dense(b)] => Ok([converted(a, "A", 0)?, converted(b, "B", 1)?]),
+        contents => quantised::operands(contents, args.convert),
+    }
+}
+
 /// A, and the indices of `--gather-rows` as a batch of single rows.
-fn gathered(args: &Multiply, a: Array) -> Result<(Array, Option<Array>)> {
+fn gathered(args: &Multiply, a: Array, is_quantised: bool) -> Result<(Array, Option<Array>)> {
     let Some(path) = &args.gather_rows else { return Ok((a, None)) };
     if a.is_vector() {
         return Err(bad_input!("A is a vector, which has no rows to gather: reshape it to a matrix"));
@@ -67,6 +109,9 @@ fn gathered(args: &Multiply, a: Array) -> Result<(Array, Option<Array>)> {
     }
     let indices = gather::read(path, a.matrix()[0])?;
     match indices.shape.len() {
+        0 if is_quantised => {
+            Err(bad_input!("{} is one index, but a quantised A needs an axis of them: reshape it to 1", path.display()))
+        }
         0 => Ok((gather::one_row(&a, &indices)?, None)),
         rank => Ok((a, Some(indices.with_axis(rank - 1)))),
     }

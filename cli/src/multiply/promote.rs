@@ -11,7 +11,7 @@ use crate::error::{Result, bad_input};
 /// The results are a pair that the library multiplies, or else real integers that need [digits](super::digits).
 pub fn promote(a: Array, b: Array) -> Result<[Array; 2]> {
     let types = [a.dtype(), b.dtype()];
-    if types[0].product(types[1]).is_ok() {
+    if types[0].product(types[1]).is_ok() && types[0].size() == types[1].size() {
         return Ok([a, b]);
     }
     let is_complex = types.iter().any(|dtype| dtype.is_complex());

@@ -4,6 +4,7 @@
 mod factors;
 mod pairs;
 mod plans;
+mod quantised;
 mod rules;
 mod suite;
 mod tables;

@@ -1,11 +1,11 @@
 //! The conformance suite: cases that have broken other libraries, every pair of problem factors with the planner's own
-//! plan, every pair of problem and plan factors with that plan forced, fused operations, the other types, and gathers,
-//! pointer arrays and grouped GEMM.
+//! plan, every pair of problem and plan factors with that plan forced, fused operations, the other types, gathers,
+//! pointer arrays and grouped GEMM, and quantised weights.
 
 use anygemm::{DType, Layout, Plan, Target};
 
 use super::factors::{self, Batch, Edge, Epilogue, Fit, Level};
-use super::{pairs, plans, rules, tables, types};
+use super::{pairs, plans, quantised, rules, tables, types};
 use crate::case::{Addend, Case};
 use crate::check::Data;
 use crate::error::Result;
@@ -80,6 +80,9 @@ pub fn conformance(units: usize, forced: Plan, varied: Option<Target>) -> Result
     }
     for workload in tables::indexed(varied) {
         tests.push(Test::new("indexed", workload.case()?, forced));
+    }
+    for (workload, plan) in quantised::cases(varied) {
+        tests.push(Test::new("quantised", workload.case()?, if varied.is_some() { plan.parse()? } else { forced }));
     }
     Ok(tests)
 }

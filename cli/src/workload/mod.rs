@@ -9,7 +9,7 @@ mod rows;
 
 use std::fmt;
 
-use anygemm::{DType, Layout};
+use anygemm::{DType, Format, Layout};
 
 pub use self::file::read;
 use crate::addressing::Addressing;
@@ -160,6 +160,7 @@ impl Workload {
             ));
         }
         (0..2).filter(|&side| sparse[side]).try_for_each(|side| Compressed::require_type(input.types[side]))?;
+        self.check_quantised()?;
         let ([m, n, k], [a_rows, b_rows]) = (self.sizes, self.row_major());
         let (a, b) = (self.place(0, [m, k], a_rows)?, self.place(1, [k, n], b_rows)?);
         let d = self.place(2, [m, op.columns(n)], true)?;
@@ -180,6 +181,28 @@ impl Workload {
         };
         case.problem().output_layout()?;
         Ok(case)
+    }
+
+    fn check_quantised(&self) -> Result<()> {
+        for (side, name) in ["A", "B"].into_iter().enumerate() {
+            let Some(format) = self.input.formats[side] else { continue };
+            let block =
+                format.gguf_block().map_or(if format == Format::Nvfp4 { 16 } else { 1 }, |[weights, _]| weights);
+            let refusal = match self.op {
+                _ if self.row_major()[side] != (side == 0) => "K must run along its lines: choose the layout rc".into(),
+                _ if self.pads[side] + self.offsets[side] > 0 => "it has no padding or offset: leave them out".into(),
+                _ if !self.sizes[2].is_multiple_of(block) => {
+                    format!("K is {}: choose a multiple of {block}", self.sizes[2])
+                }
+                "pointers" | "sparse" | "sparse_b" => {
+                    format!("the op {} takes dense matrices: choose another", self.op)
+                }
+                "gather" if side == 0 => format!("the op {} takes a quantised B alone", self.op),
+                _ => continue,
+            };
+            return Err(Error::Unsupported(format!("{name} is {format}, but {refusal}").into()));
+        }
+        Ok(())
     }
 
     fn place(&self, operand: usize, [rows, columns]: [usize; 2], row_major: bool) -> Result<Layout> {
@@ -222,8 +245,8 @@ pub fn select<T>(source: &str, mut items: Vec<T>, groups: &[String], label: fn(&
 }
 
 fn one_type(text: &str) -> Result<DType, String> {
-    match text.parse::<Input>()?.types {
-        [one, other] if one == other => Ok(one),
+    match text.parse()? {
+        Input { types: [one, other], formats: [None, None], .. } if one == other => Ok(one),
         _ => Err(format!("{text:?} is a pair of types, but D has one: keep one")),
     }
 }

@@ -17,6 +17,7 @@ mod intel;
 mod multiply;
 mod problem_files;
 mod profile;
+mod quantised;
 mod refusals;
 mod replay;
 mod shapes;

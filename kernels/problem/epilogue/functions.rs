@@ -27,6 +27,8 @@ macro_rules! function_table {
             Finite: fn finite(x) { x.within(x.0.dtype().range()) }
             /// The divisor of a softmax: max(x, 1), but NaN for an infinite x.
             AtLeastOne: fn at_least_one(x) { x.fma(0.0, x.max(1.0)) }
+            /// `mark` where x is the `largest` or NaN, and elsewhere the least number.
+            Leader: fn leader(x, largest, mark) { x.if_below(largest, f64::NEG_INFINITY, largest.if_equal(largest, mark, x.if_equal(x, f64::NEG_INFINITY, mark))) }
             /// An i64 is `raised(upper_word(x)) + lower_word(x)`. Sums of its words do not overflow as its own may.
             UpperWord: fn upper_word(x) { x.shift_right(32.0) }
             LowerWord: fn lower_word(x) { x.and(f64::from(u32::MAX)) }

@@ -1,6 +1,6 @@
 //! An epilogue as plain data: nodes in an order in which each follows its operands, and what is stored of them.
 
-use std::ops::{BitOr, Index};
+use std::ops::{self, Add, BitOr};
 
 use super::cast::Cast;
 use super::functions::Function;
@@ -46,6 +46,30 @@ impl BitOr for Varies {
     }
 }
 
+/// The number of a row or of a column in the user's product.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Index {
+    Row,
+    Column,
+    /// Under a gate: the column of one half of a pair, whose halves are neighbours or lie N/2 apart.
+    Paired {
+        half: u32,
+        is_interleaved: bool,
+    },
+}
+
+impl Index {
+    /// Its value at a position of the graph, which has so many `columns`.
+    pub fn at<T: Copy + From<u32> + Add<Output = T>>(self, [row, column]: [T; 2], columns: impl FnOnce() -> T) -> T {
+        match self {
+            Self::Row => row,
+            Self::Paired { half, is_interleaved: true } => column + column + half.into(),
+            Self::Column | Self::Paired { half: 0, .. } => column,
+            Self::Paired { .. } => column + columns(),
+        }
+    }
+}
+
 /// In a gated graph every matrix is half as wide as the user's product, and `half` says which of a pair is meant.
 /// Every node is real: of a complex matrix or product, `half` picks the real or the imaginary part.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -60,6 +84,10 @@ pub enum Op {
         slot: Slot,
         half: u32,
     },
+    Index(Index),
+    /// The column of each row's largest element. Its operands are the halves of a value and then their columns. Only a
+    /// stated graph has it, since its nodes depend on their type.
+    Argmax,
     Apply(Function),
     /// An element-wise function of i64, for which a result that passes 64 bits is a fault.
     Checked(Function),
@@ -149,7 +177,7 @@ impl Graph {
 
     /// Whether any value is combined along rows, columns or the batch.
     pub fn reduces(&self) -> bool {
-        self.nodes.iter().any(|node| matches!(node.op, Op::Partial { .. } | Op::Total { .. }))
+        self.nodes.iter().any(|node| matches!(node.op, Op::Partial { .. } | Op::Total { .. } | Op::Argmax))
     }
 
     /// How many products a tile holds side by side.
@@ -211,7 +239,7 @@ impl Graph {
     }
 }
 
-impl Index<Id> for Graph {
+impl ops::Index<Id> for Graph {
     type Output = Node;
 
     fn index(&self, id: Id) -> &Node {

@@ -3,7 +3,7 @@
 
 use super::graph::{Graph, Id, Op, Varies};
 use super::real::{Number, Real};
-use super::softmax;
+use super::{argmax, softmax};
 use crate::problem::dtype::DType;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -45,6 +45,8 @@ pub enum Merge {
     Plain(Combine),
     /// The state is a shift, and a sum of exponentials after that shift.
     Exponentials,
+    /// The state is the largest element, and its negated column.
+    Argmax,
 }
 
 impl Merge {
@@ -53,6 +55,7 @@ impl Merge {
         match self {
             Self::Plain(combine) => vec![combine.neutral()],
             Self::Exponentials => softmax::neutral(dtype).into(),
+            Self::Argmax => argmax::NEUTRAL.into(),
         }
     }
 
@@ -62,6 +65,7 @@ impl Merge {
             _ if states.len() == 1 => states[0].clone(),
             Self::Plain(combine) => vec![combine.all(&states.iter().map(|state| state[0]).collect::<Vec<_>>())],
             Self::Exponentials => softmax::merge(states).into(),
+            Self::Argmax => argmax::merge(states).into(),
         }
     }
 }

@@ -4,9 +4,11 @@
 mod passes;
 mod shape;
 
+use super::decoder::Decoder;
 use super::descriptor::{CopyDescriptor, MmaDescriptor};
 use super::epilogue::Epilogue;
 use super::requirements::Requirements;
+use crate::problem::encoding::{Columns, Encoding};
 use crate::problem::{
     Capabilities, Chip, Config, DType, Fixup, Form, INPUTS, Method, PACKED, Placement, Product, Ragged, Repeats, Slot,
     Sparsity, Target, Terms, method,
@@ -57,9 +59,8 @@ impl Spec {
             let form = placement.form();
             Form { blockable: form.blockable && chip.capabilities.block_io, ..form }
         };
-        let requirements = [product.a.dtype, product.b.dtype].map(|dtype| {
-            Requirements::of(mma, chip, dtype, product.method.precision).unwrap_or(Requirements::plain(dtype))
-        });
+        let plain = || [product.a.dtype, product.b.dtype].map(Requirements::plain);
+        let requirements = Requirements::of_operands(mma, chip, product).unwrap_or_else(plain);
         let (lanes, packed) =
             (mma.lanes(chip.target), [0, 1].map(|input| form(requirements[input].packed(product, input))));
         if let Some(like) = like {
@@ -139,6 +140,28 @@ impl Spec {
         self.method.sparse.filter(|sparse| !self.config.repack.inputs()[sparse.input])
     }
 
+    /// The encodings of A and B, where they reach the stages packed.
+    pub fn packed_encodings(&self) -> [Option<Encoding>; 2] {
+        let repacked = self.config.repack.inputs();
+        [0, 1].map(|input| self.inputs[input].encoding.filter(|_| !repacked[input] && !self.copy.passes_registers()))
+    }
+
+    /// How the MMA decodes the operand along its M, if it does.
+    pub fn decoder(&self) -> Option<Decoder> {
+        let encoding = self.ordered(self.packed_encodings())[0].filter(|_| !self.dtype().is_fp8())?;
+        Some(Decoder { encoding, to: self.dtype() })
+    }
+
+    /// Whether the MMA multiplies the codes of both operands, and scales their sums.
+    pub fn scales_sums(&self) -> bool {
+        self.dtype().is_fp8() && self.inputs[0].encoding.is_some()
+    }
+
+    /// Whether the K of A (0) or B (1) must be put in the order in which the other operand is stored.
+    pub fn reorders(&self, input: usize) -> bool {
+        self.packed_encodings()[1 - input].is_some_and(|encoding| encoding.columns == Columns::Sorted)
+    }
+
     /// Whether the tensor cores accumulate in too few bits, so that their result is often added to f32 accumulators.
     pub fn promotes(&self) -> bool {
         self.dtype().is_fp8() || self.requirements[0].tf32x3
@@ -158,6 +181,7 @@ impl Spec {
         match slot {
             Slot::A => self.inputs[0],
             Slot::B => self.inputs[1],
+            Slot::Stream(input, _) => Form { dtype: DType::U8, encoding: None, ..self.inputs[input] },
             Slot::Input(index) => self.epilogue.inputs[index],
             Slot::Output(index) => self.epilogue.outputs[index],
             Slot::PackedA => self.packed[0],

@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use kernels::header::Terms;
-use kernels::problem::epilogue::{Combine, Function, Graph, Id, Op, Reduction, Softmax, Store, Varies};
+use kernels::problem::epilogue::{Combine, Function, Graph, Id, Index, Op, Reduction, Softmax, Store, Varies};
 use kernels::problem::{Error, MAX_INPUTS, MAX_OUTPUTS, MAX_REDUCTIONS, MAX_SCALARS, Result, Slot, require};
 use kernels::tile::Constant;
 
@@ -182,6 +182,16 @@ impl<'a> Lowering<'_, 'a> {
                 );
                 vec![operands[0][half as usize]]
             }
+            Kind::Index(0) => self.leaf(false, false, Varies::BY_ROW, |_| Op::Index(Index::Row))?,
+            Kind::Index(_) => self.columns()?,
+            Kind::Join => {
+                require!(
+                    operands.iter().all(|half| half.len() == 1),
+                    "rope() takes a cosine and a sine for each pair, but they have all {} columns: pass half as many",
+                    self.lowered.product.shape[3]
+                );
+                operands.concat()
+            }
             Kind::Invalid(ref error) => return Err(error.clone()),
             ref reduction => self.reduction(reduction, &operands[0])?,
         };
@@ -235,6 +245,15 @@ impl<'a> Lowering<'_, 'a> {
         }
         let count = if is_complex || (whole && graph.gated) { 2 } else { 1 };
         Ok((0..count).map(|half| graph.add(op(half), &[], varies)).collect())
+    }
+
+    /// The nodes of the number of each column.
+    fn columns(&mut self) -> Result<Nodes> {
+        let pairs = self.lowered.pairs;
+        let index = |half| {
+            pairs.map_or(Index::Column, |pairs| Index::Paired { half, is_interleaved: pairs == Pairs::Interleaved })
+        };
+        self.leaf(true, false, Varies::BY_COLUMN, |half| Op::Index(index(half)))
     }
 
     /// Makes a number a kernel argument, so that one kernel serves all values.
@@ -307,6 +326,20 @@ impl<'a> Lowering<'_, 'a> {
             let reduction = Reduction::new(graph[operand[0]].varies, kept);
             let together = if each == Each::Column || is_complex { 1 } else { operand.len() };
             return Ok(operand.chunks(together).map(|operands| reduction.plain(graph, combine, operands)).collect());
+        }
+        if let Kind::Argmax = kind {
+            let (varies, product) = (graph[operand[0]].varies, self.lowered.product);
+            require!(
+                varies.axes[1] && product.shape[3] > 0,
+                "argmax() needs columns to choose from, but its operand is {} in a product of {product}",
+                self.layout(operand)
+            );
+            let columns = match operand {
+                [_] => self.leaf(false, false, Varies::BY_COLUMN, |_| Op::Index(Index::Column))?,
+                _ => self.columns()?,
+            };
+            let by_row = Varies { axes: [varies.axes[0], false], ..varies };
+            return Ok(vec![self.lowered.graph.add(Op::Argmax, &[operand, &columns].concat(), by_row)]);
         }
         let softmax = Softmax::new(graph, operand);
         Ok(match kind {

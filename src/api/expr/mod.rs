@@ -77,7 +77,12 @@ enum Kind<'a> {
     Softmax,
     LogSoftmax,
     LogSumExp,
+    Argmax,
+    /// The number of the row (0) or of the column.
+    Index(usize),
     Half(Pairs, u32),
+    /// The expression whose halves are its two operands.
+    Join,
     /// An error that is deferred until the call, because operators cannot fail.
     Invalid(Error),
 }
@@ -161,6 +166,26 @@ impl<'a> Expr<'a> {
         Self::new(Kind::Matrix(Leaf::absent(Operand::new(dtype, layout))), Vec::new())
     }
 
+    /// The number of each element's row in its matrix, from 0. With groups it counts through all of them.
+    ///
+    /// ```
+    /// use anygemm::{Device, Expr, Gemm};
+    ///
+    /// let x = Device::best()?.upload(&[1.0f32, 1.0], [2, 1])?;
+    /// let is_visible = Expr::column_index().le(Expr::row_index());
+    /// let causal = Gemm::new(&x, x.t()).epilogue(|acc| is_visible.select(acc, f32::NEG_INFINITY).softmax());
+    /// assert_eq!(causal.compute::<f32>()?.to_vec()?, [1.0, 0.0, 0.5, 0.5]);
+    /// # Ok::<(), anygemm::Error>(())
+    /// ```
+    pub fn row_index() -> Self {
+        Self::new(Kind::Index(0), Vec::new())
+    }
+
+    /// The number of each element's column in the product, from 0.
+    pub fn column_index() -> Self {
+        Self::new(Kind::Index(1), Vec::new())
+    }
+
     /// The nearest value of `dtype` in the direction of `rounding`, as IEEE 754 defines it: past the type's range
     /// that can be an infinity. Integers and 8-bit floats always saturate, and NaN becomes the integer 0. Each part of
     /// a complex value is cast alone.
@@ -219,6 +244,38 @@ impl<'a> Expr<'a> {
     /// log Σ eˣ of each row, as an M×1 matrix. It is −∞ for a row of −∞, and +∞ for one with +∞ and no NaN.
     pub fn logsumexp(&self) -> Self {
         self.then(Kind::LogSumExp)
+    }
+
+    /// The column of each row's largest element, as an M×1 matrix of whole numbers. Of equal elements the first counts,
+    /// and a NaN counts as the largest.
+    ///
+    /// ```
+    /// use anygemm::{Device, Gemm};
+    ///
+    /// let x = Device::best()?.upload(&[1.0f32, -2.0, 3.0], [3, 1])?;
+    /// assert_eq!(Gemm::new(&x, x.t()).epilogue(|acc| acc.argmax()).compute::<i32>()?.to_vec()?, [2, 1, 2]);
+    /// # Ok::<(), anygemm::Error>(())
+    /// ```
+    pub fn argmax(&self) -> Self {
+        self.then(Kind::Argmax)
+    }
+
+    /// Rotary position embedding: turns each pair of columns (x, y) into (x·cos − y·sin, x·sin + y·cos). `cos` and `sin`
+    /// have N/2 columns, and usually a row for each position. To turn each head by itself, make the heads a batch.
+    ///
+    /// ```
+    /// use anygemm::{Device, Gemm, Pairs};
+    ///
+    /// let device = Device::best()?;
+    /// let (x, w) = (device.upload(&[1.0f32], [1, 1])?, device.upload(&[1.0f32, 2.0, 3.0, 4.0], [1, 4])?);
+    /// let (cos, sin) = (device.upload(&[1.0f32, 0.0], [1, 2])?, device.upload(&[0.0f32, 1.0], [1, 2])?);
+    /// let turned = Gemm::new(&x, &w).epilogue(|acc| acc.rope(&cos, &sin, Pairs::Interleaved));
+    /// assert_eq!(turned.compute::<f32>()?.to_vec()?, [1.0, 2.0, -4.0, 3.0]);
+    /// # Ok::<(), anygemm::Error>(())
+    /// ```
+    pub fn rope(&self, cos: impl Into<Self>, sin: impl Into<Self>, pairs: Pairs) -> Self {
+        let ([x, y], cos, sin) = (self.halves(pairs), cos.into(), sin.into());
+        Self::new(Kind::Join, vec![&x * &cos - &y * &sin, x * sin + y * cos])
     }
 
     /// The first and the second column of each pair, as two expressions of N/2 columns. One epilogue pairs its

@@ -37,8 +37,9 @@ impl<'s, 'a> Outline<'s, 'a> {
         match &term.kind {
             Kind::Acc if !std::mem::replace(&mut self.has_acc, true) => call.acc(self.request),
             Kind::Acc | Kind::Conjugate | Kind::Softmax | Kind::LogSoftmax | Kind::LogSumExp => (),
+            Kind::Argmax | Kind::Join => (),
             Kind::Number(number) => call.number(*number),
-            Kind::Part(part) => part.hash(call),
+            Kind::Part(part) | Kind::Index(part) => part.hash(call),
             Kind::Matrix(leaf) => call.leaf(leaf),
             Kind::Elementwise(op) => op.hash(call),
             Kind::Reduce(combine, each) => (combine, each).hash(call),

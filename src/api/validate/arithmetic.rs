@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use kernels::problem::epilogue::Function::*;
-use kernels::problem::epilogue::{Combine, Function, Graph, Id, Merge, Node, Op, Store};
+use kernels::problem::epilogue::{Combine, Function, Graph, Id, Merge, Node, Op, Store, argmax};
 use kernels::problem::{DType, Error, Interval, MAX_EXTENT, Result, Slot, method};
 
 use super::Machine;
@@ -20,6 +20,8 @@ use crate::api::request::Request;
 const MAX_CHECKED_TERMS: i128 = 1 << 31;
 /// More columns than a header's tile has, which is all that it can reduce.
 const MAX_HEADER_COLUMNS: usize = 1 << 12;
+/// f32 holds every index up to this.
+const EXACT_INDICES: usize = 1 << f32::MANTISSA_DIGITS;
 
 /// The types and sizes that bound an epilogue's values.
 pub struct Arithmetic<'l> {
@@ -88,7 +90,9 @@ impl<'l> Arithmetic<'l> {
         });
         let stored = stated.stores.iter().filter(|store| store.output == output).map(|store| wholes[store.value]);
         let casts_to = |is_such: fn(DType) -> bool| self.casts(output).any(is_such);
-        let is_integer = product.is_integer() || casts_to(DType::is_strict);
+        let is_argmax =
+            stated.stores.iter().any(|store| store.output == output && stated[store.value].op == Op::Argmax);
+        let is_integer = product.is_integer() || casts_to(DType::is_strict) || is_argmax;
         let preferred = if stated.is_complex(output) || !product.is_integer() { DType::I32 } else { product };
         match stored.reduce(|all, half| Some(all?.union(half?))).flatten().filter(|_| is_integer) {
             // No complex type has u32 parts.
@@ -130,6 +134,12 @@ impl<'l> Arithmetic<'l> {
     }
 
     fn data_interval(&self, op: Op, d: DType) -> Option<Interval> {
+        if let Op::Index(_) = op {
+            // Most sizes share one bound, and so one graph.
+            let [_, _, rows, columns] = self.lowered.product.shape;
+            let is_small = rows.max(columns) <= EXACT_INDICES && !self.machine.is_header;
+            return Some(Interval { least: 0, most: if is_small { EXACT_INDICES } else { MAX_EXTENT } as i128 });
+        }
         let dtype = self.data_type(op, d).filter(|dtype| dtype.is_integer())?;
         Some(if matches!(op, Op::Accumulator { .. }) {
             method::sum_interval(self.operands, self.depth)
@@ -291,6 +301,7 @@ impl<'t> Typing<'t> {
         };
         let fits = || stated.needed_by(id).into_iter().enumerate().all(|(id, is_needed)| !is_needed || !may_pass(id));
         let loses = match node.op {
+            Op::Argmax => return true,
             Op::Apply(Plus | Minus | MulAdd | Below | Equal) => true,
             Op::Apply(Times) => node.operands.iter().all(|&operand| self.from_data[operand]) && fits(),
             Op::Word(_) => {
@@ -316,6 +327,25 @@ impl<'t> Typing<'t> {
         let (dtype, is_proved) = (holder(all, self.integer), interval.fits(DType::I64));
         match node.op {
             Op::Word(_) => self.reduction(id),
+            Op::Argmax => {
+                // The columns are negated, and share the values' type.
+                let dtype = match self.with_its_operands(id) {
+                    Some(all) => {
+                        if all.fits(DType::I32) {
+                            DType::I32
+                        } else {
+                            DType::I64
+                        }
+                    }
+                    None if holds(self.float, interval) => self.float,
+                    None => DType::F64,
+                };
+                let operands =
+                    node.operands.iter().map(|&operand| self.value(operand, dtype)).collect::<Result<Vec<_>>>()?;
+                let (values, columns) = operands.split_at(operands.len() / 2);
+                let column = argmax(self.graph, values, columns);
+                Ok(self.converted(column, holder(interval, self.integer)))
+            }
             Op::Apply(Select) if self.wholes[node.operands[0]].is_none() => {
                 let condition = self.value(node.operands[0], self.float)?;
                 let fails = self.graph.apply(Not, &[condition]);

@@ -3,6 +3,7 @@
 
 mod arithmetic;
 mod place;
+mod quantised;
 mod types;
 mod wholes;
 
@@ -107,6 +108,7 @@ impl<'a> Request<'a> {
             "a call that scatters, or has a list, writes into memory of your choice: use run(&mut d) or prepare_for(&mut d)"
         );
         let ([a, b], graph) = (self.operands(), &lowered.graph);
+        self.check_quantised(lowered)?;
         let product = a.dtype.product(b.dtype)?;
         let dense = |(output, &(layout, _)): (usize, &(Layout, bool))| {
             Operand::new(types.get(output).copied().unwrap_or_else(|| natural_type(product, graph, output)), layout)
@@ -114,15 +116,17 @@ impl<'a> Request<'a> {
         let outputs = outputs.map_or_else(|| lowered.outputs.iter().enumerate().map(dense).collect(), <[_]>::to_vec);
         count_outputs(lowered.outputs.len(), outputs.len())?;
         self.check_types(graph, &outputs)?;
-        let mut others = lowered.inputs.iter().map(|(leaf, _)| &leaf.operand).chain(&outputs);
-        if let Some(Operand { dtype, .. }) = others.find(|operand| !DType::ALL.contains(&operand.dtype)) {
-            return Err(Error::unsupported(format!("{dtype} is for pointers alone: use i64")));
+        if lowered.inputs.iter().map(|(leaf, _)| &leaf.operand).chain(&outputs).any(|it| it.dtype == DType::U64) {
+            return Err(Error::unsupported("u64 is for pointers alone: use i64"));
+        }
+        if outputs.iter().any(|output| output.dtype == DType::E8m0) {
+            return Err(Error::unsupported("e8m0 can be read but not stored: use f32 or bf16"));
         }
 
         let (mut shape, method) = (lowered.product.shape, self.method(lowered)?);
         shape[3] /= graph.halves() as usize;
         let sparse = method.sparse.map(|sparse| sparse.input);
-        let mut placer = Placer::new(self, lowered, sparse, machine.alignment)?;
+        let mut placer = Placer::new(self, lowered, method, machine.alignment)?;
         let (a, b) = (placer.operand(0, sparse == Some(0))?, placer.operand(1, sparse == Some(1))?);
         let firsts = graph.stores.iter().filter(|store| store.half == 0);
         let placed = firsts.map(|store| placer.output(store.output, outputs[store.output], graph[store.value].varies));
@@ -203,7 +207,8 @@ impl<'a> Request<'a> {
         }
         let conjugate = self.sides.map(|side| side.conjugated && side.operand.dtype.is_complex());
         let (precision, padding) = (self.precision.unwrap_or_default(), self.options.padding);
-        Ok(Method { precision, conjugate, sparse, padding, ..Method::default() })
+        let order = self.reordered().map(|_| lowered.inputs.len());
+        Ok(Method { precision, conjugate, sparse, order, padding, copies: self.options.copies, ..Method::default() })
     }
 
     /// Whether the outputs' shapes do not follow from the product's.

@@ -2,7 +2,10 @@
 
 use kernels::problem::epilogue::Varies;
 use kernels::problem::slot::output_name;
-use kernels::problem::{DType, Error, Indirection, MAX_EXTENT, Matrices, Placement, Ragged, Result, require, text};
+use kernels::problem::{
+    DType, Error, Indirection, MAX_EXTENT, MAX_VECTOR, Matrices, Method, Placement, Ragged, Result, Sparsity, require,
+    text,
+};
 
 use crate::api::expr::Pairs;
 use crate::api::expr::lower::Lowered;
@@ -25,23 +28,25 @@ pub struct Placer<'s, 'a> {
 }
 
 impl<'s, 'a> Placer<'s, 'a> {
-    /// `sparse` is the operand whose indices are to follow the epilogue's matrices.
-    pub fn new(
-        request: &'s Request<'a>,
-        lowered: &'s Lowered<'a>,
-        sparse: Option<usize>,
-        alignment: u32,
-    ) -> Result<Self> {
+    /// The indices of a sparse operand, or the order of a quantised one, follow the epilogue's matrices.
+    pub fn new(request: &'s Request<'a>, lowered: &'s Lowered<'a>, method: Method, alignment: u32) -> Result<Self> {
         let (inputs, tables, scatter) = Default::default();
         let mut placer = Self { request, lowered, alignment, inputs, tables, ragged: None, scatter };
         for &(leaf, paired) in &lowered.inputs {
             let placement = place(leaf.operand, lowered.pairs.filter(|_| paired), alignment)?;
             placer.inputs.push(placer.grouped(placer.in_rows(placement), placement.shape[1] > 1));
         }
-        if let Some(input) = sparse {
+        if let Some(Sparsity { input, .. }) = method.sparse {
             let [_, indices] = placer.compressed(input);
             let placement = place(Operand::new(DType::U32, indices), None, alignment)?;
             placer.inputs.push(placer.grouped(placement, input == 1));
+        }
+        if let Some((input, packing)) = request.reordered() {
+            let is_shared = request.sides[input].shares_order;
+            let [outer, inner, ..] = if is_shared { [1; 4] } else { request.sides[input].operand.layout.shape };
+            let placement =
+                place(Operand::new(DType::U32, [outer, inner, 2, packing.length]), None, size_of::<u32>() as u32)?;
+            placer.inputs.push(placer.grouped(placement, input == 1 && !is_shared));
         }
         placer.ragged = match request.sizes {
             Some(Sizes::Groups { table, ends }) => {
@@ -146,6 +151,23 @@ impl<'s, 'a> Placer<'s, 'a> {
         let pairs = self.lowered.pairs.filter(|_| input == 1);
         let mut placement = self.reached(name, operand, pairs.filter(|_| indirection.lines.is_none()), indirection)?;
         placement.twin = placement.twin.or(pairs.map(|_| 0));
+        if let Some(packing) = self.request.packing(input, self.lowered.pairs) {
+            // Where there is one row or one column, the usual strides might run the other way.
+            placement.strides[2 + packing.axis] = operand.layout.strides[2 + packing.axis];
+            let apart = if pairs == Some(Pairs::Interleaved) && indirection.lines.is_none() { 2 } else { 1 };
+            placement.strides[3 - packing.axis] = apart * operand.layout.strides[3 - packing.axis];
+            placement = Placement { packing: Some(packing), alignment: MAX_VECTOR, ..placement };
+            // Each matrix's table is found by the index that chooses it.
+            if let Some(table) = self
+                .request
+                .reordered()
+                .filter(|&(other, _)| other == input && !side.shares_order)
+                .map(|_| self.lowered.inputs.len())
+            {
+                self.inputs[table].indirection.matrices = indirection.matrices;
+            }
+            return Ok(self.grouped(placement, input == 1));
+        }
         Ok(if input == 0 { self.in_rows(placement) } else { self.grouped(placement, true) })
     }
 

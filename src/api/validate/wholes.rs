@@ -35,7 +35,8 @@ pub fn intervals(
     graph.derive(|_, node, known: &[Option<Interval>]| {
         let operand = |index: usize| known[node.operands[index]].map(|interval| interval.clamped(DType::I64));
         match node.op {
-            Op::Accumulator { .. } | Op::Scalar(_) | Op::Load { .. } => leaf(node.op),
+            Op::Accumulator { .. } | Op::Scalar(_) | Op::Load { .. } | Op::Index(_) => leaf(node.op),
+            Op::Argmax => operand(node.operands.len() - 1),
             Op::Apply(function) => of_function(function, operand),
             Op::Cast(cast) if cast.dtype.is_integer() => {
                 Some(operand(0).map_or(Interval::of(cast.dtype), |interval| interval.clamped(cast.dtype)))

@@ -66,7 +66,7 @@ fn problem(ProductKey { product, plan, .. }: &ProductKey) -> String {
 }
 
 /// Describes a matrix, as in `bf16 4x8 strides 8,1 aligned 16`.
-fn matrix(Placement { dtype, shape, strides, twin, alignment, indirection }: Placement) -> String {
+fn matrix(Placement { dtype, shape, strides, twin, alignment, indirection, packing }: Placement) -> String {
     let first = shape[..2].iter().take_while(|&&size| size == 1).count();
     let (shape, strides) = (joined(&shape[first..], "x"), joined(&strides[first..], ","));
     let pairs = twin.map(|apart| format!(" pairs {apart}")).unwrap_or_default();
@@ -76,7 +76,8 @@ fn matrix(Placement { dtype, shape, strides, twin, alignment, indirection }: Pla
         Matrices::Chosen(_) => " indexed matrices",
         Matrices::Pointed => " pointers",
     };
-    format!("{dtype} {shape} strides {strides} aligned {alignment}{pairs}{lines}{matrices}")
+    let encoding = packing.map(|packing| format!(" as {}", packing.encoding)).unwrap_or_default();
+    format!("{dtype} {shape} strides {strides} aligned {alignment}{pairs}{lines}{matrices}{encoding}")
 }
 
 fn joined(numbers: &[usize], separator: &str) -> String {

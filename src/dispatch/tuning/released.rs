@@ -1,7 +1,7 @@
 //! The text of an epilogue's graph that version 1 of the tuning file hashes. Every word here is part of that format,
 //! and must not change when the code is renamed. A new kind of node gets a word of its own.
 
-use kernels::problem::epilogue::{Cast, Combine, Function, Graph, Merge, Node, Op, Rounding, Store, Varies};
+use kernels::problem::epilogue::{Cast, Combine, Function, Graph, Index, Merge, Node, Op, Rounding, Store, Varies};
 use kernels::problem::{DType, Slot};
 
 pub fn released_text(Graph { nodes, stores, gated }: &Graph) -> String {
@@ -38,6 +38,12 @@ fn operation(op: Op) -> String {
             let (dtype, rounding) = (type_name(dtype), rounding_name(rounding));
             format!("Cast(Cast {{ dtype: {dtype}, rounding: {rounding}, saturates: {saturates} }})")
         }
+        Op::Index(Index::Row) => "Row".into(),
+        Op::Index(Index::Column) => "Column".into(),
+        Op::Index(Index::Paired { half, is_interleaved }) => {
+            format!("Column {{ half: {half}, interleaved: {is_interleaved} }}")
+        }
+        Op::Argmax => "Argmax".into(),
         Op::Complex => "Complex".into(),
         Op::Partial { combine, along } => {
             format!("Gather {{ combine: {}, along: {} }}", combined(combine), axes(along))
@@ -51,7 +57,9 @@ fn operation(op: Op) -> String {
         Op::Word(word) => format!("Word({word})"),
         Op::Weighted => "Weighted".into(),
         Op::Part(word) => format!("Part({word})"),
-        Op::Checked(_) | Op::Convert | Op::Fit { .. } => unreachable!("a stated graph has no {op:?}"),
+        Op::Checked(_) | Op::Convert | Op::Fit { .. } | Op::Total { merge: Merge::Argmax, .. } => {
+            unreachable!("a stated graph has no {op:?}")
+        }
     }
 }
 
@@ -93,7 +101,7 @@ fn function_name(function: Function) -> &'static str {
         Function::Gelu => "Gelu",
         Function::GeluTanh => "GeluTanh",
         Function::Silu => "Silu",
-        Function::UpperWord | Function::LowerWord | Function::Raised => {
+        Function::Leader | Function::UpperWord | Function::LowerWord | Function::Raised => {
             unreachable!("a stated graph has no {function:?}")
         }
     }

@@ -28,9 +28,9 @@ impl Traffic {
         let bytes = |&matrix: &Placement| {
             let halves = if matrix.twin.is_some() { 2.0 } else { 1.0 };
             let most = if matrix.indirection.is_indirect() { f64::INFINITY } else { matrix.bytes() as f64 };
-            (halves * elements(product.visited(matrix)) * f64::from(matrix.dtype.bytes())).min(most)
+            (halves * elements(product.visited(matrix)) * matrix.form().element_bytes()).min(most)
         };
-        let pitch = |matrix: &Placement| matrix.strides[2].max(matrix.strides[3]).saturating_mul(matrix.dtype.size());
+        let pitch = |matrix: &Placement| matrix.strides[2].max(matrix.strides[3]).saturating_mul(matrix.unit());
         Self {
             operands: [&product.a, &product.b].map(bytes),
             inputs: product.inputs.iter().map(bytes).sum(),
@@ -46,7 +46,7 @@ impl Traffic {
 pub fn growth(spec: &Spec, input: usize) -> f64 {
     let decompresses = spec.method.sparse.is_some_and(|sparse| sparse.input == input);
     let copies = if spec.requirements[input].tf32x3 { 3 } else { 1 + u32::from(decompresses) };
-    f64::from(copies * spec.packed[input].dtype.bytes()) / f64::from(spec.inputs[input].dtype.bytes())
+    f64::from(copies * spec.packed[input].dtype.bytes()) / spec.inputs[input].element_bytes()
 }
 
 /// A GEMM kernel's traffic. Each byte counts as more where it is slower to move.
@@ -73,7 +73,8 @@ impl Memory {
         // A band's rows are read again by each of its waves, and all columns by each band.
         let height = rows.min(f64::from(config.raster * config.cluster[0]));
         let width = columns.min((f64::from(call.chip.sms) / height).max(1.0));
-        let strips = [0, 1].map(|side| product.depth as f64 * f64::from(spec.dtype().bytes() * config.tile[side]));
+        let sizes = spec.ordered(spec.sources()).map(|slot| spec.form(slot).element_bytes());
+        let strips = [0, 1].map(|side| product.depth as f64 * sizes[side] * f64::from(config.tile[side]));
         let again = [
             (columns / width - 1.0) * lost(height * strips[0] + width * strips[1]),
             (rows / height - 1.0) * lost(height * strips[0] + columns * strips[1]),

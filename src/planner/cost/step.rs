@@ -1,7 +1,7 @@
 //! One tile's work in one step of K.
 
-use kernels::problem::{Chip, DType, MAX_VECTOR};
-use kernels::tile::{Spec, StagedOperand};
+use kernels::problem::{Chip, Config, DType, MAX_VECTOR};
+use kernels::tile::{Spec, StagedOperand, WARP};
 
 use super::waves::whole;
 use super::{Call, only_if, overlapped, penalty};
@@ -18,9 +18,24 @@ const UNEVEN_TILE: f64 = 0.1;
 /// their L1.
 const HOT_BYTES: f64 = 48e3;
 
+/// The share of a scheduler's slots that warps fill as they decode fragments.
+const DECODING_SHARE: f64 = 0.75;
+/// About the instructions for each weight that a copy decodes.
+const WIDENING: f64 = 8.0;
+
 /// The products of two elements that an SM adds in a cycle.
 pub fn rate(spec: &Spec, chip: &Chip) -> f64 {
     spec.mma.rate(spec, chip) / f64::from(spec.mma.products(spec.dtype()))
+}
+
+/// The issue slots, counted for each thread, that decoding takes in a step.
+fn decoding(spec: &Spec, staged: &[StagedOperand]) -> f64 {
+    let (Config { tile: [m, _, k], warps: [_, across], .. }, mut widened) = (spec.config, 0);
+    for staged in staged.iter().filter(|staged| staged.form.encoding.is_some()) {
+        widened += staged.extents[0] * k;
+    }
+    f64::from(m * k * across / 2) * spec.mma.decoding_instructions(spec) / DECODING_SHARE
+        + f64::from(widened) * WIDENING
 }
 
 pub struct Step {
@@ -45,6 +60,8 @@ pub struct Fill {
     bytes: f64,
     /// The bytes of one of its lines.
     pub line: u32,
+    /// The lines of its side streams.
+    side_lines: f64,
     /// Whether lines that lie beyond M or N are copied too.
     overhangs: bool,
 }
@@ -57,15 +74,26 @@ impl Step {
         let (size, kept) = (f64::from(spec.dtype().bytes()), if spec.sparsity().is_some() { 0.5 } else { 1.0 });
         let operands = [0, 1].map(|side| {
             let form = staged[side].form;
-            let line = [config.tile[side], config.tile[2]][form.inner] * form.dtype.bytes();
-            Fill { bytes: [m * kept, n][side] * k * size, line, overhangs: form.inner == 0 || spec.is_grouped() }
+            let (extents, bytes) = match staged[side].stream() {
+                Some(_) => (staged[side].extents, staged[side].bytes().into()),
+                None => ([config.tile[side], config.tile[2]], [m * kept, n][side] * k * size),
+            };
+            let streams = staged[2..].iter().filter(|other| other.side == side && other.stream().is_some());
+            Fill {
+                bytes,
+                line: extents[form.inner] * form.dtype.bytes(),
+                side_lines: f64::from(streams.count() as u32 * config.tile[side]),
+                overhangs: form.inner == 0 || spec.is_grouped(),
+            }
         });
         let (math, fills) = (m * n * k * kept / rate(spec, chip), operands[0].bytes + operands[1].bytes);
-        let reads = m * n * k * size * (rows.recip() + kept / columns);
+        let share = if spec.decoder().is_some() { operands[0].bytes / (m * k * size) } else { kept };
+        let reads = m * n * k * size * (rows.recip() + share / columns);
+        let decoding = decoding(spec, &staged) / f64::from(chip.schedulers * WARP);
         let held = u32::from(copy.bypasses_registers || spec.mma.is_asynchronous());
         let ahead = if copy.is_by_threads && !copy.bypasses_registers { 1 } else { config.stages - held };
         let step = Self {
-            issuing: math,
+            issuing: if decoding > 0.0 { overlapped([math, decoding]) } else { math },
             shared: (reads + only_if(!copy.fills_registers, fills)) / chip.shared_rate,
             warps: 1.0,
             few_warps: 0.0,
@@ -80,6 +108,7 @@ impl Step {
             // Instructions that use registers beside the accumulator cannot stay in flight.
             let waits =
                 spec.is_transposed(0) || spec.promotes() || spec.sparsity().is_some() || spec.dtype().is_complex();
+            let waits = waits || spec.decoder().is_some();
             return Self { handover: only_if(waits && warps == 1.0, step.handover), least: costs.least_step, ..step };
         }
 
@@ -97,7 +126,7 @@ impl Step {
         // L1 gets what the blocks leave of shared memory.
         let taken = f64::from(shared_bytes) / f64::from(chip.shared_per_sm);
         let moving = reads * (1.0 + dearer) * costs.exposed_reads + copies * costs.exposed_copies;
-        let issuing = (math * (1.0 + conflicts) + moving / chip.shared_rate)
+        let issuing = (math * (1.0 + conflicts) + decoding + moving / chip.shared_rate)
             * penalty(!copy.has_producer, costs.self_fed)
             * penalty(copy.is_by_threads && !(config.tile[0] * config.tile[1]).is_power_of_two(), UNEVEN_TILE)
             * penalty(passes_l1, costs.starved * taken * taken);
@@ -130,7 +159,7 @@ impl Step {
         let sizes = spec.ordered(call.traffic.operands);
         let crowd = only_if(spec.copy.bypasses_registers, (call.waves[0].count + call.waves[1].busy).min(1.0));
         let (mut drawn, mut served, mut lines) = (0.0, 0.0, 0.0);
-        for (side, Fill { bytes, line, overhangs }) in self.operands.into_iter().enumerate() {
+        for (side, Fill { bytes, line, side_lines, overhangs }) in self.operands.into_iter().enumerate() {
             let span = CACHE_LINE.min(1 << line.trailing_zeros());
             let inside = (extents[side] as f64 / f64::from(covered[side])).min(1.0);
             let uneven = penalty(!repacked[side] && pitches[side].trailing_zeros() < span.ilog2(), costs.uneven_lines);
@@ -139,6 +168,7 @@ impl Step {
             drawn += own;
             served += own * (1.0 + crowd * HOT_BYTES / sizes[side].max(1.0));
             lines += (own + only_if(spec.copy.has_producer, outside * costs.outside_line)) / f64::from(span);
+            lines += side_lines * inside / f64::from(spec.config.cluster[1 - side]);
         }
         // A stage that a cluster shares is free only when all its blocks have said so.
         let latency = costs.latency + only_if(spec.cluster_size() > 1, costs.cluster_start);

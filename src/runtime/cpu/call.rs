@@ -197,8 +197,8 @@ impl Raw<'_> {
             length = if gathered == axis { 1 } else { length };
         }
         let elements: usize = index.into_iter().zip(strides).map(|(index, stride)| index * stride).sum();
-        let second = twin.map_or(dtype.part().size(), |twin| twin * dtype.size());
-        let first = memory.wrapping_add(elements * dtype.size() + self.half * second);
+        let second = twin.map_or(dtype.part().size(), |twin| twin * self.placement.unit());
+        let first = memory.wrapping_add(elements * self.placement.unit() + self.half * second);
         Some(Run { first, stride: strides[2 + axis].wrapping_mul(dtype.parts() as usize), length })
     }
 

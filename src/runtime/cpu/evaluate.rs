@@ -107,6 +107,15 @@ impl Evaluation<'_> {
                 }
             }),
             Op::Scalar(index) => result.fill(self.call.scalar(index)),
+            Op::Index(index) => {
+                let positions = here.lines().flat_map(|[matrix, row, left]| {
+                    (left..left + here.size[2]).map(move |column| (matrix, [row, column]))
+                });
+                for (result, (matrix, position)) in result.iter_mut().zip(positions) {
+                    *result =
+                        N::from_whole(index.at(position.map(|at| at as i64), || self.call.sizes(matrix)[1] as i64));
+                }
+            }
             Op::Load { slot, half } => self.call.matrix(slot, half).in_group(group).load(here, result),
             Op::Cast(cast) => result.iter_mut().zip(array(node.operands[0])).for_each(|(to, &x)| *to = cast.apply(x)),
             Op::Convert => {
@@ -134,6 +143,7 @@ impl Evaluation<'_> {
                 state.block.copy(N::of(&state.words[word]), here, result);
             }
             Op::Part(_) => unreachable!("the CPU rescales no output"),
+            Op::Argmax => unreachable!("a typed graph has its nodes"),
         }
         Ok(())
     }

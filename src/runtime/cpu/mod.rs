@@ -11,6 +11,8 @@ mod memory;
 mod multiply;
 mod narrow;
 mod numbers;
+mod packed_row;
+mod quantised;
 mod reduce;
 mod scatter;
 mod schedule;
@@ -28,6 +30,10 @@ use self::direct::Direct;
 use super::id::DeviceId;
 use super::memory::Source;
 use super::{Description, Executable, Module, Runtime};
+
+pub(crate) use self::narrow::widen_e8m0;
+pub(crate) use self::packed_row::{PackedRow, Scaling};
+pub(crate) use self::threads::with as with_threads;
 
 /// Host memory that is aligned for every element type.
 pub(crate) struct Buffer {

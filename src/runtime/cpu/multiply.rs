@@ -7,11 +7,12 @@ use std::ops::Range;
 use arrayvec::ArrayVec;
 use gemm_common::Parallelism;
 use kernels::problem::epilogue::{Combine, Host};
-use kernels::problem::{DType, INPUTS, Product, Sparsity, Terms, sparse};
+use kernels::problem::{DType, INPUTS, Product, Slot, Sparsity, Terms, sparse};
 
 use super::block::Block;
 use super::call::Call;
 use super::kernel::{Float, Multiply, Strided, THIN, vectorised};
+use super::quantised;
 use super::tasks;
 use super::vector::add_product;
 
@@ -19,6 +20,9 @@ use super::vector::add_product;
 const DEPTH: usize = 512;
 /// The elements of a thin block's large panel, which is read only once and should not leave the cache before that.
 const THIN_PANEL: usize = 1 << 16;
+
+/// Up to this many vectors, decoding a quantised row for each is faster than making a panel of it.
+const FEW_VECTORS: usize = 4;
 
 #[derive(Default)]
 struct Buffers {
@@ -45,6 +49,7 @@ pub fn multiply(call: &Call<'_>, block: Block, words: &mut [u64]) {
     let (product, [.., k]) = (call.product, call.sizes(block.start[0]));
     let count = block.len() * (product.graph.halves() * product.a.dtype.parts()) as usize;
     BUFFERS.with_borrow_mut(|Buffers { single, double }| match product.sum_type() {
+        _ if product.method.copies => single.copy(call, block, first(count, words)),
         DType::F32 => single.panels.sum(call, block, 0..k, first(count, words)),
         DType::F64 => double.sum(call, block, 0..k, first(count, words)),
         DType::I64 => single.sum_integers::<i64>(call, block, k, first(count, words)),
@@ -60,6 +65,19 @@ fn exact_depth(product: &Product) -> usize {
 }
 
 impl Floats {
+    /// Fills `sums` with a block of A.
+    fn copy(&mut self, call: &Call<'_>, block: Block, sums: &mut [f32]) {
+        if call.product.a.packing.is_none() {
+            call.matrix(Slot::A, 0).load(block, &mut self.sums);
+            return sums.copy_from_slice(&self.sums);
+        }
+        let operand = quantised::Operand { call, input: 0, half: 0, group: 0 };
+        let [down, along] = operand.decoded(block, &mut self.panels.scratch, &mut self.sums).strides;
+        for (row, sums) in sums.chunks_mut(block.size[2]).enumerate() {
+            sums.iter_mut().enumerate().for_each(|(column, sum)| *sum = self.sums[row * down + column * along]);
+        }
+    }
+
     fn sum_integers<N: Host>(&mut self, call: &Call<'_>, block: Block, k: usize, sums: &mut [N]) {
         let depth = exact_depth(call.product);
         sums.fill(N::default());
@@ -79,9 +97,13 @@ impl Floats {
     }
 }
 
-/// The widened panels of A and of B, for each half or part.
 #[derive(Default)]
-struct Panels<T>([[Vec<T>; 2]; 2]);
+struct Panels<T> {
+    /// The widened panels of A and of B, for each half or part; and the decoded ones of a quantised operand.
+    widened: [[Vec<T>; 2]; 2],
+    decoded: [[Vec<f32>; 2]; 2],
+    scratch: quantised::Scratch,
+}
 
 impl<T: Float> Panels<T> {
     /// Replaces `sums` with the products accumulated over a range of K.
@@ -109,7 +131,15 @@ impl<T: Float> Panels<T> {
         let terms =
             Terms { dtype: if parts == 2 { DType::C32 } else { DType::F32 }, conjugate: product.method.conjugate };
         let thin = || (THIN_PANEL / rows.max(columns).max(1)).next_multiple_of(sparse::BLOCK[1] as usize);
-        let step = if rows.min(columns) > THIN { DEPTH } else { thin() };
+        if let Some(input) = quantised_by_rows(product, piece) {
+            return self.set_by_rows(call, [input, group], [block, piece], bytemuck::cast_slice_mut(sums));
+        }
+        let step = match () {
+            // A row whose columns are out of order is decoded whole.
+            _ if product.method.order.is_some() => range.len().max(1),
+            _ if rows.min(columns) > THIN => DEPTH,
+            _ => thin(),
+        };
         let copied = [false, tasks::copies_b(product)];
         for start in range.clone().step_by(step).take_while(|_| piece.len() > 0) {
             let depth = step.min(range.end - start);
@@ -124,13 +154,23 @@ impl<T: Float> Panels<T> {
                 continue;
             }
             let [a, b] = [(0, parts), (1, parts * halves)].map(|(input, planes)| -> ArrayVec<_, 2> {
+                if product.encodings()[input].is_some() {
+                    let panel =
+                        |(half, spare)| {
+                            let Strided { first, strides, next } = quantised::Operand { call, input, half, group }
+                                .decoded(blocks[input], &mut self.scratch, spare);
+                            // The sums of such a product are f32.
+                            Strided { first: first.cast::<T>(), strides, next }
+                        };
+                    return (0..planes).zip(&mut self.decoded[input]).map(panel).collect();
+                }
                 let panel = |(plane, spare)| match product.method.sparse.filter(|sparse| sparse.input == input) {
                     Some(sparsity) => decompressed(call, sparsity, group, plane, blocks[input], spare),
                     None => {
                         call.matrix(INPUTS[input], plane).in_group(group).widened(blocks[input], copied[input], spare)
                     }
                 };
-                (0..planes).zip(&mut self.0[input]).map(panel).collect()
+                (0..planes).zip(&mut self.widened[input]).map(panel).collect()
             });
             for (term, half) in terms.all().flat_map(|term| (0..halves as usize).map(move |half| (term, half))) {
                 let first = (half + term.accumulator) * block.len() + place;
@@ -150,10 +190,37 @@ impl<T: Float> Panels<T> {
         }
     }
 
+    /// Sets a `piece` of a block's sums to the products of each stored row of `input` with each of a few vectors.
+    fn set_by_rows(
+        &mut self,
+        call: &Call<'_>,
+        [input, group]: [usize; 2],
+        [block, piece]: [Block; 2],
+        sums: &mut [f32],
+    ) {
+        let (product, mut rows, vector) = (call.product, piece, &mut self.decoded[0][0]);
+        (rows.start[2 - input], rows.size[2 - input]) = (0, product.depth);
+        vector.resize(product.depth, 0.0);
+        let strides = [block.size[2], 1];
+        for (half, line) in
+            (0..product.graph.halves()).flat_map(|half| (0..piece.size[2 - input]).map(move |line| (half, line)))
+        {
+            let mut start = piece.start;
+            (start[1 + input], start[2 - input]) = (0, start[2 - input] + line);
+            let halves = if input == 0 { [0, half] } else { [half, 0] };
+            call.matrix(INPUTS[1 - input], halves[1]).in_group(group).load_line(start, input, vector);
+            let first = half as usize * block.len()
+                + (piece.start[1] - block.start[1]) * strides[0]
+                + line * strides[1 - input];
+            let operand = quantised::Operand { call, input, half: halves[0], group };
+            operand.times_vector(rows, vector, &mut self.scratch, &mut sums[first..], strides[input]);
+        }
+    }
+
     /// The matrix-vector path: adds the product of the matrix `input` and the other operand, without panels.
     fn add_gemv(&mut self, call: &Call<'_>, [input, group]: [usize; 2], blocks: [Block; 2], sums: &mut [f32]) {
         let [matrix, other] = [input, 1 - input].map(|input| call.matrix(INPUTS[input], 0).in_group(group));
-        let (vector, axis) = (&mut self.0[0][0], matrix.placement.form().inner);
+        let (vector, axis) = (&mut self.widened[0][0], matrix.placement.form().inner);
         vector.resize(vector.len().max(blocks[1 - input].len()), T::default());
         let vector = &mut vector[..blocks[1 - input].len()];
         other.load_line(blocks[1 - input].start, input, vector);
@@ -161,6 +228,16 @@ impl<T: Float> Panels<T> {
             add_product(patch, axis != input, bytemuck::cast_slice(vector), sums)
         });
     }
+}
+
+/// The one quantised operand of a block, if its rows run along K and meet so few vectors that no panel pays.
+fn quantised_by_rows(product: &Product, block: Block) -> Option<usize> {
+    let (input, packing) = match [product.a.packing, product.b.packing] {
+        [Some(packing), None] => (0, packing),
+        [None, Some(packing)] => (1, packing),
+        _ => return None,
+    };
+    (packing.axis != input && block.size[2 - input] <= FEW_VECTORS && block.len() > 0).then_some(input)
 }
 
 /// The matrix operand of a one-row or one-column block, if it has a narrow type and contiguous lines.
@@ -171,7 +248,7 @@ fn gemv_matrix(product: &Product, block: Block) -> Option<usize> {
         _ => return None,
     };
     let (form, plain) = ([product.a, product.b][input].form(), !product.graph.gated && product.method.sparse.is_none());
-    let narrow = form.dtype.bytes() < 4 && !form.dtype.is_complex();
+    let narrow = form.dtype.bytes() < 4 && !form.dtype.is_complex() && product.encodings() == [None; 2];
     (plain && narrow && form.dense && !form.indirection.is_indirect()).then_some(input)
 }
 

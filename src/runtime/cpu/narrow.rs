@@ -23,7 +23,8 @@ pub trait Narrow: bytemuck::Pod {
 macro_rules! with_narrow {
     ($dtype:expr, |$name:ident| $body:expr) => {
         with_narrow!($dtype, $name, $body;
-            F16 half::f16, Bf16 half::bf16, E4m3 float8::F8E4M3, E5m2 float8::F8E5M2, I8 i8, U8 u8)
+            F16 half::f16, Bf16 half::bf16, E4m3 float8::F8E4M3, E5m2 float8::F8E5M2, I8 i8, U8 u8,
+            E8m0 $crate::runtime::cpu::narrow::E8m0)
     };
     ($dtype:expr, $name:ident, $body:expr; $($variant:ident $type:ty),*) => {
         match $dtype {
@@ -59,7 +60,18 @@ macro_rules! narrow {
     )*};
 }
 
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(transparent)]
+pub struct E8m0(u8);
+
+/// The least E8M0 is subnormal in f32, and the largest stands for NaN.
+#[inline(always)]
+pub fn widen_e8m0(bits: u8) -> f32 {
+    f32::from_bits(u32::from(bits) << 23 | u32::from(bits == 0 || bits == u8::MAX) << 22)
+}
+
 narrow! {
+    E8m0: |x| widen_e8m0(x.0);
     i8: |x| x.into();
     u8: |x| x.into();
     bf16: |x| f32::from_bits(u32::from(x.to_bits()) << 16);

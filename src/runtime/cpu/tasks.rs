@@ -25,7 +25,9 @@ const SET_BYTES: usize = 4096;
 /// Whether B is better copied before `gemm` transposes it, element by element.
 pub fn copies_b(product: &Product) -> bool {
     let ([m, n, _], b) = (product.sizes(), product.b);
-    let crowded = b.form().inner == 0 && b.strides[3].wrapping_mul(b.dtype.size()).is_multiple_of(SET_BYTES);
+    let crowded = b.packing.is_none()
+        && b.form().inner == 0
+        && b.strides[3].wrapping_mul(b.dtype.size()).is_multiple_of(SET_BYTES);
     crowded && m.min(n) > THIN && m <= FEW_ROWS
 }
 
@@ -53,6 +55,7 @@ pub fn block_size(product: &Product, whole: Block) -> [usize; 3] {
     let reduces =
         product.graph.nodes.iter().any(|node| node.along() != [false; 2] || matches!(node.op, Op::Total { .. }));
     let together = m <= rows && n <= columns && !reduces && method.ragged.is_none() && method.sparse.is_none();
+    let together = together && product.encodings() == [None; 2];
     let elements = m.saturating_add(n).saturating_mul(k).saturating_add(m.saturating_mul(n));
     [if together { (SMALL_MATRICES / elements.max(1)).max(1) } else { 1 }, rows, columns]
 }

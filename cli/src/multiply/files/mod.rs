@@ -1,15 +1,18 @@
-//! Reads an array by its name on the command line: a `.npy` file, standard input, or one member of a `.npz` or
-//! `.safetensors` file.
+//! Reads an array by its name on the command line: a `.npy` file, standard input, or one member of a `.npz`,
+//! `.safetensors` or `.gguf` file.
 
+mod model;
 pub mod npy;
 mod npz;
-mod tensors;
 
 use std::fs::File;
 use std::io;
 use std::path::Path;
 
+use anygemm_files::QuantisedLayer;
+
 use super::array::{Array, allocate, count};
+use super::quantised;
 use super::scalar::Scalar;
 use crate::error::{Result, bad_input};
 
@@ -28,15 +31,38 @@ pub struct Stored {
     bytes: Vec<u8>,
 }
 
+pub enum Contents {
+    Dense(Array),
+    Quantised(Box<QuantisedLayer>),
+}
+
+impl Contents {
+    /// The array, or a layer's weights in f32.
+    pub fn dense(self) -> Result<Array> {
+        match self {
+            Self::Dense(array) => Ok(array),
+            Self::Quantised(layer) => quantised::dequantised(&layer),
+        }
+    }
+}
+
 pub fn read(name: &Path) -> Result<Array> {
+    read_as_stored(name)?.dense()
+}
+
+pub fn read_as_stored(name: &Path) -> Result<Contents> {
     let open = |path| File::open(path).map_err(|error| format!("{error}; check the path"));
     let (path, stored) = match split(name) {
         Some((path, npz::EXTENSION, member)) => (path, open(path).and_then(|file| npz::read(file, member))),
-        Some((path, _, member)) => (path, open(path).and_then(|file| tensors::read(file, member))),
+        Some((path, extension, member)) => return model::read(path, extension, member),
         None if name == Path::new("-") => (Path::new("standard input"), npy::read(io::stdin().lock(), None)),
         None => (name, open(name).and_then(npy::read_file)),
     };
-    stored.and_then(Stored::checked).map_err(|why| bad_input!("{}: {why}", path.display()))?.decode()
+    stored
+        .and_then(Stored::checked)
+        .map_err(|why| bad_input!("{}: {why}", path.display()))?
+        .decode()
+        .map(Contents::Dense)
 }
 
 /// The file, its extension and the member of `FILE.npz:ARRAY` or `FILE.safetensors:TENSOR`. The member's name may hold
@@ -45,7 +71,7 @@ fn split(name: &Path) -> Option<(&Path, &'static str, &str)> {
     let text = name.to_str()?;
     let lower = text.to_ascii_lowercase() + ":";
     let end = |extension: &'static str| Some((lower.find(&format!("{extension}:"))? + extension.len(), extension));
-    let (end, extension) = [npz::EXTENSION, tensors::EXTENSION].into_iter().filter_map(end).min()?;
+    let (end, extension) = model::EXTENSIONS.into_iter().chain([npz::EXTENSION]).filter_map(end).min()?;
     Some((Path::new(&text[..end]), extension, text.get(end + 1..).unwrap_or_default()))
 }
 

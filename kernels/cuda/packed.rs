@@ -1,0 +1,270 @@
+//! The way of a quantised operand to NVIDIA's tensor cores: its streams stay packed in the stage, and each warp decodes
+//! the fragments of its own rows in registers. The operand lies along the kernel's M, which alone wgmma takes from there.
+
+use std::collections::HashMap;
+
+use super::accumulator::{BLOCK, THREAD_LAYOUT};
+use super::instructions::produce;
+use crate::ir::text::list;
+use crate::ir::{self, Type, Value, Variable};
+use crate::portable::stage::{SharedStage, SharedTile};
+use crate::problem::encoding::{self, Codes, Encoding, PIECE, SLICE, Scales, Stream};
+use crate::problem::{DType, MAX_VECTOR};
+use crate::tile::decoder::{Affine, Decoder};
+use crate::tile::{Spec, StagedOperand};
+
+/// The rows from a lane's first of a strip to its second.
+const APART: u32 = BLOCK[0] / 2;
+/// Each half of a word is 1.
+const EACH_HALF: u32 = 0x0001_0001;
+/// About the registers that decoding one strip keeps beside its fragments.
+pub const STRIP_REGISTERS: u32 = 16;
+
+/// One operand's streams in one stage, which starts at `depth` of K.
+#[derive(Clone, Copy)]
+pub struct Streams<'a> {
+    pub spec: &'a Spec,
+    stage: &'a SharedStage,
+    side: usize,
+    pub encoding: Encoding,
+    depth: Value,
+}
+
+impl<'a> Streams<'a> {
+    /// The streams of the packed operands along the kernel's M and N. `next` holds the K of the stage, and moves on.
+    pub fn next(spec: &'a Spec, stage: &'a SharedStage, next: Variable) -> [Option<Self>; 2] {
+        let (depth, encodings) = (next.get(), spec.ordered(spec.packed_encodings()));
+        next.set(depth + spec.config.tile[2]);
+        [0, 1].map(|side| encodings[side].map(|encoding| Self { spec, stage, side, encoding, depth }))
+    }
+
+    fn tile(self, stream: Stream) -> SharedTile {
+        let is_wanted = |staged: &StagedOperand| staged.side == self.side && staged.stream() == Some(stream);
+        self.stage[StagedOperand::all(self.spec).iter().position(is_wanted).expect("the stream is staged")]
+    }
+
+    /// The columns of a stream's first piece that belong to earlier steps. Only a piece that outlasts a step has any.
+    fn passed(self, stream: Stream) -> Value {
+        let columns = self.encoding.piece_columns(stream);
+        if columns > self.spec.config.tile[2] { self.depth % columns } else { 0.into() }
+    }
+
+    /// The entries of a stream of scales that one read brings: those of a step, or a piece of them.
+    fn read_entries(self, stream: Stream) -> u32 {
+        let [_, columns] = self.encoding.entry(stream);
+        self.spec.config.tile[2].min(self.encoding.piece_columns(stream)).div_ceil(columns)
+    }
+
+    /// The words of the `read`th lot of a row's scales. The row is `step` after `origin`.
+    pub fn scales(self, stream: Stream, origin: Value, step: u32, read: u32) -> Vec<Value> {
+        let [bits, columns] = self.encoding.entry(stream);
+        let (origin, bytes) =
+            ([origin, self.passed(stream) / columns * (bits / 8)], self.read_entries(stream) * bits / 8);
+        ir::load(self.tile(stream).address(origin, [step, read * bytes]), bytes, true)
+    }
+
+    /// Which read has the scale for `k` of the step, and which of its entries that is.
+    pub fn locate(self, stream: Stream, k: u32) -> (u32, usize) {
+        let (entry, entries) = (k / self.encoding.entry(stream)[1], self.read_entries(stream));
+        (entry / entries, (entry % entries) as usize)
+    }
+}
+
+/// A warp's 16 rows during one step. It remembers what it has read and worked out.
+pub struct Strip<'a> {
+    streams: Streams<'a>,
+    decoder: Decoder,
+    /// The warp's first row, and the rows from there to the strip.
+    corner: Value,
+    step: u32,
+    lane: Value,
+    /// By stream, piece or read, and the lane's first or second row.
+    words: HashMap<(Stream, u32, u32), Vec<Value>>,
+    /// By block or group, and row.
+    blocks: HashMap<(u32, u32), [Value; 2]>,
+    groups: HashMap<(u32, u32), Group>,
+}
+
+#[derive(Clone, Copy)]
+enum Group {
+    Single(Affine),
+    /// What is added to a pair of codes, and what the sums are multiplied by, as pairs of the MMA's type.
+    Paired([Value; 2]),
+}
+
+/// Whether two weights at a time can be worked out in the MMA's own type. Their scale must be exact in it.
+fn decodes_pairs(Decoder { encoding, to }: Decoder) -> bool {
+    let is_exact = matches!(encoding.scales, Scales::Float(dtype) | Scales::ZeroPoint(dtype) if dtype == to);
+    is_exact
+        && match (encoding.codes, to) {
+            (Codes::Integer(bits), DType::Bf16) => bits < 8,
+            (Codes::Integer(_), _) => encoding.half_exponent.is_some_and(|exponent| (-14..16).contains(&exponent)),
+            (codes, _) => codes == Codes::E2m1 && to == DType::Bf16,
+        }
+}
+
+/// About the instructions for a pair of weights, with its share of those for its group.
+pub fn instructions(decoder: Decoder) -> f64 {
+    let (encoding, is_paired) = (decoder.encoding, decodes_pairs(decoder));
+    let codes = match (encoding.codes, is_paired) {
+        (Codes::Integer(4), true) => 4.0,
+        (_, true) => 5.5,
+        (Codes::NonLinear | Codes::E2m1 | Codes::E4m3, false) => 12.0,
+        (_, false) => 6.0 + f64::from(encoding.bits(Stream::HighBits).min(1)),
+    };
+    let group = if is_paired { 1.0 } else { f64::from(3 + encoding.bits(Stream::BlockScales).min(2)) };
+    codes + group * f64::from(2 * THREAD_LAYOUT.lanes[1]) / f64::from(encoding.group)
+}
+
+impl<'a> Strip<'a> {
+    pub fn new(streams: Streams<'a>, corner: Value, step: u32, lane: Value) -> Self {
+        let decoder = Decoder { encoding: streams.encoding, to: streams.spec.dtype() };
+        let (words, blocks, groups) = Default::default();
+        Self { streams, decoder, corner, step, lane, words, blocks, groups }
+    }
+
+    /// The lane's fragment of the slice at `k` of the step, in the order of ldmatrix.
+    pub fn slice(&mut self, k: u32) -> [Value; 4] {
+        let [first, second] = [0, APART].map(|row| self.pairs(k, row));
+        [first[0], second[0], first[1], second[1]]
+    }
+
+    /// The lane's two pairs of weights in one row of a slice.
+    fn pairs(&mut self, k: u32, row: u32) -> [Value; 2] {
+        let (decoder, encoding, group) = (self.decoder, self.decoder.encoding, self.group(k, row));
+        let codes: [(Value, [usize; 2]); 2] = if encoding.codes.bits() == 8 {
+            let origin = THREAD_LAYOUT.origin(self.lane);
+            let first =
+                self.streams.tile(Stream::Codes).address([self.corner + origin[0], origin[1]], [self.step + row, k]);
+            [0, SLICE / 2].map(|half| (decoder.codes((ir::load(first + half, 2, true)[0], 0.into()), None), [0, 1]))
+        } else {
+            let (word, bit) = self.narrow_codes(Stream::Codes, k, row);
+            if let (Group::Paired(group), 4) = (group, encoding.codes.bits()) {
+                return [0, 8].map(|byte| self.scaled(self.nibbles(word, bit + byte), group));
+            }
+            let high = (encoding.bits(Stream::HighBits) > 0).then(|| self.narrow_codes(Stream::HighBits, k, row));
+            let codes = decoder.codes((word, bit), high);
+            [(codes, [0, 2]), (codes, [1, 3])]
+        };
+        codes.map(|(codes, bytes)| match group {
+            Group::Single(affine) => ir::pack(decoder.to, &decoder.pair(codes, bytes, affine))[0],
+            Group::Paired(group) => {
+                let places = 0x5050 | bytes[0] | bytes[1] << 8;
+                self.scaled(ir::permute([codes, self.magic().into()], places as u32), group)
+            }
+        })
+    }
+
+    /// The lane's word of a stream of narrow codes, and the bit of each byte at which the slice at `k` starts.
+    fn narrow_codes(&mut self, stream: Stream, k: u32, row: u32) -> (Value, Value) {
+        let (encoding, tile) = (self.decoder.encoding, self.streams.tile(stream));
+        let (piece, together) = (k / encoding.piece_columns(stream), (tile.layout.line_bytes / PIECE).min(2));
+        if !self.words.contains_key(&(stream, piece, row)) {
+            let origin = [self.corner + self.lane % BLOCK[0], self.lane / BLOCK[0] % together * PIECE];
+            let address = tile.operand_address(self.streams.spec, origin, [self.step, piece * PIECE]);
+            for (index, word) in (0..).zip(load_pieces(address, together)) {
+                self.words.insert((stream, piece + index / 2, index % 2 * APART), vec![word]);
+            }
+        }
+        let (word, bits) = (self.words[&(stream, piece, row)][0], encoding.bits(stream));
+        (
+            word >> (self.streams.passed(stream) / SLICE * bits),
+            (k % encoding.piece_columns(stream) / SLICE * bits).into(),
+        )
+    }
+
+    /// The words that hold a row's entry for `k`, and its index in them.
+    fn scales(&mut self, stream: Stream, k: u32, row: u32) -> (Vec<Value>, usize) {
+        let (&Self { streams, corner, step, lane, .. }, (read, index)) = (&*self, self.streams.locate(stream, k));
+        let load = || streams.scales(stream, corner + THREAD_LAYOUT.origin(lane)[0], step + row, read);
+        (self.words.entry((stream, read, row)).or_insert_with(load).clone(), index)
+    }
+
+    fn group(&mut self, k: u32, row: u32) -> Group {
+        let (decoder, encoding) = (self.decoder, self.decoder.encoding);
+        let (key, block_key) = ((k / u32::from(encoding.group), row), (k / encoding::BLOCK, row));
+        if let Some(&group) = self.groups.get(&key) {
+            return group;
+        }
+        if encoding.bits(Stream::BlockScales) > 0 && !self.blocks.contains_key(&block_key) {
+            let (words, index) = self.scales(Stream::BlockScales, k, row);
+            self.blocks.insert(block_key, decoder.block(words[index]));
+        }
+        let (words, index) =
+            if encoding.scales == Scales::None { (Vec::new(), 0) } else { self.scales(Stream::Scales, k, row) };
+        let group = match decodes_pairs(decoder) {
+            true => Group::Paired(self.paired(&words, index)),
+            false => Group::Single(decoder.group(&words, index, self.blocks.get(&block_key).copied())),
+        };
+        *self.groups.entry(key).or_insert(group)
+    }
+
+    /// The number of the MMA's type whose last place is worth 1.
+    fn magic(&self) -> u32 {
+        self.constant(if self.decoder.to == DType::Bf16 { 128.0 } else { 1024.0 })
+    }
+
+    /// A pair of equal numbers.
+    fn constant(&self, number: f32) -> u32 {
+        let bits = match self.decoder.to {
+            DType::Bf16 => half::bf16::from_f32(number).to_bits(),
+            _ => half::f16::from_f32(number).to_bits(),
+        };
+        u32::from(bits) * EACH_HALF
+    }
+
+    fn paired(&self, words: &[Value], index: usize) -> [Value; 2] {
+        let (encoding, negative) = (self.decoder.encoding, self.magic() | self.constant(-0.0));
+        let (zero, scale) = match encoding.scales {
+            Scales::ZeroPoint(_) => {
+                (ir::permute([words[index], negative.into()], 0x5252), ir::permute([words[index]; 2], 0x1010))
+            }
+            _ => {
+                let scale = ir::permute([words[index / 2]; 2], [0x1010, 0x3232][index % 2]);
+                ((negative | (encoding.zero() * EACH_HALF)).into(), scale)
+            }
+        };
+        let factor = 2_f32.powi(self.decoder.exponent());
+        [zero, if factor == 1.0 { scale } else { self.multiply(scale, self.constant(factor).into()) }]
+    }
+
+    /// The two nibbles at `bit` of a word's halves, as a pair that [`scaled`](Self::scaled) takes.
+    fn nibbles(&self, word: Value, bit: Value) -> Value {
+        let (bit, mask) = (bit.constant().expect("a step has whole pieces of nibbles") as u32, 0xf * EACH_HALF);
+        if self.decoder.encoding.codes != Codes::E2m1 {
+            // The assembler would take two instructions for an AND and an OR with two constants.
+            return produce(Type::U32, "lop3.b32", format_args!("{}, {mask}, {}, 0xea", word >> bit, self.magic()));
+        }
+        // One copy of a nibble gives the sign, and another the lowest exponent bits and the highest of the mantissa.
+        let (moved, within) = (word >> (bit / 8 * 8), bit % 8);
+        ((moved & mask << within) * ((1 << 12 | 1 << 6) >> within)) & (0x81c0 * EACH_HALF)
+    }
+
+    fn scaled(&self, codes: Value, [zero, scale]: [Value; 2]) -> Value {
+        let exact = match self.decoder.encoding.codes {
+            // In a bf16, the two bits of the exponent lack its bias.
+            Codes::E2m1 => self.multiply(codes, self.constant(2_f32.powi(126)).into()),
+            _ => self.fma([codes, self.constant(1.0).into(), zero]),
+        };
+        self.multiply(exact, scale)
+    }
+
+    fn multiply(&self, pair: Value, factor: Value) -> Value {
+        self.fma([pair, factor, self.constant(-0.0).into()])
+    }
+
+    /// Before Hopper this is the only arithmetic on pairs of bf16. It takes no constants.
+    fn fma(&self, operands: [Value; 3]) -> Value {
+        let operands =
+            operands.map(|operand| if operand.constant().is_some() { Variable::new(operand).get() } else { operand });
+        produce(Type::U32, &format!("fma.rn.{}x2", self.decoder.to), list(operands))
+    }
+}
+
+/// For each of so many neighbouring pieces, the lane's word of its first row and of its second.
+fn load_pieces(address: Value, count: u32) -> Vec<Value> {
+    let words: Vec<_> = (0..2 * count).map(|_| ir::declare(Type::U32)).collect();
+    ir::intrinsic(format!("ldmatrix.sync.aligned.m8n8.x{}.shared.b16 {{{}}}, [{address}]", words.len(), list(&words)));
+    ir::model(|| _ = ir::load(address, MAX_VECTOR, true));
+    words
+}
