@@ -11,7 +11,8 @@ use super::tensor_map::{MAX_BOX_LINES, Mapped};
 use crate::ir::{self, Value};
 use crate::portable::feed::{Cover, Feed};
 use crate::portable::layout::{SWIZZLE_LINES, TileLayout};
-use crate::portable::stage::{SharedStage, SharedTile, StageRing};
+use crate::portable::stage::{SharedStage, StageRing};
+use crate::problem::Indirection;
 use crate::problem::epilogue::StepKind;
 use crate::problem::{MAX_MAPPED_ELEMENT, MAX_VECTOR};
 use crate::tile::{Frame, PerOperand, Rejection, Spec, StagedOperand, Tensor, Work, need};
@@ -19,6 +20,13 @@ use crate::tile::{Frame, PerOperand, Rejection, Spec, StagedOperand, Tensor, Wor
 /// The registers that a producer keeps when it gives the rest to the consumers: as a rule, where it reads tables or
 /// follows stream-K, and where it uses cp.async.
 const REGISTERS: [u32; 3] = [24, 40, 72];
+/// The most rows or columns of a tile whose other operand is prefetched, and how much of that each block asks for.
+const NARROW: u32 = 64;
+const PREFETCHED_BYTES: u32 = 64 << 10;
+
+pub fn knob(name: &str, usual: u32) -> u32 {
+    std::env::var(name).map_or(usual, |text| text.parse().unwrap())
+}
 
 pub struct Producer<'f> {
     frame: &'f Frame<'f>,
@@ -186,7 +194,11 @@ impl<'f> Producer<'f> {
             let leads = if has_cp_async { (self.frame.thread % WARPGROUP).is(0) } else { true.into() };
             ir::when(leads, || {
                 full.expect(bytes);
-                tma_sources.for_each(|(index, strip)| self.load(index, strip, step, stage[index], full, place));
+                for (index, strip) in tma_sources {
+                    self.each_box(index, strip, step, place, |map, corner, to, receivers| {
+                        map.load(strip.matrix, corner, stage[index].base + to, full, receivers);
+                    });
+                }
             });
         }
         for (source, &tile) in sources.iter().zip(stage) {
@@ -199,17 +211,37 @@ impl<'f> Producer<'f> {
         }
     }
 
-    /// Loads this block's slice of the lines of each panel of `tile`, for all the blocks that share it.
-    fn load(
+    /// The side whose first steps go to L2 while the kernel before still runs, and how many steps. It is the wide one of
+    /// a narrow tile, which is usually weights that no other block reads. A table could not be read so early.
+    pub fn prefetched(spec: &Spec) -> Option<(usize, u32)> {
+        let (tile, staged) = (spec.config.tile, StagedOperand::all(spec));
+        let side = if staged[0].stream().is_some() { 0 } else { usize::from(tile[1] > tile[0]) };
+        let is_direct = spec.method.ragged.is_none() && staged.iter().all(|it| it.form.indirection == Indirection::default());
+        let steps = knob("XP", PREFETCHED_BYTES) / staged[side].bytes();
+        (spec.config.overlap && is_direct && tile[1 - side] <= knob("XN", NARROW) && steps > 0).then_some((side, steps))
+    }
+
+    /// Asks L2 for one step of the operand of `side`. What a running kernel writes later replaces it there.
+    pub fn prefetch(&self, sources: &[Source<'_>], place: [Value; 2], side: usize, step: Value) {
+        let staged_operands = StagedOperand::all(self.frame.spec);
+        for (index, source) in sources.iter().enumerate().filter(|&(index, _)| staged_operands[index].side == side) {
+            if let &Source::Tma(strip) = source {
+                self.each_box(index, strip, step, place, |map, corner, _, _| map.prefetch_box(strip.matrix, corner));
+            }
+        }
+    }
+
+    /// Visits this block's slice of the lines of each panel of a tile, which it loads for all the blocks that share it.
+    /// `visit` gets a box's corner, its bytes from the start of the tile, and the mask of those blocks.
+    fn each_box(
         &self,
         index: usize,
         strip: TmaSource<'_>,
         step: Value,
-        tile: SharedTile,
-        full: Mbarrier,
         place: [Value; 2],
+        visit: impl Fn(Mapped<'f>, [Value; 2], Value, Option<Value>),
     ) {
-        let (spec, layout) = (self.frame.spec, tile.layout);
+        let (spec, layout) = (self.frame.spec, StageRing::layouts(self.frame.spec)[index]);
         let staged @ StagedOperand { side, gate, .. } = StagedOperand::all(spec)[index];
         let column = match staged.period(spec.config.tile[2]) {
             1 => strip.start[1] + step * staged.extents[1],
@@ -229,14 +261,14 @@ impl<'f> Producer<'f> {
                 let [half, row] = gate.locate(row);
                 let corner = [start[0] + row, start[1] + k];
                 let corner = [corner[1 - layout.inner] + slice, corner[layout.inner]];
-                let to = tile.base + (slice + line) * layout.span + panel * layout.panel_bytes();
+                let to = (slice + line) * layout.span + panel * layout.panel_bytes();
                 let [exists, is_last] = match strip.rows {
                     None => [true.into(), false.into()],
                     Some(rows) if layout.inner == 0 => [rows.gt(row), false.into()],
                     Some(rows) => [rows.gt(slice + row), rows.lt(slice + (row + run / sharers))],
                 };
                 let map = self.maps[index][half as usize].ending_if(is_last);
-                ir::when(exists, || map.load(strip.matrix, corner, to, full, receivers));
+                ir::when(exists, || visit(map, corner, to, receivers));
             }
         }
     }

@@ -1,22 +1,20 @@
 //! The factors of a product of two block-scaled operands. Tensor cores multiply the codes, and each sum over one group
 //! of K is multiplied by the scale of its row and that of its column as it is promoted.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
-use super::accumulator::{BLOCK, THREAD_LAYOUT};
+use super::accumulator::{BLOCK, IN_BLOCK, THREAD_LAYOUT};
 use super::packed::Streams;
 use crate::ir::{Type, Value};
 use crate::problem::Stream;
 use crate::tile::{Gate, Offset, Spec};
 
-/// A lane's factors for one group of K. It remembers what it has read and worked out.
-pub struct SumFactors<'a> {
-    streams: [Streams<'a>; 2],
-    /// The lane's first row and column, or the first of their band.
-    origin: [Value; 2],
+/// A lane's factors for one group of K.
+pub struct SumFactors {
     bands: [u32; 2],
-    k: u32,
+    /// The scale of each of the lane's rows and of each of its columns, or of their bands.
     scales: [HashMap<u32, Value>; 2],
+    /// Their products, where those are few.
     factors: HashMap<Offset, Value>,
 }
 
@@ -28,28 +26,39 @@ fn bands(spec: &Spec) -> [u32; 2] {
     [1, Some(band.min(1 << whole.trailing_zeros())).filter(|&band| band >= BLOCK[1] && !is_cut).unwrap_or(1)]
 }
 
-impl<'a> SumFactors<'a> {
-    /// About the registers that hold scales and factors.
+impl SumFactors {
+    /// About the registers that hold scales and factors, beyond two that a thread can spare.
     pub fn registers(spec: &Spec) -> u32 {
-        if bands(spec)[1] > 1 { 4 } else { spec.warp_tile()[1] / THREAD_LAYOUT.lanes[1] }
+        let ([rows, columns], [down, along]) = (spec.warp_tile(), THREAD_LAYOUT.lanes);
+        match bands(spec)[1] {
+            1 => rows / down + columns / along,
+            band => rows / down * columns.div_ceil(band) - 2,
+        }
     }
 
-    /// The factors of the warp whose tile starts at `corner`, for the group at `k` of the step.
-    pub fn new(streams: [Streams<'a>; 2], corner: [Value; 2], lane: Value, k: u32) -> Self {
+    /// Reads the scales of the warp whose tile starts at `corner` and has these `strips`, for the group at `k` of the
+    /// step. They are read before the MMA starts, which hides the wait.
+    pub fn new(streams: [Streams<'_>; 2], corner: [Value; 2], lane: Value, k: u32, strips: &[u32]) -> Self {
         let (bands, within) = (bands(streams[0].spec), THREAD_LAYOUT.origin(lane));
-        let origin = [0, 1].map(|side| if bands[side] > 1 { corner[side] } else { corner[side] + within[side] });
-        Self { streams, origin, bands, k, scales: Default::default(), factors: HashMap::new() }
+        let blocks = [strips.into(), Vec::from_iter((0..streams[0].spec.warp_tile()[1]).step_by(BLOCK[1] as usize))];
+        let lines = [0, 1].map(|side| {
+            let offsets = blocks[side].iter().flat_map(|block| IN_BLOCK.map(|offset| block + offset[side]));
+            BTreeSet::from_iter(offsets.map(|offset| offset / bands[side] * bands[side]))
+        });
+        let scales = [0, 1].map(|side| {
+            let origin = if bands[side] > 1 { corner[side] } else { corner[side] + within[side] };
+            let (read, index) = streams[side].locate(Stream::Scales, k);
+            let scale = |line| streams[side].scales(Stream::Scales, origin, line, read)[index].bitcast(Type::F32);
+            HashMap::<_, _>::from_iter(lines[side].iter().map(|&line| (line, scale(line))))
+        });
+        let offsets = lines[0].iter().flat_map(|&row| lines[1].iter().map(move |&column| [row, column]));
+        let product = |[row, column]: Offset| ([row, column], scales[0][&row] * scales[1][&column]);
+        Self { factors: offsets.filter(|_| bands[1] > 1).map(product).collect(), bands, scales }
     }
 
     /// The factor of the accumulator at `offset` from the lane's first.
-    pub fn at(&mut self, offset: Offset) -> Value {
-        let offset = [0, 1].map(|side| offset[side] / self.bands[side] * self.bands[side]);
-        let [row, column] = [0, 1].map(|side| {
-            let (streams, (read, index)) = (self.streams[side], self.streams[side].locate(Stream::Scales, self.k));
-            let load =
-                || streams.scales(Stream::Scales, self.origin[side], offset[side], read)[index].bitcast(Type::F32);
-            *self.scales[side].entry(offset[side]).or_insert_with(load)
-        });
-        *self.factors.entry(offset).or_insert_with(|| row * column)
+    pub fn at(&self, offset: Offset) -> Value {
+        let offset @ [row, column] = [0, 1].map(|side| offset[side] / self.bands[side] * self.bands[side]);
+        self.factors.get(&offset).copied().unwrap_or_else(|| self.scales[0][&row] * self.scales[1][&column])
     }
 }

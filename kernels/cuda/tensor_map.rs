@@ -79,6 +79,12 @@ impl<'f> Mapped<'f> {
         ir::intrinsic(format!("prefetch.tensormap [{}]", self.descriptor()));
     }
 
+    /// Asks L2 for a box.
+    pub fn prefetch_box(self, matrix: Tensor<'_>, corner: [Value; 2]) {
+        let from = self.operand(&self.coordinates(matrix, corner));
+        ir::intrinsic(format!("cp.async.bulk.prefetch.tensor.{}d.L2.global {from}", self.rank()));
+    }
+
     /// Copies a box to `to` and counts its bytes at `full`: in this block, or in each block of the mask `receivers`.
     pub fn load(self, matrix: Tensor<'_>, corner: [Value; 2], to: Value, full: Mbarrier, receivers: Option<Value>) {
         let (spec, from) = (self.frame.spec, self.operand(&self.coordinates(matrix, corner)));

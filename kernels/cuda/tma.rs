@@ -144,13 +144,21 @@ impl<'f> Tma<'f> {
 
     fn await_inputs(&self) {
         if self.frame.spec.config.overlap {
-            ptx::await_previous_kernel();
+            if super::producer::knob("XL", 0) == 1 { ir::intrinsic("griddepcontrol.wait") } else { ptx::await_previous_kernel() }
         }
     }
 
     fn produce(&self, producer: &Producer<'_>, tiles: &dyn TileScheduler) {
         let (spec, cursor) = (self.frame.spec, Cursor::new(self, 1));
         let direction = Producer::zigzags(spec).then(|| Variable::new(0));
+        if let Some((side, steps)) = Producer::prefetched(spec) {
+            let left = Variable::new(steps);
+            tiles.for_each(&|work| {
+                let (sources, steps) = (producer.sources(work), work.steps.min(left.get()));
+                left.set(left.get() - steps);
+                ir::count(0, steps, 1, |step| producer.prefetch(&sources, tiles.place(), side, step));
+            });
+        }
         self.await_inputs();
         tiles.for_each(&|work| {
             let sources = producer.sources(work);
@@ -161,6 +169,9 @@ impl<'f> Tma<'f> {
                 producer.fill(&sources, tiles.place(), step, &self.ring.stage(slot), self.full(slot));
             });
         });
+        if super::producer::knob("XL", 0) == 1 {
+            ir::intrinsic("griddepcontrol.launch_dependents");
+        }
         // A block must outlive its peers' arrivals at its barriers.
         if spec.cluster_size() > 1 {
             ir::count(0, spec.config.stages.into(), 1, |_| _ = cursor.wait(Tma::empty));

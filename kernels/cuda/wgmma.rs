@@ -272,6 +272,8 @@ impl Warpgroup<'_> {
     /// `sum` becomes A·B, plus what it held if it `adds`.
     fn issue(&self, sum: &[impl std::fmt::Display], a: OperandA, b: Value, adds: bool) {
         let (spec, dtype, adds) = (self.spec, self.spec.dtype(), u32::from(adds));
+        // A from registers has no order to state.
+        let stated = usize::from(matches!(a, OperandA::Registers(_)));
         let (kind, operands) = match a {
             OperandA::Shared(a) => ("", format!("{a}, {b}")),
             OperandA::Registers(a) => ("", format!("{{{}}}, {b}", list(a))),
@@ -279,7 +281,7 @@ impl Warpgroup<'_> {
         };
         let options = match dtype.bytes() {
             _ if dtype.is_integer() => String::new(),
-            2 => format!(", 1, 1, {}", list(spec.operands().map(|form| 1 - form.inner))),
+            2 => format!(", 1, 1, {}", list(spec.operands()[stated..].iter().map(|form| 1 - form.inner))),
             _ => ", 1, 1".into(),
         };
         let (shape, types) = (format!("m{ROWS}n{}k{}", 2 * sum.len(), depth(spec) * dtype.parts()), type_names(spec));
@@ -359,11 +361,12 @@ impl Warpgroup<'_> {
     fn promoting(&self, [left, right]: [MatrixDescriptor; 2], streams: Option<[Streams<'_>; 2]>) {
         let columns = columns(self.spec) as usize;
         for slices in self.slices().chunks(PROMOTED_SLICES) {
-            let mut factors =
-                streams.map(|streams| SumFactors::new(streams, [self.own_row, self.corner[1]], self.lane, slices[0]));
+            // With registers of their own for each part, the assembler would hold two parts at once, and spill.
+            let short = Vec::from_iter((0..columns / 2).map(|_| ir::declare(Type::F32)));
+            let strips = Vec::from_iter(self.strips().map(|(row, _)| row));
+            let factors = streams.map(|streams| SumFactors::new(streams, [self.own_row, self.corner[1]], self.lane, slices[0], &strips));
             for (row, sums) in self.strips() {
                 for (column, sums) in (0..).step_by(columns).zip(sums[0].chunks(columns / 2)) {
-                    let short: Vec<_> = sums.iter().map(|_| ir::declare(Type::F32)).collect();
                     group(0, || {
                         for &k in slices {
                             self.issue(
@@ -374,10 +377,10 @@ impl Warpgroup<'_> {
                             );
                         }
                     });
-                    for (index, (sum, short)) in sums.iter().zip(short).enumerate() {
+                    for (index, (sum, &short)) in sums.iter().zip(&short).enumerate() {
                         let ([down, along], block) =
                             (IN_BLOCK[index % IN_BLOCK.len()], (index / IN_BLOCK.len()) as u32);
-                        sum.set(match &mut factors {
+                        sum.set(match &factors {
                             Some(factors) => {
                                 short.fma(factors.at([row + down, column + block * BLOCK[1] + along]), sum.get())
                             }

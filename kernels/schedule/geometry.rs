@@ -273,7 +273,7 @@ impl Geometry<'_> {
     }
 
     /// The value of a count. The planner has made sure that each is below 2³¹.
-    fn count(self, count: Count) -> usize {
+    pub fn count(self, count: Count) -> usize {
         let (tiles, splits) = (self.grid(), self.spec.config.split as usize);
         let height = |rows: usize| rows.clamp(1, self.spec.config.raster as usize);
         match count {

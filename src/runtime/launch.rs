@@ -2,7 +2,7 @@
 
 use kernels::problem::{DType, MAX_INPUTS, MAX_OUTPUTS, Placement, Slot};
 use kernels::schedule::geometry::Geometry;
-use kernels::tile::{Argument, Kernel, TensorMap};
+use kernels::tile::{Argument, Count, Kernel, TensorMap};
 
 /// The most index tables of a call: two for each of A, B and the outputs, and one of sizes.
 const MAX_TABLES: usize = 7;
@@ -57,6 +57,7 @@ fn bind(geometry: Geometry<'_>, argument: Argument) -> Bound {
     let allocation = |slot| match slot {
         Slot::A => 0,
         Slot::B => 1,
+        Slot::Stream(input, _) => input,
         Slot::Input(index) => 2 + index,
         Slot::Output(index) if geometry.workspace_offset(slot).is_none() => 2 + inputs + index,
         Slot::Scattered => 2 + inputs,
@@ -72,6 +73,10 @@ fn bind(geometry: Geometry<'_>, argument: Argument) -> Bound {
         (Argument::Offset(slot), _) => Bound::Offset(allocation(slot)),
         (Argument::TensorMap(map), _) => {
             let [start, twin] = [Argument::Offset, Argument::Twin].map(|of| geometry.number(of(map.slot)).unwrap_or(0));
+            let start = match map.slot {
+                Slot::Stream(input, stream) => geometry.count(Count::StreamStart(input, stream)) as u64,
+                _ => start,
+            };
             let (placement, offset) = (geometry.placement(map.slot), start + twin * u64::from(map.half));
             Bound::TensorMap { map, placement, allocation: allocation(map.slot), offset }
         }

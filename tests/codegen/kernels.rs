@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use anygemm::DType::{self, *};
-use anygemm::{Each, Expr, Layout, Pairs, Precision, Problem, Target};
+use anygemm::{Each, Expr, Format, Layout, Pairs, Precision, Problem, Target};
 use testkit::strided;
 
 pub struct Kernel {
@@ -176,4 +176,12 @@ fn tma_stores_each_half_of_a_gated_product_through_a_map_of_its_own() {
     let maps: BTreeSet<_> = stores.map(|(_, operands)| operands.split(',').next()).collect();
     assert_eq!(maps.len(), 2);
     assert!(emit("defer=1,tile=128x128x64,swap=0").unwrap_err().to_string().contains("half as wide as the product"));
+}
+
+/// Each format for a token, a few and a prompt, in turn with bf16 and f16; and block fp8 on both sides.
+pub fn quantised(_: Target) -> Vec<Kernel> {
+    let sizes = [[1, 4096, 4096], [48, 6144, 4096], [4096; 3]];
+    let pairs = Format::ALL.iter().map(|&format| [None, Some(format)]).chain([[Some(Format::Fp8Block); 2]]);
+    let problems = pairs.flat_map(|formats| sizes.map(|sizes| (formats, sizes))).zip([Bf16, F16].into_iter().cycle());
+    problems.map(|((formats, sizes), dtype)| Kernel::planned("quantised", linear(dtype, sizes).quantised(formats), "")).collect()
 }

@@ -109,6 +109,11 @@ fn the_common_epilogues_assemble_cleanly() {
     assert_sound(&[Target::Sm90a, Target::Sm80], kernels::fused);
 }
 
+#[test]
+fn every_format_of_weights_assembles_cleanly() {
+    assert_sound(&[Target::Sm75, Target::Sm80, Target::Sm90a, Target::Sm120], kernels::quantised);
+}
+
 fn square() -> Problem {
     Problem::new(anygemm::DType::Bf16, [4096, 4096], [4096, 4096])
 }

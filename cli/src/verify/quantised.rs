@@ -23,7 +23,7 @@ const PROBLEMS: [(&str, &str); 11] = [
 
 const EVERY_GPU: &[&str] = &["", "copy=load"];
 const AMPERE: &[&str] = &["mma=mma.sync,copy=async", "mma=mma.sync,copy=async,split=2,fixup=last"];
-const HOPPER: &[&str] = &["mma=wgmma", "mma=wgmma,split=2,fixup=cluster", "mma=wgmma,split=2,fixup=pass"];
+const HOPPER: &[&str] = &["mma=wgmma", "mma=wgmma,split=2,fixup=cluster", "mma=mma.sync,copy=tma"];
 
 /// Problems that are not among those that take turns: short last groups, f32, weights on the left, and other pairs.
 const OTHERS: &[&str] = &[
