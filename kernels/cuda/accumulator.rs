@@ -24,6 +24,7 @@ pub const THREAD_LAYOUT: ThreadValueLayout =
 pub const PERIODS: [u32; 2] = [THREAD_LAYOUT.period(0), THREAD_LAYOUT.period(1)];
 
 /// One warp's accumulator.
+#[derive(Clone)]
 pub struct AccumulatorRegisters {
     origin: [Value; 2],
     /// The rows from one strip to the next.

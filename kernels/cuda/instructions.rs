@@ -52,7 +52,7 @@ pub fn sync_cluster() {
 }
 
 /// Programmatic dependent launch: waits until the kernel before this one has finished, then lets the next one start its
-/// set-up. With `overlap=1`, every global access comes after this.
+/// set-up. With `overlap=1`, every global access but a prefetch comes after this.
 pub fn await_previous_kernel() {
     ir::intrinsic("griddepcontrol.wait");
     ir::intrinsic("griddepcontrol.launch_dependents");

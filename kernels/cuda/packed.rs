@@ -11,12 +11,14 @@ use crate::portable::stage::{SharedStage, SharedTile};
 use crate::problem::encoding::{self, Codes, Encoding, PIECE, SLICE, Scales, Stream};
 use crate::problem::{DType, MAX_VECTOR};
 use crate::tile::decoder::{Affine, Decoder};
-use crate::tile::{Spec, StagedOperand};
+use crate::tile::{Gate, Spec, StagedOperand};
 
 /// The rows from a lane's first of a strip to its second.
 const APART: u32 = BLOCK[0] / 2;
 /// Each half of a word is 1.
 const EACH_HALF: u32 = 0x0001_0001;
+/// The most columns whose sums are scaled. With more, the sums of ones would keep the tensor cores busy.
+const LATE_COLUMNS: u32 = 16;
 /// About the registers that decoding one strip keeps beside its fragments.
 pub const STRIP_REGISTERS: u32 = 16;
 
@@ -55,12 +57,27 @@ impl<'a> Streams<'a> {
         self.spec.config.tile[2].min(self.encoding.piece_columns(stream)).div_ceil(columns)
     }
 
+    /// The address of a byte of a row's pieces of a side stream. The row is `step` after `origin`.
+    fn address(self, stream: Stream, origin: Value, step: u32, byte: u32) -> Value {
+        let (gate, rows) = (Gate::of(self.spec, self.side), self.spec.config.tile[self.side]);
+        let place = |row: Value| match gate.locate(row) {
+            [half, row] if self.encoding.is_interleaved => row * 2 + half,
+            [half, row] => half * (rows / 2) + row,
+        };
+        self.tile(stream).base
+            + place(origin) * PIECE
+            + ((place(step.into()) + byte / PIECE * rows) * PIECE + byte % PIECE)
+    }
+
     /// The words of the `read`th lot of a row's scales. The row is `step` after `origin`.
     pub fn scales(self, stream: Stream, origin: Value, step: u32, read: u32) -> Vec<Value> {
         let [bits, columns] = self.encoding.entry(stream);
-        let (origin, bytes) =
-            ([origin, self.passed(stream) / columns * (bits / 8)], self.read_entries(stream) * bits / 8);
-        ir::load(self.tile(stream).address(origin, [step, read * bytes]), bytes, true)
+        let bytes = self.read_entries(stream) * bits / 8;
+        ir::load(
+            self.address(stream, origin, step, read * bytes) + self.passed(stream) / columns * (bits / 8),
+            bytes,
+            true,
+        )
     }
 
     /// Which read has the scale for `k` of the step, and which of its entries that is.
@@ -78,6 +95,7 @@ pub struct Strip<'a> {
     corner: Value,
     step: u32,
     lane: Value,
+    is_scaled: bool,
     /// By stream, piece or read, and the lane's first or second row.
     words: HashMap<(Stream, u32, u32), Vec<Value>>,
     /// By block or group, and row.
@@ -116,11 +134,46 @@ pub fn instructions(decoder: Decoder) -> f64 {
     codes + group * f64::from(2 * THREAD_LAYOUT.lanes[1]) / f64::from(encoding.group)
 }
 
+/// The K of each sum of plain codes, if the MMA multiplies those and their sums are scaled afterwards; and then about the
+/// instructions for a pair of weights. That pays for a few columns, whose sums are fewer than the weights.
+pub fn late_scaling(spec: &Spec) -> Option<(u32, f64)> {
+    let (decoder @ Decoder { encoding, to }, columns) = (spec.decoder()?, spec.warp_tile()[1]);
+    let fits = matches!(encoding.codes, Codes::Integer(bits) if bits < 8 || to == DType::F16);
+    let depth = spec.config.tile[2].min(encoding.group.into());
+    let codes = if encoding.codes.bits() == 4 { 2.5 } else { 3.5 };
+    let group = f64::from(columns + 4 + 3 * encoding.bits(Stream::BlockScales).min(2));
+    let cost = codes + group * f64::from(THREAD_LAYOUT.lanes[1]) / f64::from(depth);
+    // A decoder that takes two weights at a time has measured as fast.
+    let pays = !decodes_pairs(decoder) && cost < instructions(decoder);
+    (fits && pays && columns <= LATE_COLUMNS && !spec.invariant).then_some((depth, cost))
+}
+
 impl<'a> Strip<'a> {
     pub fn new(streams: Streams<'a>, corner: Value, step: u32, lane: Value) -> Self {
         let decoder = Decoder { encoding: streams.encoding, to: streams.spec.dtype() };
         let (words, blocks, groups) = Default::default();
-        Self { streams, decoder, corner, step, lane, words, blocks, groups }
+        Self { streams, decoder, corner, step, lane, is_scaled: true, words, blocks, groups }
+    }
+
+    /// The same strip, whose slices are its codes plus a constant.
+    pub fn unscaled(self) -> Self {
+        Self { is_scaled: false, ..self }
+    }
+
+    /// A fragment of ones. The assembler would set constants anew for each instruction, so it must not see what they are.
+    pub fn ones(&self) -> [Value; 4] {
+        let zero = produce(Type::U32, "mov.u32", "%ctaid.y");
+        [1, 3, 5, 7].map(|factor| zero * factor + self.constant(1.0))
+    }
+
+    /// For each of the lane's rows: what an [unscaled](Self::unscaled) element of the group at `k` is multiplied by, and
+    /// what is then added, to give its weight.
+    pub fn scaling(&mut self, k: u32) -> [[Value; 2]; 2] {
+        let base = if self.decoder.to == DType::Bf16 { 128.0 } else { 1024.0 };
+        [0, APART].map(|row| match self.group(k, row) {
+            Group::Single(affine) => self.decoder.after_base(affine, base),
+            Group::Paired(_) => unreachable!("an unscaled strip has no pairs of scales"),
+        })
     }
 
     /// The lane's fragment of the slice at `k` of the step, in the order of ldmatrix.
@@ -131,7 +184,8 @@ impl<'a> Strip<'a> {
 
     /// The lane's two pairs of weights in one row of a slice.
     fn pairs(&mut self, k: u32, row: u32) -> [Value; 2] {
-        let (decoder, encoding, group) = (self.decoder, self.decoder.encoding, self.group(k, row));
+        let (decoder, encoding, group) =
+            (self.decoder, self.decoder.encoding, self.is_scaled.then(|| self.group(k, row)));
         let codes: [(Value, [usize; 2]); 2] = if encoding.codes.bits() == 8 {
             let origin = THREAD_LAYOUT.origin(self.lane);
             let first =
@@ -139,7 +193,7 @@ impl<'a> Strip<'a> {
             [0, SLICE / 2].map(|half| (decoder.codes((ir::load(first + half, 2, true)[0], 0.into()), None), [0, 1]))
         } else {
             let (word, bit) = self.narrow_codes(Stream::Codes, k, row);
-            if let (Group::Paired(group), 4) = (group, encoding.codes.bits()) {
+            if !matches!(group, Some(Group::Single(_))) && encoding.codes.bits() == 4 {
                 return [0, 8].map(|byte| self.scaled(self.nibbles(word, bit + byte), group));
             }
             let high = (encoding.bits(Stream::HighBits) > 0).then(|| self.narrow_codes(Stream::HighBits, k, row));
@@ -147,8 +201,8 @@ impl<'a> Strip<'a> {
             [(codes, [0, 2]), (codes, [1, 3])]
         };
         codes.map(|(codes, bytes)| match group {
-            Group::Single(affine) => ir::pack(decoder.to, &decoder.pair(codes, bytes, affine))[0],
-            Group::Paired(group) => {
+            Some(Group::Single(affine)) => ir::pack(decoder.to, &decoder.pair(codes, bytes, affine))[0],
+            _ => {
                 let places = 0x5050 | bytes[0] | bytes[1] << 8;
                 self.scaled(ir::permute([codes, self.magic().into()], places as u32), group)
             }
@@ -157,11 +211,19 @@ impl<'a> Strip<'a> {
 
     /// The lane's word of a stream of narrow codes, and the bit of each byte at which the slice at `k` starts.
     fn narrow_codes(&mut self, stream: Stream, k: u32, row: u32) -> (Value, Value) {
-        let (encoding, tile) = (self.decoder.encoding, self.streams.tile(stream));
-        let (piece, together) = (k / encoding.piece_columns(stream), (tile.layout.line_bytes / PIECE).min(2));
+        let (&Self { streams, step, lane, .. }, covered) = (&*self, self.decoder.encoding.piece_columns(stream));
+        let (encoding, piece, together) =
+            (streams.encoding, k / covered, streams.spec.config.tile[2].div_ceil(covered).min(2));
         if !self.words.contains_key(&(stream, piece, row)) {
-            let origin = [self.corner + self.lane % BLOCK[0], self.lane / BLOCK[0] % together * PIECE];
-            let address = tile.operand_address(self.streams.spec, origin, [self.step, piece * PIECE]);
+            let (first, next) = (self.corner + lane % BLOCK[0], lane / BLOCK[0] % together * PIECE);
+            let address = match stream {
+                Stream::Codes => {
+                    streams.tile(stream).operand_address(streams.spec, [first, next], [step, piece * PIECE])
+                }
+                _ => {
+                    streams.address(stream, first, step, piece * PIECE) + next * streams.spec.config.tile[streams.side]
+                }
+            };
             for (index, word) in (0..).zip(load_pieces(address, together)) {
                 self.words.insert((stream, piece + index / 2, index % 2 * APART), vec![word]);
             }
@@ -192,7 +254,7 @@ impl<'a> Strip<'a> {
         }
         let (words, index) =
             if encoding.scales == Scales::None { (Vec::new(), 0) } else { self.scales(Stream::Scales, k, row) };
-        let group = match decodes_pairs(decoder) {
+        let group = match self.is_scaled && decodes_pairs(decoder) {
             true => Group::Paired(self.paired(&words, index)),
             false => Group::Single(decoder.group(&words, index, self.blocks.get(&block_key).copied())),
         };
@@ -240,7 +302,8 @@ impl<'a> Strip<'a> {
         ((moved & mask << within) * ((1 << 12 | 1 << 6) >> within)) & (0x81c0 * EACH_HALF)
     }
 
-    fn scaled(&self, codes: Value, [zero, scale]: [Value; 2]) -> Value {
+    fn scaled(&self, codes: Value, group: Option<Group>) -> Value {
+        let Some(Group::Paired([zero, scale])) = group else { return codes };
         let exact = match self.decoder.encoding.codes {
             // In a bf16, the two bits of the exponent lack its bias.
             Codes::E2m1 => self.multiply(codes, self.constant(2_f32.powi(126)).into()),

@@ -10,9 +10,10 @@ use super::instructions::{Mbarrier, WARPGROUP};
 use super::tensor_map::{MAX_BOX_LINES, Mapped};
 use crate::ir::{self, Value};
 use crate::portable::feed::{Cover, Feed};
-use crate::portable::layout::{SWIZZLE_LINES, TileLayout};
+use crate::portable::layout::{BANK_ROW, SWIZZLE_LINES, TileLayout};
 use crate::portable::stage::{SharedStage, StageRing};
 use crate::problem::Indirection;
+use crate::problem::encoding::PIECE;
 use crate::problem::epilogue::StepKind;
 use crate::problem::{MAX_MAPPED_ELEMENT, MAX_VECTOR};
 use crate::tile::{Frame, PerOperand, Rejection, Spec, StagedOperand, Tensor, Work, need};
@@ -20,13 +21,12 @@ use crate::tile::{Frame, PerOperand, Rejection, Spec, StagedOperand, Tensor, Wor
 /// The registers that a producer keeps when it gives the rest to the consumers: as a rule, where it reads tables or
 /// follows stream-K, and where it uses cp.async.
 const REGISTERS: [u32; 3] = [24, 40, 72];
-/// The most rows or columns of a tile whose other operand is prefetched, and how much of that each block asks for.
-const NARROW: u32 = 64;
-const PREFETCHED_BYTES: u32 = 64 << 10;
-
-pub fn knob(name: &str, usual: u32) -> u32 {
-    std::env::var(name).map_or(usual, |text| text.parse().unwrap())
-}
+/// The most rows or columns of a tile whose other operand is prefetched, and how much of that each block asks for: if
+/// it is decoded, and if not.
+const NARROW: u32 = 32;
+const PREFETCHED_BYTES: [u32; 2] = [24 << 10, 64 << 10];
+/// About the most that a block's stages can take if two blocks are to share an SM.
+const HALF_SHARED: u32 = 108 << 10;
 
 pub struct Producer<'f> {
     frame: &'f Frame<'f>,
@@ -57,18 +57,31 @@ fn needs_cp_async(staged: StagedOperand) -> bool {
 
 /// Whether edge tiles are trimmed, which needs consecutive boxes. Sparse indices are not: stale ones may be invalid.
 pub fn is_trimmed(spec: &Spec, staged: StagedOperand) -> bool {
-    spec.method.ragged.is_none() && staged.gate.run.is_none() && !staged.is_indices
+    spec.method.ragged.is_none() && staged.gate.run.is_none() && !staged.is_indices && !staged.is_planes()
 }
 
-/// How many blocks of the cluster need the same tile of an operand. Sparse indices are too few to share.
+/// The lines in whose multiples a group's rows are copied, if the MMA leaves out those that lie past its end.
+fn group_lines(spec: &Spec, staged: StagedOperand) -> Option<u32> {
+    let suits = staged.side == usize::from(spec.config.swap) && staged.form.inner == 1 && !staged.is_indices;
+    spec.mma.prefix_step(spec).filter(|_| suits && sharers(spec, staged) == 1)
+}
+
+/// The rows of one box of a plane.
+fn plane_rows(staged: StagedOperand) -> u32 {
+    let (rows, most) =
+        (staged.gate.run.unwrap_or(staged.extents[0]), MAX_BOX_LINES * MAX_MAPPED_ELEMENT as u32 / PIECE);
+    (1..=most).rfind(|&part| rows.is_multiple_of(part) && (part * PIECE).is_multiple_of(BANK_ROW)).unwrap_or(0)
+}
+
+/// How many blocks of the cluster need the same tile of an operand. Side streams are too small to share.
 fn sharers(spec: &Spec, staged: StagedOperand) -> u32 {
-    if staged.is_indices { 1 } else { spec.config.cluster[1 - staged.side] }
+    if staged.is_indices || staged.is_planes() { 1 } else { spec.config.cluster[1 - staged.side] }
 }
 
 /// The lines of a tile that come from one place. The blocks that share them each load a slice, as one box.
 fn run_lines(spec: &Spec, staged: StagedOperand, layout: TileLayout) -> u32 {
     let run = staged.gate.run.filter(|_| layout.inner == 1);
-    run.unwrap_or(layout.lines.min(sharers(spec, staged) * MAX_BOX_LINES))
+    run.or(group_lines(spec, staged)).unwrap_or(layout.lines.min(sharers(spec, staged) * MAX_BOX_LINES))
 }
 
 impl<'f> Producer<'f> {
@@ -115,6 +128,14 @@ impl<'f> Producer<'f> {
                 need!(Resources, 2 * held <= REGISTERS[2], "the tile has too many rows of {name} to gather: use fewer");
                 continue;
             }
+            if staged.is_planes() {
+                need!(
+                    Shape,
+                    plane_rows(staged) > 0,
+                    "with copy=tma, each half of a gate needs a multiple of 8 rows of {name}"
+                );
+                continue;
+            }
             let (lines, sharers) = (layout.lines, sharers(spec, staged));
             need!(
                 Shape,
@@ -140,6 +161,10 @@ impl<'f> Producer<'f> {
         let spec = frame.spec;
         let maps = |(staged, layout): (StagedOperand, _)| {
             let (tensor, lines) = (staged.tensor(frame), run_lines(spec, staged, layout) / sharers(spec, staged));
+            let (lines, layout) = match staged.is_planes() {
+                true => (1, TileLayout { span: plane_rows(staged) * PIECE, ..layout }),
+                false => (lines, layout),
+            };
             let halves = if needs_cp_async(staged) { 0 } else { staged.gate.halves() };
             (0..halves).map(|half| Mapped::new(frame, tensor.half(half), lines, layout)).collect()
         };
@@ -175,6 +200,10 @@ impl<'f> Producer<'f> {
             let least = if layout.inner == 1 { 1 } else { layout.span / layout.dtype.bytes() };
             (tensor.room(start)[0].min(staged.extents[0]) + (least - 1)) / least * least
         });
+        let rows = rows.or(group_lines(self.frame.spec, staged).map(|lines| {
+            let room = work.member.limits[0].expect("a group has an end").saturating_sub(start[0]);
+            (room.min(staged.extents[0]) + (lines - 1)) / lines * lines
+        }));
         TmaSource { matrix: tensor.at(work.member), start, depth: work.depth, rows }
     }
 
@@ -216,9 +245,15 @@ impl<'f> Producer<'f> {
     pub fn prefetched(spec: &Spec) -> Option<(usize, u32)> {
         let (tile, staged) = (spec.config.tile, StagedOperand::all(spec));
         let side = if staged[0].stream().is_some() { 0 } else { usize::from(tile[1] > tile[0]) };
-        let is_direct = spec.method.ragged.is_none() && staged.iter().all(|it| it.form.indirection == Indirection::default());
-        let steps = knob("XP", PREFETCHED_BYTES) / staged[side].bytes();
-        (spec.config.overlap && is_direct && tile[1 - side] <= knob("XN", NARROW) && steps > 0).then_some((side, steps))
+        let is_direct =
+            spec.method.ragged.is_none() && staged.iter().all(|it| it.form.indirection == Indirection::default());
+        // A kernel that decodes would only start later with more. One that leaves room for the next starts that so early
+        // that it would compete with itself.
+        let is_alone = spec.config.stages * staged.iter().map(|it| it.bytes()).sum::<u32>() > HALF_SHARED;
+        let bytes =
+            if spec.decoder().is_some() { PREFETCHED_BYTES[0] } else { u32::from(is_alone) * PREFETCHED_BYTES[1] };
+        let steps = bytes / staged[side].bytes();
+        (spec.config.overlap && is_direct && tile[1 - side] <= NARROW && steps > 0).then_some((side, steps))
     }
 
     /// Asks L2 for one step of the operand of `side`. What a running kernel writes later replaces it there.
@@ -248,6 +283,21 @@ impl<'f> Producer<'f> {
             _ => staged.column(strip.depth + step * spec.config.tile[2]),
         };
         let start = [strip.start[0], column];
+        if staged.is_planes() {
+            let [rows, pieces] = staged.extents;
+            for (piece, first) in (0..pieces)
+                .flat_map(|piece| (0..rows).step_by(plane_rows(staged) as usize).map(move |row| (piece, row)))
+            {
+                let [half, row] = gate.locate(first);
+                visit(
+                    self.maps[index][half as usize],
+                    [start[1] + piece, start[0] + row],
+                    ((piece * rows + first) * PIECE).into(),
+                    None,
+                );
+            }
+            return;
+        }
         let (sharers, run) = (sharers(spec, staged), run_lines(spec, staged, layout));
         let slice = if sharers > 1 { place[1 - side] * (run / sharers) } else { 0.into() };
         let pitch = [1, spec.config.cluster[0]]; // of ranks, along M and N
@@ -264,7 +314,7 @@ impl<'f> Producer<'f> {
                 let to = (slice + line) * layout.span + panel * layout.panel_bytes();
                 let [exists, is_last] = match strip.rows {
                     None => [true.into(), false.into()],
-                    Some(rows) if layout.inner == 0 => [rows.gt(row), false.into()],
+                    Some(rows) if layout.inner == 0 || spec.is_grouped() => [rows.gt(row), false.into()],
                     Some(rows) => [rows.gt(slice + row), rows.lt(slice + (row + run / sharers))],
                 };
                 let map = self.maps[index][half as usize].ending_if(is_last);

@@ -171,7 +171,7 @@ impl<'f> StagedStore<'f> {
         if !slots(spec).any(|slot| slot == to.slot) {
             return fragment.store(to);
         }
-        let fragment = if spec.config.swap { fragment.clone().t() } else { fragment.clone() };
+        let (given, fragment) = (fragment, if spec.config.swap { fragment.clone().t() } else { fragment.clone() });
         let (layout, by_tma) = (layout(spec, to.slot), spec.config.store == StoreKind::Tma);
         let (registers, within) = (fragment.registers(), thread_layout(spec).origin(team.lane));
         let mut origin = [0, 1].map(|axis| {
@@ -180,10 +180,12 @@ impl<'f> StagedStore<'f> {
         if by_tma && spec.is_grouped() {
             // TMA would write on into the next group, so boxes at a group's end go from registers, and TMA gets a place
             // outside D.
-            let rows = fragment.offsets.iter().map(|[row, _]| (row + 1).next_multiple_of(BLOCK[0])).fold(0, u32::max);
-            let inside = (team.uniform)(to.room(origin)[0]).ge(rows);
-            ir::when(!inside, || fragment.store(to));
-            origin[0] = inside.select(origin[0], MAX_EXTENT as u32);
+            let (side, each) = if spec.config.swap { (1, columns(layout)) } else { (0, BLOCK[0]) };
+            let rows = || given.offsets.iter().map(|[row, _]| row / each * each);
+            let (room, first) = ((team.uniform)(to.room(spec.ordered(origin))[0]), rows().min().unwrap_or(0));
+            let inside = room.ge(rows().fold(0, u32::max) + each);
+            ir::when(!inside & room.gt(first), || given.store(to));
+            origin[side] = inside.select(origin[side], MAX_EXTENT as u32);
         }
         let starts =
             fragment.offsets.iter().filter(|[row, column]| row % BLOCK[0] == 0 && column % columns(layout) == 0);

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::accumulator::{BLOCK, IN_BLOCK, THREAD_LAYOUT};
+use super::accumulator::{BLOCK, IN_BLOCK, PROMOTED_BYTES, THREAD_LAYOUT};
 use super::packed::Streams;
 use crate::ir::{Type, Value};
 use crate::problem::Stream;
@@ -34,6 +34,11 @@ impl SumFactors {
             1 => rows / down + columns / along,
             band => rows / down * columns.div_ceil(band) - 2,
         }
+    }
+
+    /// About the further instructions for each pair of codes along M, where each sum has a factor of its own.
+    pub fn instructions(spec: &Spec) -> f64 {
+        if bands(spec)[1] > 1 { 0.0 } else { f64::from(3 * spec.warp_tile()[1]) / f64::from(PROMOTED_BYTES) }
     }
 
     /// Reads the scales of the warp whose tile starts at `corner` and has these `strips`, for the group at `k` of the

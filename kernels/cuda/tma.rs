@@ -144,7 +144,7 @@ impl<'f> Tma<'f> {
 
     fn await_inputs(&self) {
         if self.frame.spec.config.overlap {
-            if super::producer::knob("XL", 0) == 1 { ir::intrinsic("griddepcontrol.wait") } else { ptx::await_previous_kernel() }
+            ptx::await_previous_kernel();
         }
     }
 
@@ -169,9 +169,6 @@ impl<'f> Tma<'f> {
                 producer.fill(&sources, tiles.place(), step, &self.ring.stage(slot), self.full(slot));
             });
         });
-        if super::producer::knob("XL", 0) == 1 {
-            ir::intrinsic("griddepcontrol.launch_dependents");
-        }
         // A block must outlive its peers' arrivals at its barriers.
         if spec.cluster_size() > 1 {
             ir::count(0, spec.config.stages.into(), 1, |_| _ = cursor.wait(Tma::empty));

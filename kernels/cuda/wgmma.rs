@@ -15,6 +15,7 @@ use crate::ir::text::list;
 use crate::ir::{self, Type, Value, Variable};
 use crate::portable::layout::{CHUNK, SWIZZLE_LINES};
 use crate::portable::stage::{SharedStage, SharedTile, StageRing};
+use crate::problem::encoding::SLICE;
 use crate::problem::{Chip, DType, MAX_VECTOR, MmaKind, Precision, Product, Ptx, Swizzle, Target, sparse};
 use crate::tile::needs::{whole_blocks, whole_pairs};
 use crate::tile::requirements::PACKED_DEPTH;
@@ -35,6 +36,10 @@ const PROMOTING_REGISTERS: u32 = 192;
 const COMPLEX_REGISTERS: u32 = 16;
 /// A gate's run along M: a lane's two rows in a strip are this far apart, and a warp's strips are not neighbours.
 const GATE_RUN: u32 = 8;
+/// The most forms of the K loop that a grouped kernel has, each for another number of columns.
+const MAX_PREFIXES: u32 = 8;
+/// The most registers that hold the short sums of unscaled codes.
+const LATE_REGISTERS: u32 = 32;
 /// The first PTX with sparse wgmma, and the first that mixes a signed and an unsigned operand.
 const SPARSE_PTX: Ptx = Ptx(8, 2);
 const MIXED_SIGN_PTX: Ptx = Ptx(8, 4);
@@ -65,6 +70,12 @@ fn columns(spec: &Spec) -> u32 {
 /// The slices of K that are decoded while those before them are multiplied.
 fn decoded_slices(spec: &Spec) -> u32 {
     if spec.config.tile[2] > PACKED_DEPTH && spec.warp_tile()[0] == BLOCK[0] { 4 } else { 2 }
+}
+
+/// The same where sums over each `depth` are scaled, each of which needs registers.
+fn late_slices(spec: &Spec, depth: u32) -> u32 {
+    let sums = LATE_REGISTERS / (spec.accumulators() + spec.warp_tile()[1] / 2);
+    decoded_slices(spec).min((1 << sums.max(1).ilog2()) * depth / SLICE)
 }
 
 fn mixes_signs([a, b]: [DType; 2]) -> bool {
@@ -128,7 +139,14 @@ impl MmaDescriptor for Descriptor {
         let strips = spec.warp_tile()[0] / BLOCK[0];
         Ok(spec.accumulators()
             + match () {
-                _ if spec.decoder().is_some() => strips * (2 * 4 * decoded_slices(spec) + packed::STRIP_REGISTERS),
+                _ if spec.decoder().is_some() => {
+                    let shorts = |(depth, _)| {
+                        late_slices(spec, depth).div_ceil(depth / SLICE) * (strips + 1) * columns(spec) / 2
+                    };
+                    strips * (2 * 4 * decoded_slices(spec) + packed::STRIP_REGISTERS)
+                        + packed::late_scaling(spec).map_or(0, shorts)
+                        - if strips == 1 && columns(spec) <= 16 { packed::STRIP_REGISTERS } else { 0 }
+                }
                 _ if spec.scales_sums() => columns(spec) / 2 + SumFactors::registers(spec),
                 _ if spec.promotes() => columns(spec) / 2,
                 _ if spec.is_transposed(0) => strips * k / 2,
@@ -201,7 +219,26 @@ impl MmaDescriptor for Descriptor {
     }
 
     fn decoding_instructions(&self, spec: &Spec) -> f64 {
-        spec.decoder().map_or(0.0, packed::instructions)
+        match packed::late_scaling(spec) {
+            Some((_, instructions)) => instructions,
+            None if spec.scales_sums() => SumFactors::instructions(spec),
+            None => spec.decoder().map_or(0.0, packed::instructions),
+        }
+    }
+
+    fn scaled_depth(&self, spec: &Spec) -> Option<u32> {
+        packed::late_scaling(spec).map(|(depth, _)| depth)
+    }
+
+    fn prefix_step(&self, spec: &Spec) -> Option<u32> {
+        let columns = spec.warp_tile()[1];
+        let is_plain = !spec.promotes() && spec.dtype().bytes() == 2 && spec.operands()[1].inner == 1;
+        if !(spec.is_grouped() && spec.config.swap && is_plain) || packed::late_scaling(spec).is_some() {
+            return None;
+        }
+        (BLOCK[1]..columns)
+            .step_by(BLOCK[1] as usize)
+            .find(|&step| columns.is_multiple_of(step) && columns / step <= MAX_PREFIXES)
     }
 
     fn gate_run(&self, spec: &Spec, side: usize) -> u32 {
@@ -255,7 +292,10 @@ impl Mma<SharedStage> for Wgmma<'_> {
 
     fn lag(&self) -> u32 {
         let Self(spec) = self;
-        let reads_registers = spec.dtype().is_complex() || spec.is_transposed(0) || spec.decoder().is_some();
+        let reads_registers = spec.dtype().is_complex()
+            || spec.is_transposed(0)
+            || packed::late_scaling(spec).is_some()
+            || (spec.decoder().is_some() && spec.is_grouped());
         u32::from(!spec.promotes() && spec.sparsity().is_none() && !reads_registers)
     }
 }
@@ -335,7 +375,57 @@ impl Warpgroup<'_> {
                 }
             });
         }
+        if Wgmma(self.spec).lag() == 0 {
+            wait_until_pending(0);
+        }
+    }
+
+    /// Multiplies plain codes, and beside them ones. Both sums over each `depth` of K then join the accumulator, by their
+    /// group's scale and offset.
+    fn scaling_late(&self, streams: Streams<'_>, right: MatrixDescriptor, depth: u32) {
+        let strip = |(row, _)| Strip::new(streams, self.own_row, row, self.lane).unscaled();
+        let mut strips: Vec<_> = self.strips().map(strip).collect();
+        let (ones, count) = (strips[0].ones(), self.spec.warp_tile()[1] as usize / 2);
+        // Each lot has the short sums of each strip and then those of the ones. What is due has each strip's scaling.
+        let declared = |count| Vec::from_iter((0..count).map(|_| ir::declare(Type::F32)));
+        let (together, mut due) = (late_slices(self.spec, depth), Vec::<(u32, Vec<_>)>::new());
+        let lots = Vec::from_iter(
+            (0..(together * SLICE).div_ceil(depth))
+                .map(|_| Vec::from_iter((0..=strips.len()).map(|_| declared(count)))),
+        );
+        let shorts = |k: u32| &lots[(k / depth) as usize % lots.len()];
+        let join = |(k, scalings): (u32, Vec<[[Value; 2]; 2]>)| {
+            let shorts = shorts(k);
+            for ((sums, short), scaling) in self.sum.strips.iter().zip(shorts).zip(scalings) {
+                for (index, sum) in sums[0].iter().enumerate() {
+                    let [scale, offset] = scaling[usize::from(IN_BLOCK[index % IN_BLOCK.len()][0] > 0)];
+                    sum.set(short[index].fma(scale, shorts[shorts.len() - 1][index].fma(offset, sum.get())));
+                }
+            }
+        };
+        for slices in self.slices().chunks(together as usize) {
+            let decode = |&k: &u32| Vec::from_iter(strips.iter_mut().map(|strip| strip.slice(k)).chain([ones]));
+            let decoded: Vec<_> = slices.iter().map(decode).collect();
+            if slices[0] > 0 {
+                wait_until_pending(0);
+            }
+            due.drain(..).for_each(join);
+            group(1, || {
+                for (&k, fragments) in slices.iter().zip(decoded) {
+                    for (short, words) in shorts(k).iter().zip(fragments) {
+                        self.issue(short, OperandA::Registers(words), right.at([0, k]), k % depth > 0);
+                    }
+                }
+            });
+            due.extend(
+                slices
+                    .iter()
+                    .filter(|&k| (k + SLICE).is_multiple_of(depth))
+                    .map(|&k| (k, strips.iter_mut().map(|strip| strip.scaling(k)).collect())),
+            );
+        }
         wait_until_pending(0);
+        due.into_iter().for_each(join);
     }
 
     fn sparse(&self, [left, right]: [MatrixDescriptor; 2], tile: SharedTile) {
@@ -364,7 +454,8 @@ impl Warpgroup<'_> {
             // With registers of their own for each part, the assembler would hold two parts at once, and spill.
             let short = Vec::from_iter((0..columns / 2).map(|_| ir::declare(Type::F32)));
             let strips = Vec::from_iter(self.strips().map(|(row, _)| row));
-            let factors = streams.map(|streams| SumFactors::new(streams, [self.own_row, self.corner[1]], self.lane, slices[0], &strips));
+            let factors = streams
+                .map(|streams| SumFactors::new(streams, [self.own_row, self.corner[1]], self.lane, slices[0], &strips));
             for (row, sums) in self.strips() {
                 for (column, sums) in (0..).step_by(columns).zip(sums[0].chunks(columns / 2)) {
                     group(0, || {
@@ -416,12 +507,27 @@ impl Accumulator<SharedStage> for Warpgroup<'_> {
         self.depth.set(depth);
     }
 
+    fn share(&self) -> (Value, u32) {
+        (self.corner[1], self.spec.warp_tile()[1])
+    }
+
+    fn multiply_prefix(&self, stage: &SharedStage, rows: u32) {
+        let mut sum = self.sum.clone();
+        sum.strips.iter_mut().flatten().for_each(|sums| sums.truncate(rows as usize / 2));
+        if rows > 0 {
+            Warpgroup { sum, ..*self }.multiply(stage);
+        }
+    }
+
     fn multiply(&self, stage: &SharedStage) {
         let (spec, descriptor) = (self.spec, |side: usize| MatrixDescriptor::new(stage[side], self.corner[side]));
         let both = || [0, 1].map(descriptor);
         match Streams::next(spec, stage, self.depth) {
             [Some(left), Some(right)] => self.promoting(both(), Some([left, right])),
-            [Some(left), None] => self.decoding(left, descriptor(1)),
+            [Some(left), None] => match packed::late_scaling(spec) {
+                Some((depth, _)) => self.scaling_late(left, descriptor(1), depth),
+                None => self.decoding(left, descriptor(1)),
+            },
             _ if spec.sparsity().is_some() => self.sparse(both(), stage[2]),
             _ if spec.is_transposed(0) => self.transposing(both()),
             _ if spec.promotes() => self.promoting(both(), None),

@@ -54,11 +54,14 @@ impl TileLayout {
     }
 
     /// The layout of a staged operand's tile under a plan.
-    pub fn of(config: &Config, StagedOperand { form, extents, is_indices, skewed, .. }: StagedOperand) -> Self {
+    pub fn of(
+        config: &Config,
+        staged @ StagedOperand { form, extents, is_indices, skewed, .. }: StagedOperand,
+    ) -> Self {
         let spanned = |span| Self::new(form.dtype, form.inner, extents, span);
         let plain = spanned(0);
         match config.swizzle {
-            _ if is_indices => plain,
+            _ if is_indices || staged.is_planes() => plain,
             _ if skewed => Self { pad: config.pad.max(CHUNK), ..plain },
             Swizzle::Span(span) => Self { pad: config.pad, grain: config.grain(), ..spanned(span) },
             // On lines of one span, these numbers are TMA's own swizzle.

@@ -30,6 +30,7 @@ macro_rules! types {
 
             /// The type of a complex number's real and imaginary part. A real type is its own.
             #[must_use]
+            #[inline]
             pub const fn part(self) -> Self {
                 match self {
                     $(Self::$variant => Self::$part,)*
@@ -38,6 +39,7 @@ macro_rules! types {
             }
 
             #[doc(hidden)]
+            #[inline]
             pub const fn bytes(self) -> u32 {
                 match self {
                     $(Self::$variant => $bytes,)*
@@ -101,6 +103,7 @@ types! {
 
 impl DType {
     /// The bytes of one element.
+    #[inline]
     pub const fn size(self) -> usize {
         self.bytes() as usize
     }
@@ -112,21 +115,25 @@ impl DType {
     }
 
     /// Whether an element has a real and an imaginary part.
+    #[inline]
     pub const fn is_complex(self) -> bool {
         self.parts() == 2
     }
 
     /// Whether an element, or each of its parts, is a whole number.
+    #[inline]
     pub const fn is_integer(self) -> bool {
         matches!(self.part(), Self::I8 | Self::U8 | Self::I32 | Self::U32 | Self::I64 | Self::U64)
     }
 
     #[doc(hidden)]
+    #[inline]
     pub const fn parts(self) -> u32 {
         self.bytes() / self.part().bytes()
     }
 
     #[doc(hidden)]
+    #[inline]
     pub fn is_fp8(self) -> bool {
         matches!(self, Self::E4m3 | Self::E5m2)
     }
@@ -139,13 +146,14 @@ impl DType {
 
     /// Whether it is an integer type in which a value out of range is a fault. The 8-bit ones clamp instead.
     #[doc(hidden)]
+    #[inline]
     pub fn is_strict(self) -> bool {
         self.is_integer() && self.part().bytes() >= 4
     }
 
     /// The least and the largest finite value of a part. Those of i64 are rounded.
-    #[inline]
     #[doc(hidden)]
+    #[inline]
     pub fn range(self) -> [f64; 2] {
         let most = match self.part() {
             Self::I8 => return [i8::MIN.into(), i8::MAX.into()],

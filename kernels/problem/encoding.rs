@@ -1,5 +1,7 @@
-//! How a quantised matrix is stored, whichever format it came from. Each row is a few *streams*, one after the other:
-//! its codes, the high bits of codes of 3, 5 or 6 bits, the scale of each group, and the scale of each block.
+//! How a quantised matrix is stored, whichever format it came from. Each row has a few *streams*: its codes, the high
+//! bits of codes of 3, 5 or 6 bits, the scale of each group, and the scale of each block. On the CPU they follow each
+//! other. A GPU has only the codes in rows, and after them the *planes* of the other streams, each of which holds one
+//! piece of every row. A tile's scales are then neighbours in memory.
 //!
 //! A stream is made of *pieces* of 16 bytes. Codes of 8 bits lie in order. Narrower ones lie as tensor cores want them:
 //! each *slice* of 16 neighbours takes the same bits of all bytes of a piece, and each word of the piece has the four
@@ -18,10 +20,14 @@ use super::dtype::DType;
 /// The bytes of a piece, and the columns of a slice, which is also the least group.
 pub const PIECE: u32 = 16;
 pub const SLICE: u32 = 16;
+/// A type of that size, as which pieces are copied.
+pub const PIECE_TYPE: DType = DType::C64;
 /// The columns of a block, which is also the largest group.
 pub const BLOCK: u32 = 256;
 /// What a signed byte is stored plus.
 pub const BYTE_OFFSET: u32 = 128;
+/// The rows of a plane are a multiple of this.
+pub const PLANE_ROWS: u32 = CACHE_LINE as u32 / PIECE;
 /// Rows start on a cache line, or on a part of one, if that wastes no more than one in so many bytes.
 const CACHE_LINE: usize = 128;
 const WASTE: usize = 32;
@@ -39,6 +45,7 @@ pub enum Codes {
 }
 
 impl Codes {
+    #[inline]
     pub fn bits(self) -> u32 {
         match self {
             Self::Integer(bits) => bits.into(),
@@ -48,6 +55,7 @@ impl Codes {
     }
 
     /// The whole number of each code, and what one of those is worth.
+    #[inline]
     pub fn table(self) -> Option<([i8; 16], f32)> {
         match self {
             Self::NonLinear => Some(([-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113], 1.0)),
@@ -93,7 +101,7 @@ impl Columns {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Hash)]
 pub enum Stream {
     Codes,
     HighBits,
@@ -111,13 +119,15 @@ pub struct Encoding {
     /// The rows that are known to have equal scales, from each multiple of this on.
     pub band: u8,
     pub columns: Columns,
+    /// Whether a gate pairs each row with the next.
+    pub is_interleaved: bool,
     /// The power of two that brings all weights into the normal range of f16, if one does.
     pub half_exponent: Option<i8>,
 }
 
 impl Encoding {
     pub const fn new(codes: Codes, scales: Scales, group: u16) -> Self {
-        Self { codes, scales, group, band: 1, columns: Columns::InOrder, half_exponent: Some(0) }
+        Self { codes, scales, group, band: 1, columns: Columns::InOrder, is_interleaved: false, half_exponent: Some(0) }
     }
 
     /// The encoding of an ordinary matrix of `dtype`, if that can stand for weights.
@@ -143,6 +153,7 @@ impl Encoding {
     }
 
     /// The bits of one entry of a stream, which are 0 if there is no such stream, and the columns that it stands for.
+    #[inline]
     pub fn entry(self, stream: Stream) -> [u32; 2] {
         let low_bits = 1 << self.codes.bits().ilog2();
         let (scale_bits, has_blocks) = match self.scales {
@@ -161,6 +172,7 @@ impl Encoding {
         }
     }
 
+    #[inline]
     pub fn bits(self, stream: Stream) -> u32 {
         self.entry(stream)[0]
     }
@@ -184,6 +196,7 @@ impl Encoding {
     }
 
     /// The code that stands for 0, or from which a zero point counts.
+    #[inline]
     pub fn zero(self) -> u32 {
         match (self.codes, self.scales) {
             (Codes::Integer(bits), Scales::None | Scales::Float(_) | Scales::Relative(_)) => 1 << (bits - 1),
@@ -193,6 +206,7 @@ impl Encoding {
 }
 
 /// The byte of a piece that holds a column of a slice, for codes of fewer than 8 bits.
+#[inline]
 pub const fn byte_of(column: usize) -> usize {
     column % 8 * 2 + column / 8
 }
@@ -205,24 +219,58 @@ pub struct Packing {
     pub axis: usize,
     /// The stored columns, with any gaps.
     pub length: usize,
+    pub planes: Option<Planes>,
+}
+
+/// Where a matrix lies among those that are stored with it, in rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Planes {
+    pub first: u32,
+    pub rows: u32,
 }
 
 impl Packing {
-    /// The bytes of a row that a stream takes.
-    pub fn range(self, stream: Stream) -> std::ops::Range<usize> {
-        let bytes = |stream| self.length.div_ceil(self.encoding.piece_columns(stream) as usize) * PIECE as usize;
-        let start = self.encoding.streams().take_while(|&other| other != stream).map(bytes).sum();
-        start..start + if self.encoding.bits(stream) > 0 { bytes(stream) } else { 0 }
+    pub fn pieces(self, stream: Stream) -> usize {
+        if self.encoding.bits(stream) > 0 {
+            self.length.div_ceil(self.encoding.piece_columns(stream) as usize)
+        } else {
+            0
+        }
     }
 
-    /// The bytes of a row.
-    pub fn bytes(self) -> usize {
-        self.encoding.streams().map(|stream| self.range(stream).len()).sum()
+    /// The bytes that a stream takes of a row's streams, when they follow each other.
+    pub fn range(self, stream: Stream) -> std::ops::Range<usize> {
+        let bytes = |stream| self.pieces(stream) * PIECE as usize;
+        let start = self.encoding.streams().filter(|&other| other < stream).map(bytes).sum();
+        start..start + bytes(stream)
+    }
+
+    /// The bytes from the first code to the first piece of a stream, and from there to that of the next row and to the
+    /// row's next piece.
+    pub fn locate(self, stream: Stream) -> [usize; 3] {
+        let Some(Planes { first, rows }) = self.planes.filter(|_| stream != Stream::Codes) else {
+            return [self.range(stream).start, self.pitch(), PIECE as usize];
+        };
+        let ([first, rows], piece) = ([first, rows].map(|count| count as usize), PIECE as usize);
+        let before = self.range(stream).start - self.range(Stream::Codes).end;
+        [(rows - first) * self.pitch() + before * rows + first * piece, piece, piece * rows]
+    }
+
+    /// The bytes of a row, and those that it has in planes.
+    pub fn bytes(self) -> [usize; 2] {
+        let all = self.range(Stream::BlockScales).end;
+        let in_row = if self.planes.is_some() { self.range(Stream::Codes).end } else { all };
+        [in_row, all - in_row]
+    }
+
+    /// The rows that are stored for so many.
+    pub fn padded(self, rows: usize) -> usize {
+        self.planes.map_or(rows, |planes| planes.rows as usize)
     }
 
     /// The bytes from a row to the next.
     pub fn pitch(self) -> usize {
-        let bytes = self.bytes();
+        let [bytes, _] = self.bytes();
         let mut aligned = (0..CACHE_LINE.ilog2()).map(|halvings| bytes.next_multiple_of(CACHE_LINE >> halvings));
         aligned.find(|pitch| pitch - bytes <= bytes / WASTE).expect("whole pieces waste nothing")
     }

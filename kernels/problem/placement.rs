@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::dtype::DType;
-use super::encoding::{Columns, Encoding, Packing, Scales, Stream};
+use super::encoding::{Columns, Encoding, PIECE, PIECE_TYPE, Packing, Planes, Scales, Stream};
 use super::indirection::Indirection;
 
 /// The largest M, N, K or batch. It leaves room for a tile's overhang below 2³¹, the limit of 32-bit coordinates.
@@ -99,11 +99,23 @@ impl Placement {
         Self { dtype, shape, strides, twin, alignment: BLOCK_ALIGNMENT, indirection, packing }
     }
 
-    /// One stream of a quantised matrix, as a matrix of bytes that starts where the stream does.
+    /// One stream of a quantised matrix on a GPU, as a matrix that starts where the stream does: the codes as bytes,
+    /// and any other as pieces. Those of interleaved rows are not taken apart.
     pub fn stream(self, stream: Stream) -> Self {
         let (packing, mut shape) = (self.packing.expect("only a quantised matrix has streams"), self.shape);
-        shape[2 + packing.axis] = packing.range(stream).len();
-        Self { dtype: DType::U8, shape, packing: None, ..self }
+        if stream == Stream::Codes {
+            shape[2 + packing.axis] = packing.range(stream).len();
+            return Self { dtype: DType::U8, shape, packing: None, ..self };
+        }
+        let rows = |bytes: usize| bytes / packing.pitch();
+        let (mut strides, mut twin) = (self.strides.map(rows), self.twin.map(rows));
+        (shape[2 + packing.axis], strides[2 + packing.axis]) =
+            (packing.pieces(stream), packing.locate(stream)[2] / PIECE as usize);
+        if packing.encoding.is_interleaved {
+            (shape[3], twin) = (2 * shape[3], None);
+        }
+        strides[3 - packing.axis] = 1;
+        Self { dtype: PIECE_TYPE, shape, strides, twin, packing: None, ..self }
     }
 
     /// The bytes that its strides count in.
@@ -135,7 +147,12 @@ impl Placement {
     /// The bytes from the first element to the end of the last.
     pub fn bytes(&self) -> usize {
         if let Some(packing) = self.packing.filter(|packing| packing.encoding.scales != Scales::None) {
-            return self.stream(Stream::Codes).bytes() - packing.range(Stream::Codes).len() + packing.pitch();
+            return match packing.planes {
+                Some(Planes { first, rows }) => {
+                    (rows - first) as usize * packing.pitch() + rows as usize * packing.bytes()[1]
+                }
+                None => self.stream(Stream::Codes).bytes() - packing.range(Stream::Codes).len() + packing.pitch(),
+            };
         }
         let spans = self.shape.iter().zip(self.strides).map(|(size, stride)| stride.saturating_mul(size.max(&1) - 1));
         let elements = if self.shape.contains(&0) { 0 } else { spans.chain(self.twin).fold(1, usize::saturating_add) };
@@ -206,6 +223,14 @@ impl Form {
     /// The form with vectors of at most `bytes`.
     pub fn limited(self, bytes: u32) -> Self {
         Self { vector: self.vector.min(bytes).max(self.dtype.bytes()), ..self }
+    }
+
+    /// The form of a [stream](Placement::stream) of a quantised matrix.
+    pub fn stream(self, stream: Stream) -> Self {
+        match stream {
+            Stream::Codes => Self { dtype: DType::U8, encoding: None, ..self },
+            _ => Self { dtype: PIECE_TYPE, inner: 1 - self.inner, encoding: None, ..self },
+        }
     }
 
     /// The average bytes of an element.

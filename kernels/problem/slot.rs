@@ -14,7 +14,7 @@ pub const MAX_REDUCTIONS: usize = 8;
 pub enum Slot {
     A,
     B,
-    /// One stream of a quantised A (0) or B (1), as a matrix of bytes.
+    /// One stream of a quantised A (0) or B (1).
     Stream(usize, Stream),
     /// The epilogue's matrices.
     Input(usize),

@@ -255,6 +255,10 @@ impl Geometry<'_> {
     /// The value of an argument that follows from the product and the plan alone.
     pub fn number(self, argument: Argument) -> Option<u64> {
         match argument {
+            // A stream's is counted from the operand's first code.
+            Argument::Offset(Slot::Stream(input, stream)) => {
+                self.placement(INPUTS[input]).packing.map(|packing| packing.locate(stream)[0] as u64)
+            }
             Argument::Offset(slot) => self.workspace_offset(slot).map(|offset| offset as u64),
             Argument::Stride(slot, axis) => {
                 let placement = self.placement(slot);
@@ -273,16 +277,13 @@ impl Geometry<'_> {
     }
 
     /// The value of a count. The planner has made sure that each is below 2³¹.
-    pub fn count(self, count: Count) -> usize {
+    fn count(self, count: Count) -> usize {
         let (tiles, splits) = (self.grid(), self.spec.config.split as usize);
         let height = |rows: usize| rows.clamp(1, self.spec.config.raster as usize);
         match count {
             Count::Size(axis) => self.product.shape[axis],
             Count::Extent(slot, axis) => self.placement(slot).shape[axis],
             Count::LastMatrix(slot, axis) => self.placement(slot).distinct_shape()[axis] - 1,
-            Count::StreamStart(input, stream) => {
-                self.placement(INPUTS[input]).packing.expect("only a quantised matrix has streams").range(stream).start
-            }
             Count::Lots(pass) => volume(self.visited(pass)).div_ceil(passes::THREADS as usize),
             Count::Matrices(pass) => self.visited(pass)[0],
             Count::Lines(pass) => self.visited(pass)[1],

@@ -32,7 +32,7 @@ mod tiles;
 use self::tables::Entries;
 use self::tile::Tile;
 use crate::ir::{self, Value};
-use crate::tile::{Backend, Fragment, Frame, Mma, Stages, Team};
+use crate::tile::{Backend, Fragment, Frame, Mma, Spec, Stages, Team, Work};
 pub use rules::needs;
 pub use split::{partials_in_flight, registers as split_registers};
 pub use tiles::Tiles;
@@ -44,8 +44,9 @@ pub fn gemm(frame: &Frame<'_>, backend: &impl Backend, step: usize) {
     copy.pipeline(&Tiles::new(frame), &|team, work, stages| {
         let (outputs, entries) = (tile::look_up_outputs(frame, work), Entries::fetch(frame, team, work));
         let tile = Tile { frame, team, copy: &*copy, reduce: &*reduce, lanes: mma.lanes(), outputs };
-        let sums =
-            long_sum::in_sections(frame.spec, work.steps, |steps| accumulate(&*mma, team, [work.depth, steps], stages));
+        let sums = long_sum::in_sections(frame.spec, work.steps, |steps| {
+            accumulate((frame.spec, &*mma), team, (work, steps), stages)
+        });
         entries.check(frame);
         let sums = tile.place(work, sums); // the user's rows and columns from here on
         let sums = quantised::finish(frame, work, sums);
@@ -56,20 +57,34 @@ pub fn gemm(frame: &Frame<'_>, backend: &impl Backend, step: usize) {
     });
 }
 
-/// The K loop. Stages are released as late as the MMA needs them, and no later.
+/// The K loop. Where a group ends within the tile, it runs in a form that leaves out the rest.
 fn accumulate<Stage>(
-    mma: &dyn Mma<Stage>,
+    (spec, mma): (&Spec, &dyn Mma<Stage>),
     team: &Team,
-    [depth, steps]: [Value; 2],
+    (work, steps): (&Work, Value),
     stages: &dyn Stages<Stage>,
 ) -> Vec<Fragment> {
     let sum = mma.begin(team);
-    sum.seek(depth);
-    ir::count(0, steps, 1, |step| {
-        sum.multiply(&stages.acquire());
-        ir::when(step.ge(mma.lag()), || stages.release());
-    });
-    let parts = sum.drain();
+    sum.seek(work.depth);
+    // Stages are released as late as the MMA needs them, and no later.
+    let run = |multiply: &dyn Fn(&Stage)| {
+        ir::count(0, steps, 1, |step| {
+            multiply(&stages.acquire());
+            ir::when(step.ge(mma.lag()), || stages.release());
+        });
+        sum.drain()
+    };
+    let parts = match spec.mma.prefix_step(spec).zip(work.member.limits[0]) {
+        None => run(&|stage| sum.multiply(stage)),
+        Some((step, end)) => {
+            let ((first, rows), origin) = (sum.share(), work.origin[usize::from(spec.config.swap)]);
+            let needed = (team.uniform)((end.saturating_sub(origin + first).min(rows) + (step - 1)) / step);
+            for prefix in 0..=rows / step {
+                ir::when(needed.is(prefix), || _ = run(&|stage| sum.multiply_prefix(stage, prefix * step)));
+            }
+            sum.drain()
+        }
+    };
     for held in 0..mma.lag() {
         ir::when(steps.gt(held), || stages.release());
     }

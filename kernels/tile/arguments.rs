@@ -2,7 +2,7 @@
 
 use crate::ir::{self, Type, Value};
 use crate::problem::epilogue::Id;
-use crate::problem::{DType, Pass, Slot, Stream};
+use crate::problem::{DType, Pass, Slot};
 
 pub const TENSOR_MAP_BYTES: u32 = 128;
 
@@ -53,8 +53,6 @@ pub enum Count {
     Extent(Slot, usize),
     /// The highest index at which a slot has a matrix of its own along a batch axis.
     LastMatrix(Slot, usize),
-    /// The bytes of a row of a quantised A (0) or B (1) that come before a stream.
-    StreamStart(usize, Stream),
     /// What a small kernel visits: the vectors of a line, the lines of a matrix, and the matrices.
     Vectors(Pass),
     Lines(Pass),

@@ -131,6 +131,17 @@ impl Decoder {
         }
     }
 
+    /// The factor and the addend that turn `base` plus a whole code into its weight.
+    pub fn after_base(self, Affine { zero, scale, offset }: Affine, base: f32) -> [Value; 2] {
+        let shift = self.magic().base - base;
+        let addend = match (zero, offset) {
+            (Some(zero), _) => (Value::from(shift) - zero).fma(scale, offset.unwrap_or(0.0_f32.into())),
+            (None, Some(offset)) if shift == 0.0 => offset,
+            (None, offset) => scale.fma(shift.into(), offset.unwrap_or(0.0_f32.into())),
+        };
+        [scale, addend]
+    }
+
     /// A word of four codes, one to a byte, from a word of low bits and one of any high bits. Each comes with the bit of
     /// each byte at which the wanted field starts. Codes that index a table are replaced by its entries.
     pub fn codes(self, (low, low_bit): (Value, Value), high: Option<(Value, Value)>) -> Value {

@@ -98,6 +98,16 @@ pub trait MmaDescriptor: Sync {
         0.0
     }
 
+    /// The K over which it adds up a packed operand's plain codes before it scales them, if it does that.
+    fn scaled_depth(&self, _: &Spec) -> Option<u32> {
+        None
+    }
+
+    /// For groups: the rows in whose multiples it can multiply only the start of a tile, where the group ends early.
+    fn prefix_step(&self, _: &Spec) -> Option<u32> {
+        None
+    }
+
     /// The neighbouring rows (0) or columns (1) of a tile that belong to one half of a gate.
     fn gate_run(&self, spec: &Spec, side: usize) -> u32 {
         spec.warp_tile()[side] / 2

@@ -150,14 +150,10 @@ impl Frame<'_> {
     /// The first byte of a slot.
     pub fn memory(&self, slot: Slot) -> Value {
         match slot {
-            Slot::Stream(input, stream) => self.memory(INPUTS[input]) + self.stream_start(input, stream),
+            Slot::Stream(input, Stream::Codes) => self.memory(INPUTS[input]),
+            Slot::Stream(input, _) => self.memory(INPUTS[input]) + self.argument(Argument::Offset(slot)),
             _ => self.argument(Argument::Allocation(slot)) + self.argument(Argument::Offset(slot)),
         }
-    }
-
-    /// The bytes of a row of a quantised A (0) or B (1) that come before a stream.
-    pub fn stream_start(&self, input: usize, stream: Stream) -> Value {
-        if stream == Stream::Codes { 0.into() } else { self.count(Count::StreamStart(input, stream)) }
     }
 
     pub fn tensor(&self, slot: Slot) -> Tensor<'_> {

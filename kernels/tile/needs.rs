@@ -95,6 +95,11 @@ pub fn copy_fields(spec: &Spec) -> Result<(), Rejection> {
         !spec.splits(Fixup::Cluster) || (multicasts && cluster == [1, 1] && !persistent),
         "fixup=cluster needs copy=tma, cluster=1x1 and persistent=0"
     );
+    need!(
+        Operands,
+        !defer || spec.mma.prefix_step(spec).is_none(),
+        "the K loop has a form for each end of a group: use defer=0"
+    );
     need!(Mechanism, evict == Evict::None || hints_eviction, "evict={evict} needs copy=tma: use evict=none");
     need!(Mechanism, !defer || has_producer, "defer=1 needs copy=tma: use defer=0");
     Ok(())
@@ -125,7 +130,7 @@ pub fn is_crosswise(spec: &Spec, form: Form) -> bool {
 /// The outputs that a store of whole boxes or blocks can write: those that keep its rules, and are not crosswise.
 /// A staged TMA store can also take crosswise outputs, by transposing a tensor-core instruction's 16-bit elements.
 pub fn bulk_outputs(spec: &Spec, keeps_rules: fn(Form) -> bool) -> impl Iterator<Item = Slot> {
-    let transposes = spec.config.store == StoreKind::Tma && spec.method.ragged.is_none() && !spec.mma.is_scalar();
+    let transposes = spec.config.store == StoreKind::Tma && !spec.mma.is_scalar();
     let suits = move |&(_, form): &(usize, Form)| {
         keeps_rules(form) && (!is_crosswise(spec, form) || (transposes && form.dtype.bytes() == 2))
     };
@@ -138,9 +143,7 @@ pub fn bulk_store(spec: &Spec, keeps_rules: fn(Form) -> bool, rules: &str) -> Re
     need!(Mechanism, !spec.splits(Fixup::Pass), "with fixup=pass the second kernel writes D: use store=direct");
     need!(
         Operands,
-        spec.method.ragged.is_none()
-            || store == StoreKind::Shared
-            || (store == StoreKind::Tma && spec.is_grouped() && !swap),
+        spec.method.ragged.is_none() || store == StoreKind::Shared || (store == StoreKind::Tma && spec.is_grouped()),
         "store={store} would write past the end of a group or a problem: use store=direct"
     );
     let suits = spec.epilogue.whole_outputs().any(|(_, form)| keeps_rules(form));

@@ -40,8 +40,19 @@ pub trait Accumulator<Stage> {
     /// Says at which K the first stage starts. A stream of scales may have one piece for several stages.
     fn seek(&self, _depth: Value) {}
 
-    /// Adds one stage's product. It is recorded once, inside the K loop.
+    /// Adds one stage's product. It is recorded inside the K loop.
     fn multiply(&self, stage: &Stage);
+
+    /// With a [`prefix_step`](super::MmaDescriptor::prefix_step): the first of the tile's rows of the product that this
+    /// member helps to multiply, and how many those are.
+    fn share(&self) -> (Value, u32) {
+        unreachable!("it multiplies whole tiles")
+    }
+
+    /// As [`multiply`](Self::multiply), for so many `rows` of its [`share`](Self::share).
+    fn multiply_prefix(&self, stage: &Stage, _rows: u32) {
+        self.multiply(stage);
+    }
 
     /// Finishes all multiplies. The members' fragments cover the tile, `[tile_m, tile_n]`, exactly once. A complex
     /// accumulator gives two, its real and its imaginary part.

@@ -4,7 +4,6 @@
 use super::decoder::Decoder;
 use super::tensor::Tensor;
 use crate::ir::{self, Type, Value};
-use crate::problem::Slot;
 use crate::problem::encoding::{Columns, PIECE, SLICE, Stream};
 
 /// The most weights of a run: half a slice, whose codes lie in every word of a piece.
@@ -37,19 +36,19 @@ impl Runs {
 
     /// Starts loading the run at a row and column of `matrix`, whose rows are the stored ones. One outside is zeros.
     pub fn load(self, matrix: Tensor<'_>, [row, column]: [Value; 2]) -> Vec<Value> {
-        let (first, exists) = matrix.row(row);
+        let [row, exists] = matrix.row(row);
         let inside = |column: Value| exists & column.lt(matrix.extent(1));
         if self.decoder.encoding.columns == Columns::InOrder {
-            return self.load_stored(matrix, first, column, inside(column));
+            return self.load_stored(matrix, row, column, inside(column));
         }
         // The weights lie apart, and are decoded at once so that few registers wait.
         let single = Self { count: 1, ..self };
         let weight = |column: Value| {
             let (words, place) = if self.decoder.encoding.columns.has_table() {
                 let place = ir::load(matrix.order().address([1.into(), column]), 4, inside(column))[0];
-                (single.load_stored(matrix, first, place, inside(column)), place)
+                (single.load_stored(matrix, row, place, inside(column)), place)
             } else {
-                (ir::load(first + matrix.stride(1) * column, 1, inside(column)), column)
+                (ir::load(matrix.address_in(row, column), 1, inside(column)), column)
             };
             single.decode(&words, place)[0].bitcast(Type::U32)
         };
@@ -64,15 +63,19 @@ impl Runs {
         }
     }
 
-    fn load_stored(self, matrix: Tensor<'_>, first: Value, column: Value, inside: Value) -> Vec<Value> {
-        let (encoding, input) = (self.decoder.encoding, usize::from(matrix.slot == Slot::B));
+    fn load_stored(self, matrix: Tensor<'_>, row: Value, column: Value, inside: Value) -> Vec<Value> {
+        let encoding = self.decoder.encoding;
         let words = |stream| {
-            let [bits, columns] = encoding.entry(stream);
-            let byte = match bits {
-                ..8 => column / encoding.piece_columns(stream) * PIECE + column % LONGEST_RUN * 2,
-                _ => column / columns * (bits / 8),
+            let ([bits, columns], covered) = (encoding.entry(stream), encoding.piece_columns(stream));
+            let byte = if bits < 8 { column % LONGEST_RUN * 2 } else { column % covered / columns * (bits / 8) };
+            let piece = match stream {
+                Stream::Codes => matrix.address_in(row, 0.into()) + column / covered * PIECE,
+                _ if encoding.is_interleaved => {
+                    matrix.stream(stream).half(0).address_in(row * 2 + matrix.half, column / covered)
+                }
+                _ => matrix.stream(stream).address_in(row, column / covered),
             };
-            ir::load(first + (matrix.frame.stream_start(input, stream) + byte), self.bytes(stream), inside)
+            ir::load(piece + byte, self.bytes(stream), inside)
         };
         encoding.streams().flat_map(words).collect()
     }

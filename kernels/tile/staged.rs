@@ -34,6 +34,8 @@ pub struct StagedOperand {
     transposed: bool,
     /// For a stream of a quantised operand: the K that one piece covers.
     piece_depth: Option<u32>,
+    /// Whether its rows are those of both halves of a gate, in turn.
+    is_interleaved: bool,
 }
 
 /// Whether the plan can read a matrix of this form where its lines are aligned to their elements alone.
@@ -65,6 +67,7 @@ impl StagedOperand {
                 shrink,
                 transposed,
                 piece_depth: None,
+                is_interleaved: false,
             }
         };
         // The planner asks for these many thousand times, and an iterator's moves would triple the cost.
@@ -77,10 +80,17 @@ impl StagedOperand {
         for (input, encoding) in spec.packed_encodings().into_iter().enumerate() {
             for (encoding, stream) in encoding.iter().flat_map(|&it| it.streams().map(move |stream| (it, stream))) {
                 let (side, depth) = (spec.ordered([0, 1])[input], encoding.piece_columns(stream));
-                let bytes = staged(Slot::Stream(input, stream), side, [1, 1], input == 1);
-                let bytes =
-                    Self { extents: [tile[side], tile[2].div_ceil(depth) * PIECE], piece_depth: Some(depth), ..bytes };
-                if stream == Stream::Codes { staged_operands[side] = bytes } else { staged_operands.push(bytes) }
+                let whole =
+                    Self { piece_depth: Some(depth), ..staged(Slot::Stream(input, stream), side, [1, 1], input == 1) };
+                let (rows, pieces) = (tile[side], tile[2].div_ceil(depth));
+                if stream == Stream::Codes {
+                    staged_operands[side] = Self { extents: [rows, pieces * PIECE], ..whole };
+                } else {
+                    // Under a gate, the rows stay as they lie in a plane.
+                    let (is_interleaved, run) = (encoding.is_interleaved, whole.gate.run.map(|_| rows / 2));
+                    let gate = Gate { run: run.filter(|_| !is_interleaved) };
+                    staged_operands.push(Self { extents: [rows, pieces], gate, is_interleaved, ..whole });
+                }
             }
         }
         staged_operands
@@ -96,6 +106,11 @@ impl StagedOperand {
         if let Slot::Stream(_, stream) = self.slot { Some(stream) } else { None }
     }
 
+    /// Whether it is made of a quantised operand's planes.
+    pub fn is_planes(self) -> bool {
+        self.stream().is_some_and(|stream| stream != Stream::Codes)
+    }
+
     /// The steps of `depth` each that stage the same tile. They are several where a piece outlasts a step.
     pub fn period(self, depth: u32) -> u32 {
         self.piece_depth.map_or(1, |piece| piece.div_ceil(depth))
@@ -103,7 +118,8 @@ impl StagedOperand {
 
     /// The operand's column where the step at `depth` of K starts.
     pub fn column(self, depth: Value) -> Value {
-        self.piece_depth.map_or_else(|| depth / self.shrink[1], |piece| depth / piece * PIECE)
+        self.piece_depth
+            .map_or_else(|| depth / self.shrink[1], |piece| depth / piece * (PIECE / self.form.dtype.bytes()))
     }
 
     /// Whether both operands are skewed, so that no tile can be swizzled.
@@ -117,6 +133,6 @@ impl StagedOperand {
 
     /// The operand's row and column where a piece of work starts.
     pub fn start(self, work: &Work) -> [Value; 2] {
-        [work.origin[self.side] / self.shrink[0], self.column(work.depth)]
+        [work.origin[self.side] / self.shrink[0] * (1 + u32::from(self.is_interleaved)), self.column(work.depth)]
     }
 }

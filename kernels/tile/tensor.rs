@@ -5,7 +5,7 @@ use super::frame::Frame;
 use super::links::Links;
 use crate::ir::{self, Type, Value};
 use crate::problem::op::Op;
-use crate::problem::{DType, Form, Matrices, Ragged, Slot};
+use crate::problem::{DType, Form, Matrices, Ragged, Slot, Stream};
 
 /// One matrix of the product's batch, or the part of it that belongs to one group or one listed problem.
 #[derive(Clone, Copy)]
@@ -163,10 +163,19 @@ impl<'f> Tensor<'f> {
         address
     }
 
-    /// The address of a row, which indices may choose, and whether there is one.
-    pub fn row(self, row: Value) -> (Value, Value) {
-        let [row, exists] = if self.gathered().is_some() { self.chosen(row) } else { [row, row.lt(self.extent(0))] };
-        (self.address([0.into(); 2]) + self.stride(0) * row, exists)
+    /// The row in memory, which indices may choose, and whether there is one.
+    pub fn row(self, row: Value) -> [Value; 2] {
+        if self.gathered().is_some() { self.chosen(row) } else { [row, row.lt(self.extent(0))] }
+    }
+
+    /// The address of a column in a row of memory.
+    pub fn address_in(self, row: Value, column: Value) -> Value {
+        self.address([0.into(), column]) + self.stride(0) * row
+    }
+
+    /// A side stream of this quantised matrix, as its rows and their pieces.
+    pub fn stream(self, stream: Stream) -> Self {
+        Self { slot: Slot::Stream(usize::from(self.slot == Slot::B), stream), form: self.form.stream(stream), ..self }
     }
 
     /// The table of the order in which the quantised operand of this matrix's product is stored.

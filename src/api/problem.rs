@@ -6,7 +6,7 @@ use super::expr::{Expr, Results};
 use super::indices::Indices;
 use super::layout::Layout;
 use super::quantised::format::Format;
-use super::quantised::stored_layout;
+use super::quantised::{packing, stored_layout};
 use super::request::{Leaf, Operand, Request, Side};
 use super::scalar::Scalar;
 
@@ -88,7 +88,7 @@ impl Problem {
             encoding.band = if input == 1 && format == Some(Format::Fp8Block) { encoding.group as u8 } else { 1 };
             let turned = |layout: Layout| if input == 0 { layout } else { layout.t() };
             let shape = Layout::dense(turned(side.operand.layout).shape());
-            let packing = Packing { encoding, axis: 1 - input, length: shape.shape[3] };
+            let packing = Packing { axis: 1 - input, ..packing(encoding, shape, shape.shape[3], true) };
             (side.operand.layout, side.packing) = (turned(stored_layout(shape, packing)), Some(packing));
         }
         self.request.sides = Request::new(sides).sides;

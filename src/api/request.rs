@@ -74,14 +74,14 @@ impl Side<'_> {
             (0..4).all(is_whole) && self.operand.first().is_multiple_of(PIECE.into()) && self.operand.pointers.is_none()
         };
         match [1 - input, input].into_iter().find(has_pieces) {
-            Some(axis) => Packing { encoding, axis, length: shape[2 + axis] },
+            Some(axis) => Packing { encoding, axis, length: shape[2 + axis], planes: None },
             None => self.as_strided_codes(input, encoding),
         }
     }
 
     pub fn as_strided_codes(&self, input: usize, encoding: Encoding) -> Packing {
         let encoding = Encoding { columns: Columns::Strided, ..encoding };
-        Packing { encoding, axis: 1 - input, length: self.operand.layout.shape[3 - input] }
+        Packing { encoding, axis: 1 - input, length: self.operand.layout.shape[3 - input], planes: None }
     }
 }
 

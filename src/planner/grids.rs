@@ -125,7 +125,10 @@ impl Search<'_> {
         let (waves, tail) = (tiles / workers.max(1), tiles % workers.max(1));
         let is_ragged = tail > 0 && workers - tail >= tiles.saturating_mul(IDLE_PERCENT).div_ceil(100);
         // One strip of tiles waits for memory, which the SMs of a ragged wave still keep busy.
-        let gains = is_ragged && !(waves > 0 && self.geometry(spec).grid().contains(&1) && self.product.batch() == 1);
+        let gains = is_ragged
+            && !((waves > 0 || spec.decoder().is_some())
+                && self.geometry(spec).grid().contains(&1)
+                && self.product.batch() == 1);
         if !self.fixed.stream.map_or(gains && self.fixed.split.is_none(), |stream| stream > 0) {
             return Splits::new();
         }

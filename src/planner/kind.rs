@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use kernels::problem::encoding::{PLANE_ROWS, Planes};
 use kernels::problem::epilogue::{Graph, Op, Varies};
 use kernels::problem::{
     BLOCK_ALIGNMENT, Chip, DType, Form, MAX_VECTOR, Method, Packing, Placement, Product, Ragged, Repeats, Slot,
@@ -172,7 +173,9 @@ impl Kind {
             let mut strides = [0, pitch * shape[3 - inner], pitch, pitch];
             strides[2 + inner] = step;
             let twin = (index == 1 && graph.gated).then_some(batch * strides[1]);
-            let packing = encoding.map(|encoding| Packing { encoding, axis: inner, length: shape[2 + inner] });
+            let planes =
+                Some(Planes { first: 0, rows: ((shape[1] * shape[3 - inner]) as u32).next_multiple_of(PLANE_ROWS) });
+            let packing = encoding.map(|encoding| Packing { encoding, axis: inner, length: shape[2 + inner], planes });
             Placement { dtype, shape, strides, twin, alignment: BLOCK_ALIGNMENT, indirection, packing }
         };
         let mut inputs: Vec<_> = self.forms.iter().enumerate().map(place).collect();

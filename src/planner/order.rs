@@ -33,6 +33,8 @@ struct AlongK {
     is_reordered: bool,
     /// Whether K is walked in the order in which a quantised operand is stored.
     is_sorted: bool,
+    /// The K of each sum of a quantised operand's codes, if those are scaled only afterwards.
+    scaled: Option<u32>,
 }
 
 impl Order {
@@ -51,6 +53,7 @@ impl Order {
             pairs_up: spec.splits(Fixup::Pass) && config.split > sweep::BATCH,
             is_reordered: spec.is_transposed(0) && spec.is_transposed(1) && !spec.invariant,
             is_sorted: spec.reorders(0) || spec.reorders(1),
+            scaled: spec.mma.scaled_depth(spec),
         });
         let fields = match along_k {
             // Which thread has which element decides the order of a reduction, and the grid that of stream-K.

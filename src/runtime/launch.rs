@@ -2,7 +2,7 @@
 
 use kernels::problem::{DType, MAX_INPUTS, MAX_OUTPUTS, Placement, Slot};
 use kernels::schedule::geometry::Geometry;
-use kernels::tile::{Argument, Count, Kernel, TensorMap};
+use kernels::tile::{Argument, Kernel, TensorMap};
 
 /// The most index tables of a call: two for each of A, B and the outputs, and one of sizes.
 const MAX_TABLES: usize = 7;
@@ -73,10 +73,6 @@ fn bind(geometry: Geometry<'_>, argument: Argument) -> Bound {
         (Argument::Offset(slot), _) => Bound::Offset(allocation(slot)),
         (Argument::TensorMap(map), _) => {
             let [start, twin] = [Argument::Offset, Argument::Twin].map(|of| geometry.number(of(map.slot)).unwrap_or(0));
-            let start = match map.slot {
-                Slot::Stream(input, stream) => geometry.count(Count::StreamStart(input, stream)) as u64,
-                _ => start,
-            };
             let (placement, offset) = (geometry.placement(map.slot), start + twin * u64::from(map.half));
             Bound::TensorMap { map, placement, allocation: allocation(map.slot), offset }
         }

@@ -122,9 +122,12 @@ fn the_planners_kernels_compile_cleanly_for_every_chip() {
 #[test]
 fn every_format_of_weights_reaches_dpas_without_spills() {
     let sizes = [[1, 4096, 4096], [48, 4096, 4096], [4096; 3]].into_iter().cycle();
-    let problem = |(&format, sizes): (&Format, _)| (format.to_string(), linear(Bf16, sizes).quantised([None, Some(format)]));
+    let problem =
+        |(&format, sizes): (&Format, _)| (format.to_string(), linear(Bf16, sizes).quantised([None, Some(format)]));
     let problems = Vec::from_iter(Format::ALL.iter().zip(sizes).map(problem));
-    let cases = problems.iter().flat_map(|(name, problem)| [Target::Dg2, Target::Bmg, Target::Pvc].map(|target| (&**name, problem, target, ())));
+    let cases = problems.iter().flat_map(|(name, problem)| {
+        [Target::Dg2, Target::Bmg, Target::Pvc].map(|target| (&**name, problem, target, ()))
+    });
     assert_sound(cases, &[None], |compiled, ()| (!compiled.uses("dpas")).then(|| "has no dpas".into()));
 }
 

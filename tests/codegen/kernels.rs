@@ -183,5 +183,7 @@ pub fn quantised(_: Target) -> Vec<Kernel> {
     let sizes = [[1, 4096, 4096], [48, 6144, 4096], [4096; 3]];
     let pairs = Format::ALL.iter().map(|&format| [None, Some(format)]).chain([[Some(Format::Fp8Block); 2]]);
     let problems = pairs.flat_map(|formats| sizes.map(|sizes| (formats, sizes))).zip([Bf16, F16].into_iter().cycle());
-    problems.map(|((formats, sizes), dtype)| Kernel::planned("quantised", linear(dtype, sizes).quantised(formats), "")).collect()
+    problems
+        .map(|((formats, sizes), dtype)| Kernel::planned("quantised", linear(dtype, sizes).quantised(formats), ""))
+        .collect()
 }

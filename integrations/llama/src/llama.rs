@@ -119,7 +119,8 @@ impl<T: Element> Llama<T> {
 
         // The queries of a single token that share their keys are the rows of one matrix.
         let (by_head, [batch, rows]) = if rows == 1 { ([heads, 1, sharing, head].into(), [1, sharing]) } else { (by_head, [sharing, rows]) };
-        let by_key = Layout::from([heads, batch, rows, all.next_multiple_of(ALIGNED)]).columns(..all)?;
+        let pitch = all.next_multiple_of(ALIGNED);
+        let by_key = Layout::new(&[heads, batch, rows, all], &[batch * rows * pitch, rows * pitch, pitch, 1])?;
         let is_visible = Expr::column_index().le(Expr::row_index() + past as i32);
         Gemm::new(queries.view_as(by_head)?, keys.view().rows(..all)?.t())
             .epilogue(|acc| is_visible.select(acc / (head as f32).sqrt(), f32::NEG_INFINITY).softmax())
@@ -149,7 +150,7 @@ struct Stream<T: Element> {
 
 impl<T: Element> Stream<T> {
     fn new(device: &Device, config: &Config, rows: usize, context: usize) -> Result<Self> {
-        let (Config { width, inner, head, .. }, heads) = (*config, config.heads * config.sharing);
+        let (&Config { width, inner, head, .. }, heads) = (config, config.heads * config.sharing);
         Ok(Self {
             residual: device.zeros([rows, width])?,
             weighted: device.zeros([rows, width])?,

@@ -181,7 +181,7 @@ impl Spec {
         match slot {
             Slot::A => self.inputs[0],
             Slot::B => self.inputs[1],
-            Slot::Stream(input, _) => Form { dtype: DType::U8, encoding: None, ..self.inputs[input] },
+            Slot::Stream(input, stream) => self.inputs[input].stream(stream),
             Slot::Input(index) => self.epilogue.inputs[index],
             Slot::Output(index) => self.epilogue.outputs[index],
             Slot::PackedA => self.packed[0],

@@ -1,6 +1,7 @@
 //! Quantised matrices. Each format has a reader that takes its rows apart, and [`pack`] puts them together again in the
 //! one [encoding](kernels::problem::encoding) that all kernels read.
 
+mod activations;
 mod floats;
 pub mod format;
 mod gguf;
@@ -13,6 +14,7 @@ pub mod stored;
 use std::fmt;
 use std::ops::RangeBounds;
 
+use kernels::problem::encoding::{Encoding, PLANE_ROWS, Planes};
 use kernels::problem::{DType, Error, MAX_EXTENT, Packing, Result, require};
 
 use self::stored::Checkpoint;
@@ -73,6 +75,14 @@ pub(super) fn require_float(dtype: DType, why: &str) -> Result<()> {
         DType::Bf16 | DType::F16 | DType::F32 => Ok(()),
         _ => Err(Error::unsupported(format!("a matrix is {dtype}, and not bf16, f16 or f32, but {why}"))),
     }
+}
+
+/// The packing of matrices of that `shape`, with so many stored columns. A GPU's `has_planes`.
+pub(super) fn packing(encoding: Encoding, shape: Layout, length: usize, has_planes: bool) -> Packing {
+    let rows = shape.shape[..3].iter().fold(1, |rows: usize, &size| rows.saturating_mul(size)).min(MAX_EXTENT) as u32;
+    // Each plane starts on a cache line.
+    let rows = rows.next_multiple_of(PLANE_ROWS);
+    Packing { encoding, axis: 1, length, planes: has_planes.then_some(Planes { first: 0, rows }) }
 }
 
 /// The layout, in bytes, that leads to each stored row of a matrix of that `shape`.

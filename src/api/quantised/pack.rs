@@ -8,7 +8,7 @@ use super::Quantised;
 use super::order::Order;
 use crate::api::device::Device;
 use crate::api::layout::Layout;
-use crate::runtime::cpu::{self, PackedRow, Scaling};
+use crate::runtime::cpu::{self, PackedRow, Unpacked};
 
 /// The least normal f16 and the largest, and the steps in which powers of two are tried to bring weights between them.
 const HALF_RANGE: [f32; 2] = [1.0 / 16384.0, 65504.0];
@@ -54,20 +54,38 @@ impl Source {
             encoding.columns =
                 if length == columns && outer * inner == 1 { Columns::Sorted } else { Columns::Irregular };
         }
-        let mut packing = Packing { encoding, axis: 1, length };
-        let mut words =
-            cpu::zeroed::<u32>([outer, inner, rows].into_iter().fold(packing.pitch() / 4, usize::saturating_mul))?;
-        let mut range = [f32::INFINITY, 0.0];
+        let in_rows = super::packing(encoding, self.layout, length, false);
+        let blank = PackedRow::new(in_rows);
+        let mut packing = super::packing(encoding, self.layout, length, device.target().is_some());
+        let (count, pitch, [in_row, in_planes]) = (outer * inner * rows, packing.pitch(), packing.bytes());
+        let stored = packing.padded(count);
+        let zeroed = |each: usize| cpu::zeroed::<u32>(stored.saturating_mul(each / 4));
+        let (mut words, mut sides, mut range) =
+            (zeroed(pitch + in_planes)?, zeroed(in_planes.max(4))?, [f32::INFINITY, 0.0]);
         cpu::with_threads(|| {
-            let lines = bytemuck::cast_slice_mut(&mut words).par_chunks_mut(packing.pitch().max(1)).enumerate();
-            let ranges = lines.map_init(<(Row, Scaling)>::default, |(row, scaling), (line, bytes)| {
-                [&mut row.codes, &mut row.scales, &mut row.blocks].into_iter().for_each(Vec::clear);
-                row.codes.resize(columns, 0);
-                read([line / rows, line % rows], row);
-                self.write(packing, line / rows, row, bytes);
-                magnitudes(PackedRow { packing, bytes }, scaling)
-            });
+            let (lines, planes) = bytemuck::cast_slice_mut::<_, u8>(&mut words).split_at_mut(stored * pitch);
+            let sides = bytemuck::cast_slice_mut::<_, u8>(&mut sides);
+            let lines =
+                lines.par_chunks_mut(pitch.max(1)).zip(sides.par_chunks_mut(in_planes.max(4))).take(count).enumerate();
+            let ranges =
+                lines.map_init(<(Row, Unpacked, Vec<u8>)>::default, |(row, unpacked, bytes), (index, (line, side))| {
+                    [&mut row.codes, &mut row.scales, &mut row.blocks, bytes].into_iter().for_each(Vec::clear);
+                    row.codes.resize(columns, 0);
+                    bytes.resize(in_row + in_planes, 0);
+                    read([index / rows, index % rows], row);
+                    self.write(in_rows, index / rows, row, bytes);
+                    line[..in_row].copy_from_slice(&bytes[..in_row]);
+                    side[..in_planes].copy_from_slice(&bytes[in_row..]);
+                    magnitudes(packing, blank.at(bytes), unpacked)
+                });
             range = ranges.reduce(|| range, |one, other| [one[0].min(other[0]), one[1].max(other[1])]);
+            let (planes, pieces) = (planes.as_chunks_mut::<{ PIECE as usize }>().0, sides.as_chunks().0);
+            planes.par_chunks_mut(stored.max(1)).enumerate().for_each(|(index, plane)| {
+                plane
+                    .iter_mut()
+                    .zip(pieces[index..].iter().step_by(in_planes / PIECE as usize))
+                    .for_each(|(to, piece)| *to = *piece);
+            });
             Ok(())
         })?;
         packing.encoding.half_exponent = half_exponent(range);
@@ -112,16 +130,17 @@ fn write_bits(codes: &[u8], [first, bits]: [u32; 2], stream: &mut [u8]) {
     for (piece, slices) in stream.as_chunks_mut::<{ PIECE as usize }>().0.iter_mut().zip(slices) {
         let mut in_order = [0; SLICE as usize];
         for (field, slice) in (0..).zip(slices) {
-            in_order =
-                std::array::from_fn(|at| in_order[at] | (slice[at] >> first & ((1 << bits) - 1)) << (field * bits));
+            for column in 0..SLICE as usize {
+                in_order[column] |= (slice[column] >> first & ((1 << bits) - 1)) << (field * bits);
+            }
         }
         (0..SLICE as usize).for_each(|column| piece[encoding::byte_of(column)] = in_order[column]);
     }
 }
 
 /// About the least and the largest magnitude of a row's weights that are not 0, as its scales tell them.
-fn magnitudes(row: PackedRow<'_>, scaling: &mut Scaling) -> [f32; 2] {
-    let (encoding, mut weights) = (row.packing.encoding, Vec::new());
+fn magnitudes(Packing { encoding, length, .. }: Packing, row: PackedRow<'_>, unpacked: &mut Unpacked) -> [f32; 2] {
+    let mut weights = Vec::new();
     let [least, most] = match encoding.codes {
         Codes::Integer(bits) => [1.0, f32::from(1_u16 << bits)],
         Codes::NonLinear => [1.0, 127.0],
@@ -130,14 +149,14 @@ fn magnitudes(row: PackedRow<'_>, scaling: &mut Scaling) -> [f32; 2] {
         Codes::E5m2 => [LEAST_FP8, 57344.0],
     };
     let (mut range, group) = ([f32::INFINITY, 0.0_f32], usize::from(encoding.group));
-    row.scaling(0..row.packing.length, scaling);
-    for (index, (scale, offset)) in scaling.scales.iter().zip(&scaling.offsets).enumerate() {
+    row.unpack_scales(0..length, unpacked);
+    for (index, (scale, offset)) in unpacked.scales.iter().zip(&unpacked.offsets).enumerate() {
         let (step, offset) = ((scale * least).abs(), offset.abs());
         let own = [step.max(offset / most), (scale * most).abs() + offset];
         // Groups of zeros often have the least scale that there is.
         if own[0] < HALF_RANGE[0] * HALF_RANGE[0] && weights.is_empty() {
-            weights.resize(row.packing.length, 0.0);
-            row.decode(0, &mut Scaling::default(), &mut weights);
+            weights.resize(length, 0.0);
+            row.decode(0, &mut Unpacked::default(), &mut weights);
         }
         let is_zeros = weights.chunks(group).nth(index).is_some_and(|group| group.iter().all(|&weight| weight == 0.0));
         if !is_zeros && !own[1].is_nan() {

@@ -1,21 +1,18 @@
-//! Quantises floats to the nearest code: weights on the host, and activations on their device.
+//! Quantises weights to the nearest code, on the host.
 
 use float8::F8E4M3;
 use half::{bf16, f16};
-use kernels::problem::encoding::{BYTE_OFFSET, Packing, Stream};
-use kernels::problem::{DType, Error, Result, require};
+use kernels::problem::encoding::BYTE_OFFSET;
+use kernels::problem::{DType, Error, Result};
 
 use super::format::{Format, USUAL_GROUP};
 use super::pack::Source;
 use super::{Quantised, checked_shape, require_float, sizes};
 use crate::api::element::Element;
-use crate::api::expr::{Each, Expr};
-use crate::api::gemm::Gemm;
-use crate::api::layout::Layout;
-use crate::api::view::{View, ViewMut};
+use crate::api::view::View;
 
 /// The largest e4m3, and the exponent of the largest power of two that e2m1 has.
-const MAX_E4M3: f32 = 448.0;
+pub const MAX_E4M3: f32 = 448.0;
 const E2M1_EXPONENT: u32 = 2;
 /// Halfway between the magnitudes of e2m1.
 const E2M1_BOUNDS: [f32; 7] = [0.25, 0.75, 1.25, 1.75, 2.5, 3.5, 5.0];
@@ -118,54 +115,5 @@ impl Quantised {
                 to.scales.extend(bytes);
             }
         })
-    }
-
-    /// Quantises bf16, f16 or f32 activations to e4m3, with an f32 scale for each 128 of a row. Their product with
-    /// block-scaled fp8 weights then runs on fp8 tensor cores. This is queued on their device, and waits for nothing.
-    /// They may have one batch axis.
-    ///
-    /// ```
-    /// use anygemm::{Device, Format, Quantised, bf16};
-    ///
-    /// let device = Device::best()?;
-    /// let w = Quantised::quantise(&device.upload(&[3.5f32; 256], [2, 128])?, Format::Fp8Block)?;
-    /// let x = Quantised::activations(&device.upload(&[1.75f32; 128], [1, 128])?)?;
-    /// assert_eq!(anygemm::matmul(&x, w.t())?.to_vec()?, [bf16::from_f32(784.0); 2]);
-    /// # Ok::<(), anygemm::Error>(())
-    /// ```
-    pub fn activations<'a, T: Element>(activations: impl Into<View<'a, T>>) -> Result<Self> {
-        let from = activations.into();
-        require_float(T::DTYPE, "only they can be quantised")?;
-        let (device, shape, group) = (from.device(), checked_shape(from.layout())?, usize::from(USUAL_GROUP));
-        let ([batch, rows, columns], [_, apart, down, along]) = (sizes(shape), from.layout().strides);
-        require!(shape.shape[0] == 1, "the activations are {shape}, but may have one batch axis: merge the two");
-        let mut packing = Packing { encoding: Format::Fp8Block.encoding(), axis: 1, length: columns };
-        let (pitch, whole) = (packing.pitch(), columns / group);
-        let mut words = device.zeros::<u32>([(batch * rows).saturating_mul(pitch / 4)])?;
-        // Each group is a row of its own. The last of a row may be short, and so has calls of its own.
-        for (first, [groups, length]) in [(0, [whole, group]), (whole, [1, columns % group])] {
-            if batch * rows * groups * length == 0 {
-                continue;
-            }
-            let layout = |length, strides: [usize; 4], offset| {
-                Layout::new(&[batch, rows, groups, length], &strides).map(|it| it.at(offset))
-            };
-            let source =
-                layout(length, [apart, down, group * along, along], from.layout().offset() + first * group * along)?;
-            let copy = Gemm::copy(View::<T>::unchecked(device, from.borrowed.memory, source));
-            let scale = |x: &Expr<'a>| (x.largest_abs(Each::Row) / MAX_E4M3).max(f32::MIN_POSITIVE);
-            let codes = layout(length, [rows * pitch, pitch, group, 1], first * group)?;
-            copy.clone().epilogue(|x| &x / scale(&x)).run(ViewMut::<F8E4M3>::unchecked(
-                device,
-                words.buffer.sink(),
-                codes,
-            ))?;
-            let scales =
-                layout(1, [rows * pitch / 4, pitch / 4, 1, 1], packing.range(Stream::Scales).start / 4 + first)?;
-            copy.epilogue(|x| scale(&x)).run(ViewMut::<f32>::unchecked(device, words.buffer.sink(), scales))?;
-        }
-        // The host does not know the scales.
-        packing.encoding.half_exponent = None;
-        Ok(Self { words, order: None, packing, shape })
     }
 }

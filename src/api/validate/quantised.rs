@@ -52,7 +52,10 @@ impl Request<'_> {
         if packing.encoding.scales == Scales::None && packing.axis == input && self.is_cut(input, pairs) {
             packing = side.as_strided_codes(input, packing.encoding);
         }
+        let first = side.operand.layout.offset() / packing.pitch().max(1);
+        packing.planes.iter_mut().for_each(|planes| planes.first = first as u32);
         let encoding = &mut packing.encoding;
+        encoding.is_interleaved = input == 1 && pairs == Some(Pairs::Interleaved) && side.indices.lines[1].is_none();
         *encoding = encoding.after(match pairs.filter(|_| input == 1) {
             _ if other.packing.is_none() || side.indices.lines[input].is_some() => 1,
             Some(Pairs::SideBySide) => side.operand.layout.shape[3] / 2,

@@ -54,7 +54,12 @@ fn only_if(applies: bool, amount: f64) -> f64 {
 pub fn bound(geometry: Geometry<'_>, chip: &Chip) -> f64 {
     let (spec, kept) = (geometry.spec, if geometry.spec.sparsity().is_some() { 0.5 } else { 1.0 });
     let step = kept * spec.config.tile.map(f64::from).into_iter().product::<f64>() / rate(spec, chip);
-    geometry.tiles() as f64 * geometry.steps() as f64 * step / (f64::from(chip.sms) * chip.hertz)
+    let side = f64::from(spec.ordered([spec.config.tile[0], spec.config.tile[1]])[0]);
+    let tiles = match spec.mma.prefix_step(spec).is_some() {
+        true => geometry.product.shape[2] as f64 / side * spec.ordered(geometry.grid())[1] as f64,
+        false => geometry.tiles() as f64,
+    };
+    tiles * geometry.steps() as f64 * step / (f64::from(chip.sms) * chip.hertz)
 }
 
 impl Profile {

@@ -19,7 +19,11 @@ const UNEVEN_TILE: f64 = 0.1;
 const HOT_BYTES: f64 = 48e3;
 
 /// The share of a scheduler's slots that warps fill as they decode fragments.
-const DECODING_SHARE: f64 = 0.75;
+const DECODING_SHARE: f64 = 0.6;
+/// The cycles of each step in which a block's warps all wait before they decode, and the share of decoding that delays
+/// an asynchronous MMA.
+const DECODING_STALL: f64 = 200.0;
+const EXPOSED_DECODING: f64 = 0.7;
 /// About the instructions for each weight that a copy decodes.
 const WIDENING: f64 = 8.0;
 
@@ -39,8 +43,9 @@ fn decoding(spec: &Spec, staged: &[StagedOperand]) -> f64 {
 }
 
 pub struct Step {
-    /// The time of the warps' instructions, and that of shared memory.
+    /// The time of the warps' instructions, that of decoding beside an asynchronous MMA, and that of shared memory.
     issuing: f64,
+    decoding: f64,
     shared: f64,
     /// The warps that each scheduler has of a tile, and the penalty that they share out.
     warps: f64,
@@ -82,7 +87,7 @@ impl Step {
             Fill {
                 bytes,
                 line: extents[form.inner] * form.dtype.bytes(),
-                side_lines: f64::from(streams.count() as u32 * config.tile[side]),
+                side_lines: f64::from(streams.map(|planes| planes.bytes()).sum::<u32>()) / f64::from(CACHE_LINE),
                 overhangs: form.inner == 0 || spec.is_grouped(),
             }
         });
@@ -93,7 +98,8 @@ impl Step {
         let held = u32::from(copy.bypasses_registers || spec.mma.is_asynchronous());
         let ahead = if copy.is_by_threads && !copy.bypasses_registers { 1 } else { config.stages - held };
         let step = Self {
-            issuing: if decoding > 0.0 { overlapped([math, decoding]) } else { math },
+            issuing: math,
+            decoding: 0.0,
             shared: (reads + only_if(!copy.fills_registers, fills)) / chip.shared_rate,
             warps: 1.0,
             few_warps: 0.0,
@@ -109,7 +115,8 @@ impl Step {
             let waits =
                 spec.is_transposed(0) || spec.promotes() || spec.sparsity().is_some() || spec.dtype().is_complex();
             let waits = waits || spec.decoder().is_some();
-            return Self { handover: only_if(waits && warps == 1.0, step.handover), least: costs.least_step, ..step };
+            let handover = only_if(waits && warps == 1.0, step.handover);
+            return Self { handover, least: costs.least_step, decoding, ..step };
         }
 
         let by_element = spec.mma.is_scalar() || spec.requirements[0].transposes[0];
@@ -136,7 +143,10 @@ impl Step {
 
     /// The least that [`cycles`](Self::cycles) can be.
     pub fn floor(&self, is_alone: bool, chip: &Chip) -> f64 {
-        self.issuing.max(self.shared).max(only_if(is_alone, self.least.max(chip.costs.latency / self.ahead)))
+        self.issuing
+            .max(self.decoding)
+            .max(self.shared)
+            .max(only_if(is_alone, self.least.max(chip.costs.latency / self.ahead)))
     }
 
     /// An SM's time for it, when `together` tiles share the SM; and the bytes that a tile draws from L2.
@@ -149,9 +159,14 @@ impl Step {
         } else {
             warps.max(1.0)
         };
-        let issuing = self.issuing * (1.0 + self.few_warps / warps.max(1.0)) * busiest / warps + self.handover * alone;
+        let issuing = self.issuing * call.multiplied * (1.0 + self.few_warps / warps.max(1.0)) * busiest / warps;
+        let issuing = match self.decoding {
+            0.0 => issuing,
+            decoding => overlapped([issuing + EXPOSED_DECODING * decoding, decoding]) + DECODING_STALL * alone,
+        } + self.handover * alone;
         // An SM's own units overlap better than it does with its loads.
-        let busy = overlapped([issuing, self.shared, self.least * alone].map(|time| time * time)).sqrt();
+        let busy =
+            overlapped([issuing, self.shared * call.multiplied, self.least * alone].map(|time| time * time)).sqrt();
 
         let (extents, covered) = (spec.ordered([m, n]), spec.covered());
         let (repacked, pitches) = (spec.ordered(spec.config.repack.inputs()), spec.ordered(call.traffic.pitches));
@@ -161,14 +176,16 @@ impl Step {
         let (mut drawn, mut served, mut lines) = (0.0, 0.0, 0.0);
         for (side, Fill { bytes, line, side_lines, overhangs }) in self.operands.into_iter().enumerate() {
             let span = CACHE_LINE.min(1 << line.trailing_zeros());
-            let inside = (extents[side] as f64 / f64::from(covered[side])).min(1.0);
+            let is_cut = side == usize::from(spec.config.swap);
+            let inside =
+                (extents[side] as f64 / f64::from(covered[side])).min(if is_cut { call.multiplied } else { 1.0 });
             let uneven = penalty(!repacked[side] && pitches[side].trailing_zeros() < span.ilog2(), costs.uneven_lines);
             let own = bytes * inside * uneven / f64::from(spec.config.cluster[1 - side]);
-            let outside = only_if(overhangs, bytes * (1.0 - inside)) + own * past_k;
+            let outside = only_if(overhangs && call.multiplied == 1.0, bytes * (1.0 - inside)) + own * past_k;
             drawn += own;
             served += own * (1.0 + crowd * HOT_BYTES / sizes[side].max(1.0));
             lines += (own + only_if(spec.copy.has_producer, outside * costs.outside_line)) / f64::from(span);
-            lines += side_lines * inside / f64::from(spec.config.cluster[1 - side]);
+            lines += side_lines * inside;
         }
         // A stage that a cluster shares is free only when all its blocks have said so.
         let latency = costs.latency + only_if(spec.cluster_size() > 1, costs.cluster_start);

@@ -15,6 +15,8 @@ pub struct Call<'a> {
     pub tiles: f64,
     pub steps: f64,
     pub waves: [Wave; 2],
+    /// The average share of a tile that is multiplied, which is less than 1 where a group's end cuts tiles short.
+    pub multiplied: f64,
 }
 
 /// Pieces of work that run at the same time, one to an SM.
@@ -45,10 +47,19 @@ impl<'a> Call<'a> {
         let (spec, config) = (geometry.spec, geometry.spec.config);
         let (grid, steps) = (geometry.grid().map(|count| count as f64), geometry.steps() as f64);
         let (size, launched) = (f64::from(spec.cluster_size()), spec.launched_together());
-        let tiles = grid[0] * grid[1] * geometry.product.batch() as f64 * size;
         let usable = f64::from(chip.sms_in_clusters(launched));
         let (sms, splits) = (f64::from(chip.sms).max(usable), f64::from(config.split));
         let even = Wave { count: 0.0, busy: usable / sms, steps: whole(steps / splits), splits };
+        // On average, a group fills half of its last row of tiles, and a small one has a row to itself.
+        let (groups, rows) = (geometry.product.groups() as f64, geometry.product.shape[2] as f64);
+        let (height, most) = (f64::from(spec.cluster_rows()), spec.ordered(grid)[0].max(1.0));
+        let filled = if groups > 0.0 { (rows / height + groups / 2.0).max(groups.min(rows)).min(most) } else { most };
+        let tiles = filled / most * grid[0] * grid[1] * geometry.product.batch() as f64 * size;
+        let shortened = |step: u32| {
+            ((rows + groups.min(rows) * f64::from(step) / 2.0) / (filled * height).max(1.0))
+                .max(f64::from(step) / height)
+        };
+        let multiplied = spec.mma.prefix_step(spec).map_or(1.0, shortened).min(1.0);
         let waves = if config.stream > 0 {
             let [unsplit, split] = geometry.whole_and_split().map(|tiles| tiles as f64 * size);
             let (share, workers) = (geometry.share().max(1) as f64, f64::from(config.stream * launched));
@@ -57,13 +68,11 @@ impl<'a> Call<'a> {
             let tail = Wave { count, busy, steps: share, splits: whole(steps / share) };
             [Wave { count: unsplit / workers.min(usable), steps, splits: 1.0, ..even }, tail]
         } else {
-            // On average, a group fills half of its last row of tiles.
-            let filled = 1.0 - geometry.product.groups() as f64 / (2.0 * spec.ordered(grid)[0]).max(1.0);
-            let pieces = (filled * tiles * splits).max(1.0);
+            let pieces = (tiles * splits).max(1.0);
             let count = whole(pieces / usable) - 1.0;
             [Wave { count, ..even }, Wave { count: 1.0, busy: (pieces - count * usable) / sms, ..even }]
         };
-        Self { geometry, traffic, chip, grid, tiles: tiles.max(1.0), steps: steps.max(1.0), waves }
+        Self { geometry, traffic, chip, grid, tiles: tiles.max(1.0), steps: steps.max(1.0), waves, multiplied }
     }
 
     /// How many tiles share an SM that has `room` for so many. It takes them in even lots.

@@ -15,6 +15,16 @@ pub fn vectorised<T>(body: impl FnOnce() -> T) -> T {
     pulp::Arch::new().dispatch(body)
 }
 
+/// Asks the cache for a line, which need not exist.
+#[inline(always)]
+pub fn prefetch(_address: *const u8) {
+    // SAFETY: a prefetch may name any address.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address.cast());
+    }
+}
+
 /// A strided batch of matrices: its first element, and its row, column and matrix strides in elements.
 #[derive(Clone, Copy)]
 pub struct Strided<T> {

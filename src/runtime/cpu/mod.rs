@@ -6,6 +6,8 @@ mod call;
 mod convert;
 mod direct;
 mod evaluate;
+#[cfg(target_arch = "x86_64")]
+mod integers;
 mod kernel;
 mod memory;
 mod multiply;
@@ -32,7 +34,7 @@ use super::memory::Source;
 use super::{Description, Executable, Module, Runtime};
 
 pub(crate) use self::narrow::widen_e8m0;
-pub(crate) use self::packed_row::{PackedRow, Scaling};
+pub(crate) use self::packed_row::{PackedRow, Unpacked};
 pub(crate) use self::threads::with as with_threads;
 
 /// Host memory that is aligned for every element type.

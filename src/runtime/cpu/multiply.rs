@@ -1,5 +1,5 @@
-//! Computes one block of A·B, accumulated in f32 or f64. Other types are widened a panel at a time. Integer panels are
-//! so shallow that f32 holds their sums exactly, and those sums are added up as integers.
+//! Computes one block of A·B, accumulated in f32 or f64. Other types are widened a panel at a time. Where integers have
+//! no instructions of their own, their panels are so shallow that f32 holds their sums exactly.
 
 use std::cell::RefCell;
 use std::ops::Range;
@@ -34,6 +34,8 @@ struct Buffers {
 struct Floats {
     panels: Panels<f32>,
     sums: Vec<f32>,
+    #[cfg(target_arch = "x86_64")]
+    integers: super::integers::Panels,
 }
 
 thread_local! {
@@ -79,6 +81,10 @@ impl Floats {
     }
 
     fn sum_integers<N: Host>(&mut self, call: &Call<'_>, block: Block, k: usize, sums: &mut [N]) {
+        #[cfg(target_arch = "x86_64")]
+        if self.integers.multiply(call, block, k, sums) {
+            return;
+        }
         let depth = exact_depth(call.product);
         sums.fill(N::default());
         self.sums.resize(sums.len(), 0.0);

@@ -1,267 +1,332 @@
-//! Decodes a row of a quantised matrix, or multiplies it by a vector, a block of columns at a time.
+//! Decodes a row of a quantised matrix, or multiplies it by a vector. Its codes first become a signed byte each, and
+//! its scales floats. The loops are plain, since a closure that is not inlined would lose the vector instructions.
 
-use std::array::from_fn;
 use std::ops::Range;
 
 use float8::{F8E4M3, F8E5M2};
 use half::{bf16, f16};
 use kernels::problem::DType;
-use kernels::problem::encoding::{self, BYTE_OFFSET, Codes, Packing, Scales, Stream};
+use kernels::problem::encoding::{self, BYTE_OFFSET, Codes, Encoding, Packing, Scales, Stream};
 use pulp::{Simd, WithSimd};
 
-use super::narrow::{Narrow, dispatch};
+use super::kernel::prefetch;
+use super::narrow::{CHUNK, Narrow, dispatch, widen_chunk};
 
 const SLICE: usize = encoding::SLICE as usize;
 pub const BLOCK: usize = encoding::BLOCK as usize;
 
-/// The codes of a block, slice by slice and in the order of their piece's bytes.
-type Slices = [[u8; SLICE]; BLOCK / SLICE];
+/// The fewest groups of a block that has a scale of its own.
+const LOT: usize = 8;
+
+type Slice = [u8; SLICE];
+
+/// The byte of a piece that holds each column of a slice.
+const IN_ORDER: Slice = {
+    let (mut bytes, mut column) = ([0; SLICE], 0);
+    while column < SLICE {
+        bytes[column] = encoding::byte_of(column) as u8;
+        column += 1;
+    }
+    bytes
+};
 
 #[derive(Clone, Copy)]
 pub struct PackedRow<'a> {
-    pub packing: Packing,
-    pub bytes: &'a [u8],
+    encoding: Encoding,
+    length: usize,
+    /// Where its high bits, its scales and its blocks' scales start.
+    starts: [usize; 3],
+    bytes: &'a [u8],
 }
 
-/// For each of some groups, the way from a code's signed value q to its weight: (q + shift)·scale + offset.
+/// Some columns of a row, unpacked.
 #[derive(Default)]
-pub struct Scaling {
+pub struct Unpacked {
+    /// The signed value q of each code, or the code itself if it is a float of 8 bits. Zeros fill up the last block.
+    codes: Vec<Slice>,
+    /// For each group, the way from there to the weight: (q + shift)·scale + offset.
     shifts: Vec<f32>,
     pub scales: Vec<f32>,
     pub offsets: Vec<f32>,
 }
 
-/// The vector that rows are multiplied by, as their codes lie.
+/// The vector that rows are multiplied by.
 #[derive(Default)]
 pub struct Vector {
-    slices: Vec<[f32; SLICE]>,
+    numbers: Vec<f32>,
     /// The sum of each group's numbers.
     sums: Vec<f32>,
 }
 
 impl Vector {
-    pub fn set(&mut self, packing: Packing, numbers: &[f32]) {
-        self.slices.clear();
-        self.slices.resize(numbers.len().div_ceil(SLICE), [0.0; SLICE]);
-        for (column, &number) in numbers.iter().enumerate() {
-            self.slices[column / SLICE][place(packing, column % SLICE)] = number;
-        }
+    pub fn set(&mut self, encoding: Encoding, numbers: &[f32]) {
+        numbers.clone_into(&mut self.numbers);
+        self.numbers.resize(numbers.len().next_multiple_of(CHUNK), 0.0);
         self.sums.clear();
-        self.sums.extend(numbers.chunks(packing.encoding.group.into()).map(|group| group.iter().sum::<f32>()));
+        self.sums.extend(numbers.chunks(encoding.group.into()).map(|group| group.iter().sum::<f32>()));
     }
 }
 
-/// Where a slice has a column.
-#[inline(always)]
-fn place(packing: Packing, column: usize) -> usize {
-    if packing.encoding.codes.bits() < 8 { encoding::byte_of(column) } else { column }
+/// Sets each of `$to` from an entry of `$entries`, whose bytes are the pattern's.
+macro_rules! fill {
+    ($to:expr, $entries:expr, |$entry:pat_param| $value:expr) => {
+        for (to, &$entry) in $to.iter_mut().zip($entries.as_chunks().0) {
+            *to = $value;
+        }
+    };
 }
 
-/// Fills `to` from the entries of `SIZE` bytes.
+/// The entry of `table` for each of `indices`, which are below 16.
 #[inline(always)]
-fn fill<const SIZE: usize>(to: &mut [f32], entries: &[u8], value: impl Fn([u8; SIZE]) -> f32) {
-    to.iter_mut().zip(entries.as_chunks().0).for_each(|(to, &entry)| *to = value(entry));
+fn look_up<S: Simd>(table: Slice, indices: Slice) -> Slice {
+    #[cfg(target_arch = "x86_64")]
+    if S::F32_LANES >= 8 {
+        // SAFETY: a processor with such vectors has the instruction.
+        return pulp::cast(unsafe { std::arch::x86_64::_mm_shuffle_epi8(pulp::cast(table), pulp::cast(indices)) });
+    }
+    indices.map(|index| table[usize::from(index) % SLICE])
 }
 
-/// Adds each field of `BITS` of a stream's pieces to its slice, from the bit `AT` on.
+/// Fills `slices` with codes of `LOW` and `HIGH` bits, less their `middle`, from the pieces of those two streams.
 #[inline(always)]
-fn add_fields<const BITS: usize, const AT: usize>(pieces: &[u8], slices: &mut Slices) {
-    for (piece, slices) in pieces.as_chunks::<SLICE>().0.iter().zip(slices.chunks_exact_mut(8 / BITS)) {
-        for (field, slice) in slices.iter_mut().enumerate() {
-            let own = |byte: usize| (piece[byte] >> (field * BITS) & ((1 << BITS) - 1)) << AT;
-            *slice = from_fn(|byte| if AT == 0 { own(byte) } else { slice[byte] | own(byte) });
+fn fields<S: Simd, const LOW: usize, const HIGH: usize>([low, high]: [&[u8]; 2], middle: u8, slices: &mut [Slice]) {
+    let (low, high, together) = (low.as_chunks().0, high.as_chunks().0, 8 / if HIGH > 0 { HIGH } else { LOW });
+    for (index, slices) in slices.chunks_exact_mut(together).enumerate() {
+        let piece = |pieces: &[Slice], index: usize| pieces.get(index).copied().unwrap_or_default();
+        let high = if HIGH > 0 { look_up::<S>(piece(high, index), IN_ORDER) } else { [0; SLICE] };
+        for first in (0..together).step_by(8 / LOW) {
+            let low = look_up::<S>(piece(low, (index * together + first) / (8 / LOW)), IN_ORDER);
+            for field in 0..8 / LOW {
+                let mut codes = [0; SLICE];
+                for column in 0..SLICE {
+                    let upper = high[column] >> ((first + field) * HIGH) & ((1 << HIGH) - 1);
+                    codes[column] =
+                        (low[column] >> (field * LOW) & ((1 << LOW) - 1) | upper << LOW).wrapping_sub(middle);
+                }
+                slices[first + field] = codes;
+            }
         }
     }
 }
 
 impl PackedRow<'_> {
-    /// Sets `scaling` to that of the groups of some stored columns, which start at a block.
+    /// A row without bytes, which [`at`](Self::at) gives it.
+    pub fn new(packing: Packing) -> Self {
+        let starts = [Stream::HighBits, Stream::Scales, Stream::BlockScales].map(|stream| packing.range(stream).start);
+        Self { encoding: packing.encoding, length: packing.length, starts, bytes: &[] }
+    }
+
+    pub fn at<'b>(&self, bytes: &'b [u8]) -> PackedRow<'b> {
+        PackedRow { bytes, ..*self }
+    }
+
+    /// Unpacks the scales of some stored columns, which start at a block.
     #[inline(always)]
-    pub fn scaling(self, columns: Range<usize>, scaling: &mut Scaling) {
-        let (encoding, Scaling { shifts, scales, offsets }) = (self.packing.encoding, scaling);
-        let (group, size) = (usize::from(encoding.group), encoding.bits(Stream::Scales) as usize / 8);
-        let entries = &self.bytes[self.packing.range(Stream::Scales)][columns.start / group * size..];
+    pub fn unpack_scales(&self, columns: Range<usize>, Unpacked { shifts, scales, offsets, .. }: &mut Unpacked) {
+        let (encoding, group) = (self.encoding, self.encoding.group.ilog2());
+        let entries =
+            &self.bytes[self.starts[1] + (columns.start >> group) * encoding.bits(Stream::Scales) as usize / 8..];
         let middle = if let Codes::Integer(bits) = encoding.codes { f32::from(1_u8 << (bits - 1)) } else { 0.0 };
-        for (numbers, first) in [(&mut *shifts, middle - encoding.zero() as f32), (scales, 0.0), (offsets, 0.0)] {
+        for (numbers, first) in [(&mut *shifts, middle - encoding.zero() as f32), (scales, 1.0), (offsets, 0.0)] {
             numbers.clear();
-            numbers.resize(columns.len().div_ceil(group), first);
+            numbers.resize(columns.len().div_ceil(1 << group), first);
         }
-        let (half, brain) = (|bytes| f16::from_le_bytes(bytes).widen(), |bytes| bf16::from_le_bytes(bytes).widen());
         match encoding.scales {
-            Scales::None => scales.fill(1.0),
-            Scales::Float(DType::F16) => fill(scales, entries, half),
-            Scales::Float(DType::Bf16) => fill(scales, entries, brain),
-            Scales::Float(_) => fill(scales, entries, f32::from_le_bytes),
+            Scales::None => {}
+            Scales::Float(DType::F16) => fill!(scales, entries, |bytes| f16::from_le_bytes(bytes).widen()),
+            Scales::Float(DType::Bf16) => fill!(scales, entries, |bytes| bf16::from_le_bytes(bytes).widen()),
+            Scales::Float(_) => fill!(scales, entries, |bytes| f32::from_le_bytes(bytes)),
             Scales::ZeroPoint(DType::F32) => {
-                fill(scales, entries, |[a, b, c, d, _, _, _, _]| f32::from_le_bytes([a, b, c, d]));
-                fill(shifts, entries, |entry: [u8; 8]| middle - f32::from(entry[4]));
+                fill!(scales, entries, |[a, b, c, d, _, _, _, _]| f32::from_le_bytes([a, b, c, d]));
+                fill!(shifts, entries, |[_, _, _, _, zero, _, _, _]| middle - f32::from(zero));
             }
             Scales::ZeroPoint(dtype) => {
-                fill(scales, entries, |[a, b, _, _]| if dtype == DType::F16 { half([a, b]) } else { brain([a, b]) });
-                fill(shifts, entries, |[_, _, zero, _]| middle - f32::from(zero));
+                match dtype {
+                    DType::F16 => fill!(scales, entries, |[a, b, _, _]| f16::from_le_bytes([a, b]).widen()),
+                    _ => fill!(scales, entries, |[a, b, _, _]| bf16::from_le_bytes([a, b]).widen()),
+                }
+                fill!(shifts, entries, |[_, _, zero, _]| middle - f32::from(zero));
             }
             Scales::Minimum => {
-                fill(scales, entries, |[a, b, _, _]| half([a, b]));
-                fill(offsets, entries, |[_, _, c, d]| half([c, d]));
+                fill!(scales, entries, |[a, b, _, _]| f16::from_le_bytes([a, b]).widen());
+                fill!(offsets, entries, |[_, _, c, d]| f16::from_le_bytes([c, d]).widen());
             }
-            Scales::Relative(DType::I8) => fill(scales, entries, |[scale]| f32::from(scale) - BYTE_OFFSET as f32),
-            Scales::Relative(_) => fill(scales, entries, |[scale]| F8E4M3::from_bits(scale).widen()),
+            Scales::Relative(DType::I8) => fill!(scales, entries, |[scale]| f32::from(scale) - BYTE_OFFSET as f32),
+            Scales::Relative(_) => fill!(scales, entries, |[scale]| F8E4M3::from_bits(scale).widen()),
             Scales::RelativeMinimum(4) => {
-                fill(scales, entries, |[both]| f32::from(both & 0xf));
-                fill(offsets, entries, |[both]| f32::from(both >> 4));
+                fill!(scales, entries, |[both]| f32::from(both & 0xf));
+                fill!(offsets, entries, |[both]| f32::from(both >> 4));
             }
             Scales::RelativeMinimum(_) => {
-                fill(scales, entries, |[scale, _]| scale.into());
-                fill(offsets, entries, |[_, minimum]| minimum.into());
+                fill!(scales, entries, |[scale, _]| f32::from(scale));
+                fill!(offsets, entries, |[_, minimum]| f32::from(minimum));
             }
         }
-        let blocks =
-            self.bytes[self.packing.range(Stream::BlockScales)].as_chunks().0.iter().skip(columns.start / BLOCK);
-        for ((scales, offsets), &[a, b, c, d]) in
-            scales.chunks_mut(BLOCK / group).zip(offsets.chunks_mut(BLOCK / group)).zip(blocks)
-        {
-            let [scale, offset] = match encoding.scales {
+        // Where there are blocks, each has one or two lots of groups.
+        let (blocks, lots) = (self.bytes[self.starts[2]..].as_chunks().0, (BLOCK >> group).div_ceil(LOT).ilog2());
+        for lot in 0..if blocks.is_empty() { 0 } else { scales.len().div_ceil(LOT) } {
+            let [a, b, c, d] = blocks[columns.start / BLOCK + (lot >> lots)];
+            let factors = match encoding.scales {
                 Scales::Relative(_) => [f32::from_le_bytes([a, b, c, d]), 0.0],
-                _ => [half([a, b]), -half([c, d])],
+                _ => [f16::from_le_bytes([a, b]).widen(), -f16::from_le_bytes([c, d]).widen()],
             };
-            scales.iter_mut().for_each(|own| *own *= scale);
-            offsets.iter_mut().for_each(|own| *own *= offset);
+            for (numbers, factor) in [(&mut *scales, factors[0]), (offsets, factors[1])] {
+                match numbers[lot * LOT..].first_chunk_mut::<LOT>() {
+                    Some(whole) => *whole = whole.map(|number| number * factor),
+                    None => numbers[lot * LOT..].iter_mut().for_each(|number| *number *= factor),
+                }
+            }
         }
         if let Some((_, unit)) = encoding.codes.table() {
-            scales.iter_mut().for_each(|scale| *scale *= unit);
+            for scale in scales {
+                *scale *= unit;
+            }
         }
     }
 
-    /// The streams of codes and of high bits, from the block at `column` on.
-    fn code_streams(&self, column: usize) -> [&[u8]; 2] {
-        [Stream::Codes, Stream::HighBits].map(|stream| {
-            &self.bytes[self.packing.range(stream)][column / 8 * self.packing.encoding.bits(stream) as usize..]
-        })
-    }
-
-    /// Visits each slice of the stored `columns`, which start at a block, with its number and its codes' signed values.
     #[inline(always)]
-    fn each_slice(self, columns: Range<usize>, mut visit: impl FnMut(usize, [f32; SLICE])) {
-        let (codes, [low, high]) = (self.packing.encoding.codes, self.code_streams(columns.start));
-        let (mut slices, count): (Slices, _) = (Default::default(), columns.len().div_ceil(SLICE));
-        for first in (0..count).step_by(slices.len()) {
-            let from = |stream: &'_ [u8], bits: usize| first * SLICE / 8 * bits..stream.len();
-            match codes.bits() {
-                8 => slices.iter_mut().zip(low[from(low, 8)].as_chunks().0).for_each(|(slice, piece)| *slice = *piece),
-                4.. => add_fields::<4, 0>(&low[from(low, 4)], &mut slices),
-                _ => add_fields::<2, 0>(&low[from(low, 2)], &mut slices),
-            }
-            match codes.bits() {
-                3 => add_fields::<1, 2>(&high[from(high, 1)], &mut slices),
-                5 => add_fields::<1, 4>(&high[from(high, 1)], &mut slices),
-                6 => add_fields::<2, 4>(&high[from(high, 2)], &mut slices),
-                _ => {}
-            }
-            let bytes = slices.as_flattened_mut();
-            match (codes, codes.table()) {
-                _ if self.packing.encoding.scales == Scales::None => {}
-                (Codes::Integer(bits), _) => {
-                    bytes.iter_mut().for_each(|code| *code = code.wrapping_sub(1 << (bits - 1)))
+    fn unpack_codes<S: Simd>(&self, columns: Range<usize>, slices: &mut Vec<Slice>) {
+        let (codes, count) = (self.encoding.codes, columns.len().div_ceil(SLICE));
+        let low = &self.bytes[columns.start / 8 * self.encoding.bits(Stream::Codes) as usize..self.starts[0]];
+        let high = &self.bytes
+            [self.starts[0] + columns.start / 8 * self.encoding.bits(Stream::HighBits) as usize..self.starts[1]];
+        slices.resize(count.next_multiple_of(BLOCK / SLICE), [0; SLICE]);
+        let is_offset = matches!(codes, Codes::Integer(_)) && self.encoding.scales != Scales::None;
+        let (streams, middle) = ([low, high], if is_offset { 1 << (codes.bits() - 1) } else { 0 });
+        match codes.bits() {
+            2 => fields::<S, 2, 0>(streams, middle, slices),
+            3 => fields::<S, 2, 1>(streams, middle, slices),
+            4 => fields::<S, 4, 0>(streams, middle, slices),
+            5 => fields::<S, 4, 1>(streams, middle, slices),
+            6 => fields::<S, 4, 2>(streams, middle, slices),
+            _ => {
+                for (code, byte) in slices.as_flattened_mut().iter_mut().zip(low) {
+                    *code = byte ^ middle;
                 }
-                (_, Some((table, _))) => look_up(table.map(i8::cast_unsigned), &mut slices),
-                _ => {}
-            }
-            let numbered = (first..count).zip(&slices);
-            match codes {
-                Codes::E4m3 => {
-                    numbered.for_each(|(index, slice)| visit(index, from_fn(|at| F8E4M3::from_bits(slice[at]).widen())))
-                }
-                Codes::E5m2 => {
-                    numbered.for_each(|(index, slice)| visit(index, from_fn(|at| F8E5M2::from_bits(slice[at]).widen())))
-                }
-                _ => numbered.for_each(|(index, slice)| visit(index, from_fn(|at| slice[at].cast_signed().into()))),
             }
         }
+        if let Some((table, _)) = codes.table() {
+            for slice in &mut slices[..count] {
+                *slice = look_up::<S>(pulp::cast(table), *slice);
+            }
+        }
+        slices[count..].fill([0; SLICE]);
     }
 
     /// Fills `weights` from the stored column `first` on, which starts a block.
-    pub fn decode(self, first: usize, scaling: &mut Scaling, weights: &mut [f32]) {
-        let (columns, shift) =
-            (first..first + weights.len(), (usize::from(self.packing.encoding.group) / SLICE).ilog2());
-        super::kernel::vectorised(
-            #[inline(always)]
-            || {
-                self.scaling(columns.clone(), scaling);
-                let is_narrow = self.packing.encoding.codes.bits() < 8;
-                self.each_slice(
-                    columns,
-                    #[inline(always)]
-                    |index, values| {
-                        let [shift, scale, offset] =
-                            [&scaling.shifts, &scaling.scales, &scaling.offsets].map(|all| all[index >> shift]);
-                        let values =
-                            if is_narrow { from_fn(|column| values[encoding::byte_of(column)]) } else { values };
-                        let slice: [f32; SLICE] = from_fn(|column| (values[column] + shift) * scale + offset);
-                        match &mut weights[index * SLICE..] {
-                            rest if rest.len() < SLICE => rest.copy_from_slice(&slice[..rest.len()]),
-                            rest => rest[..SLICE].copy_from_slice(&slice),
-                        }
-                    },
-                );
-            },
-        );
+    pub fn decode(self, first: usize, unpacked: &mut Unpacked, weights: &mut [f32]) {
+        dispatch(Reading { row: self, columns: first..first + weights.len(), unpacked, task: Task::Decode(weights) });
     }
 
     /// The product of all stored columns and `vector`.
-    pub fn dot(self, vector: &Vector, scaling: &mut Scaling) -> f32 {
-        dispatch(Dot { row: self, vector, scaling })
+    pub fn dot(self, vector: &Vector, unpacked: &mut Unpacked) -> f32 {
+        dispatch(Reading { row: self, columns: 0..self.length, unpacked, task: Task::Dot(vector) })
     }
 }
 
-/// Replaces each code by its entry of `table`.
-#[inline(always)]
-fn look_up(table: [u8; SLICE], slices: &mut Slices) {
-    #[cfg(target_arch = "x86_64")]
-    if let Some(simd) = pulp::x86::V2::try_new() {
-        return slices
-            .iter_mut()
-            .for_each(|slice| *slice = pulp::cast(simd.ssse3._mm_shuffle_epi8(pulp::cast(table), pulp::cast(*slice))));
-    }
-    slices.as_flattened_mut().iter_mut().for_each(|code| *code = table[usize::from(*code) % SLICE]);
+enum Task<'a> {
+    Decode(&'a mut [f32]),
+    Dot(&'a Vector),
 }
 
-struct Dot<'a> {
+struct Reading<'a> {
     row: PackedRow<'a>,
-    vector: &'a Vector,
-    scaling: &'a mut Scaling,
+    columns: Range<usize>,
+    unpacked: &'a mut Unpacked,
+    task: Task<'a>,
 }
 
-impl WithSimd for Dot<'_> {
+impl WithSimd for Reading<'_> {
     type Output = f32;
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) -> f32 {
-        let Self { row, vector, scaling } = self;
-        let (columns, shift) = (0..row.packing.length, (usize::from(row.packing.encoding.group) / SLICE).ilog2());
-        row.scaling(columns.clone(), scaling);
-        // Two accumulators take turns, to hide an addition's latency.
-        let mut sums = [simd.splat_f32s(0.0); 2];
-        row.each_slice(
-            columns,
-            #[inline(always)]
-            |index, values| {
-                let (values, factors) = (S::as_simd_f32s(&values).0, S::as_simd_f32s(&vector.slices[index]).0);
-                let first = simd.mul_f32s(values[0], factors[0]);
-                let sum = (1..values.len()).fold(first, |sum, at| simd.mul_add_e_f32s(values[at], factors[at], sum));
-                sums = [sums[1], simd.mul_add_e_f32s(sum, simd.splat_f32s(scaling.scales[index >> shift]), sums[0])];
-            },
-        );
-        let total = simd.reduce_sum_f32s(simd.add_f32s(sums[0], sums[1]));
-        if matches!(row.packing.encoding.scales, Scales::None | Scales::Float(_) | Scales::Relative(_)) {
-            return total;
+        self.row.unpack_scales(self.columns.clone(), self.unpacked);
+        self.row.unpack_codes::<S>(self.columns.clone(), &mut self.unpacked.codes);
+        match self.row.encoding.codes {
+            Codes::E4m3 => self.finish::<S, F8E4M3>(simd),
+            Codes::E5m2 => self.finish::<S, F8E5M2>(simd),
+            _ => self.finish::<S, i8>(simd),
         }
-        let Scaling { shifts, scales, offsets } = scaling;
-        for (((offset, shift), scale), sum) in offsets.iter_mut().zip(shifts).zip(scales).zip(&vector.sums) {
-            *offset = (*shift * *scale + *offset) * sum;
-        }
-        let (whole, rest) = S::as_simd_f32s(offsets);
-        total
-            + rest.iter().sum::<f32>()
-            + simd.reduce_sum_f32s(whole.iter().fold(simd.splat_f32s(0.0), |sum, &next| simd.add_f32s(sum, next)))
     }
+}
+
+impl Reading<'_> {
+    /// Does the task, with codes that have been unpacked to `T`.
+    #[inline(always)]
+    fn finish<S: Simd, T: Narrow>(self, simd: S) -> f32 {
+        let (Unpacked { codes, shifts, scales, offsets }, encoding) = (self.unpacked, self.row.encoding);
+        let chunks = bytemuck::cast_slice::<_, T>(codes.as_flattened()).as_chunks::<CHUNK>().0;
+        let (slices, last) = (encoding.group.ilog2() - SLICE.ilog2(), scales.len().saturating_sub(1));
+        let group = |chunk: usize, slice: usize| ((chunk * (CHUNK / SLICE) + slice) >> slices).min(last);
+        let vector = match self.task {
+            Task::Dot(vector) => vector,
+            Task::Decode(weights) => {
+                for (index, (to, chunk)) in weights.chunks_mut(CHUNK).zip(chunks).enumerate() {
+                    let mut values = widen_chunk::<S, T>(chunk);
+                    for (slice, values) in values.as_chunks_mut::<SLICE>().0.iter_mut().enumerate() {
+                        let own = group(index, slice);
+                        let (shift, scale, offset) = (shifts[own], scales[own], offsets[own]);
+                        for value in values {
+                            *value = (*value + shift) * scale + offset;
+                        }
+                    }
+                    match to.first_chunk_mut() {
+                        Some(to) => *to = values,
+                        None => to.copy_from_slice(&values[..to.len()]),
+                    }
+                }
+                return 0.0;
+            }
+        };
+        // The processor's own prefetching stops while a row is multiplied, since that reads no memory.
+        let (next_row, pace) = (self.row.bytes.as_ptr_range().end, self.row.bytes.len().div_ceil(chunks.len().max(1)));
+        let reading = (chunks, vector.numbers.as_chunks().0, next_row, pace);
+        scales.resize(scales.len().next_multiple_of(CHUNK / SLICE), 0.0);
+        let mut total = match slices {
+            0 => dot::<S, T, 4>(simd, reading, scales, 0),
+            1 => dot::<S, T, 2>(simd, reading, scales, 0),
+            _ => dot::<S, T, 1>(simd, reading, scales, slices - 2),
+        };
+        let mut rest = 0.0;
+        if !matches!(encoding.scales, Scales::None | Scales::Float(_) | Scales::Relative(_)) {
+            for (((offset, shift), scale), sum) in offsets.iter_mut().zip(shifts).zip(scales).zip(&vector.sums) {
+                *offset = (*shift * *scale + *offset) * sum;
+            }
+            let (whole, last) = S::as_simd_f32s(offsets);
+            for &next in whole {
+                total = simd.add_f32s(total, next);
+            }
+            rest = last.iter().sum();
+        }
+        simd.reduce_sum_f32s(total) + rest
+    }
+}
+
+/// The sum of the scaled products of codes and numbers, in lanes. Each chunk has so many `GROUPS`, or shares one with
+/// others up to a multiple of 2 to the power of `shared`. For each chunk it asks for so many further bytes.
+#[inline(always)]
+fn dot<S: Simd, T: Narrow, const GROUPS: usize>(
+    simd: S,
+    (chunks, numbers, further, pace): (&[[T; CHUNK]], &[[f32; CHUNK]], *const u8, usize),
+    scales: &[f32],
+    shared: u32,
+) -> S::f32s {
+    let (mut total, scales) = (simd.splat_f32s(0.0), scales.as_chunks::<GROUPS>().0);
+    for index in 0..numbers.len().min(chunks.len()) {
+        prefetch(further.wrapping_add(index * pace));
+        let (values, scales) = (widen_chunk::<S, T>(&chunks[index]), scales[index >> shared]);
+        let (values, numbers) = (S::as_simd_f32s(&values).0, S::as_simd_f32s(&numbers[index]).0);
+        let (each, mut own) = (values.len() / GROUPS, total);
+        for (group, &scale) in scales.iter().enumerate() {
+            let mut sum = simd.mul_f32s(values[group * each], numbers[group * each]);
+            for lanes in group * each + 1..(group + 1) * each {
+                sum = simd.mul_add_e_f32s(values[lanes], numbers[lanes], sum);
+            }
+            let scale = simd.splat_f32s(scale);
+            own = if group == 0 { simd.mul_f32s(sum, scale) } else { simd.mul_add_e_f32s(sum, scale, own) };
+        }
+        total = simd.add_f32s(total, own);
+    }
+    total
 }

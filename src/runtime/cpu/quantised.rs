@@ -6,12 +6,12 @@ use kernels::problem::{INPUTS, Slot};
 use super::block::Block;
 use super::call::{Call, Run};
 use super::kernel::Strided;
-use super::packed_row::{PackedRow, Scaling, Vector};
+use super::packed_row::{PackedRow, Unpacked, Vector};
 
 /// What a thread reuses from block to block.
 #[derive(Default)]
 pub struct Scratch {
-    scaling: Scaling,
+    unpacked: Unpacked,
     vector: Vector,
     /// A whole row in its stored order, and the place of each column there.
     stored: Vec<f32>,
@@ -35,7 +35,7 @@ impl<'c> Operand<'c> {
     /// Visits the stored rows of a block of one matrix, with their numbers. One that an index does not lead to is none.
     fn each_row(self, block: Block, mut visit: impl FnMut(usize, Option<PackedRow<'_>>)) {
         let (matrix, packing) = (self.call.matrix(INPUTS[self.input], self.half).in_group(self.group), self.packing());
-        let (length, mut collected) = (packing.bytes(), Vec::new());
+        let (row, length, mut collected) = (PackedRow::new(packing), packing.bytes()[0], Vec::new());
         for next in 0..block.size[2 - packing.axis] {
             let mut position = block.start;
             (position[1 + packing.axis], position[2 - packing.axis]) = (0, position[2 - packing.axis] + next);
@@ -49,7 +49,7 @@ impl<'c> Operand<'c> {
                 (0..packing.length).for_each(|column| collected[column] = unsafe { *first.add(column * stride) });
                 &collected
             });
-            visit(next, bytes.map(|bytes| PackedRow { packing, bytes }));
+            visit(next, bytes.map(|bytes| row.at(bytes)));
         }
     }
 
@@ -70,10 +70,10 @@ impl<'c> Operand<'c> {
     pub fn decoded(
         self,
         block: Block,
-        Scratch { scaling, stored, places, .. }: &mut Scratch,
+        Scratch { unpacked, stored, places, .. }: &mut Scratch,
         to: &mut Vec<f32>,
     ) -> Strided<f32> {
-        let Packing { encoding, axis, length: whole } = self.packing();
+        let Packing { encoding, axis, length: whole, .. } = self.packing();
         let (first, length) = (block.start[1 + axis], block.size[1 + axis]);
         // A cache line more keeps the rows in different sets of the cache.
         let (skipped, pitch) = (first % super::packed_row::BLOCK, length.next_multiple_of(32) + 16);
@@ -85,15 +85,15 @@ impl<'c> Operand<'c> {
                 None => line.fill(0.0),
                 Some(row) if encoding.columns.has_table() => {
                     stored.resize(whole, 0.0);
-                    row.decode(0, scaling, stored);
+                    row.decode(0, unpacked, stored);
                     line.iter_mut().zip(&*places).for_each(|(weight, &place)| *weight = stored[place as usize]);
                 }
                 Some(row) if skipped > 0 => {
                     stored.resize(skipped + length, 0.0);
-                    row.decode(first - skipped, scaling, stored);
+                    row.decode(first - skipped, unpacked, stored);
                     line.copy_from_slice(&stored[skipped..]);
                 }
-                Some(row) => row.decode(first, scaling, line),
+                Some(row) => row.decode(first, unpacked, line),
             }
         });
         Strided { first: to.as_mut_ptr(), strides: if axis == 1 { [pitch, 1] } else { [1, pitch] }, next: 0 }
@@ -101,17 +101,17 @@ impl<'c> Operand<'c> {
 
     /// Sets each `step`th of `sums` to the product of `vector` and a row of `block`, which has all of K.
     pub fn times_vector(self, block: Block, vector: &[f32], scratch: &mut Scratch, sums: &mut [f32], step: usize) {
-        let Scratch { scaling, vector: arranged, stored, places } = scratch;
+        let Scratch { unpacked, vector: arranged, stored, places } = scratch;
         self.read_places(block, places);
         if !places.is_empty() {
             stored.clear();
             stored.resize(self.packing().length, 0.0);
             places.iter().zip(vector).for_each(|(&place, &number)| stored[place as usize] = number);
         }
-        arranged.set(self.packing(), if places.is_empty() { vector } else { stored });
+        arranged.set(self.packing().encoding, if places.is_empty() { vector } else { stored });
         self.each_row(block, |index, row| {
             sums[index * step] =
-                row.map_or_else(|| vector.iter().map(|number| number * 0.0).sum(), |row| row.dot(arranged, scaling));
+                row.map_or_else(|| vector.iter().map(|number| number * 0.0).sum(), |row| row.dot(arranged, unpacked));
         });
     }
 }

@@ -9,6 +9,8 @@ use super::kernel::THIN;
 /// The rows and columns of a block. The largest that still gives [`TASKS`] blocks is used. Tall ones pack B less often.
 const BLOCKS: [[usize; 2]; 5] = [[512, 512], [512, 256], [512, 128], [256, 128], [128, 128]];
 const TASKS: usize = 64;
+/// Integers are multiplied faster, so packing them is a larger share of a block's time.
+const INTEGER_TASKS: usize = 16;
 /// The elements of A, B and D in a block of several small matrices, which share the cost of setting it up.
 const SMALL_MATRICES: usize = 1 << 15;
 /// The multiply-adds that make it worth waking another thread.
@@ -49,7 +51,8 @@ pub fn strip(product: &Product) -> Option<[usize; 3]> {
 
 pub fn block_size(product: &Product, whole: Block) -> [usize; 3] {
     let sizes = BLOCKS.map(|[rows, columns]| [1, rows, columns]);
-    let large = sizes.into_iter().find(|&size| whole.cut(size).count() >= TASKS);
+    let tasks = if product.a.dtype.is_integer() { INTEGER_TASKS } else { TASKS };
+    let large = sizes.into_iter().find(|&size| whole.cut(size).count() >= tasks);
     let [_, rows, columns] = strip(product).or(large).unwrap_or(sizes[sizes.len() - 1]);
     let (method, [m, n, k]) = (product.method, product.sizes());
     let reduces =

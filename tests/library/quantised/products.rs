@@ -56,7 +56,9 @@ fn dequantise_gives_each_weight_of_every_format_rounded_once() {
 #[test]
 fn weights_take_little_more_room_than_in_their_file() {
     // A group that is no power of two has its scale repeated.
-    for kind in Kind::all().into_iter().filter(|kind| !matches!(kind, Kind::CompressedTensors(how, _) if how.group == Some(48))) {
+    for kind in
+        Kind::all().into_iter().filter(|kind| !matches!(kind, Kind::CompressedTensors(how, _) if how.group == Some(48)))
+    {
         let sample = Sample::new(kind, [1, 24, 4096]);
         let (bytes, file) = (sample.upload(&Device::cpu()).bytes(), sample.file_bytes());
         // The table of act-order is as large for a few rows as for thousands.
@@ -67,15 +69,15 @@ fn weights_take_little_more_room_than_in_their_file() {
 
 #[test]
 fn block_fp8_weights_multiply_with_quantised_activations() {
-    let sample = Sample::new(BLOCK_FP8, [1, 136, 400]);
+    let sample = Sample::new(BLOCK_FP8, [1, 136, 700]);
     in_each_way::<bf16, _>(&[70, 1], false, |&m, way| {
-        let x = activations(m, 400);
-        let codes = Quantised::activations(&upload::<bf16>(way, &x, [m, 400])).unwrap();
+        let x = activations(m, 700);
+        let codes = Quantised::activations(&upload::<bf16>(way, &x, [m, 700])).unwrap();
         let rounded = codes.dequantise::<f32>().unwrap().to_vec().unwrap();
         // e4m3 has three bits after the first.
         assert_near(&rounded, &x.concat(), 1.0 / 32.0, "the activations");
         let rounded = Vec::from_iter(rounded.into_iter().map(f64::from));
-        let expected = times(rounded.chunks(400), (0..136).map(|row| sample.row(row)));
+        let expected = times(rounded.chunks(700), (0..136).map(|row| sample.row(row)));
         way.check::<bf16>(Gemm::new(&codes, sample.upload(&way.site.device).t()), &expected, m);
     });
 }
