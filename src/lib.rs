@@ -125,6 +125,10 @@ struct Profiling;
 struct Batches;
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/quantised.md")]
+struct QuantisedWeights;
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/guide.md")]
 struct Guide;
 

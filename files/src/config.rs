@@ -63,8 +63,8 @@ impl<'a> Settings<'a> {
     }
 }
 
-/// The scheme of the layer `name`, whose tensors show that it is quantised.
-pub fn scheme(model: &Model, name: &str) -> Result<Scheme> {
+/// The scheme of the layer `name`. A model may have none, unless the tensors show that the layer `is_quantised`.
+pub fn scheme(model: &Model, name: &str, is_quantised: bool) -> Result<Option<Scheme>> {
     let (path, mut found) = (model.beside("config.json"), None);
     if path.exists() {
         let config = read_json(&path)?;
@@ -78,6 +78,9 @@ pub fn scheme(model: &Model, name: &str) -> Result<Scheme> {
         }
     }
     let Some((path, settings, method)) = found else {
+        if !is_quantised {
+            return Ok(None);
+        }
         let lack = if path.exists() { "has no quantization_config" } else { "is missing" };
         return Err(error!(
             "{name} is quantised, but {} {lack}: put the model's own beside its tensors",
@@ -86,6 +89,7 @@ pub fn scheme(model: &Model, name: &str) -> Result<Scheme> {
     };
     let stated = Settings(&settings).word(&["quant_method"]);
     of_method(if stated.is_empty() { method } else { &stated }, Settings(&settings), name)
+        .map(Some)
         .map_err(|why| error!("{name} cannot be read as {} describes it: {why}", path.display()))
 }
 

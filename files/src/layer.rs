@@ -7,7 +7,7 @@ use crate::{Dtype, Model, Result, Tensor, error};
 
 /// What follows a layer's name in that of its codes or its weights, and in that of its scales.
 pub const CODES: [&str; 5] = [".qweight", ".weight_packed", "_blocks", ".blocks", ".weight"];
-const SCALES: [&str; 5] = [".scales", "_scales", ".weight_scale_inv", ".weight_scale", ".scale"];
+const SCALES: [&str; 5] = [".scales", "_scales", ".weight_scale", ".weight_scale_inv", ".scale"];
 
 /// The weights of a layer, as an [N, K] matrix or a batch of them.
 #[derive(Clone, Debug)]
@@ -51,33 +51,33 @@ pub fn assemble(model: &Model, name: &str) -> Result<Layer> {
         Some(Layer::Dense(codes)) if !model.is_gguf() && !is_plain(&codes) => codes,
         Some(layer) => return Ok(layer),
     };
-    let has_scales = SCALES.iter().any(|suffix| model.entries.contains_key(&format!("{name}{suffix}")));
-    let scheme = match config::scheme(model, name) {
-        Err(_)
-            if !has_scales
-                && codes.name.ends_with(".weight")
-                && !model.has(&format!("{name}.SCB"))
-                && !is_bytes(&codes) =>
-        {
-            return Ok(Layer::Dense(codes));
-        }
-        scheme => scheme?,
+    // Integers or fp8 are the weights themselves only if neither a tensor nor a configuration says otherwise.
+    let is_alone = codes.name.ends_with(".weight") && !is_bytes(&codes) && model.companion(&codes.name).is_none();
+    let Some(scheme) = config::scheme(model, name, !is_alone)? else { return Ok(Layer::Dense(codes)) };
+    let is_prefixed = codes.name.ends_with("weight_packed") || codes.name.ends_with(".weight");
+    let scales = needed(&SCALES[if is_prefixed { 2 } else { 0 }..], true)?;
+    let g_idx = |suffix: &str, integers: Integers| match needed(&[suffix], integers.is_reordered)? {
+        // One that was never filled in is empty, or −1 throughout.
+        Some(g_idx) if g_idx.bytes.iter().all(|&byte| byte == 0xff) => match integers.is_reordered {
+            true => Err(error!("{} is empty or −1 throughout, but the configuration says act-order", g_idx.name)),
+            false => Ok(None),
+        },
+        g_idx => Ok(g_idx),
     };
-    let scales = needed(if codes.name.ends_with("weight_packed") { &SCALES[3..] } else { &SCALES }, true)?;
     let (third, g_idx) = match scheme {
-        Scheme::Gptq { integers, .. } => (needed(&[".qzeros"], true)?, needed(&[".g_idx"], integers.is_reordered)?),
+        Scheme::Gptq { integers, .. } => (needed(&[".qzeros"], true)?, g_idx(".g_idx", integers)?),
         Scheme::Awq { .. } => (needed(&[".qzeros"], true)?, None),
         Scheme::CompressedTensors { integers, has_zeros } => (
-            needed(&[".weight_zero_point"], has_zeros)?.filter(|_| has_zeros),
-            needed(&[".weight_g_idx"], integers.is_reordered)?,
+            // Some symmetric layers have a blank one.
+            needed(&[".weight_zero_point"], has_zeros)?
+                .filter(|zeros| has_zeros || zeros.bytes.iter().any(|&byte| byte != 0)),
+            g_idx(".weight_g_idx", integers)?,
         ),
         Scheme::Nvfp4 { divides } => {
             (needed(&[if divides { ".weight_global_scale" } else { ".weight_scale_2" }], true)?, None)
         }
         _ => (None, None),
     };
-    // A g_idx that was never filled in is empty, or −1 throughout.
-    let g_idx = g_idx.filter(|g_idx| g_idx.bytes.iter().any(|&byte| byte != 0xff));
     let mut layer = QuantisedLayer { scheme, shape: Vec::new(), codes, scales, third, g_idx };
     layer.shape = layer.find_shape(part(&[".weight_shape"])?).ok_or_else(|| {
         error!(
@@ -85,14 +85,17 @@ pub fn assemble(model: &Model, name: &str) -> Result<Layer> {
             layer.codes.name, layer.codes.shape
         )
     })?;
-    layer.check_scale_axes()?;
+    layer.check_parts()?;
     Ok(Layer::Quantised(layer.into()))
+}
+
+fn is_wide_float(tensor: &Tensor) -> bool {
+    matches!(tensor.dtype, Dtype::BF16 | Dtype::F16 | Dtype::F32 | Dtype::F64 | Dtype::C64)
 }
 
 /// Whether a tensor holds the weights themselves.
 fn is_plain(tensor: &Tensor) -> bool {
-    tensor.name.ends_with(".weight")
-        && matches!(tensor.dtype, Dtype::BF16 | Dtype::F16 | Dtype::F32 | Dtype::F64 | Dtype::C64)
+    tensor.name.ends_with(".weight") && is_wide_float(tensor)
 }
 
 /// Whether a tensor may hold packed codes, which mean nothing as numbers.
@@ -131,24 +134,39 @@ impl QuantisedLayer {
         Some([batch, &matrix].concat())
     }
 
-    /// The library counts a tensor's bytes, which does not show scales that are transposed.
-    fn check_scale_axes(&self) -> Result<()> {
-        let (Some(scales), Some(&[rows, columns])) = (&self.scales, self.shape.last_chunk()) else { return Ok(()) };
+    /// The library counts a tensor's bytes, which shows neither axes that are exchanged nor floats in place of codes.
+    fn check_parts(&self) -> Result<()> {
+        let Some(&[rows, columns]) = self.shape.last_chunk() else { return Ok(()) };
         let groups = |group: Option<usize>| columns.div_ceil(group.unwrap_or(columns).max(1));
-        let wanted = match self.scheme {
-            Scheme::Gptq { integers: Integers { group, .. }, .. } | Scheme::Awq { group } => [groups(group), rows],
-            Scheme::CompressedTensors { integers, .. } => [rows, groups(integers.group)],
-            Scheme::Fp8 { block: Some([height, width]) } => [rows.div_ceil(height.max(1)), groups(Some(width))],
-            Scheme::Fp8 { block: None } => [rows, 1],
-            Scheme::Nvfp4 { .. } => [rows, groups(Some(16))],
-            _ => [rows, groups(Some(32))],
+        let words = |bits: u32| rows.saturating_mul(bits as usize).div_ceil(32);
+        let is_packed = self.third.as_ref().is_some_and(|zeros| zeros.dtype.bitsize() == 32);
+        let (scales, zeros) = match self.scheme {
+            Scheme::Gptq { integers: Integers { bits, group, .. }, .. } => {
+                ([groups(group), rows], Some([groups(group), words(bits)]))
+            }
+            Scheme::Awq { group } => ([groups(group), rows], Some([groups(group), words(4)])),
+            Scheme::CompressedTensors { integers: Integers { bits, group, .. }, .. } => {
+                ([rows, groups(group)], Some([if is_packed { words(bits) } else { rows }, groups(group)]))
+            }
+            Scheme::Fp8 { block: Some([height, width]) } => ([rows.div_ceil(height.max(1)), groups(Some(width))], None),
+            Scheme::Fp8 { block: None } => ([rows, 1], None),
+            Scheme::Nvfp4 { .. } => ([rows, groups(Some(16))], None),
+            _ => ([rows, groups(Some(32))], None),
         };
-        match scales.shape.last_chunk() {
-            Some(&found) if found != wanted && !found.contains(&1) => Err(error!(
-                "{} has the shape {:?}, but the configuration calls for {wanted:?} beside {rows}×{columns} weights",
-                scales.name, scales.shape
-            )),
-            _ => Ok(()),
+        for (tensor, wanted) in
+            [self.scales.as_ref().zip(Some(scales)), self.third.as_ref().zip(zeros)].into_iter().flatten()
+        {
+            if tensor.shape.last_chunk().is_some_and(|found| *found != wanted && !found.contains(&1)) {
+                return Err(error!(
+                    "{} has the shape {:?}, but the configuration calls for {wanted:?} beside {rows}×{columns} weights",
+                    tensor.name, tensor.shape
+                ));
+            }
+        }
+        let mut integers = [&self.codes].into_iter().chain(self.third.iter().filter(|_| zeros.is_some()));
+        match integers.find(|tensor| is_wide_float(tensor)) {
+            Some(tensor) => Err(error!("{} holds {}, but must hold integers", tensor.name, tensor.dtype)),
+            None => Ok(()),
         }
     }
 

@@ -125,6 +125,13 @@ impl Model {
             || layer::CODES.iter().any(|suffix| self.entries.contains_key(&format!("{name}{suffix}")))
     }
 
+    /// Another tensor of the layer that has the tensor `weight`, apart from a bias. If the weights are integers or fp8,
+    /// that is a sign that they are codes, and that [`layer`](Self::layer) needs their prefix to scale them.
+    pub fn companion(&self, weight: &str) -> Option<&str> {
+        let prefix = weight.strip_suffix("weight").filter(|prefix| prefix.ends_with('.'))?;
+        self.names().find(|name| name.strip_prefix(prefix).is_some_and(|part| !["weight", "bias"].contains(&part)))
+    }
+
     /// The tensor of that name, or else the layer whose tensors have it as their prefix.
     pub fn layer(&self, name: &str) -> Result<Layer> {
         if !self.entries.contains_key(name) {

@@ -416,7 +416,8 @@ pub struct Problem {
     /// grouped or pointers for a batch that arrays on the device describe [default: plain]
     #[arg(long)]
     op: Option<String>,
-    /// The type of A and B, or one for each, as in u8xi8; tf32 and tf32x3 are f32 at that precision [default: bf16]
+    /// The type of A and B, or one for each, as in u8xi8; tf32 and tf32x3 are f32 at that precision. B may be
+    /// quantised, as in bf16xint4, f16xq4_k or bf16xmxfp4, and fp8_block quantises both [default: bf16]
     #[arg(long, value_name = "TYPE")]
     input_type: Option<String>,
     /// The type of C and D [default: the inputs'; bf16 for fp8; 32 bits for integers]

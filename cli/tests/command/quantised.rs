@@ -194,9 +194,33 @@ fn each_method_has_its_own_tensors() {
 }
 
 #[test]
+fn codes_are_never_multiplied_without_their_scales_or_with_parts_that_do_not_fit() {
+    let (one, scales) = (1_f32.to_le_bytes(), halves(&[1.0; 48]));
+    let gptq = json!({"quant_method": "gptq", "bits": 4, "group_size": 16, "desc_act": true});
+    let groups = Vec::from_iter((0..32).flat_map(|k: i32| (k % 2).to_le_bytes()));
+    let layer = |codes, zeros: &[usize], groups: &[u8]| {
+        safetensors(&[
+            ("l.qweight", codes, &[4, 24], &[0x99; 384]),
+            ("l.qzeros", "I32", zeros, &[0x77; 24]),
+            ("l.scales", "F16", &[2, 24], &scales),
+            ("l.g_idx", "I32", &[32], groups),
+        ])
+    };
+    let unknown = safetensors(&[("l.weight", "I8", &[1, 32], &[1; 32]), ("l.weight_scales", "F32", &[1], &one)]);
+    let (folder, line) = (Folder::new(), "x.npy m.safetensors:l --transpose-b");
+    folder.write("x.npy", npy(&[32], &[1.0; 32])).write("config.json", config(gptq));
+    assert_eq!(folder.write("m.safetensors", layer("I32", &[2, 3], &groups)).product(line), f32s(&[24], &[32.0; 24]));
+    folder.write("m.safetensors", layer("I32", &[3, 2], &groups)).refuses(line, &["l.qzeros", "[2, 3]"]);
+    folder.write("m.safetensors", layer("F32", &[2, 3], &groups)).refuses(line, &["l.qweight", "F32"]);
+    folder.write("m.safetensors", layer("I32", &[2, 3], &[0xff; 128])).refuses(line, &["l.g_idx", "act-order"]);
+    folder.write("config.json", config(json!({"quant_method": "eetq"})));
+    folder.write("m.safetensors", unknown).refuses(line, &["eetq"]);
+}
+
+#[test]
 fn verify_bench_and_emit_know_the_formats() {
     run("verify --device cpu --group quantised --every 3").succeeds();
-    assert_eq!(rows("bench 2x64x256 --input-type BF16xQ6_K --device cpu --format json")[0]["input"], "bf16xq6_k");
+    assert_eq!(rows("bench 2x64x256 --input-type BF16xQ6_K --device cpu")[0]["input"], "bf16xq6_k");
     run("emit 16x256x512 --input-type bf16xint4 --target sm_90a").succeeds();
     run("emit 16x256x100 --input-type bf16xq4_k --target sm_90a").exits(2, &["q4_k", "100", "256"]);
 }

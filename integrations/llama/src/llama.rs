@@ -36,8 +36,10 @@ impl<T: Element> Llama<T> {
         let Config { vocabulary, width, inner, heads, sharing, head, .. } = *config;
         let name = |gguf: &str, checkpoint: &str| -> Name { [format!("{gguf}.weight"), checkpoint.into()] };
         let layer = |index: usize| -> anyhow::Result<_> {
-            let name = |gguf, checkpoint| name(&format!("blk.{index}.{gguf}"), &format!("model.layers.{index}.{checkpoint}"));
-            let projection = |gguf, checkpoint, sharing| source.matrix(name(gguf, checkpoint), &[heads, sharing, head, width]);
+            let name =
+                |gguf, checkpoint| name(&format!("blk.{index}.{gguf}"), &format!("model.layers.{index}.{checkpoint}"));
+            let projection =
+                |gguf, checkpoint, sharing| source.matrix(name(gguf, checkpoint), &[heads, sharing, head, width]);
             Ok(Layer {
                 norms: [
                     source.vector(name("attn_norm", "input_layernorm"), width)?,
@@ -70,7 +72,8 @@ impl<T: Element> Llama<T> {
 
     /// The bytes of the weights that every token reads.
     pub fn bytes(&self) -> usize {
-        let layers = self.layers.iter().flat_map(|it| it.projections.iter().chain([&it.output, &it.gate, &it.up, &it.down]));
+        let layers =
+            self.layers.iter().flat_map(|it| it.projections.iter().chain([&it.output, &it.gate, &it.up, &it.down]));
         layers.chain([self.head()]).map(Weights::bytes).sum()
     }
 
@@ -84,7 +87,12 @@ impl<T: Element> Llama<T> {
         let mut norms = self.layers.iter().flat_map(|layer| &layer.norms).chain([&self.norm]);
         let mut norm = || norms.next().expect("each sum is followed by a norm");
         let Text { stream, caches, turns, length } = text;
-        self.store(self.embeddings.rows(&tokens), norm(), [&mut stream.residual, &mut stream.factors], &mut stream.weighted)?;
+        self.store(
+            self.embeddings.rows(&tokens),
+            norm(),
+            [&mut stream.residual, &mut stream.factors],
+            &mut stream.weighted,
+        )?;
         for (layer, cache) in self.layers.iter().zip(caches) {
             self.attend(layer, stream, cache, turns, *length)?;
             let Stream { residual, weighted, factors, attended, gate, hidden, .. } = stream;
@@ -98,16 +106,30 @@ impl<T: Element> Llama<T> {
     }
 
     /// Makes `sum` the residual stream, and does the first half of the norm that follows.
-    fn store<'a>(&self, sum: Gemm<'a>, norm: &'a Matrix<f32>, [residual, factors]: [&mut Matrix<f32>; 2], weighted: &mut Matrix<T>) -> Result<()> {
+    fn store<'a>(
+        &self,
+        sum: Gemm<'a>,
+        norm: &'a Matrix<f32>,
+        [residual, factors]: [&mut Matrix<f32>; 2],
+        weighted: &mut Matrix<T>,
+    ) -> Result<()> {
         let Config { width, epsilon, .. } = self.config;
         let factor = |x: &Expr<'a>| 1.0 / ((x * x).sum(Each::Row) / width as f32 + epsilon).sqrt();
         sum.epilogue(|x| [x.clone(), &x * norm, factor(&x)]).run((residual, weighted, factors))
     }
 
     /// Adds the stream's keys and values to a layer's `cache` after `past` others, and sets its `attended`.
-    fn attend(&self, layer: &Layer<T>, stream: &mut Stream<T>, cache: &mut [Matrix<T>; 2], turns: &[Matrix<f32>; 2], past: usize) -> Result<()> {
+    fn attend(
+        &self,
+        layer: &Layer<T>,
+        stream: &mut Stream<T>,
+        cache: &mut [Matrix<T>; 2],
+        turns: &[Matrix<f32>; 2],
+        past: usize,
+    ) -> Result<()> {
         let (Config { heads, sharing, head, pairs, .. }, [keys, values]) = (&self.config, cache);
-        let (Stream { weighted, factors, queries, shares, attended, .. }, [heads, sharing, head]) = (stream, [*heads, *sharing, *head]);
+        let (Stream { weighted, factors, queries, shares, attended, .. }, [heads, sharing, head]) =
+            (stream, [*heads, *sharing, *head]);
         let (rows, [cos, sin]) = (weighted.shape()[0], turns);
         let (new, all) = (past..past + rows, past + rows);
         let [cos, sin] = [cos.view().rows(new.clone())?, sin.view().rows(new.clone())?];
@@ -118,7 +140,8 @@ impl<T: Element> Llama<T> {
         projected(2).run(values.view_mut().rows(new)?)?;
 
         // The queries of a single token that share their keys are the rows of one matrix.
-        let (by_head, [batch, rows]) = if rows == 1 { ([heads, 1, sharing, head].into(), [1, sharing]) } else { (by_head, [sharing, rows]) };
+        let (by_head, [batch, rows]) =
+            if rows == 1 { ([heads, 1, sharing, head].into(), [1, sharing]) } else { (by_head, [sharing, rows]) };
         let pitch = all.next_multiple_of(ALIGNED);
         let by_key = Layout::new(&[heads, batch, rows, all], &[batch * rows * pitch, rows * pitch, pitch, 1])?;
         let is_visible = Expr::column_index().le(Expr::row_index() + past as i32);
@@ -178,11 +201,17 @@ impl<T: Element> Text<T> {
     /// An empty text with room for `context` tokens.
     pub fn new(device: &Device, config: &Config, context: usize) -> Result<Self> {
         let table = |function: fn(f64) -> f64| {
-            let angles = (0..context).flat_map(|position| config.frequencies.iter().map(move |frequency| frequency * position as f64));
+            let angles = (0..context)
+                .flat_map(|position| config.frequencies.iter().map(move |frequency| frequency * position as f64));
             device.upload(&Vec::from_iter(angles.map(|angle| function(angle) as f32)), [context, config.head / 2])
         };
         let cache = || device.zeros([config.heads, 1, context, config.head]);
         let caches = (0..config.layers).map(|_| Ok([cache()?, cache()?])).collect::<Result<_>>()?;
-        Ok(Self { length: 0, caches, turns: [table(f64::cos)?, table(f64::sin)?], stream: Stream::new(device, config, 1, context)? })
+        Ok(Self {
+            length: 0,
+            caches,
+            turns: [table(f64::cos)?, table(f64::sin)?],
+            stream: Stream::new(device, config, 1, context)?,
+        })
     }
 }

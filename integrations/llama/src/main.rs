@@ -88,7 +88,8 @@ fn main() -> Result<()> {
 }
 
 fn run<T: Element>(arguments: &Arguments, source: &Source<'_>, tolerance: f64) -> Result<()> {
-    let config = source.model.map_or_else(|| Ok(Config::made_up(arguments.random == Some(Size::Small))), Config::read)?;
+    let config =
+        source.model.map_or_else(|| Ok(Config::made_up(arguments.random == Some(Size::Small))), Config::read)?;
     let tokeniser = source.model.map(|model| tokens::load(model, arguments.tokenizer.as_deref())).transpose()?;
     let text = match &arguments.perplexity {
         Some(file) => fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?,
@@ -107,7 +108,10 @@ fn run<T: Element>(arguments: &Arguments, source: &Source<'_>, tolerance: f64) -
     } else if arguments.compare {
         let reference = Runner::<f32>::new(&config, &Source { device: &Device::cpu(), dequantises: true, ..*source })?;
         let error = tasks::relative_error(&runner.logits(&tokens)?, &reference.logits(&tokens)?);
-        ensure!(error <= tolerance, "the logits are {error:.2e} of their norm from the CPU's, but may be {tolerance:.0e}");
+        ensure!(
+            error <= tolerance,
+            "the logits are {error:.2e} of their norm from the CPU's, but may be {tolerance:.0e}"
+        );
         println!("the logits are {error:.2e} of their norm from the CPU's");
     } else {
         let mut decoder = tokeniser.as_ref().map(|tokeniser| tokeniser.decode_stream(true));

@@ -85,7 +85,9 @@ impl Source<'_> {
 pub fn floats(layer: Layer, shape: &[usize]) -> Result<Vec<f32>> {
     let tensor = match layer {
         Layer::Dense(tensor) => tensor,
-        Layer::Quantised(layer) => bail!("a quantised layer is {:?}, but the configuration calls for {shape:?}", layer.shape()),
+        Layer::Quantised(layer) => {
+            bail!("a quantised layer is {:?}, but the configuration calls for {shape:?}", layer.shape())
+        }
     };
     ensure!(tensor.shape == shape, "{} is {:?}, but the configuration calls for {shape:?}", tensor.name, tensor.shape);
     let halves = tensor.bytes.as_chunks().0.iter();
@@ -103,10 +105,14 @@ fn seeded(name: &Name) -> Rng {
 
 /// Random blocks that keep the size of what they multiply. As in a Q4_K_M file, some matrices are Q6_K.
 fn random(device: &Device, name: &Name, [rows, columns]: [usize; 2]) -> Result<Quantised> {
-    let is_fine = name[0] == "output.weight" || (seeded(name).bool() && ["attn_v", "ffn_down"].iter().any(|part| name[0].contains(part)));
+    let is_fine = name[0] == "output.weight"
+        || (seeded(name).bool() && ["attn_v", "ffn_down"].iter().any(|part| name[0].contains(part)));
     // Where a block has its f16 scales, and their values for weights with a mean of 0 and a deviation of about 1.
-    let (format, scales): (_, &[(usize, f32)]) =
-        if is_fine { (Format::Q6K, &[(208, 1.0 / 1400.0)]) } else { (Format::Q4K, &[(0, 1.0 / 260.0), (2, 7.5 / 260.0)]) };
+    let (format, scales): (_, &[(usize, f32)]) = if is_fine {
+        (Format::Q6K, &[(208, 1.0 / 1400.0)])
+    } else {
+        (Format::Q4K, &[(0, 1.0 / 260.0), (2, 7.5 / 260.0)])
+    };
     let [weights, size] = format.gguf_block().expect("GGUF has it");
     let mut bytes = vec![0; rows * columns / weights * size];
     seeded(name).fill(&mut bytes);

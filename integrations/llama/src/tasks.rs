@@ -28,7 +28,10 @@ impl<T: Element> Runner<T> {
 
     fn text(&self, tokens: usize) -> Result<Text<T>> {
         let most = self.config.context;
-        ensure!(tokens <= most, "the text would have {tokens} tokens, but the model takes {most}: shorten it, or lower --tokens");
+        ensure!(
+            tokens <= most,
+            "the text would have {tokens} tokens, but the model takes {most}: shorten it, or lower --tokens"
+        );
         Ok(Text::new(&self.device, &self.config, tokens)?)
     }
 
@@ -41,7 +44,8 @@ impl<T: Element> Runner<T> {
 
     /// Shows up to `count` tokens that follow `prompt`, and says how fast that was.
     pub fn generate(&self, prompt: &[u32], count: usize, mut show: impl FnMut(u32) -> Result<()>) -> Result<String> {
-        let (mut text, mut seconds, mut last) = (self.text(prompt.len().saturating_add(count))?, Vec::new(), prompt.to_vec());
+        let (mut text, mut seconds, mut last) =
+            (self.text(prompt.len().saturating_add(count))?, Vec::new(), prompt.to_vec());
         for _ in 0..count {
             let start = Instant::now();
             last = vec![self.next(&mut text, &last)?];
@@ -56,7 +60,12 @@ impl<T: Element> Runner<T> {
         later.sort_by(f64::total_cmp);
         if let Some(median) = later.get(later.len() / 2) {
             let (mean, bytes) = (later.len() as f64 / later.iter().sum::<f64>(), self.model.bytes() as f64);
-            write!(report, "\nthen {} tokens at {mean:.1} tokens/s; the median one at {:.1} tokens/s, ", later.len(), median.recip())?;
+            write!(
+                report,
+                "\nthen {} tokens at {mean:.1} tokens/s; the median one at {:.1} tokens/s, ",
+                later.len(),
+                median.recip()
+            )?;
             write!(report, "which reads {:.0} MB of weights at {:.0} GB/s", bytes / 1e6, bytes / median / 1e9)?;
         }
         Ok(report)
@@ -69,7 +78,10 @@ impl<T: Element> Runner<T> {
             let (mut text, wanted) = (self.text(piece.len())?, self.device.upload(&piece[1..], [piece.len() - 1, 1])?);
             self.model.read(&mut text, &piece[..piece.len() - 1])?;
             let is_wanted = Expr::column_index().eq(&wanted);
-            let loss = self.model.logits(&text, 0)?.epilogue(|logits| logits.logsumexp() - is_wanted.select(&logits, 0.0).sum(Each::Row));
+            let loss = self
+                .model
+                .logits(&text, 0)?
+                .epilogue(|logits| logits.logsumexp() - is_wanted.select(&logits, 0.0).sum(Each::Row));
             losses.extend(loss.compute::<f32>()?.to_vec()?.into_iter().map(f64::from));
         }
         ensure!(!losses.is_empty(), "the text has one token, but perplexity needs two");
@@ -89,6 +101,8 @@ impl<T: Element> Runner<T> {
 }
 
 pub fn relative_error(found: &[f32], expected: &[f32]) -> f64 {
-    let norm = |numbers: &mut dyn Iterator<Item = f32>| numbers.map(|number| f64::from(number).powi(2)).sum::<f64>().sqrt();
-    norm(&mut found.iter().zip(expected).map(|(found, expected)| found - expected)) / norm(&mut expected.iter().copied())
+    let norm =
+        |numbers: &mut dyn Iterator<Item = f32>| numbers.map(|number| f64::from(number).powi(2)).sum::<f64>().sqrt();
+    norm(&mut found.iter().zip(expected).map(|(found, expected)| found - expected))
+        / norm(&mut expected.iter().copied())
 }

@@ -10,8 +10,7 @@ use tokenizers::Tokenizer;
 /// GGUF's types of the tokens that are matched whole: control tokens, and those that users added.
 const WHOLE: [u64; 2] = [3, 4];
 /// How Llama 3 cuts a text into words.
-const LLAMA_3_WORDS: &str =
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+const LLAMA_3_WORDS: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
 
 pub fn load(model: &Model, file: Option<&Path>) -> Result<Tokenizer> {
     if file.is_some() || !model.is_gguf() {
@@ -26,14 +25,25 @@ pub fn load(model: &Model, file: Option<&Path>) -> Result<Tokenizer> {
         (Some("gpt2"), None | Some("gpt-2")) => json!([bytes(true)]),
         (Some("gpt2"), Some("smollm")) => json!([{"type": "Digits", "individual_digits": true}, bytes(true)]),
         (Some("gpt2"), _) if is_llama_3 => {
-            json!([{"type": "Split", "pattern": {"Regex": LLAMA_3_WORDS}, "behavior": "Isolated", "invert": false}, bytes(false)])
+            let pattern = json!({"Regex": LLAMA_3_WORDS});
+            json!([{"type": "Split", "pattern": pattern, "behavior": "Isolated", "invert": false}, bytes(false)])
         }
-        _ => bail!("the file's tokeniser is {} with {}: pass the model's own with --tokenizer tokenizer.json", get("model"), get("pre")),
+        _ => bail!(
+            "the file's tokeniser is {} with {}: pass the model's own with --tokenizer tokenizer.json",
+            get("model"),
+            get("pre")
+        ),
     };
     let tokens = Vec::from_iter(get("tokens").as_array().into_iter().flatten().filter_map(Value::as_str));
-    let whole = tokens.iter().enumerate().filter(|&(id, _)| get("token_type")[id].as_u64().is_some_and(|kind| WHOLE.contains(&kind)));
+    let whole = tokens
+        .iter()
+        .enumerate()
+        .filter(|&(id, _)| get("token_type")[id].as_u64().is_some_and(|kind| WHOLE.contains(&kind)));
     let added = |(id, token): (usize, &&str)| {
-        json!({"id": id, "content": token, "single_word": false, "lstrip": false, "rstrip": false, "normalized": false, "special": true})
+        json!({
+            "id": id, "content": token, "special": true,
+            "single_word": false, "lstrip": false, "rstrip": false, "normalized": false,
+        })
     };
     let vocabulary = Map::from_iter(tokens.iter().zip(0..).map(|(&token, id)| (token.into(), id.into())));
     let mut definition = json!({
@@ -45,8 +55,13 @@ pub fn load(model: &Model, file: Option<&Path>) -> Result<Tokenizer> {
     if get("add_bos_token").as_bool().unwrap_or(is_llama_3) {
         let (first, text) = (get("bos_token_id"), json!({"Sequence": {"id": "A", "type_id": 0}}));
         ensure!(first.is_u64(), "the file starts each text with a token, but its bos_token_id is {first}");
-        let (single, special) = (json!([{"SpecialToken": {"id": "first", "type_id": 0}}, text]), json!({"id": "first", "ids": [first], "tokens": ["first"]}));
-        definition["post_processor"] = json!({"type": "TemplateProcessing", "single": single, "pair": [text], "special_tokens": {"first": special}});
+        let (single, special) = (
+            json!([{"SpecialToken": {"id": "first", "type_id": 0}}, text]),
+            json!({"id": "first", "ids": [first], "tokens": ["first"]}),
+        );
+        definition["post_processor"] = json!({
+            "type": "TemplateProcessing", "single": single, "pair": [text], "special_tokens": {"first": special},
+        });
     }
     Tokenizer::from_bytes(definition.to_string()).map_err(|why| anyhow!("the file's tokeniser cannot be read: {why}"))
 }

@@ -52,18 +52,12 @@ pub struct Unpacked {
 
 /// The vector that rows are multiplied by.
 #[derive(Default)]
-pub struct Vector {
-    numbers: Vec<f32>,
-    /// The sum of each group's numbers.
-    sums: Vec<f32>,
-}
+pub struct Vector(Vec<f32>);
 
 impl Vector {
-    pub fn set(&mut self, encoding: Encoding, numbers: &[f32]) {
-        numbers.clone_into(&mut self.numbers);
-        self.numbers.resize(numbers.len().next_multiple_of(CHUNK), 0.0);
-        self.sums.clear();
-        self.sums.extend(numbers.chunks(encoding.group.into()).map(|group| group.iter().sum::<f32>()));
+    pub fn set(&mut self, numbers: &[f32]) {
+        numbers.clone_into(&mut self.0);
+        self.0.resize(numbers.len().next_multiple_of(CHUNK), 0.0);
     }
 }
 
@@ -281,50 +275,53 @@ impl Reading<'_> {
         };
         // The processor's own prefetching stops while a row is multiplied, since that reads no memory.
         let (next_row, pace) = (self.row.bytes.as_ptr_range().end, self.row.bytes.len().div_ceil(chunks.len().max(1)));
-        let reading = (chunks, vector.numbers.as_chunks().0, next_row, pace);
-        scales.resize(scales.len().next_multiple_of(CHUNK / SLICE), 0.0);
-        let mut total = match slices {
-            0 => dot::<S, T, 4>(simd, reading, scales, 0),
-            1 => dot::<S, T, 2>(simd, reading, scales, 0),
-            _ => dot::<S, T, 1>(simd, reading, scales, slices - 2),
-        };
-        let mut rest = 0.0;
-        if !matches!(encoding.scales, Scales::None | Scales::Float(_) | Scales::Relative(_)) {
-            for (((offset, shift), scale), sum) in offsets.iter_mut().zip(shifts).zip(scales).zip(&vector.sums) {
-                *offset = (*shift * *scale + *offset) * sum;
-            }
-            let (whole, last) = S::as_simd_f32s(offsets);
-            for &next in whole {
-                total = simd.add_f32s(total, next);
-            }
-            rest = last.iter().sum();
+        let reading = (chunks, vector.0.as_chunks().0, next_row, pace);
+        for numbers in [&mut *shifts, scales, offsets] {
+            numbers.resize(numbers.len().next_multiple_of(CHUNK / SLICE), 0.0);
         }
-        simd.reduce_sum_f32s(total) + rest
+        let groups = [&**shifts, scales, offsets];
+        let is_symmetric = matches!(encoding.scales, Scales::None | Scales::Float(_) | Scales::Relative(_));
+        simd.reduce_sum_f32s(match (slices, is_symmetric) {
+            (0, true) => dot::<S, T, 4, true>(simd, reading, groups, 0),
+            (1, true) => dot::<S, T, 2, true>(simd, reading, groups, 0),
+            (_, true) => dot::<S, T, 1, true>(simd, reading, groups, slices - 2),
+            (0, false) => dot::<S, T, 4, false>(simd, reading, groups, 0),
+            (1, false) => dot::<S, T, 2, false>(simd, reading, groups, 0),
+            (_, false) => dot::<S, T, 1, false>(simd, reading, groups, slices - 2),
+        })
     }
 }
 
-/// The sum of the scaled products of codes and numbers, in lanes. Each chunk has so many `GROUPS`, or shares one with
-/// others up to a multiple of 2 to the power of `shared`. For each chunk it asks for so many further bytes.
+/// The sum of the products of weights and numbers, in lanes. Each chunk has so many `GROUPS`, or shares one with others
+/// up to a multiple of 2 to the power of `shared`. For each chunk it asks for so many further bytes.
+///
+/// Only a `SYMMETRIC` group is scaled after its sum. Taking a zero point out of a sum would cancel its digits.
 #[inline(always)]
-fn dot<S: Simd, T: Narrow, const GROUPS: usize>(
+fn dot<S: Simd, T: Narrow, const GROUPS: usize, const SYMMETRIC: bool>(
     simd: S,
     (chunks, numbers, further, pace): (&[[T; CHUNK]], &[[f32; CHUNK]], *const u8, usize),
-    scales: &[f32],
+    [shifts, scales, offsets]: [&[f32]; 3],
     shared: u32,
 ) -> S::f32s {
-    let (mut total, scales) = (simd.splat_f32s(0.0), scales.as_chunks::<GROUPS>().0);
+    let mut total = simd.splat_f32s(0.0);
+    let (shifts, scales, offsets) =
+        (shifts.as_chunks::<GROUPS>().0, scales.as_chunks::<GROUPS>().0, offsets.as_chunks::<GROUPS>().0);
     for index in 0..numbers.len().min(chunks.len()) {
         prefetch(further.wrapping_add(index * pace));
-        let (values, scales) = (widen_chunk::<S, T>(&chunks[index]), scales[index >> shared]);
+        let values = widen_chunk::<S, T>(&chunks[index]);
         let (values, numbers) = (S::as_simd_f32s(&values).0, S::as_simd_f32s(&numbers[index]).0);
-        let (each, mut own) = (values.len() / GROUPS, total);
-        for (group, &scale) in scales.iter().enumerate() {
-            let mut sum = simd.mul_f32s(values[group * each], numbers[group * each]);
-            for lanes in group * each + 1..(group + 1) * each {
-                sum = simd.mul_add_e_f32s(values[lanes], numbers[lanes], sum);
+        let (each, mut own) = (values.len() / GROUPS, simd.splat_f32s(0.0));
+        for (group, &scale) in scales[index >> shared].iter().enumerate() {
+            let (scale, mut sum) = (simd.splat_f32s(scale), simd.splat_f32s(0.0));
+            for lanes in group * each..(group + 1) * each {
+                let mut value = values[lanes];
+                if !SYMMETRIC {
+                    let shifted = simd.add_f32s(value, simd.splat_f32s(shifts[index >> shared][group]));
+                    value = simd.mul_add_e_f32s(shifted, scale, simd.splat_f32s(offsets[index >> shared][group]));
+                }
+                sum = simd.mul_add_e_f32s(value, numbers[lanes], sum);
             }
-            let scale = simd.splat_f32s(scale);
-            own = if group == 0 { simd.mul_f32s(sum, scale) } else { simd.mul_add_e_f32s(sum, scale, own) };
+            own = if SYMMETRIC { simd.mul_add_e_f32s(sum, scale, own) } else { simd.add_f32s(sum, own) };
         }
         total = simd.add_f32s(total, own);
     }

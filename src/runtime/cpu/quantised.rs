@@ -108,7 +108,7 @@ impl<'c> Operand<'c> {
             stored.resize(self.packing().length, 0.0);
             places.iter().zip(vector).for_each(|(&place, &number)| stored[place as usize] = number);
         }
-        arranged.set(self.packing().encoding, if places.is_empty() { vector } else { stored });
+        arranged.set(if places.is_empty() { vector } else { stored });
         self.each_row(block, |index, row| {
             sums[index * step] =
                 row.map_or_else(|| vector.iter().map(|number| number * 0.0).sum(), |row| row.dot(arranged, unpacked));

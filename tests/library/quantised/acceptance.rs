@@ -11,7 +11,7 @@ fn check<T: Activation>(cases: &[(Checkpoint<'_>, &[f32], &[f32])]) {
         let w = Quantised::new(device, [expected.len(), x.len()], checkpoint).unwrap();
         let x = device.upload(&Vec::from_iter(x.iter().copied().map(T::of)), [1, x.len()]).unwrap();
         let found = way.aim(Gemm::new(&x, w.t())).compute::<f32>().unwrap().to_vec().unwrap();
-        testkit::assert_same(&found, expected, &format!("{checkpoint:?} on {} with [{}]", way.site, way.plan));
+        testkit::assert_same(&found, expected, format!("{checkpoint:?} on {} with [{}]", way.site, way.plan));
     });
 }
 
@@ -70,6 +70,13 @@ fn bf16_activations_do_not_pass_through_f16() {
         &[131_072.0; 32],
         &[65_536.0],
     )]);
+}
+
+#[test]
+fn a_zero_point_far_from_the_middle_code_costs_no_digits() {
+    // Only the last weight is not 0, so the large activations must leave no trace.
+    let (scale, x) = ([f16::ONE], Vec::from_iter((0..32).map(|k| if k < 31 { 1e6 / (k + 3) as f32 } else { 0.1 })));
+    check::<f32>(&[(gptq(2, 32, [&[0, 0, 0, 0x1000_0000], &[0]], &scale, None), &x, &[0.1])]);
 }
 
 fn mxfp4<'a>(codes: &'a [u8], scales: &'a [u8]) -> Checkpoint<'a> {

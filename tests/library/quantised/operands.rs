@@ -134,7 +134,7 @@ fn plain_bytes_multiply_with_16_bit_activations_in_any_layout() {
     let layouts: [Layout; 4] =
         [Layout::from([48, 80]).t(), [80, 48].into(), Layout::from([35, 77]).t(), Layout::from([77, 35]).at(1)];
     in_each_way::<f16, _>(&layouts, false, |&layout, way| {
-        let (&[k, n], &[down, along], device) = (layout.shape(), &layout.strides()[..], &way.site.device) else {
+        let (&[k, n], &[down, along], device) = (layout.shape(), layout.strides(), &way.site.device) else {
             unreachable!()
         };
         let bytes = Vec::from_iter((0..layout.span()).map(|at| (at * 37 % 256) as u8));

@@ -8,6 +8,7 @@ use anygemm_files::{Dtype, Layer, Model, Tensor};
 use super::{Contents, Stored, choose};
 use crate::error::{Result, bad_input};
 use crate::multiply::scalar::Scalar;
+use crate::output::note;
 
 pub const EXTENSIONS: [&str; 3] = [".safetensors", ".safetensors.index.json", ".gguf"];
 
@@ -20,7 +21,12 @@ pub fn read(path: &Path, extension: &str, name: &str) -> Result<Contents> {
         _ => choose(model.names().map(String::from).collect(), name, "tensor", extension).map_err(in_file)?,
     };
     match model.layer(&name).map_err(|why| bad_input!("{why}"))? {
-        Layer::Dense(tensor) => dense(tensor).and_then(Stored::checked).map_err(in_file)?.decode().map(Contents::Dense),
+        Layer::Dense(tensor) => {
+            if let Some(other) = model.companion(&name).filter(|_| tensor.dtype.bitsize() <= 8) {
+                note!("{name} is read as it is stored, without {other}: leave out \".weight\" to read the whole layer");
+            }
+            dense(tensor).and_then(Stored::checked).map_err(in_file)?.decode().map(Contents::Dense)
+        }
         Layer::Quantised(layer) => Ok(Contents::Quantised(layer)),
     }
 }
