@@ -79,9 +79,11 @@ impl Search<'_> {
         let (Traffic { operands: [a, b], outputs, .. }, config) = (self.traffic, spec.config);
         let only_writes = outputs >= MUCH_LARGER * MUCH_LARGER * a.max(b)
             && b / self.product.batch() as f64 <= KEPT * self.chip.cache;
+        // Each band of swapped groups ends in empty tiles. In low bands, those fall to the same workers every time.
+        let rows = BAND_ROWS << u32::from(spec.is_grouped() && config.swap);
         self.fixed.raster.unwrap_or_else(|| match only_writes && !config.swap && spec.epilogue.inner() == 1 {
             true => 1,
-            false => (BAND_ROWS / (config.tile[0] * config.cluster[0])).clamp(1, MAX_RASTER),
+            false => (rows / (config.tile[0] * config.cluster[0])).clamp(1, MAX_RASTER),
         })
     }
 

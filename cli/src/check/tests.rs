@@ -182,7 +182,9 @@ const EVEN: [[usize; 3]; 2] = [[33, 46, 80], [523, 518, 144]];
 
 fn each_fused_case(cells: &str, test: impl Fn(Case)) {
     for op in ["bias_gelu", "swiglu", "softmax"] {
-        EVEN.into_iter().for_each(|sizes| test(case(&format!("op={op} {cells}"), sizes)));
+        // The large size takes most of the time, so in a quick run one operation stands for all.
+        let count = if op == "softmax" || testkit::needs::runs_slow_cases() { EVEN.len() } else { 1 };
+        EVEN[..count].iter().for_each(|&sizes| test(case(&format!("op={op} {cells}"), sizes)));
     }
 }
 

@@ -41,6 +41,10 @@ impl Folder {
         for (part, is_quoted) in line.split('\'').zip([false, true].into_iter().cycle()) {
             command.args(if is_quoted { vec![part] } else { part.split_whitespace().collect() });
         }
+        if line.contains("--target") {
+            // Emulated matrix engines need the vectoriser of Intel's CPU runtime.
+            command.env_remove("CL_CONFIG_CPU_VECTORIZER_MODE");
+        }
         command.current_dir(self.0.path()).env("ANYGEMM_TUNING_FILE", "tuning.txt");
         command
     }

@@ -219,7 +219,7 @@ fn codes_are_never_multiplied_without_their_scales_or_with_parts_that_do_not_fit
 
 #[test]
 fn verify_bench_and_emit_know_the_formats() {
-    run("verify --device cpu --group quantised --every 3").succeeds();
+    run(&format!("verify --device cpu --group quantised --every {}", testkit::needs::quick_or_slow(11, 1))).succeeds();
     assert_eq!(rows("bench 2x64x256 --input-type BF16xQ6_K --device cpu")[0]["input"], "bf16xq6_k");
     run("emit 16x256x512 --input-type bf16xint4 --target sm_90a").succeeds();
     run("emit 16x256x100 --input-type bf16xq4_k --target sm_90a").exits(2, &["q4_k", "100", "256"]);
