@@ -18,7 +18,7 @@ use crate::parallel;
 const MEMBERS: usize = 48;
 const THIN_MEMBERS: usize = 12;
 /// The samples by which members are picked, and how many of those are planned to find the applicants.
-const SAMPLES: usize = 360;
+const SAMPLES: usize = 720;
 const PLANNED: usize = 120;
 /// How many different tiles each planned sample puts forward.
 const APPLICANTS: usize = 2;
@@ -229,10 +229,11 @@ fn favourites(search: &Search<'_>) -> Vec<Choice> {
 /// Picks applicants one by one, each time the one that brings the samples closest to their least time. `seconds` has
 /// a row for each sample and a column for each applicant.
 fn cover(mut seconds: Vec<Vec<f64>>, most: usize) -> Vec<usize> {
-    // The fourth power leaves no sample far behind. Long products weigh more, since programs spend their time in them.
+    // The eighth power leaves no sample far behind. Long products weigh more, since programs spend their time in them.
     let loss = |time: f64, least: f64| {
         let ratio = (time / least).min(UNSERVED);
-        (ratio * ratio) * (ratio * ratio) / 4.0 + ratio * ((least / LONG).clamp(1.0, MAX_WEIGHT) - 1.0)
+        let fourth = (ratio * ratio) * (ratio * ratio);
+        fourth * fourth / 8.0 + ratio * ((least / LONG).clamp(1.0, MAX_WEIGHT) - 1.0)
     };
     let (mut losses, mut picked) = (Vec::new(), Vec::new());
     for row in &mut seconds {

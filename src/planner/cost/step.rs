@@ -8,7 +8,8 @@ use super::{Call, only_if, overlapped, penalty};
 
 /// The bytes of a line of L2.
 pub const CACHE_LINE: u32 = 128;
-/// Warps that copy for themselves read their first fragments ahead, and so need a stage this share of a step early.
+/// Warps that copy or decode for themselves read their first fragments ahead, and so need a stage this share of a step
+/// early.
 const EARLY_WAIT: f64 = 0.3;
 /// The share of a load's latency by which the slowest of a step's loads comes later.
 const LATE_SHARE: f64 = 0.5;
@@ -189,7 +190,8 @@ impl Step {
         }
         // A stage that a cluster shares is free only when all its blocks have said so.
         let latency = costs.latency + only_if(spec.cluster_size() > 1, costs.cluster_start);
-        let ahead = self.ahead - only_if(spec.copy.bypasses_registers && call.steps > self.ahead, EARLY_WAIT);
+        let waits_early = spec.copy.bypasses_registers || (self.decoding > 0.0 && self.ahead <= 1.0);
+        let ahead = self.ahead - only_if(waits_early && call.steps > self.ahead, EARLY_WAIT);
         let filling = only_if(spec.copy.has_producer || spec.copy.is_by_threads, lines * costs.line);
         // With one stage on its way, every load that is late holds up the whole block.
         let late = only_if(ahead < 1.0, LATE_SHARE * latency * alone * alone);
