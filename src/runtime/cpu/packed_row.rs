@@ -114,14 +114,24 @@ impl PackedRow<'_> {
         PackedRow { bytes, ..*self }
     }
 
+    /// What is taken from each code as it is unpacked. A weight with a minimum needs no shift afterwards.
+    #[inline(always)]
+    fn middle(&self) -> u8 {
+        match (self.encoding.codes, self.encoding.scales) {
+            (_, Scales::None | Scales::Minimum | Scales::RelativeMinimum(_)) => 0,
+            (Codes::Integer(bits), _) => 1 << (bits - 1),
+            _ => 0,
+        }
+    }
+
     /// Unpacks the scales of some stored columns, which start at a block.
     #[inline(always)]
     pub fn unpack_scales(&self, columns: Range<usize>, Unpacked { shifts, scales, offsets, .. }: &mut Unpacked) {
         let (encoding, group) = (self.encoding, self.encoding.group.ilog2());
         let entries =
             &self.bytes[self.starts[1] + (columns.start >> group) * encoding.bits(Stream::Scales) as usize / 8..];
-        let middle = if let Codes::Integer(bits) = encoding.codes { f32::from(1_u8 << (bits - 1)) } else { 0.0 };
-        for (numbers, first) in [(&mut *shifts, middle - encoding.zero() as f32), (scales, 1.0), (offsets, 0.0)] {
+        let middle = f32::from(self.middle());
+        for (numbers, first) in [(&mut *shifts, 0.0), (scales, 1.0), (offsets, 0.0)] {
             numbers.clear();
             numbers.resize(columns.len().div_ceil(1 << group), first);
         }
@@ -185,8 +195,7 @@ impl PackedRow<'_> {
         let high = &self.bytes
             [self.starts[0] + columns.start / 8 * self.encoding.bits(Stream::HighBits) as usize..self.starts[1]];
         slices.resize(count.next_multiple_of(BLOCK / SLICE), [0; SLICE]);
-        let is_offset = matches!(codes, Codes::Integer(_)) && self.encoding.scales != Scales::None;
-        let (streams, middle) = ([low, high], if is_offset { 1 << (codes.bits() - 1) } else { 0 });
+        let (streams, middle) = ([low, high], self.middle());
         match codes.bits() {
             2 => fields::<S, 2, 0>(streams, middle, slices),
             3 => fields::<S, 2, 1>(streams, middle, slices),
@@ -280,14 +289,21 @@ impl Reading<'_> {
             numbers.resize(numbers.len().next_multiple_of(CHUNK / SLICE), 0.0);
         }
         let groups = [&**shifts, scales, offsets];
-        let is_symmetric = matches!(encoding.scales, Scales::None | Scales::Float(_) | Scales::Relative(_));
-        simd.reduce_sum_f32s(match (slices, is_symmetric) {
-            (0, true) => dot::<S, T, 4, true>(simd, reading, groups, 0),
-            (1, true) => dot::<S, T, 2, true>(simd, reading, groups, 0),
-            (_, true) => dot::<S, T, 1, true>(simd, reading, groups, slices - 2),
-            (0, false) => dot::<S, T, 4, false>(simd, reading, groups, 0),
-            (1, false) => dot::<S, T, 2, false>(simd, reading, groups, 0),
-            (_, false) => dot::<S, T, 1, false>(simd, reading, groups, slices - 2),
+        macro_rules! by_group {
+            ($shifts:literal, $offsets:literal) => {
+                match slices {
+                    0 => dot::<S, T, 4, $shifts, $offsets>(simd, reading, groups, 0),
+                    1 => dot::<S, T, 2, $shifts, $offsets>(simd, reading, groups, 0),
+                    _ => dot::<S, T, 1, $shifts, $offsets>(simd, reading, groups, slices - 2),
+                }
+            };
+        }
+        simd.reduce_sum_f32s(match encoding.scales {
+            // Floats of 8 bits have neither.
+            _ if T::HALF_SCALE.is_some() => by_group!(false, false),
+            Scales::ZeroPoint(_) => by_group!(true, false),
+            Scales::Minimum | Scales::RelativeMinimum(_) => by_group!(false, true),
+            _ => by_group!(false, false),
         })
     }
 }
@@ -295,9 +311,9 @@ impl Reading<'_> {
 /// The sum of the products of weights and numbers, in lanes. Each chunk has so many `GROUPS`, or shares one with others
 /// up to a multiple of 2 to the power of `shared`. For each chunk it asks for so many further bytes.
 ///
-/// Only a `SYMMETRIC` group is scaled after its sum. Taking a zero point out of a sum would cancel its digits.
+/// `SHIFTS` and `OFFSETS` are applied to each weight, since taking them out of a sum would cancel its digits.
 #[inline(always)]
-fn dot<S: Simd, T: Narrow, const GROUPS: usize, const SYMMETRIC: bool>(
+fn dot<S: Simd, T: Narrow, const GROUPS: usize, const SHIFTS: bool, const OFFSETS: bool>(
     simd: S,
     (chunks, numbers, further, pace): (&[[T; CHUNK]], &[[f32; CHUNK]], *const u8, usize),
     [shifts, scales, offsets]: [&[f32]; 3],
@@ -315,13 +331,15 @@ fn dot<S: Simd, T: Narrow, const GROUPS: usize, const SYMMETRIC: bool>(
             let (scale, mut sum) = (simd.splat_f32s(scale), simd.splat_f32s(0.0));
             for lanes in group * each..(group + 1) * each {
                 let mut value = values[lanes];
-                if !SYMMETRIC {
-                    let shifted = simd.add_f32s(value, simd.splat_f32s(shifts[index >> shared][group]));
-                    value = simd.mul_add_e_f32s(shifted, scale, simd.splat_f32s(offsets[index >> shared][group]));
+                if SHIFTS {
+                    value = simd.add_f32s(value, simd.splat_f32s(shifts[index >> shared][group]));
+                }
+                if OFFSETS {
+                    value = simd.mul_add_e_f32s(value, scale, simd.splat_f32s(offsets[index >> shared][group]));
                 }
                 sum = simd.mul_add_e_f32s(value, numbers[lanes], sum);
             }
-            own = if SYMMETRIC { simd.mul_add_e_f32s(sum, scale, own) } else { simd.add_f32s(sum, own) };
+            own = if OFFSETS { simd.add_f32s(sum, own) } else { simd.mul_add_e_f32s(sum, scale, own) };
         }
         total = simd.add_f32s(total, own);
     }
