@@ -101,17 +101,18 @@ impl Family {
                 applicants.push(Member { profile: Profile::new(&spec, needs, chip), spec });
             }
         }
-        let seconds = parallel::map(&searches, |search| {
+        let losses = parallel::map(&searches, |search| {
             let mut least = f64::INFINITY;
             let time = |applicant: &Member| {
                 let seconds = applicant.time(search, UNSERVED * least).map_or(f64::INFINITY, |(seconds, _)| seconds);
                 least = least.min(seconds);
                 seconds
             };
-            applicants.iter().map(time).collect()
+            let seconds: Vec<_> = applicants.iter().map(time).collect();
+            (loss(f64::INFINITY, least), seconds.into_iter().map(|seconds| loss(seconds, least)).collect())
         });
         let mut applicants: Vec<_> = applicants.into_iter().map(Some).collect();
-        let members: Vec<_> = cover(seconds, if kind.is_thin() { THIN_MEMBERS } else { MEMBERS })
+        let members: Vec<_> = cover(&losses, if kind.is_thin() { THIN_MEMBERS } else { MEMBERS })
             .into_iter()
             .filter_map(|picked| applicants[picked].take())
             .collect();
@@ -226,30 +227,30 @@ fn favourites(search: &Search<'_>) -> Vec<Choice> {
     favourites
 }
 
-/// Picks applicants one by one, each time the one that brings the samples closest to their least time. `seconds` has
-/// a row for each sample and a column for each applicant.
-fn cover(mut seconds: Vec<Vec<f64>>, most: usize) -> Vec<usize> {
-    // The eighth power leaves no sample far behind. Long products weigh more, since programs spend their time in them.
-    let loss = |time: f64, least: f64| {
-        let ratio = (time / least).min(UNSERVED);
-        let fourth = (ratio * ratio) * (ratio * ratio);
-        fourth * fourth / 8.0 + ratio * ((least / LONG).clamp(1.0, MAX_WEIGHT) - 1.0)
-    };
-    let (mut losses, mut picked) = (Vec::new(), Vec::new());
-    for row in &mut seconds {
-        let least = row.iter().copied().fold(f64::MAX, f64::min);
-        row.iter_mut().for_each(|time| *time = loss(*time, least));
-        losses.push(loss(f64::INFINITY, least));
-    }
+/// How bad it is that a sample takes `seconds` in place of the `least`. The eighth power leaves no sample far behind.
+/// Long products weigh more, since programs spend their time in them.
+fn loss(seconds: f64, least: f64) -> f64 {
+    let ratio = (seconds / least).min(UNSERVED);
+    let fourth = (ratio * ratio) * (ratio * ratio);
+    fourth * fourth / 8.0 + ratio * ((least / LONG).clamp(1.0, MAX_WEIGHT) - 1.0)
+}
+
+/// Picks applicants one by one, each time the one that lowers the samples' losses most. Each sample comes with its loss
+/// without any applicant, and with each.
+fn cover(samples: &[(f64, Vec<f64>)], most: usize) -> Vec<usize> {
+    let (mut losses, mut picked) = (Vec::from_iter(samples.iter().map(|&(unserved, _)| unserved)), Vec::new());
+    // A gain only shrinks as others are picked, so the last one that was worked out bounds it.
+    let mut gains = vec![(f64::INFINITY, usize::MAX); samples[0].1.len()];
     while picked.len() < most {
-        let mut gains = vec![0.0; seconds[0].len()];
-        for (row, loss) in seconds.iter().zip(&losses) {
-            gains.iter_mut().zip(row).for_each(|(gain, other)| *gain += (loss - other).max(0.0));
+        let useful = gains.iter().copied().enumerate().filter(|&(_, (gain, _))| gain > LEAST_GAIN);
+        let Some((best, (_, round))) = useful.max_by(|(_, one), (_, other)| one.0.total_cmp(&other.0)) else { break };
+        let both = losses.iter_mut().zip(samples.iter().map(|(_, each)| each[best]));
+        if round == picked.len() {
+            both.for_each(|(loss, own)| *loss = loss.min(own));
+            picked.push(best);
+        } else {
+            gains[best] = (both.map(|(loss, own)| (*loss - own).max(0.0)).sum(), picked.len());
         }
-        let useful = gains.into_iter().enumerate().filter(|&(_, gain)| gain > LEAST_GAIN);
-        let Some((best, _)) = useful.max_by(|(_, one), (_, other)| one.total_cmp(other)) else { break };
-        losses.iter_mut().zip(&seconds).for_each(|(loss, row)| *loss = loss.min(row[best]));
-        picked.push(best);
     }
     picked
 }

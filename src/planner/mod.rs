@@ -79,14 +79,17 @@ pub(crate) fn kept_by_family(product: &Product, chip: &Chip) -> Result<Plan> {
     invariant::narrow(product, chip, Plan::default())
 }
 
-/// A plan for `product` alone that gives the bits of a family's `member`, if there is one that should be faster.
+/// A plan for `product` alone that gives the bits of a family's `member`, if there is one that should be faster,
+/// or if it is the plan that a prepared call gets.
 pub(crate) fn specialise(product: &Product, chip: &Chip, member: &Choice) -> Option<Choice> {
     let order = Order::of(member.geometry(product));
     let fixed = order.fields.completed_by(kept_by_family(product, chip).ok()?);
     let Spec { unpromoted_splits, ascending, .. } = member.spec;
     let like = Spec { unpromoted_splits, ascending, ..outlines::first(product, chip, fixed) };
     let best = unworded(|| Search { goal: Goal::SameBits(&like, order), ..Search::new(product, chip, fixed) }.best());
-    best.filter(|best| best.seconds <= member.seconds && best.spec.key() != member.spec.key())
+    let is_prepared = |config| choose(product, chip, Plan::default()).is_ok_and(|own| own.spec.config == config);
+    best.filter(|best| best.spec.key() != member.spec.key())
+        .filter(|best| best.seconds <= member.seconds || is_prepared(best.spec.config))
 }
 
 /// What the driver of `chip` lacks, if a later one would have a plan.
