@@ -45,15 +45,16 @@ pub use num_complex::Complex;
 
 pub use crate::api::calibrate::Calibration;
 pub use crate::api::device::Device;
-pub use crate::api::element::{Code, Element, F8E8M0, Times};
+pub use crate::api::element::{Code, Element, Erased, F8E8M0, Times};
 pub use crate::api::emit::{Source, emit};
 pub use crate::api::expr::{Condition, Each, Expr, Formula, Pairs, Results};
 pub use crate::api::factor::Factor;
-pub use crate::api::gemm::{Gemm, matmul};
+pub use crate::api::gemm::Gemm;
 pub use crate::api::header::{Header, emit_header};
 pub use crate::api::indices::Index;
 pub use crate::api::layout::Layout;
 pub use crate::api::list::List;
+pub use crate::api::matmul::matmul;
 pub use crate::api::matrix::Matrix;
 pub use crate::api::output::{Output, Outputs};
 pub use crate::api::prepared::{Prepared, Unbound};

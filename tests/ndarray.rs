@@ -12,10 +12,19 @@ fn product(a: ArrayView2<'_, f64>, b: ArrayView2<'_, f64>) -> Result<Array2<f64>
 }
 
 #[test]
-fn arrays_without_gaps_multiply_in_place() -> Result<()> {
+fn arrays_multiply_in_place() -> Result<()> {
     let (x, wide, row) = (numbers(5, 4), numbers(4, 6), numbers(1, 4));
     let (repeated, reversed_row) = (row.broadcast((3, 4)).unwrap(), x.slice(s![2..3;-1, ..]));
-    for a in [x.view(), wide.t(), x.slice(s![1..4, ..]), repeated, reversed_row, x.slice(s![..0, ..])] {
+    for a in [
+        x.view(),
+        wide.t(),
+        x.slice(s![1..4, ..]),
+        repeated,
+        reversed_row,
+        x.slice(s![..0, ..]),
+        x.slice(s![..;2, ..]),
+        wide.slice(s![.., 1..5]),
+    ] {
         assert_eq!(product(a, wide.view())?, a.dot(&wide));
     }
     assert_eq!(product(x.slice(s![.., ..0]), wide.slice(s![..0, ..]))?, Array2::zeros((5, 6)));
@@ -43,14 +52,23 @@ fn a_column_major_array_takes_a_result() -> Result<()> {
 }
 
 #[test]
-fn what_cannot_be_lent_is_refused_and_can_be_uploaded() -> Result<()> {
-    let mut x = numbers(5, 4);
-    for (part, expected) in [(s![.., 1..3], "5×2 array with strides [4, 1] has gaps"), (s![..;-1, ..], "stride -4")] {
-        for error in [View::try_from(x.slice(part)).unwrap_err(), ViewMut::try_from(x.slice_mut(part)).unwrap_err()] {
-            assert!(error.to_string().contains(expected), "{error}");
-        }
-        assert_eq!(Device::best()?.upload_array(&x.slice(part))?.to_array()?, x.slice(part).into_dyn());
+fn interleaved_columns_of_one_array_are_an_input_and_the_output() -> Result<()> {
+    let (mut x, w) = (numbers(5, 4), numbers(2, 2));
+    let (even, odd) = x.multi_slice_mut((s![.., ..;2], s![.., 1..;2]));
+    let (before, lent) = (even.to_owned(), View::try_from(even.view())?);
+    assert_eq!(lent.address()?, even.as_ptr() as u64);
+    Gemm::new(lent, View::try_from(w.view())?).run(ViewMut::try_from(odd)?)?;
+    assert_eq!([x.slice(s![.., ..;2]), x.slice(s![.., 1..;2])], [before.view(), before.dot(&w).view()]);
+    Ok(())
+}
+
+#[test]
+fn a_reversed_array_is_refused_and_can_be_uploaded() -> Result<()> {
+    let (mut x, part) = (numbers(5, 4), s![..;-1, ..]);
+    for error in [View::try_from(x.slice(part)).unwrap_err(), ViewMut::try_from(x.slice_mut(part)).unwrap_err()] {
+        assert!(error.to_string().contains("stride -4"), "{error}");
     }
+    assert_eq!(Device::best()?.upload_array(&x.slice(part))?.to_array()?, x.slice(part).into_dyn());
     assert!(View::try_from(arr0(1.0f32).view()).unwrap_err().to_string().contains("has 0 axes"));
     Ok(())
 }

@@ -1,4 +1,5 @@
-/* anygemm's C ABI: D = epilogue(alpha A B + beta C) on NVIDIA and Intel GPUs and the CPU. Link with -lanygemm_c.
+/* anygemm's C ABI: D = epilogue(alpha A B + beta C) on NVIDIA and Intel GPUs and the CPU. pkg-config knows it as
+ * anygemm; or link with -lanygemm_c.
  *
  * A function that can fail returns a status, and then sets what it would have made to NULL. No function unwinds or
  * aborts on a bad argument. Any thread may call any function, and threads may share a device. */
@@ -30,8 +31,9 @@ enum {
   ANYGEMM_OUT_OF_MEMORY = 4, /* The device still works. */
   ANYGEMM_DRIVER = 5,        /* The driver reported a failure. */
   ANYGEMM_INTERNAL = 6,      /* A bug in anygemm. */
-  /* A whole number fits neither its output nor 64 bits. The CPU returns this from that call. A GPU returns it from the
-   * next wait or read, or from a later call by the same thread once it is known. The device still works. */
+  /* An index or a group is out of range, or a whole number fits neither its output nor 64 bits. The CPU returns this
+   * from that call. A GPU returns it from the next wait or read, or from a later call by the same thread once it is
+   * known. The device still works. */
   ANYGEMM_FAULT = 7
 };
 
@@ -45,6 +47,11 @@ typedef struct anygemm_device anygemm_device;
 
 /* name is "cpu", "cuda[:N]", "opencl[:N]" or "level-zero[:N]", or NULL for the best device. */
 anygemm_status anygemm_device_open(const char *name, anygemm_device **device);
+
+/* Works on your cudaStream_t or CUstream, of the GPU that cudaGetDevice numbers so. NULL is the legacy default stream.
+ * The stream must outlive the device and all that is made on it. Each call makes that GPU the thread's current one,
+ * unless its arguments name a cuda_stream. */
+anygemm_status anygemm_device_from_cuda(int32_t ordinal, void *stream, anygemm_device **device);
 
 /* Works on your cl_command_queue, in order or not, and in its context. Both are retained. */
 anygemm_status anygemm_device_from_opencl(void *queue, anygemm_device **device);
@@ -109,18 +116,21 @@ anygemm_status anygemm_buffer_read(const anygemm_buffer *buffer, void *to, size_
 /* The memory outlives the work that is queued on it. */
 void anygemm_buffer_release(anygemm_buffer *buffer);
 
-/* What a matrix's data is. The last two must stay allocated until the work on them has finished. */
+/* What a matrix's data is. Your own device memory must stay allocated until the work on it has finished. */
 enum {
   ANYGEMM_HOST = 1,   /* a plain pointer, for the device "cpu" */
   ANYGEMM_BUFFER = 2, /* an anygemm_buffer of the same device and type */
   ANYGEMM_CL_MEM = 3, /* a cl_mem buffer or sub-buffer of the device's context */
-  ANYGEMM_USM = 4     /* a pointer into unified shared memory of the device's context */
+  ANYGEMM_USM = 4,    /* a pointer into unified shared memory of the device's context */
+  ANYGEMM_CUDA = 5,   /* a pointer from cudaMalloc or the like, for a CUDA device */
+  ANYGEMM_WEIGHTS = 6, /* an anygemm_weights, as anygemm_weights_matrix describes it */
+  ANYGEMM_WEIGHTS_TRANSPOSED = 7
 };
 
 /* A matrix, or a batch of them. The last two of its axes are rows and columns, and up to two batch axes come before
  * them; a single axis is one row. The offset and the strides count elements and are not negative; a stride of 0 repeats
- * an input. All memory but ANYGEMM_HOST is checked to hold the matrix. An empty matrix may have NULL as its data, except
- * in a buffer. */
+ * an input. All memory but ANYGEMM_HOST and ANYGEMM_CUDA is checked to hold the matrix. An empty matrix may have NULL as
+ * its data, except in a buffer. */
 typedef struct anygemm_matrix {
   const void *data;
   int32_t memory;
@@ -137,6 +147,75 @@ static inline anygemm_matrix anygemm_row_major(const void *data, int32_t memory,
   anygemm_matrix matrix = {data, memory, type, 0, 2, {rows, columns, 0, 0}, {columns, 1, 0, 0}};
   return matrix;
 }
+
+/* The transpose of a matrix of at least two axes, or of weights. Nothing is copied. */
+static inline anygemm_matrix anygemm_transposed(anygemm_matrix matrix) {
+  anygemm_matrix turned = matrix;
+  if (matrix.memory == ANYGEMM_WEIGHTS) turned.memory = ANYGEMM_WEIGHTS_TRANSPOSED;
+  if (matrix.memory == ANYGEMM_WEIGHTS_TRANSPOSED) turned.memory = ANYGEMM_WEIGHTS;
+  if (matrix.rank < 2 || matrix.rank > 4) return turned;
+  turned.shape[matrix.rank - 2] = matrix.shape[matrix.rank - 1];
+  turned.shape[matrix.rank - 1] = matrix.shape[matrix.rank - 2];
+  turned.strides[matrix.rank - 2] = matrix.strides[matrix.rank - 1];
+  turned.strides[matrix.rank - 1] = matrix.strides[matrix.rank - 2];
+  return turned;
+}
+
+/* ---- Quantised and 2:4 sparse weights ---- */
+
+/* An [N, K] matrix, or a batch of them, that stays packed on its device. docs/quantised.md and docs/types.md say what
+ * it multiplies with. */
+typedef struct anygemm_weights anygemm_weights;
+
+/* The weights as A. For a layer's B, pass this to anygemm_transposed. */
+static inline anygemm_matrix anygemm_weights_matrix(const anygemm_weights *weights) {
+  anygemm_matrix matrix = {weights, ANYGEMM_WEIGHTS, 0, 0, 0, {0, 0, 0, 0}, {0, 0, 0, 0}};
+  return matrix;
+}
+
+/* Rounds a BF16, F16 or F32 matrix of the device to "int4", "int8", "q8_0", "mxfp4" or "fp8_block". */
+anygemm_status anygemm_weights_quantise(const anygemm_device *device, const anygemm_matrix *dense, const char *format,
+                                        anygemm_weights **weights);
+
+/* Compresses a BF16, F16 or I8 matrix of the device, which has at most two non-zeros in each four of a row. Any other is
+ * an error, unless prune is not 0: then the largest two of each four are kept. */
+anygemm_status anygemm_weights_sparse(const anygemm_device *device, const anygemm_matrix *dense, int32_t prune,
+                                      anygemm_weights **weights);
+
+/* A tensor in host memory, as its file holds it. Give bytes of packed codes, and E8M0 scales, as ANYGEMM_U8. */
+typedef struct anygemm_tensor {
+  const void *data;
+  size_t bytes;
+  anygemm_type type;
+} anygemm_tensor;
+
+/* The tensors of a quantised layer. Leave zero what its format does not have.
+ *
+ *   format                              beside weight, it has
+ *   "q4_k" or another type of GGUF      nothing
+ *   "gptq", "gptq_v2"                   bits, group, scale, zero_point; g_idx for act-order
+ *   "awq"                               group, scale, zero_point
+ *   "compressed-tensors"                bits, group, scale; maybe zero_point and g_idx
+ *   "mxfp4"                             scale, unless it is from GGUF
+ *   "nvfp4"                             scale; global_scale, which multiplies
+ *   "compressed-tensors-nvfp4"          scale; global_scale, which divides
+ *   "fp8"                               scale; block_rows and group if it is scaled by blocks */
+typedef struct anygemm_checkpoint {
+  const char *format;
+  size_t rows, columns; /* N and K */
+  size_t matrices;      /* for a batch, such as experts, whose tensors follow each other */
+  uint32_t bits;
+  size_t group; /* the columns that share a scale; 0 for all */
+  size_t block_rows;
+  anygemm_tensor weight, scale, zero_point, g_idx, global_scale;
+} anygemm_checkpoint;
+
+/* Repacks the tensors for the device, and uploads them. No weight changes. */
+anygemm_status anygemm_weights_load(const anygemm_device *device, const anygemm_checkpoint *checkpoint,
+                                    anygemm_weights **weights);
+
+/* The memory outlives the work that is queued on it. */
+void anygemm_weights_release(anygemm_weights *weights);
 
 /* ---- Events, on OpenCL and Level Zero ---- */
 
@@ -186,7 +265,11 @@ typedef struct anygemm_output {
 enum {
   ANYGEMM_CONJUGATE_A = 1,
   ANYGEMM_CONJUGATE_B = 2,
-  ANYGEMM_BATCH_INVARIANT = 4 /* A row's bits depend neither on M nor on the batch. The CPU refuses this. */
+  ANYGEMM_BATCH_INVARIANT = 4, /* A row's bits depend neither on M nor on the batch. The CPU refuses this. */
+  ANYGEMM_GROUP_ENDS = 8,      /* groups holds the running sums of the sizes. */
+  ANYGEMM_GROUPS_ALONG_K = 16, /* The groups divide K, and D has a matrix for each. */
+  ANYGEMM_PADDING = 32,        /* An index out of range reads zeros or writes nothing, and is no fault. */
+  ANYGEMM_UNIQUE_INDICES = 64  /* You promise that d_rows and d_batch name no place twice, which is faster. */
 };
 
 /* How exactly f32 operands are multiplied. Other types take only the first. */
@@ -204,7 +287,8 @@ enum {
  *   F32; F64; C32; C64         the same
  *   E4M3 and E5M2 in any mix   BF16, F16 or F32
  *   I8 and U8 in any mix       I32, I64, F32 or F64; for U8 by U8 also U32
- *   CI8 and CU8 in any mix     CI32, CI64, C32 or C64 */
+ *   CI8 and CU8 in any mix     CI32, CI64, C32 or C64
+ *   A float and weights        that float, or F32 */
 typedef struct anygemm_gemm_args {
   size_t size;
   /* Batch axes broadcast as in numpy.matmul. */
@@ -231,6 +315,15 @@ typedef struct anygemm_gemm_args {
   /* Up to three results beside D. */
   const anygemm_output *outputs;
   size_t output_count;
+  /* Indices of I32, U32 or I64 in the device's memory, or NULL; docs/batches.md has their shapes. They gather A's rows,
+   * B's columns and the matrices of either, and scatter those of the outputs. Of rows that go to one place the last is
+   * stored, unless D is also C and beta is not 0: then they are added up. */
+  const anygemm_matrix *a_rows, *a_batch, *b_columns, *b_batch, *d_rows, *d_batch;
+  /* A vector like those, with the number of A's rows that each matrix of B multiplies. */
+  const anygemm_matrix *groups;
+  /* For a device from anygemm_device_from_cuda: a stream for this call in place of the device's, or NULL. You order the
+   * streams. Once a device has used two, it waits for the whole GPU when it synchronises or frees memory. */
+  void *cuda_stream;
 } anygemm_gemm_args;
 
 /* D = A B. */
@@ -249,6 +342,22 @@ static inline anygemm_gemm_args anygemm_gemm_defaults(const anygemm_matrix *a, c
 /* Queues the product after the device's earlier work; on the CPU it has finished on return. Unless done is NULL, it
  * gets an event for the product's end, also when D is empty. */
 anygemm_status anygemm_gemm(const anygemm_device *device, const anygemm_gemm_args *args, anygemm_event **done);
+
+/* Compiles the kernels for products of these types and layouts and with these formulas, whatever their sizes, so that
+ * anygemm_gemm never waits for the compiler. Nothing is multiplied. */
+anygemm_status anygemm_warm(const anygemm_device *device, const anygemm_gemm_args *args);
+
+/* A product that is planned and compiled for one shape. Its results may round differently from anygemm_gemm's. */
+typedef struct anygemm_prepared anygemm_prepared;
+
+anygemm_status anygemm_prepare(const anygemm_device *device, const anygemm_gemm_args *args, anygemm_prepared **prepared);
+
+/* As anygemm_gemm, on the device that it was prepared on. args may have other memory, which is aligned at least as
+ * well, and other numbers; but alpha stays 1 if it was, and beta is 0 exactly if it was. */
+anygemm_status anygemm_prepared_run(const anygemm_prepared *prepared, const anygemm_gemm_args *args,
+                                    anygemm_event **done);
+
+void anygemm_prepared_release(anygemm_prepared *prepared);
 
 #ifdef __cplusplus
 }

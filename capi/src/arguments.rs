@@ -12,7 +12,14 @@ use crate::status::invalid;
 pub const CONJUGATE_A: u32 = 1;
 pub const CONJUGATE_B: u32 = 2;
 pub const BATCH_INVARIANT: u32 = 4;
+pub const GROUP_ENDS: u32 = 8;
+pub const GROUPS_ALONG_K: u32 = 16;
+pub const PADDING: u32 = 32;
+pub const UNIQUE_INDICES: u32 = 64;
+const KNOWN_FLAGS: u32 = 2 * UNIQUE_INDICES - 1;
 
+/// The size of the first version's arguments.
+const LEAST_SIZE: usize = std::mem::offset_of!(Arguments, a_rows);
 /// No version's arguments will be this long, so such a size means that the field was never set.
 const MAX_SIZE: usize = 4096;
 
@@ -36,27 +43,39 @@ pub struct Arguments {
     pub value_count: usize,
     pub outputs: *const Further,
     pub output_count: usize,
+    pub a_rows: *const Described,
+    pub a_batch: *const Described,
+    pub b_columns: *const Described,
+    pub b_batch: *const Described,
+    pub d_rows: *const Described,
+    pub d_batch: *const Described,
+    pub groups: *const Described,
+    pub cuda_stream: *mut c_void,
 }
 
 impl Arguments {
-    /// Reads the arguments. A later header's extra fields and flags have no effect while they are zero.
+    /// Reads the arguments. The fields that an earlier header lacks are zero, and a later header's extra fields and flags
+    /// have no effect while they are zero.
     ///
     /// # Safety
     /// `arguments` is null, or points to as many bytes as its first field says.
-    pub unsafe fn read<'a>(arguments: *const Self) -> Result<&'a Self> {
-        // SAFETY: the caller vouches for the size, and nothing past it is read.
-        unsafe {
+    pub unsafe fn read(arguments: *const Self) -> Result<Self> {
+        // SAFETY: the caller vouches for the size, and nothing past it is read. Each field may be zero.
+        let whole = unsafe {
             let (size, known) = (*given("args", arguments.cast::<usize>())?, size_of::<Self>());
-            if !(known..MAX_SIZE).contains(&size) {
+            if !(LEAST_SIZE..MAX_SIZE).contains(&size) || !size.is_multiple_of(align_of::<Self>()) {
                 return Err(invalid!("args.size is {size}, not {known}: start from anygemm_gemm_defaults()"));
             }
-            if host(arguments.add(1).cast::<u8>(), size - known)?.iter().any(|&byte| byte != 0) {
+            if host(arguments.wrapping_add(1).cast::<u8>(), size.saturating_sub(known))?.iter().any(|&byte| byte != 0) {
                 return Err(too_new(format!("a field past byte {known}")));
             }
-            match (*arguments).flags & !(CONJUGATE_A | CONJUGATE_B | BATCH_INVARIANT) {
-                0 => Ok(&*arguments),
-                unknown => Err(too_new(format!("the flags {unknown:#x}"))),
-            }
+            let mut whole: Self = std::mem::zeroed();
+            arguments.cast::<u8>().copy_to_nonoverlapping((&raw mut whole).cast(), size.min(known));
+            whole
+        };
+        match whole.flags & !KNOWN_FLAGS {
+            0 => Ok(whole),
+            unknown => Err(too_new(format!("the flags {unknown:#x}"))),
         }
     }
 

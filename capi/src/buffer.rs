@@ -3,12 +3,12 @@
 use std::any::Any;
 use std::ffi::c_void;
 
-use anygemm::{DType, Element, Matrix, Result};
+use anygemm::{DType, Element, Matrix, Result, with_element};
 
 use crate::device::Named;
 use crate::pointers::{given, hand_out, host, host_mut, take_back};
 use crate::status::{Status, guard, invalid};
-use crate::types::{dtype, with_type};
+use crate::types::dtype;
 
 pub struct Buffer {
     dtype: DType,
@@ -41,7 +41,7 @@ pub unsafe extern "C" fn anygemm_buffer_create(
     unsafe {
         hand_out("buffer", buffer, || {
             let (device, dtype) = (&given("the device", device)?.device, dtype(code)?);
-            with_type!(dtype, T => Ok(Buffer { dtype, matrix: Box::new(device.zeros::<T>([count])?) }))
+            with_element!(dtype, T => Ok(Buffer { dtype, matrix: Box::new(device.zeros::<T>([count])?) }))
         })
     }
 }
@@ -51,7 +51,7 @@ pub unsafe extern "C" fn anygemm_buffer_write(buffer: *mut Buffer, from: *const 
     // SAFETY: the header's terms.
     guard(|| unsafe {
         let buffer = buffer.as_mut().ok_or_else(|| invalid!("the buffer is null"))?;
-        with_type!(buffer.dtype, T => buffer.get_mut::<T>()?.write(host(from.cast(), count)?))
+        with_element!(buffer.dtype, T => buffer.get_mut::<T>()?.write(host(from.cast(), count)?))
     })
 }
 
@@ -60,7 +60,7 @@ pub unsafe extern "C" fn anygemm_buffer_read(buffer: *const Buffer, to: *mut c_v
     // SAFETY: the header's terms.
     guard(|| unsafe {
         let buffer = given("the buffer", buffer)?;
-        with_type!(buffer.dtype, T => {
+        with_element!(buffer.dtype, T => {
             let elements = buffer.get::<T>()?.view_as([count])?.to_vec()?;
             host_mut(to.cast(), count).map(|to| to.copy_from_slice(&elements))
         })

@@ -33,6 +33,17 @@ pub unsafe extern "C" fn anygemm_device_open(name: *const c_char, device: *mut *
 }
 
 #[unsafe(no_mangle)]
+pub unsafe extern "C" fn anygemm_device_from_cuda(
+    ordinal: i32,
+    stream: *mut c_void,
+    device: *mut *mut Named,
+) -> Status {
+    let ordinal = usize::try_from(ordinal).map_err(|_| invalid!("there is no GPU {ordinal}: they count from 0"));
+    // SAFETY: the header's terms.
+    unsafe { hand_out("device", device, || Ok(crate::cuda::device(ordinal?, stream)?.into())) }
+}
+
+#[unsafe(no_mangle)]
 pub unsafe extern "C" fn anygemm_device_from_opencl(queue: *mut c_void, device: *mut *mut Named) -> Status {
     // SAFETY: the header's terms.
     unsafe { hand_out("device", device, || Ok(Device::from_opencl(queue)?.into())) }

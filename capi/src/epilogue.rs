@@ -1,14 +1,13 @@
 //! The epilogue of a call from C: formulas as text, and the numbers and matrices that their names stand for.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::c_char;
 
-use anygemm::{Device, Expr, Formula, Gemm, Result, Scalar};
+use anygemm::{Device, Expr, Formula, Gemm, Result, Scalar, with_element};
 
 use crate::arguments::{Arguments, scalar};
 use crate::matrix::{Described, Operand};
-use crate::pointers::{given, host};
+use crate::pointers::{host, text};
 use crate::status::{about, invalid};
-use crate::types::with_type;
 
 /// `anygemm_value`.
 #[repr(C)]
@@ -34,13 +33,6 @@ pub struct Epilogue {
     pub matrices: Vec<Operand>,
     /// The outputs after D.
     pub outputs: Vec<Operand>,
-}
-
-/// # Safety
-/// `pointer` is null, or points to text that ends in a zero.
-unsafe fn text(name: &str, pointer: *const c_char) -> Result<String> {
-    // SAFETY: the caller vouches for it.
-    unsafe { given(name, pointer).map(|_| CStr::from_ptr(pointer).to_string_lossy().into_owned()) }
 }
 
 impl Epilogue {
@@ -95,7 +87,7 @@ impl Epilogue {
         let mut values: Vec<_> = self.numbers.iter().map(|(name, number)| (name, Expr::from(*number))).collect();
         for matrix in &self.matrices {
             // SAFETY: the caller vouches for the memory.
-            values.push((&matrix.name, with_type!(matrix.dtype, T => unsafe { matrix.view::<T>(device) }?.into())));
+            values.push((&matrix.name, with_element!(matrix.dtype, T => unsafe { matrix.view::<T>(device) }?.into())));
         }
         let look_up = |name: &str| values.iter().find(|(known, _)| *known == name).map(|(_, value)| value.clone());
         Ok(gemm.epilogue(|acc| {

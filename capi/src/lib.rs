@@ -6,14 +6,18 @@
 
 mod arguments;
 mod buffer;
+mod call;
+mod cuda;
 mod device;
 mod epilogue;
 mod event;
 mod gemm;
+mod indices;
 mod matrix;
 mod pointers;
 mod status;
 mod types;
+mod weights;
 
 /// `ANYGEMM_ABI_VERSION`.
 #[unsafe(no_mangle)]

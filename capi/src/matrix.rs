@@ -3,12 +3,14 @@
 use std::ffi::c_void;
 use std::ops::Range;
 
-use anygemm::{DType, Device, Element, Layout, Result, View, ViewMut};
+use anygemm::{DType, Device, Element, Erased, Factor, Layout, Result, View, ViewMut, with_element};
 
 use crate::buffer::Buffer;
-use crate::pointers::{given, host, host_mut};
+use crate::cuda;
+use crate::pointers::given;
 use crate::status::{about, invalid};
 use crate::types::dtype;
+use crate::weights::Weights;
 
 const AXES: usize = 4;
 
@@ -30,6 +32,8 @@ enum Memory {
     Buffer,
     ClMem,
     Usm,
+    Cuda,
+    Weights { is_transposed: bool },
 }
 
 /// A validated description of an operand, whose memory has not been checked yet.
@@ -58,7 +62,21 @@ impl Operand {
             2 => Memory::Buffer,
             3 => Memory::ClMem,
             4 => Memory::Usm,
-            _ => return Err(invalid!("there is no memory {memory}: use ANYGEMM_HOST, _BUFFER, _CL_MEM or _USM")),
+            5 => Memory::Cuda,
+            6 | 7 => {
+                // Weights know their own type and shape.
+                let memory = Memory::Weights { is_transposed: memory == 7 };
+                return Ok(Self {
+                    name: name.into(),
+                    data: data.cast_mut(),
+                    memory,
+                    dtype: DType::U8,
+                    layout: [0].into(),
+                });
+            }
+            _ => {
+                return Err(invalid!("there is no memory {memory}: use ANYGEMM_HOST, _BUFFER, _CL_MEM, _USM or _CUDA"));
+            }
         };
         let axes = usize::try_from(rank).ok().filter(|axes| (1..=AXES).contains(axes));
         let axes = axes.ok_or_else(|| invalid!("the rank is {rank}, but must be from 1 to {AXES}"))?;
@@ -88,7 +106,7 @@ impl Operand {
             // A buffer is borrowed as a whole.
             (Memory::Buffer, Memory::Buffer) => return self.data == other.data,
             (Memory::ClMem, Memory::ClMem) if self.data == other.data => [self.bytes(0), other.bytes(0)],
-            (Memory::Host | Memory::Usm, Memory::Host | Memory::Usm) => {
+            (Memory::Host | Memory::Usm | Memory::Cuda, Memory::Host | Memory::Usm | Memory::Cuda) => {
                 [self, other].map(|operand| operand.bytes(operand.data.addr()))
             }
             _ => return false,
@@ -96,15 +114,17 @@ impl Operand {
         ours.start.max(theirs.start) < ours.end.min(theirs.end)
     }
 
-    /// The first element and the elements up to the last, so that a slice takes in nothing before the matrix.
-    fn extent<T>(&self) -> Result<(*mut T, usize)> {
-        if self.data.is_null() || self.layout.span() == 0 {
-            return Ok((std::ptr::null_mut(), self.layout.span()));
+    /// # Safety
+    /// The header's terms for an input hold for `'a`.
+    pub unsafe fn factor<'a>(&self, device: &'a Device) -> Result<Factor<'a, Erased>> {
+        // SAFETY: the caller vouches for the memory.
+        unsafe {
+            let Memory::Weights { is_transposed } = self.memory else {
+                return with_element!(self.dtype, T => self.view::<T>(device).map(|view| Factor::from(view).erased()));
+            };
+            let factor = given("the anygemm_weights", self.data.cast::<Weights>()).map_err(about(&self.name))?.factor();
+            Ok(if is_transposed { factor.t() } else { factor })
         }
-        if isize::try_from(self.bytes(self.data.addr()).end).is_err() {
-            return Err(invalid!("it reaches past the end of all memory: correct the offset and the strides"));
-        }
-        Ok((self.data.cast::<T>().wrapping_add(self.layout.offset()), self.layout.at(0).span()))
     }
 
     /// # Safety
@@ -114,13 +134,12 @@ impl Operand {
         // SAFETY: the caller vouches for the memory.
         let view = || unsafe {
             match self.memory {
-                Memory::Host => {
-                    let (first, count) = self.extent()?;
-                    View::from_slice(host(first, count)?, layout.at(0))
-                }
+                Memory::Host => View::from_raw_parts(data.cast(), layout),
                 Memory::Buffer => given("the buffer", data.cast::<Buffer>())?.get()?.view_as(layout),
                 Memory::ClMem => View::from_opencl(device, data, layout),
                 Memory::Usm => View::from_usm(device, data.cast(), layout),
+                Memory::Cuda => cuda::view(device, data.cast(), layout),
+                Memory::Weights { .. } => Err(only_a_factor()),
             }
         };
         view().and_then(|view| is_on(device, view.device()).map(|()| view)).map_err(about(&self.name))
@@ -133,20 +152,23 @@ impl Operand {
         // SAFETY: the caller vouches for the memory.
         let view = || unsafe {
             match self.memory {
-                Memory::Host => {
-                    let (first, count) = self.extent()?;
-                    ViewMut::from_slice(host_mut(first, count)?, layout.at(0))
-                }
+                Memory::Host => ViewMut::from_raw_parts(data.cast(), layout),
                 Memory::Buffer => {
                     let buffer = data.cast::<Buffer>().as_mut().ok_or_else(|| invalid!("the buffer is null"))?;
                     buffer.get_mut()?.view_as_mut(layout)
                 }
                 Memory::ClMem => ViewMut::from_opencl(device, data, layout),
                 Memory::Usm => ViewMut::from_usm(device, data.cast(), layout),
+                Memory::Cuda => cuda::view_mut(device, data.cast(), layout),
+                Memory::Weights { .. } => Err(only_a_factor()),
             }
         };
         view().and_then(|view| is_on(device, view.device()).map(|()| view)).map_err(about(&self.name))
     }
+}
+
+fn only_a_factor() -> anygemm::Error {
+    invalid!("it is an anygemm_weights, which only A or B can be")
 }
 
 fn is_on(device: &Device, holder: &Device) -> Result<()> {

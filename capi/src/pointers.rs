@@ -1,5 +1,6 @@
 //! The caller's pointers as references, slices and boxes. One that is null is an error and not a crash.
 
+use std::ffi::{CStr, c_char};
 use std::{ptr, slice};
 
 use anygemm::Result;
@@ -11,6 +12,13 @@ use crate::status::{Status, guard, invalid};
 pub unsafe fn given<'a, T>(name: &str, pointer: *const T) -> Result<&'a T> {
     // SAFETY: the caller vouches for it.
     unsafe { pointer.as_ref() }.ok_or_else(|| invalid!("{name} is null"))
+}
+
+/// # Safety
+/// `pointer` is null, or points to text that ends in a zero.
+pub unsafe fn text(name: &str, pointer: *const c_char) -> Result<String> {
+    // SAFETY: the caller vouches for it.
+    unsafe { given(name, pointer).map(|_| CStr::from_ptr(pointer).to_string_lossy().into_owned()) }
 }
 
 /// Hands the caller a new value through `out`, or null with an error.

@@ -59,6 +59,13 @@ static void products(anygemm_device *cpu) {
   args = anygemm_gemm_defaults(&tall, &wide, &d);
   EXPECT(anygemm_gemm(cpu, &args, NULL) == ANYGEMM_OK && holds(y, 0, 0, 0, 0));
 
+  /* The arguments of the first header, after which its programs have anything. */
+  args = anygemm_gemm_defaults(&a, &a, &d);
+  args.size = offsetof(anygemm_gemm_args, a_rows);
+  memset(&args.a_rows, 0xff, sizeof args - args.size);
+  EXPECT(anygemm_gemm(cpu, &args, NULL) == ANYGEMM_OK && holds(y, 7, 10, 15, 22));
+  y[0] = 0;
+
   /* The arguments of a later header. */
   struct {
     anygemm_gemm_args known;
@@ -75,10 +82,10 @@ static void refusals(anygemm_device *cpu) {
   REFUSES(args.size = 0, ANYGEMM_INVALID, "anygemm_gemm_defaults");
   REFUSES(args.size = SIZE_MAX, ANYGEMM_INVALID, "anygemm_gemm_defaults");
   REFUSES(args.b = NULL, ANYGEMM_INVALID, "B is null");
-  REFUSES(a.data = NULL, ANYGEMM_INVALID, "A: the pointer to 4 elements is null");
+  REFUSES(a.data = NULL, ANYGEMM_INVALID, "A: the pointer to a 2×2 matrix is null");
   REFUSES(a.data = (char *)x + 1, ANYGEMM_INVALID, "aligned to 4 bytes");
   REFUSES(a.type = 0, ANYGEMM_INVALID, "no type 0");
-  REFUSES(d.memory = 7, ANYGEMM_INVALID, "D: there is no memory 7");
+  REFUSES(d.memory = 8, ANYGEMM_INVALID, "D: there is no memory 8");
   REFUSES(a.rank = 5, ANYGEMM_INVALID, "rank is 5");
   REFUSES(a.shape[0] = -2, ANYGEMM_INVALID, "size -2");
   REFUSES(a.offset = -1, ANYGEMM_INVALID, "offset -1");
@@ -91,7 +98,13 @@ static void refusals(anygemm_device *cpu) {
   REFUSES(a.type = ANYGEMM_F16, ANYGEMM_UNSUPPORTED, "f16");
   REFUSES(a.memory = ANYGEMM_USM, ANYGEMM_UNSUPPORTED, "unified shared memory");
   REFUSES(a.memory = ANYGEMM_CL_MEM, ANYGEMM_UNSUPPORTED, "cl_mem");
-  REFUSES(args.flags = 0x109, ANYGEMM_UNSUPPORTED, "flags 0x108");
+  REFUSES(a.memory = ANYGEMM_CUDA, ANYGEMM_UNSUPPORTED, "CUDA");
+  REFUSES(args.cuda_stream = x, ANYGEMM_UNSUPPORTED, "CUDA");
+  REFUSES(a = anygemm_weights_matrix(NULL), ANYGEMM_INVALID, "A: the anygemm_weights is null");
+  REFUSES(d = anygemm_weights_matrix(NULL), ANYGEMM_INVALID, "only A or B");
+  REFUSES(args.a_rows = &b, ANYGEMM_INVALID, "a_rows is f32");
+  REFUSES(args.flags = ANYGEMM_GROUP_ENDS, ANYGEMM_INVALID, "args.groups is null");
+  REFUSES(args.flags = 0x109, ANYGEMM_UNSUPPORTED, "flags 0x100");
   REFUSES(args.flags = ANYGEMM_BATCH_INVARIANT, ANYGEMM_UNSUPPORTED, "invariant");
   REFUSES(args.precision = 3, ANYGEMM_INVALID, "no precision 3");
   REFUSES(a.type = b.type = ANYGEMM_F16; args.precision = ANYGEMM_TF32, ANYGEMM_INVALID, "f16");

@@ -1,5 +1,6 @@
-/* Every pair of types, batches and epilogues, in buffers of the device that is named. It prints nothing unless a check
- * fails. With a second argument it runs the epilogues alone, for a device whose compiler is slow. */
+/* Every pair of types, batches, epilogues, indices and weights, in buffers of the device that is named. It prints
+ * nothing unless a check fails. With a second argument it runs the epilogues alone, for a device whose compiler is
+ * slow. */
 #include "expect.h"
 
 static anygemm_device *device;
@@ -120,6 +121,109 @@ static void whole_numbers(void) {
   release_buffers();
 }
 
+static anygemm_matrix vector(const int32_t *indices, int count) {
+  return (anygemm_matrix){batch(ANYGEMM_I32, indices, 1, 1, count).data, ANYGEMM_BUFFER, ANYGEMM_I32, 0, 1, {count}, {1}};
+}
+
+#define VECTOR(name, ...) anygemm_matrix name = vector(OF(int32_t, __VA_ARGS__), sizeof(OF(int32_t, __VA_ARGS__)) / 4)
+
+static void indices(void) {
+  anygemm_matrix tokens = batch(ANYGEMM_F32, OF(float, 1, 2, 3), 1, 3, 1);
+  anygemm_matrix experts = batch(ANYGEMM_F32, OF(float, 10, 100, 1000), 3, 1, 1), y = batch(ANYGEMM_F32, NULL, 1, 4, 1);
+  VECTOR(rows, 2, 0, 1, 2);
+  VECTOR(sizes, 1, 0, 3);
+  VECTOR(slots, 3, 0, 1, 0);
+  anygemm_gemm_args args = anygemm_gemm_defaults(&tokens, &experts, &y);
+  args.a_rows = &rows;
+  args.groups = &sizes;
+  args.d_rows = &slots;
+  EXPECT(anygemm_gemm(device, &args, NULL) == ANYGEMM_OK && HOLDS(y, float, 3000, 2000, 0, 30));
+  args.beta = 1;
+  EXPECT(anygemm_gemm(device, &args, NULL) == ANYGEMM_OK && HOLDS(y, float, 7000, 4000, 0, 60));
+
+  VECTOR(ends, 2, 2, 3);
+  anygemm_matrix turned = anygemm_transposed(tokens);
+  args = anygemm_gemm_defaults(&turned, &tokens, &experts);
+  args.groups = &ends;
+  args.flags = ANYGEMM_GROUP_ENDS | ANYGEMM_GROUPS_ALONG_K;
+  EXPECT(anygemm_gemm(device, &args, NULL) == ANYGEMM_OK && HOLDS(experts, float, 5, 0, 9));
+
+  VECTOR(chosen, 2, -1);
+  anygemm_matrix one = batch(ANYGEMM_F32, OF(float, 1), 1, 1, 1), two = batch(ANYGEMM_F32, OF(float, 7, 7), 2, 1, 1);
+  args = anygemm_gemm_defaults(&one, &experts, &two);
+  args.b_batch = &chosen;
+  args.flags = ANYGEMM_PADDING;
+  EXPECT(anygemm_gemm(device, &args, NULL) == ANYGEMM_OK && HOLDS(two, float, 9, 0));
+  release_buffers();
+}
+
+/* x times the transpose of the weights, which are then released. */
+static anygemm_matrix layer(anygemm_matrix x, anygemm_weights *weights, anygemm_type type) {
+  anygemm_matrix b = anygemm_transposed(anygemm_weights_matrix(weights)), d = batch(type, NULL, 1, 1, 1);
+  anygemm_gemm_args args = anygemm_gemm_defaults(&x, &b, &d);
+  EXPECT(anygemm_gemm(device, &args, NULL) == ANYGEMM_OK);
+  anygemm_weights_release(weights);
+  return d;
+}
+
+static void packed_weights(void) {
+  float counting[32];
+  for (int k = 0; k < 32; k++) counting[k] = (float)k;
+  anygemm_matrix x = batch(ANYGEMM_F32, counting, 1, 1, 32), y;
+  anygemm_weights *weights;
+
+  /* A scale of one half in f16; then 16 codes of -8 and 16 of 7. */
+  uint8_t block[18] = {0x00, 0x38};
+  memset(block + 2, 0xf0, 16);
+  anygemm_checkpoint gguf = {.format = "Q4_0", .rows = 1, .columns = 32, .weight = {block, sizeof block, ANYGEMM_U8}};
+  EXPECT(anygemm_weights_load(device, &gguf, &weights) == ANYGEMM_OK);
+  y = layer(x, weights, ANYGEMM_F32);
+  EXPECT(HOLDS(y, float, 836));
+  gguf.columns = 64;
+  FAILS(anygemm_weights_load(device, &gguf, &weights), ANYGEMM_INVALID, "weight has 18 bytes");
+  gguf.format = "q9";
+  FAILS(anygemm_weights_load(device, &gguf, &weights), ANYGEMM_INVALID, "no format \"q9\"");
+
+  /* Codes of 9, less a zero point that is stored as 7, times one half. */
+  uint32_t codes[4] = {0x99999999, 0x99999999, 0x99999999, 0x99999999}, zero = 7;
+  float half = 0.5f;
+  anygemm_checkpoint gptq = {.format = "gptq", .rows = 1, .columns = 32, .bits = 4, .group = 32};
+  gptq.weight = (anygemm_tensor){codes, sizeof codes, ANYGEMM_U32};
+  gptq.scale = (anygemm_tensor){&half, sizeof half, ANYGEMM_F32};
+  gptq.zero_point = (anygemm_tensor){&zero, sizeof zero, ANYGEMM_U32};
+  EXPECT(anygemm_weights_load(device, &gptq, &weights) == ANYGEMM_OK);
+  y = layer(x, weights, ANYGEMM_F32);
+  EXPECT(HOLDS(y, float, 248));
+
+  anygemm_matrix floats = batch(ANYGEMM_F32, OF(float, 8, -3.2f, 0.4f, 1), 1, 1, 4);
+  EXPECT(anygemm_weights_quantise(device, &floats, "int4", &weights) == ANYGEMM_OK);
+  y = layer(batch(ANYGEMM_F32, OF(float, 1, 10, 100, 1000), 1, 1, 4), weights, ANYGEMM_F32);
+  EXPECT(HOLDS(y, float, 978));
+
+  anygemm_matrix bytes = batch(ANYGEMM_I8, OF(int8_t, 4, 1, -2, 3), 1, 1, 4);
+  FAILS(anygemm_weights_sparse(device, &bytes, 0, &weights), ANYGEMM_INVALID, "not 2:4 sparse");
+  EXPECT(anygemm_weights_sparse(device, &bytes, 1, &weights) == ANYGEMM_OK);
+  y = layer(bytes, weights, ANYGEMM_I32);
+  EXPECT(HOLDS(y, int32_t, 25));
+  release_buffers();
+}
+
+static void prepared_products(void) {
+  anygemm_matrix a = batch(ANYGEMM_F32, OF(float, 2, 3), 1, 1, 2), b = anygemm_transposed(a);
+  anygemm_matrix d = batch(ANYGEMM_F32, NULL, 1, 1, 1);
+  anygemm_gemm_args args = anygemm_gemm_defaults(&a, &b, &d);
+  anygemm_prepared *prepared;
+  args.alpha = 2;
+  EXPECT(anygemm_prepare(device, &args, &prepared) == ANYGEMM_OK && HOLDS(d, float, 0));
+  a = batch(ANYGEMM_F32, OF(float, 10, 100), 1, 1, 2);
+  args.alpha = 3;
+  EXPECT(anygemm_prepared_run(prepared, &args, NULL) == ANYGEMM_OK && HOLDS(d, float, 960));
+  a.shape[2] = b.shape[1] = 1;
+  FAILS(anygemm_prepared_run(prepared, &args, NULL), ANYGEMM_INVALID, "was prepared for A as");
+  anygemm_prepared_release(prepared);
+  release_buffers();
+}
+
 int main(int argc, char **argv) {
   EXPECT(argc > 1 && anygemm_device_open(argv[1], &device) == ANYGEMM_OK);
   epilogues();
@@ -127,6 +231,9 @@ int main(int argc, char **argv) {
   if (argc == 2) {
     real_types();
     complex_types();
+    indices();
+    packed_weights();
+    prepared_products();
   }
   anygemm_device_release(device);
   return failures > 0;

@@ -99,6 +99,28 @@ fn the_c_example_is_right_on_every_device() {
 }
 
 #[test]
+fn pkg_config_finds_the_installed_library_and_nvcc_accepts_the_cuda_example() {
+    let (Some(libraries), prefix) = (libraries(), tempfile::tempdir().unwrap()) else { return };
+    succeeds(Command::new(Path::new(ROOT).join("install")).arg(prefix.path()).arg(libraries));
+    let mut ask = Command::new("pkg-config");
+    ask.env("PKG_CONFIG_PATH", prefix.path().join("lib/pkgconfig"));
+    if !needs::has("pkg-config", Command::new("pkg-config").output().is_ok(), "pkg-config is not on PATH") {
+        return;
+    }
+    let flags = succeeds(ask.args(["--cflags", "--libs", concat!("anygemm = ", env!("CARGO_PKG_VERSION"))]));
+    let (program, flags) = (prefix.path().join("gemm"), Vec::from_iter(flags.split_whitespace()));
+    succeeds(Command::new("cc").current_dir(ROOT).arg("examples/gemm.c").args(&flags).arg("-o").arg(&program));
+    assert!(
+        succeeds(Command::new(program).arg("cpu").env("LD_LIBRARY_PATH", prefix.path().join("lib"))).contains(": 0 of")
+    );
+
+    let Some(toolkit) = needs::nvcc() else { return };
+    let mut nvcc = Command::new(toolkit.join("bin/nvcc"));
+    nvcc.current_dir(ROOT).args(["-c", "examples/cuda.cu", "-Werror=all-warnings"]).args(&flags);
+    succeeds(nvcc.arg("-o").arg(prefix.path().join("cuda.o")));
+}
+
+#[test]
 fn the_static_library_refuses_each_bad_argument_and_multiplies_the_callers_memory() {
     let Some(program) = Program::c("tests/arguments.c", "-l:libanygemm_c.a") else { return };
     assert_eq!(succeeds(&mut program.command()), "");

@@ -13,7 +13,7 @@ pub enum Matrices {
     Chosen(usize),
     /// The operand's memory holds a pointer to each matrix.
     Pointed,
-    /// The matrices are the A (0), B (1) or D (2) of a list of problems.
+    /// The matrices are the A (0), B (1) or D (2) of a list of problems, or the parts of A or B in groups along K.
     Listed(usize),
 }
 
@@ -48,6 +48,8 @@ impl Indirection {
 pub enum Ragged {
     /// A grouped GEMM: consecutive rows share a matrix of B. The table has each group's size, or its end.
     Groups { table: usize, ends: bool },
+    /// Groups along K: each matrix of the batch sums over the next part of K. The table is as for groups of rows.
+    Depths { table: usize, ends: bool },
     /// Each matrix of the batch has its own sizes, up to the product's.
     List { table: usize },
 }

@@ -63,6 +63,18 @@ pub struct Method {
     pub copies: bool,
 }
 
+impl Method {
+    /// Whether each matrix of the batch has a K of its own.
+    pub fn is_listed(self) -> bool {
+        matches!(self.ragged, Some(Ragged::List { .. } | Ragged::Depths { .. }))
+    }
+
+    /// Whether a small kernel first turns the sizes of groups into a directory.
+    pub fn has_directory(self) -> bool {
+        matches!(self.ragged, Some(Ragged::Groups { .. } | Ragged::Depths { .. }))
+    }
+}
+
 /// The pairs that [`outputs`] knows.
 pub const PAIRS: &str = "A and B must both be bf16, f16, f32, f64, c32 or c64; or any mix of e4m3 and e5m2, of i8 and \
                          u8, or of ci8 and cu8; or bf16 or f16 and one of i8, e4m3 and e5m2";

@@ -1,10 +1,11 @@
 //! The host's side of the schedule: the numbers that its kernels ask for, the workspace and the size of each grid.
 
 use super::grid::{Grid, tiles_along};
-use super::{groups, helpers, merge, passes, repack, sweep};
+use super::{helpers, merge, passes, repack, sweep};
 use crate::problem::epilogue::{Id, StepKind};
 use crate::problem::{Fixup, INPUTS, PACKED, Pass, Placement, Product, Slot};
 use crate::tile::arguments::reciprocal;
+use crate::tile::directory::ENTRY_BYTES;
 use crate::tile::links::SOURCE_BYTES;
 use crate::tile::{Argument, Count, Spec};
 
@@ -120,8 +121,8 @@ impl Geometry<'_> {
             (Slot::Partials, partials),
             (
                 Slot::Directory,
-                if self.spec.is_grouped() {
-                    volume(self.visited(Pass::Directory)) * groups::ENTRY_BYTES as usize
+                if self.spec.method.has_directory() {
+                    volume(self.visited(Pass::Directory)) * ENTRY_BYTES as usize
                 } else {
                     0
                 },
@@ -183,7 +184,8 @@ impl Geometry<'_> {
                 let [outer, inner, rows, columns] = self.spec.partition().steps[step].domain.shape(self.product.shape);
                 [outer * inner, rows * columns, 1]
             }
-            Pass::Directory => [1, self.spec.ordered(self.grid())[0], 1],
+            Pass::Directory if self.spec.is_grouped() => [1, self.spec.ordered(self.grid())[0], 1],
+            Pass::Directory => [1, self.product.batch(), 1],
             Pass::Link(_) => {
                 [self.spec.linked_outputs().map(|(output, _)| self.sources(output)).max().unwrap_or(0), 1, 1]
             }

@@ -1,42 +1,26 @@
 //! Grouped GEMM: groups of rows whose sizes only the device knows. Each group starts a new row of tiles, so there are
 //! at most as many such rows as without groups, plus one for each. A small kernel writes a *directory* with an entry
-//! for each of them; the grid and the order of tiles then stay as they always are.
+//! for each of them; the grid and the order of tiles then stay as they always are. Groups along K have an
+//! entry each.
 
 use super::passes::THREADS;
 use crate::ir::{self, Type, Value, Variable};
 use crate::problem::{Fault, Ragged, Slot};
+use crate::tile::directory::{ENTRY_BYTES, Entry};
 use crate::tile::{Count, Frame, Tensor};
 
-pub const ENTRY_BYTES: u32 = 16;
 /// The group sizes that a thread loads at once.
 const BATCH: u32 = 16;
-
-/// One row of cluster-sized tiles.
-pub struct Entry {
-    pub group: Value,
-    /// The tiles' first row, and the end of their group. The two are equal in a row of tiles that is left over.
-    pub first: Value,
-    pub end: Value,
-    /// False after the last group, where the product is 0.
-    pub multiplies: Value,
-}
-
-fn address(frame: &Frame<'_>, row: Value) -> Value {
-    frame.memory(Slot::Directory) + row.widen() * ENTRY_BYTES
-}
-
-impl Entry {
-    pub fn read(frame: &Frame<'_>, row: Value) -> Self {
-        let words = ir::load(address(frame, row), ENTRY_BYTES, true);
-        Self { group: words[0], first: words[1], end: words[2], multiplies: words[3].is(1) }
-    }
-}
 
 /// Writes the directory. Each thread walks through all groups, and keeps the one that its row of tiles falls in.
 pub fn directory(frame: &Frame<'_>) {
     let spec = frame.spec;
-    let Some(Ragged::Groups { table, ends }) = spec.method.ragged else { unreachable!("only groups have a directory") };
-    let (sizes, rows) = (frame.tensor(Slot::Input(table)), frame.count(Count::Size(2)));
+    let (table, ends, rows) = match spec.method.ragged {
+        Some(Ragged::Groups { table, ends }) => (table, ends, Count::Size(2)),
+        Some(Ragged::Depths { table, ends }) => (table, ends, Count::Extent(Slot::A, 3)),
+        _ => unreachable!("only groups have a directory"),
+    };
+    let (sizes, rows) = (frame.tensor(Slot::Input(table)), frame.count(rows));
     let (row, groups, height) = (frame.block * THREADS + frame.thread, sizes.extent(1), spec.cluster_rows());
     let entry = [0.into(), rows, rows, 0.into()].map(Variable::new);
     let (start, before) = (Variable::new(0), Variable::new(0));
@@ -54,7 +38,8 @@ pub fn directory(frame: &Frame<'_>) {
                 bad_group.set(is_first.select(group, bad_group.get()));
                 bad_start.set(is_first.select(from, bad_start.get()));
             }
-            let (within, tiles) = (row - before.get(), (size + (height - 1)) / height);
+            let within = row - before.get();
+            let tiles = if spec.is_grouped() { (size + (height - 1)) / height } else { 1.into() };
             let found = [group.min(groups - 1), from + within * height, from + size, exists.select(1, 0)];
             entry.iter().zip(found).for_each(|(word, found)| word.set(within.lt(tiles).select(found, word.get())));
             start.set(from + size);
@@ -62,7 +47,7 @@ pub fn directory(frame: &Frame<'_>) {
         }
     });
     ir::store(
-        address(frame, row),
+        Entry::address(frame, row),
         ENTRY_BYTES,
         &entry.map(Variable::get),
         row.lt(frame.count(Count::Lines(frame.pass))),

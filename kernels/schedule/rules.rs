@@ -1,7 +1,7 @@
 //! Which plans the schedule itself can carry out, whatever the primitives.
 
 use super::long_sum::SECTION;
-use crate::problem::{Config, Fixup, Ragged, ReduceKind};
+use crate::problem::{Config, Fixup, ReduceKind};
 use crate::tile::{Rejection, Spec, need};
 
 pub fn needs(spec: &Spec) -> Result<(), Rejection> {
@@ -26,8 +26,8 @@ pub fn needs(spec: &Spec) -> Result<(), Rejection> {
     }
     need!(
         Mechanism,
-        !matches!(spec.method.ragged, Some(Ragged::List { .. })) || (split == 1 && cluster == [1, 1]),
-        "a list's problems have sizes of their own: use split=1 and cluster=1x1"
+        !spec.method.is_listed() || (split == 1 && cluster == [1, 1]),
+        "a list's problems and groups along K have sizes of their own: use split=1 and cluster=1x1"
     );
     let stream = spec.config.stream;
     need!(

@@ -10,10 +10,10 @@
 //! 12 13 ...
 //! ```
 
-use super::groups::Entry;
 use super::share::Share;
 use crate::ir::{self, Value};
 use crate::problem::MAX_EXTENT;
+use crate::tile::directory::Entry;
 use crate::tile::{Count, Frame, Member, TileScheduler, Work};
 
 pub struct Tiles<'f> {

@@ -5,7 +5,7 @@ use super::spec::Spec;
 use super::tensor::{Member, Tensor, record};
 use crate::ir::{self, Type, Value};
 use crate::problem::op::Op;
-use crate::problem::{Fault, INPUTS, Pass, RECORD_BYTES, Ragged, Slot, Stream};
+use crate::problem::{Fault, INPUTS, Pass, RECORD_BYTES, Slot, Stream};
 use std::cell::{Cell, RefCell};
 
 /// A kernel's entry point, and all that a runtime needs to launch it.
@@ -142,7 +142,9 @@ impl Frame<'_> {
     /// The `matrix`th matrix of the batch. In a list of problems it has its own limits, and comes with its K.
     pub fn listed_member(&self, matrix: Value) -> (Member, Option<Value>) {
         let member = self.member(matrix);
-        let Some(Ragged::List { .. }) = self.spec.method.ragged else { return (member, None) };
+        if !self.spec.method.is_listed() {
+            return (member, None);
+        }
         let [m, n, k, _] = record(self, member, 0);
         (Member { limits: [Some(m), Some(n)], ..member }, Some(k))
     }

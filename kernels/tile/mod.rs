@@ -5,6 +5,7 @@ pub mod arguments;
 pub mod decoder;
 pub mod demands;
 pub mod descriptor;
+pub mod directory;
 pub mod epilogue;
 pub mod fragment;
 pub mod frame;

@@ -1,6 +1,7 @@
 //! A matrix in global memory, as a kernel addresses it.
 
 use super::arguments::{Argument, Count};
+use super::directory::Entry;
 use super::frame::Frame;
 use super::links::Links;
 use crate::ir::{self, Type, Value};
@@ -89,6 +90,11 @@ impl<'f> Tensor<'f> {
                 let words = ir::load(frame.memory(slot) + batch[1].min(count() - 1).widen() * 8, 8, true);
                 let first = Some(ir::apply(Type::Global, Op::Join, &words));
                 Self { first, batch: [0.into(); 2], present: !(words[0] | words[1]).is(0), ..plain }
+            }
+            Matrices::Listed(operand) if frame.spec.method.has_directory() => {
+                let [m, n, k, start] = record(frame, member, 0);
+                let first = frame.memory(slot) + frame.argument(Argument::Stride(slot, 3 - operand)) * start;
+                Self { first: Some(first), sizes: Some([[m, k], [k, n]][operand]), batch: [0.into(); 2], ..plain }
             }
             Matrices::Listed(operand) => {
                 let ([m, n, k, _], words) = (record(frame, member, 0), record(frame, member, 1 + operand as u32));
@@ -214,9 +220,13 @@ impl<'f> Tensor<'f> {
     }
 }
 
-/// Four words of a list's [record](crate::problem::indirection::RECORD_WORDS).
+/// Four words of a list's [record](crate::problem::indirection::RECORD_WORDS). A group along K has only the first four:
+/// M, N, its length and its start.
 pub fn record(frame: &Frame<'_>, member: Member, quarter: u32) -> [Value; 4] {
-    let Some(Ragged::List { table }) = frame.spec.method.ragged else { unreachable!("only a list has records") };
+    let Some(Ragged::List { table }) = frame.spec.method.ragged else {
+        let Entry { first, end, .. } = Entry::read(frame, member.index);
+        return [frame.count(Count::Size(2)), frame.count(Count::Size(3)), end - first, first];
+    };
     let words = ir::load(frame.tensor(Slot::Input(table)).address([member.index, (4 * quarter).into()]), 16, true);
     std::array::from_fn(|word| words[word])
 }

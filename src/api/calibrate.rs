@@ -191,9 +191,9 @@ impl Memory {
         let mut call = || {
             let offset = if self.next + d.max(a + b) > self.bytes { 0 } else { self.next };
             self.next = offset + d.max(a + b);
-            let matrices = [offset, offset + a].map(|offset| Region { memory: self.operands.source(), offset });
+            let matrices = [offset, offset + a].map(|offset| Region { memory: self.operands.memory(), offset });
             let operands = Operands { matrices: &matrices, scalars: &[], reports: false };
-            executable.run(&operands, &mut [Region { memory: self.results.sink(), offset }])
+            executable.run(&operands, &[Region { memory: self.results.memory_mut(), offset }])
         };
         let mut burst = |calls: usize| {
             Ok::<_, Error>(

@@ -18,7 +18,7 @@ use super::request::{Addend, Leaf, Operand, Request};
 use super::scalar::Scalar;
 use super::validate::number_traits;
 use super::view::Input;
-use crate::runtime::{Executable, Inputs, MAX_ALLOCATIONS, Operands, Region, Source};
+use crate::runtime::{Executable, Inputs, MAX_ALLOCATIONS, Operands, Region};
 
 /// Room in a key for an epilogue of about fifty operations. A longer epilogue is validated in every call.
 const KEY_WORDS: usize = 512;
@@ -43,7 +43,7 @@ pub(crate) struct CallKey<'a> {
     alignment: u64,
     key: ArrayVec<u64, KEY_WORDS>,
     /// The memory that the run reads, in the order of [`Operands`].
-    matrices: ArrayVec<Region<Source<'a>>, MAX_ALLOCATIONS>,
+    matrices: ArrayVec<Region<'a>, MAX_ALLOCATIONS>,
     scalars: ArrayVec<Constant, MAX_SCALARS>,
     /// False if the call cannot be cached: it overflows the arrays above, or validation is sure to refuse it.
     is_whole: bool,
@@ -90,7 +90,7 @@ impl<'a> CallKey<'a> {
         }
         match sizes {
             None => self.write_u8(0),
-            Some(Sizes::Groups { table, ends }) => self.tagged((1, ends), table),
+            Some(Sizes::Groups { table, ends, along_k }) => self.tagged((1, ends, along_k), table),
             Some(Sizes::List { table, bounds }) => self.tagged((2, bounds), table),
         }
         [scatter, &sides[0].indices, &sides[1].indices].into_iter().for_each(|indices| self.indices(indices));

@@ -49,6 +49,50 @@ pub trait Times<B: Element>: Element {
 #[repr(transparent)]
 pub struct Code(u8);
 
+/// The element type of an operand whose own type is known only at run time: see [`Factor::erased`](crate::Factor::erased).
+/// It has no values of its own.
+///
+/// ```
+/// use anygemm::{Device, Erased, Factor, Gemm};
+///
+/// let x = Device::best()?.upload(&[3.0f32], [1, 1])?;
+/// let any: Factor<'_, Erased> = Factor::from(&x).erased();
+/// assert_eq!(Gemm::new(any, any.t()).compute::<f32>()?.to_vec()?, [9.0]);
+/// # Ok::<(), anygemm::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(transparent)]
+pub struct Erased(u8);
+
+/// Evaluates an expression in which a name stands for the Rust type of a [`DType`], for code that learns its types at run
+/// time.
+///
+/// ```
+/// use anygemm::{DType, with_element};
+///
+/// assert_eq!(with_element!("complex64".parse::<DType>()?, T => size_of::<T>()), 8);
+/// # Ok::<(), anygemm::Error>(())
+/// ```
+#[macro_export]
+macro_rules! with_element {
+    ($dtype:expr, $name:ident => $body:expr) => {
+        $crate::with_element!($dtype, $name in [
+            $crate::bf16, $crate::f16, f32, f64, $crate::F8E4M3, $crate::F8E5M2, $crate::F8E8M0, i8, u8, i32, u32, i64, u64,
+            $crate::Complex<f32>, $crate::Complex<f64>, $crate::Complex<i8>, $crate::Complex<u8>, $crate::Complex<i32>,
+            $crate::Complex<i64>
+        ] => $body)
+    };
+    ($dtype:expr, $name:ident in [$($type:ty),*] => $body:expr) => {
+        match $dtype {
+            $(<$type as $crate::Element>::DTYPE => {
+                type $name = $type;
+                $body
+            })*
+            other => unreachable!("{other} is not among the listed types"),
+        }
+    };
+}
+
 /// A scale of the microscaling formats: a power of two from 2⁻¹²⁷ to 2¹²⁷, or NaN.
 ///
 /// ```
@@ -98,6 +142,7 @@ elements! {
     f16: F16, by Self => Self, by Code => Self, by i8 => Self, by F8E4M3 => Self, by F8E5M2 => Self;
     f32: F32, by Self => Self, by Code => Self;
     Code: U8, by bf16 => bf16, by f16 => f16, by f32 => f32, by Self => bf16;
+    Erased: U8;
     F8E8M0: E8m0;
     f64: F64, by Self => Self;
     F8E4M3: E4m3, by bf16 => bf16, by f16 => f16, by Self => bf16, by F8E5M2 => bf16;

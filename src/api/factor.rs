@@ -5,11 +5,11 @@ use std::marker::PhantomData;
 
 use kernels::problem::Packing;
 
-use super::element::Element;
+use super::element::{Element, Erased};
 use super::indices::Indices;
 use super::matrix::Matrix;
 use super::request::Side;
-use super::view::{Input, View};
+use super::view::{Input, View, ViewMut};
 
 /// An operand of a product: A or B. A `&Matrix`, a [`View`], a [`&Sparse`](crate::Sparse) and a
 /// [`&Quantised`](crate::Quantised) convert to one.
@@ -57,6 +57,13 @@ impl<'a, T: Element> Factor<'a, T> {
         Self { conjugated: !self.conjugated, ..self }
     }
 
+    /// The same operand under one Rust type for all, so that code which learns its types at run time need not be generic
+    /// over each pair. [`Gemm`](crate::Gemm) checks the types when it runs. [`Erased`] has an example.
+    pub fn erased(self) -> Factor<'a, Erased> {
+        let Self { input, sparse, packing, table, indices, conjugated, element: _ } = self;
+        Factor { input, sparse, packing, table, indices, conjugated, element: PhantomData }
+    }
+
     pub(crate) fn side(&self) -> Side<'a> {
         Side {
             operand: self.input.operand,
@@ -95,9 +102,15 @@ impl<'a, T: Element> From<&'a Matrix<T>> for Factor<'a, T> {
     }
 }
 
+impl<'a, T: Element> From<&'a ViewMut<'_, T>> for Factor<'a, T> {
+    fn from(view: &'a ViewMut<'_, T>) -> Self {
+        view.view().into()
+    }
+}
+
 impl<T: Element> fmt::Debug for Factor<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let what = self.packing.map_or(T::DTYPE.to_string(), |packing| packing.encoding.to_string());
+        let what = self.packing.map_or(self.input.operand.dtype.to_string(), |packing| packing.encoding.to_string());
         write!(f, "Factor({} {what} on {})", self.input.operand.layout, self.input.device.id())
     }
 }

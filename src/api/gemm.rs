@@ -1,4 +1,4 @@
-//! The entry points for a product: [`matmul`] for one line, and the [`Gemm`] builder for everything else.
+//! The [`Gemm`] builder, which states a product and runs it.
 
 use std::fmt;
 
@@ -7,7 +7,7 @@ use kernels::problem::{DType, Error, Plan, Precision, Product, Result, Target, r
 
 use super::call_key::{CallKey, Destination};
 use super::device::Device;
-use super::element::{Element, Times};
+use super::element::Element;
 use super::expr::{Expr, Results};
 use super::factor::Factor;
 use super::layout::Layout;
@@ -21,32 +21,6 @@ use super::view::{Input, View};
 use crate::dispatch::ProductKey;
 use crate::runtime::Executable;
 use crate::runtime::Inputs;
-
-/// The plan of a call that only converts A.
-const COPYING: &str = "mma=fma,copy=load,tile=16x128x8,warps=2x2,teams=1,split=1,swap=0,repack=none";
-
-/// Multiplies two matrices, or batches of them, on the device that holds them.
-///
-/// Batch axes broadcast as in `numpy.matmul`. Accumulators have at least 32 bits, and results are rounded once. On a
-/// GPU the call returns as soon as the work is queued.
-///
-/// ```
-/// use anygemm::{Device, bf16};
-///
-/// let device = Device::best()?;
-/// let batch = device.upload(&[bf16::ONE; 5 * 2 * 32], [5, 2, 32])?;
-/// let weights = device.upload(&[bf16::ONE; 32 * 3], [32, 3])?;
-/// let product = anygemm::matmul(&batch, &weights)?;
-/// assert_eq!(product.shape(), [5, 2, 3]);
-/// assert_eq!(product.to_vec()?, [bf16::from_f32(32.0); 30]);
-/// # Ok::<(), anygemm::Error>(())
-/// ```
-pub fn matmul<'a, A: Times<B>, B: Element>(
-    a: impl Into<Factor<'a, A>>,
-    b: impl Into<Factor<'a, B>>,
-) -> Result<Matrix<A::Output>> {
-    Gemm::new(a, b).compute()
-}
 
 /// A request for D = epilogue(alpha·A·B + beta·C).
 ///
@@ -81,32 +55,6 @@ impl<'a> Gemm<'a> {
         let (a, b) = (a.into(), b.into());
         let (request, table) = (Request::new([a.side(), b.side()]), a.table.or(b.table));
         Self { inputs: [a.input, b.input], table, request, plan: Plan::default(), target: None }
-    }
-
-    /// States D = A, where A is bf16, f16, f32 or quantised, and may be gathered. An epilogue is given A in place of a
-    /// product, so this converts, looks up and normalises.
-    ///
-    /// ```
-    /// use anygemm::{Device, Each, Gemm};
-    ///
-    /// let device = Device::best()?;
-    /// let (table, tokens) = (device.upload(&[1.0f32, 3.0, 2.0, 6.0], [2, 2])?, device.upload(&[1], [1])?);
-    /// let shares = Gemm::copy(table.gather_rows(&tokens)).epilogue(|x| &x / x.sum(Each::Row));
-    /// assert_eq!(shares.compute::<f32>()?.to_vec()?, [0.25, 0.75]);
-    /// # Ok::<(), anygemm::Error>(())
-    /// ```
-    pub fn copy<A: Element>(a: impl Into<Factor<'a, A>>) -> Self {
-        // It is a product with K = 0. Its plan is fixed, since a family is chosen for multiplying.
-        let a = a.into();
-        let columns = a.indices.lines[1].map_or(a.input.operand.layout, |indices| indices.operand.layout).shape[3];
-        let dtype = if a.packing.is_some() { DType::F32 } else { A::DTYPE };
-        let nothing = Input { operand: Operand::new(dtype, [0, columns]), ..a.input };
-        let mut gemm = Self::new::<A, A>(a, Factor::new(nothing));
-        gemm.request.options.copies = true;
-        if gemm.device().target().is_some() {
-            gemm.plan = COPYING.parse().expect("it is a plan");
-        }
-        gemm
     }
 
     /// Lets tensor cores multiply f32 operands with fewer bits, as TF32 or 3×TF32.
@@ -246,10 +194,10 @@ impl<'a> Gemm<'a> {
             known.as_ref().map_or_else(|| Ok::<_, Error>(self.output_layouts()?[0]), |known| Ok(known.layout))?;
         let mut d = Matrix::allocate(self.device(), layout)?;
         match known {
-            Some(known) => known.executable.run(&call.operands(), &mut regions(&mut [(&mut d).into()]))?,
+            Some(known) => known.executable.run(&call.operands(), &regions(&[(&mut d).into()]))?,
             None => {
                 let (known, inputs) = call.learn(self, &[Operand::new(D::DTYPE, layout)])?;
-                known.executable.run(&inputs.operands(), &mut regions(&mut [(&mut d).into()]))?;
+                known.executable.run(&inputs.operands(), &regions(&[(&mut d).into()]))?;
             }
         }
         Ok(d)
@@ -266,18 +214,18 @@ impl<'a> Gemm<'a> {
         outputs: impl Outputs<'d>,
         before: impl FnOnce(&dyn Executable) -> Result<()>,
     ) -> Result<()> {
-        let mut outputs = outputs.list()?;
+        let outputs = outputs.list()?;
         let mut call = CallKey::new(self.device());
         call.collect(self, Destination::Given(&outputs));
         match call.known() {
             Some(known) => {
                 before(&*known.executable)?;
-                known.executable.run(&call.operands(), &mut regions(&mut outputs))
+                known.executable.run(&call.operands(), &regions(&outputs))
             }
             None => {
                 let (known, inputs) = call.learn(self, &self.describe(&outputs)?)?;
                 before(&*known.executable)?;
-                known.executable.run(&inputs.operands(), &mut regions(&mut outputs))
+                known.executable.run(&inputs.operands(), &regions(&outputs))
             }
         }
     }
@@ -311,7 +259,7 @@ impl<'a> Gemm<'a> {
         Ok(Prepared::new(Unbound::new(self, key, outputs, executable), operands))
     }
 
-    /// Compiles, on all cores, the kernels that [`run`](Self::run), [`compute`](Self::compute) and [`matmul`] need for
+    /// Compiles, on all cores, the kernels that [`run`](Self::run), [`compute`](Self::compute) and `matmul` need for
     /// products of these types and layouts and with this epilogue, whatever their sizes. Such calls then never wait for
     /// the compiler. Nothing is multiplied. The outputs are those that [`prepare`](Self::prepare) assumes.
     ///

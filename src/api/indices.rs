@@ -8,7 +8,7 @@ use super::gemm::Gemm;
 use super::layout::Layout;
 use super::matrix::Matrix;
 use super::problem::Problem;
-use super::request::{Leaf, Operand, Request};
+use super::request::{Leaf, Operand, Request, Side};
 use super::view::View;
 
 /// The most groups of one grouped GEMM. Each row of tiles searches all of them.
@@ -42,7 +42,7 @@ pub(crate) struct Indices<'a> {
 /// The sizes of a grouped GEMM or a list, which are in device memory.
 #[derive(Clone, Copy)]
 pub(crate) enum Sizes<'a> {
-    Groups { table: Leaf<'a>, ends: bool },
+    Groups { table: Leaf<'a>, ends: bool, along_k: bool },
     List { table: Leaf<'a>, bounds: [super::list::Bounds; 3] },
 }
 
@@ -97,24 +97,36 @@ impl<'a> Indices<'a> {
 }
 
 impl<'a> Request<'a> {
-    fn set_groups(&mut self, table: Leaf<'a>, ends: bool) {
-        self.scatter.repeated |= self.sizes.replace(Sizes::Groups { table, ends }).is_some();
+    fn set_groups(&mut self, table: Leaf<'a>, ends: bool, along_k: bool) {
+        self.scatter.repeated |= self.sizes.replace(Sizes::Groups { table, ends, along_k }).is_some();
     }
 
-    /// The shapes of A and B as they are multiplied. In a grouped GEMM, B's is that of one group's matrix.
+    /// The shapes of A and B as they are multiplied. In a grouped GEMM, B's is that of one group's matrix. With
+    /// groups along K, A's has a matrix for each.
     pub(crate) fn shapes(&self) -> Result<[Layout; 2]> {
+        self.sides[0].operand.layout.require_multipliable("A")?;
+        self.sides[1].operand.layout.require_multipliable("B")?;
         if let Some(Sizes::List { bounds, .. }) = self.sizes {
             return Ok([bounds[0].shape.into(), bounds[1].shape.into()]);
         }
         let [a, b] =
             [0, 1].map(|input| self.sides[input].indices.chosen(["A", "B"][input], self.sides[input].operand.layout));
         let (a, b) = (if self.options.copies { a?.columns(..0)? } else { a? }, b?);
-        let Some(Sizes::Groups { table, .. }) = self.sizes else { return Ok([a, b]) };
+        let Some(Sizes::Groups { table, along_k, .. }) = self.sizes else { return Ok([a, b]) };
         let (sizes, [outer, groups, k, n]) = (table.operand.layout, b.shape);
         require!(
             sizes.shape().len() == 1 && (1..=MAX_GROUPS).contains(&sizes.shape[3]),
             "the groups are given as {sizes}, but must be a vector of 1 to {MAX_GROUPS}"
         );
+        if along_k {
+            let is_plain =
+                |side: &Side<'_>| side.indices.is_empty() && side.sparse.is_none() && side.operand.pointers.is_none();
+            require!(
+                [&a.shape[..2], &b.shape[..2]] == [[1, 1]; 2] && self.sides.iter().all(is_plain),
+                "A is {a} and B is {b}, but groups along K take one matrix of each, neither gathered nor sparse"
+            );
+            return Ok([[sizes.shape[3], a.shape[2], a.shape[3]].into(), [k, n].into()]);
+        }
         require!(
             a.shape[..2] == [1, 1] && [outer, groups] == [1, sizes.shape[3]],
             "A is {a} and B is {b}, but {0} groups take one matrix A, and {0} matrices B",
@@ -123,8 +135,17 @@ impl<'a> Request<'a> {
         Ok([[a.shape[2], a.shape[3]].into(), [k, n].into()])
     }
 
+    /// The number of groups of rows.
     pub(crate) fn groups(&self) -> Option<usize> {
-        if let Some(Sizes::Groups { table, .. }) = self.sizes { Some(table.operand.layout.shape[3]) } else { None }
+        match self.sizes {
+            Some(Sizes::Groups { table, along_k: false, .. }) => Some(table.operand.layout.shape[3]),
+            _ => None,
+        }
+    }
+
+    /// Whether each matrix of the batch has a K of its own.
+    pub(crate) fn is_listed(&self) -> bool {
+        self.sizes.is_some() && self.groups().is_none()
     }
 }
 
@@ -240,13 +261,38 @@ impl<'a> Gemm<'a> {
     /// # Ok::<(), anygemm::Error>(())
     /// ```
     pub fn groups<I: Index>(mut self, sizes: impl Into<View<'a, I>>) -> Self {
-        self.request.set_groups(leaf(sizes), false);
+        self.request.set_groups(leaf(sizes), false, false);
         self
     }
 
     /// As [`groups`](Self::groups), but given the row after each group's last instead of its size.
     pub fn group_ends<I: Index>(mut self, ends: impl Into<View<'a, I>>) -> Self {
-        self.request.set_groups(leaf(ends), true);
+        self.request.set_groups(leaf(ends), true, false);
+        self
+    }
+
+    /// Divides K among groups, and gives a matrix for each: the product of its columns of A and its rows of B. This is
+    /// the gradient of the weights in [`groups`](Self::groups), and takes the same `sizes`. An empty group gives zeros,
+    /// and the K after the last group is not used.
+    ///
+    /// ```
+    /// use anygemm::{Device, Gemm};
+    ///
+    /// let device = Device::best()?;
+    /// let (x, gradient) = (device.upload(&[1.0f32, 2.0, 3.0], [3, 1])?, device.upload(&[10.0f32; 3], [3, 1])?);
+    /// let sizes = device.upload(&[2, 0, 1], [3])?;
+    /// let for_experts = Gemm::new(x.t(), &gradient).groups_along_k(&sizes).compute::<f32>()?;
+    /// assert_eq!((for_experts.shape(), for_experts.to_vec()?), (&[3, 1, 1][..], vec![30.0, 0.0, 30.0]));
+    /// # Ok::<(), anygemm::Error>(())
+    /// ```
+    pub fn groups_along_k<I: Index>(mut self, sizes: impl Into<View<'a, I>>) -> Self {
+        self.request.set_groups(leaf(sizes), false, true);
+        self
+    }
+
+    /// As [`groups_along_k`](Self::groups_along_k), but given the K after each group's last instead of its size.
+    pub fn group_ends_along_k<I: Index>(mut self, ends: impl Into<View<'a, I>>) -> Self {
+        self.request.set_groups(leaf(ends), true, true);
         self
     }
 }
@@ -262,7 +308,7 @@ impl Problem {
     /// As [`Gemm::groups`], with `count` sizes of this type.
     #[must_use]
     pub fn groups(mut self, dtype: DType, count: usize) -> Self {
-        self.request.set_groups(Leaf::absent(Operand::new(dtype, [count])), false);
+        self.request.set_groups(Leaf::absent(Operand::new(dtype, [count])), false, false);
         self
     }
 

@@ -102,6 +102,7 @@ impl List {
     /// Every A is row-major or every A column-major, and likewise B and D. No D may start before another ends.
     pub fn new(device: &Device, problems: &[[Layout; 3]]) -> Result<Self> {
         for (index, [a, b, d]) in problems.iter().enumerate() {
+            [a, b, d].into_iter().try_for_each(|layout| layout.require_multipliable("a matrix of the list"))?;
             let ([.., m, k], [.., n]) = (a.shape, b.shape);
             require!(
                 [a.shape, b.shape, d.shape] == [[1, 1, m, k], [1, 1, k, n], [1, 1, m, n]]

@@ -40,6 +40,11 @@ impl<T: Element> Matrix<T> {
         Ok(Self::new(device, buffer, layout))
     }
 
+    /// The same memory with a `layout` of the same span.
+    pub(crate) fn reshaped(self, layout: Layout) -> Self {
+        Self { layout, ..self }
+    }
+
     /// The device that holds it.
     pub fn device(&self) -> &Device {
         &self.device
@@ -57,7 +62,7 @@ impl<T: Element> Matrix<T> {
 
     /// Borrows the whole matrix. Passing `&matrix` as an operand does the same.
     pub fn view(&self) -> View<'_, T> {
-        View::unchecked(&self.device, self.buffer.source(), self.layout)
+        View::unchecked(&self.device, self.buffer.memory(), self.layout)
     }
 
     /// Borrows the transpose, without copying.
@@ -75,12 +80,12 @@ impl<T: Element> Matrix<T> {
     /// # Ok::<(), anygemm::Error>(())
     /// ```
     pub fn view_as(&self, layout: impl Into<Layout>) -> Result<View<'_, T>> {
-        Ok(View::unchecked(&self.device, self.buffer.source(), layout.into().within(self.layout.span())?))
+        Ok(View::unchecked(&self.device, self.buffer.memory(), layout.into().within(self.layout.span())?))
     }
 
     /// Borrows the whole matrix as an output. Passing `&mut matrix` does the same.
     pub fn view_mut(&mut self) -> ViewMut<'_, T> {
-        ViewMut::unchecked(&self.device, self.buffer.sink(), self.layout)
+        ViewMut::unchecked(&self.device, self.buffer.memory_mut(), self.layout)
     }
 
     /// Borrows the matrix's memory as an output through another layout, which must not overlap itself.
@@ -95,7 +100,7 @@ impl<T: Element> Matrix<T> {
     /// ```
     pub fn view_as_mut(&mut self, layout: impl Into<Layout>) -> Result<ViewMut<'_, T>> {
         let layout = layout.into().within(self.layout.span())?.distinct()?;
-        Ok(ViewMut::unchecked(&self.device, self.buffer.sink(), layout))
+        Ok(ViewMut::unchecked(&self.device, self.buffer.memory_mut(), layout))
     }
 
     /// Waits for the work queued on the matrix and downloads its elements, in row-major order.

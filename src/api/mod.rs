@@ -3,6 +3,7 @@
 
 pub mod calibrate;
 mod call_key;
+mod copy;
 pub mod device;
 pub mod element;
 pub mod emit;
@@ -15,9 +16,9 @@ pub mod indices;
 mod interop;
 pub mod layout;
 pub mod list;
+pub mod matmul;
 pub mod matrix;
-#[cfg(feature = "ndarray")]
-mod ndarray;
+mod merge;
 pub mod output;
 pub mod prepared;
 pub mod problem;

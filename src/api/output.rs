@@ -7,8 +7,8 @@ use kernels::problem::{MAX_OUTPUTS, Result, require};
 
 use super::element::Element;
 use super::matrix::Matrix;
-use super::view::{Borrowed, ViewMut};
-use crate::runtime::{Region, Sink};
+use super::view::{Input, ViewMut};
+use crate::runtime::Region;
 
 /// A [`ViewMut`] of any element type, for a list of outputs whose types are known only at run time.
 ///
@@ -23,7 +23,7 @@ use crate::runtime::{Region, Sink};
 /// assert_eq!(total.to_vec()?, [9.0]);
 /// # Ok::<(), anygemm::Error>(())
 /// ```
-pub struct Output<'d>(pub(crate) Borrowed<'d, Sink<'d>>);
+pub struct Output<'d>(pub(crate) Input<'d>);
 
 impl<'d, T: Element> From<ViewMut<'d, T>> for Output<'d> {
     fn from(view: ViewMut<'d, T>) -> Self {
@@ -69,11 +69,8 @@ impl<'d, T: sealed::List<'d>> Outputs<'d> for T {}
 
 pub(crate) type OutputList<'d> = ArrayVec<Output<'d>, MAX_OUTPUTS>;
 
-pub(crate) fn regions<'r>(outputs: &'r mut [Output<'_>]) -> ArrayVec<Region<Sink<'r>>, MAX_OUTPUTS> {
-    outputs
-        .iter_mut()
-        .map(|Output(output)| Region { memory: output.memory.reborrow(), offset: output.operand.offset() })
-        .collect()
+pub(crate) fn regions<'d>(outputs: &[Output<'d>]) -> ArrayVec<Region<'d>, MAX_OUTPUTS> {
+    outputs.iter().map(|Output(output)| output.region()).collect()
 }
 
 mod sealed {

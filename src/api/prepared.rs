@@ -48,9 +48,9 @@ impl<'a> Prepared<'a> {
 
     /// Queues the results into `outputs`, which must have the types and layouts that the GEMM was prepared for.
     pub fn run<'d>(&self, outputs: impl Outputs<'d>) -> Result<()> {
-        let mut outputs = outputs.list()?;
+        let outputs = outputs.list()?;
         self.unbound.takes(&outputs)?;
-        self.unbound.executable.run(&self.operands.operands(), &mut regions(&mut outputs))
+        self.unbound.executable.run(&self.operands.operands(), &regions(&outputs))
     }
 
     /// The same kernel on other inputs: see [`Unbound::bind`].

@@ -159,12 +159,12 @@ fn multiply(dispatcher: &Dispatcher, product: &Product, plan: Plan, target: Opti
     let mut buffers = buffers.collect::<Result<Vec<_>>>()?;
     let (mut d, mut bytes) =
         (buffers.pop().expect("a product has an output"), cpu::zeroed(product.outputs[0].bytes())?);
-    let matrices: Vec<_> = buffers.iter().map(|buffer| Region { memory: buffer.source(), offset: 0 }).collect();
+    let matrices: Vec<_> = buffers.iter().map(|buffer| Region { memory: buffer.memory(), offset: 0 }).collect();
     executable.run(
         &Operands { matrices: &matrices, scalars: &[], reports: true },
-        &mut [Region { memory: d.sink(), offset: 0 }],
+        &[Region { memory: d.memory_mut(), offset: 0 }],
     )?;
-    runtime.read(d.source(), 0, &mut bytes).map(|()| bytes)
+    runtime.read(d.memory(), 0, &mut bytes).map(|()| bytes)
 }
 
 /// The bytes of a whole number from −2 to 2, or from 0 to 4 if `dtype` has no sign. It varies irregularly with `seed`.

@@ -96,6 +96,7 @@ impl<T: Element> Sparse<T> {
 
     fn new(dense: View<'_, T>, prunes: bool) -> Result<Self> {
         check_type(T::DTYPE)?;
+        dense.layout().require_multipliable("a sparse matrix")?;
         let (layout, elements) = (Layout::dense(dense.shape()), dense.to_vec()?);
         let ([.., rows, columns], [kept_layout, index_layout]) = (layout.shape, layouts(layout.shape));
         let (mut kept, mut indices) = (zeroed::<T>(kept_layout.span())?, zeroed::<u32>(index_layout.span())?);

@@ -12,21 +12,24 @@ use super::element::Element;
 use super::layout::Layout;
 use super::matrix::Matrix;
 use super::request::Operand;
-use crate::runtime::{Region, Sink, Source, cpu};
+use crate::runtime::{Memory, Region, cpu};
 
 /// Memory of any element type, seen through a layout that fits in it.
 #[derive(Clone, Copy)]
-pub(crate) struct Borrowed<'a, Memory> {
+pub(crate) struct Input<'a> {
     pub device: &'a Device,
-    pub memory: Memory,
+    pub memory: Memory<'a>,
     pub operand: Operand,
 }
 
-pub(crate) type Input<'a> = Borrowed<'a, Source<'a>>;
-
 impl<'a> Input<'a> {
-    pub fn region(&self) -> Region<Source<'a>> {
+    pub fn region(&self) -> Region<'a> {
         Region { memory: self.memory, offset: self.operand.offset() }
+    }
+
+    pub fn through(mut self, layout: Layout) -> Self {
+        self.operand.layout = layout;
+        self
     }
 }
 
@@ -43,7 +46,7 @@ impl<'a> Input<'a> {
 /// ```
 #[derive(Clone, Copy)]
 pub struct View<'a, T: Element> {
-    pub(crate) borrowed: Borrowed<'a, Source<'a>>,
+    pub(crate) borrowed: Input<'a>,
     element: PhantomData<&'a [T]>,
 }
 
@@ -67,7 +70,7 @@ pub struct View<'a, T: Element> {
 /// # Ok::<(), anygemm::Error>(())
 /// ```
 pub struct ViewMut<'a, T: Element> {
-    pub(crate) borrowed: Borrowed<'a, Sink<'a>>,
+    pub(crate) borrowed: Input<'a>,
     element: PhantomData<&'a mut [T]>,
 }
 
@@ -75,7 +78,7 @@ impl<'a, T: Element> View<'a, T> {
     /// Lends a host slice to the CPU device, without copying.
     pub fn from_slice(data: &'a [T], layout: impl Into<Layout>) -> Result<Self> {
         let layout = layout.into().within(data.len())?;
-        Ok(Self::unchecked(Device::host(), Source::Host(bytemuck::cast_slice(data)), layout))
+        Ok(Self::unchecked(Device::host(), Memory::Host(bytemuck::cast_slice::<_, u8>(data).into()), layout))
     }
 
     /// Repeats axes of size 1 to reach `shape`, as NumPy does.
@@ -86,19 +89,24 @@ impl<'a, T: Element> View<'a, T> {
 
     /// Waits for the work queued on the memory and downloads the elements, in row-major order.
     pub fn to_vec(&self) -> Result<Vec<T>> {
-        let layout = self.layout().at(0);
-        let mut memory = cpu::zeroed::<T>(layout.span())?;
-        if memory.is_empty() {
+        let (layout, Region { memory, offset }) = (self.layout().at(0), self.borrowed.region());
+        let read = |position: usize, to: &mut [T]| {
+            self.device().runtime().read(memory, offset + position * size_of::<T>(), bytemuck::cast_slice_mut(to))
+        };
+        let mut elements = cpu::zeroed::<T>(layout.count())?;
+        let positions = layout.positions();
+        if elements.is_empty() {
             self.device().synchronize()?;
+        } else if layout.is_dense() {
+            read(0, &mut elements)?;
+        } else if self.device().target().is_none() {
+            // Another thread may be writing the gaps.
+            elements.chunks_mut(1).zip(positions).try_for_each(|(element, position)| read(position, element))?;
         } else {
-            let to = bytemuck::cast_slice_mut(&mut memory);
-            self.device().runtime().read(self.borrowed.memory, self.borrowed.operand.offset(), to)?;
+            let mut all = cpu::zeroed(layout.span())?;
+            read(0, &mut all)?;
+            elements.iter_mut().zip(positions).for_each(|(element, position)| *element = all[position]);
         }
-        if layout == Layout::dense(layout.shape()) {
-            return Ok(memory);
-        }
-        let mut elements = cpu::zeroed(layout.count())?;
-        elements.iter_mut().zip(layout.positions()).for_each(|(element, position)| *element = memory[position]);
         Ok(elements)
     }
 }
@@ -107,23 +115,56 @@ impl<'a, T: Element> ViewMut<'a, T> {
     /// Lends a host slice to the CPU device, without copying.
     pub fn from_slice(data: &'a mut [T], layout: impl Into<Layout>) -> Result<Self> {
         let layout = layout.into().within(data.len())?.distinct()?;
-        Ok(Self::unchecked(Device::host(), Sink::Host(bytemuck::cast_slice_mut(data)), layout))
+        Ok(Self::unchecked(Device::host(), Memory::Host(bytemuck::cast_slice_mut::<_, u8>(data).into()), layout))
+    }
+
+    /// Borrows the elements as an input.
+    pub fn view(&self) -> View<'_, T> {
+        View { borrowed: self.borrowed, element: PhantomData }
+    }
+
+    /// Borrows the view for a shorter time, so that it can be sliced or split and then used again.
+    pub fn view_mut(&mut self) -> ViewMut<'_, T> {
+        ViewMut { borrowed: self.borrowed, element: PhantomData }
+    }
+
+    /// Splits each matrix into the rows before `row` and the rest. The two share no element, so one may be an input of
+    /// the call that writes the other, or go to another thread.
+    ///
+    /// ```
+    /// use anygemm::{Device, Gemm};
+    ///
+    /// let mut matrix = Device::best()?.upload(&[1.0f32, 2.0, 3.0, 10.0], [2, 2])?;
+    /// let (_, bottom) = matrix.view_mut().split_at_row(1)?;
+    /// let (left, right) = bottom.split_at_column(1)?;
+    /// Gemm::new(&left, left.view().t()).alpha(-1).accumulate(1).run(right)?;
+    /// assert_eq!(matrix.to_vec()?, [1.0, 2.0, 3.0, 1.0]);
+    /// # Ok::<(), anygemm::Error>(())
+    /// ```
+    pub fn split_at_row(self, row: usize) -> Result<(Self, Self)> {
+        let other = Self { ..self };
+        Ok((self.rows(..row)?, other.rows(row..)?))
+    }
+
+    /// Splits each matrix into the columns before `column` and the rest: see [`split_at_row`](Self::split_at_row).
+    pub fn split_at_column(self, column: usize) -> Result<(Self, Self)> {
+        let other = Self { ..self };
+        Ok((self.columns(..column)?, other.columns(column..)?))
     }
 }
 
 macro_rules! shared_methods {
-    ($view:ident, $memory:ident) => {
+    ($view:ident) => {
         impl<'a, T: Element> $view<'a, T> {
             /// Makes a view unchecked. The caller has checked `layout` against `memory`, which is on `device` and holds
             /// `T`.
-            pub(crate) fn unchecked(device: &'a Device, memory: $memory<'a>, layout: Layout) -> Self {
+            pub(crate) fn unchecked(device: &'a Device, memory: Memory<'a>, layout: Layout) -> Self {
                 let operand = Operand { dtype: T::DTYPE, layout, address: memory.address(), pointers: None };
-                Self { borrowed: Borrowed { device, memory, operand }, element: PhantomData }
+                Self { borrowed: Input { device, memory, operand }, element: PhantomData }
             }
 
-            fn through(mut self, layout: Layout) -> Self {
-                self.borrowed.operand.layout = layout;
-                self
+            fn through(self, layout: Layout) -> Self {
+                Self { borrowed: self.borrowed.through(layout), ..self }
             }
 
             /// The device that holds the memory.
@@ -171,8 +212,8 @@ macro_rules! shared_methods {
         }
     };
 }
-shared_methods!(View, Source);
-shared_methods!(ViewMut, Sink);
+shared_methods!(View);
+shared_methods!(ViewMut);
 
 impl<'a, T: Element> From<&'a Matrix<T>> for View<'a, T> {
     fn from(matrix: &'a Matrix<T>) -> Self {
@@ -189,7 +230,12 @@ impl<'a, T: Element> From<&'a mut Matrix<T>> for ViewMut<'a, T> {
 /// Lets one output serve several calls.
 impl<'a, T: Element> From<&'a mut ViewMut<'_, T>> for ViewMut<'a, T> {
     fn from(view: &'a mut ViewMut<'_, T>) -> Self {
-        let Borrowed { device, ref mut memory, operand } = view.borrowed;
-        Self { borrowed: Borrowed { device, memory: memory.reborrow(), operand }, element: PhantomData }
+        view.view_mut()
+    }
+}
+
+impl<'a, T: Element> From<&'a ViewMut<'_, T>> for View<'a, T> {
+    fn from(view: &'a ViewMut<'_, T>) -> Self {
+        view.view()
     }
 }

@@ -18,7 +18,7 @@ use super::takeover::Takeover;
 use crate::cache::{Cache, lock};
 use crate::parallel;
 use crate::planner::{self, Choice, Family, Kind, Order};
-use crate::runtime::{Executable, Module, Operands, Region, Sink};
+use crate::runtime::{Executable, Module, Operands, Region};
 
 /// How many kinds a device remembers at least, apart from their alignments.
 const REMEMBERED_KINDS: usize = 256;
@@ -165,7 +165,7 @@ impl Interim {
 }
 
 impl Executable for Interim {
-    fn run(&self, operands: &Operands<'_>, outputs: &mut [Region<Sink<'_>>]) -> Result<()> {
+    fn run(&self, operands: &Operands<'_>, outputs: &[Region<'_>]) -> Result<()> {
         self.successor().unwrap_or(&self.stand_in).run(operands, outputs)
     }
 

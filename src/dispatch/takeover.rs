@@ -10,7 +10,7 @@ use tracing::debug;
 use super::background::{self, Priority};
 use super::compiler::{Compiler, bind};
 use crate::planner::{self, Choice};
-use crate::runtime::{Executable, Module, Operands, Region, Sink};
+use crate::runtime::{Executable, Module, Operands, Region};
 
 /// The calls after which a product is worth a kernel of its own.
 const MANY_CALLS: u32 = 8;
@@ -83,7 +83,7 @@ impl Task {
 }
 
 impl Executable for Takeover {
-    fn run(&self, operands: &Operands<'_>, outputs: &mut [Region<Sink<'_>>]) -> Result<()> {
+    fn run(&self, operands: &Operands<'_>, outputs: &[Region<'_>]) -> Result<()> {
         self.successor().unwrap_or(&self.member).run(operands, outputs)
     }
 

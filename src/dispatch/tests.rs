@@ -31,15 +31,15 @@ fn results(device: &Device, product: &Product, chip: &Chip, choices: &[Choice], 
         runtime.filled(bytes.len(), Some(&bytes)).unwrap()
     });
     let inputs: Vec<_> = inputs.collect();
-    let matrices: Vec<_> = inputs.iter().map(|buffer| Region { memory: buffer.source(), offset: 0 }).collect();
+    let matrices: Vec<_> = inputs.iter().map(|buffer| Region { memory: buffer.memory(), offset: 0 }).collect();
     let compiler = &device.dispatcher().compiler;
     let modules = parallel::map(choices, |choice| compiler.module(&choice.spec).unwrap());
     let run = |(choice, module)| {
         let (executable, bytes) = (compiler::bind(module, choice, product, chip).unwrap(), product.outputs[0].bytes());
         let (mut d, mut found) = (runtime.filled(bytes, None).unwrap(), vec![0; bytes]);
         let operands = Operands { matrices: &matrices, scalars: &[], reports: true };
-        executable.run(&operands, &mut [Region { memory: d.sink(), offset: 0 }]).unwrap();
-        runtime.read(d.source(), 0, &mut found).unwrap();
+        executable.run(&operands, &[Region { memory: d.memory_mut(), offset: 0 }]).unwrap();
+        runtime.read(d.memory(), 0, &mut found).unwrap();
         found
     };
     choices.iter().zip(modules).map(run).collect()

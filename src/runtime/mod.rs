@@ -30,7 +30,7 @@ use kernels::tile::Constant;
 
 pub use self::id::DeviceId;
 pub(crate) use self::launch::MAX_ALLOCATIONS;
-pub(crate) use self::memory::{Buffer, Region, Sink, Source};
+pub(crate) use self::memory::{Buffer, Memory, Region};
 
 /// The advice after an Intel package's name in an error. Distributions lack those packages, or have old versions.
 const INTEL_PACKAGES: &str = "from Intel's compute runtime 25.31 or later (github.com/intel/compute-runtime/releases)";
@@ -42,8 +42,8 @@ pub(crate) trait Runtime: Any + Send + Sync {
     fn allocate(&self, bytes: usize) -> Result<Buffer>;
     /// Replaces all of `buffer` with `data`, which is as long, or with zeros.
     fn write(&self, buffer: &mut Buffer, data: Option<&[u8]>) -> Result<()>;
-    /// Waits for the queue, and fills `to` from `offset` bytes into `from`.
-    fn read(&self, from: Source<'_>, offset: usize, to: &mut [u8]) -> Result<()>;
+    /// Waits for the queue, and fills `to` from `offset` bytes into `from`. On the host, those bytes must all be borrowed.
+    fn read(&self, from: Memory<'_>, offset: usize, to: &mut [u8]) -> Result<()>;
     /// The device's properties for the planner, limited to the capabilities of `target`.
     fn chip(&self, target: Option<Target>) -> Result<Chip>;
     /// Has the driver compile a program for one of its [`chip`](Self::chip)s.
@@ -87,7 +87,7 @@ pub(crate) trait Module: Send + Sync {
 
 /// One product, ready to run on any memory of its layout.
 pub(crate) trait Executable: Send + Sync {
-    fn run(&self, operands: &Operands<'_>, outputs: &mut [Region<Sink<'_>>]) -> Result<()>;
+    fn run(&self, operands: &Operands<'_>, outputs: &[Region<'_>]) -> Result<()>;
 
     fn plan(&self) -> Plan {
         Plan::default()
@@ -119,7 +119,7 @@ pub(crate) struct Usage {
 pub(crate) struct Nothing;
 
 impl Executable for Nothing {
-    fn run(&self, _: &Operands<'_>, _: &mut [Region<Sink<'_>>]) -> Result<()> {
+    fn run(&self, _: &Operands<'_>, _: &[Region<'_>]) -> Result<()> {
         Ok(())
     }
 }
@@ -148,7 +148,7 @@ pub(crate) struct Description {
 /// The matrices and scalars that a run reads.
 pub(crate) struct Operands<'a> {
     /// A, B, the epilogue's inputs, and the index tables.
-    pub matrices: &'a [Region<Source<'a>>],
+    pub matrices: &'a [Region<'a>],
     pub scalars: &'a [Constant],
     /// Whether the faults that a GPU finds are to be reported.
     pub reports: bool,
@@ -157,7 +157,7 @@ pub(crate) struct Operands<'a> {
 /// [`Operands`] that are kept for later runs.
 #[derive(Clone)]
 pub(crate) struct Inputs<'a> {
-    pub matrices: Vec<Region<Source<'a>>>,
+    pub matrices: Vec<Region<'a>>,
     pub scalars: Vec<Constant>,
 }
 

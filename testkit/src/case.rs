@@ -29,6 +29,8 @@ pub struct Case {
     pub plan: Plan,
     pub target: Option<Target>,
     pub groups: Option<Groups>,
+    /// Whether the groups divide K in place of the rows.
+    pub along_k: bool,
     /// The layouts of each problem's A, B and D, if the matrices are the memories of a list.
     pub list: Option<Vec<[Layout; 3]>>,
     /// The matrices that `epilogue` reads. Without one, they are added to the product, and `then` follows.
@@ -64,6 +66,7 @@ impl Case {
             plan: Plan::default(),
             target: None,
             groups: None,
+            along_k: false,
             list: None,
             inputs: Vec::new(),
             epilogue: None,
@@ -155,6 +158,10 @@ impl Case {
         }
         operand.route.sparse = Some(input);
         self
+    }
+
+    pub fn groups_along_k(self, groups: Groups) -> Self {
+        Self { along_k: true, ..self.groups(groups) }
     }
 
     pub fn groups(self, groups: Groups) -> Self {

@@ -208,6 +208,8 @@ impl Case {
         gemm = if self.unique_indices { gemm.unique_indices() } else { gemm };
         gemm = if self.batch_invariant { gemm.batch_invariant() } else { gemm };
         gemm = match (&groups, &self.groups) {
+            (Some(sizes), Some(Groups::Sizes(_))) if self.along_k => by_indices!(gemm.groups_along_k(sizes)),
+            (Some(ends), _) if self.along_k => by_indices!(gemm.group_ends_along_k(ends)),
             (Some(sizes), Some(Groups::Sizes(_))) => by_indices!(gemm.groups(sizes)),
             (Some(ends), _) => by_indices!(gemm.group_ends(ends)),
             _ => gemm,

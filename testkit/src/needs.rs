@@ -61,6 +61,11 @@ pub fn accelerators() -> Vec<Device> {
     [open("opencl", DeviceId::OpenCl(0)), open("cuda", DeviceId::Cuda(0))].into_iter().flatten().collect()
 }
 
+/// The CPU and CUDA, whose compiler is fast.
+pub fn devices_without_opencl() -> Vec<Device> {
+    [Device::cpu()].into_iter().chain(cuda()).collect()
+}
+
 /// The CPU, then the accelerators.
 pub fn devices() -> Vec<Device> {
     [Device::cpu()].into_iter().chain(accelerators()).collect()

@@ -70,12 +70,20 @@ impl Case {
     pub fn shape(&self) -> Index {
         let (a, b) = (self.a.chosen(2), self.b.chosen(3));
         let batch = |axis: usize| if a[axis] == 1 && self.groups.is_none() { b[axis] } else { a[axis] };
-        [batch(0), batch(1), a[2], b[3]]
+        let groups = self.groups.as_ref().filter(|_| self.along_k);
+        [batch(0), groups.map_or(batch(1), |groups| groups.numbers().values.len()), a[2], b[3]]
+    }
+
+    /// The part of K that one matrix of the batch sums over.
+    fn terms(&self, matrix: usize) -> Range<usize> {
+        let depth = self.a.chosen(2)[3];
+        let groups = self.groups.as_ref().filter(|_| self.along_k);
+        groups.map_or(0..depth, |groups| groups.rows(depth).nth(matrix).unwrap())
     }
 
     /// Each matrix of B that one matrix of the product uses, with the rows that it serves.
     fn partners(&self, matrix: [usize; 2], m: usize) -> Vec<([usize; 2], Range<usize>)> {
-        let Some(groups) = &self.groups else { return vec![(matrix, 0..m)] };
+        let Some(groups) = self.groups.as_ref().filter(|_| !self.along_k) else { return vec![(matrix, 0..m)] };
         (0..).map(|group| [0, group]).zip(groups.rows(m)).filter(|(_, rows)| !rows.is_empty()).collect()
     }
 
@@ -84,10 +92,11 @@ impl Case {
         let shape @ [outer, inner, m, n] = self.shape();
         let mut product = Host::new(DType::C64, shape, |_| 0.0);
         for [o, i, ..] in indices([outer, inner, 1, 1]) {
-            let lines: Vec<_> = (0..m).map(|row| line(&self.a, 2, [o, i, row])).collect();
+            let cut = |parts: [Vec<f64>; 2]| parts.map(|part| part.get(self.terms(i)).unwrap_or_default().to_vec());
+            let lines: Vec<_> = (0..m).map(|row| cut(line(&self.a, 2, [o, i, row]))).collect();
             for ([p, q], rows) in self.partners([o, i], m) {
                 for column in 0..n {
-                    let other = line(&self.b, 3, [p, q, column]);
+                    let other = cut(line(&self.b, 3, [p, q, column]));
                     rows.clone().for_each(|row| product.set([o, i, row, column], dot(&lines[row], &other)));
                 }
             }
@@ -107,6 +116,7 @@ impl Case {
         let lacks = |operand: &Host, axis, shape| indices(shape).any(|at| operand.find(axis, at).is_none());
         let in_b = match &self.groups {
             None => lacks(&self.b, 3, [outer, inner, 1, n]),
+            Some(groups) if self.along_k => !groups.are_sound(self.a.shape[3]),
             Some(groups) => {
                 let lacks = |([_, group], _): ([usize; 2], _)| {
                     (0..n).any(|column| self.b.find(3, [0, group, 0, column]).is_none())

@@ -33,6 +33,7 @@ mod repeated;
 mod setters;
 mod sharing;
 mod sites;
+mod splits;
 mod tuning;
 mod types;
 mod views;

@@ -33,6 +33,22 @@ macro_rules! function_table {
             UpperWord: fn upper_word(x) { x.shift_right(32.0) }
             LowerWord: fn lower_word(x) { x.and(f64::from(u32::MAX)) }
             Raised: fn raised(x) { x * (f64::from(u32::MAX) + 1.0) }
+            /// The derivatives of three activations. Each is 0 or 1 beyond the limit that it puts on x.
+            GeluSlope: fn gelu_slope(x) {
+                let distance = x.abs().min(NO_TAIL);
+                let density = (distance * distance * (-0.5 * LOG2_E)).exp2() * (FRAC_2_SQRT_PI / (2.0 * SQRT_2));
+                let below_zero = (-distance).fma(density, normal_tail(distance));
+                x.if_below(0.0, below_zero, -below_zero + 1.0)
+            }
+            GeluTanhSlope: fn gelu_tanh_slope(x) {
+                let (x, slope) = (x.within([-NO_TAIL, NO_TAIL]), SQRT_2 * FRAC_2_SQRT_PI);
+                let share = logistic((x * x).fma(slope * 0.044715, slope) * x * -LOG2_E);
+                ((x * x).fma(slope * 3.0 * 0.044715, slope) * x).fma(-share + 1.0, 1.0) * share
+            }
+            SiluSlope: fn silu_slope(x) {
+                let (x, share) = (x.within(x.0.dtype().range()), logistic(x * -LOG2_E));
+                x.fma(-share + 1.0, 1.0) * share
+            }
 
             /// x·`factor` + `addend`, rounded once.
             MulAdd: pub fn mul_add(x, factor, addend) { x.fma(factor, addend) }

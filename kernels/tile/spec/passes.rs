@@ -42,9 +42,9 @@ impl Spec {
     pub fn passes(&self) -> impl Iterator<Item = Pass> {
         let ([a, b], links) = (self.config.repack.inputs(), self.method.repeats != Repeats::None);
         let before = [
+            (self.method.has_directory(), Pass::Directory),
             (a, Pass::Repack(0)),
             (b, Pass::Repack(1)),
-            (self.is_grouped(), Pass::Directory),
             (links, Pass::Link(Phase::Clear)),
             (links, Pass::Link(Phase::Insert)),
             (links, Pass::Link(Phase::Order)),

@@ -119,7 +119,7 @@ fn survey<'a>(expr: &Expr<'a>, pairs: &mut Option<Pairs>, seen: &mut HashSet<*co
     match &expr.0.kind {
         _ if seen.len() > MAX_TERMS => return Err(too_many_terms()),
         Kind::Invalid(error) => return Err(error.clone()),
-        &Kind::Half(way, _) => require!(
+        &Kind::Half(way, _) | &Kind::Join(way) => require!(
             *pairs.get_or_insert(way) == way,
             "the epilogue pairs columns both side by side and interleaved: keep one way"
         ),
@@ -184,7 +184,7 @@ impl<'a> Lowering<'_, 'a> {
             }
             Kind::Index(0) => self.leaf(false, false, Varies::BY_ROW, |_| Op::Index(Index::Row))?,
             Kind::Index(_) => self.columns()?,
-            Kind::Join => {
+            Kind::Join(_) => {
                 require!(
                     operands.iter().all(|half| half.len() == 1),
                     "rope() takes a cosine and a sine for each pair, but they have all {} columns: pass half as many",
@@ -265,6 +265,7 @@ impl<'a> Lowering<'_, 'a> {
 
     fn matrix(&mut self, name: &str, leaf: Leaf<'a>) -> Result<Nodes> {
         let (Lowered { product, pairs, .. }, layout) = (&self.lowered, leaf.operand.layout);
+        layout.require_multipliable(name)?;
         let (shape, mut wanted) = (layout.shape, product.shape);
         let whole = shape[3] == wanted[3] && shape[3] != 1;
         if pairs.is_some() && !whole {

@@ -4,6 +4,7 @@
 mod complex;
 mod condition;
 mod formula;
+mod gradient;
 pub(crate) mod lower;
 mod operators;
 mod outline;
@@ -25,7 +26,7 @@ use super::layout::Layout;
 use super::matrix::Matrix;
 use super::request::{Leaf, Operand};
 use super::scalar::Scalar;
-use super::view::View;
+use super::view::{Input, View};
 
 /// The most operations in an epilogue, and so its greatest depth.
 pub(crate) const MAX_TERMS: usize = 256;
@@ -64,6 +65,7 @@ struct Term<'a> {
 }
 
 #[allow(clippy::large_enum_variant, reason = "each term has an allocation of its own already")]
+#[derive(Clone)]
 enum Kind<'a> {
     /// The epilogue closure's argument: alpha·A·B + beta·C.
     Acc,
@@ -82,7 +84,7 @@ enum Kind<'a> {
     Index(usize),
     Half(Pairs, u32),
     /// The expression whose halves are its two operands.
-    Join,
+    Join(Pairs),
     /// An error that is deferred until the call, because operators cannot fail.
     Invalid(Error),
 }
@@ -155,6 +157,10 @@ impl<'a> Expr<'a> {
 
     fn then(&self, kind: Kind<'a>) -> Self {
         Self::new(kind, vec![self.clone()])
+    }
+
+    pub(crate) fn input(input: Input<'a>) -> Self {
+        Self::new(Kind::Matrix(input.into()), Vec::new())
     }
 
     pub(crate) fn acc() -> Self {
@@ -275,7 +281,7 @@ impl<'a> Expr<'a> {
     /// ```
     pub fn rope(&self, cos: impl Into<Self>, sin: impl Into<Self>, pairs: Pairs) -> Self {
         let ([x, y], cos, sin) = (self.halves(pairs), cos.into(), sin.into());
-        Self::new(Kind::Join, vec![&x * &cos - &y * &sin, x * sin + y * cos])
+        Self::new(Kind::Join(pairs), vec![&x * &cos - &y * &sin, x * sin + y * cos])
     }
 
     /// The first and the second column of each pair, as two expressions of N/2 columns. One epilogue pairs its
@@ -329,7 +335,7 @@ impl<'a> From<&Self> for Expr<'a> {
 
 impl<'a, T: Element> From<View<'a, T>> for Expr<'a> {
     fn from(view: View<'a, T>) -> Self {
-        Self::new(Kind::Matrix(view.borrowed.into()), Vec::new())
+        Self::input(view.borrowed)
     }
 }
 

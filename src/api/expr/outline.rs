@@ -37,7 +37,8 @@ impl<'s, 'a> Outline<'s, 'a> {
         match &term.kind {
             Kind::Acc if !std::mem::replace(&mut self.has_acc, true) => call.acc(self.request),
             Kind::Acc | Kind::Conjugate | Kind::Softmax | Kind::LogSoftmax | Kind::LogSumExp => (),
-            Kind::Argmax | Kind::Join => (),
+            Kind::Argmax => (),
+            Kind::Join(pairs) => pairs.hash(call),
             Kind::Number(number) => call.number(*number),
             Kind::Part(part) | Kind::Index(part) => part.hash(call),
             Kind::Matrix(leaf) => call.leaf(leaf),

@@ -10,9 +10,9 @@ use crate::api::device::Device;
 use crate::api::element::Element;
 use crate::api::layout::Layout;
 use crate::api::view::{View, ViewMut};
+use crate::runtime::Memory;
 pub(crate) use crate::runtime::cuda::count;
-use crate::runtime::cuda::{Cuda, CudaMemory, CudaMemoryMut, new_stream};
-use crate::runtime::{Sink, Source};
+use crate::runtime::cuda::{self, Cuda, CudaMemory, CudaMemoryMut, Divisible, Stream, new_stream};
 
 pub fn open(ordinal: usize) -> Result<Device> {
     on_stream(new_stream(ordinal)?)
@@ -21,7 +21,10 @@ pub fn open(ordinal: usize) -> Result<Device> {
 fn on_stream(stream: Arc<CudaStream>) -> Result<Device> {
     static DEVICES: InUse = InUse::new();
     let same = |other: &Arc<CudaStream>| *other == stream && Arc::ptr_eq(other.context(), stream.context());
-    DEVICES.find_or(|device| device.cuda_stream().is_some_and(same), || Cuda::new(stream.clone()).map(Device::new))
+    DEVICES.find_or(
+        |device| device.cuda_stream().is_some_and(same),
+        || Cuda::new(Stream::Cudarc(stream.clone())).map(Device::new),
+    )
 }
 
 impl Device {
@@ -48,7 +51,7 @@ impl Device {
     pub fn from_cuda_stream(stream: Arc<CudaStream>) -> Result<Self> {
         let device = on_stream(stream)?;
         require!(
-            !Cuda::of(device.runtime()).is_some_and(Cuda::is_per_thread),
+            !Cuda::of(device.runtime()).is_some_and(|cuda| cuda.stream().is_per_thread()),
             "the per-thread stream orders nothing between threads: use another stream, or Device::from_cuda_stream_unchecked"
         );
         Ok(device)
@@ -78,8 +81,9 @@ impl Device {
     }
 
     /// The stream that a CUDA device queues its work on: to launch other kernels in order, or to capture a graph.
+    /// A device from [`from_raw_cuda`](Self::from_raw_cuda) has none of cudarc's.
     pub fn cuda_stream(&self) -> Option<&Arc<CudaStream>> {
-        Cuda::of(self.runtime()).map(Cuda::stream)
+        Cuda::of(self.runtime())?.stream().of_cudarc()
     }
 
     /// Checks that work on this device is ordered with the slice's other uses, its release among them.
@@ -105,12 +109,12 @@ impl<'a, T: Element> View<'a, T> {
     /// or on another of its context while cudarc tracks events.
     pub fn from_cuda(device: &'a Device, slice: &'a impl CudaMemory<T>, layout: impl Into<Layout>) -> Result<Self> {
         device.can_use(slice)?;
-        Ok(Self::unchecked(device, Source::Cuda(slice), layout.into().within(slice.len())?))
+        Ok(Self::unchecked(device, Memory::Cuda(cuda::Memory::Slice(slice)), layout.into().within(slice.len())?))
     }
 
     /// The device address of the first element, for the caller's own kernels, if the view is on a CUDA device.
     pub fn cuda_address(&self) -> Option<u64> {
-        self.device().cuda_stream().map(|_| self.borrowed.operand.address + self.borrowed.operand.offset() as u64)
+        Cuda::of(self.device().runtime()).map(|_| self.borrowed.operand.address + self.borrowed.operand.offset() as u64)
     }
 }
 
@@ -123,6 +127,6 @@ impl<'a, T: Element> ViewMut<'a, T> {
     ) -> Result<Self> {
         device.can_use(slice)?;
         let layout = layout.into().within(slice.len())?.distinct()?;
-        Ok(Self::unchecked(device, Sink::Cuda(slice), layout))
+        Ok(Self::unchecked(device, Memory::Cuda(cuda::Memory::SliceMut(Divisible::new(slice))), layout))
     }
 }

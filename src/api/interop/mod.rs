@@ -1,6 +1,15 @@
-//! Opens each API's devices, and lends them the caller's own queues and memory.
+//! Opens each API's devices, and lends them the caller's own queues, memory and arrays.
 
+#[cfg(feature = "faer")]
+mod faer;
+mod host;
+#[cfg(feature = "nalgebra")]
+mod nalgebra;
+#[cfg(feature = "ndarray")]
+mod ndarray;
 mod pointers;
+#[cfg(cuda)]
+mod raw_cuda;
 #[cfg(spirv)]
 mod spirv;
 

@@ -1,17 +1,16 @@
 //! Conversions from and to the arrays of `ndarray`: views that copy nothing for the CPU, and copies for any device.
 
 use kernels::problem::{Error, Result};
-use ndarray::{ArrayD, ArrayRef, ArrayView, ArrayViewMut, Axis, Dimension};
+use ndarray::{ArrayD, ArrayRef, ArrayView, ArrayViewMut, Dimension};
 
-use super::device::Device;
-use super::element::Element;
-use super::layout::Layout;
-use super::matrix::Matrix;
-use super::view::{View, ViewMut};
+use super::host::layout_of;
+use crate::api::device::Device;
+use crate::api::element::Element;
+use crate::api::layout::Layout;
+use crate::api::matrix::Matrix;
+use crate::api::view::{View, ViewMut};
 
-/// Lends an array to the CPU device, without copying. It may be transposed, permuted or broadcast, but must have no
-/// gaps, which another thread could be writing: convert the whole array, and then take [rows](View::rows) or
-/// [columns](View::columns).
+/// Lends an array to the CPU device, without copying. It may be sliced, permuted or broadcast, but not reversed.
 ///
 /// ```
 /// use anygemm::View;
@@ -24,19 +23,13 @@ use super::view::{View, ViewMut};
 impl<'a, T: Element, D: Dimension> TryFrom<ArrayView<'a, T, D>> for View<'a, T> {
     type Error = Error;
 
-    fn try_from(mut array: ArrayView<'a, T, D>) -> Result<Self> {
-        let layout = layout_of(&array)?;
-        if array.is_empty() {
-            return Self::from_slice(&[], layout);
-        }
-        for axis in (0..array.ndim()).filter(|&axis| layout.strides()[axis] == 0) {
-            array.collapse_axis(Axis(axis), 0);
-        }
-        Self::from_slice(array.to_slice_memory_order().ok_or_else(|| has_gaps(layout))?, layout)
+    fn try_from(array: ArrayView<'a, T, D>) -> Result<Self> {
+        // SAFETY: the view borrows its elements for `'a`.
+        unsafe { Self::from_raw_parts(array.as_ptr(), layout_of(array.shape(), array.strides())?) }
     }
 }
 
-/// Lends an array without gaps to the CPU device as an output, without copying.
+/// Lends an array to the CPU device as an output, without copying.
 ///
 /// ```
 /// use anygemm::{Gemm, View, ViewMut};
@@ -50,12 +43,9 @@ impl<'a, T: Element, D: Dimension> TryFrom<ArrayView<'a, T, D>> for View<'a, T> 
 impl<'a, T: Element, D: Dimension> TryFrom<ArrayViewMut<'a, T, D>> for ViewMut<'a, T> {
     type Error = Error;
 
-    fn try_from(array: ArrayViewMut<'a, T, D>) -> Result<Self> {
-        let layout = layout_of(&array)?;
-        if array.is_empty() {
-            return Self::from_slice(&mut [], layout);
-        }
-        Self::from_slice(array.into_slice_memory_order().ok_or_else(|| has_gaps(layout))?, layout)
+    fn try_from(mut array: ArrayViewMut<'a, T, D>) -> Result<Self> {
+        // SAFETY: the view borrows its elements mutably for `'a`, and is given up.
+        unsafe { Self::from_raw_parts(array.as_mut_ptr(), layout_of(array.shape(), array.strides())?) }
     }
 }
 
@@ -93,18 +83,4 @@ impl<T: Element> Matrix<T> {
     pub fn to_array(&self) -> Result<ArrayD<T>> {
         self.view().to_array()
     }
-}
-
-fn layout_of<T, D: Dimension>(array: &ArrayRef<T, D>) -> Result<Layout> {
-    // ndarray allows any stride, even a negative one, where it is never used.
-    let stride = |(&size, &stride): (&usize, &isize)| if size > 1 && !array.is_empty() { stride } else { 0 };
-    Layout::new(array.shape(), &Vec::from_iter(array.shape().iter().zip(array.strides()).map(stride)))
-}
-
-fn has_gaps(layout: Layout) -> Error {
-    Error::invalid(format!(
-        "a {layout} array with strides {:?} has gaps, so it cannot be lent: convert the whole array and take its rows() \
-         or columns(), or copy it with upload_array",
-        layout.strides()
-    ))
 }

@@ -9,15 +9,14 @@ use crate::api::element::Element;
 use crate::api::layout::Layout;
 use crate::api::view::{View, ViewMut};
 pub(crate) use crate::runtime::opencl::count;
-use crate::runtime::spirv::Memory;
-use crate::runtime::{Sink, Source, opencl};
+use crate::runtime::{Memory, opencl, spirv};
 
 pub fn open(index: usize) -> Result<Device> {
     opencl::open(index).map(Device::new)
 }
 
 /// The memory of a live `cl_mem`, if kernels of `device` may use all of `layout` in it.
-fn buffer<T: Element>(device: &Device, handle: *mut c_void, layout: Layout, is_output: bool) -> Result<Memory> {
+fn buffer<T: Element>(device: &Device, handle: *mut c_void, layout: Layout, is_output: bool) -> Result<spirv::Memory> {
     require!(
         !handle.is_null() || layout.span() == 0,
         "the cl_mem of a {layout} matrix is null: create a buffer for it"
@@ -73,7 +72,7 @@ impl<'a, T: Element> View<'a, T> {
     /// has finished, nothing writes its elements that is not ordered with that work.
     pub unsafe fn from_opencl(device: &'a Device, buffer: *mut c_void, layout: impl Into<Layout>) -> Result<Self> {
         let layout = layout.into();
-        Ok(Self::unchecked(device, Source::Spirv(self::buffer::<T>(device, buffer, layout, false)?), layout))
+        Ok(Self::unchecked(device, Memory::Spirv(self::buffer::<T>(device, buffer, layout, false)?), layout))
     }
 }
 
@@ -85,6 +84,6 @@ impl<'a, T: Element> ViewMut<'a, T> {
     /// `CL_MEM_WRITE_ONLY` buffer must not be accumulated into.
     pub unsafe fn from_opencl(device: &'a Device, buffer: *mut c_void, layout: impl Into<Layout>) -> Result<Self> {
         let layout = layout.into().distinct()?;
-        Ok(Self::unchecked(device, Sink::Spirv(self::buffer::<T>(device, buffer, layout, true)?), layout))
+        Ok(Self::unchecked(device, Memory::Spirv(self::buffer::<T>(device, buffer, layout, true)?), layout))
     }
 }

@@ -8,8 +8,8 @@ use crate::api::gemm::Gemm;
 use crate::api::layout::Layout;
 use crate::api::output::Outputs;
 use crate::api::view::{View, ViewMut};
-use crate::runtime::spirv::{Event, Handle, Memory, Spirv};
-use crate::runtime::{Sink, Source};
+use crate::runtime::Memory;
+use crate::runtime::spirv::{self, Event, Handle, Spirv};
 
 use std::ffi::c_void;
 
@@ -54,10 +54,10 @@ impl Device {
     }
 
     /// The allocation that `pointer` lies in, if all of `layout` does too.
-    fn unified<T: Element>(&self, pointer: *const T, layout: Layout) -> Result<Memory> {
+    fn unified<T: Element>(&self, pointer: *const T, layout: Layout) -> Result<spirv::Memory> {
         let queue = Spirv::of(self.runtime(), "unified shared memory")?.queue();
         if layout.span() == 0 {
-            return Ok(Memory::NONE);
+            return Ok(spirv::Memory::NONE);
         }
         require!(
             pointer.is_aligned(),
@@ -74,7 +74,7 @@ impl Device {
         })?;
         let start = pointer.addr() - base.0.addr();
         layout.within(bytes.saturating_sub(start) / size_of::<T>())?;
-        Ok(Memory::unified(base, bytes, start))
+        Ok(spirv::Memory::unified(base, bytes, start))
     }
 }
 
@@ -97,7 +97,7 @@ impl<'a, T: Element> View<'a, T> {
     /// not freed, and nothing writes its elements that is not ordered with that work.
     pub unsafe fn from_usm(device: &'a Device, pointer: *const T, layout: impl Into<Layout>) -> Result<Self> {
         let layout = layout.into();
-        Ok(Self::unchecked(device, Source::Spirv(device.unified(pointer, layout)?), layout))
+        Ok(Self::unchecked(device, Memory::Spirv(device.unified(pointer, layout)?), layout))
     }
 }
 
@@ -108,7 +108,7 @@ impl<'a, T: Element> ViewMut<'a, T> {
     /// As for [`View::from_usm`]; nor may anything else read the elements, an input of the same call included.
     pub unsafe fn from_usm(device: &'a Device, pointer: *mut T, layout: impl Into<Layout>) -> Result<Self> {
         let layout = layout.into().distinct()?;
-        Ok(Self::unchecked(device, Sink::Spirv(device.unified(pointer, layout)?), layout))
+        Ok(Self::unchecked(device, Memory::Spirv(device.unified(pointer, layout)?), layout))
     }
 }
 

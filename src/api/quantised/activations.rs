@@ -67,13 +67,16 @@ impl Quantised {
             let source = grouped(down, along, from.layout().offset() + matrix * apart)?;
             let copy = Gemm::copy(View::<T>::unchecked(device, from.borrowed.memory, source));
             let scale = |x: &Expr<'a>| (x.largest_abs(Each::Row) / MAX_E4M3).max(f32::MIN_POSITIVE);
-            let codes =
-                ViewMut::<F8E4M3>::unchecked(device, words.buffer.sink(), grouped(pitch, 1, matrix * rows * pitch)?);
+            let codes = ViewMut::<F8E4M3>::unchecked(
+                device,
+                words.buffer.memory_mut(),
+                grouped(pitch, 1, matrix * rows * pitch)?,
+            );
             copy.clone().epilogue(|x| &x / scale(&x)).run(codes)?;
             let start =
                 (first_scale + matrix * rows * next_row + first / IN_PIECE * next_piece) / SCALE + first % IN_PIECE;
             let scales = layout(1, [next_row / SCALE, next_piece / SCALE, 1, 1], start)?;
-            copy.epilogue(|x| scale(&x)).run(ViewMut::<f32>::unchecked(device, words.buffer.sink(), scales))?;
+            copy.epilogue(|x| scale(&x)).run(ViewMut::<f32>::unchecked(device, words.buffer.memory_mut(), scales))?;
         }
         // The host does not know the scales.
         packing.encoding.half_exponent = None;

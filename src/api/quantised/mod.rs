@@ -60,6 +60,7 @@ fn sizes(layout: Layout) -> [usize; 3] {
 
 /// The dense layout of that shape, with at least two axes.
 fn checked_shape(layout: Layout) -> Result<Layout> {
+    layout.require_multipliable("a quantised matrix")?;
     let [outer, inner, rows, columns] = layout.shape;
     let lines = [outer, inner, rows].into_iter().fold(1, |all: usize, size| all.saturating_mul(size.max(1)));
     require!(
@@ -180,7 +181,7 @@ impl<'a> From<&'a Quantised> for Factor<'a, Code> {
     fn from(matrix: &'a Quantised) -> Self {
         let layout = stored_layout(matrix.shape, matrix.packing);
         let mut factor =
-            Self::new(View::<u8>::unchecked(matrix.device(), matrix.words.buffer.source(), layout).borrowed);
+            Self::new(View::<u8>::unchecked(matrix.device(), matrix.words.buffer.memory(), layout).borrowed);
         (factor.packing, factor.table) =
             (Some(matrix.packing), matrix.order.as_ref().map(|order| order.view().borrowed));
         factor

@@ -13,7 +13,6 @@ use super::Machine;
 use super::types::NumberKind;
 use super::wholes::{Extents, holder, intervals};
 use crate::api::expr::lower::Lowered;
-use crate::api::indices::Sizes;
 use crate::api::request::Request;
 
 /// The most terms of a sum that is split into the sums of their upper and lower words, neither of which can overflow.
@@ -40,7 +39,7 @@ impl<'l> Arithmetic<'l> {
             depth = Some(method::exact_depth(operands)).filter(|&most| depth <= most).unwrap_or(MAX_EXTENT);
             columns = MAX_HEADER_COLUMNS;
         }
-        let are_bounds = matches!(request.sizes, Some(Sizes::List { .. }));
+        let are_bounds = request.is_listed();
         Ok(Self {
             lowered,
             machine,

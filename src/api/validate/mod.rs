@@ -185,9 +185,9 @@ impl<'a> Request<'a> {
     /// What makes no difference to the product is left out.
     fn method(&self, lowered: &Lowered<'_>) -> Result<Method> {
         let (mut sparse, [a, b]) = (None, &self.sides);
-        if matches!(self.sizes, Some(Sizes::List { .. })) && lowered.pairs.is_some() {
+        if self.is_listed() && lowered.pairs.is_some() {
             return Err(Error::unsupported(
-                "a list's problems have no common half: run a gate as a batch or as groups",
+                "a list and groups along K take no gate: run it as a batch, or with groups of rows",
             ));
         }
         require!(

@@ -49,8 +49,9 @@ impl<'s, 'a> Placer<'s, 'a> {
             placer.inputs.push(placer.grouped(placement, input == 1 && !is_shared));
         }
         placer.ragged = match request.sizes {
-            Some(Sizes::Groups { table, ends }) => {
-                Some(Ragged::Groups { table: placer.indices(table, 0, None, false)?, ends })
+            Some(Sizes::Groups { table, ends, along_k }) => {
+                let table = placer.indices(table, 0, None, false)?;
+                Some(if along_k { Ragged::Depths { table, ends } } else { Ragged::Groups { table, ends } })
             }
             Some(Sizes::List { table, .. }) => {
                 Some(Ragged::List { table: placer.table(table, place(table.operand, None, alignment)?) })
@@ -66,9 +67,9 @@ impl<'s, 'a> Placer<'s, 'a> {
                 if scatter.matrices.is_some() { [product.shape[2], product.shape[3]].into() } else { product },
             )?;
             require!(
-                chosen.shape == product.shape && !matches!(request.sizes, Some(Sizes::List { .. })),
+                chosen.shape == product.shape && !request.is_listed(),
                 "the product is {product} but the indices to scatter by describe {chosen}: give one for each row or \
-                 matrix, and none with a list"
+                 matrix, and none with a list or groups along K"
             );
             placer.scatter = placer.indirection(scatter, false, false)?;
         }
@@ -146,6 +147,14 @@ impl<'s, 'a> Placer<'s, 'a> {
         }
         if let Some(Sizes::List { bounds, .. }) = self.request.sizes {
             (operand, indirection.matrices) = (bounds[input].cover(name, operand)?, Matrices::Listed(input));
+        } else if self.request.is_listed() {
+            // A group starts at any K, so lines that run along K are not aligned.
+            let mut placement = place(operand, None, self.alignment)?;
+            if placement.form().inner != input {
+                placement.alignment = operand.dtype.bytes();
+            }
+            placement.indirection.matrices = Matrices::Listed(input);
+            return Ok(placement);
         }
         // Under a gate it is the indices of gathered columns that are paired.
         let pairs = self.lowered.pairs.filter(|_| input == 1);
@@ -240,6 +249,7 @@ pub(crate) fn orientations(layout: Layout) -> impl Iterator<Item = Layout> {
 /// With `pairs`, the placement has the first column of each pair, and its twin the second.
 pub(crate) fn place(operand: Operand, pairs: Option<Pairs>, alignment: u32) -> Result<Placement> {
     let Operand { dtype, layout, .. } = operand;
+    layout.require_multipliable("a matrix of the call")?;
     require!(
         layout.span().checked_mul(dtype.size()).is_some_and(|bytes| isize::try_from(bytes).is_ok()),
         "a {} {dtype} matrix with strides {:?} is larger than any memory: multiply in blocks",

@@ -5,7 +5,6 @@ use kernels::problem::{DType, Error, Packing, Result};
 
 use crate::api::expr::Pairs;
 use crate::api::expr::lower::Lowered;
-use crate::api::indices::Sizes;
 use crate::api::quantised::require_float;
 use crate::api::request::Request;
 
@@ -28,7 +27,7 @@ impl Request<'_> {
                 _ if other.packing.is_some() && encoding.codes != Codes::E4m3 => {
                     "the other operand is quantised too, and then both must be e4m3: dequantise one"
                 }
-                _ if matches!(self.sizes, Some(Sizes::List { .. })) => "a list takes dense matrices: use groups",
+                _ if self.is_listed() => "a list and groups along K take dense matrices: use groups of rows",
                 _ if axis == input && self.is_cut(input, lowered.pairs) => {
                     "a gather, a gate or groups would cut its stored rows: transpose it, or dequantise it"
                 }

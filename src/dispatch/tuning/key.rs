@@ -53,9 +53,11 @@ fn problem(ProductKey { product, plan, .. }: &ProductKey) -> String {
     parts.extend(
         precisions.into_iter().filter(|&(precision, _)| precision == method.precision).map(|(_, word)| word.into()),
     );
-    parts.extend(
-        method.ragged.map(|ragged| if matches!(ragged, Ragged::List { .. }) { "list" } else { "groups" }.into()),
-    );
+    parts.extend(method.ragged.map(|ragged| match ragged {
+        Ragged::Groups { .. } => "groups".into(),
+        Ragged::Depths { .. } => "groups along K".into(),
+        Ragged::List { .. } => "list".into(),
+    }));
     if graph.nodes.iter().any(|node| !matches!(node.op, Op::Accumulator { .. } | Op::Complex)) {
         let text = released_text(&keyed_graph(product));
         parts.push(format!("epilogue {:016x}", XxHash3_128::oneshot(text.as_bytes()) as u64));

@@ -101,6 +101,9 @@ fn function_name(function: Function) -> &'static str {
         Function::Gelu => "Gelu",
         Function::GeluTanh => "GeluTanh",
         Function::Silu => "Silu",
+        Function::GeluSlope => "GeluSlope",
+        Function::GeluTanhSlope => "GeluTanhSlope",
+        Function::SiluSlope => "SiluSlope",
         Function::Leader | Function::UpperWord | Function::LowerWord | Function::Raised => {
             unreachable!("a stated graph has no {function:?}")
         }

@@ -2,7 +2,7 @@
 
 use kernels::problem::{BLOCK_ALIGNMENT, Error, Placement, Product, Result};
 
-use crate::runtime::{Buffer, Executable, Inputs, Operands, Region, Runtime, Source, cpu};
+use crate::runtime::{Buffer, Executable, Inputs, Operands, Region, Runtime, cpu};
 
 /// Calls rotate through enough operand sets to total these bytes, up to the number of sets below.
 const ROTATED_BYTES: usize = 200_000_000;
@@ -49,7 +49,7 @@ impl Scratch {
         };
         let apart = bytes.next_multiple_of(BLOCK_ALIGNMENT as usize);
         let matrices = runtime.filled(apart.saturating_mul(count), None)?;
-        let first = matrices.source().pointer()?;
+        let first = matrices.memory().pointer()?;
         let addresses: Vec<_> = (0..count).map(|index| first + (index * apart) as u64).collect();
         let buffer = runtime.filled(size_of_val(&*addresses), Some(bytemuck::cast_slice(&addresses)))?;
         Ok(Self { buffer, offset: 0, _pointed: Some(matrices) })
@@ -57,7 +57,7 @@ impl Scratch {
 }
 
 /// An operand's contents for its copies, and the offset of its first element. Indirect operands are not copied.
-fn download(runtime: &dyn Runtime, from: Region<Source<'_>>, placement: Placement) -> Result<Option<(Vec<u8>, usize)>> {
+fn download(runtime: &dyn Runtime, from: Region<'_>, placement: Placement) -> Result<Option<(Vec<u8>, usize)>> {
     if placement.indirection.is_indirect() || placement.bytes() == 0 {
         return Ok(None);
     }
@@ -103,11 +103,11 @@ impl<'a> Rig<'a> {
         let (Set { operands, outputs }, mut inputs) = (&mut self.sets[self.next], self.inputs.clone());
         for (input, copy) in inputs.matrices.iter_mut().zip(&*operands) {
             if let Some(Scratch { buffer, offset, .. }) = copy {
-                *input = Region { memory: buffer.source(), offset: *offset };
+                *input = Region { memory: buffer.memory(), offset: *offset };
             }
         }
-        let outputs = outputs.iter_mut().map(|d| Region { memory: d.buffer.sink(), offset: d.offset });
+        let outputs = outputs.iter_mut().map(|d| Region { memory: d.buffer.memory_mut(), offset: d.offset });
         // Results may accumulate in the outputs from call to call, so faults are not reported.
-        executable.run(&Operands { reports: false, ..inputs.operands() }, &mut outputs.collect::<Vec<_>>())
+        executable.run(&Operands { reports: false, ..inputs.operands() }, &outputs.collect::<Vec<_>>())
     }
 }

@@ -8,7 +8,7 @@ use kernels::problem::{DType, Error, Fault, Indirection, Matrices, Placement, Pr
 
 use super::block::{Block, Position};
 use super::{scatter, tables, zeroed};
-use crate::runtime::memory::{Region, Sink};
+use crate::runtime::memory::Region;
 use crate::runtime::{Operands, faults};
 
 /// All that a call reads and writes. Its memory is typed and aligned for its elements, and borrowed for the whole call.
@@ -18,7 +18,7 @@ pub struct Call<'a> {
     outputs: Vec<*mut u8>,
     /// The staging buffer for the rows of an accumulating scatter: its layout, its first byte, and its owner.
     staged: Option<(Placement, *mut u8, Vec<u128>)>,
-    /// The row at which each group ends.
+    /// The row, or the K, at which each group ends.
     ends: Vec<usize>,
     /// The outputs, matrices and rows that do not reach their place, because another row is scattered there.
     displaced: HashSet<(Slot, [usize; 2])>,
@@ -29,12 +29,9 @@ unsafe impl Sync for Call<'_> {}
 
 impl<'a> Call<'a> {
     /// Binds a call's memory. It fails, before anything is written, if an index or a group is out of range.
-    pub fn new(product: &'a Product, operands: &'a Operands<'a>, outputs: &'a mut [Region<Sink<'_>>]) -> Result<Self> {
-        let first = |output: &mut Region<Sink<'_>>| {
-            let offset = output.offset;
-            output.memory.reborrow().host()[offset..].as_mut_ptr()
-        };
-        let (outputs, (staged, ends, displaced)) = (outputs.iter_mut().map(first).collect(), Default::default());
+    pub fn new(product: &'a Product, operands: &'a Operands<'a>, outputs: &'a [Region<'_>]) -> Result<Self> {
+        let outputs = outputs.iter().map(|output| output.memory.host().at(output.offset)).collect();
+        let (staged, ends, displaced) = Default::default();
         let mut call = Self { product, operands, outputs, staged, ends, displaced };
         if product.method.repeats == Repeats::Add {
             let mut memory = zeroed::<u128>(product.stored(0).bytes().div_ceil(size_of::<u128>()))?;
@@ -42,7 +39,7 @@ impl<'a> Call<'a> {
         }
         call.ends = tables::group_ends(&call)?;
         if !product.method.padding {
-            tables::check(&call, &call.ends)?;
+            tables::check(&call)?;
         }
         call.displaced = scatter::displaced(&call);
         Ok(call)
@@ -67,7 +64,7 @@ impl<'a> Call<'a> {
     pub fn matrix(&self, slot: Slot, half: u32) -> Raw<'_> {
         let input = |index: usize| {
             let input = self.operands.matrices[index];
-            input.memory.host()[input.offset..].as_ptr().cast_mut()
+            input.memory.host().at(input.offset)
         };
         let (memory, placement) = match (slot, &self.staged) {
             (Slot::A, _) => (input(0), &self.product.a),
@@ -83,23 +80,33 @@ impl<'a> Call<'a> {
 
     /// M, N and K of one matrix of the batch.
     pub fn sizes(&self, matrix: usize) -> [usize; 3] {
-        let Some(Ragged::List { table }) = self.product.method.ragged.filter(|_| self.product.batch() > 0) else {
-            return self.product.sizes();
-        };
-        [0, 1, 2].map(|word| self.matrix(Slot::Input(table), 0).entry([0, matrix, word]) as usize)
+        let [m, n, k] = self.product.sizes();
+        match self.product.method.ragged.filter(|_| self.product.batch() > 0) {
+            Some(Ragged::List { table }) => {
+                [0, 1, 2].map(|word| self.matrix(Slot::Input(table), 0).entry([0, matrix, word]) as usize)
+            }
+            Some(Ragged::Depths { .. }) => [m, n, self.group(matrix).len()],
+            _ => [m, n, k],
+        }
+    }
+
+    /// The rows of a group, or its part of K.
+    pub fn group(&self, group: usize) -> Range<usize> {
+        group.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[group]
     }
 
     /// Cuts a block where a group ends, and gives each piece its group; after the last there is none. Without groups
     /// there is one piece, in group 0.
     pub fn by_groups(&self, block: Block) -> impl Iterator<Item = (Block, Option<usize>)> {
         let (mut top, bottom) = (Some(block.start[1]), block.start[1] + block.size[1]);
+        let ends = &self.ends[..self.product.groups()];
         std::iter::from_fn(move || {
-            let (row, group) = (top?, self.ends.partition_point(|&end| end <= top.unwrap_or(0)));
-            let end = self.ends.get(group).map_or(bottom, |&end| end.min(bottom));
+            let (row, group) = (top?, ends.partition_point(|&end| end <= top.unwrap_or(0)));
+            let end = ends.get(group).map_or(bottom, |&end| end.min(bottom));
             top = (end < bottom).then_some(end);
             let piece =
                 Block { start: [block.start[0], row, block.start[2]], size: [block.size[0], end - row, block.size[2]] };
-            Some((piece, (group < self.ends.len().max(1)).then_some(group)))
+            Some((piece, (group < ends.len().max(1)).then_some(group)))
         })
     }
 }
@@ -179,6 +186,9 @@ impl Raw<'_> {
             (Matrices::Pointed, _) => {
                 let address = self.pointer(index[1]);
                 memory = std::ptr::with_exposed_provenance_mut((address > 0).then_some(address as usize)?);
+            }
+            (Matrices::Listed(operand), Some(Ragged::Depths { .. })) => {
+                index[3 - operand] += self.call.group(matrix).start
             }
             (Matrices::Listed(operand), Some(Ragged::List { table: records })) => {
                 let word = |word: usize| table(records, 0).entry([0, matrix, 4 + 4 * operand + word]) as u64;

@@ -14,7 +14,7 @@ use super::evaluate::plain;
 use super::kernel::{Float, Multiply, Strided, THIN};
 use super::reduce::combine_into;
 use super::{tasks, zeroed};
-use crate::runtime::{Executable, Operands, Region, Sink};
+use crate::runtime::{Executable, Operands, Region};
 
 /// The most parts of a split-K.
 const MAX_PARTS: usize = 64;
@@ -112,7 +112,7 @@ impl<T: Float> Direct<T> {
 }
 
 impl<T: Float> Executable for Direct<T> {
-    fn run(&self, operands: &Operands<'_>, outputs: &mut [Region<Sink<'_>>]) -> Result<()> {
+    fn run(&self, operands: &Operands<'_>, outputs: &[Region<'_>]) -> Result<()> {
         let call = Call::new(&self.product, operands, outputs)?;
         super::threads::with(|| self.share_out(&call))
     }

@@ -5,7 +5,7 @@ use std::arch::x86_64::*;
 use std::array::from_fn;
 
 use kernels::problem::epilogue::{Combine, Host};
-use kernels::problem::{DType, INPUTS, Ragged};
+use kernels::problem::{DType, INPUTS};
 
 use super::block::Block;
 use super::call::{Call, Raw, Run};
@@ -108,7 +108,7 @@ impl Panels {
         let (product, [matrices, rows, columns]) = (call.product, block.size);
         let suits = !product.a.dtype.is_complex()
             && product.method.sparse.is_none()
-            && !matches!(product.method.ragged, Some(Ragged::List { .. }))
+            && !product.method.is_listed()
             && rows.min(columns) >= LEAST[0]
             && depth >= LEAST[1];
         let Some(add) = fastest().filter(|_| suits) else { return false };

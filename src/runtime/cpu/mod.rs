@@ -2,6 +2,7 @@
 //! [`direct`] is the short cut for a plain product of f32 or f64.
 
 mod block;
+mod buffer;
 mod call;
 mod convert;
 mod direct;
@@ -30,34 +31,13 @@ use kernels::problem::{Chip, Error, MAX_VECTOR, Product, Result, Target};
 
 use self::direct::Direct;
 use super::id::DeviceId;
-use super::memory::Source;
+use super::memory::Memory;
 use super::{Description, Executable, Module, Runtime};
 
+pub(crate) use self::buffer::{Buffer, Pointer, zeroed};
 pub(crate) use self::narrow::widen_e8m0;
 pub(crate) use self::packed_row::{PackedRow, Unpacked};
 pub(crate) use self::threads::with as with_threads;
-
-/// Host memory that is aligned for every element type.
-pub(crate) struct Buffer {
-    words: Vec<u128>,
-    bytes: usize,
-}
-
-impl Buffer {
-    pub fn bytes(&self) -> &[u8] {
-        &bytemuck::cast_slice(&self.words)[..self.bytes]
-    }
-
-    pub fn bytes_mut(&mut self) -> &mut [u8] {
-        &mut bytemuck::cast_slice_mut(&mut self.words)[..self.bytes]
-    }
-}
-
-/// `count` zeros, or an error where `vec!` would abort.
-pub(crate) fn zeroed<T: bytemuck::Pod>(count: usize) -> Result<Vec<T>> {
-    bytemuck::try_zeroed_vec(count)
-        .map_err(|()| Error::cannot_allocate(DeviceId::Cpu, count.saturating_mul(size_of::<T>()), ""))
-}
 
 pub(crate) struct Cpu(Description);
 
@@ -102,11 +82,13 @@ impl Runtime for Cpu {
     }
 
     fn allocate(&self, bytes: usize) -> Result<super::Buffer> {
-        Ok(super::Buffer::Host(Buffer { words: zeroed(bytes.div_ceil(size_of::<u128>()))?, bytes }))
+        Buffer::zeros(bytes).map(super::Buffer::Host)
     }
 
     fn write(&self, buffer: &mut super::Buffer, data: Option<&[u8]>) -> Result<()> {
-        let to = buffer.sink().host();
+        #[allow(irrefutable_let_patterns, reason = "a build without GPU features has one kind")]
+        let super::Buffer::Host(buffer) = buffer else { unreachable!("a runtime is handed only its own memory") };
+        let to = buffer.bytes_mut();
         match data {
             Some(data) => to.copy_from_slice(data),
             None => to.fill(0),
@@ -120,8 +102,9 @@ impl Runtime for Cpu {
         data.map_or(Ok(()), |data| self.write(&mut buffer, Some(data))).map(|()| buffer)
     }
 
-    fn read(&self, from: Source<'_>, offset: usize, to: &mut [u8]) -> Result<()> {
-        to.copy_from_slice(&from.host()[offset..][..to.len()]);
+    fn read(&self, from: Memory<'_>, offset: usize, to: &mut [u8]) -> Result<()> {
+        // SAFETY: those bytes are borrowed, so they are not `to`.
+        unsafe { from.host().at(offset).copy_to_nonoverlapping(to.as_mut_ptr(), to.len()) };
         Ok(())
     }
 

@@ -13,7 +13,7 @@ use super::evaluate::{Evaluation, Values, reduced};
 use super::multiply::multiply;
 use super::reduce::State;
 use super::{scatter, tasks, threads, zeroed};
-use crate::runtime::{Executable, Operands, Region, Sink};
+use crate::runtime::{Executable, Operands, Region};
 use rayon::prelude::*;
 
 use std::array::from_fn;
@@ -130,7 +130,7 @@ impl RegionPass<'_> {
 }
 
 impl Executable for Schedule {
-    fn run(&self, operands: &Operands<'_>, outputs: &mut [Region<Sink<'_>>]) -> Result<()> {
+    fn run(&self, operands: &Operands<'_>, outputs: &[Region<'_>]) -> Result<()> {
         let call = Call::new(&self.product, operands, outputs)?;
         threads::with(|| {
             let regions = (0..self.regions.count()).into_par_iter().with_min_len(self.least(self.regions));

@@ -6,8 +6,12 @@ use super::call::Call;
 
 pub fn group_ends(call: &Call<'_>) -> Result<Vec<usize>> {
     let (product, mut start) = (call.product, 0);
-    let Some(Ragged::Groups { table, ends }) = product.method.ragged else { return Ok(Vec::new()) };
-    let (table, rows) = (call.matrix(Slot::Input(table), 0), product.shape[2] as i64);
+    let (table, ends, rows) = match product.method.ragged {
+        Some(Ragged::Groups { table, ends }) => (table, ends, product.shape[2] as i64),
+        Some(Ragged::Depths { table, ends }) => (table, ends, product.depth as i64),
+        _ => return Ok(Vec::new()),
+    };
+    let table = call.matrix(Slot::Input(table), 0);
     let end = |group| {
         let number = table.entry([0, 0, group]);
         let (size, end) =
@@ -19,21 +23,21 @@ pub fn group_ends(call: &Call<'_>) -> Result<Vec<usize>> {
         }
         Ok(start as usize)
     };
-    (0..product.groups()).map(end).collect()
+    (0..table.placement.shape[3]).map(end).collect()
 }
 
 /// Checks each index and pointer that the call uses. Those of a group without rows are not used.
-pub fn check(call: &Call<'_>, ends: &[usize]) -> Result<()> {
+pub fn check(call: &Call<'_>) -> Result<()> {
     let product = call.product;
     let outputs = (0..product.outputs.len()).map(|output| (Slot::Output(output), call.given(output)));
     for (name, slot) in INPUTS.map(|slot| (slot, slot)).into_iter().chain(outputs) {
         let indirection = call.matrix(slot, 0).placement.indirection;
-        let has_rows = |&group: &usize| ends[group] > group.checked_sub(1).map_or(0, |before| ends[before]);
+        let has_rows = |&group: &usize| !call.group(group).is_empty();
         match () {
             _ if !indirection.is_indirect() => (),
-            _ if indirection.per_group => {
-                (0..ends.len()).filter(has_rows).try_for_each(|group| check_one(call, [name, slot], [0, group]))?
-            }
+            _ if indirection.per_group => (0..product.groups())
+                .filter(has_rows)
+                .try_for_each(|group| check_one(call, [name, slot], [0, group]))?,
             _ => (0..product.batch()).try_for_each(|matrix| check_one(call, [name, slot], [matrix, 0]))?,
         }
     }

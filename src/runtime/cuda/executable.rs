@@ -14,12 +14,13 @@ use kernels::schedule::geometry::Geometry;
 use kernels::tile::Constant;
 
 use super::driver::{LaunchAttribute, LaunchConfig};
+use super::memory::Memory;
 use super::module::Compiled;
 use super::tensor_map::Encoded;
 use super::{Session, map_cache};
 use crate::runtime::faults::{self, Faults, Suspect};
 use crate::runtime::launch::{Bound, Launch, MAX_ALLOCATIONS};
-use crate::runtime::memory::{Region, Sink};
+use crate::runtime::memory::Region;
 use crate::runtime::{Executable, Module, Operands, Usage};
 
 /// An upper bound on the arguments of any kernel.
@@ -97,7 +98,7 @@ impl Launches {
             _ => ptr::from_ref(number).cast_mut().cast(),
         }));
 
-        let (grid, block, stream) = ([launch.blocks, 1, 1], [launch.threads, 1, 1], queue.stream.cu_stream());
+        let (grid, block, stream) = ([launch.blocks, 1, 1], [launch.threads, 1, 1], queue.stream.handle());
         // SAFETY: each argument has the type that the kernel declared, and the kernel stays within the views, which
         // were checked against their memory, and the workspace. All of these outlive the work.
         unsafe {
@@ -119,14 +120,13 @@ impl Launches {
 }
 
 impl Executable for Launches {
-    fn run(&self, operands: &Operands<'_>, outputs: &mut [Region<Sink<'_>>]) -> Result<()> {
+    fn run(&self, operands: &Operands<'_>, outputs: &[Region<'_>]) -> Result<()> {
         let Session { queue, workspaces, faults, captures_lent } = &*self.module.session;
-        let capture = queue.enter()?;
+        let (capture, regions) = (queue.enter()?, || operands.matrices.iter().chain(outputs));
         faults.get().map_or(Ok(()), Faults::before_call)?;
         if capture.is_some() && !captures_lent.load(Ordering::Relaxed) {
-            let reads_lent = operands.matrices.iter().any(|input| input.memory.cuda().is_lent());
             require!(
-                !reads_lent && !outputs.iter_mut().any(|output| output.memory.reborrow().cuda().is_lent()),
+                !regions().any(|region| matches!(region.memory.cuda(), Memory::Slice(_) | Memory::SliceMut(_))),
                 "a graph cannot keep a lent slice alive: use a Matrix, or promise to with Device::from_cuda_stream_unchecked"
             );
         }
@@ -139,11 +139,8 @@ impl Executable for Launches {
             (self.workspace > 0).then(|| workspaces.claim(queue, capture.as_ref(), self.workspace)).transpose()?;
         let workspace = claim.as_ref().map(|claim| &claim.memory);
 
-        let read = operands.matrices.iter().map(|input| (input.offset, input.memory.cuda().read(&queue.stream)));
-        let written =
-            outputs.iter_mut().map(|output| (output.offset, output.memory.reborrow().cuda().write(&queue.stream)));
         let mut leases = ArrayVec::<_, MAX_ALLOCATIONS>::new();
-        leases.extend(read.chain(written));
+        leases.extend(regions().map(|region| (region.offset, region.memory.cuda().lease(queue))));
         if let Some(capture) = capture {
             let ours =
                 leases.iter().filter_map(|(_, lease)| lease.resource).chain(workspace).chain([&self.module.resource]);

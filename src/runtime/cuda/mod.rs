@@ -3,12 +3,14 @@
 mod clusters;
 mod driver;
 mod executable;
+mod lend;
 mod map_cache;
 mod memory;
 mod module;
 mod queue;
 mod records;
 mod stopwatch;
+mod stream;
 mod tensor_map;
 mod workspace;
 
@@ -24,16 +26,18 @@ use kernels::generate::Program;
 use kernels::problem::{Chip, Error, MAX_VECTOR, Ptx, Result, Target};
 use kernels::registry;
 
-pub(crate) use self::memory::{Allocation, Readable, Writable};
+pub(crate) use self::memory::{Allocation, Divisible, Memory};
 pub use self::memory::{CudaMemory, CudaMemoryMut};
 use self::module::Compiled;
 use self::queue::{Queue, Resource, outside_capture};
 use self::records::Mapped;
+use self::stream::KeptContext;
+pub(crate) use self::stream::Stream;
 use self::workspace::Workspaces;
 use super::faults::Faults;
 use super::id::DeviceId;
-use super::memory::{Buffer, Source};
-use super::{Description, Module, Runtime};
+use super::memory::Buffer;
+use super::{Description, Module, Runtime, process};
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -92,6 +96,10 @@ pub(crate) fn count() -> usize {
 }
 
 pub(crate) fn new_stream(ordinal: usize) -> Result<Arc<CudaStream>> {
+    primary_context(ordinal)?.new_stream().map_err(failed(DeviceId::Cuda(ordinal), "start"))
+}
+
+fn primary_context(ordinal: usize) -> Result<Arc<CudaContext>> {
     driver::driver()?;
     let id = DeviceId::Cuda(ordinal);
     match count() {
@@ -99,13 +107,13 @@ pub(crate) fn new_stream(ordinal: usize) -> Result<Arc<CudaStream>> {
         count if ordinal >= count => {
             Err(Error::no_driver(format!("there is no {id}: choose cuda:0 to cuda:{}", count - 1)))
         }
-        _ => CudaContext::new(ordinal).and_then(|context| context.new_stream()).map_err(failed(id, "start")),
+        _ => CudaContext::new(ordinal).map_err(failed(id, "start")),
     }
 }
 
 impl Cuda {
-    pub fn new(stream: Arc<CudaStream>) -> Result<Self> {
-        let queue = Queue::try_from(stream)?;
+    pub fn new(stream: Stream) -> Result<Self> {
+        let queue = Queue { stream, driver: driver::driver()? };
         let (context, id, failed) = (queue.stream.context(), queue.id(), queue.failed("describe itself"));
         let get = |attribute| context.attribute(attribute).map(|value| value as u32).map_err(&failed);
         let name = context.name().map_err(&failed)?;
@@ -186,12 +194,8 @@ impl Cuda {
         (runtime as &dyn Any).downcast_ref()
     }
 
-    pub fn stream(&self) -> &Arc<CudaStream> {
+    pub fn stream(&self) -> &Stream {
         &self.session.queue.stream
-    }
-
-    pub fn is_per_thread(&self) -> bool {
-        self.session.queue.is_per_thread()
     }
 
     /// Lets graphs capture calls on lent memory, which they cannot keep alive.
@@ -227,19 +231,19 @@ impl Runtime for Cuda {
             Some(data) => {
                 queue.enter_uncaptured("upload")?;
                 // SAFETY: `data` is as long as the allocation, and stays borrowed until the copy is over.
-                unsafe { result::memcpy_htod_async(resource.address(), data, queue.stream.cu_stream()) }
+                unsafe { result::memcpy_htod_async(resource.address(), data, queue.stream.handle()) }
                     .map_err(queue.failed("upload"))?;
                 queue.synchronize()
             }
         }
     }
 
-    fn read(&self, from: Source<'_>, offset: usize, to: &mut [u8]) -> Result<()> {
+    fn read(&self, from: super::Memory<'_>, offset: usize, to: &mut [u8]) -> Result<()> {
         let queue = &self.session.queue;
         queue.enter_uncaptured("download")?;
-        let from = from.cuda().read(&queue.stream);
+        let from = from.cuda().lease(queue);
         // SAFETY: the range lies within a checked view, and `to` stays borrowed until the copy is over.
-        unsafe { result::memcpy_dtoh_async(to, from.address + offset as u64, queue.stream.cu_stream()) }
+        unsafe { result::memcpy_dtoh_async(to, from.address + offset as u64, queue.stream.handle()) }
             .map_err(queue.failed("download"))?;
         self.session.finish()
     }
@@ -267,6 +271,8 @@ impl Runtime for Cuda {
     }
 
     fn synchronize(&self) -> Result<()> {
+        process::require_own_drivers()?;
+        let _kept = KeptContext::new();
         self.session.queue.enter_uncaptured("wait")?;
         self.session.finish()
     }
@@ -277,7 +283,7 @@ impl Runtime for Cuda {
             let context = CudaContext::new(queue.stream.context().ordinal()).map_err(queue.failed("start"))?;
             // SAFETY: this handle to the context gets no slices. With tracking, a new stream would wait for all others.
             unsafe { context.disable_event_tracking() };
-            work(Box::new(Self::new(context.new_stream().map_err(queue.failed("start"))?)?))
+            work(Box::new(Self::new(Stream::Cudarc(context.new_stream().map_err(queue.failed("start"))?))?))
         })
     }
 

@@ -7,16 +7,15 @@ use std::ptr;
 use std::sync::{Arc, Mutex};
 
 use cudarc::driver::sys::{self, CUgraph, CUmodule, CUresult, CUstreamCaptureMode};
-use cudarc::driver::{CudaStream, DriverError, result};
+use cudarc::driver::{DriverError, result};
 use kernels::problem::{Error, Result};
 
-use super::driver::{self, Cuda12, Driver};
+use super::driver::{Cuda12, Driver};
+use super::stream::{KeptContext, Stream};
 use crate::cache::lock;
 use crate::runtime::id::DeviceId;
 use crate::runtime::process;
 
-/// `CU_STREAM_PER_THREAD`: the handle that means another stream in each thread.
-const PER_THREAD_STREAM: usize = 0x2;
 /// `CU_STREAM_CAPTURE_STATUS_ACTIVE`.
 const CAPTURING: u32 = 1;
 /// `CU_USER_OBJECT_NO_DESTRUCTOR_SYNC` and `CU_GRAPH_USER_OBJECT_MOVE`.
@@ -29,17 +28,13 @@ static RELEASED: Mutex<Vec<Arc<Resource>>> = Mutex::new(Vec::new());
 
 #[derive(Clone)]
 pub struct Queue {
-    pub stream: Arc<CudaStream>,
+    pub stream: Stream,
     pub driver: &'static Driver,
 }
 
 impl Queue {
     pub fn id(&self) -> DeviceId {
         DeviceId::Cuda(self.stream.context().ordinal())
-    }
-
-    pub fn is_per_thread(&self) -> bool {
-        self.stream.cu_stream() as usize == PER_THREAD_STREAM
     }
 
     /// Turns a driver failure into an error.
@@ -60,14 +55,7 @@ impl Queue {
         // SAFETY: the outputs are valid, and the last two are optional.
         let found = unsafe {
             let (id, graph) = (&raw mut capture.id, &raw mut capture.graph);
-            (self.driver.capture_info)(
-                self.stream.cu_stream(),
-                &mut status,
-                id,
-                graph,
-                ptr::null_mut(),
-                ptr::null_mut(),
-            )
+            (self.driver.capture_info)(self.stream.handle(), &mut status, id, graph, ptr::null_mut(), ptr::null_mut())
         };
         found.result().map_err(self.failed("query its stream"))?;
         Ok((status == CAPTURING).then_some(capture))
@@ -85,20 +73,30 @@ impl Queue {
     }
 
     pub fn synchronize(&self) -> Result<()> {
-        self.stream.synchronize().map_err(self.failed("finish its work"))?;
+        self.wait(self.stream.stands_for_several()).map_err(self.failed("finish its work"))?;
         drop_released();
         Ok(())
     }
 
+    /// Waits for the stream, or for all of its context. That must be current.
+    fn wait(&self, for_all: bool) -> Result<(), DriverError> {
+        // SAFETY: the stream is alive.
+        if for_all {
+            self.stream.context().synchronize()
+        } else {
+            unsafe { result::stream::synchronize(self.stream.handle()) }
+        }
+    }
+
     pub fn allocate(&self, bytes: usize) -> Result<Arc<Resource>> {
-        // No pool in a capture, whose graph would own the memory, or on a per-thread stream, which orders no threads.
-        let pooled = self.enter()?.is_none() && self.stream.context().has_async_alloc() && !self.is_per_thread();
+        // No pool in a capture, whose graph would own the memory, or with several streams, which have no one order.
+        let pooled = self.enter()?.is_none() && self.stream.context().has_async_alloc() && self.stream.is_alone();
         drop_released();
         // SAFETY: the context is current. The driver has no empty allocations, so an empty one gets a byte.
         let address = outside_capture(|| unsafe {
             match bytes.max(1) {
                 bytes if isize::try_from(bytes).is_err() => Err(DriverError(CUresult::CUDA_ERROR_OUT_OF_MEMORY)),
-                bytes if pooled => result::malloc_async(self.stream.cu_stream(), bytes),
+                bytes if pooled => result::malloc_async(self.stream.handle(), bytes),
                 bytes => result::malloc_sync(bytes),
             }
         });
@@ -122,10 +120,8 @@ impl Queue {
             capture.keep(vec![memory.clone()]).map_err(self.failed("capture a call"))?;
         }
         // SAFETY: the range lies within the allocation, which outlives the work.
-        unsafe {
-            result::memset_d8_async(memory.address() + bytes.start as u64, 0, bytes.len(), self.stream.cu_stream())
-        }
-        .map_err(self.failed("clear memory"))
+        unsafe { result::memset_d8_async(memory.address() + bytes.start as u64, 0, bytes.len(), self.stream.handle()) }
+            .map_err(self.failed("clear memory"))
     }
 }
 
@@ -202,11 +198,13 @@ impl Resource {
 
     fn release(&self) -> Result<(), DriverError> {
         let Queue { stream, .. } = &self.queue;
-        let wait = || if self.queue.is_per_thread() { stream.context().synchronize() } else { stream.synchronize() };
+        let wait = || self.queue.wait(!stream.is_alone());
         // SAFETY: no graph holds the resource, and the release follows all the work that was queued with it.
         outside_capture(|| unsafe {
             match self.handle {
-                Handle::Memory { address, pooled: true } => result::free_async(address, stream.cu_stream()),
+                Handle::Memory { address, pooled: true } if stream.is_alone() => {
+                    result::free_async(address, stream.handle())
+                }
                 Handle::Memory { address, .. } => wait().and_then(|()| result::free_sync(address)),
                 Handle::Pinned(host) => wait().and_then(|()| sys::cuMemFreeHost(host).result()),
                 Handle::Module(module) => wait().and_then(|()| result::module::unload(module)),
@@ -223,19 +221,15 @@ impl Drop for Resource {
         if process::IS_BACKGROUND.get() {
             return lock(&RELEASED).push(self.queue.own(self.handle));
         }
+        if process::has_inherited_drivers() {
+            return;
+        }
+        let _kept = KeptContext::new();
         _ = match self.queue.enter() {
             // A capturing stream can neither wait nor free, so its graph takes over the release.
             Ok(Some(capture)) => capture.keep(vec![self.queue.own(self.handle)]),
             Ok(None) => self.release(),
             Err(_) => Ok(()),
         };
-    }
-}
-
-impl TryFrom<Arc<CudaStream>> for Queue {
-    type Error = Error;
-
-    fn try_from(stream: Arc<CudaStream>) -> Result<Self> {
-        Ok(Self { stream, driver: driver::driver()? })
     }
 }

@@ -5,8 +5,8 @@ use std::ffi::c_void;
 use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
-use cudarc::driver::result;
 use cudarc::driver::sys::CUevent_flags::CU_EVENT_DEFAULT;
+use cudarc::driver::{CudaEvent, result};
 use kernels::problem::Result;
 
 use super::queue::Queue;
@@ -24,11 +24,14 @@ pub fn time(queue: &Queue, work: &mut dyn FnMut() -> Result<()>) -> Result<Durat
     let event = || stream.context().new_event(Some(CU_EVENT_DEFAULT)).map_err(&failed);
     let (start, end, (holding, release)) = (event()?, event()?, mpsc::channel::<()>());
     // SAFETY: the stream is alive, and `hold` makes no call to the driver.
-    unsafe { result::stream::launch_host_function(stream.cu_stream(), hold, Box::into_raw(Box::new(release)).cast()) }
+    unsafe { result::stream::launch_host_function(stream.handle(), hold, Box::into_raw(Box::new(release)).cast()) }
         .map_err(&failed)?;
-    start.record(stream).map_err(&failed)?;
+    // SAFETY: the event and the stream are alive.
+    let record =
+        |event: &CudaEvent| unsafe { result::event::record(event.cu_event(), stream.handle()) }.map_err(&failed);
+    record(&start)?;
     work()?;
-    end.record(stream).map_err(&failed)?;
+    record(&end)?;
     drop(holding);
     end.synchronize().map_err(&failed)?;
 

@@ -1,5 +1,5 @@
 //! The workspace for split-K and repacking. Calls that are sure to run one after another share one workspace; those of
-//! another thread's stream or of another graph get their own.
+//! another stream or of another graph get their own.
 
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::thread::{self, ThreadId};
@@ -11,13 +11,13 @@ use super::queue::{Capture, Queue, Resource};
 use crate::cache::lock;
 use crate::runtime::workspace::Limit;
 
-/// How many threads of a per-thread stream keep a workspace.
+/// How many streams keep a workspace.
 const MAX_LANES: usize = 64;
 
 /// A sequence of calls that never run at the same time.
 #[derive(Clone, Copy, PartialEq)]
 enum Lane {
-    Stream,
+    Stream(usize),
     Thread(ThreadId),
     Graph(u64),
 }
@@ -62,8 +62,8 @@ impl Workspaces {
     pub fn claim(&self, queue: &Queue, capture: Option<&Capture>, bytes: usize) -> Result<Claim<'_>> {
         let lane = match capture {
             Some(capture) => Lane::Graph(capture.id),
-            None if queue.is_per_thread() => Lane::Thread(thread::current().id()),
-            None => Lane::Stream,
+            None if queue.stream.is_per_thread() => Lane::Thread(thread::current().id()),
+            None => Lane::Stream(queue.stream.handle() as usize),
         };
         let mut all = lock(&self.all);
         self.limit.admit(bytes)?;

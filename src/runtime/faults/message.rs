@@ -1,11 +1,15 @@
 //! Formats the error message for a fault, for the GPUs and the CPU alike.
 
 use kernels::problem::slot::output_name;
-use kernels::problem::{DType, Error, Fault, Placement, Product, Slot};
+use kernels::problem::{DType, Error, Fault, Placement, Product, Ragged, Slot};
 
 /// The error for a fault in a call of `product`. `bits` are those of the offending value.
 pub fn error(product: &Product, fault: Fault, bits: u64) -> Error {
-    let (whole, rows) = (bits.cast_signed(), product.shape[2]);
+    let (line, lines) = match product.method.ragged {
+        Some(Ragged::Depths { .. }) => ("column", product.depth),
+        _ => ("row", product.shape[2]),
+    };
+    let whole = bits.cast_signed();
     let matrix = |slot| -> (String, Placement) {
         match slot {
             Slot::Output(output) => (output_name(output), product.outputs[output]),
@@ -26,9 +30,11 @@ pub fn error(product: &Product, fault: Fault, bits: u64) -> Error {
         Fault::Null(slot) => {
             format!("has a null pointer for matrix {whole} of {}: correct it, or ask for padding()", matrix(slot).0)
         }
-        Fault::GroupSize => format!("has a group of {whole} rows of A: correct the groups, or ask for padding()"),
+        Fault::GroupSize => format!("has a group of {whole} {line}s of A: correct the groups, or ask for padding()"),
         Fault::GroupEnd => {
-            format!("has a group that ends at row {whole}, but A has {rows}: correct the groups, or ask for padding()")
+            format!(
+                "has a group that ends at {line} {whole}, but A has {lines}: correct the groups, or ask for padding()"
+            )
         }
         Fault::Overflow => format!(
             "computes a whole number of about {:.3e} in its epilogue, which passes 64 bits: cast an operand to a float",

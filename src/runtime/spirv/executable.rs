@@ -13,7 +13,7 @@ use super::queue::{Dispatch, Value};
 use crate::cache::lock;
 use crate::runtime::faults::{self, Faults, Suspect, Ticket};
 use crate::runtime::launch::{Bound, Launch, MAX_ALLOCATIONS};
-use crate::runtime::memory::{Region, Sink};
+use crate::runtime::memory::Region;
 use crate::runtime::{Executable, Module, Operands, Usage, process};
 
 struct Launches {
@@ -76,7 +76,7 @@ impl Session {
 }
 
 impl Executable for Launches {
-    fn run(&self, operands: &Operands<'_>, outputs: &mut [Region<Sink<'_>>]) -> Result<()> {
+    fn run(&self, operands: &Operands<'_>, outputs: &[Region<'_>]) -> Result<()> {
         let Session { queue, faults, .. } = self.session();
         process::require_own_drivers()?;
         faults.get().map_or(Ok(()), Faults::before_call)?;
@@ -84,9 +84,8 @@ impl Executable for Launches {
         let (records, ticket) = suspected.map_or((Memory::NONE, Ticket::default()), |(faults, suspect)| {
             (faults.records.memory(), faults.ticket(suspect, operands.reports, false))
         });
-        let read = operands.matrices.iter().map(|input| (input.offset, input.memory.spirv()));
-        let written = outputs.iter_mut().map(|output| (output.offset, output.memory.reborrow().spirv()));
-        let mut matrices: ArrayVec<_, MAX_ALLOCATIONS> = read.chain(written).collect();
+        let regions = operands.matrices.iter().chain(outputs);
+        let mut matrices: ArrayVec<_, MAX_ALLOCATIONS> = regions.map(|it| (it.offset, it.memory.spirv())).collect();
         let module = self.module_for(matrices.iter().map(|&(_, memory)| memory))?;
 
         let workspace = self.claim()?;

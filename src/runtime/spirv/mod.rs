@@ -29,7 +29,7 @@ use self::records::Mirrored;
 use super::disk_cache::DiskCache;
 use super::faults::Faults;
 use super::id::DeviceId;
-use super::memory::{Buffer, Source};
+use super::memory::Buffer;
 use super::workspace::Limit;
 use super::{Description, Module, Runtime, process};
 use crate::cache::lock;
@@ -133,7 +133,7 @@ impl Runtime for Spirv {
         }
     }
 
-    fn read(&self, from: Source<'_>, offset: usize, to: &mut [u8]) -> Result<()> {
+    fn read(&self, from: super::Memory<'_>, offset: usize, to: &mut [u8]) -> Result<()> {
         process::require_own_drivers()?;
         let from = from.spirv();
         self.session.queue.read(from, from.start + offset, to)?;

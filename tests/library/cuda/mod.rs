@@ -3,6 +3,7 @@
 mod endurance;
 mod graphs;
 mod lending;
+mod raw;
 mod slow_fill;
 mod streams;
 

@@ -7,6 +7,7 @@ mod reference;
 
 mod accuracy;
 mod faults;
+mod gradients;
 mod positions;
 mod prepared;
 mod random;

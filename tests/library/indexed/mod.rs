@@ -4,6 +4,7 @@
 mod ways;
 
 mod batches;
+mod depths;
 mod gathers;
 mod groups;
 mod lists;

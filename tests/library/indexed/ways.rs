@@ -90,10 +90,10 @@ fn ways(site: &Site, dtype: DType, number: usize, thorough: bool) -> Vec<Way> {
 
 /// Parts of the plans that `docs/plans.md` rules out for a case.
 fn excluded(case: &Case) -> &'static [&'static str] {
-    match (&case.list, &case.groups) {
-        (Some(_), _) => &["split=2", "split=1,teams", "cluster"],
-        (_, Some(_)) => &["fixup=pass", "split=1,teams"],
-        _ => &[],
+    match case.groups {
+        _ if case.list.is_some() || case.along_k => &["split=2", "split=1,teams", "cluster"],
+        Some(_) => &["fixup=pass", "split=1,teams"],
+        None => &[],
     }
 }
 
