@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 use std::sync::{LazyLock, Mutex, PoisonError};
 
-use anygemm::cudarc::driver::DeviceRepr;
-use anygemm::{Device, Element, Gemm, Layout, ViewMut};
+use anygemm::cudarc::driver::{CudaSlice, DeviceRepr};
+use anygemm::{Device, Element, Layout, Output, ViewMut};
 use candle_core::cuda::{CudaDType, DeviceId};
-use candle_core::op::BackpropOp;
-use candle_core::{CudaDevice, CudaStorage, Error, Result, Storage, Tensor};
+use candle_core::{CudaDevice, CudaStorage, Error, Result, Storage};
+
+use crate::storage::Blank;
 
 /// A type that candle keeps in CUDA memory.
 pub trait OnGpu: CudaDType + DeviceRepr {}
@@ -27,11 +28,17 @@ pub fn device(gpu: &CudaDevice) -> Result<Device> {
     Ok(device)
 }
 
-/// Queues `gemm` into a new tensor. `layout` is the dense one of its result.
-pub fn compute<T: Element + OnGpu>(gemm: &Gemm<'_>, layout: Layout, gpu: &CudaDevice) -> Result<Tensor> {
-    // SAFETY: the call below writes every element of a dense output and reads none. If it fails, no tensor is made.
-    let mut memory = unsafe { gpu.alloc::<T>(layout.span()) }?;
-    ViewMut::from_cuda(&device(gpu)?, &mut memory, layout).and_then(|output| gemm.run(output)).map_err(Error::wrap)?;
-    let storage = Storage::Cuda(CudaStorage::wrap_cuda_slice(memory, gpu.clone()));
-    Ok(Tensor::from_storage(storage, layout.shape(), BackpropOp::none(), false))
+impl<T: Element + OnGpu> Blank for (CudaSlice<T>, CudaDevice) {
+    fn output<'a>(&'a mut self, device: &'a Device, layout: Layout) -> anygemm::Result<Output<'a>> {
+        ViewMut::from_cuda(device, &mut self.0, layout).map(Output::from)
+    }
+
+    fn into_storage(self: Box<Self>) -> Storage {
+        Storage::Cuda(CudaStorage::wrap_cuda_slice(self.0, self.1))
+    }
+}
+
+pub fn blank<T: Element + OnGpu>(layout: Layout, gpu: &CudaDevice) -> Result<Box<dyn Blank>> {
+    // SAFETY: a call writes every element of a dense output and reads none. If it fails, no tensor is made.
+    Ok(Box::new((unsafe { gpu.alloc::<T>(layout.span()) }?, gpu.clone())))
 }

@@ -1,14 +1,20 @@
 #![doc = include_str!("../README.md")]
 
+mod call;
 #[cfg(feature = "cuda")]
 mod cuda;
+mod gradient;
+mod linear;
+mod quantised;
 mod storage;
 
 pub use anygemm;
-use anygemm::{Expr, Gemm, Precision};
-use candle_core::{DType, Error, Result, Tensor, bail};
+use anygemm::{Expr, Precision};
+use candle_core::{DType, Result, Tensor, bail};
 
-use crate::storage::{Lent, with_element};
+use crate::call::{Call, Epilogue, Groups, Right, variable};
+pub use crate::linear::{Linear, QuantisedLinear, linear, linear_b, linear_no_bias};
+pub use crate::quantised::QuantisedWeights;
 
 /// `a × b`, as `Tensor::broadcast_matmul` gives it, for tensors of any strides.
 ///
@@ -57,15 +63,42 @@ pub fn device(device: &candle_core::Device) -> Result<anygemm::Device> {
 #[derive(Clone, Copy, Debug)]
 #[must_use = "a product does nothing until it is computed"]
 pub struct Product<'t> {
-    operands: [&'t Tensor; 2],
+    a: &'t Tensor,
+    b: Second<'t>,
+    sizes: Option<&'t Tensor>,
     dtype: Option<DType>,
     precision: Precision,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Second<'t> {
+    Tensor(&'t Tensor),
+    Weights(&'t QuantisedWeights),
 }
 
 impl<'t> Product<'t> {
     /// `a × b`.
     pub fn new(a: &'t Tensor, b: &'t Tensor) -> Self {
-        Self { operands: [a, b], dtype: None, precision: Precision::Full }
+        Self { a, b: Second::Tensor(b), sizes: None, dtype: None, precision: Precision::Full }
+    }
+
+    /// `x × weightsᵀ`, as a layer has it. [`QuantisedWeights`] has an example.
+    pub fn quantised(x: &'t Tensor, weights: &'t QuantisedWeights) -> Self {
+        Self { b: Second::Weights(weights), ..Self::new(x, x) }
+    }
+
+    /// Multiplies the first `sizes[0]` rows of `a` by the first matrix of `b`, and so on, as a layer of experts does.
+    ///
+    /// ```
+    /// # use candle_core::{Device, Tensor};
+    /// let x = Tensor::new(&[[1f32], [1.], [1.]], &Device::Cpu)?;
+    /// let experts = Tensor::new(&[[[2f32]], [[3.]]], &Device::Cpu)?;
+    /// let y = anygemm_candle::Product::new(&x, &experts).groups(&Tensor::new(&[2u32, 1], &Device::Cpu)?).compute()?;
+    /// assert_eq!(y.to_vec2::<f32>()?, [[2.], [2.], [3.]]);
+    /// # Ok::<(), candle_core::Error>(())
+    /// ```
+    pub fn groups(self, sizes: &'t Tensor) -> Self {
+        Self { sizes: Some(sizes), ..self }
     }
 
     /// Sets the result's type. It is otherwise that of the operands, except bf16 for f8e4m3. For u8 it is u32 if that
@@ -89,7 +122,7 @@ impl<'t> Product<'t> {
 
     /// The product, in a new contiguous tensor.
     pub fn compute(self) -> Result<Tensor> {
-        self.run([], |gemm, []| gemm)
+        Ok(gradient::tracked(self.call(), &[self.dtype])?.remove(0))
     }
 
     /// What `epilogue` makes of the product and of `tensors`, in a new contiguous tensor. The product itself is never
@@ -109,40 +142,53 @@ impl<'t> Product<'t> {
         tensors: [&Tensor; N],
         epilogue: impl for<'a> FnOnce(Expr<'a>, [Expr<'a>; N]) -> Expr<'a>,
     ) -> Result<Tensor> {
-        self.run(tensors, |gemm, leaves| gemm.epilogue(|acc| epilogue(acc, leaves)))
+        let call = self.fused(tensors, |acc, leaves| [epilogue(acc, leaves)]);
+        Ok(gradient::tracked(call, &[self.dtype])?.remove(0))
     }
 
-    fn run<const N: usize>(
+    /// As [`fuse`](Self::fuse), with up to four results of one product, which have these `dtypes`.
+    ///
+    /// ```
+    /// # use anygemm_candle::{Product, anygemm::Each};
+    /// # use candle_core::{DType, Device, Tensor};
+    /// let x = Tensor::new(&[[1f32], [-2.]], &Device::Cpu)?;
+    /// let [y, peaks] = Product::new(&x, &x.t()?)
+    ///     .fuse_several([], [DType::BF16, DType::F32], |acc, []| [acc.relu(), acc.largest_abs(Each::Row)])?;
+    /// assert_eq!((y.dims(), peaks.to_vec2::<f32>()?), (&[2, 2][..], vec![vec![2.], vec![4.]]));
+    /// # Ok::<(), candle_core::Error>(())
+    /// ```
+    pub fn fuse_several<const N: usize, const RESULTS: usize>(
         self,
         tensors: [&Tensor; N],
-        finish: impl for<'a> FnOnce(Gemm<'a>, [Expr<'a>; N]) -> Gemm<'a>,
-    ) -> Result<Tensor> {
-        let [a, b] = self.operands;
-        if a.rank() < 2 || b.rank() < 2 {
-            bail!("the operands are {:?} and {:?}, but each needs two axes or more: unsqueeze it", a.dims(), b.dims());
+        dtypes: [DType; RESULTS],
+        epilogue: impl for<'a> FnOnce(Expr<'a>, [Expr<'a>; N]) -> [Expr<'a>; RESULTS],
+    ) -> Result<[Tensor; RESULTS]> {
+        if let Some(dtype) = self.dtype.filter(|dtype| dtypes.first() != Some(dtype)) {
+            bail!("the product's type is set to {dtype:?}, but its results are {dtypes:?}: leave out dtype()");
         }
-        if a.dtype() != b.dtype() {
-            bail!("the operands are {:?} and {:?}, but they must have one type: use to_dtype", a.dtype(), b.dtype());
-        }
-        let (home, device) = (a.device(), device(a.device())?);
-        let lend = |tensor| Lent::new(tensor, home, &device);
-        let (operands, tensors) = ([lend(a)?, lend(b)?], tensors.into_iter().map(lend).collect::<Result<Vec<_>>>()?);
-        let leaves = tensors.iter().map(Lent::expr).collect::<Result<Vec<_>>>()?;
+        let results = gradient::tracked(self.fused(tensors, epilogue), &dtypes.map(Some))?;
+        Ok(std::array::from_fn(|index| results[index].clone()))
+    }
 
-        let gemm = with_element!(a.dtype(), T => Gemm::new(operands[0].view::<T>()?, operands[1].view::<T>()?));
-        let gemm = finish(gemm.precision(self.precision), std::array::from_fn(|index| leaves[index].clone()));
-        let layout = gemm.output_layouts().map_err(Error::wrap)?[0];
-        let dtype = match (self.dtype, a.dtype()) {
-            (Some(chosen), _) => chosen,
-            (_, DType::U8) => match gemm.output_types().map_err(Error::wrap)?[0] {
-                anygemm::DType::U32 => DType::U32,
-                anygemm::DType::I32 | anygemm::DType::I64 => DType::I64,
-                anygemm::DType::F32 => DType::F32,
-                _ => DType::F64,
-            },
-            (_, DType::F8E4M3) => DType::BF16,
-            (_, same) => same,
+    fn call(self) -> Call {
+        let b = match self.b {
+            Second::Tensor(tensor) => Right::Dense(tensor.clone()),
+            Second::Weights(weights) => Right::Quantised { weights: weights.clone(), is_transposed: true },
         };
-        with_element!(dtype, T => storage::compute::<T>(&gemm, layout, home))
+        Call::plain(self.a, b, self.sizes.map(|sizes| Groups { sizes: sizes.clone(), along_k: false }), self.precision)
+    }
+
+    fn fused<const N: usize, const RESULTS: usize>(
+        self,
+        tensors: [&Tensor; N],
+        epilogue: impl FnOnce(Expr<'static>, [Expr<'static>; N]) -> [Expr<'static>; RESULTS],
+    ) -> Call {
+        let (acc, leaves) = (variable(), tensors.map(|_| variable()));
+        let (variables, results) = ([&[acc.clone()][..], &leaves].concat(), epilogue(acc, leaves).into());
+        Call {
+            tensors: tensors.map(Tensor::clone).into(),
+            epilogue: Some(Epilogue { variables, results }),
+            ..self.call()
+        }
     }
 }

@@ -1,8 +1,8 @@
 //! candle's storage as anygemm's views: inputs are lent where they lie, and a result is written into the memory that its
 //! tensor will own.
 
-use anygemm::{Device, Element, Expr, Gemm, Layout, View, ViewMut};
-use candle_core::{Error, Result, Storage, StorageRef, Tensor, WithDType, bail};
+use anygemm::{Device, Element, Erased, Expr, Factor, Layout, Output, View, ViewMut};
+use candle_core::{DType, Error, Result, Storage, StorageRef, Tensor, WithDType, bail};
 
 #[cfg(feature = "cuda")]
 use crate::cuda::{self, OnGpu};
@@ -25,7 +25,7 @@ macro_rules! with_element {
                 type $type = $element;
                 $body
             })*
-            other => candle_core::bail!("anygemm has no element type for {other:?}: convert the tensor with to_dtype"),
+            other => candle_core::bail!("anygemm has no element type for {other:?} here: convert the tensor with to_dtype"),
         }
     };
 }
@@ -45,13 +45,13 @@ impl<'a> Lent<'a> {
         if !tensor.device().same_device(home) {
             bail!("the first operand is on {home:?} but a tensor is on {:?}: use to_device", tensor.device());
         }
-        if tensor.track_op() {
-            bail!("a {:?} tensor tracks gradients, which anygemm would lose: pass tensor.detach()", tensor.dims());
-        }
-        let strides = Vec::from_iter(tensor.stride().iter().map(|&stride| stride as isize));
-        let layout = if tensor.rank() == 0 { Ok([1].into()) } else { Layout::new(tensor.dims(), &strides) };
+        let layout = if tensor.rank() == 0 { Ok([1].into()) } else { Layout::new(tensor.dims(), tensor.stride()) };
         let layout = layout.map_err(Error::wrap)?.at(tensor.layout().start_offset());
         Ok(Self { storage: tensor.storage_and_layout().0, layout, device })
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.storage.dtype()
     }
 
     pub fn view<T: Element + WithDType + OnGpu>(&self) -> Result<View<'_, T>> {
@@ -64,24 +64,39 @@ impl<'a> Lent<'a> {
         .map_err(Error::wrap)
     }
 
+    pub fn factor(&self) -> Result<Factor<'_, Erased>> {
+        Ok(with_element!(self.dtype(), T => Factor::from(self.view::<T>()?).erased()))
+    }
+
     pub fn expr(&self) -> Result<Expr<'_>> {
-        Ok(with_element!(self.storage.dtype(), T => self.view::<T>()?.into()))
+        Ok(with_element!(self.dtype(), T => self.view::<T>()?.into()))
     }
 }
 
-/// Runs `gemm` into a new tensor on `home`. `layout` is the dense one of its result.
-pub fn compute<T: Element + WithDType + OnGpu>(
-    gemm: &Gemm<'_>,
-    layout: Layout,
-    home: &candle_core::Device,
-) -> Result<Tensor> {
-    #[cfg(feature = "cuda")]
-    if let candle_core::Device::Cuda(gpu) = home {
-        return cuda::compute::<T>(gemm, layout, gpu);
+/// The memory of a result that is yet to be written.
+pub trait Blank {
+    fn output<'a>(&'a mut self, device: &'a Device, layout: Layout) -> anygemm::Result<Output<'a>>;
+    fn into_storage(self: Box<Self>) -> Storage;
+}
+
+impl<T: Element + WithDType> Blank for Vec<T> {
+    fn output<'a>(&'a mut self, _: &'a Device, layout: Layout) -> anygemm::Result<Output<'a>> {
+        ViewMut::from_slice(self, layout).map(Output::from)
     }
-    let Ok(mut elements) = bytemuck::try_zeroed_vec::<T>(layout.span()) else {
-        bail!("the host cannot allocate a {layout} result: multiply in smaller blocks")
-    };
-    ViewMut::from_slice(&mut elements, layout).and_then(|output| gemm.run(output)).map_err(Error::wrap)?;
-    Tensor::from_vec(elements, layout.shape(), home)
+
+    fn into_storage(self: Box<Self>) -> Storage {
+        Storage::Cpu(T::to_cpu_storage_owned(*self))
+    }
+}
+
+/// Memory on `home` for a result with that dense `layout`.
+pub fn blank(dtype: DType, layout: Layout, home: &candle_core::Device) -> Result<Box<dyn Blank>> {
+    with_element!(dtype, T => match home {
+        #[cfg(feature = "cuda")]
+        candle_core::Device::Cuda(gpu) => cuda::blank::<T>(layout, gpu),
+        _ => match bytemuck::try_zeroed_vec::<T>(layout.span()) {
+            Ok(elements) => Ok(Box::new(elements)),
+            Err(()) => bail!("the host cannot allocate a {layout} result: multiply in smaller blocks"),
+        },
+    })
 }

@@ -5,7 +5,7 @@ use std::io::Write;
 
 use anygemm::{DeviceId, Each, Pairs};
 use anygemm_candle::{Product, matmul};
-use candle_core::{D, DType, Device, Result, Shape, Tensor, Var};
+use candle_core::{D, DType, Device, Result, Shape, Tensor};
 
 /// candle's per-thread stream and a stream of its own, on the first GPU.
 fn gpus() -> Vec<Device> {
@@ -181,7 +181,7 @@ fn a_gpu_has_one_device_on_candles_stream_and_takes_no_host_tensor() -> Result<(
 fn mistakes_are_errors_that_name_the_values() -> Result<()> {
     let new = |shape: &[usize], dtype| Tensor::zeros(shape, dtype, &Device::Cpu);
     let (x, shorts) = (new(&[2, 3], DType::F32)?, new(&[2, 2], DType::I16)?);
-    let (deep, weight) = (new(&[1, 1, 1, 3, 2], DType::F32)?, Var::from_tensor(&x)?);
+    let deep = new(&[1, 1, 1, 3, 2], DType::F32)?;
     let (longs, vector) = (new(&[2, 2], DType::I64)?, new(&[3], DType::F32)?);
     for (result, expected) in [
         (matmul(&x, &x), "did you mean b.t()?"),
@@ -190,12 +190,10 @@ fn mistakes_are_errors_that_name_the_values() -> Result<()> {
         (matmul(&x, &deep), "has 5 axes"),
         (matmul(&shorts, &shorts), "no element type for I16"),
         (matmul(&longs, &longs), "i64 × i64"),
-        (matmul(&x, &weight.t()?), "tensor.detach()"),
         (Product::new(&x, &x.t()?).fuse([&vector], |acc, [bias]| acc + bias), "1×3"),
     ] {
         let error = result.unwrap_err().to_string();
         assert!(error.contains(expected), "{error}");
     }
-    assert_eq!(matmul(&x, &weight.detach().t()?)?.dims(), [2, 2]);
     Ok(())
 }
