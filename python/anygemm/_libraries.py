@@ -18,6 +18,7 @@ Allocator = Callable[[Shape, str], tuple[Any, Array]]
 DLPACK_CPU = 1
 # DLPack's numbers for CUDA's legacy default stream, and for no synchronisation.
 LEGACY_STREAM, NO_STREAM = 1, -1
+FLOATS = ("float16", "float32", "float64", "complex64", "complex128")
 # The types that NumPy has only through ml_dtypes, with one of the same size that its DLPack knows.
 CARRIERS = {"bfloat16": "float16", "float8_e4m3fn": "uint8", "float8_e5m2": "uint8", "float8_e8m0fnu": "uint8"}
 
@@ -28,6 +29,8 @@ class Library:
 
     def __init__(self, namespace: Any) -> None:
         self.xp = namespace
+        # The types, as the library's own objects, whose product needs no conversion and no check of its range.
+        self.floats: set[Any] = set()
 
     def dtype(self, array: Any) -> str:
         return str(array.dtype).rpartition(".")[2]
@@ -80,7 +83,7 @@ class Bare(Library):
     """Arrays on a GPU that have DLPack and nothing else. They stand here as an `Array`, and so does the result."""
 
     def __init__(self) -> None:
-        pass
+        self.floats = set()
 
     @property
     def xp(self) -> Any:
@@ -94,12 +97,17 @@ class Bare(Library):
 
 
 class NumPy(Library):
+    def __init__(self, namespace: Any) -> None:
+        super().__init__(namespace)
+        self.floats = set(map(np.dtype, FLOATS))
+
     def dtype(self, array: Any) -> str:
         return type_name(array.dtype)
 
     def is_lendable(self, array: Any) -> bool:
-        is_spaced = all(stride >= 0 and stride % array.itemsize == 0 for stride in array.strides)
-        return bool(is_spaced and array.dtype.isnative and array.flags.aligned)
+        flags = array.flags
+        is_spaced = flags.forc or all(stride >= 0 and stride % array.itemsize == 0 for stride in array.strides)
+        return bool(is_spaced and array.dtype.isnative and flags.aligned)
 
     def lend_to(self, array: Any, stream: int) -> Array:
         # Before 2.1, NumPy lends no array that is read-only.
@@ -158,6 +166,7 @@ class PyTorch(Library):
         super().__init__(torch)
         self.export = torch.utils.dlpack.to_dlpack
         self.types = {type_name(dtype): dtype for dtype in vars(torch).values() if isinstance(dtype, torch.dtype)}
+        self.floats = {self.types[name] for name in ("bfloat16", *FLOATS)}
 
     def dtype(self, array: Any) -> str:
         return type_name(array.dtype)
@@ -183,7 +192,8 @@ class PyTorch(Library):
 
     def allocator(self, like: Any) -> Allocator:
         def allocate(shape: Shape, dtype: str) -> tuple[Any, Array]:
-            array = like.new_empty(shape, dtype=self.types[dtype])
+            # PyTorch reads separate sizes much faster than a tuple.
+            array = self.xp.empty(*shape or [()], dtype=self.types[dtype], device=like.device)
             return array, Array(self.export(array))
 
         return allocate

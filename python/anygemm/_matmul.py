@@ -9,7 +9,7 @@ import numpy as np
 
 from . import _shapes
 from ._call import Call
-from ._core import Fault, Formula, resolve_device
+from ._core import Fault, Formula, multiply, resolve_device
 from ._libraries import LIBRARIES, NUMPY, as_array, library_of, type_name
 from ._operands import Gather, Groups, Weights
 from ._types import COMPLEX, INTEGERS, SIZES, WIDENED, converted
@@ -52,7 +52,12 @@ def matmul(
         TypeError: A type cannot be multiplied or stored.
         Fault: An index or a whole number is out of range. A GPU raises it from a later call, or from `synchronize`.
     """
-    if type(a) in LIBRARIES and type(b) is type(a):
+    library = LIBRARIES.get(type(a))
+    if library and type(b) is type(a):
+        is_plain = out is None and out_dtype is None and device is None and epilogue is None and not values
+        if is_plain and a.dtype is b.dtype and a.dtype in library.floats and 1 < a.ndim < 5 and 1 < b.ndim < 5:
+            # The usual call would pass through all the steps below unchanged.
+            return multiply(library.lend(a), library.lend(b), library.allocator(a), library.stream(a), None, precision)
         call = Call(a, b, a)
     else:
         call = with_operands(a, b)
@@ -113,7 +118,7 @@ def add_epilogue(call: Call, epilogue: str | None, values: dict[str, Any]) -> No
     for name, value in values.items():
         if name not in names:
             raise TypeError(f"matmul() got {name}=, but no epilogue uses it: put it in the formula, or leave it out")
-        if type(value) not in LIBRARIES and isinstance(value, (int, float, complex, np.number, np.bool_)):
+        if isinstance(value, (int, float, complex, np.number, np.bool_)):
             call.numbers[name] = value.item() if isinstance(value, np.generic) else value
             continue
         array = as_array(value, name)

@@ -189,6 +189,22 @@ impl Call<'_, '_> {
         Ok(if sufficient.size() == 2 && types.clone().any(is_wider) { DType::F32 } else { sufficient })
     }
 
+    fn result_shape(&self, gemm: &Gemm<'_>, folded_a: Option<Layout>) -> Result<Vec<usize>> {
+        let [a, b] = self.operands.each_ref().map(Operand::shape);
+        let lines = &a[..a.len() - 1];
+        // The usual product is spared the library's general answer, which takes as long as the rest of the call.
+        if let ([batch @ .., _, k], [other @ .., rows, n], None, []) = (a, b, self.formula, &self.tables[..])
+            && k == rows
+            && (other.is_empty() || other == batch)
+        {
+            return Ok([lines, &[*n]].concat());
+        }
+        Ok(match *gemm.output_layouts()?[0].shape() {
+            [rows, columns] if folded_a.is_some_and(|a| a.shape()[0] == rows) => [lines, &[columns]].concat(),
+            ref shape => shape.into(),
+        })
+    }
+
     /// Runs `gemm` into `out`, which it sees through `layout`.
     fn run(&self, py: Python<'_>, (device, gemm): (&Device, &Gemm<'_>), out: &Array, layout: Layout) -> Result<()> {
         let dtype = out.description.dtype;
@@ -255,12 +271,7 @@ pub fn multiply<'py>(
             return Ok(destination.clone());
         }
 
-        let layout = gemm.output_layouts()?[0];
-        let mut shape = layout.shape().to_vec();
-        if folded_a.is_some_and(|a| a.shape()[0] == shape[0]) {
-            let whole = call.operands[0].shape();
-            shape.splice(..1, whole[..whole.len() - 1].iter().copied());
-        }
+        let shape = call.result_shape(&gemm, folded_a)?;
         if destination.is_none() {
             let whole = Layout::row_major(&shape)?;
             let result = with_element!(dtype, T => Array::own(py.detach(|| gemm.compute::<T>())?, whole));

@@ -263,8 +263,8 @@ impl<'a> Gemm<'a> {
     /// products of these types and layouts and with this epilogue, whatever their sizes. Such calls then never wait for
     /// the compiler. Nothing is multiplied. The outputs are those that [`prepare`](Self::prepare) assumes.
     ///
-    /// A size of 1 hides which way a matrix is laid out or broadcast, so give it larger ones. A call may still compile if its
-    /// K is 0 or above 65,536, or if its N is 1 and its epilogue reads a matrix or vector.
+    /// A size of 1 hides which way a matrix is laid out or broadcast, so give it larger ones. A call may still compile
+    /// if its K is 0 or above 65,536, or if its N is 1 and its epilogue reads a matrix or vector.
     ///
     /// ```no_run
     /// use anygemm::{Device, Gemm, bf16};
