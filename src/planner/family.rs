@@ -17,8 +17,10 @@ use crate::parallel;
 /// The most members, and the most for a kind whose N or K is 1.
 const MEMBERS: usize = 48;
 const THIN_MEMBERS: usize = 12;
-/// The samples by which members are picked, and how many of those are planned to find the applicants.
+/// The samples by which members are picked, and how many of those are planned to find the applicants. A program whose
+/// sizes are not aligned meets several kinds at once, so those take fewer.
 const SAMPLES: usize = 720;
+const UNALIGNED_SAMPLES: usize = 360;
 const PLANNED: usize = 120;
 /// How many different tiles each planned sample puts forward.
 const APPLICANTS: usize = 2;
@@ -85,7 +87,8 @@ impl Member {
 impl Family {
     /// The family whose members all have the `fixed` fields.
     pub fn new(kind: &Kind, chip: &Chip, fixed: Plan) -> Self {
-        let products: Vec<_> = (0..SAMPLES).map(|index| kind.sample(samples::sizes(index))).collect();
+        let count = if kind.is_aligned() { SAMPLES } else { UNALIGNED_SAMPLES };
+        let products: Vec<_> = (0..count).map(|index| kind.sample(samples::sizes(index))).collect();
         let like = kind.widen(outlines::first(&products[0], chip, fixed));
         // An eviction hint helps some sizes and harms others. Under stream-K, no other kernel adds in the same order.
         let fixed = fixed.completed_by(Plan { evict: Some(Evict::None), stream: Some(0), ..Plan::default() });

@@ -79,6 +79,11 @@ impl Kind {
         self.is_unit.contains(&true)
     }
 
+    /// Whether both operands can be read in whole vectors.
+    pub(super) fn is_aligned(&self) -> bool {
+        self.forms[..2].iter().all(|form| form.vector == MAX_VECTOR)
+    }
+
     /// The kind without any alignment. It is the same for all kinds that differ in nothing else.
     pub fn general(&self) -> Self {
         Self { forms: self.forms.iter().map(|&form| loosened(form, false)).collect(), ..self.clone() }

@@ -31,7 +31,6 @@ pub use self::memory::{CudaMemory, CudaMemoryMut};
 use self::module::Compiled;
 use self::queue::{Queue, Resource, outside_capture};
 use self::records::Mapped;
-use self::stream::KeptContext;
 pub(crate) use self::stream::Stream;
 use self::workspace::Workspaces;
 use super::faults::Faults;
@@ -272,7 +271,7 @@ impl Runtime for Cuda {
 
     fn synchronize(&self) -> Result<()> {
         process::require_own_drivers()?;
-        let _kept = KeptContext::new();
+        let _kept = self.stream().keep_context();
         self.session.queue.enter_uncaptured("wait")?;
         self.session.finish()
     }

@@ -11,7 +11,7 @@ use cudarc::driver::{DriverError, result};
 use kernels::problem::{Error, Result};
 
 use super::driver::{Cuda12, Driver};
-use super::stream::{KeptContext, Stream};
+use super::stream::Stream;
 use crate::cache::lock;
 use crate::runtime::id::DeviceId;
 use crate::runtime::process;
@@ -224,7 +224,7 @@ impl Drop for Resource {
         if process::has_inherited_drivers() {
             return;
         }
-        let _kept = KeptContext::new();
+        let _kept = self.queue.stream.keep_context();
         _ = match self.queue.enter() {
             // A capturing stream can neither wait nor free, so its graph takes over the release.
             Ok(Some(capture)) => capture.keep(vec![self.queue.own(self.handle)]),

@@ -53,6 +53,11 @@ impl Stream {
         }
     }
 
+    /// A caller with plain handles may use CUDA's runtime, and must find its current device unchanged.
+    pub fn keep_context(&self) -> Option<KeptContext> {
+        matches!(self, Self::Raw(_)).then(KeptContext::new)
+    }
+
     pub fn is_per_thread(&self) -> bool {
         self.handle() as usize == PER_THREAD
     }

@@ -1,9 +1,12 @@
 //! Plain stream handles and device addresses, as a program with other bindings to CUDA has them.
 
+use std::sync::Arc;
+
 use anygemm::cudarc::driver::sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL;
-use anygemm::cudarc::driver::{DevicePtr, result};
+use anygemm::cudarc::driver::{CudaContext, DevicePtr, result};
 use anygemm::{Device, Gemm, Result, View, ViewMut};
 use testkit::assert_error;
+use testkit::child::alone;
 
 use super::context;
 
@@ -11,8 +14,12 @@ use super::context;
 const DEPTH: usize = 1 << 15;
 
 #[test]
-fn one_device_serves_several_streams_and_a_capture_on_another() -> Result<()> {
-    let Some(context) = context() else { return Ok(()) };
+fn one_device_serves_several_streams_and_a_capture_on_another() {
+    // A capture fails when any thread synchronises the context.
+    context().into_iter().for_each(|context| alone(|| add_on_three_streams(&context).unwrap()));
+}
+
+fn add_on_three_streams(context: &Arc<CudaContext>) -> Result<()> {
     let streams = [(); 3].map(|()| context.new_stream().unwrap());
     let ones = streams[0].clone_htod(&vec![1.0f32; 4 * DEPTH]).unwrap();
     let results = streams.each_ref().map(|stream| stream.alloc_zeros::<f32>(16).unwrap());
