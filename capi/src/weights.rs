@@ -43,9 +43,8 @@ impl Tensor {
     /// The tensor's data is null, or has that many bytes.
     unsafe fn read(&self, name: &'static str) -> Result<Stored<'_>> {
         // SAFETY: the caller vouches for it.
-        let stored =
-            || Ok(Stored { name, dtype: dtype(self.dtype)?, bytes: unsafe { host(self.data.cast(), self.bytes) }? });
-        stored().map_err(about(name))
+        let bytes = unsafe { host(self.data.cast(), self.bytes) };
+        dtype(self.dtype).and_then(|dtype| Ok(Stored { name, dtype, bytes: bytes? })).map_err(about(name))
     }
 
     /// # Safety

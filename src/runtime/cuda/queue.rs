@@ -80,10 +80,10 @@ impl Queue {
 
     /// Waits for the stream, or for all of its context. That must be current.
     fn wait(&self, for_all: bool) -> Result<(), DriverError> {
-        // SAFETY: the stream is alive.
         if for_all {
             self.stream.context().synchronize()
         } else {
+            // SAFETY: the stream is alive.
             unsafe { result::stream::synchronize(self.stream.handle()) }
         }
     }
