@@ -50,7 +50,8 @@ fn sources(folder: &Path) -> Vec<PathBuf> {
 /// The first name of each path from the crate's root, in a module that is so many levels below it.
 fn imports(text: &str, depth: usize) -> Vec<String> {
     let lines = text.lines().take_while(|&line| line != "mod tests {").filter(|line| !line.trim().starts_with("//"));
-    let code = lines.collect::<String>().replace(&"super::".repeat(depth), "crate::");
+    // A path in an exported macro is its user's import.
+    let code = lines.collect::<String>().replace("$crate::", "").replace(&"super::".repeat(depth), "crate::");
     let word =
         |path: &str| path.trim().chars().take_while(|&letter| letter.is_alphanumeric() || letter == '_').collect();
     let names = |rest: &str| match rest.strip_prefix('{') {
