@@ -3,7 +3,7 @@
 //!
 //! `cargo run --release --example cholesky -- [SIZE]`
 
-use anygemm::{Device, Each, Gemm, Result, ViewMut, matmul};
+use anygemm::{Device, Each, Gemm, Result, Triangle, ViewMut, matmul};
 
 const BLOCK: usize = 128;
 
@@ -46,8 +46,8 @@ fn factor(mut rest: ViewMut<'_, f64>) -> Result<()> {
         above.copy_from(&zero)?;
         let inverse = device.upload(&invert_on_host(&l, size), [size, size])?;
         panel.copy_from(&matmul(&panel, inverse.t())?)?;
-        // The panel and the trailing matrix are blocks of one allocation.
-        Gemm::new(&panel, panel.view().t()).alpha(-1).accumulate(1).run(&mut trailing)?;
+        // The panel and the trailing matrix are blocks of one allocation. Only the lower triangle is read again.
+        Gemm::new(&panel, panel.view().t()).alpha(-1).accumulate(1).triangle(Triangle::Lower).run(&mut trailing)?;
         rest = trailing;
     }
     Ok(())

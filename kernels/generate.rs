@@ -3,7 +3,7 @@
 use crate::header::{Routine, Signature};
 use crate::problem::{Chip, Config, Language, MAX_VECTOR, Matrices, Pass, StoreKind, Target};
 use crate::schedule::geometry::Geometry;
-use crate::schedule::{self, groups, links, merge, passes, repack, scatter_add, sweep};
+use crate::schedule::{self, groups, links, merge, ozaki, passes, repack, scatter_add, sweep};
 use crate::tile::{Backend, Caller, Frame, Kernel, Needs, Rejection, Spec, need, needs};
 use crate::{cuda, ir, portable, registry, spirv};
 
@@ -63,7 +63,8 @@ pub fn needs_on(Geometry { product, spec }: Geometry<'_>, chip: &Chip) -> Result
 
 /// Writes the kernels of a spec that [`needs`](needs()) accepts.
 pub fn program(spec: &Spec) -> Program {
-    let needs = needs(spec).expect("the planner passes on only the plans that exist");
+    let multiplies = spec.method.series.is_none();
+    let needs = multiplies.then(|| needs(spec).expect("the planner passes on only the plans that exist"));
     let recorded: Vec<_> = spec.passes().map(|pass| record(spec, needs, pass, Caller::Host)).collect();
     let (text, options) = match spec.capabilities.language {
         Language::Ptx => (cuda::print(spec, &recorded), ""),
@@ -73,7 +74,7 @@ pub fn program(spec: &Spec) -> Program {
     let text = crate::probe::plant(text);
     let kernels: Vec<_> = recorded.into_iter().map(|(kernel, _)| kernel).collect();
     assert!(
-        kernels.iter().all(|kernel| !kernel.pass.is_gemm() || kernel.shared_bytes <= needs.shared_bytes),
+        kernels.iter().all(|it| !it.pass.is_gemm() || needs.is_some_and(|needs| it.shared_bytes <= needs.shared_bytes)),
         "a primitive understates its needs"
     );
     let mut forms = spec.inputs.iter().chain(&spec.epilogue.outputs).chain(&spec.scattered);
@@ -85,7 +86,7 @@ pub fn program(spec: &Spec) -> Program {
 pub fn header(name: &str, signature: &Signature<'_>) -> (Kernel, String) {
     let spec = signature.spec;
     let needs = needs(spec).expect("the planner passes on only the plans that exist");
-    let routine = Routine::new(name, signature, record(spec, needs, Pass::Gemm(0), Caller::Device));
+    let routine = Routine::new(name, signature, record(spec, Some(needs), Pass::Gemm(0), Caller::Device));
     let text = match spec.capabilities.language {
         Language::Ptx => cuda::header::print(&routine),
         Language::OpenClC => spirv::header::print(&routine),
@@ -93,8 +94,8 @@ pub fn header(name: &str, signature: &Signature<'_>) -> (Kernel, String) {
     (routine.kernel, text)
 }
 
-fn record(spec: &Spec, needs: Needs, pass: Pass, caller: Caller) -> (Kernel, ir::Function) {
-    let threads = if pass.is_gemm() { needs.threads } else { passes::THREADS };
+fn record(spec: &Spec, needs: Option<Needs>, pass: Pass, caller: Caller) -> (Kernel, ir::Function) {
+    let threads = needs.filter(|_| pass.is_gemm()).map_or(passes::THREADS, |needs| needs.threads);
     Frame::record(spec, pass, caller, threads, |frame| match spec.capabilities.language {
         Language::Ptx => body(frame, pass, &cuda::Cuda::enter(frame, pass)),
         Language::OpenClC if spec.mma.is_scalar() => body(frame, pass, &spirv::Portable(frame)),
@@ -112,6 +113,7 @@ fn body(frame: &Frame<'_>, pass: Pass, backend: &impl Backend<Stage: 'static>) {
         Pass::Directory => groups::directory(frame),
         Pass::Link(phase) => links::link(frame, phase),
         Pass::ScatterAdd => scatter_add::scatter_add(frame),
+        Pass::Ozaki(job) => ozaki::record(frame, job),
         Pass::Gemm(step) => schedule::gemm(frame, backend, step),
         Pass::Sweep(step) => sweep::sweep(frame, step),
         Pass::Merge(step) => merge::merge(frame, step),

@@ -3,6 +3,7 @@
 
 use std::any::Any;
 use std::cell::Cell;
+use std::sync::atomic::Ordering;
 
 use crate::cuda::fence_shared;
 use crate::ir::{self, Type, Value};
@@ -41,6 +42,11 @@ pub fn with<T>(probe: Probe, calls: impl FnOnce() -> T) -> T {
 pub fn once<T>(sound: &'static str, faulty: &'static str, calls: impl FnOnce() -> T) -> T {
     NEXT_FAULT.set(Some([sound, faulty]));
     calls()
+}
+
+/// Switches the guard of emulated products off, in all kernels that this process generates from now on.
+pub fn remove_guard() {
+    schedule::ozaki::IS_UNGUARDED.store(true, Ordering::Relaxed);
 }
 
 pub fn current() -> Option<Probe> {

@@ -40,12 +40,12 @@ pub use cudarc;
 pub use float8::{F8E4M3, F8E5M2};
 pub use half::{bf16, f16};
 pub use kernels::problem::epilogue::Rounding;
-pub use kernels::problem::{DType, Details, Error, Plan, Precision, Result, Target};
+pub use kernels::problem::{DType, Details, Error, Plan, Precision, Result, Target, Triangle};
 pub use num_complex::Complex;
 
 pub use crate::api::calibrate::Calibration;
 pub use crate::api::device::Device;
-pub use crate::api::element::{Code, Element, Erased, F8E8M0, Times};
+pub use crate::api::element::{Code, ComplexI4, Element, Erased, F8E8M0, Times};
 pub use crate::api::emit::{Source, emit};
 pub use crate::api::expr::{Condition, Each, Expr, Formula, Pairs, Results};
 pub use crate::api::factor::Factor;
@@ -77,6 +77,7 @@ pub use crate::runtime::spirv::Event;
 
 /// What a machine's devices are and can do, as `anygemm devices` prints it.
 pub mod diagnostics {
+    pub use crate::api::emit::emit_emulated;
     pub use crate::api::route::Route;
     pub use crate::api::survey::{Candidate, survey};
 }
@@ -104,6 +105,10 @@ struct Readme;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/epilogues.md")]
 struct Epilogues;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/emulation.md")]
+struct Emulation;
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/faults.md")]

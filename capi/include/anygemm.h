@@ -96,7 +96,8 @@ enum {
   ANYGEMM_CU8 = 14, /* two u8 */
   ANYGEMM_CI32 = 15, /* two i32 */
   ANYGEMM_I64 = 16,
-  ANYGEMM_CI64 = 17 /* two i64 */
+  ANYGEMM_CI64 = 17, /* two i64 */
+  ANYGEMM_CI4 = 18   /* one byte: two signed halves, the real part in the lower one. It cannot be an output. */
 };
 
 /* Elements in a device's memory, for a program that has none of its own there. While a call writes a buffer, no other
@@ -269,14 +270,20 @@ enum {
   ANYGEMM_GROUP_ENDS = 8,      /* groups holds the running sums of the sizes. */
   ANYGEMM_GROUPS_ALONG_K = 16, /* The groups divide K, and D has a matrix for each. */
   ANYGEMM_PADDING = 32,        /* An index out of range reads zeros or writes nothing, and is no fault. */
-  ANYGEMM_UNIQUE_INDICES = 64  /* You promise that d_rows and d_batch name no place twice, which is faster. */
+  ANYGEMM_UNIQUE_INDICES = 64, /* You promise that d_rows and d_batch name no place twice, which is faster. */
+  /* At most one of these. Only that triangle of each output is computed, with its diagonal, and the rest is untouched.
+   * ANYGEMM_MIRRORED computes the lower one, and stores its conjugate above a real diagonal. */
+  ANYGEMM_LOWER = 128,
+  ANYGEMM_UPPER = 256,
+  ANYGEMM_MIRRORED = 512
 };
 
-/* How exactly f32 operands are multiplied. Other types take only the first. */
+/* How floats are multiplied. The tf32 forms are for F32 alone. */
 enum {
-  ANYGEMM_FULL_PRECISION = 0,
-  ANYGEMM_TF32 = 1,  /* each product to 2^-9 */
-  ANYGEMM_TF32X3 = 2 /* each product to 2^-19 */
+  ANYGEMM_FULL_PRECISION = 0, /* Wide floats may be emulated on integers, where that is proved to be as accurate. */
+  ANYGEMM_TF32 = 1,   /* each product to 2^-9 */
+  ANYGEMM_TF32X3 = 2, /* each product to 2^-19 */
+  ANYGEMM_NATIVE = 3  /* full precision, never emulated */
 };
 
 /* Start from anygemm_gemm_defaults(), which sets the size and gives each optional field a neutral value. Nothing that
@@ -287,7 +294,7 @@ enum {
  *   F32; F64; C32; C64         the same
  *   E4M3 and E5M2 in any mix   BF16, F16 or F32
  *   I8 and U8 in any mix       I32, I64, F32 or F64; for U8 by U8 also U32
- *   CI8 and CU8 in any mix     CI32, CI64, C32 or C64
+ *   CI4, CI8, CU8 in any mix   CI32, CI64, C32 or C64
  *   A float and weights        that float, or F32 */
 typedef struct anygemm_gemm_args {
   size_t size;

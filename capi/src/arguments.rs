@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_void};
 
-use anygemm::{Complex, Error, Precision, Result, Scalar};
+use anygemm::{Complex, Error, Precision, Result, Scalar, Triangle};
 
 use crate::epilogue::{Further, Value};
 use crate::matrix::Described;
@@ -16,7 +16,8 @@ pub const GROUP_ENDS: u32 = 8;
 pub const GROUPS_ALONG_K: u32 = 16;
 pub const PADDING: u32 = 32;
 pub const UNIQUE_INDICES: u32 = 64;
-const KNOWN_FLAGS: u32 = 2 * UNIQUE_INDICES - 1;
+const TRIANGLES: [(u32, Triangle); 3] = [(128, Triangle::Lower), (256, Triangle::Upper), (512, Triangle::Mirrored)];
+const KNOWN_FLAGS: u32 = 2 * TRIANGLES[2].0 - 1;
 
 /// The size of the first version's arguments.
 const LEAST_SIZE: usize = std::mem::offset_of!(Arguments, a_rows);
@@ -79,12 +80,18 @@ impl Arguments {
         }
     }
 
+    /// The triangles that the flags ask for. The library refuses more than one.
+    pub fn triangles(&self) -> impl Iterator<Item = Triangle> {
+        TRIANGLES.into_iter().filter_map(|(flag, triangle)| (self.flags & flag != 0).then_some(triangle))
+    }
+
     pub fn precision(&self) -> Result<Precision> {
         match self.precision {
             0 => Ok(Precision::Full),
             1 => Ok(Precision::Tf32),
             2 => Ok(Precision::Tf32x3),
-            other => Err(invalid!("there is no precision {other}: use ANYGEMM_FULL_PRECISION, _TF32 or _TF32X3")),
+            3 => Ok(Precision::Native),
+            other => Err(invalid!("there is no precision {other}: use ANYGEMM_FULL_PRECISION to ANYGEMM_NATIVE")),
         }
     }
 }

@@ -42,6 +42,7 @@ pub unsafe fn with_request<R>(
         });
         let gemm = indices.product([a?, b?], device)?.alpha(alpha).precision(args.precision()?);
         let gemm = if args.flags & BATCH_INVARIANT == 0 { gemm } else { gemm.batch_invariant() };
+        let gemm = args.triangles().fold(gemm, Gemm::triangle);
         let gemm = match c {
             Some(c) => with_element!(c.dtype, C => gemm.plus(beta, c.view::<C>(device)?)),
             None if beta == 0.into() => gemm,

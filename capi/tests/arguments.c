@@ -104,12 +104,13 @@ static void refusals(anygemm_device *cpu) {
   REFUSES(d = anygemm_weights_matrix(NULL), ANYGEMM_INVALID, "only A or B");
   REFUSES(args.a_rows = &b, ANYGEMM_INVALID, "a_rows is f32");
   REFUSES(args.flags = ANYGEMM_GROUP_ENDS, ANYGEMM_INVALID, "args.groups is null");
-  REFUSES(args.flags = 0x109, ANYGEMM_UNSUPPORTED, "flags 0x100");
+  REFUSES(args.flags = 0x1009, ANYGEMM_UNSUPPORTED, "flags 0x1000");
   REFUSES(args.flags = ANYGEMM_BATCH_INVARIANT, ANYGEMM_UNSUPPORTED, "invariant");
-  REFUSES(args.precision = 3, ANYGEMM_INVALID, "no precision 3");
+  REFUSES(args.precision = 4, ANYGEMM_INVALID, "no precision 4");
+  REFUSES(args.flags = ANYGEMM_LOWER | ANYGEMM_UPPER, ANYGEMM_INVALID, "both the lower and the upper");
   REFUSES(a.type = b.type = ANYGEMM_F16; args.precision = ANYGEMM_TF32, ANYGEMM_INVALID, "f16");
   REFUSES(a.type = b.type = ANYGEMM_I32, ANYGEMM_UNSUPPORTED, "i32");
-  REFUSES(a.type = ANYGEMM_CI64 + 1, ANYGEMM_INVALID, "no type 18");
+  REFUSES(a.type = ANYGEMM_CI4 + 1, ANYGEMM_INVALID, "no type 19");
   REFUSES(args.alpha_imag = 1, ANYGEMM_INVALID, "complex");
   REFUSES(args.wait_count = 1, ANYGEMM_INVALID, "wait: ");
   REFUSES(args.wait = &no_event; args.wait_count = 1, ANYGEMM_UNSUPPORTED, "no events");

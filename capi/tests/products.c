@@ -224,6 +224,23 @@ static void prepared_products(void) {
   release_buffers();
 }
 
+static void triangles(void) {
+  anygemm_matrix a = batch(ANYGEMM_F32, OF(float, 2, 3), 1, 2, 1), b = anygemm_transposed(a);
+  anygemm_matrix d = batch(ANYGEMM_F32, OF(float, -1, -1, -1, -1), 1, 2, 2);
+  anygemm_gemm_args args = anygemm_gemm_defaults(&a, &b, &d);
+  args.flags = ANYGEMM_UPPER;
+  args.precision = ANYGEMM_NATIVE;
+  EXPECT(anygemm_gemm(device, &args, NULL) == ANYGEMM_OK && HOLDS(d, float, 4, 6, -1, 9));
+
+  /* 1 + 2i and -1. */
+  a = batch(ANYGEMM_CI4, OF(uint8_t, 0x21, 0x0f), 1, 2, 1);
+  b = anygemm_transposed(a);
+  d = batch(ANYGEMM_CI32, NULL, 1, 2, 2);
+  args.flags = ANYGEMM_MIRRORED | ANYGEMM_CONJUGATE_B;
+  EXPECT(anygemm_gemm(device, &args, NULL) == ANYGEMM_OK && HOLDS(d, int32_t, 5, 0, -1, -2, -1, 2, 1, 0));
+  release_buffers();
+}
+
 int main(int argc, char **argv) {
   EXPECT(argc > 1 && anygemm_device_open(argv[1], &device) == ANYGEMM_OK);
   epilogues();
@@ -234,6 +251,7 @@ int main(int argc, char **argv) {
     indices();
     packed_weights();
     prepared_products();
+    triangles();
   }
   anygemm_device_release(device);
   return failures > 0;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use anygemm::{DType, Expr, Format, Layout, Pairs, Problem};
+use anygemm::{DType, Expr, Format, Layout, Pairs, Problem, Triangle};
 
 use crate::addressing::{self, Addressing, shape};
 use crate::error::{Error, Result};
@@ -20,6 +20,8 @@ pub struct Case {
     pub conjugate: [bool; 2],
     /// Whether A, or B, is 2:4 along K. Its layout is that of the matrix before it is compressed.
     pub sparse: [bool; 2],
+    /// Whether B is A transposed, in the same memory, and only the lower triangle is computed.
+    pub is_gram: bool,
     pub output: DType,
     pub a: Layout,
     pub b: Layout,
@@ -98,9 +100,10 @@ impl Case {
         outer * inner
     }
 
-    /// The operations of one call. A complex multiplication is four real ones, and a sparse operand's zeros count.
+    /// The operations of one call. A complex multiplication is four real ones, a sparse operand's zeros count,
+    /// and a Gram matrix has half.
     pub fn flops(&self) -> f64 {
-        let each = 2 * parts(self.input.types[0]).pow(2);
+        let each = if self.is_gram { 1 } else { 2 } * parts(self.input.types[0]).pow(2);
         self.sizes().iter().fold(each as f64 * self.batch() as f64, |flops, &size| flops * size as f64)
     }
 
@@ -154,6 +157,7 @@ impl Case {
             Addressing::Strided | Addressing::Pointers => operands,
         };
         let product = operands.precision(precision).output(self.output, stored.d);
+        let product = if self.is_gram { product.triangle(Triangle::Lower) } else { product };
         let scaled = if self.alpha == 1.0 { product } else { product.scaled() };
         let sum = match stored.c {
             Addend::Matrix(dtype, layout) if self.beta != 0.0 => scaled.plus(1, dtype, layout),
@@ -171,6 +175,9 @@ impl fmt::Display for Case {
         let [m, n, k] = self.sizes();
         if self.addressing != Addressing::Strided {
             write!(f, "{} ", self.addressing.name())?;
+        }
+        if self.is_gram {
+            write!(f, "gram ")?;
         }
         if self.op != Op::Plain {
             write!(f, "{} ", self.op.name())?;

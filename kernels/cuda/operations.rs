@@ -101,6 +101,7 @@ pub fn instruction(architecture: &Architecture, result: Value, op: Op, operands:
             x.push(format!("{bytes:#x}"));
             "prmt.b32".into()
         }
+        Op::LeadingZeros => "clz.b32".into(),
         Op::Shuffle => "prmt.b32".into(),
         Op::Dot(signed) => format!("dp4a.{}", signed.map(|signed| if signed { "s32" } else { "u32" }).join(".")),
         Op::Select => {

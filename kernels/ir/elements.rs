@@ -34,6 +34,7 @@ pub fn join(fields: &[Value], bytes: u32) -> Vec<Value> {
 pub fn element(dtype: DType, words: &[Value], index: usize) -> Value {
     let (part, from_f16) = (dtype.part(), |word| apply(Type::F32, Op::FromF16, &[word]));
     match part {
+        _ if dtype == DType::Ci4 => (((words[index / 8] >> (index as u32 % 8 * 4) & 0xf) ^ 8) - 8).bitcast(Type::I32),
         DType::Bf16 if index.is_multiple_of(2) => (words[index / 2] << 16).bitcast(Type::F32),
         DType::Bf16 => (words[index / 2] & 0xffff_0000).bitcast(Type::F32),
         DType::F16 => from_f16(words[index / 2] >> (index as u32 % 2 * 16)),
@@ -71,6 +72,9 @@ pub fn pack(dtype: DType, values: &[Value]) -> Vec<Value> {
         }
         DType::E4m3 => bytes(&|value| fp8(sticky_f32(value), part, 3)),
         DType::E5m2 => bytes(&|value| fp8(sticky_f32(value), part, 2)),
+        DType::U8 if values.iter().all(|value| value.ty == Type::U32) => {
+            values.iter().map(|value| value.min(0xff)).collect::<Vec<_>>().chunks(4).map(low_bytes).collect()
+        }
         DType::I8 | DType::U8 => {
             let [least, most] = part.range().map(|bound| Value::number(Type::I32, bound));
             bytes(&|value| value.convert(Type::I32).max(least).min(most).bitcast(Type::U32) & 0xff)
@@ -113,6 +117,12 @@ pub fn deinterleave(words: [Value; 2]) -> [Value; 2] {
 /// Each hexadecimal digit of `bytes` names one of the eight bytes of `words`.
 pub fn permute(words: [Value; 2], bytes: u32) -> Value {
     apply(Type::U32, Op::Permute(bytes), &words.map(|word| word.expect(Type::U32)))
+}
+
+/// The lowest bytes of up to four words, as one word. Any bytes after them are unspecified.
+pub fn low_bytes(words: &[Value]) -> Value {
+    let pair = |pair: &[Value]| if let [low, high] = *pair { permute([low, high], 0x40) } else { pair[0] };
+    words.chunks(2).map(pair).reduce(|low, high| permute([low, high], 0x5410)).expect("there is a word")
 }
 
 /// `sum` plus the four products of the bytes of two words, each signed or not.

@@ -15,7 +15,7 @@ mod value;
 use std::cell::RefCell;
 
 pub use crate::problem::op::Op;
-pub use elements::{deinterleave, dot, element, field, holder, join, pack, permute, unpack};
+pub use elements::{deinterleave, dot, element, field, holder, join, low_bytes, pack, permute, unpack};
 pub use memory::{exchange, fence, fetch_add, load, store};
 pub use value::{Type, Value, Variable};
 

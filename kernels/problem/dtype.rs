@@ -5,7 +5,7 @@ use super::method;
 use std::fmt;
 
 macro_rules! types {
-    ($($(#[$doc:meta])* $variant:ident $name:literal $bytes:literal $part:ident,)*; $($(#[$index_doc:meta])* $index:ident $index_name:literal $index_bytes:literal,)*) => {
+    ($($(#[$doc:meta])* $variant:ident $name:literal $bytes:literal $part:ident,)*; $($(#[$index_doc:meta])* $index:ident $index_name:literal $index_bytes:literal $index_part:ident,)*) => {
         /// The type of a matrix's elements. It prints and parses as its name in lower case, and also parses from
         /// the names of NumPy and PyTorch, such as `float16`.
         ///
@@ -25,7 +25,7 @@ macro_rules! types {
         }
 
         impl DType {
-            /// Every type that can be computed with.
+            /// Every type that can be stored as well as computed with.
             pub const ALL: &[Self] = &[$(Self::$variant),*];
 
             /// The type of a complex number's real and imaginary part. A real type is its own.
@@ -34,7 +34,7 @@ macro_rules! types {
             pub const fn part(self) -> Self {
                 match self {
                     $(Self::$variant => Self::$part,)*
-                    $(Self::$index => self,)*
+                    $(Self::$index => Self::$index_part,)*
                 }
             }
 
@@ -96,9 +96,12 @@ types! {
     Ci64 "ci64" 16 I64,
     ;
     /// For device addresses alone.
-    U64 "u64" 8,
+    U64 "u64" 8 U64,
     /// A power of two from 2⁻¹²⁷ to 2¹²⁷, or NaN. It is for scales, so an epilogue can read it but not store it.
-    E8m0 "e8m0" 1,
+    E8m0 "e8m0" 1 E8m0,
+    /// Two numbers from −8 to 7 in one byte, the real part in its lower half. It can be read but not stored, and its
+    /// parts are read as i8.
+    Ci4 "ci4" 1 I8,
 }
 
 impl DType {
@@ -129,7 +132,7 @@ impl DType {
     #[doc(hidden)]
     #[inline]
     pub const fn parts(self) -> u32 {
-        self.bytes() / self.part().bytes()
+        if matches!(self, Self::Ci4) { 2 } else { self.bytes() / self.part().bytes() }
     }
 
     #[doc(hidden)]
@@ -156,6 +159,7 @@ impl DType {
     #[inline]
     pub fn range(self) -> [f64; 2] {
         let most = match self.part() {
+            Self::I8 if self == Self::Ci4 => return [-8.0, 7.0],
             Self::I8 => return [i8::MIN.into(), i8::MAX.into()],
             Self::U8 => return [0.0, u8::MAX.into()],
             Self::I32 => return [i32::MIN.into(), i32::MAX.into()],

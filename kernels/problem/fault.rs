@@ -25,6 +25,8 @@ pub enum Fault {
     Overflow,
     /// A number of the type `from`, which the output's type cannot hold.
     Range { output: usize, from: DType },
+    /// On a chip without f64, the guard fails with all moduli. The value's words are a row and a column near the place.
+    Unproved,
 }
 
 impl Fault {
@@ -32,7 +34,9 @@ impl Fault {
         let slots = [Slot::A, Slot::B].into_iter().chain((0..MAX_OUTPUTS).map(Slot::Output));
         let ranges = |output| [DType::I64, DType::F32, DType::F64].map(|from| Self::Range { output, from });
         let tables = slots.flat_map(|slot| [Self::Line(slot), Self::Matrix(slot), Self::Null(slot)]);
-        tables.chain([Self::GroupSize, Self::GroupEnd, Self::Overflow]).chain((0..MAX_OUTPUTS).flat_map(ranges))
+        tables
+            .chain([Self::GroupSize, Self::GroupEnd, Self::Overflow, Self::Unproved])
+            .chain((0..MAX_OUTPUTS).flat_map(ranges))
     }
 
     /// The fault of a number of `dtype` that does not fit in `output`.

@@ -6,9 +6,11 @@ use std::ops::{Add, Mul, Neg, Sub};
 use super::dtype::DType;
 use super::indirection::{Ragged, Repeats};
 use super::interval::Interval;
+use super::ozaki::{Filter, Scheme, Series};
 use super::slot::Slot;
+use super::triangle::Triangle;
 
-/// How exactly f32 operands are multiplied. A chip without tf32 computes in full precision whatever is asked.
+/// How floats are multiplied. The tf32 forms are for f32, and a chip without tf32 computes in full precision instead.
 ///
 /// ```
 /// use anygemm::{Device, Gemm, Precision};
@@ -20,13 +22,24 @@ use super::slot::Slot;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Precision {
-    /// Every bit of both operands counts.
+    /// Every bit of both operands counts. Large products of f32, f64, c32 and c64 are emulated on 8-bit integers
+    /// where that is faster, and is proved to be at least as accurate.
     #[default]
     Full,
     /// Tensor cores keep 11 bits of each operand, so a product is within 2⁻⁹.
     Tf32,
     /// 3×TF32: three tf32 products of the operands' upper and lower halves, within 2⁻¹⁹.
     Tf32x3,
+    /// As `Full`, but never emulated: the chip's own floating-point instructions multiply.
+    Native,
+}
+
+impl Precision {
+    /// Whether operands may lose bits.
+    #[doc(hidden)]
+    pub fn is_lowered(self) -> bool {
+        matches!(self, Self::Tf32 | Self::Tf32x3)
+    }
 }
 
 /// One operand is 2:4 sparse. Its matrix then holds the kept elements alone.
@@ -61,6 +74,11 @@ pub struct Method {
     pub repeats: Repeats,
     /// Whether the epilogue is given A itself. K is then 0, so nothing is multiplied.
     pub copies: bool,
+    pub triangle: Option<Triangle>,
+    /// For a GEMM that is part of an emulated product: which tiles it multiplies.
+    pub filter: Option<Filter>,
+    /// For the other parts of an emulated product: the small kernels that take the GEMM's place.
+    pub series: Option<(Series, Scheme)>,
 }
 
 impl Method {
@@ -77,7 +95,7 @@ impl Method {
 
 /// The pairs that [`outputs`] knows.
 pub const PAIRS: &str = "A and B must both be bf16, f16, f32, f64, c32 or c64; or any mix of e4m3 and e5m2, of i8 and \
-                         u8, or of ci8 and cu8; or bf16 or f16 and one of i8, e4m3 and e5m2";
+                         u8, or of ci4, ci8 and cu8; or bf16 or f16 and one of i8, e4m3 and e5m2";
 
 /// What a product can be stored as without an epilogue, the default first. It is empty if there is no such product.
 pub fn outputs(inputs: [DType; 2]) -> &'static [DType] {
@@ -92,7 +110,7 @@ pub fn outputs(inputs: [DType; 2]) -> &'static [DType] {
         [E4m3 | E5m2, E4m3 | E5m2] => &[Bf16, F16, F32],
         [U8, U8] => &[U32, I32, I64, F32, F64],
         [I8 | U8, I8 | U8] => &[I32, I64, F32, F64],
-        [Ci8 | Cu8, Ci8 | Cu8] => &[Ci32, Ci64, C32, C64],
+        [Ci4 | Ci8 | Cu8, Ci4 | Ci8 | Cu8] => &[Ci32, Ci64, C32, C64],
         _ => &[],
     }
 }

@@ -52,6 +52,8 @@ pub enum Op {
     Dot([bool; 2]),
     /// A byte permutation whose digits, each below 8, are a third operand.
     Shuffle,
+    /// The zeros above a word's highest one.
+    LeadingZeros,
     /// The f16 in a word's lower half, as f32.
     FromF16,
     /// Two f32 rounded to nearest even, the first in the lower half.

@@ -1,5 +1,7 @@
 //! The kinds of kernel that a plan can have: the GEMM, and the small ones before and after it.
 
+use super::ozaki::Job;
+
 /// One kernel of a plan. `Gemm`, `Sweep` and `Merge` hold the index of a step of the epilogue's `Partition`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pass {
@@ -16,6 +18,8 @@ pub enum Pass {
     Merge(usize),
     /// Adds up the rows that go to one place, and stores them there.
     ScatterAdd,
+    /// A small kernel of an emulated product.
+    Ozaki(Job),
 }
 
 impl Pass {
@@ -25,6 +29,7 @@ impl Pass {
             Self::Directory => ("directory", 0),
             Self::Link(phase) => ("link", phase as usize),
             Self::ScatterAdd => ("scatter_add", 0),
+            Self::Ozaki(job) => (job.name(), 0),
             Self::Gemm(step) => ("gemm", step),
             Self::Sweep(step) => ("sweep", step),
             Self::Merge(step) => ("merge", step),

@@ -244,12 +244,29 @@ impl Repack {
 
 macro_rules! fields {
     ($($(#[$doc:meta])* $field:ident: $type:ty,)*) => {
-        /// A complete plan. Its M and N are the kernel's: the user's, exchanged if it swaps.
+        /// A complete plan of one kernel. Its M and N are the kernel's: the user's, exchanged if it swaps.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub struct Config {
             $($(#[$doc])* pub $field: $type,)*
         }
 
+        impl From<Config> for Plan {
+            fn from(config: Config) -> Self {
+                Self { emulate: None, $($field: Some(config.$field),)* }
+            }
+        }
+
+        plan! {
+            /// Whether a product of wide floats is emulated on 8-bit integers. If so, the other fields are about the
+            /// kernel that multiplies those. A plan that fixes other fields and not this one is native.
+            emulate: bool,
+            $($(#[$doc])* $field: $type,)*
+        }
+    };
+}
+
+macro_rules! plan {
+    ($($(#[$doc:meta])* $field:ident: $type:ty,)*) => {
         /// The choices that shape a kernel, such as its instruction, tile and pipeline depth.
         ///
         /// It prints and parses as one line. The planner completes the fields that are left out; the default plan
@@ -317,12 +334,6 @@ macro_rules! fields {
                     $(stringify!($field) => set(&mut self.$field, field, text),)*
                     _ => Err(format!("a plan has no field {field:?}: choose from {}", [$(stringify!($field)),*].join(", "))),
                 }
-            }
-        }
-
-        impl From<Config> for Plan {
-            fn from(config: Config) -> Self {
-                Self { $($field: Some(config.$field),)* }
             }
         }
 

@@ -34,6 +34,8 @@ pub struct Product {
     pub stated: Arc<Stated>,
     /// Whether a row's bits must not depend on M or on the batch. That restricts the plan, and the order along K.
     pub invariant: bool,
+    /// For the small kernels of an emulated product: the first matrix, row and column of their window.
+    pub corner: [usize; 3],
 }
 
 impl Product {
@@ -49,6 +51,11 @@ impl Product {
 
     pub fn batch(&self) -> usize {
         self.shape[0] * self.shape[1]
+    }
+
+    /// The share of its elements that are computed.
+    pub fn share(&self) -> f64 {
+        self.method.triangle.map_or(1.0, |triangle| triangle.share([self.shape[2], self.shape[3]]))
     }
 
     /// The encodings of A and B, where they are quantised.

@@ -1,4 +1,4 @@
-//! Parses the names of types and targets, and words sizes for messages.
+//! Parses the names of types, targets and triangles, and words sizes for messages.
 
 use std::fmt::Display;
 use std::str::FromStr;
@@ -6,6 +6,7 @@ use std::str::FromStr;
 use super::dtype::DType;
 use super::error::{Error, Result};
 use super::target::Target;
+use super::triangle::Triangle;
 
 /// What NumPy, PyTorch and safetensors call the types.
 const ALIASES: &[(DType, &[&str])] = &[
@@ -43,6 +44,14 @@ impl FromStr for DType {
     fn from_str(text: &str) -> Result<Self> {
         let alias = ALIASES.iter().find(|(_, names)| names.iter().any(|name| name.eq_ignore_ascii_case(text.trim())));
         alias.map_or_else(|| one_of("type", text, Self::ALL), |&(dtype, _)| Ok(dtype))
+    }
+}
+
+impl FromStr for Triangle {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        one_of("triangle", text, Self::ALL)
     }
 }
 

@@ -7,9 +7,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::checks::Checks;
 use super::states::States;
+use super::{ozaki, triangle};
 use crate::ir::{self, Value, Variable};
 use crate::problem::epilogue::{Combine, Graph, Id, Merge, Op, Step, StepKind, Store, Varies};
-use crate::problem::{DType, Fault, Slot};
+use crate::problem::{DType, Fault, Slot, Triangle};
 use crate::tile::{Argument, Count, Fetched, Fragment, Frame, Member, Offset, Tensor};
 
 /// The threads that hold a part together. The defaults are those of a thread that is alone.
@@ -54,6 +55,8 @@ pub struct Site<'a> {
     pub sums: Vec<Fragment>,
     /// The member's matrices that have been looked up already.
     pub found: &'a [Tensor<'a>],
+    /// Whether all of the holder's positions are in the call's triangle, and off its diagonal. True without one.
+    pub is_inside: Value,
 }
 
 impl Site<'_> {
@@ -87,7 +90,19 @@ impl Site<'_> {
     /// Whether something that `varies` has a value at `offset`. Outside the product, a thread computes on anything.
     fn has(&self, varies: Varies, offset: Offset) -> Value {
         let axes = (0..2).filter(|&axis| varies.axes[axis]);
-        axes.fold(true.into(), |inside, axis| inside & self.room(axis).gt(offset[axis]))
+        let has_triangle = varies == Varies::BY_ELEMENT && self.frame.spec.method.triangle.is_some();
+        let wanted =
+            if has_triangle { triangle::touches(self.frame.spec, self.position(offset), [1, 1]) } else { true.into() };
+        axes.fold(wanted, |inside, axis| inside & self.room(axis).gt(offset[axis]))
+    }
+
+    /// Stores a chunk of an output that has a value for each element.
+    fn store(&self, fragment: &Fragment, to: Tensor<'_>) {
+        let spec = self.frame.spec;
+        ir::branch(self.is_inside, || self.holder.store(fragment, to), || triangle::store(spec, fragment, to));
+        if spec.method.triangle == Some(Triangle::Mirrored) {
+            triangle::mirror(spec, fragment, to);
+        }
     }
 
     fn position(&self, offset: Offset) -> [Value; 2] {
@@ -176,6 +191,10 @@ impl<'a> Evaluation<'a> {
                 let number = self.value(node.operands[0], offset);
                 self.checks.fit(output, node.dtype, number, self.site.has(node.varies, offset))
             }
+            Op::Residue => {
+                let operands = self.operands(id, offset);
+                ozaki::reduced(operands[0], operands[1], operands[2])
+            }
             Op::Word(word) => self.state(node.operands[0], offset)[word],
             Op::Weighted => self.value(node.operands[0], offset) * self.value(node.operands[1], offset),
             Op::Part(word) => {
@@ -246,7 +265,7 @@ impl<'a> Evaluation<'a> {
         }
         let fragment = Fragment { origin: self.site.sums[0].origin, offsets, values };
         match varies {
-            Varies::BY_ELEMENT => self.site.holder.store(&fragment, to),
+            Varies::BY_ELEMENT => self.site.store(&fragment, to),
             _ => fragment.store(to),
         }
     }

@@ -1,8 +1,9 @@
 //! The host's side of the schedule: the numbers that its kernels ask for, the workspace and the size of each grid.
 
 use super::grid::{Grid, tiles_along};
-use super::{helpers, merge, passes, repack, sweep};
+use super::{helpers, merge, ozaki, passes, repack, sweep, triangle};
 use crate::problem::epilogue::{Id, StepKind};
+use crate::problem::ozaki::Job;
 use crate::problem::{Fixup, INPUTS, PACKED, Pass, Placement, Product, Slot};
 use crate::tile::arguments::reciprocal;
 use crate::tile::directory::ENTRY_BYTES;
@@ -12,7 +13,7 @@ use crate::tile::{Argument, Count, Spec};
 /// The bytes of split-K counters. They open every workspace and share with nothing, so they stay zero between calls.
 pub const COUNTER_BYTES: usize = 256 << 10;
 /// Each region of the workspace starts at a multiple of this.
-const REGION_ALIGNMENT: usize = 256;
+pub const REGION_ALIGNMENT: usize = 256;
 
 fn volume<const N: usize>(sizes: [usize; N]) -> usize {
     sizes.into_iter().fold(1, usize::saturating_mul)
@@ -26,10 +27,16 @@ pub struct Geometry<'a> {
 }
 
 impl Geometry<'_> {
-    /// The cluster-sized tiles of one matrix, along the kernel's M and N.
+    /// The cluster-sized tiles of one matrix, along the kernel's M and N. A triangle's are folded.
     pub fn grid(self) -> [usize; 2] {
+        self.folded().0
+    }
+
+    /// The grid, and for a triangle its width in squares.
+    fn folded(self) -> ([usize; 2], usize) {
         let spare = self.spec.ordered([self.product.groups(), 0]);
-        [0, 1].map(|axis| tiles_along(self.spec, axis, |axis| self.product.shape[2 + axis]) + spare[axis])
+        let tiles = [0, 1].map(|axis| tiles_along(self.spec, axis, |axis| self.product.shape[2 + axis]) + spare[axis]);
+        self.spec.method.triangle.map_or((tiles, 0), |triangle| triangle::fold(self.spec, triangle, tiles))
     }
 
     /// The block-sized tiles of all matrices.
@@ -193,6 +200,7 @@ impl Geometry<'_> {
                 let stored = self.product.stored(0);
                 [self.product.batch(), stored.shape[2], stored.shape[3] / stored.form().width() as usize]
             }
+            Pass::Ozaki(job) => ozaki::visited(self, job),
             Pass::Gemm(_) => unreachable!("the GEMM visits tiles"),
         }
     }
@@ -246,7 +254,7 @@ impl Geometry<'_> {
         match pass {
             Pass::Gemm(_) if self.spec.config.persistent => wave.min((resident / cluster).max(1)) * cluster,
             Pass::Gemm(_) => clusters * cluster,
-            Pass::Directory => self.count(Count::Lots(pass)),
+            Pass::Directory | Pass::Ozaki(Job::Measure(_)) => self.count(Count::Lots(pass)),
             Pass::Merge(step) | Pass::Sweep(step) if self.spec.partition().steps[step].kind != StepKind::Sweep => {
                 volume(self.visited(pass)).div_ceil(1 << self.result_bits(step))
             }
@@ -308,6 +316,8 @@ impl Geometry<'_> {
             Count::TailTiles => self.whole_and_split()[1],
             Count::Workers => self.spec.config.stream as usize,
             Count::Share => self.share(),
+            Count::FoldedWidth => self.folded().1,
+            Count::Corner(axis) => self.product.corner[axis],
             _ => Grid { along: &|axis| tiles[axis], height: &height }.count(count).expect("the rest are the grid's"),
         }
     }

@@ -33,7 +33,7 @@ impl Extent for String {
 
 /// The cluster-sized tiles along the kernel's M (0) or N (1). `size` gives the product's rows (0) or columns (1).
 pub fn tiles_along<N: Extent>(spec: &Spec, axis: usize, size: impl FnOnce(usize) -> N) -> N {
-    size(spec.ordered([0, 1])[axis]).steps(spec.covered()[axis] * spec.config.cluster[axis])
+    size(spec.ordered([0, 1])[axis]).steps(spec.cluster_tile()[axis])
 }
 
 /// The grid's counts. Each is worked out only when it is asked for, since a kernel's value leaves code behind.

@@ -40,6 +40,7 @@ pub fn merge(frame: &Frame<'_>, index: usize) {
     ir::when(helpers.leads, || {
         // What is reduced over all matrices belongs to no problem of a list, and an empty list has no first.
         let member = if step.domain.batch { frame.listed_member(matrix).0 } else { frame.member(matrix) };
-        Site { frame, holder: &Alone, member, part: [0.into(); 2], sums, found: &[] }.evaluate(step)
+        Site { frame, holder: &Alone, member, part: [0.into(); 2], sums, found: &[], is_inside: true.into() }
+            .evaluate(step)
     });
 }

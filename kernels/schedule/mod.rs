@@ -2,8 +2,8 @@
 //!
 //! [`tiles`] and [`share`] say who works on what, [`split`] adds up split-K, and [`tile`] hands the accumulator to the
 //! epilogue; [`tables`] checks the indices of its tile. [`repack`], [`groups`], [`links`], [`sweep`], [`merge`] and
-//! [`scatter_add`] are the small kernels that may run before and after. [`geometry`] is the same arithmetic on the
-//! host, and [`rules`] says which plans all this can carry out.
+//! [`scatter_add`] are the small kernels that may run before and after, and [`ozaki`] those of an emulated product.
+//! [`geometry`] is the same arithmetic on the host, and [`rules`] says which plans all this can carry out.
 
 mod checks;
 mod evaluate;
@@ -14,6 +14,7 @@ mod helpers;
 pub mod links;
 mod long_sum;
 pub mod merge;
+pub mod ozaki;
 mod parts;
 pub mod passes;
 mod quantised;
@@ -28,6 +29,7 @@ mod tables;
 mod tf32;
 mod tile;
 mod tiles;
+mod triangle;
 
 use self::tables::Entries;
 use self::tile::Tile;

@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 
+use super::ozaki;
 use super::passes::each_vector;
 use crate::ir::{self, Type, Value};
 use crate::problem::{DType, INPUTS, MAX_VECTOR, PACKED, Sparsity, sparse};
@@ -30,6 +31,10 @@ pub fn threads(spec: &Spec, input: usize, [count, length]: [usize; 2]) -> [usize
 
 /// Records the kernel that repacks A (0) or B (1).
 pub fn repack(frame: &Frame<'_>, input: usize) {
+    ir::when(ozaki::is_any_wanted(frame), || copy(frame, input));
+}
+
+fn copy(frame: &Frame<'_>, input: usize) {
     let spec = frame.spec;
     let (halves, lines) = (if input == 1 { spec.epilogue.graph.halves() } else { 1 }, lines(spec, input));
     let (dtype, width, tf32x3) =
@@ -95,7 +100,10 @@ fn reordered(from: Tensor<'_>, places: Fragment, axis: usize) -> Vec<Fetched> {
 fn vectors(from: Tensor<'_>, dtype: DType, elements: &[Fetched], width: u32) -> Vec<Vec<Value>> {
     let vector = |elements: &[Fetched]| match from.form.dtype == dtype {
         true => ir::join(&elements.iter().flat_map(|element| element.bits()).collect::<Vec<_>>(), dtype.bytes()),
-        false => ir::pack(dtype, &elements.iter().map(|element| element.part(0)).collect::<Vec<_>>()),
+        false => {
+            let parts = elements.iter().flat_map(|element| (0..dtype.parts()).map(|part| element.part(part)));
+            ir::pack(dtype, &parts.collect::<Vec<_>>())
+        }
     };
     elements.chunks(width as usize).map(vector).collect()
 }

@@ -1,6 +1,7 @@
 //! Which plans the schedule itself can carry out, whatever the primitives.
 
 use super::long_sum::SECTION;
+use crate::problem::ozaki::CELL;
 use crate::problem::{Config, Fixup, ReduceKind};
 use crate::tile::{Rejection, Spec, need};
 
@@ -28,6 +29,12 @@ pub fn needs(spec: &Spec) -> Result<(), Rejection> {
         Mechanism,
         !spec.method.is_listed() || (split == 1 && cluster == [1, 1]),
         "a list's problems and groups along K have sizes of their own: use split=1 and cluster=1x1"
+    );
+    need!(
+        Shape,
+        spec.method.filter.is_none()
+            || (spec.cluster_tile().iter().all(|&side| CELL.is_multiple_of(side)) && spec.tiles_per_block() == 1),
+        "with emulate=1 a cluster's tiles must divide {CELL}×{CELL}, and a block has one at a time: use another tile"
     );
     let stream = spec.config.stream;
     need!(

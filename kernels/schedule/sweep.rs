@@ -4,7 +4,7 @@
 use super::evaluate::{Alone, Site};
 use super::helpers::Helpers;
 use super::passes::{each_vector, locate};
-use super::split;
+use super::{split, triangle};
 use crate::ir::{self, Value, Variable};
 use crate::problem::epilogue::StepKind;
 use crate::problem::{MAX_VECTOR, Slot};
@@ -29,7 +29,8 @@ pub fn sweep(frame: &Frame<'_>, index: usize) {
         let part = if spec.epilogue.inner() == 1 { [line, vector] } else { [vector, line] };
         let offsets = (0..height * width).map(|index| [index / width, index % width]).collect();
         let sums = vec![Fragment::places([part[0] * height, part[1] * width], offsets)];
-        Site { frame, holder: &Alone, member: frame.listed_member(matrix).0, part, sums, found: &[] }
+        let is_inside = triangle::contains(spec, sums[0].origin, [height, width]);
+        Site { frame, holder: &Alone, member: frame.listed_member(matrix).0, part, sums, found: &[], is_inside }
     };
     if step.kind != StepKind::Product {
         return each_vector(frame, |matrix, place| site(matrix, place).evaluate(step));

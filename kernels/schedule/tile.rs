@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::evaluate::{Holder, Site};
+use super::triangle;
 use crate::ir::Value;
 use crate::problem::epilogue::{Combine, Merge, Step};
 use crate::problem::{Matrices, Slot};
@@ -42,7 +43,9 @@ impl<Stage> Tile<'_, Stage> {
         let (spec, warps) = (self.frame.spec, self.warps());
         let part = [0, 1]
             .map(|axis| spec.ordered(work.place)[axis] * warps[axis].count + warps[axis].position(self.team.warp));
-        Site { frame: self.frame, holder: self, member: work.member, part, sums, found: &self.outputs }.evaluate(step);
+        let is_inside = triangle::contains(spec, spec.ordered(work.origin), spec.ordered(spec.covered()));
+        Site { frame: self.frame, holder: self, member: work.member, part, sums, found: &self.outputs, is_inside }
+            .evaluate(step);
     }
 
     /// The strided lane groups along the user's axes. `warps` gives those of the warps likewise.

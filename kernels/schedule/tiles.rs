@@ -11,6 +11,7 @@
 //! ```
 
 use super::share::Share;
+use super::{ozaki, triangle};
 use crate::ir::{self, Value};
 use crate::problem::MAX_EXTENT;
 use crate::tile::directory::Entry;
@@ -33,7 +34,7 @@ impl TileScheduler for Tiles<'_> {
         let visit = |piece| {
             let (work, matters) =
                 self.ragged(if spec.tiles_per_block() > 1 { self.side_by_side(piece) } else { self.work(piece) });
-            ir::when(matters & work.exists, || body(&work));
+            ir::when(matters & work.exists, || ir::when(self.is_wanted(&work), || body(&work)));
         };
         if spec.config.persistent {
             ir::count(first, self.frame.count(Count::Pieces), stride, visit)
@@ -89,10 +90,24 @@ impl<'f> Tiles<'f> {
         (Work { origin: spec.ordered(origin), ..work }, if defers { true.into() } else { holds_elements })
     }
 
+    /// False for the tiles that a triangle or a filter leaves out. The blocks of a cluster agree. Teams that work side
+    /// by side share their barriers, so they multiply all the same, and store nothing.
+    fn is_wanted(&self, work: &Work) -> Value {
+        let (frame, spec, mut is_wanted) = (self.frame, self.frame.spec, Value::from(true));
+        if spec.method.triangle.is_some() && spec.tiles_per_block() == 1 {
+            let origin = spec.ordered([0, 1].map(|axis| work.origin[axis] - self.place[axis] * spec.covered()[axis]));
+            let exists = origin[0].lt(frame.count(Count::Size(2))) & origin[1].lt(frame.count(Count::Size(3)));
+            is_wanted = exists & triangle::touches(spec, origin, spec.ordered(spec.cluster_tile()));
+        }
+        let filtered = |filter| is_wanted & ozaki::is_wanted(frame, filter, work.member, spec.ordered(work.origin));
+        spec.method.filter.map_or(is_wanted, filtered)
+    }
+
     fn work(&self, piece: Value) -> Work {
         let (frame, spec) = (self.frame, self.frame.spec);
         let Share { matrix, tile, first, steps, exists, split, splits, counter, first_slot } = Share::of(frame, piece);
         let corner = self.raster(tile);
+        let corner = spec.method.triangle.map_or(corner, |triangle| triangle::unfold(frame, triangle, corner));
         let place = [0, 1].map(|axis| corner[axis] * spec.config.cluster[axis] + self.place[axis]);
         let origin = [0, 1].map(|axis| place[axis] * spec.covered()[axis]);
         let [counter, first_slot] = [counter, first_slot].map(|number| number * spec.cluster_size() + self.rank);

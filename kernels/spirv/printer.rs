@@ -176,6 +176,7 @@ fn expression(ty: Type, op: Op, operands: &[Value]) -> String {
         Op::Permute(bytes) => {
             format!("as_uint(as_uchar8((uint2)({}, {})).s{:04x})", x[0], x[1], reversed_digits(bytes))
         }
+        Op::LeadingZeros => call("clz"),
         Op::Shuffle => call("shuffle_bytes"),
         Op::Dot(signed) => {
             let [a, b] = signed.map(|signed| if signed { 's' } else { 'u' });

@@ -89,6 +89,10 @@ pub enum Count {
     TailTiles,
     Workers,
     Share,
+    /// The width of a triangle's folded grid, in squares.
+    FoldedWidth,
+    /// The first matrix, row or column of an emulated product's window.
+    Corner(usize),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

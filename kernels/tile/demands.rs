@@ -15,6 +15,7 @@ const STATE_REGISTERS: u32 = 8;
 /// About what 64-bit arithmetic takes with its test for overflow, and what the test of an output's range takes.
 const CHECKED_INSTRUCTIONS: u32 = 24;
 const FIT_INSTRUCTIONS: u32 = 6;
+const RESIDUE_INSTRUCTIONS: u32 = 4;
 
 /// One step's demands, for each position that a thread holds.
 #[derive(Clone, Copy, Debug, Default)]
@@ -45,6 +46,7 @@ impl Demands {
                     Op::Apply(function) => _ = function.apply(&operands),
                     Op::Cast(cast) => _ = cast.apply(operands[0]),
                     Op::Checked(_) => count(CHECKED_INSTRUCTIONS),
+                    Op::Residue => count(RESIDUE_INSTRUCTIONS),
                     Op::Fit { .. } => count(FIT_INSTRUCTIONS),
                     _ => count(1),
                 }

@@ -149,6 +149,15 @@ impl Fragment {
         self.write(to, |run| self.pack(to.form.dtype, run.iter().copied()));
     }
 
+    /// As [`store`](Self::store), one element at a time, for the offsets that are `wanted`.
+    pub fn store_where(&self, to: Tensor<'_>, wanted: impl Fn(Offset) -> Value) {
+        let (dtype, singles) = (to.form.dtype, self.runs_along(to.form.inner, 1));
+        self.each_access(to, &singles, |run, address, inside| {
+            let words = self.pack(dtype, run.iter().copied());
+            ir::store(address, dtype.bytes(), &words, inside & wanted(self.offsets[run[0]]));
+        });
+    }
+
     /// Writes the `words` of each run of registers that are neighbours in `to`, and lie inside it.
     pub fn write(&self, to: Tensor<'_>, words: impl Fn(&[usize]) -> Vec<Value>) {
         self.each_access(to, &self.runs(to), |run, address, inside| {

@@ -32,6 +32,7 @@ pub struct Requirements {
 impl Requirements {
     /// The requirements of `mma` on `chip`; none if it cannot multiply such operands there, even after a repack.
     pub fn of(mma: &dyn MmaDescriptor, chip: &Chip, dtype: DType, precision: Precision) -> Option<Self> {
+        let dtype = if dtype == DType::Ci4 { DType::Ci8 } else { dtype };
         // f16 holds every 8-bit float.
         let widened = || dtype.is_fp8().then(|| mma.takes(chip, DType::F16, precision)).flatten();
         mma.takes(chip, dtype, precision).or_else(widened)
@@ -60,7 +61,7 @@ impl Requirements {
     /// The requirements of tensor cores: elements of 1 or 4 bytes are K-major, and f32 must be allowed to lose bits.
     pub fn tensor_core(dtype: DType, precision: Precision) -> Option<Self> {
         let (k_major, tf32x3) = (matches!(dtype.part().bytes(), 1 | 4), precision == Precision::Tf32x3);
-        (dtype != DType::F32 || precision != Precision::Full).then_some(Self { k_major, tf32x3, ..Self::plain(dtype) })
+        (dtype != DType::F32 || precision.is_lowered()).then_some(Self { k_major, tf32x3, ..Self::plain(dtype) })
     }
 
     /// The layout of the copy of A (0) or B (1) that a repack makes for the instruction.
@@ -116,7 +117,10 @@ pub fn obstacle(spec: &Spec, input: usize) -> Option<&'static str> {
     let obstacles = [
         (stays_packed && !takes_packed(spec.mma, spec.dtype(), spec.inputs), "dequantised, from this copy"),
         (spec.reorders(input), "in the order of the other operand's groups"),
-        (requirements.dtype != form.dtype && form.encoding.is_none(), "widened to f16"),
+        (
+            requirements.dtype != form.dtype && form.encoding.is_none(),
+            if form.dtype.is_fp8() { "widened to f16" } else { "widened to ci8" },
+        ),
         (requirements.tf32x3, "split in halves"),
         (requirements.k_major && form.inner == input && !transposes, "with K along its lines"),
         (sparse && (!requirements.sparse || (input == 1 && spec.epilogue.graph.gated)), "decompressed"),

@@ -18,6 +18,7 @@ class Call:
     dtype: str | None = None
     device: str | None = None
     precision: str | None = None
+    triangle: str | None = None
     formula: Formula | None = None
     # The arrays and the numbers that the formula names, and the tables that `multiply` takes.
     arrays: dict[str, Any] | None = None
@@ -56,7 +57,16 @@ def launch(call: Call) -> Any:
     is_sent = device is not None and place != device
     dtype = destination.dtype if is_sent and isinstance(destination, Array) else call.dtype
     result = multiply(
-        a, b, None if is_sent else destination, stream, dtype, call.precision, call.formula, values, tables
+        a,
+        b,
+        None if is_sent else destination,
+        stream,
+        dtype,
+        call.precision,
+        call.formula,
+        values,
+        tables,
+        call.triangle,
     )
     if is_sent:
         result = result.to(place, stream)

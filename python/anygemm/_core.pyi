@@ -64,4 +64,5 @@ def multiply(
     formula: Formula | None = None,
     values: Mapping[str, Array | complex] | None = None,
     tables: Mapping[str, Array] | None = None,
+    triangle: str | None = None,
 ) -> Any: ...

@@ -33,6 +33,7 @@ def product(call: Call) -> NDArray[Any]:
     """A·B as int64, or as uint64 if only that holds it."""
     left, right = digits("a", call.a), digits("b", call.b)
     plain = Call(None, None, left[0], dtype="int64", device=call.device, precision=call.precision, tables=call.tables)
+    plain.triangle = call.triangle
     carry: Any = 0
     low: Any = 0
     # Whether the digits above the first word are all 0, or all 255.

@@ -28,6 +28,7 @@ def matmul(
     out_dtype: Any = None,
     device: object = None,
     precision: str | None = None,
+    triangle: str | None = None,
     epilogue: str | None = None,
     **values: Any,
 ) -> Any:
@@ -43,7 +44,10 @@ def matmul(
         out_dtype: The result's type. A float is rounded to it once.
         device: Where to multiply arrays of the host: "cpu", "cuda[:N]", "opencl[:N]", "level-zero[:N]" or "best".
             They are copied there, and the result is copied back.
-        precision: "tf32" or "tf32x3" lets tensor cores multiply float32 with fewer bits.
+        precision: "tf32" or "tf32x3" lets tensor cores multiply float32 with fewer bits. "native" keeps large products
+            of wide floats from being emulated on integers.
+        triangle: "lower" or "upper" computes only that triangle. The rest is zeros, or in `out` stays as it is.
+            "mirrored" computes the lower one, and stores its conjugate above a real diagonal.
         epilogue: A formula of the product, `acc`, that is stored in its place, such as "gelu(acc + bias)".
         **values: The number or array for each other name in the formula. An array broadcasts to the product's shape.
 
@@ -54,7 +58,9 @@ def matmul(
     """
     library = LIBRARIES.get(type(a))
     if library and type(b) is type(a):
-        is_plain = out is None and out_dtype is None and device is None and epilogue is None and not values
+        is_plain = (
+            out is None and out_dtype is None and device is None and epilogue is None and not (values or triangle)
+        )
         if is_plain and a.dtype is b.dtype and a.dtype in library.floats and 1 < a.ndim < 5 and 1 < b.ndim < 5:
             # The usual call would pass through all the steps below unchanged.
             return multiply(library.lend(a), library.lend(b), library.allocator(a), library.stream(a), None, precision)
@@ -63,7 +69,7 @@ def matmul(
         call = with_operands(a, b)
     if device is not None:
         call.device = resolve_device(str(device))
-    call.precision = precision
+    call.precision, call.triangle = precision, triangle and triangle.strip().lower()
     if epilogue is not None or values:
         add_epilogue(call, epilogue, values)
     if out is None and out_dtype is None:
@@ -143,12 +149,12 @@ def into(call: Call, out: Any, dtype: str | None) -> Any:
         require_kind(call, dtype)
     if dtype in INTEGERS and dtype not in CHECKED and not (call.formula and dtype in ("int8", "uint8")):
         result = narrowed(_shapes.multiply(replace(call, dtype="int64")), dtype)
-    elif out is not None and is_direct:
+    elif out is not None and is_direct and not (call.triangle and call.device):
         _shapes.multiply(replace(call, out=target))
         return out
     else:
         result = _shapes.multiply(replace(call, dtype=dtype))
-    return result if out is None else _shapes.assigned(out, result)
+    return result if out is None else _shapes.assigned(out, result, call.triangle)
 
 
 def require_kind(call: Call, dtype: str) -> None:

@@ -70,12 +70,14 @@ def with_batches(call: Call) -> Any:
     result = _types.multiply(replace(call, a=merged(call.a), b=merged(call.b), arrays=arrays, out=None, dtype=dtype))
     if result.ndim > 2:
         result = library_of(result).reshape_result(result, (*batch, *result.shape[-2:]))
-    return result if call.out is None else assigned(call.out, result)
+    return result if call.out is None else assigned(call.out, result, call.triangle)
 
 
-def assigned(out: Any, result: Any) -> Any:
+def assigned(out: Any, result: Any, triangle: str | None) -> Any:
     require_shape(out.shape, result.shape)
-    out[...] = result
+    indices = {"lower": np.tril_indices, "upper": np.triu_indices}.get(triangle or "")
+    places = (..., *indices(out.shape[-2], 0, out.shape[-1])) if indices else ...
+    out[places] = result[places] if indices else result
     return out
 
 
@@ -86,6 +88,8 @@ def multiply(call: Call) -> Any:
             raise ValueError(
                 f"{'b' if left else 'a'} has no axes, but must be a vector or a matrix: use * for a number"
             )
+        if call.triangle is not None:
+            raise ValueError(f"{'a' if left < 2 else 'b'} is a vector, so the product has no triangle")
         return with_vectors(call)
     if left > MAX_AXES or right > MAX_AXES:
         return with_batches(call)

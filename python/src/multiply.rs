@@ -1,7 +1,8 @@
 //! One product of arrays that lie on one device, with at most two batch axes and types that multiply as they are.
 
 use anygemm::{
-    Complex, DType, Device, DeviceId, Erased, Expr, Factor, Gemm, Layout, Output, Precision, Scalar, with_element,
+    Complex, DType, Device, DeviceId, Erased, Expr, Factor, Gemm, Layout, Output, Precision, Scalar, Triangle,
+    with_element,
 };
 use pyo3::prelude::*;
 use pyo3::types::{PyComplex, PyDict, PyInt, PyTuple};
@@ -104,6 +105,7 @@ struct Call<'a, 'py> {
     values: Named<'py>,
     /// The indices of gathers, the groups, and a matrix to add, by the names that `_core.pyi` lists.
     tables: Vec<(String, Bound<'py, Array>)>,
+    triangle: Option<Triangle>,
 }
 
 impl Call<'_, '_> {
@@ -134,6 +136,7 @@ impl Call<'_, '_> {
     fn folded_a(&self) -> Option<Layout> {
         let [Operand::Dense(a), b] = &self.operands else { return None };
         let is_alike = self.formula.is_none_or(|formula| formula.is_row_wise)
+            && self.triangle.is_none()
             && self.values.0.iter().all(|(_, value)| value.get().description.rank < 2);
         let (&k, lines) = a.description.layout.shape().split_last()?;
         let fits = |out: &Array| {
@@ -155,7 +158,7 @@ impl Call<'_, '_> {
                 _ => (),
             }
         }
-        let mut gemm = Gemm::new(a, b);
+        let mut gemm = self.triangle.into_iter().fold(Gemm::new(a, b), Gemm::triangle);
         for (name, table) in self.tables.iter().map(|(name, table)| (&**name, table.get())) {
             gemm = match (name, self.operands[1].shape().len() == 2) {
                 ("sizes", false) => with_index!(table, I => gemm.groups(table.view::<I>(device)?)),
@@ -216,6 +219,9 @@ impl Call<'_, '_> {
         py.detach(|| {
             with_element!(dtype, T => {
                 let mut result = device.zeros::<T>(Layout::row_major(layout.shape())?)?;
+                if self.triangle.is_some() {
+                    result.view_mut().copy_from(out.view_as::<T>(device, layout)?)?;
+                }
                 gemm.run(&mut result)?;
                 // SAFETY: the inputs are not used again.
                 Ok(unsafe { out.view_mut::<T>(device, layout) }?.copy_from(&result)?)
@@ -229,12 +235,13 @@ fn precision_named(name: &str) -> Result<Precision> {
         "full" => Ok(Precision::Full),
         "tf32" => Ok(Precision::Tf32),
         "tf32x3" => Ok(Precision::Tf32x3),
-        _ => raise!(PyValueError, "there is no precision {name:?}: choose full, tf32 or tf32x3"),
+        "native" => Ok(Precision::Native),
+        _ => raise!(PyValueError, "there is no precision {name:?}: choose full, native, tf32 or tf32x3"),
     }
 }
 
 #[pyfunction]
-#[pyo3(signature = (a, b, destination, stream, dtype = None, precision = None, formula = None, values = None, tables = None))]
+#[pyo3(signature = (a, b, destination, stream, dtype = None, precision = None, formula = None, values = None, tables = None, triangle = None))]
 #[allow(clippy::too_many_arguments, reason = "an object that held them would cost each call more than they do")]
 pub fn multiply<'py>(
     a: &Bound<'py, PyAny>,
@@ -246,10 +253,18 @@ pub fn multiply<'py>(
     formula: Option<&Formula>,
     values: Option<&Bound<'py, PyDict>>,
     tables: Option<&Bound<'py, PyDict>>,
+    triangle: Option<&str>,
 ) -> Result<Bound<'py, PyAny>> {
     let (py, operands) = (a.py(), [Operand::of(a)?, Operand::of(b)?]);
     let out = destination.cast::<Array>().ok().map(Bound::get);
-    let call = Call { operands, out, formula, values: named(values)?, tables: named(tables)?.0 };
+    let call = Call {
+        operands,
+        out,
+        formula,
+        values: named(values)?,
+        tables: named(tables)?.0,
+        triangle: triangle.map(str::parse).transpose()?,
+    };
     call.require_one_place()?;
     let device = devices::open(py, call.operands[0].place())?;
     on_stream(&device, stream, || {
@@ -279,6 +294,11 @@ pub fn multiply<'py>(
         }
         let made = destination.call1((PyTuple::new(py, shape)?, dlpack::type_name(dtype)?))?;
         let (result, lent): (Bound<'py, PyAny>, Bound<'py, Array>) = made.extract()?;
+        if matches!(call.triangle, Some(Triangle::Lower | Triangle::Upper)) {
+            let (array, layout) = (lent.get(), lent.get().description.layout);
+            // SAFETY: the array is new.
+            with_element!(dtype, T => unsafe { array.view_mut::<T>(&device, layout) }?.copy_from(&device.zeros::<T>([1])?))?;
+        }
         call.run(py, (&device, &gemm), lent.get(), seen(lent.get().description))?;
         Ok(result)
     })

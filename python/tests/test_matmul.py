@@ -229,3 +229,32 @@ def test_a_softmax_is_within_its_bound():
     x = np.random.default_rng(2).normal(size=(5, 8)).astype("float32")
     powers = np.exp(x.astype("float64") @ x.T)
     assert_allclose(matmul(x, x.T, epilogue="softmax(acc)"), powers / powers.sum(1, keepdims=True), rtol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128", "int8", "int64"])
+@pytest.mark.parametrize("left, right", [((5, 3), (3, 7)), ((2, 6, 3), (3, 4)), ((2, 1, 2, 4, 3), (3, 1, 3, 4))])
+def test_a_triangle_has_zeros_beside_it_and_leaves_the_rest_of_out_alone(dtype, left, right):
+    a, b = ((np.arange(np.prod(shape)) % 5 + 1).reshape(shape).astype(dtype) for shape in (left, right))
+    whole = matmul(a, b)
+    for triangle, part in [("lower", np.tril), ("Upper", np.triu)]:
+        assert_same(matmul(a, b, triangle=triangle), part(whole))
+        kept = np.where(part(np.ones(whole.shape)), whole, -1)
+        for out, device in [
+            (np.full_like(whole, -1), "cpu"),
+            (np.full_like(whole, -1)[..., ::-1], None),
+            (np.full_like(whole, -1), None),
+        ]:
+            assert_same(matmul(a, b, triangle=triangle, out=out, device=device), kept)
+
+
+def test_a_gram_matrix_is_mirrored_and_a_triangle_may_overwrite_its_operand():
+    z = np.random.default_rng(1).standard_normal((40, 60)).view(np.complex128)
+    gram = matmul(z, z.conj().T, triangle="mirrored", precision="native")
+    assert_same(gram, gram.conj().T)
+    assert_allclose(gram, z @ z.conj().T, atol=1e-12)
+    x = np.array([[1.0, 2.0], [3.0, 4.0]])
+    assert_same(matmul(x, x, triangle="lower", out=x), np.array([[7.0, 2.0], [15.0, 22.0]]))
+    with pytest.raises(ValueError, match="b is a vector"):
+        matmul(x, x[0], triangle="lower")
+    with pytest.raises(ValueError, match='no triangle "left"'):
+        matmul(x, x, triangle="left")

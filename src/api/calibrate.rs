@@ -192,7 +192,7 @@ impl Memory {
             let offset = if self.next + d.max(a + b) > self.bytes { 0 } else { self.next };
             self.next = offset + d.max(a + b);
             let matrices = [offset, offset + a].map(|offset| Region { memory: self.operands.memory(), offset });
-            let operands = Operands { matrices: &matrices, scalars: &[], reports: false };
+            let operands = Operands { reports: false, ..Operands::new(&matrices, &[]) };
             executable.run(&operands, &[Region { memory: self.results.memory_mut(), offset }])
         };
         let mut burst = |calls: usize| {

@@ -110,7 +110,7 @@ impl<'a> CallKey<'a> {
 
     /// The operands for the run. They are complete only if the call was found in the cache.
     pub fn operands(&self) -> Operands<'_> {
-        Operands { matrices: &self.matrices, scalars: &self.scalars, reports: true }
+        Operands::new(&self.matrices, &self.scalars)
     }
 
     /// Validates and plans the request that was collected, and caches the result under this key.

@@ -79,7 +79,7 @@ macro_rules! with_element {
         $crate::with_element!($dtype, $name in [
             $crate::bf16, $crate::f16, f32, f64, $crate::F8E4M3, $crate::F8E5M2, $crate::F8E8M0, i8, u8, i32, u32, i64, u64,
             $crate::Complex<f32>, $crate::Complex<f64>, $crate::Complex<i8>, $crate::Complex<u8>, $crate::Complex<i32>,
-            $crate::Complex<i64>
+            $crate::Complex<i64>, $crate::ComplexI4
         ] => $body)
     };
     ($dtype:expr, $name:ident in [$($type:ty),*] => $body:expr) => {
@@ -119,6 +119,43 @@ impl F8E8M0 {
     }
 }
 
+/// A complex sample of two 4-bit integers in one byte, as radio telescopes record it: the real part in the lower half,
+/// and both in two's complement.
+///
+/// ```
+/// use anygemm::{Complex, ComplexI4, Device, matmul};
+///
+/// let z = Device::best()?.upload(&[ComplexI4::from_bits(0x3e)], [1, 1])?; // −2 + 3i
+/// assert_eq!(matmul(&z, z.t().conj())?.to_vec()?, [Complex::new(13, 0)]);
+/// # Ok::<(), anygemm::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(transparent)]
+pub struct ComplexI4(u8);
+
+impl ComplexI4 {
+    /// The sample whose parts are the nearest to these from −8 to 7.
+    pub fn saturating(number: Complex<i8>) -> Self {
+        let [re, im] = [number.re, number.im].map(|part| part.clamp(-8, 7).cast_unsigned());
+        Self(im << 4 | re & 0xf)
+    }
+
+    /// The sample that this byte stores.
+    pub const fn from_bits(bits: u8) -> Self {
+        Self(bits)
+    }
+
+    /// The byte that stores it.
+    pub const fn to_bits(self) -> u8 {
+        self.0
+    }
+
+    /// Its value.
+    pub const fn to_complex(self) -> Complex<i8> {
+        Complex::new((self.0 << 4).cast_signed() >> 4, self.0.cast_signed() >> 4)
+    }
+}
+
 mod sealed {
     pub trait Sealed {}
 }
@@ -155,8 +192,9 @@ elements! {
     u64: U64;
     Complex<f32>: C32, by Self => Self;
     Complex<f64>: C64, by Self => Self;
-    Complex<i8>: Ci8, by Self => Complex<i32>, by Complex<u8> => Complex<i32>;
-    Complex<u8>: Cu8, by Self => Complex<i32>, by Complex<i8> => Complex<i32>;
+    Complex<i8>: Ci8, by Self => Complex<i32>, by Complex<u8> => Complex<i32>, by ComplexI4 => Complex<i32>;
+    Complex<u8>: Cu8, by Self => Complex<i32>, by Complex<i8> => Complex<i32>, by ComplexI4 => Complex<i32>;
+    ComplexI4: Ci4, by Self => Complex<i32>, by Complex<i8> => Complex<i32>, by Complex<u8> => Complex<i32>;
     Complex<i32>: Ci32;
     Complex<i64>: Ci64;
 }

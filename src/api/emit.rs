@@ -1,13 +1,16 @@
 //! Prints a problem's kernels for a chip that need not be present.
 
-use kernels::problem::{Error, Language, Plan, Result, Target, require};
-use kernels::schedule::geometry::COUNTER_BYTES;
+use std::collections::HashSet;
+
+use kernels::problem::{Chip, Error, Language, Plan, Product, Result, Target, require};
+use kernels::schedule::geometry::{COUNTER_BYTES, Geometry};
 use kernels::spirv::chips::Xe;
 use kernels::{generate, registry};
 
 use super::problem::Problem;
 use super::validate::Machine;
 use crate::planner;
+use crate::planner::ozaki::{self, Emulation};
 use crate::runtime::ocloc::Ocloc;
 
 /// The text of a plan's kernels.
@@ -65,20 +68,55 @@ impl Source {
 /// # Ok::<(), anygemm::Error>(())
 /// ```
 pub fn emit(problem: &Problem, target: Target, plan: Plan) -> Result<Source> {
+    let (product, chip) = (validated(problem, target, plan)?, registry::typical(target));
+    if plan.emulate == Some(true) {
+        return Err(Error::unsupported(
+            "an emulated product is several programs: leave out emulate=1, or call emit_emulated",
+        ));
+    }
+    Ok(print(planner::choose(&product, &chip, plan)?.geometry(&product), &chip))
+}
+
+/// Prints the programs that emulate a product of f32, f64, c32 or c64, in the order in which they run for each window.
+/// [`emit`] always gives the native kernels.
+///
+/// ```
+/// use anygemm::{DType, Plan, Problem, Target};
+///
+/// let problem = Problem::new(DType::F64, [4096, 4096], [4096, 4096]);
+/// let sources = anygemm::diagnostics::emit_emulated(&problem, Target::Sm75, Plan::default())?;
+/// assert!(sources[3].text().contains("s32.u8.u8.s32"));
+/// # Ok::<(), anygemm::Error>(())
+/// ```
+pub fn emit_emulated(problem: &Problem, target: Target, plan: Plan) -> Result<Vec<Source>> {
+    let (product, chip) = (validated(problem, target, plan)?, registry::typical(target));
+    let plan = Plan { emulate: Some(true), ..plan };
+    let scheme = ozaki::scheme(&product, &chip, plan)?.expect("the plan asks for one");
+    let emulation =
+        Emulation::new(&product, scheme, (&chip, plan), chip.max_workspace(), &|recipe| recipe.kernel(&chip))?;
+    let mut seen = HashSet::new();
+    let parts = emulation.parts.iter().filter(|(_, spec)| seen.insert(spec));
+    Ok(parts.map(|(part, spec)| print(Geometry { product: &part.product, spec }, &chip)).collect())
+}
+
+fn validated(problem: &Problem, target: Target, plan: Plan) -> Result<Product> {
     let product = problem.validate_for(Machine::typical(target))?;
     require!(!product.is_empty(), "D is {}, which is empty, so there is no kernel to print", problem.output_layout()?);
-    let chip = registry::typical(target);
-    let choice = plan.check().map_err(Error::invalid).and_then(|()| planner::choose(&product, &chip, plan))?;
-    let (program, geometry, plan) = (generate::program(&choice.spec), choice.geometry(&product), choice.plan());
+    plan.check().map_err(Error::invalid).map(|()| product)
+}
 
-    let [m, n, k] = product.whole_sizes();
-    let mut header =
-        vec![format!("anygemm {m}x{n}x{k}, batch {}, for {target}", product.batch()), format!("plan {plan}")];
-    if geometry.workspace() > 0 {
-        header.push(format!("workspace: {} bytes, the first {} zero", geometry.workspace(), COUNTER_BYTES));
+fn print(geometry @ Geometry { product, spec }: Geometry<'_>, chip: &Chip) -> Source {
+    let (program, plan, target, [m, n, k]) =
+        (generate::program(spec), spec.config.into(), chip.target, product.whole_sizes());
+    let mut header = vec![format!("anygemm {m}x{n}x{k}, batch {}, for {target}", product.batch())];
+    if spec.method.series.is_none() {
+        header.push(format!("plan {plan}"));
+        if geometry.workspace() > 0 {
+            header.push(format!("workspace: {} bytes, the first {} zero", geometry.workspace(), COUNTER_BYTES));
+        }
     }
     for kernel in &program.kernels {
-        let (name, blocks) = (kernel.pass.name(), geometry.blocks(kernel.pass, choice.resident(&chip)));
+        let (name, blocks) = (kernel.pass.name(), geometry.blocks(kernel.pass, planner::resident(spec, chip)));
         let (threads, shared) = (kernel.threads, kernel.shared_bytes);
         header
             .push(format!("{name}: {blocks} blocks of {threads} threads, {shared} bytes of shared memory; arguments:"));
@@ -88,5 +126,5 @@ pub fn emit(problem: &Problem, target: Target, plan: Plan) -> Result<Source> {
         }));
     }
     let header: String = header.iter().map(|line| format!("// {line}\n")).collect();
-    Ok(Source { plan, target, text: format!("{header}\n{}", program.text) })
+    Source { plan, target, text: format!("{header}\n{}", program.text) }
 }

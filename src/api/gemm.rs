@@ -3,7 +3,7 @@
 use std::fmt;
 
 use kernels::problem::slot::output_name;
-use kernels::problem::{DType, Error, Plan, Precision, Product, Result, Target, require};
+use kernels::problem::{DType, Error, Plan, Precision, Product, Result, Target, Triangle, require};
 
 use super::call_key::{CallKey, Destination};
 use super::device::Device;
@@ -81,6 +81,22 @@ impl<'a> Gemm<'a> {
     /// ```
     pub fn batch_invariant(mut self) -> Self {
         self.request.options.invariant = true;
+        self
+    }
+
+    /// Computes only a triangle of D, as BLAS's syrk, herk and gemmt do, in about half the time. The rest of D stays as
+    /// it is, and [`compute`](Self::compute) gives zeros there. The epilogue must be element-wise.
+    ///
+    /// ```
+    /// use anygemm::{Complex, Device, Gemm, Triangle};
+    ///
+    /// let a = Device::best()?.upload(&[Complex::new(1.0f32, 2.0), Complex::new(3.0, 0.0)], [2, 1])?;
+    /// let gram = Gemm::new(&a, a.t().conj()).triangle(Triangle::Mirrored).compute::<Complex<f32>>()?;
+    /// assert_eq!(gram.to_vec()?, [(5.0, 0.0), (3.0, 6.0), (3.0, -6.0), (9.0, 0.0)].map(|(re, im)| Complex::new(re, im)));
+    /// # Ok::<(), anygemm::Error>(())
+    /// ```
+    pub fn triangle(mut self, triangle: Triangle) -> Self {
+        self.request.set_triangle(triangle);
         self
     }
 
@@ -192,7 +208,8 @@ impl<'a> Gemm<'a> {
         // Reports a D that is too large as out of memory, before the planner can refuse it for another reason.
         let layout =
             known.as_ref().map_or_else(|| Ok::<_, Error>(self.output_layouts()?[0]), |known| Ok(known.layout))?;
-        let mut d = Matrix::allocate(self.device(), layout)?;
+        let leaves_some = matches!(self.request.options.triangle, Some(Triangle::Lower | Triangle::Upper));
+        let mut d = if leaves_some { self.device().zeros(layout) } else { Matrix::allocate(self.device(), layout) }?;
         match known {
             Some(known) => known.executable.run(&call.operands(), &regions(&[(&mut d).into()]))?,
             None => {

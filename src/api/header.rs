@@ -114,6 +114,7 @@ fn check_sample(product: &Product) -> Result<()> {
         _ if product.encodings() != [None; 2] => {
             "a header takes no quantised operand: multiply it from the host".into()
         }
+        _ if product.method.triangle.is_some() => "a header takes no triangle: skip tiles in your own kernel".into(),
         _ if product.invariant => {
             "a header has one plan for all sizes, and need not match the host's bits: leave out batch invariance".into()
         }
@@ -150,6 +151,7 @@ const ONE_KERNEL: &str = "a header is one kernel with no workspace, TMA or clust
 /// Fixes the plan fields for which a header supports only one value.
 fn restrict(plan: Plan) -> Result<Plan> {
     let fixed = Plan {
+        emulate: Some(false),
         mma: plan.mma.filter(|&mma| !registry::mma(mma).is_asynchronous()),
         copy: plan.copy.filter(|&copy| registry::copy(copy).is_by_threads),
         teams: Some(1),

@@ -176,8 +176,8 @@ impl Unbound {
         let (prepared, (given, operands)) = (&self.key.product, gemm.resolve(self.indirect.as_deref(), &types)?);
         require!(
             prepared.method == given.method && (prepared.depth == given.depth || given.method.sparse.is_none()),
-            "this GEMM was prepared with another precision, conjugation, sparse operand, grouping, padding or scatter: \
-             prepare one for this"
+            "this GEMM was prepared with another precision, conjugation, triangle, sparse operand, grouping, padding or \
+             scatter: prepare one for this"
         );
         require!(
             prepared.inputs.len() == given.inputs.len()

@@ -1,6 +1,6 @@
 //! A request without memory, for printing its kernels.
 
-use kernels::problem::{DType, Packing, Precision, Result};
+use kernels::problem::{DType, Packing, Precision, Result, Triangle};
 
 use super::expr::{Expr, Results};
 use super::indices::Indices;
@@ -61,6 +61,13 @@ impl Problem {
     #[must_use]
     pub fn batch_invariant(mut self) -> Self {
         self.request.options.invariant = true;
+        self
+    }
+
+    /// See [`Gemm::triangle`](crate::Gemm::triangle).
+    #[must_use]
+    pub fn triangle(mut self, triangle: Triangle) -> Self {
+        self.request.set_triangle(triangle);
         self
     }
 

@@ -1,6 +1,7 @@
 //! The first-use proof. On a chip where anygemm has never run, a route (an MMA instruction with a copy) is used only
 //! after it has multiplied small whole numbers as the CPU does. A route that fails is left out of every plan.
 
+use std::mem::take;
 use std::sync::LazyLock;
 use std::{env, thread};
 
@@ -65,8 +66,19 @@ impl Device {
                 by_rows: [a, b].map(|operand| operand.form().inner == 1),
                 sparse: [0, 1].map(|input| method.sparse.is_some_and(|sparse| sparse.input == input)),
             };
-            let fixed = Plan { mma: plan.mma, copy: plan.copy, ..Plan::default() };
-            distrusted = self.verdicts().get(&(subject, fixed), || self.failing_routes(subject, &product, fixed))?;
+            let key = ProductKey { product: product.clone(), plan, target, distrusted };
+            let mut fixed = Plan { mma: plan.mma, copy: plan.copy, ..Plan::default() };
+            let scheme = planner::ozaki::scheme(&product, &*self.dispatcher().chip_for(&key)?, plan)?;
+            if scheme.is_some() {
+                let (bytes, fixed) =
+                    (Subject { types: [DType::U8; 2], by_rows: [true, false], ..subject }, take(&mut fixed));
+                let sample = || bytes.problem().validate_for(Machine::of(self, target));
+                distrusted = self.verdicts().get(&(bytes, fixed), || self.failing_routes(bytes, &sample()?, fixed))?;
+            }
+            if scheme.is_none_or(|scheme| !scheme.is_alone) {
+                distrusted |=
+                    self.verdicts().get(&(subject, fixed), || self.failing_routes(subject, &product, fixed))?;
+            }
         }
         Ok(ProductKey { product, plan, target, distrusted })
     }
@@ -160,10 +172,7 @@ fn multiply(dispatcher: &Dispatcher, product: &Product, plan: Plan, target: Opti
     let (mut d, mut bytes) =
         (buffers.pop().expect("a product has an output"), cpu::zeroed(product.outputs[0].bytes())?);
     let matrices: Vec<_> = buffers.iter().map(|buffer| Region { memory: buffer.memory(), offset: 0 }).collect();
-    executable.run(
-        &Operands { matrices: &matrices, scalars: &[], reports: true },
-        &[Region { memory: d.memory_mut(), offset: 0 }],
-    )?;
+    executable.run(&Operands::new(&matrices, &[]), &[Region { memory: d.memory_mut(), offset: 0 }])?;
     runtime.read(d.memory(), 0, &mut bytes).map(|()| bytes)
 }
 

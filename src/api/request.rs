@@ -1,7 +1,7 @@
 //! A GEMM as the caller states it, before validation: types, layouts and the epilogue, with or without memory.
 
 use kernels::problem::encoding::{Columns, Encoding, PIECE};
-use kernels::problem::{DType, Error, Packing, Precision, Result};
+use kernels::problem::{DType, Error, Packing, Precision, Result, Triangle};
 
 use super::expr::{Expr, Results};
 use super::indices::{Indices, Sizes};
@@ -158,6 +158,7 @@ pub(crate) struct Options {
     pub unique_indices: bool,
     /// Whether the epilogue is given A itself, and B is empty.
     pub copies: bool,
+    pub triangle: Option<Triangle>,
 }
 
 impl<'a> Request<'a> {
@@ -201,6 +202,12 @@ impl<'a> Request<'a> {
     pub fn set_precision(&mut self, precision: Precision) {
         if let Some(before) = self.precision.replace(precision).filter(|&before| before != precision) {
             self.contradict(format_args!("{before:?}"), format_args!("{precision:?} precision"));
+        }
+    }
+
+    pub fn set_triangle(&mut self, triangle: Triangle) {
+        if let Some(before) = self.options.triangle.replace(triangle).filter(|&before| before != triangle) {
+            self.contradict(format_args!("the {before}"), format_args!("the {triangle} triangle"));
         }
     }
 

@@ -34,7 +34,9 @@ impl Device {
         let chip = self.runtime().chip(None).ok();
         let route = |(data, dtype, precision, sparse): (String, DType, _, _)| {
             let instruction = match &chip {
-                _ if dtype.part() == DType::F64 && !self.description().has_f64 => None,
+                Some(chip) if dtype.part() == DType::F64 && !self.description().has_f64 => {
+                    instruction(chip, DType::U8, precision, sparse).map(|mma| format!("{mma}, emulated"))
+                }
                 Some(_) if precision != Precision::Full && self.description().lacks_tf32 => {
                     Some("fma, in full f32".into())
                 }

@@ -32,6 +32,10 @@ impl Compiler {
         })
     }
 
+    pub fn has_module(&self, spec: &Spec) -> bool {
+        self.modules.find(&spec.key()).is_some()
+    }
+
     /// Has a background thread do `job`, if one can, and tells whether it will.
     pub fn later(self: &Arc<Self>, priority: Priority, job: impl FnOnce(&Self) + Send + 'static) -> bool {
         let compiler = self.clone();

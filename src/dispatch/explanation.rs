@@ -39,6 +39,9 @@ const OVERRULED: &str = "the search did not reach it, as a first sketch of it se
 pub struct Explanation {
     /// The complete plan.
     pub plan: Plan,
+    /// The moduli with which the product is emulated on 8-bit integers, or the fewest on a chip without f64. None if it
+    /// is native. The plan and the figures of a block are then those of the kernel that multiplies the residues.
+    pub moduli: Option<usize>,
     /// Whether the plan comes from the tuning file.
     pub tuned: bool,
     /// The threads of a block.
@@ -90,7 +93,9 @@ pub struct Dropped {
 
 impl Explanation {
     pub(crate) fn new(dispatcher: &Dispatcher, key: &ProductKey, executable: &dyn Executable) -> Result<Self> {
-        let (product, plan, chip) = (&key.product, executable.plan(), dispatcher.chip_for(key)?);
+        let (plan, chip) = (executable.plan(), dispatcher.chip_for(key)?);
+        let emulation = dispatcher.emulation(&ProductKey { plan, ..key.clone() })?;
+        let product = emulation.as_ref().map_or(&key.product, |it| &it.parts[it.main()].0.product);
         let choice = planner::choose(product, &chip, plan)?;
         let usage = executable.usage().expect("each plan has a kernel that multiplies");
         let (threads, shared_bytes) = (usage.threads, usage.shared_bytes);
@@ -100,11 +105,19 @@ impl Explanation {
 
         let stored = tuning::stored_plan(dispatcher, key);
         let tuned = matches!(stored, Some(Ok(stored)) if stored == plan);
-        let others = planner::dropped(product, &chip, key.plan, plan).into_iter().map(|(plan, verdict)| {
+        let others = match &emulation {
+            None => planner::dropped(product, &chip, key.plan, plan),
+            Some(emulation) if emulation.scheme.is_alone => Vec::new(),
+            Some(emulation) => vec![(Plan { emulate: Some(false), ..Plan::default() }, Ok(emulation.times.native))],
+        };
+        let seconds = emulation.as_ref().map_or(choice.seconds, |emulation| emulation.times.emulated);
+        let scheme = emulation.as_ref().map(|emulation| emulation.scheme);
+        let products = scheme.map_or(1.0, |it| it.planes(0).len() as f64 / f64::from(it.dtype.parts().pow(2)));
+        let others = others.into_iter().map(|(plan, verdict)| {
             let predicted = verdict.as_ref().ok().map(|&seconds| duration(seconds));
-            let reason = verdict.map(|seconds| match seconds / choice.seconds {
+            let reason = verdict.map(|other| match other / seconds {
                 _ if tuned => "tuning preferred another".into(),
-                ratio if ratio < 1.0 => {
+                ratio if ratio < 1.0 && scheme.is_none() => {
                     format!("it is predicted to take {ratio:.3} times as long, but {OVERRULED}")
                 }
                 ratio => format!("it is predicted to take {ratio:.3} times as long"),
@@ -113,6 +126,7 @@ impl Explanation {
         });
         Ok(Self {
             plan,
+            moduli: scheme.map(|scheme| scheme.moduli(0)),
             tuned,
             threads,
             registers,
@@ -121,8 +135,8 @@ impl Explanation {
             occupancy: (f64::from(blocks * threads) / f64::from(chip.threads_per_sm)).min(1.0),
             read_conflicts: reads,
             write_conflicts: writes,
-            predicted: duration(choice.seconds),
-            peak_flops: choice.peak_flops(&chip),
+            predicted: duration(seconds),
+            peak_flops: choice.peak_flops(&chip) / products,
             bandwidth: chip.bandwidth,
             dropped: stored.and_then(Result::err).map(|refused| *refused).into_iter().chain(others).collect(),
         })
@@ -140,6 +154,12 @@ impl fmt::Display for Explanation {
         let [reads, writes] = [self.read_conflicts, self.write_conflicts]
             .map(|conflicts| conflicts.map_or("no figure".into(), |ratio| format!("{ratio:.2}×")));
         writeln!(f, "{} plan: {plan}", if self.tuned { "tuned" } else { "chosen" })?;
+        match self.moduli {
+            Some(moduli) => {
+                writeln!(f, "arithmetic: emulated on 8-bit integers with {moduli} moduli, where the guard allows")?
+            }
+            None => writeln!(f, "arithmetic: native")?,
+        }
         writeln!(
             f,
             "block: {threads} threads of {registers} registers ({source}), {shared_bytes} bytes of shared memory"

@@ -32,9 +32,9 @@ pub struct Families(Cache<(Kind, Plan, Fingerprint), Relatives>);
 
 /// All by which the chips of one device differ: the target, the distrusted routes, the workspace limit, and a hash of the
 /// numbers that a calibration sets.
-type Fingerprint = (Target, u64, usize, u64);
+pub type Fingerprint = (Target, u64, usize, u64);
 
-fn fingerprint(chip: &Chip) -> Fingerprint {
+pub fn fingerprint(chip: &Chip) -> Fingerprint {
     let mut hasher = FixedState::default().build_hasher();
     { *chip }.adjustable().for_each(|(_, number, _)| hasher.write_u64(number.to_bits()));
     (chip.target, chip.distrusted, chip.max_workspace(), hasher.finish())

@@ -5,6 +5,7 @@ mod background;
 mod compiler;
 pub mod explanation;
 mod families;
+mod ozaki;
 mod takeover;
 #[cfg(test)]
 mod tests;
@@ -19,8 +20,10 @@ use tracing::debug;
 
 use self::compiler::Compiler;
 use self::families::Families;
+use self::ozaki::Emulator;
 use crate::cache::Cache;
 use crate::planner;
+use crate::planner::ozaki::Emulation;
 use crate::runtime::{Executable, Nothing, Runtime, cpu, process};
 
 /// How many products a device caches at least.
@@ -50,6 +53,7 @@ pub struct Dispatcher {
     /// The executables, by their key, the `edition` at which they were planned, and whether they are from a family.
     executables: Cache<(ProductKey, u64, bool), Arc<dyn Executable>>,
     families: Families,
+    emulator: Emulator,
     chips: Cache<Setting, Arc<Chip>>,
     compiler: Arc<Compiler>,
     /// How many times the workspace limit has been set.
@@ -62,6 +66,7 @@ impl Dispatcher {
         Self {
             executables: Cache::new("products", REMEMBERED_PRODUCTS),
             families: Families::new(),
+            emulator: Emulator::new(),
             chips: Cache::new("chips", REMEMBERED_CHIPS),
             compiler: Arc::new(Compiler::new(runtime)),
             limits: 0.into(),
@@ -107,9 +112,11 @@ impl Dispatcher {
         if let Some(executable) = self.executables.find(&key) {
             return Ok(executable);
         }
-        let Some(executable) = self.families.serve(&self.compiler, &key.0.product, &chip)? else {
-            return self.executable(key.0);
+        let served = match self.emulator.executable(&self.compiler, &key.0.product, &chip, Plan::default())? {
+            None => self.families.serve(&self.compiler, &key.0.product, &chip)?,
+            emulated => emulated,
         };
+        let Some(executable) = served else { return self.executable(key.0) };
         self.executables.insert(key, executable.clone());
         Ok(executable)
     }
@@ -122,7 +129,11 @@ impl Dispatcher {
                 "the plan {} is for one product: prepare that, or leave it out",
                 key.plan
             );
-            self.families.warm(&self.compiler, &key.product, &self.setting(key)?.1)?;
+            let (product, (_, chip)) = (&key.product, self.setting(key)?);
+            if !planner::ozaki::scheme(product, &chip, key.plan)?.is_some_and(|scheme| scheme.is_alone) {
+                self.families.warm(&self.compiler, product, &chip)?;
+            }
+            self.emulator.warm(&self.compiler, product, &chip)?;
         }
         self.serve(key.clone()).map(drop)
     }
@@ -135,7 +146,27 @@ impl Dispatcher {
 
     /// Up to `count` of the planner's best plans.
     pub fn plans(&self, key: &ProductKey, count: usize) -> Result<Vec<Plan>> {
-        planner::ranked(&key.product, &*self.chip_for(key)?, key.plan, count)
+        let chip = self.chip_for(key)?;
+        let Some(emulation) = self.emulation(key)? else {
+            return planner::ranked(&key.product, &chip, key.plan, count);
+        };
+        let others = match key.plan.emulate.is_some() || emulation.scheme.is_alone {
+            _ if count <= 1 => Vec::new(),
+            true => {
+                let fixed = Plan { emulate: None, ..key.plan }.completed_by(Plan { split: Some(1), ..Plan::default() });
+                let ranked = planner::ranked(&emulation.parts[emulation.main()].0.product, &chip, fixed, count)?;
+                ranked.into_iter().map(|plan| Plan { emulate: Some(true), ..plan }).collect()
+            }
+            false => planner::ranked(&key.product, &chip, key.plan, count)?,
+        };
+        let others = others.into_iter().filter(|&plan| plan != emulation.plan());
+        Ok([emulation.plan()].into_iter().chain(others).take(count).collect())
+    }
+
+    /// The parts of a product that is not empty, if it is to be emulated.
+    pub fn emulation(&self, key: &ProductKey) -> Result<Option<Emulation>> {
+        let chip = self.chip_for(key)?;
+        self.emulator.plan(&key.product, &chip, key.plan, chip.max_workspace())
     }
 
     /// The chip to plan `key` for, or an error if the product is empty or on the CPU.
@@ -159,6 +190,9 @@ impl Dispatcher {
             return on_cpu(key);
         }
         let (product, chip, start) = (&key.product, self.chip_for(key)?, Instant::now());
+        if let Some(emulated) = self.emulator.executable(&self.compiler, product, &chip, key.plan)? {
+            return Ok(emulated);
+        }
         let choice =
             planner::choose(product, &chip, key.plan).map_err(|error| self.blames_driver(key).unwrap_or(error))?;
         debug!(problem = %product, plan = %choice.plan(), predicted_us = choice.seconds * 1e6, took = ?start.elapsed(), "planned");
@@ -192,7 +226,9 @@ fn on_cpu(ProductKey { product, plan, target, .. }: &ProductKey) -> Result<Arc<d
         None if product.keeps_order() => Err(Error::unsupported(
             "the CPU adds in an order that follows M, so it has no batch-invariant mode: choose a GPU, or opencl",
         )),
-        None if *plan != Plan::default() => refuse(format!("the plan {plan}")),
+        None if *plan != (Plan { emulate: plan.emulate.filter(|&emulate| !emulate), ..Plan::default() }) => {
+            refuse(format!("the plan {plan}"))
+        }
         None => Ok(cpu::executable(product)),
     }
 }

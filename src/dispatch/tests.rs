@@ -37,7 +37,7 @@ fn results(device: &Device, product: &Product, chip: &Chip, choices: &[Choice], 
     let run = |(choice, module)| {
         let (executable, bytes) = (compiler::bind(module, choice, product, chip).unwrap(), product.outputs[0].bytes());
         let (mut d, mut found) = (runtime.filled(bytes, None).unwrap(), vec![0; bytes]);
-        let operands = Operands { matrices: &matrices, scalars: &[], reports: true };
+        let operands = Operands::new(&matrices, &[]);
         executable.run(&operands, &[Region { memory: d.memory_mut(), offset: 0 }]).unwrap();
         runtime.read(d.memory(), 0, &mut found).unwrap();
         found

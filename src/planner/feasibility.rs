@@ -19,7 +19,10 @@ pub(super) fn check_matrices(product: &Product, chip: &Chip) -> Result<()> {
         let target = chip.target;
         let refusal = match () {
             _ if dtype.part() == DType::F64 && chip.double_rate == 0.0 => {
-                format!("a matrix is {dtype}, but this {target} chip has no f64: use f32, or the CPU")
+                format!(
+                    "a matrix is {dtype}, but this {target} chip has no f64, and emulates only plain products without \
+                     alpha, beta, an epilogue or indices: use f32, or the CPU"
+                )
             }
             _ if alignment < dtype.bytes() => {
                 format!("a {dtype} matrix is aligned to {alignment} bytes, but a GPU needs {}: move it", dtype.bytes())

@@ -186,7 +186,19 @@ impl Kind {
         let mut inputs: Vec<_> = self.forms.iter().enumerate().map(place).collect();
         let outputs = inputs.split_off(self.first_output);
         let (a, b, graph, stated) = (inputs.remove(0), inputs.remove(0), graph.clone(), Arc::default());
-        Product { shape, depth: k, a, b, method, inputs, outputs, graph, stated, invariant: self.invariant }
+        Product {
+            shape,
+            depth: k,
+            a,
+            b,
+            method,
+            inputs,
+            outputs,
+            graph,
+            stated,
+            invariant: self.invariant,
+            corner: [0; 3],
+        }
     }
 }
 

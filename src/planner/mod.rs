@@ -15,11 +15,13 @@ mod invariant;
 mod kind;
 mod order;
 mod outlines;
+pub(crate) mod ozaki;
 mod pipelines;
 mod ranking;
 pub(crate) mod samples;
 mod search;
 
+use kernels::generate;
 use kernels::problem::{Chip, Error, Plan, Product, Repack, Result};
 use kernels::schedule::geometry::Geometry;
 use kernels::tile::needs::unworded;
@@ -63,6 +65,12 @@ impl Choice {
         let tf32x3 = if self.spec.requirements[0].tf32x3 { 3.0 } else { 1.0 };
         cost::rate(&self.spec, chip) * f64::from(each * chip.sms) * chip.hertz / tf32x3
     }
+}
+
+/// How many blocks of a feasible spec's GEMM kernel the chip holds at once; 0 if it has none.
+pub(crate) fn resident(spec: &Spec, chip: &Chip) -> usize {
+    let needs = spec.method.series.is_none().then(|| generate::needs(spec).ok()).flatten();
+    needs.map_or(0, |needs| chip.sms * needs.blocks_per_sm(chip)) as usize
 }
 
 /// The best plan for `product`, which is not empty, among those that agree with `plan`.

@@ -1,11 +1,13 @@
 //! Works out a plan's launches once, so that a run only fills in addresses and scalars. All GPU runtimes share it.
 
+use kernels::problem::ozaki::Scratch;
 use kernels::problem::{DType, MAX_INPUTS, MAX_OUTPUTS, Placement, Slot};
 use kernels::schedule::geometry::Geometry;
 use kernels::tile::{Argument, Kernel, TensorMap};
 
-/// The most index tables of a call: two for each of A, B and the outputs, and one of sizes.
-const MAX_TABLES: usize = 7;
+/// The most further inputs of a call. An emulated one has its scratch matrices, and any other has fewer
+/// tables: two for each of A, B and the outputs, and one of sizes.
+const MAX_TABLES: usize = Scratch::ALL.len();
 /// The allocations of a call are numbered A, B, the epilogue's inputs, the tables, the outputs, and the workspace.
 pub(crate) const MAX_ALLOCATIONS: usize = 2 + MAX_INPUTS + MAX_TABLES + MAX_OUTPUTS + 1;
 

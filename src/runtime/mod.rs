@@ -68,6 +68,16 @@ pub(crate) trait Runtime: Any + Send + Sync {
         0
     }
 
+    /// Lends `work` a workspace of at least `bytes`, for runs that are given it. No other thread's kernels come between.
+    fn with_workspace(&self, _bytes: usize, _work: &mut dyn FnMut(Memory<'_>) -> Result<()>) -> Result<()> {
+        unreachable!("only a device with kernels has a workspace")
+    }
+
+    /// A fault of this thread's earlier calls, if one has arrived. A run that is given a workspace does not look.
+    fn earlier_fault(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Limits plans and runs to `bytes` of workspace, and frees any workspace that is larger.
     fn limit_workspace(&self, _bytes: usize) {}
 
@@ -152,6 +162,14 @@ pub(crate) struct Operands<'a> {
     pub scalars: &'a [Constant],
     /// Whether the faults that a GPU finds are to be reported.
     pub reports: bool,
+    /// The [workspace](Runtime::with_workspace), if the run is part of a larger one that holds it already.
+    pub workspace: Option<Memory<'a>>,
+}
+
+impl<'a> Operands<'a> {
+    pub fn new(matrices: &'a [Region<'a>], scalars: &'a [Constant]) -> Self {
+        Self { matrices, scalars, reports: true, workspace: None }
+    }
 }
 
 /// [`Operands`] that are kept for later runs.
@@ -163,6 +181,6 @@ pub(crate) struct Inputs<'a> {
 
 impl Inputs<'_> {
     pub fn operands(&self) -> Operands<'_> {
-        Operands { matrices: &self.matrices, scalars: &self.scalars, reports: true }
+        Operands::new(&self.matrices, &self.scalars)
     }
 }

@@ -4,7 +4,7 @@
 use std::fmt::{self, Display};
 use std::sync::Arc;
 
-use anygemm::{DType, Device, Element, Expr, Layout, Plan, Precision, Target};
+use anygemm::{DType, Device, Element, Expr, Layout, Plan, Precision, Target, Triangle};
 
 use super::answer::{Allowed, Answer};
 use super::host::{Float, Host, Index, Number};
@@ -26,6 +26,7 @@ pub struct Case {
     pub alpha: Number,
     pub beta: Number,
     pub precision: Precision,
+    pub triangle: Option<Triangle>,
     pub plan: Plan,
     pub target: Option<Target>,
     pub groups: Option<Groups>,
@@ -63,6 +64,7 @@ impl Case {
             alpha: 1.0.into(),
             beta: 0.0.into(),
             precision: Precision::Full,
+            triangle: None,
             plan: Plan::default(),
             target: None,
             groups: None,
@@ -135,6 +137,24 @@ impl Case {
 
     pub fn precision(self, precision: Precision) -> Self {
         Self { precision, ..self }
+    }
+
+    /// The same call for a triangle alone. It must be stated last, since it edits the answers.
+    pub fn triangle(self, triangle: Triangle) -> Self {
+        let mut case = Self { triangle: Some(triangle), ..self.solved() };
+        for answer in &mut case.answers {
+            for at @ [outer, inner, row, column] in answer.before.indices() {
+                let image =
+                    (triangle == Triangle::Mirrored).then(|| answer.value([outer, inner, column, row])).flatten();
+                match (triangle, image) {
+                    (_, Some(own)) if row == column => answer.allow(at, Allowed::Near(own.re.into(), 0.0)),
+                    (_, Some(image)) if row < column => answer.allow(at, Allowed::Near(image.conj(), 0.0)),
+                    _ if !triangle.touches([row, column], [1, 1]) => answer.allow(at, Allowed::Untouched),
+                    _ => {}
+                }
+            }
+        }
+        case
     }
 
     pub fn plan(self, plan: &str) -> Self {

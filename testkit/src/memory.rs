@@ -202,6 +202,7 @@ impl Case {
         let gemm = multiply([&*operands[0], &*operands[1]], list.as_ref())?;
         let gemm = gemm.precision(self.precision).alpha(scalar(self.alpha)).plan(plan);
         let mut gemm = target.into_iter().fold(gemm, Gemm::target);
+        gemm = self.triangle.into_iter().fold(gemm, Gemm::triangle);
         gemm = operands[2..].iter().fold(gemm, |gemm, c| c.add_to(gemm, scalar(self.beta)));
         gemm = if self.accumulates() { gemm.accumulate(scalar(self.beta)) } else { gemm };
         gemm = if self.padding { gemm.padding() } else { gemm };

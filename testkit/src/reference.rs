@@ -173,7 +173,9 @@ impl Case {
                 let [p, q] = partners.iter().find(|(_, rows)| rows.contains(&row)).map_or(last, |found| found.0);
                 let element = |column| {
                     let added = addend.map_or(Number::ZERO, |c| self.beta * c.get([o, i, row, column]));
-                    let acc = self.alpha * product.get([o, i, row, column]) + added;
+                    // Multiplying by a complex 1 would turn an infinite part into NaN.
+                    let sum = product.get([o, i, row, column]);
+                    let acc = if self.alpha == Number::ONE { sum } else { self.alpha * sum } + added;
                     self.inputs.iter().fold(acc, |acc, bias| acc + bias.get([p, q, row, column]))
                 };
                 let values: Vec<_> = (0..n).map(element).collect();

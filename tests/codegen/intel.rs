@@ -16,14 +16,14 @@ use crate::{has, is_due, sample, square};
 const LARGE_GRF: &str = "-cl-intel-256-GRF-per-thread";
 const AUTO_GRF: &str = "-cl-intel-enable-auto-large-GRF-mode";
 
-struct Compiled {
+pub struct Compiled {
     /// The properties of all kernels.
     info: String,
     /// The lines of the kernel `gemm`.
     lines: Vec<String>,
 }
 
-fn compile(text: &str, target: Target, option: &str) -> Result<Compiled, String> {
+pub fn compile(text: &str, target: Target, option: &str) -> Result<Compiled, String> {
     let (folder, device) = (tempfile::tempdir().unwrap(), target.to_string());
     std::fs::write(folder.path().join("k.cl"), text).unwrap();
     let ocloc =
@@ -33,14 +33,14 @@ fn compile(text: &str, target: Target, option: &str) -> Result<Compiled, String>
     ocloc(&["disasm", "-file", "k.bin", "-dump", "d"])?;
     let read =
         |name| std::fs::read_to_string(folder.path().join("d").join(name)).map_err(|error| format!("{name}: {error}"));
-    let lines =
-        read(".text.gemm.asm")?.lines().map(str::trim).filter(|line| !line.is_empty()).map(String::from).collect();
+    let gemm = if text.contains("void gemm(") { read(".text.gemm.asm")? } else { String::new() };
+    let lines = gemm.lines().map(str::trim).filter(|line| !line.is_empty()).map(String::from).collect();
     Ok(Compiled { info: read(".ze_info")?, lines })
 }
 
 impl Compiled {
     /// Spilled registers and arrays that did not stay in registers both live in scratch memory.
-    fn spills(&self) -> bool {
+    pub fn spills(&self) -> bool {
         assert!(self.info.contains("grf_count"), "the compiler said nothing of registers: {}", self.info);
         ["spill_size", "private_size", "per_thread_memory_buffers"].iter().any(|key| self.info.contains(key))
     }

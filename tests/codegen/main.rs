@@ -2,6 +2,7 @@
 //! serialised wgmma, and made of the instructions that its plan promises. No GPU is needed.
 
 mod assembler;
+mod emulation;
 mod headers;
 mod intel;
 mod kernels;

@@ -148,10 +148,14 @@ fn both_apis_tell_which_chips_have_f64_and_tf32_and_build_for_those() {
         let (has_f64, has_tf32) = (chip != Target::Dg2, ![Target::Dg2, Target::Mtl, Target::ArlH].contains(&chip));
         for device in APIS.map(|id| Device::open(id).unwrap()) {
             let route = |data| device.routes().into_iter().find(|route| route.data == data).unwrap().instruction;
-            assert_eq!((route("f64").is_some(), route("tf32").unwrap() == "dpas"), (has_f64, has_tf32), "{device}");
+            assert_eq!(
+                (route("f64").unwrap() == "fma", route("tf32").unwrap() == "dpas"),
+                (has_f64, has_tf32),
+                "{device}"
+            );
             let (single, double) = (device.zeros::<f32>([8, 8]).unwrap(), device.zeros::<f64>([8, 8]).unwrap());
             match chip {
-                Target::Dg2 => assert_error!(matmul(&double, &double), Unsupported, "no f64"),
+                Target::Dg2 => assert_error!(Gemm::new(&double, &double).alpha(2).prepare(), Unsupported, "no f64"),
                 Target::Bmg => {
                     let short = Gemm::new(&single, &single).precision(Precision::Tf32);
                     short.plan("mma=dpas".parse().unwrap()).compute::<f32>().unwrap();

@@ -51,7 +51,9 @@ pub fn run(args: &Ablate) -> Result<()> {
         ));
     }
     let mut contest = Contest::new(&args.study)?;
-    let (case, best) = (*contest.case(), contest.plans(args.plan.unwrap_or_default(), 1)?[0]);
+    // The ladder is that of one kernel.
+    let native = args.plan.unwrap_or_default().completed_by(Plan { emulate: Some(false), ..Plan::default() });
+    let (case, best) = (*contest.case(), contest.plans(native, 1)?[0]);
     let mut search = Search { case, best, complete: &mut |plan| Ok(contest.plans(plan, 1)?[0]) };
     let views = [ladder::ladder(&mut search), removals::removals(&mut search)];
 

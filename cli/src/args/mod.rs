@@ -5,7 +5,7 @@ mod values;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use anygemm::{DType, DeviceId, Formula, Plan, Target};
+use anygemm::{DType, DeviceId, Formula, Plan, Target, Triangle};
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{Args, Parser, ValueEnum, value_parser};
 
@@ -86,6 +86,10 @@ pub struct Multiply {
     /// Take the complex conjugate of B
     #[arg(long)]
     pub conjugate_b: bool,
+    /// Compute only the lower or the upper triangle, and write zeros in the rest; or, with mirrored, the conjugate of
+    /// the lower one
+    #[arg(long, value_name = "lower|upper|mirrored")]
+    pub triangle: Option<Triangle>,
     /// Compress this operand, in which at most two of every four elements along K may be other than 0
     #[arg(long, value_enum, value_name = "OPERAND", ignore_case = true)]
     pub sparse: Option<Factor>,
@@ -413,7 +417,8 @@ pub struct Problem {
     /// MxNxK: A is M×K, B is K×N and D is M×N
     problem: Option<String>,
     /// plain; bias_gelu, swiglu or softmax after the product; sparse for a 2:4 A, sparse_b for B; gather,
-    /// grouped or pointers for a batch that arrays on the device describe [default: plain]
+    /// grouped or pointers for a batch that arrays on the device describe; gram for the lower triangle of A times its
+    /// conjugate transpose [default: plain]
     #[arg(long)]
     op: Option<String>,
     /// The type of A and B, or one for each, as in u8xi8; tf32 and tf32x3 are f32 at that precision. B may be

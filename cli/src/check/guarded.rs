@@ -81,6 +81,26 @@ impl Guarded {
         }
     }
 
+    /// Replaces the canaries above the diagonal by the conjugates of the elements below it. It gives the position of
+    /// any that was no canary.
+    pub fn mirror(&mut self) -> Option<usize> {
+        let (dtype, [.., columns], [.., down, along]) = (self.memory.dtype(), shape(self.layout), strides(self.layout));
+        let (canary, size) = (canary(dtype), dtype.size());
+        for (row, first) in rows(self.layout) {
+            for column in row + 1..columns {
+                let (at, image) = (first + column * along, first + (column - row) * down + row * along);
+                if self.memory.elements(at..at + 1) != canary {
+                    return Some(at);
+                }
+                self.memory.bytes_mut().copy_within(image * size..(image + 1) * size, at * size);
+                if dtype.is_complex() {
+                    self.memory.set(2 * at + 1, -self.memory.get(2 * at + 1));
+                }
+            }
+        }
+        None
+    }
+
     /// The `drawn` rows of this table, in order, as the rows of `layout`.
     pub fn gather(&self, drawn: &[i64], layout: Layout) -> Result<Self> {
         let mut copy = Self::new(self.memory.dtype(), layout, None, 0)?;

@@ -67,6 +67,9 @@ impl Inputs {
             Ok((Guarded::new(case.input.types[side], layout, Some(data), side as u64 + 1)?, weights))
         });
         let ((mut a, a_weights), (mut b, b_weights)) = (a?, b?);
+        if case.is_gram {
+            b = Guarded { memory: a.memory.clone(), layout: a.layout.t() };
+        }
         match case.sparse {
             [true, _] => a.prune(a.layout),
             [_, true] => b.prune(b.layout.t()),
@@ -196,7 +199,13 @@ impl Trial {
     fn run(&mut self, operands: &mut Operands, call: impl FnOnce(&mut Operands) -> Result<()>) -> Result<()> {
         operands.d.memory.write(&self.inputs.d.memory)?;
         call(operands)?;
-        operands.d.memory.read(&mut self.result.memory)
+        operands.d.memory.read(&mut self.result.memory)?;
+        match self.inputs.case.is_gram.then(|| self.result.mirror()).flatten() {
+            Some(at) => {
+                Err(Error::Wrong(format!("{}, above the diagonal, was overwritten", self.result.name("D", at))))
+            }
+            None => Ok(()),
+        }
     }
 
     fn judge(&self) -> Result<(), String> {

@@ -1,6 +1,6 @@
 //! The operands of a case on a device, and the library's calls on them.
 
-use anygemm::{Device, Explanation, Gemm, Layout, Output, Plan, Quantised, Tuned, Unbound};
+use anygemm::{Device, Explanation, Gemm, Layout, Output, Plan, Quantised, Triangle, Tuned, Unbound};
 
 use super::Inputs;
 use super::guarded::{Guarded, inside, length};
@@ -61,7 +61,7 @@ struct Sources {
 impl Sources {
     fn gemm(&self) -> Result<Gemm<'_>> {
         let (Self { indices, a, b, compressed, c, bias, .. }, case) = (self, self.case.stored());
-        let [a, b] = [(a, case.a, 0), (b, case.b, 1)].map(|(dense, layout, side)| {
+        let [a, b] = [(a, case.a, 0), (if case.is_gram { a } else { b }, case.b, 1)].map(|(dense, layout, side)| {
             let (layout, through) = match indices {
                 Indices::Rows(rows) if side == 0 => (inside(layout), Through::Indices(rows.view())),
                 Indices::Pointers(both) => {
@@ -75,6 +75,7 @@ impl Sources {
             Side { dense: &**dense, layout, through, sparse, quantised, conjugate: case.conjugate[side] }
         });
         let product = resident::product(a, b)?.precision(case.input.precision).alpha(case.alpha);
+        let product = if case.is_gram { product.triangle(Triangle::Lower) } else { product };
         let product = if let Indices::GroupSizes(sizes) = indices { product.groups(sizes) } else { product };
         let sum = match (case.c, c) {
             (Addend::Matrix(_, layout), Some(c)) => c.add_to(product, case.beta, inside(layout))?,

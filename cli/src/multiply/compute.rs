@@ -45,6 +45,7 @@ impl Computation<'_> {
     fn product<'a>(&self, left: &'a Uploaded, right: &'a Uploaded) -> Result<Gemm<'a>> {
         let precision = self.args.convert.map_or(Precision::Full, |input| input.precision);
         let gemm = resident::product(left.side(), right.side())?.precision(precision);
+        let gemm = self.args.triangle.into_iter().fold(gemm, Gemm::triangle);
         Ok(self.args.plan.iter().copied().fold(self.machine.direct(gemm, Plan::default()), Gemm::plan))
     }
 
@@ -54,6 +55,7 @@ impl Computation<'_> {
         let (nothing, addend) = (resident::zeros(device, DType::I8, 0)?, resident::upload(device, &product.elements)?);
         let side = |shape: &[usize]| Layout::row_major(shape).map(|layout| Side::plain(&*nothing, layout));
         let gemm = resident::product(side(&[product.batch(), &[rows, 0]].concat())?, side(&[0, columns])?)?;
+        let gemm = self.args.triangle.into_iter().fold(gemm, Gemm::triangle);
         let addend = addend.expr(product.layout()?)?;
         self.finish(self.machine.direct(gemm, Plan::default()), Input::of(DType::I8), Some(addend))
     }

@@ -36,6 +36,12 @@ impl Product {
         let ((a, a_codes), (b, b_codes)) = (turned(a, a_codes, args.transpose_a), turned(b, b_codes, args.transpose_b));
         let (a, indices) = gathered(args, a, a_codes.is_some())?;
         let vectors = [a.is_vector(), b.is_vector()];
+        if let Some(side) = vectors.iter().position(|&is_vector| is_vector && args.triangle.is_some()) {
+            return Err(bad_input!(
+                "{} is a vector, so the product has no triangle: leave out --triangle",
+                ["A", "B"][side]
+            ));
+        }
         let (a, b) = (if vectors[0] { a.with_axis(0) } else { a }, if vectors[1] { b.with_axis(1) } else { b });
         if a.matrix()[1] != b.matrix()[0] {
             return Err(mismatch(args, [&a, &b], vectors));

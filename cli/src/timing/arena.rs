@@ -53,7 +53,8 @@ impl Arena {
 
     /// Finds any wrong element in a peer's result for `case`, which may be the product alone, or give another type.
     pub fn check_peer(&mut self, device: &Device, case: Case, call: &Call<'_>) -> Result<()> {
-        if (self.case.op, self.case.addressing, self.case.output) == (Op::Plain, Addressing::Strided, case.output) {
+        let is_alike = (self.case.output, self.case.is_gram) == (case.output, case.is_gram);
+        if is_alike && (self.case.op, self.case.addressing) == (Op::Plain, Addressing::Strided) {
             return self.check_exactly(call);
         }
         let mut trial = Trial::of_peer(case)?;

@@ -225,7 +225,21 @@ pub fn case(levels: &[Level], units: usize) -> Result<Case> {
         Addend::Matrix(DType::F32, layout) => (alpha, beta, Addend::Matrix(output, layout)),
         _ => (f32::abs(alpha), f32::abs(beta), c),
     };
-    Ok(Case { op, addressing: Addressing::Strided, input, conjugate, sparse, output, a, b, c, d, alpha, beta })
+    Ok(Case {
+        op,
+        addressing: Addressing::Strided,
+        input,
+        conjugate,
+        sparse,
+        is_gram: false,
+        output,
+        a,
+        b,
+        c,
+        d,
+        alpha,
+        beta,
+    })
 }
 
 /// Lays out a batch of matrices, which are all the same one if they are `shared`.

@@ -9,6 +9,7 @@ mod rules;
 mod suite;
 mod tables;
 mod types;
+mod wide;
 
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};

@@ -5,7 +5,7 @@
 use anygemm::{DType, Layout, Plan, Target};
 
 use super::factors::{self, Batch, Edge, Epilogue, Fit, Level};
-use super::{pairs, plans, quantised, rules, tables, types};
+use super::{pairs, plans, quantised, rules, tables, types, wide};
 use crate::case::{Addend, Case};
 use crate::check::Data;
 use crate::error::Result;
@@ -84,6 +84,9 @@ pub fn conformance(units: usize, forced: Plan, varied: Option<Target>) -> Result
     for (workload, plan) in quantised::cases(varied) {
         tests.push(Test::new("quantised", workload.case()?, if varied.is_some() { plan.parse()? } else { forced }));
     }
+    for (workload, plan) in wide::cases(varied) {
+        tests.push(Test::new("wide", workload.case()?, if varied.is_some() { plan.parse()? } else { forced }));
+    }
     Ok(tests)
 }
 
@@ -123,6 +126,7 @@ fn known_faults(plan: Plan, slow: bool) -> Result<Vec<Test>> {
 
 #[cfg(test)]
 mod tests {
+    use anygemm::diagnostics::emit_emulated;
     use rayon::prelude::*;
 
     use super::*;
@@ -137,7 +141,10 @@ mod tests {
             // Without a device, OpenCL is not known to have the atomics for `fixup=last`.
             let emittable = |plan: Plan| target != Target::OpenCl || plan.fixup != Some(anygemm::plan::Fixup::Last);
             let emitted = cases.filter(|(test, case)| case.d.span() > 0 && emittable(test.plan)).map(|(test, case)| {
-                let source = anygemm::emit(&case.problem(), target, test.plan);
+                let source = match test.plan.emulate {
+                    Some(true) => emit_emulated(&case.problem(), target, test.plan).map(|mut all| all.swap_remove(3)),
+                    _ => anygemm::emit(&case.problem(), target, test.plan),
+                };
                 source.map(|source| source.plan()).map_err(|error| format!("{case}: {error}"))
             });
             let (plans, refusals): (Vec<_>, Vec<_>) = emitted.partition(Result::is_ok);
@@ -154,7 +161,9 @@ mod tests {
             source.text().lines().filter(|line| !line.starts_with("//")).map(String::from).collect()
         };
         conformance(4, Plan::default(), Some(Target::Bmg)).unwrap().into_par_iter().for_each(|test| {
-            let Some(case) = test.case.ok().filter(|case| case.d.span() > 0) else { return };
+            let Some(case) = test.case.ok().filter(|case| case.d.span() > 0 && test.plan.emulate.is_none()) else {
+                return;
+            };
             let bmg = anygemm::emit(&case.problem(), Target::Bmg, test.plan).unwrap();
             let pvc = anygemm::emit(&case.problem(), Target::Pvc, bmg.plan()).unwrap();
             assert!(code(&bmg) == code(&pvc), "{case} with {}", bmg.plan());

@@ -39,7 +39,8 @@ const COLUMNS: &[&str] = &[
     "conjugate",
 ];
 const OPS: &[&str] =
-    &["plain", "bias_gelu", "swiglu", "softmax", "gather", "grouped", "pointers", "sparse", "sparse_b"];
+    &["plain", "bias_gelu", "swiglu", "softmax", "gather", "grouped", "pointers", "sparse", "sparse_b", GRAM];
+pub const GRAM: &str = "gram";
 /// The names of the plain products in which A, or B, is sparse.
 const SPARSE: [&str; 2] = ["sparse", "sparse_b"];
 const LAYOUTS: &[&str] = &["rc", "rr", "cr", "cc"];
@@ -163,14 +164,18 @@ impl Workload {
         self.check_quantised()?;
         let ([m, n, k], [a_rows, b_rows]) = (self.sizes, self.row_major());
         let (a, b) = (self.place(0, [m, k], a_rows)?, self.place(1, [k, n], b_rows)?);
+        let is_gram = self.op == GRAM;
+        let (b, conjugate) =
+            if is_gram { (self.check_gram().map(|()| a.t())?, [false, true]) } else { (b, self.conjugate) };
         let d = self.place(2, [m, op.columns(n)], true)?;
         let c = if self.beta == 0.0 { Addend::None } else { Addend::Matrix(output, self.place(2, [m, n], true)?) };
         let case = Case {
             op,
             addressing: addressing.unwrap_or(Addressing::Strided),
             input,
-            conjugate: self.conjugate,
+            conjugate,
             sparse,
+            is_gram,
             output,
             a,
             b,
@@ -181,6 +186,20 @@ impl Workload {
         };
         case.problem().output_layout()?;
         Ok(case)
+    }
+
+    fn check_gram(&self) -> Result<()> {
+        let ([m, n, _], [a_rows, b_rows], [a, b]) = (self.sizes, self.row_major(), self.input.types);
+        let refusal = match () {
+            _ if m != n => format!("M is {m} and N is {n}: make them equal"),
+            _ if a_rows == b_rows => format!("the layout is {}: choose rc or cr", self.layout),
+            _ if a != b || self.input.is_quantised() => format!("the input is {}: choose one dense type", self.input),
+            _ if self.beta != 0.0 || self.pads[1] + self.offsets[1] > 0 || self.conjugate != [false; 2] => {
+                "it has a beta, a conjugation, or a padding or offset for B: leave that out".into()
+            }
+            _ => return Ok(()),
+        };
+        Err(bad_input!("gram multiplies A by its own conjugate transpose, but {refusal}"))
     }
 
     fn check_quantised(&self) -> Result<()> {

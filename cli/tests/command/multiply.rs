@@ -5,7 +5,7 @@ use std::io::Write;
 use anygemm::{bf16, f16};
 
 use crate::files::{Loaded, bytes, f32s, load, npy, npy_of, npz, safetensors};
-use crate::harness::{Folder, Run, devices, product};
+use crate::harness::{Folder, Run, devices, product, refused};
 
 /// 2×3, 3×2 and their product.
 const A: [f32; 6] = [1.0, 2.0, 3.0, 4.0, 5.0, -6.0];
@@ -22,6 +22,20 @@ fn fortran_order_big_endian_and_transposed_files_give_the_same_product() {
     assert_eq!(product(&a, &npy_of(">f4", false, "3, 2", &bytes(&B, f32::to_be_bytes)), ""), expected);
     let flags = "--transpose-a --transpose-b";
     assert_eq!(product(&npy(&[3, 2], &A_TRANSPOSED), &npy(&[2, 3], &B_TRANSPOSED), flags), expected);
+}
+
+#[test]
+fn a_triangle_has_zeros_or_its_mirror_image_in_the_rest_on_every_device() {
+    let (a, b) = (npy(&[2, 3], &A), npy(&[3, 2], &B));
+    let triangles = [("lower", [5.0, 0.0, 14.0, 23.0]), ("upper", [5.0, -7.0, 0.0, 23.0])];
+    for device in devices() {
+        for (triangle, expected) in triangles {
+            assert_eq!(product(&a, &b, &format!("--triangle {triangle} --device {device}")), f32s(&[2, 2], &expected));
+        }
+    }
+    assert_eq!(product(&a, &b, "--triangle mirrored"), f32s(&[2, 2], &[5.0, 14.0, 14.0, 23.0]));
+    assert_eq!(product(&a, &b, "--triangle lower --epilogue acc+1"), f32s(&[2, 2], &[6.0, 0.0, 15.0, 24.0]));
+    refused(&a, &b, "--triangle lower --epilogue softmax(acc)", &["lower triangle", "a reduction"]);
 }
 
 #[test]

@@ -98,6 +98,8 @@ pub enum Op {
     Fit {
         output: usize,
     },
+    /// A sum of residues, modulo its second operand. The third is ⌊(2³² − 1) / that⌋. Only an emulated product has it.
+    Residue,
     /// Joins its operands as the real and the imaginary part of a number. Only a store reads it.
     Complex,
     /// A partial reduction: combines its operands `along` the marked axes, over the *part* of the product that a warp

@@ -52,6 +52,8 @@ impl Spec {
         ];
         let before = before.into_iter().filter_map(|(present, pass)| present.then_some(pass));
         let steps = (0..self.partition().steps.len()).map(|step| self.pass(step));
-        before.chain(steps).chain(self.scattered.map(|_| Pass::ScatterAdd))
+        let own = before.chain(steps).chain(self.scattered.map(|_| Pass::ScatterAdd));
+        let jobs = self.method.series.map_or(&[][..], |(series, _)| series.jobs());
+        jobs.iter().copied().map(Pass::Ozaki).chain(own.filter(|_| jobs.is_empty()))
     }
 }

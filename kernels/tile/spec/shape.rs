@@ -7,7 +7,12 @@ use crate::tile::gate::Gate;
 impl Spec {
     /// The product's rows in a cluster's tiles.
     pub fn cluster_rows(&self) -> u32 {
-        self.ordered(self.covered())[0] * self.ordered(self.config.cluster)[0]
+        self.ordered(self.cluster_tile())[0]
+    }
+
+    /// The product's rows and columns in a cluster's tiles, along the kernel's axes.
+    pub fn cluster_tile(&self) -> [u32; 2] {
+        [0, 1].map(|axis| self.covered()[axis] * self.config.cluster[axis])
     }
 
     /// Tiles that a block computes at once: 1 with TMA, whose consumers ping-pong.

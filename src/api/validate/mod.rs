@@ -4,6 +4,7 @@
 mod arithmetic;
 mod place;
 mod quantised;
+mod triangle;
 mod types;
 mod wholes;
 
@@ -12,8 +13,8 @@ use std::sync::Arc;
 use kernels::problem::epilogue::{Graph, Op, Partition, StepKind};
 use kernels::problem::slot::output_name;
 use kernels::problem::{
-    BLOCK_ALIGNMENT, DType, Error, MAX_EXTENT, Method, Precision, Product, ReduceKind, Repeats, Result, Slot, Sparsity,
-    Target, method, require,
+    BLOCK_ALIGNMENT, DType, Error, MAX_EXTENT, Method, Product, ReduceKind, Repeats, Result, Slot, Sparsity, Target,
+    method, require,
 };
 use kernels::registry;
 
@@ -122,6 +123,9 @@ impl<'a> Request<'a> {
         if outputs.iter().any(|output| output.dtype == DType::E8m0) {
             return Err(Error::unsupported("e8m0 can be read but not stored: use f32 or bf16"));
         }
+        if outputs.iter().any(|output| output.dtype == DType::Ci4) {
+            return Err(Error::unsupported("ci4 can be read but not stored: use ci8"));
+        }
 
         let (mut shape, method) = (lowered.product.shape, self.method(lowered)?);
         shape[3] /= graph.halves() as usize;
@@ -141,7 +145,9 @@ impl<'a> Request<'a> {
         let types: Vec<_> = outputs.iter().map(|output| output.dtype).collect();
         let graph = Arc::new(Arithmetic::new(self, lowered, machine)?.typed(&types, repeats == Repeats::Add)?);
         let (stated, invariant) = (Arc::new(stated(lowered, a.dtype)), self.options.invariant);
-        let product = Product { shape, depth, a, b, method, inputs, outputs: placed, graph, stated, invariant };
+        let product =
+            Product { shape, depth, a, b, method, inputs, outputs: placed, graph, stated, invariant, corner: [0; 3] };
+        self.check_triangle(&product)?;
         check_groups(&product).map(|()| (product, tables))
     }
 
@@ -176,7 +182,7 @@ impl<'a> Request<'a> {
         }
         let precision = self.precision.unwrap_or_default();
         require!(
-            precision == Precision::Full || a == DType::F32,
+            !precision.is_lowered() || a == DType::F32,
             "{precision:?} precision is for f32 operands, but these are {a}: leave it out"
         );
         Ok(())
@@ -208,7 +214,16 @@ impl<'a> Request<'a> {
         let conjugate = self.sides.map(|side| side.conjugated && side.operand.dtype.is_complex());
         let (precision, padding) = (self.precision.unwrap_or_default(), self.options.padding);
         let order = self.reordered().map(|_| lowered.inputs.len());
-        Ok(Method { precision, conjugate, sparse, order, padding, copies: self.options.copies, ..Method::default() })
+        Ok(Method {
+            precision,
+            conjugate,
+            sparse,
+            order,
+            padding,
+            copies: self.options.copies,
+            triangle: self.options.triangle,
+            ..Method::default()
+        })
     }
 
     /// Whether the outputs' shapes do not follow from the product's.

@@ -49,10 +49,11 @@ fn problem(ProductKey { product, plan, .. }: &ProductKey) -> String {
     }
     parts.extend(product.inputs.iter().map(|&input| format!("input {}", matrix(input))));
     parts.extend(product.outputs.iter().map(|&output| format!("D {}", matrix(output))));
-    let precisions = [(Precision::Tf32, "tf32"), (Precision::Tf32x3, "tf32x3")];
+    let precisions = [(Precision::Tf32, "tf32"), (Precision::Tf32x3, "tf32x3"), (Precision::Native, "native")];
     parts.extend(
         precisions.into_iter().filter(|&(precision, _)| precision == method.precision).map(|(_, word)| word.into()),
     );
+    parts.extend(method.triangle.map(|triangle| format!("{triangle} triangle")));
     parts.extend(method.ragged.map(|ragged| match ragged {
         Ragged::Groups { .. } => "groups".into(),
         Ragged::Depths { .. } => "groups along K".into(),
@@ -88,7 +89,7 @@ fn joined(numbers: &[usize], separator: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use kernels::problem::DType;
+    use kernels::problem::{DType, Triangle};
 
     use crate::api::expr::{Expr, Formula};
     use crate::api::layout::Layout;
@@ -172,6 +173,8 @@ mod tests {
             plain(DType::Bf16).output(DType::Bf16, Layout::from([64, 48]).at(1)),
             plain(DType::F32),
             plain(DType::F32).precision(Precision::Tf32),
+            plain(DType::F32).precision(Precision::Native),
+            plain(DType::F32).triangle(Triangle::Lower),
             plain(DType::C32),
             plain(DType::C32).conjugate([false, true]),
             Problem::new(DType::Bf16, [64, 32], [32, 48]),

@@ -91,7 +91,11 @@ pub(crate) fn stored_plan(dispatcher: &Dispatcher, key: &ProductKey) -> Option<R
     Some(text.parse().map_err(|error| refused(Plan::default(), error)).and_then(|stored| {
         // An old or edited file may lack or contradict the caller's fixed fields.
         let plan = key.plan.completed_by(stored);
-        planner::choose(&key.product, &chip, plan).map(|chosen| chosen.plan()).map_err(|error| refused(plan, error))
+        let completed = match dispatcher.emulation(&ProductKey { plan, ..key.clone() }) {
+            Ok(Some(emulation)) => Ok(emulation.plan()),
+            native => native.and_then(|_| planner::choose(&key.product, &chip, plan)).map(|chosen| chosen.plan()),
+        };
+        completed.map_err(|error| refused(plan, error))
     }))
 }
 

@@ -57,7 +57,7 @@ fn operation(op: Op) -> String {
         Op::Word(word) => format!("Word({word})"),
         Op::Weighted => "Weighted".into(),
         Op::Part(word) => format!("Part({word})"),
-        Op::Checked(_) | Op::Convert | Op::Fit { .. } | Op::Total { merge: Merge::Argmax, .. } => {
+        Op::Checked(_) | Op::Convert | Op::Residue | Op::Fit { .. } | Op::Total { merge: Merge::Argmax, .. } => {
             unreachable!("a stated graph has no {op:?}")
         }
     }

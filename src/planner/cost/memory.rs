@@ -34,8 +34,8 @@ impl Traffic {
         Self {
             operands: [&product.a, &product.b].map(bytes),
             inputs: product.inputs.iter().map(bytes).sum(),
-            outputs: product.outputs.iter().map(bytes).sum(),
-            results: elements(product.shape),
+            outputs: product.outputs.iter().map(bytes).sum::<f64>() * product.share(),
+            results: elements(product.shape) * product.share(),
             pitches: [&product.a, &product.b].map(pitch),
             output_pitch: pitch(&product.outputs[0]),
         }

@@ -78,7 +78,7 @@ impl Profile {
                     profile.rewritten += ending::stored_bytes(spec, step);
                 }
                 Pass::Sweep(_) => profile.partial += f64::from(spec.planes() * spec.sum_type.bytes()),
-                Pass::Directory | Pass::Link(_) | Pass::Merge(_) | Pass::ScatterAdd => {}
+                Pass::Directory | Pass::Link(_) | Pass::Merge(_) | Pass::ScatterAdd | Pass::Ozaki(_) => {}
             }
         }
         profile

@@ -118,7 +118,7 @@ pub struct Raw<'c> {
     slot: Slot,
     memory: *mut u8,
     pub placement: &'c Placement,
-    half: usize,
+    pub half: usize,
     group: usize,
 }
 
@@ -207,9 +207,9 @@ impl Raw<'_> {
             length = if gathered == axis { 1 } else { length };
         }
         let elements: usize = index.into_iter().zip(strides).map(|(index, stride)| index * stride).sum();
-        let second = twin.map_or(dtype.part().size(), |twin| twin * self.placement.unit());
+        let second = twin.map_or(dtype.size() / dtype.parts() as usize, |twin| twin * self.placement.unit());
         let first = memory.wrapping_add(elements * self.placement.unit() + self.half * second);
-        Some(Run { first, stride: strides[2 + axis].wrapping_mul(dtype.parts() as usize), length })
+        Some(Run { first, stride: strides[2 + axis].wrapping_mul(dtype.size() / dtype.part().size()), length })
     }
 
     /// The runs of in-range elements among the `count` from `start` on, each with its offset among those.

@@ -35,7 +35,12 @@ impl<T: Float> Direct<T> {
         let in_place =
             product.matrices().all(|matrix| matrix.dtype == T::DTYPE && matrix.indirection == Indirection::default());
         let suits = plain(&product.graph).is_some() && in_place && product.method.ragged.is_none() && k > 0;
-        if !suits || product.encodings() != [None; 2] || !product.outputs[0].form().dense || tasks::copies_b(product) {
+        if !suits
+            || product.method.triangle.is_some()
+            || product.encodings() != [None; 2]
+            || !product.outputs[0].form().dense
+            || tasks::copies_b(product)
+        {
             return None;
         }
         // `gemm` has one thread for a vector, and for dot products. Strips give the others work; but where a strip

@@ -10,6 +10,7 @@ use super::call::Call;
 use super::kernel::vectorised;
 use super::numbers::{Number, Numbers, fault_bits, with_number};
 use super::reduce::{self, State};
+use super::triangle;
 
 /// The elements of a strip: few enough that a node's operands are still in cache.
 const STRIP: usize = 2048;
@@ -44,7 +45,12 @@ impl Evaluation<'_> {
             plain(graph).filter(|store| !is_complex(store) && graph[0].dtype == call.product.sum_type())
         {
             let to = call.matrix(Slot::Output(store.output), store.half);
-            with_number!(graph[0].dtype, |N| to.store::<N>(block, &bytemuck::cast_slice(self.sums)[..block.len()]));
+            with_number!(graph[0].dtype, |N| triangle::store::<N>(
+                call,
+                to,
+                block,
+                &bytemuck::cast_slice(self.sums)[..block.len()]
+            ));
             return Ok(Vec::new());
         }
         values.nodes.resize_with(graph.nodes.len(), Numbers::default);
@@ -62,10 +68,10 @@ impl Evaluation<'_> {
                 let (slot, here) = (Slot::Output(store.output), strip.project(graph[store.value].varies));
                 for (part, &id) in (0..).zip(graph.parts(store)) {
                     let to = call.matrix(slot, store.half + part);
-                    with_number!(graph[id].dtype, |N| to.store(here, N::of(&values.nodes[id])));
+                    with_number!(graph[id].dtype, |N| triangle::store(call, to, here, N::of(&values.nodes[id])));
                 }
                 if graph.parts(store).len() == 1 && is_complex(store) {
-                    call.matrix(slot, 1).store(here, &vec![0.0_f32; here.len()]);
+                    triangle::store(call, call.matrix(slot, 1), here, &vec![0.0_f32; here.len()]);
                 }
             }
             for &total in step.totals.iter().filter(|&&total| strip.leads(reduced(graph, total))) {
@@ -143,6 +149,7 @@ impl Evaluation<'_> {
                 state.block.copy(N::of(&state.words[word]), here, result);
             }
             Op::Part(_) => unreachable!("the CPU rescales no output"),
+            Op::Residue => unreachable!("the CPU emulates no product"),
             Op::Argmax => unreachable!("a typed graph has its nodes"),
         }
         Ok(())
@@ -167,12 +174,15 @@ impl Evaluation<'_> {
         operands.iter().zip(repeated).map(array).collect()
     }
 
-    /// Reports a fault, unless the `index`th value of a node over `here` lies outside its problem of a list.
+    /// Reports a fault, unless the `index`th value of a node over `here` lies outside its problem of a list, or the triangle.
     #[cold]
     fn fault(&self, id: Id, here: Block, index: usize, fault: Fault, bits: u64) -> Result<()> {
         let [matrix, row, left] = here.lines().nth(index / here.size[2]).expect("the value lies in the block");
         let ([rows, columns, _], varies) = (self.call.sizes(matrix), self.graph[id].varies.axes);
-        let is_outside = (varies[0] && row >= rows) || (varies[1] && left + index % here.size[2] >= columns);
+        let element = Block { start: [matrix, row, left + index % here.size[2]], size: [1; 3] };
+        let is_outside = (varies[0] && row >= rows)
+            || (varies[1] && element.start[2] >= columns)
+            || (varies == [true; 2] && !triangle::touches(self.call, element));
         if is_outside { Ok(()) } else { Err(self.call.fault(fault, bits)) }
     }
 }

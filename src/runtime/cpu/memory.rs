@@ -1,7 +1,7 @@
 //! Reads blocks of a matrix as numbers, and rounds blocks into it.
 
 use kernels::problem::epilogue::Host;
-use kernels::problem::{Matrices, Placement};
+use kernels::problem::{DType, Matrices, Placement};
 
 use super::block::{Block, Position};
 use super::call::{Raw, Run};
@@ -57,6 +57,11 @@ impl Raw<'_> {
                 patch.load(&mut array[start..]);
             }
         });
+        // Both parts of a ci4 have been read as one i8.
+        if self.placement.dtype == DType::Ci4 {
+            let unused = if self.half == 0 { 4 } else { 0 };
+            array.iter_mut().for_each(|both| *both = N::from_whole((((both.whole() as i8) << unused) >> 4).into()));
+        }
     }
 
     /// Rounds row-major `values` into a block of an output.
@@ -79,7 +84,7 @@ impl Raw<'_> {
             _ if block.size[0] > 1 && self.matrix_stride() == Some(count.wrapping_mul(strides[3 - axis])) => total,
             _ => count,
         };
-        let (dtype, pitch) = (dtype.part(), strides[3 - axis].wrapping_mul(dtype.parts() as usize));
+        let (dtype, pitch) = (dtype.part(), strides[3 - axis].wrapping_mul(dtype.size() / dtype.part().size()));
         for line in (0..total).step_by(lines.max(1)) {
             let mut position = block.start;
             position[0] += line / count;

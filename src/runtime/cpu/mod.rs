@@ -22,6 +22,7 @@ mod schedule;
 mod tables;
 mod tasks;
 mod threads;
+mod triangle;
 mod vector;
 
 use std::sync::Arc;

@@ -5,14 +5,14 @@
 //! All of this follows from the shape alone, so the result does not depend on the number of threads.
 
 use kernels::problem::epilogue::{Partition, Step, StepKind};
-use kernels::problem::{Product, ReduceKind, Repeats, Result};
+use kernels::problem::{Product, ReduceKind, Repeats, Result, Triangle};
 
 use super::block::{Block, Grid, axes};
 use super::call::Call;
 use super::evaluate::{Evaluation, Values, reduced};
 use super::multiply::multiply;
 use super::reduce::State;
-use super::{scatter, tasks, threads, zeroed};
+use super::{scatter, tasks, threads, triangle, zeroed};
 use crate::runtime::{Executable, Operands, Region};
 use rayon::prelude::*;
 
@@ -115,6 +115,9 @@ impl RegionPass<'_> {
 
     fn on_block(&self, block: Block, kept: &mut [u64], Scratch { sums, values }: &mut Scratch) -> Result<Vec<State>> {
         let Self { schedule, call, step, totals, has_sums, .. } = *self;
+        if !triangle::touches(call, block) {
+            return Ok(Vec::new());
+        }
         let words = if step.kind == StepKind::Product { schedule.words(block) } else { 0 };
         let sums = if schedule.keeps_sums {
             &mut kept[..words]
@@ -137,6 +140,9 @@ impl Executable for Schedule {
             regions.try_for_each_init(Scratch::default, |scratch, index| {
                 self.region(&call, self.regions.piece(index), scratch)
             })?;
+            if self.product.method.triangle == Some(Triangle::Mirrored) {
+                triangle::mirror(&call);
+            }
             if self.product.method.repeats == Repeats::Add { scatter::add_repeats(&call) } else { Ok(()) }
         })
     }

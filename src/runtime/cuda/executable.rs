@@ -122,8 +122,9 @@ impl Launches {
 impl Executable for Launches {
     fn run(&self, operands: &Operands<'_>, outputs: &[Region<'_>]) -> Result<()> {
         let Session { queue, workspaces, faults, captures_lent } = &*self.module.session;
-        let (capture, regions) = (queue.enter()?, || operands.matrices.iter().chain(outputs));
-        faults.get().map_or(Ok(()), Faults::before_call)?;
+        let lent = operands.workspace.map(|memory| Region { memory, offset: 0 });
+        let (capture, regions) = (queue.enter()?, || operands.matrices.iter().chain(outputs).chain(&lent));
+        faults.get().filter(|_| lent.is_none()).map_or(Ok(()), Faults::before_call)?;
         if capture.is_some() && !captures_lent.load(Ordering::Relaxed) {
             require!(
                 !regions().any(|region| matches!(region.memory.cuda(), Memory::Slice(_) | Memory::SliceMut(_))),
@@ -135,8 +136,9 @@ impl Executable for Launches {
             let ticket = faults.ticket(suspect, operands.reports, capture.is_some());
             [faults.records.0.address() + ticket.offset as u64, ticket.bits]
         });
-        let claim =
-            (self.workspace > 0).then(|| workspaces.claim(queue, capture.as_ref(), self.workspace)).transpose()?;
+        let claim = (self.workspace > 0 && lent.is_none())
+            .then(|| workspaces.claim(queue, capture.as_ref(), self.workspace))
+            .transpose()?;
         let workspace = claim.as_ref().map(|claim| &claim.memory);
 
         let mut leases = ArrayVec::<_, MAX_ALLOCATIONS>::new();

@@ -256,6 +256,20 @@ impl Runtime for Cuda {
         self.session.workspaces.held()
     }
 
+    fn with_workspace(&self, bytes: usize, work: &mut dyn FnMut(super::Memory<'_>) -> Result<()>) -> Result<()> {
+        let Session { queue, workspaces, .. } = &*self.session;
+        let claim = workspaces.claim(queue, queue.enter()?.as_ref(), bytes)?;
+        // A graph owns its workspace, and must do so before the claim ends.
+        if let Some(capture) = queue.enter()? {
+            capture.keep(vec![claim.memory.clone()]).map_err(queue.failed("capture a call"))?;
+        }
+        work(super::Memory::Cuda(Memory::Own(&Allocation { resource: claim.memory.clone(), bytes })))
+    }
+
+    fn earlier_fault(&self) -> Result<()> {
+        self.session.faults.get().map_or(Ok(()), Faults::before_call)
+    }
+
     fn limit_workspace(&self, bytes: usize) {
         self.session.workspaces.set_limit(bytes);
     }

@@ -36,6 +36,12 @@ pub fn error(product: &Product, fault: Fault, bits: u64) -> Error {
                 "has a group that ends at {line} {whole}, but A has {lines}: correct the groups, or ask for padding()"
             )
         }
+        Fault::Unproved => format!(
+            "cannot be emulated accurately near row {} and column {}, whose elements span too many powers of two for a \
+             chip without f64: scale the operands, or use the CPU",
+            bits as u32,
+            bits >> 32
+        ),
         Fault::Overflow => format!(
             "computes a whole number of about {:.3e} in its epilogue, which passes 64 bits: cast an operand to a float",
             f32::from_bits(bits as u32)

@@ -45,21 +45,6 @@ impl Launches {
         &self.variants.session
     }
 
-    /// Locks the session's workspace, after growing it if it is too small.
-    fn claim(&self) -> Result<MutexGuard<'_, Option<Allocation>>> {
-        let (queue, mut workspace) = (&self.session().queue, lock(&self.session().workspace));
-        self.session().limit.admit(self.workspace)?;
-        let held = workspace.as_ref().map_or(0, |workspace| workspace.memory.bytes);
-        if held < self.workspace {
-            // Frees the old workspace first, so that both need not fit at once.
-            *workspace = None;
-            let larger = Allocation::new(queue, self.session().limit.grown(held, self.workspace))?;
-            queue.zero(&larger.object, COUNTER_BYTES.min(self.workspace))?;
-            *workspace = Some(larger);
-        }
-        Ok(workspace)
-    }
-
     /// The module for this run's memory. Only a run can tell whether a small view lies in a large allocation.
     fn module_for(&self, operands: impl Iterator<Item = Memory>) -> Result<Arc<Compiled>> {
         match !self.addressing.large && self.session().needs_large(operands.map(|memory| memory.bytes)) {
@@ -70,6 +55,21 @@ impl Launches {
 }
 
 impl Session {
+    /// Locks the workspace, after growing it to `bytes` if it is too small.
+    pub(super) fn claim(&self, bytes: usize) -> Result<MutexGuard<'_, Option<Allocation>>> {
+        let mut workspace = lock(&self.workspace);
+        self.limit.admit(bytes)?;
+        let held = workspace.as_ref().map_or(0, |workspace| workspace.memory.bytes);
+        if held < bytes {
+            // Frees the old workspace first, so that both need not fit at once.
+            *workspace = None;
+            let larger = Allocation::new(&self.queue, self.limit.grown(held, bytes))?;
+            self.queue.zero(&larger.object, COUNTER_BYTES.min(bytes))?;
+            *workspace = Some(larger);
+        }
+        Ok(workspace)
+    }
+
     fn needs_large(&self, allocations: impl IntoIterator<Item = usize>) -> bool {
         self.properties.is_intel_gpu() && allocations.into_iter().any(is_large)
     }
@@ -79,7 +79,7 @@ impl Executable for Launches {
     fn run(&self, operands: &Operands<'_>, outputs: &[Region<'_>]) -> Result<()> {
         let Session { queue, faults, .. } = self.session();
         process::require_own_drivers()?;
-        faults.get().map_or(Ok(()), Faults::before_call)?;
+        faults.get().filter(|_| operands.workspace.is_none()).map_or(Ok(()), Faults::before_call)?;
         let suspected = faults.get().zip(self.suspect.as_ref());
         let (records, ticket) = suspected.map_or((Memory::NONE, Ticket::default()), |(faults, suspect)| {
             (faults.records.memory(), faults.ticket(suspect, operands.reports, false))
@@ -88,8 +88,9 @@ impl Executable for Launches {
         let mut matrices: ArrayVec<_, MAX_ALLOCATIONS> = regions.map(|it| (it.offset, it.memory.spirv())).collect();
         let module = self.module_for(matrices.iter().map(|&(_, memory)| memory))?;
 
-        let workspace = self.claim()?;
-        matrices.extend(workspace.as_ref().map(|workspace| (0, workspace.memory)));
+        let claim = operands.workspace.is_none().then(|| self.session().claim(self.workspace)).transpose()?;
+        let claimed = claim.as_ref().and_then(|claim| Some(claim.as_ref()?.memory));
+        matrices.extend(operands.workspace.map(|lent| lent.spirv()).or(claimed).map(|workspace| (0, workspace)));
         let passes = || {
             module.kernels.iter().map(|(_, kernel)| kernel).zip(&self.launches).filter(|(_, launch)| launch.blocks > 0)
         };
@@ -140,6 +141,6 @@ impl Executable for Launches {
     }
 
     fn reserve(&self) -> Result<()> {
-        self.claim().map(drop)
+        self.session().claim(self.workspace).map(drop)
     }
 }

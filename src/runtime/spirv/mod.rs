@@ -150,6 +150,16 @@ impl Runtime for Spirv {
         lock(&self.session.workspace).as_ref().map_or(0, |workspace| workspace.memory.bytes)
     }
 
+    fn with_workspace(&self, bytes: usize, work: &mut dyn FnMut(super::Memory<'_>) -> Result<()>) -> Result<()> {
+        process::require_own_drivers()?;
+        let claim = self.session.claim(bytes)?;
+        work(super::Memory::Spirv(claim.as_ref().map_or(Memory::NONE, |workspace| workspace.memory)))
+    }
+
+    fn earlier_fault(&self) -> Result<()> {
+        self.session.faults.get().map_or(Ok(()), Faults::before_call)
+    }
+
     fn limit_workspace(&self, bytes: usize) {
         let mut workspace = lock(&self.session.workspace);
         self.session.limit.set(bytes);

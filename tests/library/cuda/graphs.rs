@@ -203,3 +203,20 @@ fn lent_slices_are_captured_when_event_tracking_is_off() {
         assert_same(&stream.clone_dtoh(&d).unwrap(), &case.expected().elements(), device);
     });
 }
+
+#[test]
+fn a_graph_of_an_emulated_product_decides_its_route_anew_in_each_replay() {
+    on_a_stream_of_its_own(|stream, device| {
+        let (mut x, mut d) =
+            (device.upload(&[1.0_f64; 300 * 64], [300, 64]).unwrap(), device.zeros::<f64>([300, 300]).unwrap());
+        let graph = capture(&stream, || Gemm::new(&x, x.t()).plan("emulate=1".parse().unwrap()).run(&mut d).unwrap());
+        let successors = successors(&device);
+        for (last, expected) in [(3.0, 66.0), (f64::INFINITY, f64::INFINITY), (5.0, 68.0)] {
+            x.write(&[&[1.0; 300 * 64 - 1][..], &[last]].concat()).unwrap();
+            graph.launch().unwrap();
+            let results = d.to_vec().unwrap();
+            assert_eq!([results[0], results[299]], [64.0, expected]);
+        }
+        assert_untouched(&successors);
+    });
+}

@@ -47,7 +47,7 @@ macro_rules! functions {
         }
 
         impl $name {
-            fn find(library: &'static libloading::Library) -> Result<Self, libloading::Error> {
+            pub(super) fn find(library: &'static libloading::Library) -> Result<Self, libloading::Error> {
                 // SAFETY: each type is that of the library's header, and the library is never unloaded.
                 unsafe { Ok(Self { $($field: *library.get($symbol)?,)* }) }
             }

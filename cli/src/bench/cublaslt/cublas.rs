@@ -1,8 +1,9 @@
-//! cuBLAS, the peer for complex 8-bit products. It returns them as c32.
+//! cuBLAS, the peer for complex 8-bit products, which it returns as c32, and for Gram matrices.
 
 use std::ffi::{c_int, c_void};
 
 use super::api::{self, Api, Destroy, Owned, Raw, functions};
+use super::rank_k;
 use super::types::{Arithmetic, Scalar, Stored};
 use crate::case::Case;
 use crate::error::{Error, Result};
@@ -34,6 +35,7 @@ functions! {
 pub struct Cublas {
     handle: Owned,
     functions: Functions,
+    rank_k: rank_k::Functions,
 }
 
 /// One problem in cuBLAS's terms.
@@ -71,8 +73,17 @@ impl Cublas {
             let handle = api.own(|raw| (functions.create)(raw), functions.destroy)?;
             api.check("take the stream", (functions.set_stream)(handle.raw, stream))?;
             api.check("take a workspace", (functions.set_workspace)(handle.raw, workspace, bytes))?;
-            Ok(Self { handle, functions })
+            Ok(Self { handle, functions, rank_k: api::open("cublas", rank_k::Functions::find)? })
         }
+    }
+
+    /// Queues a Gram matrix, and returns the status.
+    ///
+    /// # Safety
+    /// The addresses must be those of the A and D that `problem` describes, and outlive the work.
+    pub unsafe fn gram(&self, problem: &rank_k::Description, addresses: [Raw; 2]) -> c_int {
+        // SAFETY: the handle is alive, and the caller vouches for the rest.
+        unsafe { problem.multiply(&self.rank_k, self.handle.raw, addresses) }
     }
 
     /// Queues the product, and returns the status.

@@ -3,6 +3,7 @@
 
 mod api;
 mod cublas;
+mod rank_k;
 mod types;
 
 use std::cell::OnceCell;
@@ -21,7 +22,7 @@ use crate::case::{Case, Op};
 use crate::check::Operands;
 use crate::error::{Error, Result};
 use crate::output::note;
-use crate::workload::Workload;
+use crate::workload::{GRAM, Workload};
 
 const HEURISTICS: usize = 12;
 const WORKSPACE_BYTES: usize = 128 << 20;
@@ -174,23 +175,39 @@ impl CublasLt {
         self.workspace.view().cuda_address().unwrap_or_default() as Raw
     }
 
+    /// The stream's context must be current.
+    fn cublas(&self) -> Result<&Cublas> {
+        // SAFETY: the handle is dropped before the stream and the workspace are.
+        let load =
+            || unsafe { Cublas::load(&self.api, self.stream.cu_stream().cast(), self.workspace(), WORKSPACE_BYTES) };
+        self.cublas.get_or_init(load).as_ref().map_err(Clone::clone)
+    }
+
     fn by_cublas(&self, workload: &Workload, case: &Case) -> Result<Call<'_>> {
-        let (problem, stream) = (cublas::Description::new(workload, case)?, self.stream.cu_stream().cast());
-        // SAFETY: the caller has made the stream's context current, and the handle is dropped before the stream and
-        // the workspace are.
-        let load = || unsafe { Cublas::load(&self.api, stream, self.workspace(), WORKSPACE_BYTES) };
-        let cublas = self.cublas.get_or_init(load).as_ref().map_err(Clone::clone)?;
+        let gram = case.is_gram.then(|| rank_k::Description::new(case)).transpose()?;
+        let (problem, cublas) = (cublas::Description::new(workload, case)?, self.cublas()?);
         Ok(Box::new(move |operands| {
             let [a, b, _, d, _] = operands.cuda_addresses()?.map(|address| address as Raw);
             self.stream.context().bind_to_thread()?;
             // SAFETY: the operands are of `case` or have admitted it, and their memory outlives the work on its stream.
-            self.api.check("multiply", unsafe { cublas.multiply(&problem, [b, a, d]) })
+            let status = unsafe {
+                gram.as_ref().map_or_else(|| cublas.multiply(&problem, [b, a, d]), |gram| cublas.gram(gram, [a, d]))
+            };
+            self.api.check("multiply", status)
         }))
     }
 }
 
-fn needs_cublas(workload: &Workload) -> bool {
+fn is_complex_integer(workload: &Workload) -> bool {
     workload.input.is_complex() && workload.input.is_integer()
+}
+
+fn has_rank_k(workload: &Workload) -> bool {
+    workload.op == GRAM && rank_k::takes(workload.input.types[0]) && !workload.input.precision.is_lowered()
+}
+
+fn needs_cublas(workload: &Workload) -> bool {
+    is_complex_integer(workload) || has_rank_k(workload)
 }
 
 impl Peer for CublasLt {
@@ -200,10 +217,10 @@ impl Peer for CublasLt {
 
     fn counterpart(&self, workload: &Workload) -> Workload {
         let mut counterpart = workload.clone();
-        if workload.op != Op::BiasGelu.name() {
+        if workload.op != Op::BiasGelu.name() && !has_rank_k(workload) {
             counterpart.op = Op::Plain.name();
         }
-        if needs_cublas(workload) {
+        if is_complex_integer(workload) {
             counterpart.output = Some(DType::C32);
         }
         counterpart

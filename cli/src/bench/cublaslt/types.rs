@@ -13,8 +13,8 @@ const COMPUTE_64F: c_int = 70;
 const COMPUTE_32I: c_int = 72;
 const COMPUTE_32F_FAST_TF32: c_int = 77;
 const OP_N: c_int = 0;
-const OP_T: c_int = 1;
-const OP_C: c_int = 2;
+pub const OP_T: c_int = 1;
+pub const OP_C: c_int = 2;
 
 /// `cudaDataType_t`.
 pub fn data_type(dtype: DType) -> Result<c_int> {
