@@ -23,6 +23,7 @@ CHECKED = ("int32", "uint32", "int64")
 def matmul(
     a: Any,
     b: Any,
+    /,
     *,
     out: Any = None,
     out_dtype: Any = None,
@@ -42,8 +43,8 @@ def matmul(
             `Gather`; `b` may also be `Groups`.
         out: An array that takes the result, and is returned.
         out_dtype: The result's type. A float is rounded to it once.
-        device: Where to multiply arrays of the host: "cpu", "cuda[:N]", "opencl[:N]", "level-zero[:N]" or "best".
-            They are copied there, and the result is copied back.
+        device: Where to multiply arrays of the host: "cpu", "cuda[:N]", "opencl[:N]", "level-zero[:N]",
+            "vulkan[:N]" or "best". They are copied there, and the result is copied back.
         precision: "tf32" or "tf32x3" lets tensor cores multiply float32 with fewer bits. "native" keeps large products
             of wide floats from being emulated on integers.
         triangle: "lower" or "upper" computes only that triangle. The rest is zeros, or in `out` stays as it is.
@@ -69,7 +70,7 @@ def matmul(
         call = with_operands(a, b)
     if device is not None:
         call.device = resolve_device(str(device))
-    call.precision, call.triangle = precision, triangle and triangle.strip().lower()
+    call.precision, call.triangle = precision, None if triangle is None else str(triangle).strip().lower()
     if epilogue is not None or values:
         add_epilogue(call, epilogue, values)
     if out is None and out_dtype is None:
@@ -101,7 +102,10 @@ def ungathered(name: str, operand: Any, lines: str, tables: dict[str, Any]) -> A
         operand = operand.operand
     if isinstance(operand, (Gather, Groups)):
         raise TypeError(f"{name} has a {type(operand).__name__} too many: write Gather(a), or Groups(Gather(b))")
-    return operand if isinstance(operand, Weights) else as_array(operand, name)
+    operand = operand if isinstance(operand, Weights) else as_array(operand, name)
+    if operand.ndim < 2 and f"{name}.{lines}" in tables:
+        raise ValueError(f"{name} has the shape {tuple(operand.shape)}, so it has no {lines} to gather: index it first")
+    return operand
 
 
 def as_indices(name: str, table: Any) -> Any:
@@ -148,7 +152,7 @@ def into(call: Call, out: Any, dtype: str | None) -> Any:
     if not call.formula:
         require_kind(call, dtype)
     if dtype in INTEGERS and dtype not in CHECKED and not (call.formula and dtype in ("int8", "uint8")):
-        result = narrowed(_shapes.multiply(replace(call, dtype="int64")), dtype)
+        result = narrowed(_shapes.multiply(replace(call, dtype="int64" if call.formula else None)), dtype)
     elif out is not None and is_direct and not (call.triangle and call.device):
         _shapes.multiply(replace(call, out=target))
         return out
@@ -166,7 +170,7 @@ def require_kind(call: Call, dtype: str) -> None:
 
 
 def narrowed(result: Any, dtype: str) -> Any:
-    """Converts int64 to an integer type that kernels do not check."""
+    """Converts integers to an integer type that kernels do not check."""
     bits = 1 if dtype == "bool" else 8 * SIZES[dtype]
     least, most = (-(1 << bits - 1), (1 << bits - 1) - 1) if dtype.startswith("int") else (0, (1 << bits) - 1)
     for value in (int(result.min()), int(result.max())) if all(result.shape) else ():

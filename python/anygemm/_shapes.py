@@ -18,9 +18,23 @@ def reshaped(array: Any, shape: Shape) -> Any:
     return array if tuple(array.shape) == shape else library_of(array).reshape(array, shape)
 
 
+def transposed(call: Call) -> Call:
+    """A matrix times a vector as that vector times the transpose, so that a formula's rows run along the result."""
+    tables = call.tables or {}
+    if tables.keys() - {"a.rows", "a.batch"}:
+        raise ValueError("b is a vector, so under an epilogue it has neither a gather nor groups: make it a matrix")
+    matrix = call.a.T if isinstance(call.a, Weights) else library_of(call.a).xp.swapaxes(call.a, -1, -2)
+    if matrix.shape[-2] != call.b.shape[0]:
+        raise ValueError(f"a is {tuple(call.a.shape)}, but the vector b has {call.b.shape[0]} elements")
+    renamed = {{"a.rows": "b.columns", "a.batch": "b.batch"}[name]: table for name, table in tables.items()}
+    return replace(call, a=call.b, b=matrix, tables=renamed)
+
+
 def with_vectors(call: Call) -> Any:
     """Makes a vector A one row and a vector B one column, and takes those axes out of the result again."""
     is_row, is_column = call.a.ndim == 1, call.b.ndim == 1
+    if is_column and not is_row and call.formula:
+        return with_vectors(transposed(call))
 
     def expanded(array: Any) -> Any:
         array = array[..., None] if is_column else array
@@ -77,6 +91,8 @@ def assigned(out: Any, result: Any, triangle: str | None) -> Any:
     require_shape(out.shape, result.shape)
     indices = {"lower": np.tril_indices, "upper": np.triu_indices}.get(triangle or "")
     places = (..., *indices(out.shape[-2], 0, out.shape[-1])) if indices else ...
+    if library_of(out) is not library_of(result):
+        result = library_of(out).xp.asarray(result)
     out[places] = result[places] if indices else result
     return out
 

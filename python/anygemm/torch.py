@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 
 from ._matmul import matmul as multiply
 from ._operands import Groups
@@ -20,16 +21,16 @@ Model = TypeVar("Model", bound=torch.nn.Module)
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     """`torch.matmul`."""
-    result: Tensor = torch.ops.anygemm.matmul(_autocast(a), _autocast(b))
+    result: Tensor = torch.ops.anygemm.matmul(_operand(a), _operand(b))
     return result
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`torch.nn.functional.linear`, with the bias added in the product's kernel."""
     if weight.ndim == 1:
-        return matmul(input, weight) if bias is None else matmul(input, weight) + _autocast(bias)
+        return matmul(input, weight) if bias is None else matmul(input, weight) + _operand(bias)
     result: Tensor = torch.ops.anygemm.linear(
-        _autocast(input), _autocast(weight), None if bias is None else _autocast(bias)
+        _operand(input), _operand(weight), None if bias is None else _operand(bias)
     )
     return result
 
@@ -39,7 +40,7 @@ def grouped_matmul(a: Tensor, b: Tensor, sizes: Tensor) -> Tensor:
 
     Rows after the last group give zeros. With a [K, N] `b` the groups divide K instead, and the result is [G, M, N].
     """
-    result: Tensor = torch.ops.anygemm.grouped_matmul(_autocast(a), _autocast(b), sizes)
+    result: Tensor = torch.ops.anygemm.grouped_matmul(_operand(a), _operand(b), sizes)
     return result
 
 
@@ -61,7 +62,10 @@ def patch(model: Model) -> Model:
     return model
 
 
-def _autocast(tensor: Tensor) -> Tensor:
+def _operand(tensor: Tensor) -> Tensor:
+    """The tensor as autocast wants it. A custom operator would drop its tangent without a word, so that is refused."""
+    if unpack_dual(tensor).tangent is not None:
+        raise NotImplementedError("anygemm has no forward-mode gradients: use backward, or PyTorch's own product")
     kind = tensor.device.type
     if (
         tensor.is_floating_point()

@@ -216,10 +216,11 @@ impl Call<'_, '_> {
             let output = with_element!(dtype, T => Output::from(unsafe { out.view_mut::<T>(device, layout) }?));
             return Ok(py.detach(|| gemm.run(output))?);
         }
+        let keeps_some = self.triangle.is_some();
         py.detach(|| {
             with_element!(dtype, T => {
                 let mut result = device.zeros::<T>(Layout::row_major(layout.shape())?)?;
-                if self.triangle.is_some() {
+                if keeps_some {
                     result.view_mut().copy_from(out.view_as::<T>(device, layout)?)?;
                 }
                 gemm.run(&mut result)?;

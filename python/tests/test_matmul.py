@@ -258,3 +258,18 @@ def test_a_gram_matrix_is_mirrored_and_a_triangle_may_overwrite_its_operand():
         matmul(x, x[0], triangle="lower")
     with pytest.raises(ValueError, match='no triangle "left"'):
         matmul(x, x, triangle="left")
+
+
+def test_a_formula_of_a_matrix_times_a_vector_runs_along_the_result():
+    a, v, b = integers(2, 6, 4).astype("float64"), np.array([1.0, 0.0, -1.0, 0.5]), np.arange(6.0)
+    powers = np.exp(a @ v + b)
+    assert_allclose(matmul(a, v, epilogue="softmax(acc + b)", b=b), powers / powers.sum(-1, keepdims=True))
+    assert_allclose(matmul(anygemm.Gather(a[0], rows=[5, 1]), v, epilogue="row_sum(acc)"), [(a[0, [5, 1]] @ v).sum()])
+    with pytest.raises(ValueError, match="3 elements"):
+        matmul(a, v[:3], epilogue="acc")
+    with pytest.raises(ValueError, match="no rows to gather"):
+        matmul(anygemm.Gather(v, rows=[0]), v)
+
+
+def test_a_product_that_only_uint64_holds_can_be_asked_for_as_that():
+    assert_same(matmul(np.array([[2**62]]), np.array([[2]]), out_dtype="uint64"), np.array([[2**63]], "uint64"))

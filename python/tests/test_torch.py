@@ -213,3 +213,15 @@ def test_a_patched_language_model_gives_the_same_greedy_tokens():
     expected = model.generate(**prompt, max_new_tokens=32, min_new_tokens=32, do_sample=False)
     assert sum(isinstance(module, ours.Linear) for module in ours.patch(model).modules()) == 211
     assert_close(model.generate(**prompt, max_new_tokens=32, min_new_tokens=32, do_sample=False), expected)
+
+
+def test_forward_mode_gradients_are_refused_and_never_zero():
+    x = torch.ones(3, 3)
+    for product in (ours.matmul, ours.linear):
+        with pytest.raises(NotImplementedError, match="forward-mode"):
+            torch.func.jvp(lambda y: product(y, x), (x,), (x,))
+
+
+def test_a_triangle_of_numpy_arrays_goes_into_a_tensor():
+    x, out = torch.ones(2, 2).numpy(), torch.zeros(2, 2)
+    assert anygemm.matmul(x, x, out=out, triangle="lower", device="cpu").tolist() == [[2, 0], [2, 2]]
