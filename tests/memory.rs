@@ -54,6 +54,7 @@ fn memory_stays_flat_over_calls_of_changing_shapes() {
     for device in devices() {
         let (calls, [rows, n, k], plan) = match device.id() {
             DeviceId::Cuda(_) => (100_000, [1024, 256, 4096], ""),
+            DeviceId::Cpu if !testkit::needs::runs_slow_cases() => continue,
             DeviceId::Cpu => (3 * SHAPES, [96, 8, 800], ""),
             _ => (3 * SHAPES, [96, 8, 800], "mma=fma,tile=16x16x16,teams=1,split=2,fixup=pass,swap=0"),
         };

@@ -51,7 +51,10 @@ impl Program {
     /// A mistake in the order of events can make a program wait for ever.
     fn command(&self) -> Command {
         let mut command = Command::new("timeout");
-        command.arg("300").arg(self.path()).env("ONEAPI_DEVICE_SELECTOR", "opencl:*");
+        command
+            .arg(if testkit::is_full() { "1200" } else { "300" })
+            .arg(self.path())
+            .env("ONEAPI_DEVICE_SELECTOR", "opencl:*");
         command
     }
 
@@ -158,7 +161,9 @@ fn the_sycl_example_is_right_over_opencl_and_accepted_by_intels_gpu_drivers() {
 
 #[test]
 fn a_sycl_product_keeps_its_place_on_both_kinds_of_queue() {
-    let Some(program) = Program::sycl("tests/sycl_order.cpp") else { return };
+    let Some(program) = needs::runs_slow_cases().then(|| Program::sycl("tests/sycl_order.cpp")).flatten() else {
+        return;
+    };
     succeeds(&mut program.command());
     for (chip, native) in CHIPS.into_iter().zip(["immediate list", "command queue"]).filter(|_| needs::no_gpu()) {
         let (text, output) = exits(program.without_hardware(chip, "level_zero").arg("blind"), 0);

@@ -127,7 +127,7 @@ fn on_cuda_every_kernel_that_may_replace_a_member_gives_its_bits() {
 fn on_opencl_every_kernel_that_may_replace_a_member_gives_its_bits() {
     let Some(device) = needs::emulator().map(|_| Device::open(DeviceId::OpenCl(0)).unwrap()) else { return };
     let rounds = needs::quick_or_slow(2, 22);
-    for target in [None, Some(Target::Bmg)] {
+    for target in [None, Some(Target::Bmg)].into_iter().take(needs::quick_or_slow(1, 2)) {
         assert!(compare(&device, target, rounds, 128.0, 2) >= rounds / 2);
     }
 }

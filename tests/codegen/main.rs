@@ -112,7 +112,8 @@ fn the_common_epilogues_assemble_cleanly() {
 
 #[test]
 fn every_format_of_weights_assembles_cleanly() {
-    assert_sound(&[Target::Sm75, Target::Sm80, Target::Sm90a, Target::Sm120], kernels::quantised);
+    let targets = [Target::Sm80, Target::Sm90a, Target::Sm75, Target::Sm120];
+    assert_sound(needs::quick_or_slow(&targets[..2], &targets), kernels::quantised);
 }
 
 fn square() -> Problem {

@@ -11,6 +11,7 @@ const UNPROMISED: [&str; 6] = ["Freeze", "Unpin", "UnsafeUnpin", "RefUnwindSafe"
 
 /// A crate's items, each once. Of a trait's impl only the associated types are listed, since the trait fixes the rest.
 fn items(json: &Path) -> Result<Vec<String>, String> {
+    assert!(json.exists(), "rustdoc has not written {}; its errors stand above", json.display());
     let api = public_api::Builder::from_rustdoc_json(json).omit_blanket_impls(true).build();
     let api = api.map_err(|error| format!("this Rust's JSON needs another version of public-api: {error}"))?;
     let impls = api.items().filter(|item| item.to_string().contains(" for ")).map(|item| Some(item.id()));

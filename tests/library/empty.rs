@@ -74,7 +74,8 @@ fn a_sum_over_an_empty_product_is_right_in_every_form() {
 #[test]
 fn a_reduction_of_an_empty_product_has_a_batch_invariant_plan_on_every_chip() {
     let forms = [(E4m3, [false; 2]), (Bf16, [true, false]), (I8, [false, true])];
-    for (&target, [batch, m, n, k]) in Target::ALL.iter().flat_map(|target| EMPTY.map(|sizes| (target, sizes))) {
+    let targets = Target::ALL.iter().step_by(if runs_slow_cases() { 1 } else { 5 });
+    for (&target, [batch, m, n, k]) in targets.flat_map(|target| EMPTY.map(|sizes| (target, sizes))) {
         for (dtype, sparse) in forms {
             let problem = Problem::new(dtype, [batch, m, k], Layout::from([n, k]).t()).sparse(sparse).epilogue(|acc| {
                 let gated = gate(acc, Expr::placeholder(F32, [n]), Expr::placeholder(F32, [m, n / 2]));

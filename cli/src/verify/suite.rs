@@ -134,7 +134,7 @@ mod tests {
     #[test]
     fn every_case_has_a_kernel_on_every_target_and_every_plan_value_has_a_case() {
         let mut faults = Vec::new();
-        let sample = [Target::Sm90a, Target::Bmg];
+        let sample = [Target::Bmg];
         for &target in if testkit::needs::runs_slow_cases() { Target::ALL } else { &sample } {
             let tests = conformance(132, Plan::default(), Some(target)).unwrap();
             let cases = tests.par_iter().map(|test| (test, test.case.clone().unwrap()));

@@ -9,15 +9,14 @@ fn passes_at_least(cases: usize, flags: &str) {
     assert!(passed >= cases, "{passed} of {} cases passed", rows.len());
 }
 
-/// OpenCL compiles so slowly that only `scripts/test --full` runs every case.
+/// Only `scripts/test --full` runs every case.
 fn stride() -> usize {
-    testkit::needs::quick_or_slow(23, 1)
+    testkit::needs::quick_or_slow(29, 1)
 }
 
 #[test]
 fn the_cpu_passes_the_conformance_suite() {
-    let every = stride().min(7);
-    passes_at_least(200 / every, &format!("--device cpu --every {every}"));
+    passes_at_least(200 / stride(), &format!("--device cpu --every {}", stride()));
 }
 
 #[test]
@@ -45,8 +44,8 @@ fn blocks_that_take_several_lots_a_step_in_rounds_and_a_split_among_helpers_are_
 #[test]
 fn emulated_intel_chips_pass_the_conformance_suite() {
     // For one plan pvc has the kernels of bmg, as the suite's own tests show, so only its planner's choices are new.
-    let chips = [("dg2", stride()), ("bmg", stride()), ("pvc", 3 * stride())];
-    for (target, every) in chips.into_iter().filter(|_| emulates()) {
+    let chips = [("dg2", stride()), ("bmg", stride()), ("pvc", 3)];
+    for &(target, every) in testkit::needs::quick_or_slow(&chips[..2], &chips).iter().filter(|_| emulates()) {
         let rows = rows(&format!("verify --device opencl --target {target} --every {every}"));
         assert!(rows.len() >= 70 / every && rows.iter().all(|row| row["result"] == "passed"), "{rows:#?}");
     }
