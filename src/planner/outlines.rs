@@ -2,6 +2,7 @@
 //! the reduction, swap and repack, and then the tile, teams and warps. [`grids`](super::grids) lays each outline over
 //! the product, and [`pipelines`](super::pipelines) completes it. A field that the caller fixed has that one value.
 
+use kernels::problem::costs::Costs;
 use kernels::problem::{
     Chip, Config, DType, Evict, Fixup, Grf, MAX_VECTOR, Plan, Product, ReduceKind, Repack, StoreKind, Swizzle,
 };
@@ -42,11 +43,13 @@ pub(super) fn groups(search: &Search<'_>) -> Vec<Group> {
         Goal::Member(like) | Goal::SameBits(like, _) => Some(like.clone()),
     };
     let routes = routes(chip, product, plan);
+    // Only timings of the chip can show that a copy through registers wins on more than the smallest tiles.
+    let small = if chip.costs == Costs::NOMINAL { SMALL_TILE } else { 4 * SMALL_TILE };
     for &route in &routes {
         let mut spec = Spec::new(product, chip, base(route, chip, plan), route, like.as_ref());
         let config = like.insert(spec.clone()).config;
         let is_open = plan.tile.is_none() && plan.stages.is_none();
-        let largest = if is_open && has_direct_copy(&spec, &routes, product.depth) { 4 * SMALL_TILE } else { u32::MAX };
+        let largest = if is_open && has_direct_copy(&spec, &routes, product.depth) { small } else { u32::MAX };
         let sparse = product.method.sparse.map(|sparse| sparse.input);
         for reduce in choices(plan.reduce, spec.epilogue.clone().ways()) {
             // In a swapped grouped GEMM, a row of tiles spans several groups and shares no operand.

@@ -46,7 +46,9 @@ impl Search<'_> {
             }
             // When a block has an SM to itself, no other block hides its prologue.
             let is_alone = grid.copy.bypasses_registers && needs.blocks_per_sm(self.chip) == 1;
-            if plan.persistent.is_none() && is_alone && has_waves && !config.persistent {
+            // The scalar loop leaves no registers for both the next tile and a filter.
+            let has_room = !is_scalar || grid.method.filter.is_none();
+            if plan.persistent.is_none() && is_alone && has_waves && has_room && !config.persistent {
                 offer(Config { persistent: true, ..config });
             }
             // The next store is tried too where this one may keep a second block out of the SM, may take longer to

@@ -39,8 +39,10 @@ pub fn guard(frame: &Frame<'_>) {
         let (corner, offsets) =
             (window.position(origin), (0..HELD[0] * HELD[1]).map(|at| [at / HELD[1], at % HELD[1]]));
         ir::when(triangle::touches(spec, corner, HELD) & !IS_UNGUARDED.load(Ordering::Relaxed), || {
-            let bounds = Fragment::places(origin, offsets.collect()).load(window.scratch(Scratch::Bounds, 0));
+            let places = Fragment::places(origin, offsets.collect());
             for level in 0..scheme.levels() {
+                // Kept from level to level, the bounds would spill.
+                let bounds = places.load(window.scratch(Scratch::Bounds, 0));
                 let [rows, columns] = [0, 1].map(|input| lines(window, input, level, origin[input]));
                 let fails = |(&[row, column], &bound): (&[u32; 2], &Value)| {
                     let lines = [&rows[row as usize], &columns[column as usize]];

@@ -8,7 +8,7 @@ mod staging;
 
 use kernels::problem::epilogue::Op;
 use kernels::problem::ozaki::{MAX_DEPTH, Scheme};
-use kernels::problem::{Chip, DType, Error, Evict, Plan, Precision, Product, Repack, Result};
+use kernels::problem::{Chip, DType, Error, Evict, Plan, Precision, Product, Repack, Result, StoreKind};
 use kernels::schedule::geometry::Geometry;
 use kernels::tile::Spec;
 use kernels::tile::needs::unworded;
@@ -125,9 +125,11 @@ impl Emulation {
             Err(refusal(product, chip, reason))
         };
         let in_place = Plan { repack: Some(Repack::None), ..Plan::default() };
+        // With 2D block stores, the rounding of the bounds spills.
+        let store = chip.capabilities.block_io.then_some(StoreKind::Direct);
         let kernel = |part: &Part| match part.role {
             Role::Series => with(part, Plan::default()),
-            Role::Bounds => with(part, Plan { mma: plan.mma, copy: plan.copy, ..in_place }),
+            Role::Bounds => with(part, Plan { mma: plan.mma, copy: plan.copy, store, ..in_place }),
             Role::Residues => with(part, Plan { emulate: None, ..plan }.completed_by(in_place)),
             Role::Native => with(part, Plan::default()).or_else(|_| with(part, in_place)),
             Role::Finish => with(part, staging::plan(&part.product)),
