@@ -95,8 +95,10 @@ impl Node {
                 call.leave_out_k()?;
             }
             call.tensors.push(gradient.clone());
-            call.epilogue =
-                Some(Epilogue { variables: [&variables[..], &[seed.clone()]].concat(), results: results.into() });
+            call.epilogue = Some(Epilogue {
+                variables: [&variables[..], std::slice::from_ref(&seed)].concat(),
+                results: results.into(),
+            });
             known.extend(
                 results.iter().cloned().zip(call.detached(&vec![Some(self.gradient_type(gradient)); results.len()])?),
             );

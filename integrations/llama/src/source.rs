@@ -8,6 +8,7 @@ use fastrand::Rng;
 /// A tensor's names in GGUF and in a checkpoint.
 pub type Name = [String; 2];
 
+#[expect(clippy::large_enum_variant, reason = "a model has only a few hundred of these")]
 pub enum Weights<T: Element> {
     Dense(Matrix<T>),
     Packed(Quantised),
