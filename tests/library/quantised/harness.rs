@@ -101,7 +101,7 @@ fn ways(dtype: DType, forces: bool) -> Vec<Way> {
                 ways.extend(forced.into_iter().filter(runs).map(older).chain([Way::new(&site, "")]));
             }
             (_, None) => ways.push(Way::new(&site, "tile=16x16x16")),
-            _ if is_half => ways.push(Way::new(&site, "mma=dpas,tile=16x64x32")),
+            _ if is_half => ways.push(Way::new(&site, "mma=dpas,tile=16x32x32,warps=2x1")),
             _ => {}
         }
     }
