@@ -24,6 +24,30 @@ fn each_range_of_exponents_gets_the_moduli_that_keep_the_bound() {
 }
 
 #[test]
+fn a_stray_element_spoils_neither_the_balance_along_k_nor_other_rows() {
+    const DEPTH: usize = 16;
+    let strays = [f64::INFINITY, f64::NAN, 2_f64.powi(600)];
+    for (site, dtype) in without_f64() {
+        // Every K is compared with the first, and a short operand has fewer lines than are sampled.
+        for (m, row, place) in [(2, 1, 0), (3, 2, 5), (16, 15, 5), (16, 0, 0), (40, 3, 0)] {
+            for (stray, spread) in strays.into_iter().flat_map(|stray| [(stray, 0), (stray, 150)]) {
+                let element = |side: usize, line: usize, k: usize| {
+                    let scale = 2_f64.powi([spread, -spread][side] * (k as i32 % 3 - 1));
+                    scale * if (side, line, k) == (0, row, place) { stray } else { ((line + k) % 3 + 1) as f64 }
+                };
+                let case = product(dtype, [1, m, 16, DEPTH], |side, [_, line, k]| element(side, line, k).into());
+                let about = format!("{dtype} with {stray:e} at [{row}, {place}] of {m} rows, scaled by 2^±{spread}");
+                let d = site.call(&case, "").unwrap_or_else(|error| panic!("{about}: {error}")).outputs.remove(0);
+                for at @ [.., i, j] in d.indices() {
+                    let (found, sum) = (d.get(at).re, (0..DEPTH).map(|k| element(0, i, k) * element(1, j, k)).sum());
+                    assert!(found == sum || (found.is_nan() && f64::is_nan(sum)), "{about}: {found} is not {sum}");
+                }
+            }
+        }
+    }
+}
+
+#[test]
 fn data_that_no_moduli_can_hold_is_a_fault_that_names_the_place() {
     for (site, dtype) in without_f64() {
         let case = product(dtype, [1, 16, 16, 16], |side, at| match (side, at) {
