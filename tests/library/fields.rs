@@ -1,6 +1,6 @@
 //! Each field of a plan, changed alone, changes the code or the launch and leaves the result right; or it is refused.
 
-use anygemm::{DType, Each, Expr, Layout, Plan, Problem, Target, emit};
+use anygemm::{DType, Each, Expr, Layout, Pairs, Plan, Problem, Target, emit};
 use testkit::{Case, Host, assert_error};
 
 use crate::sites::Site;
@@ -164,6 +164,8 @@ fn a_value_that_is_impossible_or_would_change_nothing_is_refused_with_its_reason
     for plan in ["tile=1x1x1", "tile=16x16x16"] {
         assert_error!(emit(&uncountable, Sm80, plan.parse().unwrap()), Unsupported, plan);
     }
+    let gated = linear(256).epilogue(|acc| acc.swiglu(Pairs::SideBySide));
+    assert_error!(emit(&gated, Sm80, "tile=16x1x16".parse().unwrap()), Unsupported, "must be a multiple of 16x16x16");
     let singles = Problem::new(DType::F32, [256, 256], [256, 256]);
     assert_error!(emit(&singles, Sm90a, "mma=wgmma".parse().unwrap()), Unsupported, "wgmma", "f32");
     let skewed = "mma=mma.sync,copy=async,repack=none,swizzle=64".parse().unwrap();

@@ -37,7 +37,7 @@ impl Spec {
 
     /// The product's rows and columns in a tile, along the kernel's axes. Under a gate they count pairs.
     pub fn covered(&self) -> [u32; 2] {
-        [0, 1].map(|side| self.config.tile[side] / Gate::of(self, side).halves())
+        [0, 1].map(|side| self.config.tile[side].div_ceil(Gate::of(self, side).halves()))
     }
 
     /// The extent of one warp's part along the kernel's N: the product's columns, if the plan does not swap.
