@@ -14,6 +14,7 @@ pub trait Narrow: bytemuck::Pod {
     fn widen(self) -> f32;
 
     /// The bits of the f16 that is this value divided by `HALF_SCALE`.
+    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "only x86 widens through f16"))]
     fn half(self) -> u16 {
         unreachable!("it has no scale")
     }
@@ -82,6 +83,7 @@ narrow! {
 
 /// Converts e4m3 to a scaled f16, whose exponent has one more bit and a bias that is larger by 8.
 #[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "only x86 widens through f16"))]
 fn e4m3_as_half(bits: u8) -> u16 {
     let moved = (i16::from(bits.cast_signed()) << 7).cast_unsigned() & 0xbf80;
     // Only NaN, which is all ones, carries into that bit.
