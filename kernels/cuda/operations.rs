@@ -16,7 +16,6 @@ pub fn name(ty: Type) -> &'static str {
         Type::F32 => "f32",
         Type::F64 => "f64",
         Type::Native(name) => name,
-        Type::Matrix(_) => unreachable!("PTX holds a matrix in plain registers"),
     }
 }
 

@@ -2,12 +2,11 @@
 
 use std::fmt;
 
-use super::collective::Matrix;
 use super::{apply, assign};
 use crate::problem::DType;
 use crate::problem::op::Op;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Type {
     Bool,
     /// Only intrinsics compute on it.
@@ -26,8 +25,6 @@ pub enum Type {
     Blob(u32),
     /// A type of the printer's own language, which only intrinsics compute on.
     Native(&'static str),
-    /// Only collectives compute on it.
-    Matrix(Matrix),
 }
 
 impl Type {
@@ -87,7 +84,7 @@ impl Value {
         }
     }
 
-    pub fn name(self) -> Option<usize> {
+    pub(super) fn name(self) -> Option<usize> {
         match self.origin {
             Origin::Name(name) => Some(name as usize),
             Origin::Bits(_) => None,
@@ -106,7 +103,7 @@ impl Value {
         let other = match (self.ty, op) {
             (Type::U64, _) | (Type::Global, Op::Add) => other.into().widen(),
             (Type::Shared, Op::Add) => other.into().expect(Type::U32),
-            (Type::Global | Type::Shared | Type::Blob(_) | Type::Native(_) | Type::Matrix(_), _) => {
+            (Type::Global | Type::Shared | Type::Blob(_) | Type::Native(_), _) => {
                 panic!("{op:?} is not defined on {:?}", self.ty)
             }
             (ty, _) => other.into().expect(ty),

@@ -6,7 +6,6 @@ pub mod load;
 pub mod reduce;
 pub mod scalar;
 pub mod stage;
-pub mod streams;
 mod widening;
 
 use self::stage::SharedStage;
@@ -16,5 +15,4 @@ mma_instructions! {
     SharedStage:
     fma,
     dp4a,
-    gemv,
 }

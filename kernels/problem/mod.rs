@@ -18,7 +18,6 @@ pub mod placement;
 pub mod plan;
 mod product;
 pub mod ptx;
-pub mod shaders;
 pub mod slot;
 pub mod sparse;
 mod target;
