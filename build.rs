@@ -6,8 +6,9 @@ fn main() {
         cuda: { feature = "cuda" },
         opencl: { feature = "opencl" },
         level_zero: { feature = "level-zero" },
+        vulkan: { feature = "vulkan" },
         // The runtime that OpenCL and Level Zero share.
         spirv: { any(opencl, level_zero) },
-        every_runtime: { all(cuda, opencl, level_zero) },
+        every_runtime: { all(cuda, opencl, level_zero, vulkan) },
     }
 }

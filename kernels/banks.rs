@@ -21,7 +21,7 @@ const LANES: usize = WARP as usize;
 type Access = trace::Access<LANES>;
 
 /// The main loop's wavefronts for each that it would take without a conflict, so at least 1. There is no figure where
-/// threads make no such access, nor for Intel's GPUs, whose banks differ.
+/// threads make no such access, nor for Intel's GPUs and Vulkan, where banks and warps may differ.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Conflicts {
     pub reads: Option<f64>,
@@ -30,7 +30,7 @@ pub struct Conflicts {
 
 /// The conflicts of a spec that [`needs`](generate::needs) accepts. Skewed lines are taken to have no skew.
 pub fn conflicts(spec: &Spec) -> Conflicts {
-    if Xe::of(spec.target).is_some() {
+    if Xe::of(spec.target).is_some() || spec.capabilities.language == Language::Spirv {
         return Conflicts::default();
     }
     let (pass, needs) =
@@ -38,7 +38,7 @@ pub fn conflicts(spec: &Spec) -> Conflicts {
     let (_, function) =
         Frame::record(spec, pass, Caller::Host, needs.threads, |frame| match spec.capabilities.language {
             Language::Ptx => one_step(frame, &Cuda::enter(frame, pass)),
-            Language::OpenClC => one_step(frame, &Portable(frame)),
+            _ => one_step(frame, &Portable(frame)),
         });
     // The wavefronts and the phases, for reads and for writes.
     let mut counts = [[0; 2]; 2];

@@ -4,18 +4,21 @@ use crate::header::{Routine, Signature};
 use crate::problem::{Chip, Config, Language, MAX_VECTOR, Matrices, Pass, StoreKind, Target};
 use crate::schedule::geometry::Geometry;
 use crate::schedule::{self, groups, links, merge, ozaki, passes, repack, scatter_add, sweep};
+use crate::spirv::vulkan;
 use crate::tile::{Backend, Caller, Frame, Kernel, Needs, Rejection, Spec, need, needs};
 use crate::{cuda, ir, portable, registry, spirv};
 
 /// The most warps in a team, on any chip.
 const MAX_WARPS: u32 = 32;
 
-/// The kernels of one plan, in the order in which they run, and their text.
+/// The kernels of one plan, in the order in which they run, and their code.
 #[derive(Clone)]
 pub struct Program {
     pub target: Target,
     pub kernels: Vec<Kernel>,
+    /// PTX or OpenCL C. For Vulkan it is empty, and the `words` are a SPIR-V module.
     pub text: String,
+    pub words: Vec<u32>,
     /// The blocks of a GEMM kernel that are launched as one cluster.
     pub cluster: u32,
     /// What the GPU's own compiler should be told.
@@ -47,6 +50,7 @@ pub fn needs(spec: &Spec) -> Result<Needs, Rejection> {
     match spec.capabilities.language {
         Language::Ptx => cuda::needs(spec),
         Language::OpenClC => spirv::needs(spec),
+        Language::Spirv => vulkan::needs(spec),
     }
 }
 
@@ -58,6 +62,7 @@ pub fn needs_on(Geometry { product, spec }: Geometry<'_>, chip: &Chip) -> Result
             spirv::depth_needs(spec, product.depth)?;
             needs(spec).and_then(|needs| spirv::driver_needs(spec, chip).map(|()| needs))
         }
+        Language::Spirv => vulkan::register_needs(spec, needs(spec)?, chip),
     }
 }
 
@@ -66,9 +71,10 @@ pub fn program(spec: &Spec) -> Program {
     let multiplies = spec.method.series.is_none();
     let needs = multiplies.then(|| needs(spec).expect("the planner passes on only the plans that exist"));
     let recorded: Vec<_> = spec.passes().map(|pass| record(spec, needs, pass, Caller::Host)).collect();
-    let (text, options) = match spec.capabilities.language {
-        Language::Ptx => (cuda::print(spec, &recorded), ""),
-        Language::OpenClC => (spirv::print(spec, &recorded), spirv::options(spec)),
+    let (text, words, options) = match spec.capabilities.language {
+        Language::Ptx => (cuda::print(spec, &recorded), Vec::new(), ""),
+        Language::OpenClC => (spirv::print(spec, &recorded), Vec::new(), spirv::options(spec)),
+        Language::Spirv => (String::new(), vulkan::print(spec, &recorded), ""),
     };
     #[cfg(feature = "probe")]
     let text = crate::probe::plant(text);
@@ -79,7 +85,7 @@ pub fn program(spec: &Spec) -> Program {
     );
     let mut forms = spec.inputs.iter().chain(&spec.epilogue.outputs).chain(&spec.scattered);
     let follows_pointers = forms.any(|form| form.indirection.matrices == Matrices::Pointed);
-    Program { target: spec.target, kernels, text, cluster: spec.launched_together(), options, follows_pointers }
+    Program { target: spec.target, kernels, text, words, cluster: spec.launched_together(), options, follows_pointers }
 }
 
 /// Writes the header of a spec that is one kernel, in which a block multiplies one tile.
@@ -90,6 +96,7 @@ pub fn header(name: &str, signature: &Signature<'_>) -> (Kernel, String) {
     let text = match spec.capabilities.language {
         Language::Ptx => cuda::header::print(&routine),
         Language::OpenClC => spirv::header::print(&routine),
+        Language::Spirv => unreachable!("SPIR-V has no headers"),
     };
     (routine.kernel, text)
 }
@@ -100,6 +107,7 @@ fn record(spec: &Spec, needs: Option<Needs>, pass: Pass, caller: Caller) -> (Ker
         Language::Ptx => body(frame, pass, &cuda::Cuda::enter(frame, pass)),
         Language::OpenClC if spec.mma.is_scalar() => body(frame, pass, &spirv::Portable(frame)),
         Language::OpenClC => body(frame, pass, &spirv::Xmx(frame)),
+        Language::Spirv => body(frame, pass, &vulkan::Vulkan(frame)),
     })
 }
 

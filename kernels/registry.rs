@@ -5,6 +5,7 @@ use std::str::FromStr;
 use crate::cuda::chips::Architecture;
 use crate::problem::plan::Setting;
 use crate::problem::{Chip, Config, CopyKind, Error, Grf, MmaKind, Plan, Product, Result, StoreKind, Target};
+use crate::spirv::vulkan::{self, chips::Family};
 use crate::tile::{CopyDescriptor, MmaDescriptor, MmaInstruction, Rejection, Requirements, Spec, need};
 use crate::{cuda, portable, spirv};
 use std::sync::LazyLock;
@@ -12,7 +13,7 @@ use std::sync::LazyLock;
 /// A common card with the chip `target`, to plan for where there is no device.
 pub fn typical(target: Target) -> Chip {
     let chip = Architecture::of(target).map(Architecture::chip).or_else(|| spirv::chips::typical(target));
-    chip.expect("every target has a row in a backend's table")
+    chip.or_else(|| Family::find(target).map(Family::chip)).expect("every target has a row in a backend's table")
 }
 
 /// The MMA instructions, the fastest first.
@@ -22,7 +23,7 @@ pub fn mmas() -> impl Iterator<Item = &'static dyn MmaDescriptor> + Clone {
     ) -> impl Iterator<Item = &'static dyn MmaDescriptor> + Clone {
         all.iter().map(|&mma| mma as &dyn MmaDescriptor)
     }
-    of(cuda::MMAS).chain(of(spirv::MMAS)).chain(of(portable::MMAS))
+    of(cuda::MMAS).chain(of(spirv::MMAS)).chain(of(vulkan::MMAS)).chain(of(portable::MMAS))
 }
 
 /// The copies that `target` has, the fastest first.
@@ -68,7 +69,8 @@ pub fn check(spec: &Spec) -> Result<(), Rejection> {
     let Config { mma, copy, store, cluster, overlap, grf, .. } = spec.config;
     let (target, dtype) = (spec.target, spec.inputs[0].dtype);
     // An older PTX changes the form in which an instruction takes a type, and never whether it does.
-    let takes = |mma| Requirements::of(mma, &CHIPS[target as usize], dtype, spec.method.precision).is_some();
+    let chip = Chip { capabilities: spec.capabilities, ..CHIPS[target as usize] };
+    let takes = |mma| Requirements::of(mma, &chip, dtype, spec.method.precision).is_some();
     let either = |names: Vec<String>| names.join(" or ");
     need!(
         Mechanism,

@@ -1,4 +1,4 @@
-//! Matrix multiplication on NVIDIA and Intel GPUs, with the CPU as fallback and nothing installed but the driver.
+//! Matrix multiplication on NVIDIA, Intel and AMD GPUs, with the CPU as fallback and nothing installed but the driver.
 //!
 //! ```
 //! use anygemm::{Device, Gemm};
@@ -35,6 +35,8 @@ mod planner;
 #[allow(unsafe_code)]
 mod runtime;
 
+#[cfg(vulkan)]
+pub use ash;
 #[cfg(cuda)]
 pub use cudarc;
 pub use float8::{F8E4M3, F8E5M2};
@@ -74,6 +76,8 @@ pub use crate::runtime::cuda::{CudaMemory, CudaMemoryMut};
 pub use crate::runtime::level_zero::LevelZeroQueue;
 #[cfg(spirv)]
 pub use crate::runtime::spirv::Event;
+#[cfg(vulkan)]
+pub use crate::runtime::vulkan::VulkanGpu;
 
 /// What a machine's devices are and can do, as `anygemm devices` prints it.
 pub mod diagnostics {

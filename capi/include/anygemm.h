@@ -1,4 +1,4 @@
-/* anygemm's C ABI: D = epilogue(alpha A B + beta C) on NVIDIA and Intel GPUs and the CPU. pkg-config knows it as
+/* anygemm's C ABI: D = epilogue(alpha A B + beta C) on GPUs and the CPU. pkg-config knows it as
  * anygemm; or link with -lanygemm_c.
  *
  * A function that can fail returns a status, and then sets what it would have made to NULL. No function unwinds or
@@ -45,7 +45,7 @@ const char *anygemm_last_error(void);
 /* A processor and one queue of work on it. Keep it for as long as you multiply: it holds the compiled kernels. */
 typedef struct anygemm_device anygemm_device;
 
-/* name is "cpu", "cuda[:N]", "opencl[:N]" or "level-zero[:N]", or NULL for the best device. */
+/* name is "cpu", "cuda[:N]", "opencl[:N]", "level-zero[:N]" or "vulkan[:N]", or NULL for the best device. */
 anygemm_status anygemm_device_open(const char *name, anygemm_device **device);
 
 /* Works on your cudaStream_t or CUstream, of the GPU that cudaGetDevice numbers so. NULL is the legacy default stream.

@@ -133,7 +133,7 @@ fn the_static_library_refuses_each_bad_argument_and_multiplies_the_callers_memor
 fn c_multiplies_every_pair_of_types_and_fuses_formulas_over_a_batch() {
     let Some(program) = Program::c("tests/products.c", "-lanygemm_c") else { return };
     for device in needs::devices() {
-        let briefly = matches!(device.id(), DeviceId::OpenCl(_)) && !needs::runs_slow_cases();
+        let briefly = matches!(device.id(), DeviceId::OpenCl(_) | DeviceId::Vulkan(_)) && !needs::runs_slow_cases();
         assert_eq!(succeeds(program.command().arg(device.id().to_string()).args(briefly.then_some("briefly"))), "");
     }
 }
@@ -147,7 +147,7 @@ fn c_lends_its_opencl_queue_buffers_and_events() {
 
 #[test]
 fn the_sycl_example_is_right_over_opencl_and_accepted_by_intels_gpu_drivers() {
-    let Some(program) = Program::sycl("examples/sycl.cpp") else { return };
+    let Some(program) = needs::opencl().and_then(|_| Program::sycl("examples/sycl.cpp")) else { return };
     let text = succeeds(&mut program.command());
     assert!(text.contains("over opencl: 0 of 4800 elements are wrong"), "{text}");
     for chip in CHIPS.into_iter().filter(|_| needs::no_gpu()) {

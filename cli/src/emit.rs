@@ -7,7 +7,7 @@ use anygemm::Layout;
 use crate::args::{Emit, Form};
 use crate::case::Addend;
 use crate::error::{Result, bad_input};
-use crate::machine::is_nvidia;
+use crate::machine::{is_nvidia, is_vulkan};
 use crate::output::{Destination, note};
 
 pub fn run(args: &Emit) -> Result<()> {
@@ -49,6 +49,7 @@ pub fn run(args: &Emit) -> Result<()> {
 fn require_format(args: &Emit, destination: &Destination) -> Result<()> {
     let (contents, extensions): (_, &[_]) = match args.form {
         Form::Kernel if is_nvidia(args.target) => ("an NVIDIA kernel", &["ptx"]),
+        Form::Kernel if is_vulkan(args.target) => ("SPIR-V assembly", &["spvasm"]),
         Form::Kernel => ("an OpenCL kernel", &["cl"]),
         Form::Header if is_nvidia(args.target) => ("a CUDA header", &["cuh", "cu"]),
         Form::Header => ("an OpenCL header", &["h", "cl"]),
@@ -56,8 +57,8 @@ fn require_format(args: &Emit, destination: &Destination) -> Result<()> {
     };
     match destination.extension().as_deref() {
         Some(
-            "ptx" | "cl" | "cu" | "cuh" | "spv" | "cubin" | "fatbin" | "csv" | "tsv" | "json" | "npy" | "npz"
-            | "safetensors",
+            "ptx" | "cl" | "cu" | "cuh" | "spv" | "spvasm" | "cubin" | "fatbin" | "csv" | "tsv" | "json" | "npy"
+            | "npz" | "safetensors",
         ) => destination.require_format(contents, extensions),
         _ => Ok(()),
     }

@@ -64,7 +64,12 @@ impl Machine {
     }
 }
 
-/// Whether the target runs PTX. Every other target runs OpenCL C.
+/// Whether the target runs PTX.
 pub fn is_nvidia(target: Target) -> bool {
     target.to_string().starts_with("sm_")
+}
+
+/// Whether the target runs SPIR-V through Vulkan. A target that is neither this nor NVIDIA's runs OpenCL C.
+pub fn is_vulkan(target: Target) -> bool {
+    target.to_string().starts_with("vulkan")
 }

@@ -9,12 +9,13 @@ use super::accumulator::{
 };
 use super::chips::since;
 use super::double::Double;
-use super::packed::{self, Streams, Strip};
+use super::packed::{self, Strip};
 use super::skewed;
 use crate::ir::text::list;
 use crate::ir::{self, Type, Value, Variable};
 use crate::portable::layout::needs_grain;
 use crate::portable::stage::{SharedStage, SharedTile};
+use crate::portable::streams::Streams;
 use crate::problem::{Chip, DType, MAX_VECTOR, MmaKind, Plan, Precision, Product, Ptx, Target, sparse};
 use crate::tile::needs::whole_blocks;
 use crate::tile::tiling::{self, MIN_THREADS, SMALL_TILE};

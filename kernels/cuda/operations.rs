@@ -16,6 +16,7 @@ pub fn name(ty: Type) -> &'static str {
         Type::F32 => "f32",
         Type::F64 => "f64",
         Type::Native(name) => name,
+        Type::Matrix(_) => unreachable!("PTX holds a matrix in plain registers"),
     }
 }
 

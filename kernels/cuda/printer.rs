@@ -89,6 +89,7 @@ pub fn statements(text: &mut Text, architecture: &Architecture, labels: &mut u32
             }
             Statement::Barrier(_) => text.line("bar.sync 0;"),
             Statement::Fence => text.line("fence.acq_rel.gpu;"),
+            Statement::Collective { .. } => unreachable!("PTX has intrinsics for that"),
             Statement::Intrinsic(code) => text.line(format_args!("{code};")),
             Statement::Model(_) => {}
         }

@@ -4,8 +4,8 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::accumulator::{BLOCK, IN_BLOCK, PROMOTED_BYTES, THREAD_LAYOUT};
-use super::packed::Streams;
 use crate::ir::{Type, Value};
+use crate::portable::streams::Streams;
 use crate::problem::Stream;
 use crate::tile::{Gate, Offset, Spec};
 

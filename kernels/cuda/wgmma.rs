@@ -9,12 +9,13 @@ use super::accumulator::{
 };
 use super::instructions::{WARPGROUP, produce};
 use super::mma_sync::{load_matrices, selector};
-use super::packed::{self, Streams, Strip};
+use super::packed::{self, Strip};
 use super::sum_factors::SumFactors;
 use crate::ir::text::list;
 use crate::ir::{self, Type, Value, Variable};
 use crate::portable::layout::{CHUNK, SWIZZLE_LINES};
 use crate::portable::stage::{SharedStage, SharedTile, StageRing};
+use crate::portable::streams::Streams;
 use crate::problem::encoding::SLICE;
 use crate::problem::{Chip, DType, MAX_VECTOR, MmaKind, Precision, Product, Ptx, Swizzle, Target, sparse};
 use crate::tile::needs::{whole_blocks, whole_pairs};

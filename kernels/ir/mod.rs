@@ -1,9 +1,10 @@
 //! The kernel builder. Rust code that runs inside [`record`] leaves a [`Function`] behind, which a printer turns into
-//! text. It checks types and folds constants, and optimises nothing else: unrolling is a Rust `for`.
+//! code. It checks types and folds constants, and optimises nothing else: unrolling is a Rust `for`.
 //!
 //! Every printer must mean the same by it: a value is visible in its block only, integers wrap, and
 //! a multiply and an add fuse only when written as [`Value::fma`].
 
+pub mod collective;
 mod double;
 mod elements;
 mod memory;
@@ -14,6 +15,7 @@ mod value;
 
 use std::cell::RefCell;
 
+use self::collective::Collective;
 pub use crate::problem::op::Op;
 pub use elements::{deinterleave, dot, element, field, holder, join, low_bytes, pack, permute, unpack};
 pub use memory::{exchange, fence, fetch_add, load, store};
@@ -62,6 +64,11 @@ pub enum Statement {
     Barrier(Scope),
     /// Orders a thread's global accesses as the whole device sees them.
     Fence,
+    Collective {
+        result: Option<Value>,
+        op: Collective,
+        operands: Vec<Value>,
+    },
     /// A statement in the printer's own language. Only a backend's primitives write these.
     Intrinsic(String),
     /// What the intrinsic before it does, as far as a [`trace`] needs to know. It is never printed.

@@ -80,7 +80,7 @@ impl<const LANES: usize> Warp<LANES> {
                     self.run(body, active);
                     self.accesses[first..].iter_mut().for_each(|access| access.family = None);
                 }
-                Statement::Set { .. } | Statement::Barrier(_) | Statement::Fence | Statement::Intrinsic(_) => {}
+                _ => {}
             }
         }
     }

@@ -2,11 +2,12 @@
 
 use std::fmt;
 
+use super::collective::Matrix;
 use super::{apply, assign};
 use crate::problem::DType;
 use crate::problem::op::Op;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Type {
     Bool,
     /// Only intrinsics compute on it.
@@ -25,6 +26,8 @@ pub enum Type {
     Blob(u32),
     /// A type of the printer's own language, which only intrinsics compute on.
     Native(&'static str),
+    /// Only collectives compute on it.
+    Matrix(Matrix),
 }
 
 impl Type {
@@ -84,7 +87,7 @@ impl Value {
         }
     }
 
-    pub(super) fn name(self) -> Option<usize> {
+    pub fn name(self) -> Option<usize> {
         match self.origin {
             Origin::Name(name) => Some(name as usize),
             Origin::Bits(_) => None,
@@ -103,7 +106,7 @@ impl Value {
         let other = match (self.ty, op) {
             (Type::U64, _) | (Type::Global, Op::Add) => other.into().widen(),
             (Type::Shared, Op::Add) => other.into().expect(Type::U32),
-            (Type::Global | Type::Shared | Type::Blob(_) | Type::Native(_), _) => {
+            (Type::Global | Type::Shared | Type::Blob(_) | Type::Native(_) | Type::Matrix(_), _) => {
                 panic!("{op:?} is not defined on {:?}", self.ty)
             }
             (ty, _) => other.into().expect(ty),

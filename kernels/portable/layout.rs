@@ -61,7 +61,8 @@ impl TileLayout {
         let spanned = |span| Self::new(form.dtype, form.inner, extents, span);
         let plain = spanned(0);
         match config.swizzle {
-            _ if is_indices || staged.is_planes() => plain,
+            // A swizzle needs whole periods of lines, which a few tokens do not fill.
+            _ if is_indices || staged.is_planes() || !plain.lines.is_multiple_of(SWIZZLE_LINES) => plain,
             _ if skewed => Self { pad: config.pad.max(CHUNK), ..plain },
             Swizzle::Span(span) => Self { pad: config.pad, grain: config.grain(), ..spanned(span) },
             // On lines of one span, these numbers are TMA's own swizzle.

@@ -26,7 +26,7 @@ pub const COPY: CopyDescriptor = CopyDescriptor {
     pads: true,
     bulk_store: None,
     reads_in_place: |_, _, _| true,
-    stages: |spec, _| [spec.config.stages; 3],
+    stages: |spec, _| if spec.capabilities.small_shared { [2, 1, 1] } else { [spec.config.stages; 3] },
 };
 
 /// How an MMA wants its stages laid out in shared memory.

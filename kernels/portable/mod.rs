@@ -6,6 +6,7 @@ pub mod load;
 pub mod reduce;
 pub mod scalar;
 pub mod stage;
+pub mod streams;
 mod widening;
 
 use self::stage::SharedStage;
@@ -15,4 +16,5 @@ mma_instructions! {
     SharedStage:
     fma,
     dp4a,
+    gemv,
 }

@@ -87,9 +87,10 @@ impl StageRing {
     /// The shared memory of one stage, if the plan's tiles can be laid out.
     pub fn stage_bytes(spec: &Spec) -> Result<u32, Rejection> {
         let ([m, n, k], layouts) = (spec.config.tile, Self::layouts(spec));
+        let sides = if spec.mma.decodes_by_thread() { &[m, k][..] } else { &[m, n, k] };
         need!(
             Shape,
-            [m, n, k].iter().all(|side| side % 8 == 0) && layouts.iter().all(|layout| layout.line_bytes % CHUNK == 0),
+            sides.iter().all(|side| side % 8 == 0) && layouts.iter().all(|layout| layout.line_bytes % CHUNK == 0),
             "each side of tile={m}x{n}x{k} must be a multiple of 8, and each line of {CHUNK} bytes"
         );
         if let swizzle @ Swizzle::Xor(xor) = spec.config.swizzle {

@@ -4,6 +4,7 @@
 use super::costs::{Adjustable, Costs};
 use super::dtype::DType;
 use super::ptx::Ptx;
+use super::shaders::Shaders;
 use super::target::Target;
 
 /// The most blocks of a cluster.
@@ -12,12 +13,16 @@ pub const MAX_CLUSTER: u32 = 8;
 pub const MAX_BLOCKS_PER_SM: u32 = 32;
 /// A thread's registers come in multiples of this.
 pub const REGISTER_STEP: u32 = 8;
+/// The most words that a thread is let keep, in its registers and spilled.
+const MAX_SPILLING: u32 = 512;
 
 /// What a target's kernels are printed in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Language {
     Ptx,
     OpenClC,
+    /// SPIR-V for Vulkan.
+    Spirv,
 }
 
 /// What every chip of a target can do. MMA and copy instructions say in their descriptors where they exist.
@@ -36,6 +41,9 @@ pub struct Capabilities {
     pub few_registers: bool,
     /// Whether registers come in banks, so that a multiply-add is slower if both operands lie in one.
     pub register_banks: bool,
+    /// Whether a block gets so little shared memory that a copy through registers is also tried with one stage.
+    pub small_shared: bool,
+    pub shaders: Shaders,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -72,6 +80,10 @@ pub struct Chip {
     /// The shared memory that the system keeps for each block.
     pub reserved_shared: u32,
     pub registers_per_sm: u32,
+    /// The registers from which a thread spills, if its backend knows that too roughly to rule a plan out for good.
+    pub registers_per_thread: Option<u32>,
+    /// The seconds after which the system may reset a GPU that has not finished its work.
+    pub watchdog: Option<f64>,
     /// The most instructions of a thread in a K step of the usual depth. More would spill, or compile slowly.
     pub unrolled: u32,
     /// Whether the driver offers 2D block I/O. An old one does not, even on a chip that has it.
@@ -100,6 +112,8 @@ impl Chip {
                 large_grf,
                 few_registers,
                 register_banks,
+                small_shared: false,
+                shaders: Shaders::default(),
             },
             sms: 32,
             unclustered: [0; MAX_CLUSTER as usize],
@@ -121,6 +135,8 @@ impl Chip {
             shared_per_sm: 64 << 10,
             reserved_shared: 0,
             registers_per_sm: 64 << 10,
+            registers_per_thread: None,
+            watchdog: None,
             unrolled: 1024,
             block_io: false,
             tf32_mma: false,
@@ -154,6 +170,14 @@ impl Chip {
     /// The same chip under a driver that loads up to `ptx`.
     pub fn loading(&self, ptx: Ptx) -> Self {
         Self { ptx, ..*self }
+    }
+
+    /// The same chip with half as many registers again, to plan for where every kernel would spill. There is none past
+    /// [`MAX_SPILLING`].
+    pub fn spilling(&self) -> Option<Self> {
+        let more = |registers: u32| registers + registers / 2;
+        let registers = self.registers_per_thread.map(more).filter(|&registers| registers <= MAX_SPILLING)?;
+        Some(Self { registers_per_thread: Some(registers), registers_per_sm: more(self.registers_per_sm), ..*self })
     }
 
     /// The largest workspace: a sixteenth of memory, clamped so that a repack's vectors can be counted in 31 bits.

@@ -80,7 +80,7 @@ impl Details {
         &self[self.0.reason..]
     }
 
-    /// The status that the driver returned: a `CUresult`, a `cl_int` or a `ze_result_t`.
+    /// The status that the driver returned: a `CUresult`, a `cl_int`, a `ze_result_t` or a `VkResult`.
     pub fn driver_code(&self) -> Option<i64> {
         self.0.code
     }

@@ -18,6 +18,7 @@ pub mod placement;
 pub mod plan;
 mod product;
 pub mod ptx;
+pub mod shaders;
 pub mod slot;
 pub mod sparse;
 mod target;

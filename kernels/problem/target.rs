@@ -46,6 +46,24 @@ pub enum Target {
     Ptl,
     /// Any OpenCL 1.2 device.
     OpenCl,
+    /// Any Vulkan 1.3 device.
+    Vulkan,
+    /// NVIDIA's desktop GPUs from Turing on, through Vulkan.
+    VulkanGeforce,
+    /// NVIDIA's H100, H200 and other GPUs for data centres, through Vulkan.
+    VulkanHopper,
+    /// AMD's GPUs without matrix units, up to Radeon RX 6000, through Vulkan.
+    VulkanRadeon,
+    /// AMD Radeon RX 7000, through Vulkan.
+    VulkanRdna3,
+    /// AMD Radeon RX 9000, through Vulkan.
+    VulkanRdna4,
+    /// Intel Arc A, through Vulkan.
+    VulkanDg2,
+    /// Intel Arc B, Lunar Lake and Panther Lake, through Vulkan.
+    VulkanBmg,
+    /// Mesa's software renderer for Vulkan.
+    VulkanLavapipe,
 }
 
 impl Target {
@@ -68,6 +86,15 @@ impl Target {
         Self::Bmg,
         Self::Ptl,
         Self::OpenCl,
+        Self::Vulkan,
+        Self::VulkanGeforce,
+        Self::VulkanHopper,
+        Self::VulkanRadeon,
+        Self::VulkanRdna3,
+        Self::VulkanRdna4,
+        Self::VulkanDg2,
+        Self::VulkanBmg,
+        Self::VulkanLavapipe,
     ];
 }
 
@@ -91,6 +118,15 @@ impl fmt::Display for Target {
             Self::Bmg => "bmg",
             Self::Ptl => "ptl",
             Self::OpenCl => "opencl",
+            Self::Vulkan => "vulkan",
+            Self::VulkanGeforce => "vulkan-geforce",
+            Self::VulkanHopper => "vulkan-hopper",
+            Self::VulkanRadeon => "vulkan-radeon",
+            Self::VulkanRdna3 => "vulkan-rdna3",
+            Self::VulkanRdna4 => "vulkan-rdna4",
+            Self::VulkanDg2 => "vulkan-dg2",
+            Self::VulkanBmg => "vulkan-bmg",
+            Self::VulkanLavapipe => "vulkan-lavapipe",
         })
     }
 }

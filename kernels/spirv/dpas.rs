@@ -8,7 +8,7 @@
 use super::builtins::{FLOAT8, INT4, INT8, SHORT8, compute};
 use super::chips::Xe;
 use crate::ir::{self, Type, Value, Variable};
-use crate::problem::{Chip, Config, DType, MmaKind, Precision, Product, Swizzle, Target};
+use crate::problem::{Chip, Config, DType, MmaKind, Precision, Product, Swizzle};
 use crate::tile::needs::{whole_blocks, whole_pairs};
 use crate::tile::{
     Accumulator, CopyDescriptor, Fragment, Frame, Mma, MmaDescriptor, MmaInstruction, Rejection, Requirements,
@@ -86,8 +86,8 @@ impl MmaDescriptor for Descriptor {
         ([32, 64 / registers.min(2), 64 / bytes], [registers.clamp(2, 4), 2])
     }
 
-    fn lanes(&self, target: Target) -> u32 {
-        Xe::of(target).and_then(|xe| xe.matrix_lanes).unwrap_or(WARP)
+    fn lanes(&self, chip: &Chip) -> u32 {
+        Xe::of(chip.target).and_then(|xe| xe.matrix_lanes).unwrap_or(WARP)
     }
 
     fn reads(&self, _: &CopyDescriptor) -> bool {

@@ -1,5 +1,5 @@
-//! The OpenCL backends: the portable one, and the one for Intel's matrix engines. Both print OpenCL C, which a driver
-//! compiles or lowers to SPIR-V.
+//! The backends that end in SPIR-V. Those here, the portable one and the one for Intel's matrix engines, print OpenCL C,
+//! which a driver compiles or lowers. [`vulkan`] prints SPIR-V itself.
 
 mod block;
 mod builtins;
@@ -10,6 +10,7 @@ mod printer;
 mod staged;
 mod sub_group;
 mod surface;
+pub mod vulkan;
 
 use self::block::Block;
 use self::chips::{NARROWEST_SUB_GROUP, REGISTERS, THREADS_PER_ENGINE, Xe};

@@ -40,7 +40,7 @@ pub fn name(ty: Type) -> &'static str {
         Type::Global => "__global uchar*",
         Type::Shared => "__local uchar*",
         Type::Native(name) => name,
-        Type::Blob(_) => unreachable!("no OpenCL primitive takes an opaque parameter"),
+        Type::Blob(_) | Type::Matrix(_) => unreachable!("no OpenCL primitive uses {ty:?}"),
     }
 }
 
@@ -110,6 +110,7 @@ pub fn statements(text: &mut Text, mut body: &[Statement]) {
             Statement::Fence => {
                 text.line("atomic_work_item_fence(CLK_GLOBAL_MEM_FENCE, memory_order_acq_rel, memory_scope_device);");
             }
+            Statement::Collective { .. } => unreachable!("OpenCL C has intrinsics for that"),
             Statement::Intrinsic(code) => text.line(format_args!("{code};")),
             Statement::Model(_) => {}
         }

@@ -5,7 +5,7 @@
 
 use crate::ir::{self, Op, Type, Value};
 use crate::problem::DType;
-use crate::problem::encoding::{BYTE_OFFSET, Codes, Encoding, Scales, Stream};
+use crate::problem::encoding::{BYTE_OFFSET, Codes, Encoding, SLICE, Scales, Stream, byte_of};
 
 /// Each byte of a word is 1.
 pub const EACH_BYTE: u32 = 0x0101_0101;
@@ -159,6 +159,40 @@ impl Decoder {
         };
         let codes = high.map_or(low, |high| low | placed(high) & mask(high_bits) << low_bits);
         self.encoding.codes.table().map_or(codes, |(table, _)| look_up(table, codes))
+    }
+
+    /// Whether the codes are whole numbers of 4 bits whose zero can join the offset.
+    pub fn has_plain_nibbles(self) -> bool {
+        self.encoding.codes == Codes::Integer(4) && self.folds_zero()
+    }
+
+    /// The weights of a slice, in order. It is given by the words of a piece of its codes and of any high bits, each with
+    /// the bit of a byte at which the slice starts.
+    pub fn slice(
+        self,
+        (low, low_bit): (Vec<Value>, Value),
+        high: Option<(Vec<Value>, Value)>,
+        affine: Affine,
+    ) -> Vec<Value> {
+        let byte = |column: usize| if self.encoding.codes.bits() < 8 { byte_of(column) } else { column };
+        let columns = 0..SLICE as usize;
+        if let Some(bit) = low_bit.constant().filter(|_| self.has_plain_nibbles()) {
+            // A nibble is masked where it lies in an f32's mantissa, so one shift serves both of a byte.
+            let (shift, base) = if bit == 0 { (12, 2048.0) } else { (16, 128.0) };
+            let [scale, addend] = self.after_base(affine, base);
+            let weight = |byte: usize| {
+                let (word, place) = (low[byte / 4], byte as u32 % 4 * 8);
+                let moved = if place < 12 { word << (12 - place) } else { word >> (place - 12) };
+                (moved & (0xf << shift) | base.to_bits()).bitcast(Type::F32).fma(scale, addend)
+            };
+            return columns.map(byte).map(weight).collect();
+        }
+        let word = |(index, &word): (usize, &Value)| {
+            let codes = self.codes((word, low_bit), high.as_ref().map(|(words, bit)| (words[index], *bit)));
+            [[0, 1], [2, 3]].map(|bytes| self.pair(codes, bytes, affine))
+        };
+        let weights: Vec<_> = low.iter().enumerate().flat_map(word).flatten().collect();
+        columns.map(|column| weights[byte(column)]).collect()
     }
 
     /// The weights of two `bytes` of a word of [`codes`](Self::codes).

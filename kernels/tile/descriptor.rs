@@ -49,7 +49,7 @@ pub trait MmaDescriptor: Sync {
     }
 
     /// The threads of a warp that uses it.
-    fn lanes(&self, _: Target) -> u32 {
+    fn lanes(&self, _: &Chip) -> u32 {
         WARP
     }
 
@@ -83,9 +83,14 @@ pub trait MmaDescriptor: Sync {
         false
     }
 
-    /// Whether its warps can decode a packed operand along M in their registers, to a type of 16 bits.
+    /// Whether its warps can decode a packed operand along M in their registers. Tensor cores need a type of 16 bits.
     fn decodes(&self) -> bool {
         false
+    }
+
+    /// Whether each thread decodes whole rows. It then takes them packed from any copy, with any number of columns.
+    fn decodes_by_thread(&self) -> bool {
+        self.is_scalar() && self.decodes()
     }
 
     /// Whether it can multiply the 8-bit codes of two quantised operands, and scale the sums as it promotes them.

@@ -45,7 +45,7 @@ impl Requirements {
             return of(DType::E4m3).map(|requirements| [requirements; 2]);
         }
         let [a, b] = [0, 1].map(|input| match (encodings[input], [product.a.dtype, product.b.dtype][input]) {
-            (Some(_), dtype) if mma.is_scalar() => of(dtype).and(Some(Self::plain(DType::F32))),
+            (Some(_), dtype) if mma.is_scalar() && !mma.decodes() => of(dtype).and(Some(Self::plain(DType::F32))),
             (Some(encoding), DType::F16) if encoding.half_exponent.is_none() => None,
             (_, dtype) => of(dtype),
         });
@@ -100,7 +100,7 @@ pub fn takes_packed(mma: &dyn MmaDescriptor, dtype: DType, [a, b]: [Form; 2]) ->
     match [a, b.t()].map(|form| form.encoding.map(|encoding| (encoding, form.inner))) {
         [Some((encoding, inner)), None] | [None, Some((encoding, inner))] => {
             mma.decodes()
-                && dtype.bytes() == 2
+                && (dtype.bytes() == 2 || mma.is_scalar())
                 && inner == 1
                 && matches!(encoding.columns, Columns::InOrder | Columns::Sorted)
         }
@@ -113,7 +113,7 @@ pub fn obstacle(spec: &Spec, input: usize) -> Option<&'static str> {
     let (requirements, form) = (spec.requirements[input], spec.inputs[input]);
     let sparse = spec.method.sparse.is_some_and(|sparse| sparse.input == input);
     let transposes = spec.ordered(requirements.transposes)[input];
-    let stays_packed = form.encoding.is_some() && !spec.copy.passes_registers();
+    let stays_packed = form.encoding.is_some() && spec.stages_packed();
     let obstacles = [
         (stays_packed && !takes_packed(spec.mma, spec.dtype(), spec.inputs), "dequantised, from this copy"),
         (spec.reorders(input), "in the order of the other operand's groups"),

@@ -1,4 +1,4 @@
-"""Matrix multiplication on NVIDIA and Intel GPUs and the CPU, for the arrays of NumPy, PyTorch, CuPy and JAX.
+"""Matrix multiplication on GPUs and the CPU, for the arrays of NumPy, PyTorch, CuPy and JAX.
 
 >>> import numpy as np, anygemm
 >>> x, w, bias = np.ones((2, 3), "float32"), np.ones((4, 3), "float32"), np.arange(4, dtype="float32")

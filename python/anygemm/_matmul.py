@@ -43,8 +43,8 @@ def matmul(
             `Gather`; `b` may also be `Groups`.
         out: An array that takes the result, and is returned.
         out_dtype: The result's type. A float is rounded to it once.
-        device: Where to multiply arrays of the host: "cpu", "cuda[:N]", "opencl[:N]", "level-zero[:N]" or
-            "best". They are copied there, and the result is copied back.
+        device: Where to multiply arrays of the host: "cpu", "cuda[:N]", "opencl[:N]", "level-zero[:N]",
+            "vulkan[:N]" or "best". They are copied there, and the result is copied back.
         precision: "tf32" or "tf32x3" lets tensor cores multiply float32 with fewer bits. "native" keeps large products
             of wide floats from being emulated on integers.
         triangle: "lower" or "upper" computes only that triangle. The rest is zeros, or in `out` stays as it is.

@@ -24,7 +24,7 @@ def integers(*shape, dtype="float32", seed=0):
     return np.random.default_rng([seed, *shape]).integers(-3, 4, shape).astype(dtype)
 
 
-@pytest.fixture(params=["opencl", "cuda"])
+@pytest.fixture(params=["opencl", "vulkan", "cuda"])
 def accelerator(request):
     """The name of a device that host arrays are sent to."""
     try:

@@ -39,8 +39,9 @@ pub(crate) struct Shared {
 }
 
 impl Device {
-    /// The first NVIDIA GPU that works, else the first Intel GPU, else the CPU. [`survey`](crate::diagnostics::survey)
-    /// says why each other device was passed over. It fails only in a process that was forked with a GPU open.
+    /// The first NVIDIA GPU that works, else the first GPU of Intel's compute runtime, else a Vulkan GPU with the
+    /// discrete ones first, else the CPU. [`survey`](crate::diagnostics::survey) says why each other device was passed
+    /// over. It fails only in a process that was forked with a GPU open.
     pub fn best() -> Result<Self> {
         survey::best()
     }
@@ -64,6 +65,7 @@ impl Device {
             DeviceId::Cuda(ordinal) => OPENED.get(&id, || interop::cuda::open(ordinal)),
             DeviceId::OpenCl(index) => OPENED.get(&id, || interop::opencl::open(index)),
             DeviceId::LevelZero(index) => interop::level_zero::open(index),
+            DeviceId::Vulkan(index) => OPENED.get(&id, || interop::vulkan::open(index)),
         }
     }
 

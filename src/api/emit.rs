@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use kernels::problem::{Chip, Error, Language, Plan, Product, Result, Target, require};
 use kernels::schedule::geometry::{COUNTER_BYTES, Geometry};
 use kernels::spirv::chips::Xe;
+use kernels::spirv::vulkan;
 use kernels::{generate, registry};
 
 use super::problem::Problem;
@@ -19,6 +20,8 @@ pub struct Source {
     plan: Plan,
     target: Target,
     text: String,
+    /// The module of a Vulkan target.
+    words: Vec<u32>,
 }
 
 impl Source {
@@ -27,13 +30,14 @@ impl Source {
         self.plan
     }
 
-    /// One self-contained PTX module or OpenCL C program. A comment at its top says how to launch each kernel.
+    /// One self-contained PTX module, OpenCL C program or, for Vulkan, SPIR-V module in assembly. A comment at its top
+    /// says how to launch each kernel.
     pub fn text(&self) -> &str {
         &self.text
     }
 
-    /// The same OpenCL C program as a SPIR-V module, for `zeModuleCreate` or `clCreateProgramWithIL`. This needs no
-    /// device, but it does need the library of Intel's offline compiler, `libocloc`.
+    /// The same kernels as a SPIR-V module. That of a Vulkan target is for `vkCreateShaderModule`. Any other is for
+    /// `zeModuleCreate` or `clCreateProgramWithIL`, and needs the library of Intel's offline compiler, `libocloc`.
     ///
     /// ```
     /// use anygemm::{DType, Error, Plan, Problem, Target};
@@ -46,10 +50,13 @@ impl Source {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn spirv(&self) -> Result<Vec<u8>> {
-        let target = self.target;
+        let (target, language) = (self.target, registry::typical(self.target).capabilities.language);
+        if language == Language::Spirv {
+            return Ok(self.words.iter().flat_map(|word| word.to_le_bytes()).collect());
+        }
         require!(
-            registry::typical(target).capabilities.language == Language::OpenClC,
-            "the kernels for {target} are PTX, which has no SPIR-V form: choose an Intel target, or opencl"
+            language == Language::OpenClC,
+            "the kernels for {target} are PTX, which has no SPIR-V form: choose an Intel target, opencl, or one of Vulkan"
         );
         let chip = Xe::of(target).map(|_| target.to_string());
         Ocloc::get()?.spirv(&self.text, chip.as_deref(), "-cl-std=CL3.0")
@@ -125,6 +132,10 @@ fn print(geometry @ Geometry { product, spec }: Geometry<'_>, chip: &Chip) -> So
             None => format!("  {argument:?}"),
         }));
     }
-    let header: String = header.iter().map(|line| format!("// {line}\n")).collect();
-    Source { plan, target, text: format!("{header}\n{}", program.text) }
+    let (comment, code) = match chip.capabilities.language {
+        Language::Spirv => (";", vulkan::disassemble(&program.words)),
+        _ => ("//", program.text),
+    };
+    let header: String = header.iter().map(|line| format!("{comment} {line}\n")).collect();
+    Source { plan, target, text: format!("{header}\n{code}"), words: program.words }
 }

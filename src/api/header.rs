@@ -1,7 +1,7 @@
 //! Generates a problem's GEMM as a header of device functions that the caller's own kernels can call.
 
 use kernels::header::Signature;
-use kernels::problem::{Error, Plan, Product, ReduceKind, Repack, Result, StoreKind, Target, require};
+use kernels::problem::{Error, Language, Plan, Product, ReduceKind, Repack, Result, StoreKind, Target, require};
 use kernels::{generate, registry};
 
 use super::expr::Pairs;
@@ -68,6 +68,11 @@ impl Header {
 /// ```
 pub fn emit_header(name: &str, problem: &Problem, target: Target, plan: Plan) -> Result<Header> {
     check_name(name)?;
+    if registry::typical(target).capabilities.language == Language::Spirv {
+        return Err(Error::unsupported(format!(
+            "a header is CUDA C++ or OpenCL C, but {target} takes SPIR-V: choose another target, or emit the kernels"
+        )));
+    }
     plan.check().map_err(Error::invalid)?;
     let machine = Machine { is_header: true, ..Machine::typical(target) };
     let (lowered, product) = (problem.request.lower()?, problem.validate_for(machine)?);

@@ -21,7 +21,7 @@ pub struct Candidate {
 }
 
 /// Opens every device, in the order in which [`Device::best`] tries them. An API without a driver or a device gives
-/// one entry, which holds the error. An Intel GPU is listed once for OpenCL and once for Level Zero.
+/// one entry, which holds the error. A GPU is listed once for each API that reaches it.
 ///
 /// ```
 /// let candidates = anygemm::diagnostics::survey();
@@ -60,6 +60,7 @@ fn ids() -> impl Iterator<Item = DeviceId> {
     api(interop::cuda::count, DeviceId::Cuda)
         .chain(api(interop::opencl::count, DeviceId::OpenCl))
         .chain(api(interop::level_zero::count, DeviceId::LevelZero))
+        .chain(api(interop::vulkan::count, DeviceId::Vulkan))
         .chain([DeviceId::Cpu])
 }
 

@@ -80,7 +80,7 @@ impl Member {
                 || spec.requirements[input].packed(search.product, input).form().blockable
         };
         let needs = search.check(&spec).ok().filter(|_| (0..2).all(is_packed_alike))?;
-        Some(Choice { spec, needs, seconds })
+        Some(Choice { spec, needs, seconds }).filter(|choice| choice.is_brief(search.product, search.chip))
     }
 }
 

@@ -13,7 +13,7 @@ const BAND_ROWS: u32 = 2048;
 const MAX_RASTER: u32 = 32;
 /// The fewest K steps for each block of a split-K, for it to be worth its partial sum.
 const MIN_STEPS: usize = 2;
-const MAX_SPLIT: usize = 1024;
+pub(super) const MAX_SPLIT: usize = 1024;
 /// Where threads copy the operands themselves, split-K is also tried up to this many blocks for each SM.
 const CROWD: usize = 4;
 /// Stream-K is tried where the last wave wastes this share, and cuts a tile into about this many parts at most.
@@ -118,7 +118,13 @@ impl Search<'_> {
     /// The splits that give each SM one block, and as many as it can usefully hold.
     pub(super) fn filling_splits(&self, spec: &Spec) -> Splits {
         let (sms, tiles) = (self.chip.sms as usize, self.geometry(spec).tiles().max(1));
-        self.bounded(spec, [sms / tiles, if spec.copy.has_producer { sms / tiles } else { CROWD * sms / tiles }])
+        let crowd = match () {
+            _ if spec.copy.has_producer => 1,
+            // Its blocks are small, and only many warps hide the latency of their chains of additions.
+            _ if spec.mma.decodes_by_thread() => (self.chip.threads_per_sm / 2 / spec.team_size()) as usize,
+            _ => CROWD,
+        };
+        self.bounded(spec, [sms / tiles, crowd * sms / tiles])
     }
 
     /// The splits of the last wave's tiles among stream-K's `workers`; none if that wave leaves few of them idle.

@@ -20,6 +20,7 @@ mod pipelines;
 mod ranking;
 pub(crate) mod samples;
 mod search;
+mod watchdog;
 
 use kernels::generate;
 use kernels::problem::{Chip, Error, Plan, Product, Repack, Result};
@@ -96,7 +97,7 @@ pub(crate) fn specialise(product: &Product, chip: &Chip, member: &Choice) -> Opt
     let like = Spec { unpromoted_splits, ascending, ..outlines::first(product, chip, fixed) };
     let best = unworded(|| Search { goal: Goal::SameBits(&like, order), ..Search::new(product, chip, fixed) }.best());
     let is_prepared = |config| choose(product, chip, Plan::default()).is_ok_and(|own| own.spec.config == config);
-    best.filter(|best| best.spec.key() != member.spec.key())
+    best.filter(|best| best.spec.key() != member.spec.key() && best.is_brief(product, chip))
         .filter(|best| best.seconds <= member.seconds || is_prepared(best.spec.config))
 }
 
@@ -109,9 +110,13 @@ pub(crate) fn shortfall(product: &Product, chip: &Chip, plan: Plan) -> Option<St
 /// [`choose`], without asking whether a later driver would have a plan.
 fn choose_for_driver(product: &Product, chip: &Chip, plan: Plan) -> Result<Choice> {
     let fixed = fixed(product, chip, plan)?;
-    let find = || Search::new(product, chip, fixed).best();
-    let best = if tracing::enabled!(Level::TRACE) { find() } else { unworded(find) };
-    best.ok_or_else(|| refusal(product, chip, plan, furthest_reason(product, chip, fixed)))
+    let find = |fixed| {
+        let search = || Search::new(product, chip, fixed).best();
+        if tracing::enabled!(Level::TRACE) { search() } else { unworded(search) }
+    };
+    let best = find(fixed).ok_or_else(|| furthest_reason(product, chip, fixed));
+    best.and_then(|best| watchdog::shorten(best, (product, chip, fixed), find))
+        .map_err(|reason| refusal(product, chip, plan, reason))
 }
 
 fn refusal(product: &Product, chip: &Chip, plan: Plan, reason: String) -> Error {

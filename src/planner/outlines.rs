@@ -81,7 +81,7 @@ pub(super) fn groups(search: &Search<'_>) -> Vec<Group> {
 
 /// Whether any of `routes` can take every quantised operand without expanding it.
 fn has_widening(routes: &[Route]) -> bool {
-    routes.iter().any(|(_, copy)| copy.passes_registers())
+    routes.iter().any(|(mma, copy)| copy.passes_registers() && !mma.decodes_by_thread())
 }
 
 /// Whether the spec dequantises an operand into the workspace whose rows run along K, though it need not.
@@ -185,7 +185,8 @@ pub(crate) fn routes(chip: &Chip, product: &Product, plan: Plan) -> Vec<Route> {
         registry::copies(chip.target).filter(move |copy| mma.reads(copy) && suits(copy))
     };
     let allowed = |&(mma, copy): &(&dyn MmaDescriptor, &CopyDescriptor)| {
-        let is_outdone = || (needs_no_scalar && mma.is_scalar()) || mma.is_outdone(product, chip, copy, plan);
+        let is_outdone =
+            || (needs_no_scalar && mma.is_scalar() && !mma.decodes()) || mma.is_outdone(product, chip, copy, plan);
         plan.mma.map_or_else(|| !is_outdone(), |fixed| fixed == mma.kind())
             && registry::is_trusted(mma.kind(), copy.kind, chip)
             && plan.copy.is_none_or(|fixed| fixed == copy.kind)

@@ -6,8 +6,8 @@ use kernels::problem::{Chip, Config, Evict, Fixup, Plan, Product, Result, StoreK
 use kernels::schedule::geometry::Geometry;
 use kernels::tile::Spec;
 
-use super::choose;
-use super::search::Search;
+use super::search::{Search, Verdict};
+use super::{Choice, choose};
 
 /// Up to `count` different feasible plans, the planner's choice first.
 ///
@@ -24,7 +24,9 @@ pub(crate) fn ranked(product: &Product, chip: &Chip, fixed: Plan, count: usize) 
     candidates.insert(0, (best.seconds, best.spec));
     let mut relatives = candidates.iter().flat_map(|(_, spec)| {
         let configs = relatives(spec.config, fixed).into_iter();
-        configs.map(|config| Spec { config, ..spec.clone() }).filter(|spec| search.judge(spec).is_ok())
+        configs
+            .map(|config| Spec { config, ..spec.clone() })
+            .filter(|spec| feasible(&search, spec, search.judge(spec)).is_some())
     });
 
     let (mut plans, mut seen) = (Vec::new(), HashSet::new());
@@ -57,10 +59,16 @@ pub(crate) fn dropped(product: &Product, chip: &Chip, fixed: Plan, chosen: Plan)
     all.into_iter().map(|(plan, verdict)| (plan, verdict.map_err(|rejection| rejection.reason))).collect()
 }
 
+/// A candidate, if it is feasible and keeps clear of a watchdog.
+fn feasible(search: &Search<'_>, spec: &Spec, verdict: Verdict) -> Option<Choice> {
+    let choice = verdict.ok().map(|(seconds, needs)| Choice { spec: spec.clone(), needs, seconds });
+    choice.filter(|choice| choice.is_brief(search.product, search.chip))
+}
+
 /// The feasible candidates, the fastest first. Ties keep their order, as in [`choose`].
 fn by_cost(search: &Search<'_>) -> Vec<(f64, Spec)> {
     let mut all = Vec::new();
-    search.judge_all(|spec, verdict| all.extend(verdict.map(|(seconds, _)| (seconds, spec.clone()))));
+    search.judge_all(|spec, verdict| all.extend(feasible(search, spec, verdict).map(|it| (it.seconds, it.spec))));
     all.sort_by(|(one, _), (other, _)| one.total_cmp(other));
     all
 }

@@ -72,6 +72,7 @@ impl<'a> Search<'a> {
         verdict
     }
 
+    /// The fastest plan. It spills only if all do.
     pub fn best(&self) -> Option<Choice> {
         let mut best = None;
         // Only all candidates can show that there is no plan.
@@ -81,7 +82,7 @@ impl<'a> Search<'a> {
         if best.is_none() {
             self.judge_all(|spec, verdict| keep_faster(&mut best, spec, verdict));
         }
-        best
+        best.or_else(|| Search { chip: &self.chip.spilling()?, ..*self }.best())
     }
 
     /// Whether sketches are worth making, which they are not with the tile fixed, and whether the other fixed numbers

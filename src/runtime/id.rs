@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use kernels::problem::{Error, Result};
 
-/// Names a device. It prints and parses as `cpu`, `cuda:N`, `opencl:N` or `level-zero:N`.
+/// Names a device. It prints and parses as `cpu`, `cuda:N`, `opencl:N`, `level-zero:N` or `vulkan:N`.
 ///
 /// ```
 /// use anygemm::DeviceId;
@@ -24,6 +24,8 @@ pub enum DeviceId {
     OpenCl(usize),
     /// An Intel GPU, counted across all Level Zero drivers.
     LevelZero(usize),
+    /// A Vulkan device. Discrete GPUs come first, and software renderers last.
+    Vulkan(usize),
 }
 
 impl fmt::Display for DeviceId {
@@ -33,6 +35,7 @@ impl fmt::Display for DeviceId {
             Self::Cuda(index) => f.pad(&format!("cuda:{index}")),
             Self::OpenCl(index) => f.pad(&format!("opencl:{index}")),
             Self::LevelZero(index) => f.pad(&format!("level-zero:{index}")),
+            Self::Vulkan(index) => f.pad(&format!("vulkan:{index}")),
         }
     }
 }
@@ -48,8 +51,9 @@ impl FromStr for DeviceId {
             ("cuda", Ok(index)) => Ok(Self::Cuda(index)),
             ("opencl", Ok(index)) => Ok(Self::OpenCl(index)),
             ("level-zero", Ok(index)) => Ok(Self::LevelZero(index)),
+            ("vulkan", Ok(index)) => Ok(Self::Vulkan(index)),
             _ => Err(Error::invalid(format!(
-                "there is no device {text:?}: write cpu, cuda[:N], opencl[:N] or level-zero[:N]"
+                "there is no device {text:?}: write cpu, cuda[:N], opencl[:N], level-zero[:N] or vulkan[:N]"
             ))),
         }
     }

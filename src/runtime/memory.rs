@@ -7,6 +7,8 @@ use super::cpu;
 use super::cuda;
 #[cfg(spirv)]
 use super::spirv;
+#[cfg(vulkan)]
+use super::vulkan;
 
 /// Memory that a matrix owns.
 pub(crate) enum Buffer {
@@ -15,6 +17,8 @@ pub(crate) enum Buffer {
     Cuda(cuda::Allocation),
     #[cfg(spirv)]
     Spirv(spirv::Allocation),
+    #[cfg(vulkan)]
+    Vulkan(vulkan::Allocation),
 }
 
 /// Borrowed memory. Several views may share it, each with elements of its own, so it is never used as a whole. Only
@@ -26,6 +30,8 @@ pub(crate) enum Memory<'a> {
     Cuda(cuda::Memory<'a>),
     #[cfg(spirv)]
     Spirv(spirv::Memory),
+    #[cfg(vulkan)]
+    Vulkan(vulkan::Memory),
 }
 
 /// A matrix, as a runtime sees it: its memory, and the bytes from the start of that to its first element.
@@ -43,6 +49,8 @@ impl Buffer {
             Self::Cuda(allocation) => Memory::Cuda(cuda::Memory::Own(allocation)),
             #[cfg(spirv)]
             Self::Spirv(allocation) => Memory::Spirv(allocation.memory),
+            #[cfg(vulkan)]
+            Self::Vulkan(allocation) => Memory::Vulkan(allocation.memory),
         }
     }
 
@@ -75,6 +83,7 @@ impl<'a> Memory<'a> {
         host: Host -> cpu::Pointer<'a>,
         #[cfg(cuda)] cuda: Cuda -> cuda::Memory<'a>,
         #[cfg(spirv)] spirv: Spirv -> spirv::Memory,
+        #[cfg(vulkan)] vulkan: Vulkan -> vulkan::Memory,
     }
 
     /// An address that is as well aligned as the memory, for the devices whose kernels depend on that.
@@ -85,6 +94,8 @@ impl<'a> Memory<'a> {
             Self::Cuda(memory) => memory.address(),
             #[cfg(spirv)]
             Self::Spirv(memory) => memory.address,
+            #[cfg(vulkan)]
+            Self::Vulkan(memory) => memory.address,
         }
     }
 
@@ -96,6 +107,8 @@ impl<'a> Memory<'a> {
             Self::Cuda(memory) => Some(memory.address()),
             #[cfg(spirv)]
             Self::Spirv(memory) => memory.is_pointer.then_some(memory.address),
+            #[cfg(vulkan)]
+            Self::Vulkan(memory) => Some(memory.address),
         };
         start.ok_or_else(|| {
             Error::unsupported("an OpenCL buffer has no address: lend unified shared memory, or use gather_batch")

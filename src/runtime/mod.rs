@@ -17,6 +17,8 @@ pub mod opencl;
 pub mod process;
 #[cfg(spirv)]
 pub mod spirv;
+#[cfg(vulkan)]
+pub mod vulkan;
 mod workspace;
 
 use std::any::Any;

@@ -43,7 +43,7 @@ impl Events {
 
 impl Subscriber for Events {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        *metadata.level() <= Level::DEBUG
+        *metadata.level() <= Level::DEBUG || metadata.target().ends_with("vulkan::queue")
     }
 
     fn event(&self, event: &tracing::Event<'_>) {

@@ -10,8 +10,22 @@ use anygemm::{Device, DeviceId, Gemm, Target, bf16};
 
 use super::{is_full, say, test_name};
 
-const NEEDS: [&str; 11] =
-    ["opencl", "emulation", "ptxas", "nvcc", "cuda", "ocloc", "no-gpu", "cc", "ze-api", "sycl", "rustdoc"];
+const NEEDS: [&str; 14] = [
+    "opencl",
+    "emulation",
+    "ptxas",
+    "nvcc",
+    "cuda",
+    "ocloc",
+    "no-gpu",
+    "cc",
+    "ze-api",
+    "sycl",
+    "rustdoc",
+    "vulkan",
+    "spirv-val",
+    "mesa",
+];
 
 /// Fails if `need` is required. Otherwise gives the reason, once in a process.
 fn lack(need: &'static str, reason: impl Display) {
@@ -56,9 +70,10 @@ fn open(need: &'static str, id: DeviceId) -> Option<Device> {
     Device::open(id).map_err(|error| lack(need, error)).ok()
 }
 
-/// The devices that run generated kernels: the first of OpenCL and the first of CUDA.
+/// The devices that run generated kernels: the first of OpenCL, of CUDA and of Vulkan.
 pub fn accelerators() -> Vec<Device> {
-    [open("opencl", DeviceId::OpenCl(0)), open("cuda", DeviceId::Cuda(0))].into_iter().flatten().collect()
+    let all = [("opencl", DeviceId::OpenCl(0)), ("cuda", DeviceId::Cuda(0)), ("vulkan", DeviceId::Vulkan(0))];
+    all.into_iter().filter_map(|(need, id)| open(need, id)).collect()
 }
 
 /// The CPU and CUDA, whose compiler is fast.
@@ -86,6 +101,10 @@ pub fn cuda() -> Option<Device> {
 
 pub fn opencl() -> Option<Device> {
     only("opencl", DeviceId::OpenCl(0))
+}
+
+pub fn vulkan() -> Option<Device> {
+    only("vulkan", DeviceId::Vulkan(0))
 }
 
 /// The first OpenCL device, if it can run the kernels of all of Intel's matrix engines.
@@ -137,6 +156,20 @@ pub fn nvcc() -> Option<PathBuf> {
 /// Whether Intel's offline compiler is on PATH.
 pub fn ocloc() -> bool {
     tools("ocloc", &["ocloc"], "scripts/test installs it")
+}
+
+/// Whether the validator of SPIR-V is on PATH.
+pub fn spirv_val() -> bool {
+    tools("spirv-val", &["spirv-val"], "scripts/test installs it")
+}
+
+/// Whether `no-vulkan-gpu` is on PATH, which runs a program on Mesa's drivers for AMD and Intel without hardware.
+pub fn mesa() -> bool {
+    has(
+        "mesa",
+        succeeds("no-vulkan-gpu navi31 /bin/true"),
+        "no-vulkan-gpu is not on PATH; scripts/test --full installs it",
+    )
 }
 
 /// Whether compilers for C and C++ are on PATH, on Linux.

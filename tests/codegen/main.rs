@@ -7,6 +7,7 @@ mod headers;
 mod intel;
 mod kernels;
 mod nvrtc;
+mod vulkan;
 
 use anygemm::{Plan, Problem, Target, emit};
 use rayon::prelude::*;

@@ -78,7 +78,9 @@ fn a_call_whose_kernel_is_missing_runs_another_does_not_wait_and_is_planned_once
                 assert!(matmul(&a, b.t()).unwrap().to_vec().unwrap().iter().all(|&sum| sum == 256));
             }
             assert_eq!(waits(&events) - before[0], 1, "on {device}");
-            assert!(events.count("stands in") > before[1], "on {device}");
+            // On lavapipe one kernel is the best for all these sizes.
+            let has_several = device.target() != Some(anygemm::Target::VulkanLavapipe);
+            assert_eq!(events.count("stands in") > before[1], has_several, "on {device}");
             assert_eq!(events.count("chose a member") - before[2], 4, "on {device}");
         }
     });
@@ -128,7 +130,9 @@ fn a_family_outlives_a_workspace_limit_that_changes_nothing() {
 fn a_member_that_does_not_compile_is_replaced_with_a_warning() {
     isolated(with_threads(0), || {
         let events = events::record();
-        for (number, device) in needs::accelerators().into_iter().enumerate() {
+        // The fault is planted in a kernel's text, and Vulkan's have none.
+        let devices = needs::accelerators().into_iter().filter(|it| !matches!(it.id(), anygemm::DeviceId::Vulkan(_)));
+        for (number, device) in devices.enumerate() {
             let x = device.upload(&[2_i8; 64 * 64], [64, 64]).unwrap();
             let y = kernels::probe::once("gemm", "not a kernel", || matmul(&x, x.t())).unwrap();
             assert!(y.to_vec().unwrap().iter().all(|&sum| sum == 256));

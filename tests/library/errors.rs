@@ -143,7 +143,7 @@ fn without_drivers_opening_fails_and_the_cpu_is_best() {
 #[test]
 fn a_device_past_the_last_is_named() {
     for device in accelerators() {
-        let id = if matches!(device.id(), DeviceId::Cuda(_)) { DeviceId::Cuda(99) } else { DeviceId::OpenCl(99) };
+        let id: DeviceId = device.id().to_string().replace(":0", ":99").parse().unwrap();
         assert_error!(Device::open(id), NoDriver, id);
     }
 }

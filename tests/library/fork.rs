@@ -34,7 +34,8 @@ fn multiplies_on_all_threads(device: &Device) {
 #[test]
 fn a_child_multiplies_on_the_cpu_and_is_refused_its_parents_gpu() {
     isolated(
-        |child| child.env("ANYGEMM_COMPILE_THREADS", "3"),
+        // At an exit, Vulkan's validation layer waits for its own threads.
+        |child| child.env("ANYGEMM_COMPILE_THREADS", "3").env_remove("VK_INSTANCE_LAYERS"),
         || {
             let best = Device::best().unwrap();
             let devices = needs::devices();

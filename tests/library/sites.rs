@@ -46,7 +46,7 @@ impl Site {
         Some(site)
     }
 
-    /// The CPU, then the first devices of OpenCL and CUDA.
+    /// The CPU, then the first devices of OpenCL, CUDA and Vulkan.
     pub fn all() -> Vec<Self> {
         needs::devices().into_iter().map(Self::native).collect()
     }
@@ -72,6 +72,18 @@ impl Site {
         matches!(self.device.id(), DeviceId::OpenCl(_))
     }
 
+    pub fn is_vulkan(&self) -> bool {
+        matches!(self.device.id(), DeviceId::Vulkan(_))
+    }
+
+    /// Whether subnormal numbers are tested here. Vulkan lets a driver flush them to zero.
+    pub fn keeps_subnormals(&self) -> bool {
+        if self.is_vulkan() {
+            needs::skip(format!("subnormal numbers on {self}"));
+        }
+        !self.is_vulkan()
+    }
+
     /// The same device with a queue of its own, for a test of faults: any thread's wait on a device would hear of them.
     pub fn apart(&self) -> Self {
         let device = match self.device.id() {
@@ -89,6 +101,21 @@ impl Site {
                 // SAFETY: the queue is live, and the device retains it.
                 unsafe { Device::from_opencl(queue.get()) }.unwrap()
             }
+            #[cfg(vulkan)]
+            // SAFETY: the instance and the logical device are never destroyed, and nothing else knows them.
+            DeviceId::Vulkan(_) => unsafe {
+                use anygemm::ash::{Entry, vk};
+                let (entry, version) =
+                    (Entry::load().unwrap(), vk::ApplicationInfo::default().api_version(vk::API_VERSION_1_3));
+                let instance =
+                    entry.create_instance(&vk::InstanceCreateInfo::default().application_info(&version), None).unwrap();
+                let all = instance.enumerate_physical_devices().unwrap().into_iter();
+                let mut usable = all.flat_map(|gpu| anygemm::VulkanGpu::new(&entry, &instance, gpu));
+                let same = usable.find(|gpu| gpu.name() == self.device.name()).unwrap();
+                let queues = [vk::DeviceQueueCreateInfo::default().queue_priorities(&[1.0])];
+                let logical = same.create_device(vk::DeviceCreateInfo::default().queue_create_infos(&queues)).unwrap();
+                Device::from_vulkan(&same, &logical, 0, logical.get_device_queue(0, 0)).unwrap()
+            },
             _ => self.device.clone(),
         };
         Self { device, ..*self }

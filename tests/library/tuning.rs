@@ -112,6 +112,10 @@ fn an_explanation_tells_why_others_lost_and_what_a_layout_costs() {
         let ranked = Gemm::new(&a, a.t()).plan("store=direct".parse().unwrap()).plans_for(&mut d, 3).unwrap();
         assert_eq!((ranked.len(), ranked[0]), (3, explanation.plan));
 
+        if matches!(device.id(), anygemm::DeviceId::Vulkan(_)) {
+            assert_eq!((explanation.read_conflicts, explanation.write_conflicts), (None, None));
+            continue;
+        }
         let crowded = explain("mma=fma,copy=load,tile=32x32x32,swizzle=0,pad=0");
         assert!(crowded.read_conflicts.unwrap() > 1.0, "{crowded}");
         assert_eq!(explain("mma=fma,copy=load,tile=32x32x32,swizzle=128").read_conflicts, Some(1.0));

@@ -259,7 +259,7 @@ pub struct Tune {
 
 #[derive(Args)]
 pub struct Calibrate {
-    /// cuda[:N], opencl[:N] or level-zero[:N] [default: the best one]
+    /// cuda[:N], opencl[:N], level-zero[:N] or vulkan[:N] [default: the best one]
     #[arg(long)]
     pub device: Option<DeviceId>,
     /// Calibrate the kernels for this chip, as they run on the device
@@ -302,7 +302,8 @@ impl Tunings {
 #[command(mut_arg("problem", |problem| problem.required(true)))]
 pub struct Emit {
     /// The chip to generate for: sm_70, sm_75, sm_80, sm_86, sm_89, sm_90a, sm_100, sm_120, sm_121, dg2, mtl, arl-h,
-    /// pvc, lnl, bmg, ptl or opencl
+    /// pvc, lnl, bmg, ptl, opencl, vulkan, or vulkan- and one of geforce, hopper, radeon, rdna3, rdna4, dg2, bmg and
+    /// lavapipe
     #[arg(long, value_name = "CHIP")]
     pub target: Target,
     /// What to print
@@ -357,19 +358,19 @@ pub enum TimedData {
 
 #[derive(Clone, Copy, Default, ValueEnum)]
 pub enum Form {
-    /// Self-contained PTX or OpenCL C
+    /// Self-contained PTX, OpenCL C or SPIR-V assembly
     #[default]
     Kernel,
     /// A CUDA or OpenCL header whose functions your own kernels call, on any sizes
     Header,
-    /// The OpenCL C as a binary SPIR-V module; needs Intel's libocloc
+    /// A binary SPIR-V module; for a chip that is not Vulkan's, this needs Intel's libocloc
     Spirv,
 }
 
 /// Where a command runs.
 #[derive(Args)]
 pub struct On {
-    /// cpu, cuda[:N], opencl[:N] or level-zero[:N] [default: the best one]
+    /// cpu, cuda[:N], opencl[:N], level-zero[:N] or vulkan[:N] [default: the best one]
     #[arg(long)]
     pub device: Option<DeviceId>,
     /// Plan and generate for this chip, and run the result on the device

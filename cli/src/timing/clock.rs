@@ -1,10 +1,10 @@
-//! Times calls in bursts of about 2 ms that rotate through the operand sets: on CUDA as a graph between two events,
-//! elsewhere by the wall clock.
+//! Times calls in bursts that rotate through the operand sets: on CUDA as a graph between two events, elsewhere by the
+//! wall clock.
 
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use anygemm::Device;
+use anygemm::{Device, DeviceId};
 
 use super::Call;
 #[cfg(feature = "cuda")]
@@ -13,6 +13,8 @@ use crate::check::Operands;
 use crate::error::Result;
 
 const BURST: Duration = Duration::from_millis(2);
+/// Under Vulkan a burst includes a submission and a wait in the kernel's driver, which must be a small part of it.
+const VULKAN_BURST: Duration = Duration::from_millis(16);
 const MAX_CALLS: usize = 4096;
 /// The longest rest. Each burst is followed by a rest twice as long, which keeps a GPU's clocks up.
 const MAX_REST: Duration = Duration::from_millis(20);
@@ -48,7 +50,8 @@ impl Clock {
 
     /// Warms `call` up and finds how many calls fill a burst.
     pub fn record<'a>(&'a self, call: Call<'a>, sets: &mut [Operands]) -> Result<Side<'a>> {
-        self.fill(BURST, call, sets)
+        let is_vulkan = matches!(self, Self::Wall(device) if matches!(device.id(), DeviceId::Vulkan(_)));
+        self.fill(if is_vulkan { VULKAN_BURST } else { BURST }, call, sets)
     }
 
     /// How many calls take about `length`.

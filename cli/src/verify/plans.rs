@@ -8,7 +8,7 @@ use anygemm::{DType, Plan, Target};
 use super::factors::{Fit, Level, Order, same, sizes};
 use super::{tables, types};
 use crate::error::Result;
-use crate::machine::is_nvidia;
+use crate::machine::{is_nvidia, is_vulkan};
 
 /// The fields that only make sense together: the MMA instruction, its copy instruction and their geometry.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -74,6 +74,29 @@ const DPAS_LOAD: &[Kernel] = &[
     Kernel("mma=dpas,copy=load,tile=8x64x16,warps=1x4,stages=1,grf=large"),
 ];
 
+/// The kernels for cooperative matrices of 16 rows, and for those of 8, whose sub-groups are narrower.
+const COOPMAT: &[Kernel] = &[
+    Kernel("mma=coopmat,copy=load,tile=128x128x32,warps=4x2,stages=1"),
+    Kernel("mma=coopmat,copy=load,tile=64x16x32,warps=4x1,stages=1"),
+    Kernel("mma=coopmat,copy=load,tile=32x32x32,warps=2x2,stages=2"),
+    Kernel("mma=coopmat,copy=load,tile=32x16x16,warps=1x1,stages=1,teams=3"),
+];
+const COOPMAT_NARROW: &[Kernel] = &[
+    Kernel("mma=coopmat,copy=load,tile=32x32x32,warps=4x2,stages=2"),
+    Kernel("mma=coopmat,copy=load,tile=64x16x16,warps=8x1,stages=1"),
+];
+
+/// Whether the target is a family of Vulkan's that has cooperative matrices.
+fn has_coopmat(target: Target) -> bool {
+    is_vulkan(target) && !matches!(target, Target::Vulkan | Target::VulkanRadeon)
+}
+
+/// Whether the target is a large GPU whose driver compiles quickly. The others get fewer and smaller cases.
+pub fn is_fast(target: Target) -> bool {
+    use Target::{VulkanGeforce, VulkanHopper, VulkanRdna3, VulkanRdna4};
+    is_nvidia(target) || matches!(target, VulkanGeforce | VulkanHopper | VulkanRdna3 | VulkanRdna4)
+}
+
 /// The kernels of an Intel chip's matrix engines.
 fn matrix_engines(target: Target) -> &'static [&'static [Kernel]] {
     match target {
@@ -109,7 +132,7 @@ pub fn factors(target: Target, second: bool) -> Vec<Vec<Level>> {
     let (hopper, nvidia) = (target == Target::Sm90a, is_nvidia(target));
     let dpas = matrix_engines(target);
     // With matrix engines, FMA is left to the planner's own cases: `--target opencl` pairs the same kernels.
-    let plain = !nvidia && dpas.is_empty();
+    let plain = !is_fast(target) && dpas.is_empty();
     let recent = nvidia && !is_old(target);
     let kernels = [
         (hopper, WGMMA),
@@ -120,8 +143,10 @@ pub fn factors(target: Target, second: bool) -> Vec<Vec<Level>> {
         (nvidia && !second, WMMA_LOAD),
         (is_old(target), WMMA_OLD),
         (recent, FMA_ASYNC),
-        (nvidia, FMA),
+        (is_fast(target), FMA),
         (plain, FMA_SMALL),
+        (has_coopmat(target) && !is_fast(target), COOPMAT_NARROW),
+        (has_coopmat(target) && is_fast(target), COOPMAT),
     ];
     let swizzles = [
         "swizzle=0",
@@ -170,6 +195,7 @@ pub fn factors_for_types(target: Target) -> Vec<Vec<Level>> {
         (nvidia, "mma=fma,copy=load"),
         (engines > 1, "mma=dpas,copy=block"),
         (engines > 0, "mma=dpas,copy=load"),
+        (has_coopmat(target), "mma=coopmat,copy=load"),
         // With matrix engines, the scalar kernels are left to `--target opencl`, which has the same ones.
         (!nvidia && engines == 0, ""),
     ];

@@ -3,7 +3,8 @@
 
 use anygemm::{Format, Target};
 
-use crate::machine::is_nvidia;
+use super::plans::is_fast;
+use crate::machine::{is_nvidia, is_vulkan};
 use crate::workload::Workload;
 
 /// The cells of a problem, with the type of its activations. Their number is prime, so that each meets many plans.
@@ -22,6 +23,7 @@ const PROBLEMS: [(&str, &str); 11] = [
 ];
 
 const EVERY_GPU: &[&str] = &["", "copy=load"];
+const VULKAN: &[&str] = &["", "mma=gemv", "mma=gemv,split=2,fixup=last"];
 const AMPERE: &[&str] = &["mma=mma.sync,copy=async", "mma=mma.sync,copy=async,split=2,fixup=last"];
 const HOPPER: &[&str] = &["mma=wgmma", "mma=wgmma,split=2,fixup=cluster", "mma=mma.sync,copy=tma"];
 
@@ -44,19 +46,20 @@ const OTHERS: &[&str] = &[
     "input=bf16xe4m3 m=137 n=528 k=512 op=swiglu layout=rr",
 ];
 
-/// The problems, each with its plan. OpenCL C compiles slowly, so it gets a few.
+/// The problems, each with its plan. A slow target gets a few.
 pub fn cases(target: Option<Target>) -> Vec<(Workload, &'static str)> {
     let has = |targets: &[Target]| target.is_some_and(|target| is_nvidia(target) && !targets.contains(&target));
     let plans = match target {
         Some(Target::Sm90a) => [EVERY_GPU, AMPERE, HOPPER].concat(),
         _ if has(&[Target::Sm70, Target::Sm75]) => [EVERY_GPU, AMPERE].concat(),
+        Some(target) if is_vulkan(target) => VULKAN.into(),
         _ => EVERY_GPU[..1].into(),
     };
     let pairs = Format::ALL.iter().flat_map(|format| plans.iter().map(move |&plan| (format, plan)));
     let taking_turns = pairs.zip(PROBLEMS.iter().cycle());
     let all = taking_turns.map(|((format, plan), (dtype, cells))| (format!("input={dtype}x{format} {cells}"), plan));
     let others = OTHERS.iter().map(|&cells| (cells.to_owned(), ""));
-    let is_slow = target.is_some_and(|target| !is_nvidia(target));
+    let is_slow = target.is_some_and(|target| !is_fast(target));
     let [step, count] = if is_slow { [11, 2] } else { [1, OTHERS.len()] };
     all.step_by(step).chain(others.take(count)).map(|(cells, plan)| (Workload::default().with(&cells), plan)).collect()
 }

@@ -72,6 +72,10 @@ fn multiplies(target: Target, mma: &str, input: Input) -> bool {
     match mma {
         "fma" => !input.is_integer(),
         "dp4a" => input.is_integer(),
+        "coopmat" => match input.types {
+            [DType::Bf16, _] => !matches!(target, Target::VulkanRdna3 | Target::VulkanLavapipe),
+            types => half || matches!(types, [DType::I8, DType::I8] | [DType::U8, DType::U8]),
+        },
         "wgmma" => half || input.is_integer() || lowered,
         "mma.sync" => half || input.is_integer() || !is_old(target) && (lowered || input.is_double()),
         _ => half,
@@ -101,7 +105,7 @@ pub fn allowed(target: Target, levels: &[Level]) -> bool {
         facts.get("mma").zip(facts.input).is_some_and(|(mma, input)| !multiplies(target, mma, input)),
         facts.number("vector", 0).zip(size).is_some_and(|(vector, size)| vector < size),
         facts.is("copy", "async") && facts.number("vector", 0).is_some_and(|vector| vector < 4),
-        facts.is("mma", "wmma") && facts.is_not("swizzle", "0"),
+        (facts.is("mma", "wmma") || facts.is("mma", "coopmat")) && facts.is_not("swizzle", "0"),
         facts.is("copy", "tma") && (facts.is_not("pad", "0") || facts.number("swizzle", 1).is_some()),
         by_words && facts.get("mma").is_some() && !scalar,
         // Lines of 8 elements may be one vector, which no threads share.

@@ -10,7 +10,6 @@ use crate::case::{Addend, Case};
 use crate::check::Data;
 use crate::error::Result;
 use crate::input::Input;
-use crate::machine::is_nvidia;
 use crate::workload::Workload;
 
 pub struct Test {
@@ -52,9 +51,9 @@ impl Test {
 /// The suite for a device with `units` SMs. Plans are `varied` over those of a target, if one is given.
 pub fn conformance(units: usize, forced: Plan, varied: Option<Target>) -> Result<Vec<Test>> {
     let mut tests = known_faults(forced, varied.is_some_and(plans::has_matrix_engines))?;
-    // PTX compiles fast enough to cover each pair twice, with different other levels. OpenCL C is so slow that the
-    // forced plans, which cover the pairs of problem factors too, take the place of most of the planner's own.
-    let (stride, covers) = if varied.is_some_and(|target| !is_nvidia(target)) { (5, 1) } else { (1, 2) };
+    // A fast target covers each pair twice, with different other levels. On the others the forced plans, which cover
+    // the pairs of problem factors too, take the place of most of the planner's own.
+    let (stride, covers) = if varied.is_some_and(|target| !plans::is_fast(target)) { (5, 1) } else { (1, 2) };
     let problems = pairs::cover(&factors::of_problems(), |_| true, 0).into_iter().step_by(stride).collect();
     let with_plans = varied.map_or_else(Vec::new, |target| {
         let covers = (0..covers).flat_map(|seed| {
@@ -140,6 +139,9 @@ mod tests {
             let cases = tests.par_iter().map(|test| (test, test.case.clone().unwrap()));
             // Without a device, OpenCL is not known to have the atomics for `fixup=last`.
             let emittable = |plan: Plan| target != Target::OpenCl || plan.fixup != Some(anygemm::plan::Fixup::Last);
+            let square = anygemm::Problem::new(DType::F64, [1, 1], [1, 1]);
+            let has_f64 = anygemm::emit(&square, target, Plan::default()).is_ok();
+            let cases = cases.filter(|(_, case)| has_f64 || !case.has_doubles());
             let emitted = cases.filter(|(test, case)| case.d.span() > 0 && emittable(test.plan)).map(|(test, case)| {
                 let source = match test.plan.emulate {
                     Some(true) => emit_emulated(&case.problem(), target, test.plan).map(|mut all| all.swap_remove(3)),

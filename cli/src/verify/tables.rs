@@ -6,7 +6,7 @@ use anygemm::Target;
 use super::factors::{
     BATCHED, COLUMN_MAJOR_D, Epilogue, Fit, Level, MANY_TILES, Order, ROW_MAJOR_B, TF32, same, sizes,
 };
-use super::plans::present;
+use super::plans::{is_fast, present};
 use crate::case::Op::{self, BiasGelu, Softmax, Swiglu};
 use crate::machine::is_nvidia;
 use crate::workload::Workload;
@@ -168,6 +168,6 @@ const INDEXED_FAST_COMPILERS: &[&str] = &[
 /// Gathers, pointer arrays and grouped GEMM. The library's own tests pair those with plans, so these are few, and leave
 /// the plan to the planner.
 pub fn indexed(target: Option<Target>) -> impl Iterator<Item = Workload> {
-    let rows = present([(true, INDEXED_EVERYWHERE), (target.is_none_or(is_nvidia), INDEXED_FAST_COMPILERS)]);
+    let rows = present([(true, INDEXED_EVERYWHERE), (target.is_none_or(is_fast), INDEXED_FAST_COMPILERS)]);
     rows.flatten().map(|cells| Workload::default().with(cells))
 }

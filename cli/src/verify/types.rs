@@ -9,7 +9,6 @@ use super::{pairs, plans, rules};
 use crate::case::Op;
 use crate::check::Data;
 use crate::input::Input;
-use crate::machine::is_nvidia;
 
 /// The plans that meet every family have these sizes. The second and the third fill 16 bytes with single bytes.
 const SIZES: [[usize; 3]; 8] = [
@@ -105,10 +104,10 @@ fn allowed(target: Target, levels: &[Level]) -> bool {
     }
 }
 
-/// The families' cases. Without a target, they leave the plan open. OpenCL C compiles slowly, so a family gets one.
+/// The families' cases. Without a target, they leave the plan open. On a slow target a family gets one.
 pub fn cases(target: Option<Target>) -> Vec<Vec<Level>> {
     let families: Vec<_> = FAMILIES.iter().map(Level::Family).collect();
-    let slow = target.is_some_and(|target| !is_nvidia(target));
+    let slow = target.is_some_and(|target| !plans::is_fast(target));
     let mut rows = if slow { Vec::new() } else { pairs::cover(&factors::among(families.clone(), &SIZES), |_| true, 0) };
     if let Some(target) = target {
         let factors = [factors::among(families, &SIZES[..PLANNED_SIZES]), plans::factors_for_types(target)].concat();

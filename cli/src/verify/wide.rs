@@ -2,7 +2,7 @@
 
 use anygemm::Target;
 
-use crate::machine::is_nvidia;
+use super::plans::is_fast;
 use crate::workload::Workload;
 
 /// A workload's cells, and a plan.
@@ -23,7 +23,7 @@ const FAST_COMPILERS: &[Row] = &[
     ("op=gram m=259 n=259 k=333 input=c32 layout=cr", ""),
 ];
 
-const NVIDIA: &[Row] = &[
+const FAST_GPUS: &[Row] = &[
     ("input=f32 m=1031 n=777 k=1333 layout=cr offset_a=1 pad_b=1 pad_d=1 alpha=2 beta=-3", "emulate=1"),
     ("input=f32 m=2056 n=2312 k=1024 op=bias_gelu", "emulate=1"),
     ("input=f32 m=259 n=520 k=400 op=swiglu layout=rr", "emulate=1"),
@@ -40,12 +40,12 @@ const NVIDIA: &[Row] = &[
 
 /// Without a target, the cases leave the plan open.
 pub fn cases(target: Option<Target>) -> impl Iterator<Item = (Workload, &'static str)> {
-    let nvidia = target.is_some_and(is_nvidia);
+    let fast = target.is_some_and(is_fast);
     let tables = [
         (true, EVERYWHERE),
         (target.is_some(), EVERY_GPU),
-        (target.is_none() || nvidia, FAST_COMPILERS),
-        (nvidia, NVIDIA),
+        (target.is_none() || fast, FAST_COMPILERS),
+        (fast, FAST_GPUS),
     ];
     let rows = tables.into_iter().filter(|&(is_due, _)| is_due).flat_map(|(_, rows)| rows);
     rows.map(|&(cells, plan)| (Workload::default().with(cells), plan))

@@ -52,6 +52,15 @@ fn each_target_and_type_gets_its_instruction_and_only_a_sparse_problem_a_sparse_
 }
 
 #[test]
+fn a_vulkan_target_gives_assembly_or_a_module_but_no_header() {
+    let (folder, line) = (Folder::new(), "emit 512x512x512 --target vulkan-rdna4");
+    assert!(run(line).exits(0, &["mma=coopmat"]).stdout.contains("OpCooperativeMatrixMulAddKHR"));
+    folder.run(&format!("{line} --form spirv -o gemm.spv")).succeeds();
+    assert_eq!(folder.read("gemm.spv")[..4], 0x0723_0203_u32.to_le_bytes());
+    run(&format!("{line} --form header")).exits(2, &["vulkan-rdna4 takes SPIR-V"]);
+}
+
+#[test]
 fn a_header_has_the_given_name_and_layouts() {
     let line = "emit 99x99x99 --input-type f32 --layout cc --column-major-output --beta 1 --form header --target";
     let cuda = run(&format!("{line} sm_70 --name sgemm")).exits(0, &["plan: mma=fma"]).stdout;

@@ -166,5 +166,5 @@ pub fn devices() -> impl Iterator<Item = &'static str> {
 }
 
 pub fn devices_with_plans() -> impl Iterator<Item = &'static str> {
-    ["opencl", "cuda"].into_iter().filter(|api| has(api))
+    ["opencl", "vulkan", "cuda"].into_iter().filter(|api| has(api))
 }

@@ -36,7 +36,7 @@ struct Arguments {
     /// The most tokens to generate
     #[arg(long, default_value_t = 64)]
     tokens: usize,
-    /// cpu, cuda, opencl or level-zero, or one by number such as cuda:1 [default: the best]
+    /// cpu, cuda, opencl, level-zero or vulkan, or one by number such as cuda:1 [default: the best]
     #[arg(long)]
     device: Option<DeviceId>,
     /// The type of the activations and of dense weights [default: f32 on the CPU, and bf16 on a GPU]

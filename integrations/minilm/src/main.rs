@@ -33,7 +33,7 @@ struct Arguments {
     /// A folder with config.json, tokenizer.json and model.safetensors [default: from the Hugging Face hub]
     #[arg(long, value_name = "FOLDER")]
     model: Option<PathBuf>,
-    /// cpu, cuda, opencl or level-zero, or one by number such as cuda:1 [default: the best]
+    /// cpu, cuda, opencl, level-zero or vulkan, or one by number such as cuda:1 [default: the best]
     #[arg(long)]
     device: Option<DeviceId>,
     /// The type of the weights and activations

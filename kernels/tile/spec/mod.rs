@@ -61,8 +61,7 @@ impl Spec {
         };
         let plain = || [product.a.dtype, product.b.dtype].map(Requirements::plain);
         let requirements = Requirements::of_operands(mma, chip, product).unwrap_or_else(plain);
-        let (lanes, packed) =
-            (mma.lanes(chip.target), [0, 1].map(|input| form(requirements[input].packed(product, input))));
+        let (lanes, packed) = (mma.lanes(chip), [0, 1].map(|input| form(requirements[input].packed(product, input))));
         if let Some(like) = like {
             return Self { config, mma, copy, lanes, requirements, packed, ..like.clone() };
         }
@@ -140,10 +139,15 @@ impl Spec {
         self.method.sparse.filter(|sparse| !self.config.repack.inputs()[sparse.input])
     }
 
+    /// Whether a quantised operand reaches the stage packed. Otherwise the copy decodes it.
+    pub fn stages_packed(&self) -> bool {
+        !self.copy.passes_registers() || self.mma.decodes_by_thread()
+    }
+
     /// The encodings of A and B, where they reach the stages packed.
     pub fn packed_encodings(&self) -> [Option<Encoding>; 2] {
         let repacked = self.config.repack.inputs();
-        [0, 1].map(|input| self.inputs[input].encoding.filter(|_| !repacked[input] && !self.copy.passes_registers()))
+        [0, 1].map(|input| self.inputs[input].encoding.filter(|_| !repacked[input] && self.stages_packed()))
     }
 
     /// How the MMA decodes the operand along its M, if it does.

@@ -50,6 +50,9 @@ cfg_if! {
 cfg_if! {
     if #[cfg(level_zero)] { pub mod level_zero; } else { left_out!(level_zero, "level-zero"); }
 }
+cfg_if! {
+    if #[cfg(vulkan)] { pub mod vulkan; } else { left_out!(vulkan, "vulkan"); }
+}
 
 /// A list of open devices that does not keep them alive.
 struct InUse(Mutex<Vec<Weak<Shared>>>);

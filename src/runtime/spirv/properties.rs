@@ -1,7 +1,6 @@
 //! A device's properties from either API, and what follows from them: the chip to plan for, and how each target runs.
 
-use kernels::cuda::chips::Architecture;
-use kernels::problem::{BLOCK_ALIGNMENT, Chip, Error, Result, Target};
+use kernels::problem::{BLOCK_ALIGNMENT, Chip, Error, Language, Result, Target};
 use kernels::registry;
 use kernels::spirv::chips::Xe;
 
@@ -117,9 +116,9 @@ impl Properties {
 
     /// Whether kernels for `target` need their matrix and block instructions emulated here, if they can run at all.
     pub fn emulates(&self, id: DeviceId, target: Target) -> Result<bool> {
-        if Architecture::of(target).is_some() {
+        if registry::typical(target).capabilities.language != Language::OpenClC {
             return Err(Error::unsupported(format!(
-                "{id} runs OpenCL C, not kernels for {target}: choose a CUDA device, or leave out the target"
+                "{id} runs OpenCL C, not kernels for {target}: choose a CUDA or Vulkan device, or leave out the target"
             )));
         }
         let Some(&Xe { matrix_lanes: Some(lanes), block_io, .. }) = Xe::of(target) else { return Ok(false) };

@@ -7,7 +7,7 @@ use testkit::numbers::cast;
 
 use super::generator::{FLOATS, ROUNDINGS};
 use super::reference::functions::FUNCTIONS;
-use super::reference::span::Span;
+use super::reference::span::{Span, TINY};
 use crate::sites::Site;
 
 /// Each of the `count` expressions that `build` makes of the vectors `operands`, as a row.
@@ -56,7 +56,7 @@ fn each_function_has_its_stated_accuracy_and_special_values() {
     for site in Site::all() {
         let build = |index: usize| &FUNCTIONS[index];
         let found = rows(&site, &operands, FUNCTIONS.len(), |i, x| (build(i).build)(&x[..build(i).operands]));
-        let mut faults = Vec::new();
+        let (mut faults, keeps) = (Vec::new(), site.keeps_subnormals());
         for (function, found) in FUNCTIONS.iter().zip(found) {
             let mut wrong = found.iter().enumerate().filter_map(|(index, &found)| {
                 let x: Vec<_> = operands[..function.operands].iter().map(|operand| operand[index]).collect();
@@ -65,7 +65,10 @@ fn each_function_has_its_stated_accuracy_and_special_values() {
                     _ => (function.bound)(&x.iter().map(|&x| Span::at(x.into())).collect::<Vec<_>>()),
                 };
                 assert!(allowed != Span::ANY, "{}{x:?} has no bound", function.name);
-                (!allowed.holds(found.into())).then(|| format!("{}{x:?} is {found:?}, not {allowed}", function.name))
+                let is_flushed =
+                    x.iter().any(|x| x.is_subnormal()) || (found == 0.0 && allowed.low < TINY && -TINY < allowed.high);
+                (!allowed.holds(found.into()) && (keeps || !is_flushed))
+                    .then(|| format!("{}{x:?} is {found:?}, not {allowed}", function.name))
             });
             if let Some(first) = wrong.next() {
                 faults.push(format!("{first}; the last of the others: {:?}", wrong.next_back()));
@@ -99,8 +102,9 @@ fn each_cast_rounds_and_saturates_exactly() {
             (dtype, (rounding, false)) => x[0].cast(dtype, rounding),
             (dtype, (rounding, true)) => x[0].saturating_cast(dtype, rounding),
         });
+        let keeps = site.keeps_subnormals();
         for (&(dtype, (rounding, saturates)), found) in casts.iter().zip(found) {
-            for (&x, found) in operands[0].iter().zip(found) {
+            for (&x, found) in operands[0].iter().zip(found).filter(|(x, _)| keeps || !x.is_subnormal()) {
                 let expected = cast(dtype, x.into(), rounding, saturates) as f32;
                 assert!(
                     found.to_bits() == expected.to_bits() || found.is_nan() && expected.is_nan(),

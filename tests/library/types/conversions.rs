@@ -5,14 +5,14 @@ use anygemm::{Expr, Rounding};
 use testkit::numbers::{cast, range, step, stored};
 use testkit::{Case, Host, Number};
 
-use super::ways::check;
+use super::ways::check_with_subnormals;
 
 const NARROW: [DType; 9] = [Bf16, F16, F32, E4m3, E5m2, I8, U8, I32, U32];
 const ROUNDINGS: [Rounding; 4] = [Rounding::NearestEven, Rounding::TowardZero, Rounding::Down, Rounding::Up];
 const COLUMNS: usize = 16;
 
 /// Values of `source` on, beside and between those of each narrower type, from its least step to past its range.
-fn awkward(source: DType) -> Vec<f64> {
+fn awkward(source: DType, has_subnormals: bool) -> Vec<f64> {
     let mut values = vec![f64::NAN, f64::INFINITY, 1e300, 1e-300];
     for dtype in NARROW {
         let least = step(dtype, 0.0);
@@ -22,6 +22,7 @@ fn awkward(source: DType) -> Vec<f64> {
             values.extend([x, tie - nudge, tie, tie + nudge, x + step(dtype, x)]);
         }
     }
+    values.retain(|&x| has_subnormals || !(x > 0.0 && x < f32::MIN_POSITIVE.into()));
     values.iter().flat_map(|&x| [x, -x]).map(|x| stored(source, x)).collect()
 }
 
@@ -32,9 +33,13 @@ fn zero(dtype: DType, rows: usize) -> Case {
 
 #[test]
 fn every_output_is_rounded_once_to_nearest_even_and_bytes_and_casts_saturate() {
+    check_with_subnormals(roundings);
+}
+
+fn roundings(has_subnormals: bool) -> Vec<Case> {
     let mut cases = Vec::new();
     for (operands, source) in [(F16, C32), (F64, C64)] {
-        let values = awkward(source.part());
+        let values = awkward(source.part(), has_subnormals);
         let rows = values.len().div_ceil(COLUMNS);
         let value = |at: usize| values[at % values.len()];
         let x = Host::new(source, [rows, COLUMNS], |[.., row, column]| {
@@ -56,7 +61,7 @@ fn every_output_is_rounded_once_to_nearest_even_and_bytes_and_casts_saturate() {
             cases.push(outputs.iter().fold(case, |case, &dtype| case.gives_each(dtype, |_, at| x.get(at))));
         }
     }
-    check(&cases);
+    cases
 }
 
 /// Each column has a cast of its own, so that one kernel serves them all.
@@ -68,8 +73,8 @@ fn cast_of(column: usize) -> (DType, bool) {
 
 #[test]
 fn casts_to_every_type_round_in_every_direction() {
-    check(&[F32, F64].map(|source| {
-        let values = awkward(source);
+    let case = |source, has_subnormals| {
+        let values = awkward(source, has_subnormals);
         let inputs =
             [Host::new(source, [values.len(), 1], |at| values[at[2]]), Host::new(U8, [COLUMNS], |at| at[3] as f64)];
         let case = zero(source, values.len()).epilogue(&inputs, |acc, x| {
@@ -89,13 +94,14 @@ fn casts_to_every_type_round_in_every_direction() {
                 cast(if dtype == F64 { source } else { dtype }, values[row], rounding, saturates).into()
             })
         })
-    }));
+    };
+    check_with_subnormals(|has_subnormals| [F32, F64].map(|source| case(source, has_subnormals)).into());
 }
 
 #[test]
 fn an_epilogue_reads_matrices_of_every_type() {
-    let cases = DType::ALL.chunks(4).map(|types| {
-        let values = awkward(F64);
+    let case = |types: &[DType], has_subnormals| {
+        let values = awkward(F64, has_subnormals);
         let value = |at: usize| values[at * 7 % values.len()];
         let element = |[.., row, column]: [usize; 4]| Number::new(value(row * COLUMNS + column), value(row + column));
         let inputs: Vec<_> = types.iter().map(|&dtype| Host::new(dtype, [37, COLUMNS], element)).collect();
@@ -105,6 +111,6 @@ fn an_epilogue_reads_matrices_of_every_type() {
                 [[F32, F64], [C32, C64]][usize::from(x.dtype.is_complex())][usize::from(x.dtype.part().size() >= 4)];
             case.gives_each(output, |_, at| x.get(at))
         })
-    });
-    check(&cases.collect::<Vec<_>>());
+    };
+    check_with_subnormals(|has_subnormals| DType::ALL.chunks(4).map(|types| case(types, has_subnormals)).collect());
 }

@@ -74,11 +74,15 @@ fn a_chip_without_f64_refuses_it_as_an_operand_and_as_an_output() {
 
 #[test]
 fn every_function_is_accurate_to_f64() {
+    super::ways::check_with_subnormals(functions);
+}
+
+fn functions(has_subnormals: bool) -> Vec<Case> {
     const ENDS: [f64; 11] =
         [0.0, 1.0, 5e-324, 1e-310, f64::MIN, f64::MAX, 709.7, 710.0, f64::NEG_INFINITY, f64::INFINITY, f64::NAN];
     let unit = Host::fractions(F64, [64, 64], 3);
     let x = Host::new(F64, [64, 64], |at @ [.., row, column]| match (row, unit.get(at).re) {
-        (0, _) => ENDS[column % ENDS.len()],
+        (0, _) => Some(ENDS[column % ENDS.len()]).filter(|x| has_subnormals || !x.is_subnormal()).unwrap_or(0.0),
         (1..8, unit) => (700.0 * unit).exp(),
         (8..12, unit) => 1.0 + unit * 2f64.powi(-(column as i32) / 2),
         (_, unit) => unit * [1e-9, 0.3, 1.0, 3.0, 10.0, 38.0, 750.0][row % 7],
@@ -94,7 +98,7 @@ fn every_function_is_accurate_to_f64() {
             case.gives_about(Host::new(F64, [64, 64], |at| exact(x.get(at).re)), |at| slack(x.get(at).re))
         })
     });
-    check(&cases.collect::<Vec<_>>());
+    cases.collect()
 }
 
 #[test]

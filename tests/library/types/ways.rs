@@ -47,6 +47,7 @@ fn ways(site: &Site, case: &Case) -> Vec<Way> {
     let ways = match (site.device.id(), site.target) {
         (DeviceId::Cpu, _) => return vec![Way::new(site, "")],
         (DeviceId::Cuda(_), _) => on_cuda(site, case),
+        (DeviceId::Vulkan(_), _) => vec![(site.clone(), String::new())],
         (_, None) if is_gated => vec![(site.clone(), "tile=16x16x16".into())],
         (_, None) if case.a.dtype.part().size() == 1 => {
             vec![(site.clone(), "tile=16x16x16,warps=4x2".into())]
@@ -63,9 +64,17 @@ pub fn check_on(sites: &[Site], cases: &[Case]) {
     check_ways(cases, &|case, _| sites.iter().flat_map(|site| ways(site, case)).collect());
 }
 
-/// On the CPU, OpenCL and CUDA.
+/// On the CPU, OpenCL, CUDA and Vulkan.
 pub fn check(cases: &[Case]) {
     check_on(&Site::all(), cases);
+}
+
+/// On those, with the cases that `cases` gives when it is told whether they may have subnormal numbers.
+pub fn check_with_subnormals(cases: impl Fn(bool) -> Vec<Case>) {
+    let (keeping, flushing): (Vec<_>, _) = Site::all().into_iter().partition(Site::keeps_subnormals);
+    for (sites, keeps) in [(keeping, true), (flushing, false)].into_iter().filter(|(sites, _)| !sites.is_empty()) {
+        check_on(&sites, &cases(keeps));
+    }
 }
 
 /// On those, and on both kinds of Intel's matrix engines.
