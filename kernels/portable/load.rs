@@ -136,7 +136,7 @@ struct LoadStages<'a, S> {
 
 impl<S: Staging> Stages<S::Stage> for LoadStages<'_, S> {
     fn acquire(&self) -> S::Stage {
-        let slot = self.slot.get();
+        let slot = if self.stages == 1 { 0.into() } else { self.slot.get() };
         self.slot.cycle(self.stages);
         for (staged, ((widening, feed), prefetched)) in self.feeds.iter().zip(&self.prefetched).enumerate() {
             let words: Vec<_> = prefetched.iter().map(|word| word.get()).collect();

@@ -2,7 +2,8 @@
 //! stores them, so that the stage holds an ordinary tile.
 
 use super::feed::Feed;
-use crate::ir::{self, Value, Variable};
+use crate::ir::{Value, Variable};
+use crate::problem::Language;
 use crate::tile::decoder::Decoder;
 use crate::tile::runs::Runs;
 use crate::tile::{Frame, StagedOperand, Tensor, Work};
@@ -11,6 +12,7 @@ use crate::tile::{Frame, StagedOperand, Tensor, Work};
 pub struct Widening<'f> {
     staged: StagedOperand,
     runs: Runs,
+    language: Language,
     tensor: Tensor<'f>,
     /// The row of the thread's first vector, and its K at the step that is loaded next.
     row: Value,
@@ -32,6 +34,7 @@ impl<'f> Widening<'f> {
         Some(Self {
             staged,
             runs,
+            language: frame.spec.capabilities.language,
             tensor: staged.tensor(frame).at(work.member).half(half),
             row: first_row + row,
             depth: Variable::new(depth + feed.origin[1]),
@@ -59,7 +62,7 @@ impl<'f> Widening<'f> {
     pub fn vectors(&self, words: &[Value]) -> Vec<Vec<Value>> {
         let positions = self.positions(self.depth.get() - self.staged.extents[1]);
         let vector = |((_, [_, column]), words): ((_, [Value; 2]), _)| {
-            ir::pack(self.runs.decoder.to, &self.runs.weights(words, column))
+            self.runs.decoder.pack(&self.runs.weights(words, column), self.language)
         };
         positions.zip(words.chunks(self.runs.words() as usize)).map(vector).collect()
     }

@@ -4,8 +4,8 @@
 //! weight is worked out in f32, so that it is rounded once on its way to the MMA's type.
 
 use crate::ir::{self, Op, Type, Value};
-use crate::problem::DType;
 use crate::problem::encoding::{BYTE_OFFSET, Codes, Encoding, SLICE, Scales, Stream, byte_of};
+use crate::problem::{DType, Language};
 
 /// Each byte of a word is 1.
 pub const EACH_BYTE: u32 = 0x0101_0101;
@@ -193,6 +193,20 @@ impl Decoder {
         };
         let weights: Vec<_> = low.iter().enumerate().flat_map(word).flatten().collect();
         columns.map(|column| weights[byte(column)]).collect()
+    }
+
+    /// Rounds weights to the MMA's type, and packs them into words.
+    ///
+    /// SPIR-V has no conversion to bf16 that must round to nearest. Weights under f16 scales are never infinite, and
+    /// are far from both ends of f32's range, so Veltkamp's splitting rounds them in two instructions.
+    pub fn pack(self, weights: &[Value], language: Language) -> Vec<Value> {
+        const DROPPED: f32 = 65536.0;
+        let is_moderate = self.folds_zero() && !matches!(self.encoding.scales, Scales::Relative(_));
+        if (language, self.to) != (Language::Spirv, DType::Bf16) || !is_moderate {
+            return ir::pack(self.to, weights);
+        }
+        let rounded = |weight: Value| weight.fma((-DROPPED).into(), weight * (DROPPED + 1.0)).bitcast(Type::U32);
+        weights.chunks(2).map(|pair| rounded(pair[0]) >> 16 | rounded(pair[pair.len() - 1]) & 0xffff_0000).collect()
     }
 
     /// The weights of two `bytes` of a word of [`codes`](Self::codes).

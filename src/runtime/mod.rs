@@ -89,6 +89,11 @@ pub(crate) trait Runtime: Any + Send + Sync {
         let start = Instant::now();
         work().and(self.synchronize()).map(|()| start.elapsed())
     }
+
+    /// Pauses between two timings, so that the chip does not lower its clock for lack of power.
+    fn rest(&self, length: Duration) {
+        std::thread::sleep(length);
+    }
 }
 
 /// The compiled kernels of one spec, which serve products of many sizes.

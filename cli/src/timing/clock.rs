@@ -1,10 +1,11 @@
 //! Times calls in bursts that rotate through the operand sets: on CUDA as a graph between two events, elsewhere by the
 //! wall clock.
 
+use std::cell::Cell;
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use anygemm::{Device, DeviceId};
+use anygemm::{Device, DeviceId, Target};
 
 use super::Call;
 #[cfg(feature = "cuda")]
@@ -13,14 +14,21 @@ use crate::check::Operands;
 use crate::error::Result;
 
 const BURST: Duration = Duration::from_millis(2);
-/// Under Vulkan a burst includes a submission and a wait in the kernel's driver, which must be a small part of it.
-const VULKAN_BURST: Duration = Duration::from_millis(16);
+/// Under Vulkan a burst includes a submission and a wait, which must be a small part of it, so it is this many times as
+/// long.
+const VULKAN_STRETCH: u32 = 8;
 const MAX_CALLS: usize = 4096;
 /// The longest rest. Each burst is followed by a rest twice as long, which keeps a GPU's clocks up.
 const MAX_REST: Duration = Duration::from_millis(20);
+/// A graphics driver instead lowers the clocks of a GPU that rests. After a longer pause than the first of these, bursts
+/// run for the second before one counts.
+const PAUSE: Duration = Duration::from_millis(50);
+const WARM_UP: Duration = Duration::from_millis(500);
 
 pub enum Clock {
     Wall(Device),
+    /// The wall clock for a GPU under Vulkan, with the time at which the last burst ended.
+    Vulkan(Device, Cell<Option<Instant>>),
     #[cfg(feature = "cuda")]
     Events(Stopwatch),
 }
@@ -28,6 +36,7 @@ pub enum Clock {
 /// One contestant: a call, and a burst of it.
 pub struct Side<'a> {
     pub call: Call<'a>,
+    clock: &'a Clock,
     calls: usize,
     burst: Burst<'a>,
 }
@@ -45,13 +54,17 @@ impl Clock {
         if let Some(stream) = device.cuda_stream() {
             return Stopwatch::new(stream).map(Self::Events);
         }
-        Ok(Self::Wall(device.clone()))
+        Ok(match (device.id(), device.target()) {
+            (DeviceId::Vulkan(_), Some(target)) if target != Target::VulkanLavapipe => {
+                Self::Vulkan(device.clone(), Cell::default())
+            }
+            _ => Self::Wall(device.clone()),
+        })
     }
 
     /// Warms `call` up and finds how many calls fill a burst.
     pub fn record<'a>(&'a self, call: Call<'a>, sets: &mut [Operands]) -> Result<Side<'a>> {
-        let is_vulkan = matches!(self, Self::Wall(device) if matches!(device.id(), DeviceId::Vulkan(_)));
-        self.fill(if is_vulkan { VULKAN_BURST } else { BURST }, call, sets)
+        self.fill(BURST, call, sets)
     }
 
     /// How many calls take about `length`.
@@ -62,12 +75,13 @@ impl Clock {
     /// Warms `call` up for bursts of so many `calls`.
     pub fn repeat<'a>(&'a self, call: Call<'a>, sets: &mut [Operands], calls: usize) -> Result<Side<'a>> {
         call(&mut sets[0])?;
-        Ok(Side { burst: self.burst(&call, sets, calls)?, calls, call })
+        Ok(Side { burst: self.burst(&call, sets, calls)?, clock: self, calls, call })
     }
 
     fn fill<'a>(&'a self, length: Duration, call: Call<'a>, sets: &mut [Operands]) -> Result<Side<'a>> {
         // A graph starts at the same set each time, so it has to visit them all.
-        let unit = if matches!(self, Self::Wall(_)) { 1 } else { sets.len() };
+        let unit = if self.is_wall() { 1 } else { sets.len() };
+        let length = if matches!(self, Self::Vulkan(..)) { VULKAN_STRETCH * length } else { length };
         let mut side = self.repeat(call, sets, unit)?;
         // The first estimate includes the latency of starting, and the second corrects it.
         for _ in 0..2 {
@@ -82,10 +96,14 @@ impl Clock {
         Ok(side)
     }
 
+    fn is_wall(&self) -> bool {
+        matches!(self, Self::Wall(_) | Self::Vulkan(..))
+    }
+
     #[cfg_attr(not(feature = "cuda"), allow(unused_variables, reason = "only a graph holds its calls"))]
     fn burst(&self, call: &Call<'_>, sets: &mut [Operands], calls: usize) -> Result<Burst<'_>> {
         match self {
-            Self::Wall(device) => Ok(Burst::Loop { device, next: 1 }),
+            Self::Wall(device) | Self::Vulkan(device, _) => Ok(Burst::Loop { device, next: 1 }),
             #[cfg(feature = "cuda")]
             Self::Events(stopwatch) => stopwatch.capture(|| rotate(call, sets, 0, calls)).map(Burst::Graph),
         }
@@ -94,7 +112,7 @@ impl Clock {
 
 impl fmt::Display for Clock {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if matches!(self, Self::Wall(_)) { "by the wall clock" } else { "in CUDA graphs" })
+        f.write_str(if self.is_wall() { "by the wall clock" } else { "in CUDA graphs" })
     }
 }
 
@@ -104,22 +122,32 @@ impl Side<'_> {
         Ok(self.time(sets)?.as_secs_f64() / self.calls as f64)
     }
 
-    /// Runs one burst, and rests.
+    /// Times one burst, at the GPU's top clocks.
     fn time(&mut self, sets: &mut [Operands]) -> Result<Duration> {
-        let elapsed = match &mut self.burst {
+        let Clock::Vulkan(_, ended) = self.clock else {
+            return self.run(sets, self.calls).inspect(|&elapsed| std::thread::sleep(MAX_REST.min(2 * elapsed)));
+        };
+        let (start, mut calls) = (Instant::now(), self.calls);
+        while ended.get().is_none_or(|ended| start > ended + PAUSE) && start.elapsed() < WARM_UP {
+            calls <<= u32::from(self.run(sets, calls)? < VULKAN_STRETCH * BURST);
+        }
+        self.run(sets, self.calls).inspect(|_| ended.set(Some(Instant::now())))
+    }
+
+    /// Runs one burst. A loop has so many `calls`, and a graph its own.
+    fn run(&mut self, sets: &mut [Operands], calls: usize) -> Result<Duration> {
+        match &mut self.burst {
             Burst::Loop { device, next } => {
                 device.synchronize()?;
                 let start = Instant::now();
-                rotate(&self.call, sets, *next, self.calls)?;
+                rotate(&self.call, sets, *next, calls)?;
                 device.synchronize()?;
-                *next += self.calls;
-                start.elapsed()
+                *next += calls;
+                Ok(start.elapsed())
             }
             #[cfg(feature = "cuda")]
-            Burst::Graph(graph) => graph.time()?,
-        };
-        std::thread::sleep(MAX_REST.min(2 * elapsed));
-        Ok(elapsed)
+            Burst::Graph(graph) => graph.time(),
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! How a kernel gets its arguments. They are one row of 32-bit words, the lower half of a wide one first. The row starts
 //! with the number of the dispatch's first block and the count of all blocks, so that a grid can be cut into several
-//! dispatches.
+//! dispatches. Then comes the address of 16 zero bytes, which are loaded in place of what lies outside a matrix.
 //!
 //! The row is the push constants. If it is too long for those, they end in the address of the rest.
 
@@ -8,10 +8,11 @@ use crate::ir::Type;
 use crate::problem::shaders::Shaders;
 use crate::tile::Kernel;
 
-/// The places of the two words before the arguments.
+/// The places of what comes before the arguments.
 pub const FIRST_BLOCK: usize = 0;
 pub const BLOCK_COUNT: usize = 1;
-pub const FIRST_ARGUMENT: usize = 2;
+pub const ZEROS: usize = 2;
+pub const FIRST_ARGUMENT: usize = 4;
 
 /// The words of an argument of type `ty`.
 pub fn words(ty: Type) -> usize {

@@ -2,7 +2,6 @@
 //! The best then meet the default in a *final*, on fresh timings, so that no plan wins by luck.
 
 use std::sync::Arc;
-use std::thread;
 use std::time::{Duration, Instant};
 
 use kernels::problem::{Error, Plan, Result};
@@ -56,7 +55,7 @@ impl Runner {
     fn burst(&mut self, rig: &mut Rig<'_>) -> Result<()> {
         let seconds = rig.time(&*self.executable, self.calls)?;
         self.seconds.insert(self.seconds.partition_point(|&other| other < seconds), seconds);
-        thread::sleep(Duration::from_secs_f64((2.0 * seconds * self.calls as f64).min(MAX_REST)));
+        rig.runtime.rest(Duration::from_secs_f64((2.0 * seconds * self.calls as f64).min(MAX_REST)));
         Ok(())
     }
 

@@ -18,7 +18,7 @@ pub struct Footprint {
 }
 
 pub struct Rig<'a> {
-    runtime: &'a dyn Runtime,
+    pub runtime: &'a dyn Runtime,
     inputs: Inputs<'a>,
     sets: Vec<Set>,
     next: usize,

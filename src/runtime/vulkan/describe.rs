@@ -33,7 +33,7 @@ pub struct Properties {
     pub name: String,
     /// Identifies the driver and the device, as part of the disk cache's key.
     pub identity: String,
-    is_gpu: bool,
+    pub is_gpu: bool,
     pub chip: Chip,
     pub memory: vk::PhysicalDeviceMemoryProperties,
     pub largest_buffer: u64,

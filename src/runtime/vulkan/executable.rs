@@ -6,12 +6,12 @@ use arrayvec::ArrayVec;
 use ash::vk;
 use kernels::problem::{Chip, Plan, Result};
 use kernels::schedule::geometry::Geometry;
-use kernels::spirv::vulkan::arguments::{BLOCK_COUNT, FIRST_ARGUMENT, FIRST_BLOCK, Row};
+use kernels::spirv::vulkan::arguments::{BLOCK_COUNT, FIRST_ARGUMENT, FIRST_BLOCK, Row, ZEROS};
 use kernels::tile::Kernel;
 
 use super::Session;
 use super::pipelines::Pipelines;
-use super::queue::{MAX_SECONDS, Recorder};
+use super::queue::{Command, MAX_SECONDS, Recorder};
 use crate::runtime::faults::{self, Suspect, Ticket};
 use crate::runtime::launch::{Bound, Launch, MAX_ALLOCATIONS};
 use crate::runtime::memory::Region;
@@ -76,6 +76,7 @@ struct Run<'a> {
     operands: &'a Operands<'a>,
     /// The address of each allocation, and the bytes from there to its matrix.
     matrices: ArrayVec<[u64; 2], MAX_ALLOCATIONS>,
+    zeros: u64,
     records: u64,
     ticket: Ticket,
 }
@@ -85,6 +86,7 @@ impl Run<'_> {
     fn row(&self, launch: &Launch, words: &mut Vec<u32>) {
         words.resize(FIRST_ARGUMENT, 0);
         words[BLOCK_COUNT] = launch.blocks;
+        words[ZEROS..][..2].copy_from_slice(&[self.zeros as u32, (self.zeros >> 32) as u32]);
         for &argument in &launch.arguments {
             let (bits, is_wide) = match argument {
                 Bound::Word(word) => (word.into(), false),
@@ -107,7 +109,7 @@ impl Launches {
         let Compiled { session, pipelines } = &*self.module;
         for first in (0..grid.launch.blocks).step_by(grid.most_blocks as usize) {
             let (device, blocks) = (&session.queue.context.device, grid.most_blocks.min(grid.launch.blocks - first));
-            let commands = recorder.next(grid.block_seconds * f64::from(blocks), first > 0)?;
+            let commands = recorder.next(Command::Dispatch, grid.block_seconds * f64::from(blocks), first > 0)?;
             recorder.keep(pipelines.clone());
             words[FIRST_BLOCK] = first;
             let (pushed, rest) = words.split_at(grid.row.pushed);
@@ -153,8 +155,9 @@ impl Executable for Launches {
             Some((faults, suspect)) => (faults.records.memory.address, faults.ticket(suspect, operands.reports, false)),
             None => Default::default(),
         };
-        let (run, mut words) =
-            (Run { operands, matrices: regions.chain(workspace).collect(), records, ticket }, Vec::new());
+        let run =
+            Run { operands, matrices: regions.chain(workspace).collect(), zeros: session.zeros()?, records, ticket };
+        let mut words = Vec::new();
         session.queue.call(|recorder| {
             self.grids.iter().try_for_each(|grid| {
                 run.row(&grid.launch, &mut words);

@@ -11,13 +11,15 @@ mod loader;
 mod pipelines;
 mod pool;
 mod queue;
+mod stopwatch;
 mod transfer;
 
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::time::Duration;
 
 use ash::vk;
 use kernels::generate::Program;
-use kernels::problem::{Chip, Error, Result, Target};
+use kernels::problem::{Chip, Error, MAX_VECTOR, Result, Target};
 use kernels::schedule::geometry::COUNTER_BYTES;
 
 pub(crate) use self::block::Memory;
@@ -30,6 +32,7 @@ use self::pipelines::Pipelines;
 pub(crate) use self::pool::Allocation;
 use self::pool::Pool;
 use self::queue::Queue;
+use self::stopwatch::Stopwatch;
 use self::transfer::Transfers;
 use super::disk_cache::DiskCache;
 use super::faults::{Faults, RECORDS_BYTES};
@@ -47,6 +50,8 @@ struct Session {
     /// This lock is held while a call's kernels are queued, so that two threads' do not interleave.
     workspace: Mutex<Option<Allocation>>,
     limit: Limit,
+    /// What kernels load outside a matrix. The first run clears it, since only a caller's thread may use a lent queue.
+    zeros: OnceLock<Allocation>,
     /// The fault records, which are allocated for the first kernel that can report a fault.
     faults: OnceLock<Faults<Arc<Block>>>,
 }
@@ -60,6 +65,16 @@ impl Session {
         // SAFETY: the block is mapped, has that many bytes, and is new.
         unsafe { records.mapped.write_bytes(0, RECORDS_BYTES) };
         Ok(self.faults.get_or_init(|| Faults::new(self.queue.context.id, records.into())))
+    }
+
+    /// The address of a vector of zeros.
+    fn zeros(&self) -> Result<u64> {
+        if let Some(zeros) = self.zeros.get() {
+            return Ok(zeros.memory.address);
+        }
+        let zeros = self.pool.allocate(MAX_VECTOR as usize)?;
+        self.transfers.zero(zeros.memory, zeros.bytes)?;
+        Ok(self.zeros.get_or_init(|| zeros).memory.address)
     }
 
     fn earlier_fault(&self) -> Result<()> {
@@ -99,6 +114,7 @@ pub(crate) struct Vulkan {
     description: Description,
     session: Arc<Session>,
     disk: Option<DiskCache>,
+    stopwatch: Stopwatch,
 }
 
 impl Vulkan {
@@ -128,9 +144,9 @@ impl Vulkan {
     fn sharing(queue: Arc<Queue>) -> Self {
         let description = queue.context.gpu.properties.description(queue.context.id);
         let (pool, transfers) = (Pool::new(queue.clone()).into(), Transfers::new(queue.clone()));
-        let (workspace, limit, faults) = Default::default();
-        let session = Session { queue, pool, transfers, workspace, limit, faults }.into();
-        Self { description, session, disk: DiskCache::locate() }
+        let (workspace, limit, zeros, faults) = Default::default();
+        let session = Session { queue, pool, transfers, workspace, limit, zeros, faults }.into();
+        Self { description, session, disk: DiskCache::locate(), stopwatch: Stopwatch::default() }
     }
 
     fn context(&self) -> &Arc<Context> {
@@ -218,4 +234,12 @@ impl Runtime for Vulkan {
         self.session.limit.set(bytes);
         workspace.take_if(|workspace| workspace.bytes > bytes);
     }
+
+    fn time(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<Duration> {
+        let elapsed = self.stopwatch.time(&self.session.queue, work)?;
+        self.session.after_wait().map(|()| elapsed)
+    }
+
+    /// The driver would lower the clock.
+    fn rest(&self, _: Duration) {}
 }

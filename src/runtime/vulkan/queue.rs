@@ -4,6 +4,7 @@
 use std::any::Any;
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
 
 use ash::vk;
 use kernels::problem::{Error, Result};
@@ -17,16 +18,28 @@ use crate::runtime::process;
 /// The most seconds of a submission, at the chip's peak rates. A desktop resets a GPU that does not answer for about a
 /// second, which leaves room for a kernel that is many times slower than its chip.
 pub const MAX_SECONDS: f64 = 0.01;
-/// A call leaves its batch open only while the GPU has so many to do, and the batch has fewer commands and seconds.
+/// A call leaves its batch open while the GPU has so many to do, or the last was submitted so short a time ago, unless
+/// the batch has these commands or seconds.
 const AHEAD: usize = 2;
+const RECENT: Duration = Duration::from_micros(50);
 const FULL: (u32, f64) = (64, 0.001);
 /// The batches that may wait for the GPU. One more waits for the first of them.
 const MAX_PENDING: usize = 256;
+/// How long a wait for a GPU polls before it sleeps. Waking up takes longer than most products.
+const POLLING: Duration = Duration::from_millis(20);
 /// A batch's room for the arguments that do not fit in push constants.
 const ARGUMENT_BYTES: u64 = 64 << 10;
 
 /// Something that must live until a batch has run.
 type Kept = Arc<dyn Any + Send + Sync>;
+
+/// What a command is, which decides on the barrier before it.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Command {
+    #[default]
+    Transfer,
+    Dispatch,
+}
 
 struct Batch {
     commands: vk::CommandBuffer,
@@ -38,6 +51,7 @@ struct Batch {
 #[derive(Default)]
 struct Load {
     commands: u32,
+    last: Command,
     seconds: f64,
     argument_bytes: u64,
     kept: Vec<Kept>,
@@ -51,6 +65,8 @@ struct Batches {
     spare: Vec<Batch>,
     /// How many were submitted. The semaphore counts those that have run.
     submitted: u64,
+    /// When the last was submitted, unless it has been waited for.
+    latest: Option<Instant>,
     /// Why a batch could not be submitted or finished. Later work would miss its results, so that fails too.
     failure: Option<Error>,
 }
@@ -70,9 +86,9 @@ pub struct Recorder<'q> {
     batches: MutexGuard<'q, Batches>,
 }
 
-const OURS: vk::PipelineStageFlags = vk::PipelineStageFlags::from_raw(
-    vk::PipelineStageFlags::COMPUTE_SHADER.as_raw() | vk::PipelineStageFlags::TRANSFER.as_raw(),
-);
+const SHADERS: vk::PipelineStageFlags = vk::PipelineStageFlags::COMPUTE_SHADER;
+const OURS: vk::PipelineStageFlags =
+    vk::PipelineStageFlags::from_raw(SHADERS.as_raw() | vk::PipelineStageFlags::TRANSFER.as_raw());
 
 impl Queue {
     /// # Safety
@@ -103,9 +119,10 @@ impl Queue {
         let mut recorder = self.recorder()?;
         let recorded = record(&mut recorder);
         recorder.retire()?;
-        let Batches { open, pending, .. } = &*recorder.batches;
+        let Batches { open, pending, latest, .. } = &*recorder.batches;
         let is_full = open.as_ref().is_some_and(|batch| batch.load.commands >= FULL.0 || batch.load.seconds >= FULL.1);
-        if self.context.is_lent || pending.len() < AHEAD || is_full {
+        let is_due = pending.len() < AHEAD && latest.is_none_or(|latest| latest.elapsed() > RECENT);
+        if self.context.is_lent || is_due || is_full {
             recorder.submit()?;
         }
         recorded
@@ -115,6 +132,7 @@ impl Queue {
         let mut recorder = self.recorder()?;
         recorder.submit()?;
         let submitted = recorder.batches.submitted;
+        recorder.batches.latest = None;
         drop(recorder);
         let (waited, mut recorder) = (self.wait(submitted), self.recorder()?);
         waited.map_err(|status| recorder.fail(status))?;
@@ -125,8 +143,18 @@ impl Queue {
     fn wait(&self, count: u64) -> Result<(), vk::Result> {
         let (semaphores, counts) = ([self.done], [count]);
         let info = vk::SemaphoreWaitInfo::default().semaphores(&semaphores).values(&counts);
+        let (device, start) = (&self.context.device, Instant::now());
         // SAFETY: the semaphore is a timeline, and as many batches were submitted.
-        unsafe { self.context.device.wait_semaphores(&info, u64::MAX) }
+        unsafe {
+            // A software renderer needs the core.
+            while self.context.gpu.properties.is_gpu && start.elapsed() < POLLING {
+                if device.get_semaphore_counter_value(self.done)? >= count {
+                    break;
+                }
+                std::thread::yield_now();
+            }
+            device.wait_semaphores(&info, u64::MAX)
+        }
     }
 
     /// Drops `object` once the work that is queued so far has run.
@@ -152,19 +180,21 @@ impl Drop for Queue {
 }
 
 impl Recorder<'_> {
-    /// The buffer for a command that takes so many `seconds`, with a barrier after all earlier commands unless it only
+    /// The buffer for a `command` that takes so many `seconds`, with a barrier after all earlier commands unless it only
     /// `continues` the last. Whatever is bound in the buffer may have changed.
-    pub fn next(&mut self, seconds: f64, continues: bool) -> Result<vk::CommandBuffer> {
+    pub fn next(&mut self, command: Command, seconds: f64, continues: bool) -> Result<vk::CommandBuffer> {
         let is_spent = |load: &Load| load.seconds + seconds > MAX_SECONDS || load.argument_bytes > ARGUMENT_BYTES / 2;
         if self.batches.open.as_ref().is_some_and(|batch| is_spent(&batch.load)) {
             self.submit()?;
         }
         let mut batch = match self.batches.open.take() {
             Some(batch) if continues => batch,
+            Some(batch) if [batch.load.last, command] == [Command::Dispatch; 2] => self.barrier(batch, [SHADERS; 2]),
             Some(batch) => self.barrier(batch, [OURS; 2]),
             None => self.begin()?,
         };
         (batch.load.commands, batch.load.seconds) = (batch.load.commands + 1, batch.load.seconds + seconds);
+        batch.load.last = command;
         Ok(self.batches.open.insert(batch).commands)
     }
 
@@ -195,9 +225,12 @@ impl Recorder<'_> {
 
     fn barrier(&self, batch: Batch, [before, after]: [vk::PipelineStageFlags; 2]) -> Batch {
         use vk::AccessFlags as Access;
-        let all = vk::MemoryBarrier::default()
-            .src_access_mask(Access::MEMORY_WRITE)
-            .dst_access_mask(Access::MEMORY_READ | Access::MEMORY_WRITE);
+        // A driver flushes fewer caches between two dispatches if it is told that only shaders use the memory.
+        let [read, write] = match [before, after] == [SHADERS; 2] {
+            true => [Access::SHADER_READ, Access::SHADER_WRITE],
+            false => [Access::MEMORY_READ, Access::MEMORY_WRITE],
+        };
+        let all = vk::MemoryBarrier::default().src_access_mask(write).dst_access_mask(read | write);
         let (device, flags) = (&self.queue.context.device, vk::DependencyFlags::empty());
         // SAFETY: the buffer is recording.
         unsafe { device.cmd_pipeline_barrier(batch.commands, before, after, flags, &[all], &[], &[]) };
@@ -242,6 +275,7 @@ impl Recorder<'_> {
         trace!(device = %context.id, commands = batch.load.commands, "submitted");
         // A batch that failed may keep objects that those before it need.
         self.batches.pending.push_back(batch);
+        self.batches.latest = Some(Instant::now());
         submitted.map(|()| self.batches.submitted += 1).map_err(|status| self.fail(status))
     }
 

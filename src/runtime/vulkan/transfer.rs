@@ -6,7 +6,7 @@ use ash::vk;
 use kernels::problem::Result;
 
 use super::block::{Block, Memory, Usage};
-use super::queue::{MAX_SECONDS, Queue};
+use super::queue::{Command, MAX_SECONDS, Queue};
 use crate::cache::lock;
 use crate::runtime::process;
 
@@ -35,7 +35,7 @@ impl Transfers {
         self.queue.call(|recorder| {
             for start in (0..bytes).step_by(most) {
                 let (device, length) = (&self.queue.context.device, most.min(bytes - start));
-                let commands = recorder.next(self.seconds(length), start > 0)?;
+                let commands = recorder.next(Command::Transfer, self.seconds(length), start > 0)?;
                 // SAFETY: the buffer is recording, and an allocation starts and ends at whole words.
                 unsafe { device.cmd_fill_buffer(commands, to.buffer, to.start + start as u64, length as u64, 0) };
             }
@@ -49,7 +49,7 @@ impl Transfers {
             let mut words = data.to_vec();
             words.resize(data.len().next_multiple_of(4), 0);
             return self.queue.call(|recorder| {
-                let commands = recorder.next(0.0, false)?;
+                let commands = recorder.next(Command::Transfer, 0.0, false)?;
                 // SAFETY: the buffer is recording, and an allocation starts and ends at whole words.
                 unsafe { self.queue.context.device.cmd_update_buffer(commands, to.buffer, to.start, &words) };
                 Ok(())
@@ -98,7 +98,7 @@ impl Transfers {
     fn copy(&self, staging: &Arc<Block>, [from, to]: [Memory; 2], bytes: usize) -> Result<()> {
         let region = vk::BufferCopy { src_offset: from.start, dst_offset: to.start, size: bytes as u64 };
         self.queue.call(|recorder| {
-            let commands = recorder.next(self.seconds(bytes), false)?;
+            let commands = recorder.next(Command::Transfer, self.seconds(bytes), false)?;
             recorder.keep(staging.clone());
             // SAFETY: the buffer is recording, and both places have that many bytes.
             unsafe { self.queue.context.device.cmd_copy_buffer(commands, from.buffer, to.buffer, &[region]) };

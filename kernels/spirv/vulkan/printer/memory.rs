@@ -12,6 +12,7 @@ use super::module::Id;
 use super::{Printer, visit};
 use crate::ir::{self, Function, Statement, Type, Value};
 use crate::problem::MAX_VECTOR;
+use crate::spirv::vulkan::arguments::ZEROS;
 
 /// How many additions deep the constants of a shared address are looked for.
 const SEARCH_DEPTH: u32 = 4;
@@ -80,7 +81,12 @@ impl Printer<'_> {
         if address.ty == Type::Shared {
             return (self.shared_pointer(address, bytes), vec![MemoryAccess::NON_PRIVATE_POINTER.into()]);
         }
-        let (address, mut access) = (self.get(address), MemoryAccess::ALIGNED);
+        let address = self.get(address);
+        self.global_access(address, bytes)
+    }
+
+    fn global_access(&mut self, address: Id, bytes: u32) -> (Id, Vec<Operand>) {
+        let mut access = MemoryAccess::ALIGNED;
         access.set(MemoryAccess::NON_PRIVATE_POINTER, self.memory.communicates);
         (self.global_pointer(address, bytes), vec![access.into(), bytes.into()])
     }
@@ -91,7 +97,22 @@ impl Printer<'_> {
     }
 
     pub(super) fn load(&mut self, from: Value, bytes: u32) -> Vec<Id> {
-        let ((pointer, access), [unit, word]) = (self.access(from, bytes), [bytes, 4].map(|it| self.module.unit(it)));
+        let access = self.access(from, bytes);
+        self.read(access, bytes)
+    }
+
+    /// Loads from global memory without a branch. A branch for each load keeps a compiler from starting them all
+    /// early.
+    pub(super) fn load_or_zeros(&mut self, from: Value, bytes: u32, guard: Value) -> Vec<Id> {
+        let choice = [self.get(guard), self.get(from), self.argument(ZEROS, Type::Global)];
+        let long = self.module.ty(Type::Global);
+        let address = self.module.op(Code::Select, long, &choice);
+        let access = self.global_access(address, bytes);
+        self.read(access, bytes)
+    }
+
+    fn read(&mut self, (pointer, access): (Id, Vec<Operand>), bytes: u32) -> Vec<Id> {
+        let [unit, word] = [bytes, 4].map(|it| self.module.unit(it));
         let loaded = self.module.op_with(Code::Load, unit, &[pointer], access);
         match bytes {
             ..4 => vec![self.module.op(Code::UConvert, word, &[loaded])],

@@ -8,7 +8,7 @@ mod memory;
 mod module;
 mod operations;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use rspirv::binary::Disassemble;
 use rspirv::spirv::{LoopControl, Op as Code, SelectionControl, StorageClass};
@@ -16,7 +16,7 @@ use rspirv::spirv::{LoopControl, Op as Code, SelectionControl, StorageClass};
 use self::entry::Entry;
 use self::memory::Memory;
 use self::module::{Id, Module};
-use crate::ir::{Function, Scope, Statement, Value};
+use crate::ir::{Function, Scope, Statement, Type, Value};
 use crate::problem::shaders::Shaders;
 use crate::tile::{Kernel, Spec};
 
@@ -30,6 +30,7 @@ pub fn print(spec: &Spec, kernels: &[(Kernel, Function)]) -> Vec<u32> {
             names: HashMap::new(),
             label: 0,
             interface: Vec::new(),
+            masked: HashSet::new(),
             entry: Entry::default(),
             memory: Memory::new(function),
         };
@@ -62,6 +63,8 @@ struct Printer<'a> {
     label: Id,
     /// The global variables that the kernel uses.
     interface: Vec<Id>,
+    /// The words that are the AND of something with a constant.
+    masked: HashSet<Id>,
     entry: Entry,
     memory: Memory,
 }
@@ -197,6 +200,8 @@ impl Printer<'_> {
     fn guarded_load(&mut self, words: &[Value], from: Value, bytes: u32, guard: Value) {
         let ids = if guard.constant().is_some() {
             self.load(from, bytes)
+        } else if from.ty == Type::Global {
+            self.load_or_zeros(from, bytes, guard)
         } else {
             let (old, before, word) = (self.get_all(words), self.label, self.module.unit(4));
             let (new, within) = self.branch(guard, |printer| (printer.load(from, bytes), printer.label), &[]);

@@ -57,7 +57,11 @@ fn single(op: Op, ty: Type) -> Option<Single> {
 
 impl Printer<'_> {
     pub(super) fn operation(&mut self, result: Type, op: Op, operands: &[Value]) -> Id {
-        let (ty, ids) = (self.module.ty(result), self.get_all(operands));
+        let (ty, mut ids) = (self.module.ty(result), self.get_all(operands));
+        // One instruction masks a word and sets bits in it, but it has room for only one constant.
+        if op == Op::Or && operands[1].constant().is_some() && self.masked.contains(&ids[0]) {
+            ids[1] = self.in_register(ids[1]);
+        }
         if let Some(index) = (op == Op::ShiftRight).then(|| self.as_sub_group(ids[0], operands[1])).flatten() {
             return index;
         }
@@ -73,6 +77,7 @@ impl Printer<'_> {
             Op::Add if matches!(result, Type::U32 | Type::Shared) => {
                 self.memory.sums.insert(id, [0, 1].map(|term| (ids[term], operands[term].constant())));
             }
+            Op::And if result == Type::U32 && operands[1].constant().is_some() => _ = self.masked.insert(id),
             _ => {}
         }
         id
@@ -130,6 +135,13 @@ impl Printer<'_> {
             Op::Exchange => self.atomic(Code::AtomicExchange, ids[0], ids[1]),
             _ => self.inline(&inputs, |operands| lowering::lower(op, operands)),
         }
+    }
+
+    /// A constant word that no compiler can know, since it does not know that a grid has a block.
+    fn in_register(&mut self, constant: Id) -> Id {
+        let (word, pair) = (self.module.ty(Type::U32), [self.index(Op::BlockCount), self.module.word(1)]);
+        let one = self.module.glsl(Glsl::UMin, word, &pair);
+        self.module.op(Code::IMul, word, &[one, constant])
     }
 
     pub(super) fn bitcast(&mut self, id: Id, types: [Type; 2]) -> Id {
