@@ -6,6 +6,9 @@ use crate::problem::{Chip, DType, MmaKind, Precision, Product};
 use crate::tile::tiling::{self, LEAST_DEPTH, SMALL_TILE};
 use crate::tile::{Frame, Mma, MmaDescriptor, MmaInstruction, Rejection, Requirements, Spec};
 
+/// About the instructions that widen an 8-bit float.
+const FP8_WIDENING: f64 = 7.0;
+
 impl MmaKind {
     /// Fused multiply-adds, on any chip.
     pub const FMA: Self = Self("fma");
@@ -47,7 +50,11 @@ impl MmaDescriptor for Descriptor {
     }
 
     fn rate(&self, spec: &Spec, chip: &Chip) -> f64 {
-        if spec.dtype().part() == DType::F64 { chip.double_rate } else { chip.fma_rate }
+        match spec.dtype().part() {
+            DType::F64 => chip.double_rate,
+            part if part.is_fp8() => chip.fma_rate / (1.0 + FP8_WIDENING * scalar::reads_per_multiply(spec)),
+            _ => chip.fma_rate,
+        }
     }
 
     fn reuse(&self, spec: &Spec) -> [f64; 2] {

@@ -83,6 +83,11 @@ pub fn reuse(spec: &Spec) -> [f64; 2] {
     [rows / 2.0, columns / 4.0]
 }
 
+/// The elements that a thread reads for each of its multiplies.
+pub fn reads_per_multiply(spec: &Spec) -> f64 {
+    LANES.into_iter().zip(spec.warp_tile()).map(|(lanes, side)| f64::from(lanes) / f64::from(side.max(lanes))).sum()
+}
+
 pub fn invariant_tile(bytes: u32, registers: u32) -> ([u32; 3], [u32; 2]) {
     ([32, 64 / registers, (32 / bytes).max(LEAST_DEPTH)], [2, 2])
 }

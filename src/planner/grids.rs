@@ -156,7 +156,9 @@ impl Search<'_> {
         let one_wave = (1..=MAX_CLUSTER).rfind(fits).unwrap_or(1) as usize;
         let others = [sms / 2, sms * 7 / 8, 2 * sms].map(|blocks| blocks / tiles);
         let filling = self.filling_splits(spec).into_iter().map(|split| split as usize);
-        let even = self.bounded(spec, [1, one_wave].into_iter().chain(others).chain(filling));
+        // An SM holds several blocks that have little shared memory, and needs them all to hide its loads.
+        let several = chip.capabilities.small_shared.then_some((CROWD - 1) * sms / tiles);
+        let even = self.bounded(spec, [1, one_wave].into_iter().chain(others).chain(several).chain(filling));
         let workers = plan.stream.unwrap_or(chip.sms / spec.cluster_size());
         let streamed = self.stream_splits(spec, workers as usize);
 

@@ -1,6 +1,7 @@
 //! The families of GPUs that Vulkan reaches, from their vendors' data sheets. Vulkan reports neither clocks nor rates,
 //! so those come from here. A device's own limits and matrix shapes replace the family's.
 
+use super::hopper::HOPPER_COSTS;
 use crate::problem::shaders::Shaders;
 use crate::problem::{Capabilities, Chip, Language, Target};
 
@@ -67,7 +68,7 @@ const FAMILIES: &[Family] = families! {
     //             lanes, matrices                                         registers, accumulators, unrolled
     Vulkan         32 [None, None, None]                                   128 32  256  ANY    (16, 1.5e9, 1.0e11, 2)
     VulkanGeforce  32 [SQUARE, SQUARE, shape(16, 16, 32)]                  255 128 1024 ADA    (128, 2.52e9, 1.01e12, 72)
-    VulkanHopper   32 [SQUARE, SQUARE, shape(16, 16, 32)]                  255 128 1024 HOPPER (132, 1.98e9, 3.35e12, 50)
+    VulkanHopper   32 [SQUARE, SQUARE, shape(16, 16, 32)]                  255 128 1024 HOPPER (132, 1.98e9, 4.8e12, 60)
     VulkanRadeon   32 [None, None, None]                                   256 128 1024 RDNA2  (40, 2.5e9, 4.0e11, 32)
     VulkanRdna3    32 [SQUARE, None, SQUARE]                               256 128 1024 RDNA3  (96, 2.5e9, 9.6e11, 96)
     VulkanRdna4    32 [SQUARE, SQUARE, SQUARE]                             256 128 1024 RDNA4  (64, 2.97e9, 6.4e11, 64)
@@ -79,6 +80,11 @@ const FAMILIES: &[Family] = families! {
 impl Family {
     pub fn find(target: Target) -> Option<&'static Self> {
         FAMILIES.iter().find(|family| family.target == target)
+    }
+
+    /// The registers of a thread, if its compiler works addresses out again at each step rather than spill them.
+    pub fn squeezes_into(&self) -> Option<u32> {
+        matches!(self.target, Target::VulkanGeforce | Target::VulkanHopper).then_some(self.registers)
     }
 
     /// A common card of this family. It has the float modes that all desktop drivers offer, and the push constants
@@ -107,6 +113,7 @@ impl Family {
             tensor_rate,
             fma_rate,
             double_rate,
+            costs: if self.target == Target::VulkanHopper { HOPPER_COSTS } else { basic.costs },
             schedulers,
             threads_per_block: threads.min(512),
             threads_per_sm: threads,

@@ -2,15 +2,15 @@
 //! names. They reach the tensor cores of NVIDIA, AMD and Intel alike.
 //!
 //! Which lane holds which element is not specified. So it reads plain tiles, and each block of its accumulator passes
-//! through shared memory, from which every lane takes a run of one row.
+//! through shared memory, from which every lane takes runs of its rows.
 
 use super::chips::Family;
 use crate::ir::collective::{Collective, Lines, Matrix, Role};
 use crate::ir::{self, Type, Value, Variable};
 use crate::portable::layout::{CHUNK, needs_grain};
 use crate::portable::stage::{SharedStage, SharedTile};
-use crate::problem::{Chip, DType, MmaKind, Precision, Product, Swizzle};
-use crate::tile::needs::{whole_blocks, whole_pairs};
+use crate::problem::{Chip, DType, Fixup, MmaKind, Precision, Product, Slot, Swizzle};
+use crate::tile::needs::{is_crosswise, whole_blocks, whole_pairs};
 use crate::tile::{
     Accumulator, Fragment, Frame, Mma, MmaDescriptor, MmaInstruction, Rejection, Requirements, SharedLayout, Spec,
     StridedGroup, Team, ThreadValueLayout, WARP, need, tiling,
@@ -37,11 +37,15 @@ fn block(spec: &Spec) -> [u32; 3] {
     spec.capabilities.shaders.shape(spec.dtype()).unwrap_or(USUAL_BLOCK)
 }
 
-/// How the lanes share a block of the accumulator once it is drained.
+/// How the lanes share a block of the accumulator once it is drained. A lane's run is no longer than one store, so that
+/// a sub-group's stores coalesce; except under a reduction, whose order must not depend on the outputs' alignment.
 fn thread_layout(spec: &Spec) -> ThreadValueLayout {
-    let [m, n, _] = block(spec);
-    let lanes = [m.min(spec.lanes), (spec.lanes / m).max(1)];
-    ThreadValueLayout { lanes, runs: [1, n / lanes[1]] }
+    let ([m, n, _], stored) =
+        (block(spec), spec.form(if spec.splits(Fixup::Pass) { Slot::Partials } else { Slot::Output(0) }));
+    let longest = n / (spec.lanes / m).max(1);
+    let run =
+        if spec.epilogue.graph.reduces() || is_crosswise(spec, stored) { longest } else { longest.min(stored.width()) };
+    ThreadValueLayout { lanes: [spec.lanes / (n / run), n / run], runs: [1, run] }
 }
 
 /// A block of the accumulator in shared memory. Its padding spreads the rows over the banks.

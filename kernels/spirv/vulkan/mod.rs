@@ -3,8 +3,10 @@
 
 pub mod arguments;
 pub mod chips;
+mod hopper;
 mod printer;
 
+use self::chips::Family;
 use crate::ir::collective::Collective;
 use crate::ir::{Type, Value};
 use crate::portable;
@@ -52,8 +54,8 @@ fn shuffle(spec: &Spec) -> Option<Shuffle> {
     (spec.capabilities.shaders.lanes.map(u32::from) == Some(spec.lanes)).then_some(shuffle)
 }
 
-/// The addresses that a compiler keeps throughout the K loop. Each of a copy's loads is a branch, and has one of its
-/// own. So has each line of a swizzle's period where a read crosses the lines, and several if no XOR leads to it.
+/// The addresses that a compiler keeps throughout the K loop. Each of a copy's loads has one of its own.
+/// So has each line of a swizzle's period where a read crosses the lines, and several if no XOR leads to it.
 fn address_registers(spec: &Spec) -> u32 {
     let each_line = if spec.warp_tile().iter().all(|side| side.is_power_of_two()) { 1 } else { 4 };
     let of = |staged: StagedOperand| {
@@ -69,8 +71,13 @@ pub fn needs(spec: &Spec) -> Result<Needs, Rejection> {
     let (kept, copy) = (spec.mma.needs(spec)?, load::needs::<Swizzled>(spec, StageRing::stage_bytes(spec)?)?);
     // The partial sums of split-K are loaded into a second copy of the accumulator.
     let joining = spec.accumulators() + 2 * split_registers(spec);
-    let busiest = (kept + copy.registers + address_registers(spec)).max(joining).max(epilogue_registers(spec)?);
-    let registers = busiest + SPARE_REGISTERS[usize::from(spec.capabilities.few_registers)];
+    let spare = SPARE_REGISTERS[usize::from(spec.capabilities.few_registers)];
+    let mut looping = kept + copy.registers + address_registers(spec) + spare;
+    if let Some(most) = Family::find(spec.target).and_then(Family::squeezes_into).filter(|_| !spec.mma.is_scalar()) {
+        // Only half of the copy's registers hold its words.
+        looping = looping.min(most.max(kept + copy.registers / 2 + spare / 2));
+    }
+    let registers = looping.max(joining.max(epilogue_registers(spec)?) + spare);
     let scratch = SharedReduce::shared_bytes(spec, shuffle(spec).is_some()) + spec.mma.shared_bytes(spec);
     Ok(Needs { shared_bytes: copy.shared_bytes.saturating_add(scratch), registers, ..copy })
 }

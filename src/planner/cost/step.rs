@@ -25,8 +25,6 @@ const DECODING_SHARE: f64 = 0.6;
 /// an asynchronous MMA.
 const DECODING_STALL: f64 = 200.0;
 const EXPOSED_DECODING: f64 = 0.7;
-/// About the instructions for each weight that a copy decodes.
-const WIDENING: f64 = 8.0;
 
 /// The products of two elements that an SM adds in a cycle.
 pub fn rate(spec: &Spec, chip: &Chip) -> f64 {
@@ -34,13 +32,13 @@ pub fn rate(spec: &Spec, chip: &Chip) -> f64 {
 }
 
 /// The issue slots, counted for each thread, that decoding takes in a step.
-fn decoding(spec: &Spec, staged: &[StagedOperand]) -> f64 {
+fn decoding(spec: &Spec, staged: &[StagedOperand], chip: &Chip) -> f64 {
     let (Config { tile: [m, _, k], warps: [_, across], .. }, mut widened) = (spec.config, 0);
     for staged in staged.iter().filter(|staged| staged.form.encoding.is_some()) {
         widened += staged.extents[0] * k;
     }
     f64::from(m * k * across / 2) * spec.mma.decoding_instructions(spec) / DECODING_SHARE
-        + f64::from(widened) * WIDENING
+        + f64::from(widened) * chip.costs.widening
 }
 
 pub struct Step {
@@ -57,6 +55,9 @@ pub struct Step {
     /// The steps whose loads are on their way, and the time in which the first arrives.
     ahead: f64,
     pub first_fill: f64,
+    /// The factor on the time of its loads, and the share of its work that they wait for.
+    queued: f64,
+    serial: f64,
     /// Each operand's tile, along the kernel's M and N.
     pub operands: [Fill; 2],
 }
@@ -95,9 +96,11 @@ impl Step {
         let (math, fills) = (m * n * k * kept / rate(spec, chip), operands[0].bytes + operands[1].bytes);
         let share = if spec.decoder().is_some() { operands[0].bytes / (m * k * size) } else { kept };
         let reads = m * n * k * size * (rows.recip() + share / columns);
-        let decoding = decoding(spec, &staged) / f64::from(chip.schedulers * WARP);
+        let decoding = decoding(spec, &staged, chip) / f64::from(chip.schedulers * WARP);
         let held = u32::from(copy.bypasses_registers || spec.mma.is_asynchronous());
         let ahead = if copy.is_by_threads && !copy.bypasses_registers { 1 } else { config.stages - held };
+        // L1 gets what the blocks leave of shared memory.
+        let taken = f64::from(shared_bytes) / f64::from(chip.shared_per_sm);
         let step = Self {
             issuing: math,
             decoding: 0.0,
@@ -108,6 +111,8 @@ impl Step {
             least: 0.0,
             ahead: ahead.into(),
             first_fill: fills / chip.fill_rate,
+            queued: penalty(spec.capabilities.small_shared, costs.queued_loads * taken * taken),
+            serial: only_if(spec.capabilities.small_shared, costs.serial),
             operands,
         };
         let warps = f64::from(spec.team_size() / spec.lanes) / f64::from(chip.schedulers);
@@ -131,8 +136,6 @@ impl Step {
         }
         // A narrow copy costs as much as a wide one.
         let copies = only_if(copy.is_by_threads, fills * f64::from(MAX_VECTOR / narrowest));
-        // L1 gets what the blocks leave of shared memory.
-        let taken = f64::from(shared_bytes) / f64::from(chip.shared_per_sm);
         let moving = reads * (1.0 + dearer) * costs.exposed_reads + copies * costs.exposed_copies;
         let issuing = (math * (1.0 + conflicts) + decoding + moving / chip.shared_rate)
             * penalty(!copy.has_producer, costs.self_fed)
@@ -195,6 +198,7 @@ impl Step {
         let filling = only_if(spec.copy.has_producer || spec.copy.is_by_threads, lines * costs.line);
         // With one stage on its way, every load that is late holds up the whole block.
         let late = only_if(ahead < 1.0, LATE_SHARE * latency * alone * alone);
-        (overlapped([busy + late, filling, latency / ahead * alone]).max(served / call.chip.fill_rate), drawn)
+        let waiting = (latency * self.queued + busy * self.serial) / ahead * alone;
+        (overlapped([busy + late, filling * self.queued, waiting]).max(served / call.chip.fill_rate), drawn)
     }
 }
