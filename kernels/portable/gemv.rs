@@ -15,10 +15,8 @@ use crate::tile::{
     Spec, StridedGroup, Team, WARP, need,
 };
 
-#[rustfmt::skip]
-const TILES: &[[u32; 3]] = &[
-    [128, 1, 256], [64, 1, 256], [128, 1, 128], [128, 2, 128], [128, 4, 128], [128, 1, 64], [128, 2, 64], [128, 4, 64],
-];
+const TILES: &[[u32; 3]] =
+    &[[128, 1, 256], [128, 1, 128], [128, 2, 128], [128, 4, 128], [128, 1, 64], [128, 2, 64], [128, 4, 64]];
 /// The most tokens for which the planner tries it.
 const MAX_TOKENS: usize = 8;
 /// The most multiplies of a thread in a step, which is unrolled.

@@ -105,11 +105,7 @@ impl<S: Staging> Copier<S::Stage> for Load<'_, S> {
             };
             let feeds: PerOperand<_> = StagedOperand::all(spec).into_iter().map(feed).collect();
             let prefetched = feeds.iter().map(|feed| fetch(feed).into_iter().map(Variable::new).collect()).collect();
-            consume(
-                &team,
-                work,
-                &LoadStages { team: &team, staging, stages: spec.config.stages, slot, feeds, prefetched },
-            );
+            consume(&team, work, &LoadStages { team: &team, staging, spec, slot, feeds, prefetched });
         });
     }
 }
@@ -126,7 +122,7 @@ fn fetch((widening, feed): &Loads<'_>) -> Vec<Value> {
 struct LoadStages<'a, S> {
     team: &'a Team,
     staging: &'a S,
-    stages: u32,
+    spec: &'a Spec,
     /// The stage to fill next. It runs on from tile to tile.
     slot: Variable,
     feeds: PerOperand<Loads<'a>>,
@@ -136,24 +132,31 @@ struct LoadStages<'a, S> {
 
 impl<S: Staging> Stages<S::Stage> for LoadStages<'_, S> {
     fn acquire(&self) -> S::Stage {
-        let slot = if self.stages == 1 { 0.into() } else { self.slot.get() };
-        self.slot.cycle(self.stages);
+        let slot = if self.spec.config.stages == 1 { 0.into() } else { self.slot.get() };
+        self.slot.cycle(self.spec.config.stages);
         for (staged, ((widening, feed), prefetched)) in self.feeds.iter().zip(&self.prefetched).enumerate() {
             let words: Vec<_> = prefetched.iter().map(|word| word.get()).collect();
             let as_loaded = || words.chunks(feed.vector().div_ceil(4) as usize).map(Vec::from).collect();
             let vectors = widening.as_ref().map_or_else(as_loaded, |widening| widening.vectors(&words));
             self.staging.deposit(slot, staged, feed, &vectors);
         }
-        self.team.sync();
+        // A compiler starts a load late in a long run of arithmetic, but moves none past a barrier.
+        let is_early = self.spec.mma.decodes_by_thread();
+        if !is_early {
+            self.team.sync();
+        }
         for (feed, prefetched) in self.feeds.iter().zip(&self.prefetched) {
             prefetched.iter().zip(fetch(feed)).for_each(|(register, word)| register.set(word));
+        }
+        if is_early {
+            self.team.sync();
         }
         self.staging.stage(slot, self.team)
     }
 
     /// With two stages, the barrier of the next `acquire` already lies between a stage's reads and its refill.
     fn release(&self) {
-        if self.stages == 1 {
+        if self.spec.config.stages == 1 {
             self.team.sync();
         }
     }

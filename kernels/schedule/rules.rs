@@ -54,6 +54,11 @@ pub fn needs(spec: &Spec) -> Result<(), Rejection> {
     );
     need!(
         Mechanism,
+        reduce != ReduceKind::Rescale || !(spec.config.swap || spec.splits(Fixup::Pass)),
+        "reduce=rescale goes with neither swap=1 nor fixup=pass"
+    );
+    need!(
+        Mechanism,
         reduce != ReduceKind::Rescale || spec.epilogue.outputs.iter().all(|output| !output.indirection.is_indirect()),
         "reduce=rescale would scale a row twice that two indices name: use reduce=pass"
     );

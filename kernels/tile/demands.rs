@@ -79,7 +79,7 @@ impl Demands {
 
 /// The registers that a thread of the GEMM kernel keeps in its epilogue.
 pub fn epilogue_registers(spec: &Spec) -> Result<u32, Rejection> {
-    let Config { reduce, swap, split, tile: [m, n, k], cluster: [down, across], .. } = spec.config;
+    let Config { reduce, split, tile: [m, n, k], cluster: [down, across], .. } = spec.config;
     let applies = spec.epilogue.ways().any(|way| way == reduce);
     need!(
         Mechanism,
@@ -92,7 +92,6 @@ pub fn epilogue_registers(spec: &Spec) -> Result<u32, Rejection> {
             applies,
             "reduce=rescale needs a softmax that is stored in 16 or more bits: use reduce=tile or pass"
         );
-        need!(Mechanism, !swap && !spec.splits(Fixup::Pass), "reduce=rescale goes with neither swap=1 nor fixup=pass");
     }
     if spec.holds_rows() {
         need!(Mechanism, !spec.splits(Fixup::Pass), "with fixup=pass no block holds a row: use reduce=pass");

@@ -122,6 +122,9 @@ fn print(geometry @ Geometry { product, spec }: Geometry<'_>, chip: &Chip) -> So
             header.push(format!("workspace: {} bytes, the first {} zero", geometry.workspace(), COUNTER_BYTES));
         }
     }
+    if chip.capabilities.language == Language::Spirv {
+        header.extend(vulkan::arguments::describe(&chip.capabilities.shaders));
+    }
     for kernel in &program.kernels {
         let (name, blocks) = (kernel.pass.name(), geometry.blocks(kernel.pass, planner::resident(spec, chip)));
         let (threads, shared) = (kernel.threads, kernel.shared_bytes);

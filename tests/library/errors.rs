@@ -119,6 +119,7 @@ fn without_drivers_opening_fails_and_the_cpu_is_best() {
     isolated(
         |child| {
             child.env("CUDA_VISIBLE_DEVICES", "").env("OCL_ICD_VENDORS", no_vendors.path());
+            child.env("VK_DRIVER_FILES", no_vendors.path().join("none.json"));
             child.env_remove("OCL_ICD_FILENAMES").env("ZE_ENABLE_ALT_DRIVERS", no_vendors.path().join("none"))
         },
         || {

@@ -96,6 +96,7 @@ fn without_a_gpu_the_default_device_says_why() {
     let folder = Folder::new();
     let mut command = folder.command("verify 2x2x2");
     command.env("CUDA_VISIBLE_DEVICES", "").env("OCL_ICD_VENDORS", folder.path("")).env_remove("OCL_ICD_FILENAMES");
+    command.env("VK_DRIVER_FILES", folder.path("none.json"));
     Run::of(&mut command).exits(0, &["device: cpu", "not cuda:0: ", "not opencl:0: "]);
 }
 

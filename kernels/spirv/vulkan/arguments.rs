@@ -19,6 +19,20 @@ pub fn words(ty: Type) -> usize {
     if ty == Type::Global { 2 } else { ty.words() as usize }
 }
 
+/// The lines that tell the reader of an emitted module how to launch its kernels.
+pub fn describe(shaders: &Shaders) -> Vec<String> {
+    let room = shaders.pushed_words;
+    let lines = [
+        "push constants, in 32-bit words without padding: 0, the blocks, the address of 16 zero bytes, the arguments"
+            .into(),
+        format!("of more than {room} words, push the first {} and then the address of the rest", room - 2),
+    ];
+    lines
+        .into_iter()
+        .chain(shaders.lanes.map(|lanes| format!("sub-groups must be full, and have {lanes} lanes")))
+        .collect()
+}
+
 #[derive(Clone, Copy)]
 pub struct Row {
     pub words: usize,

@@ -1,6 +1,6 @@
 //! Epilogues that are refused, and the largest that are not.
 
-use anygemm::{DType, Device, Each, Error, Expr, Gemm, Matrix, Output, Pairs, Result};
+use anygemm::{DType, Device, Each, Error, Expr, Gemm, Matrix, Output, Pairs, Problem, Result, Target};
 use testkit::assert_error;
 use testkit::needs::accelerators;
 
@@ -120,5 +120,14 @@ fn a_way_of_reducing_that_does_not_fit_is_refused() {
             |plan: &str| Gemm::new(&x, &x).epilogue(|acc| acc.softmax()).plan(plan.parse().unwrap()).prepare();
         assert_error!(softmax("tile=32x32x16,cluster=1x1,reduce=tile"), Unsupported, "reduce=pass");
         assert_error!(softmax("swap=1,reduce=rescale"), Unsupported, "neither swap=1");
+    }
+}
+
+#[test]
+fn fields_that_exclude_each_other_are_named_on_every_chip_whatever_else_a_candidate_lacks() {
+    let softmax = Problem::new(DType::F32, [64, 64], [64, 64]).epilogue(|acc| acc.softmax());
+    for &target in Target::ALL {
+        let emitted = anygemm::emit(&softmax, target, "swap=1,reduce=rescale".parse().unwrap());
+        assert_error!(emitted, Unsupported, "neither swap=1");
     }
 }
