@@ -140,7 +140,8 @@ impl<S: Staging> Stages<S::Stage> for LoadStages<'_, S> {
             let vectors = widening.as_ref().map_or_else(as_loaded, |widening| widening.vectors(&words));
             self.staging.deposit(slot, staged, feed, &vectors);
         }
-        // A compiler starts a load late in a long run of arithmetic, but moves none past a barrier.
+        // A compiler puts loads off until late in a thread's long run of decoding, but moves none past a barrier.
+        // Other instructions gain nothing by this order.
         let is_early = self.spec.mma.decodes_by_thread();
         if !is_early {
             self.team.sync();

@@ -60,9 +60,9 @@ costs! {
     few_warps = 0.2 in 0.0..=2.0,
     /// The penalty on narrow asynchronous copies that find little L1.
     starved = 0.2 in 0.0..=2.0,
-    /// Where a block has so little shared memory that only registers hold the next step: the penalty on loads that find
-    /// little L1 to wait in, and the share of a step's work that comes between one's arrival and the next one's start.
+    /// On a chip with little shared memory: the penalty on loads that find little L1 to wait in.
     queued_loads = 1.0 in 0.0..=8.0,
+    /// On such a chip: the share of a step's work during which none of the block's loads is on its way.
     serial = 0.4 in 0.0..=1.0,
     /// The instructions for each weight that a copy decodes.
     widening = 8.0 in 2.0..=32.0,

@@ -197,15 +197,19 @@ impl Decoder {
 
     /// Rounds weights to the MMA's type, and packs them into words.
     ///
-    /// SPIR-V has no conversion to bf16 that must round to nearest. Weights under f16 scales are never infinite, and
-    /// are far from both ends of f32's range, so Veltkamp's splitting rounds them in two instructions.
+    /// SPIR-V has no conversion to bf16 that must round to nearest. Weights under f16 scales are far from both ends of
+    /// f32's range, so there is a shorter way than the printer's: adding a number whose last place is worth the bf16's.
     pub fn pack(self, weights: &[Value], language: Language) -> Vec<Value> {
-        const DROPPED: f32 = 65536.0;
+        /// What turns the bits of 2ⁿ into those of 1.5·2ⁿ⁺¹⁶.
+        const TO_GRID: u32 = 16 << 23 | 1 << 22;
         let is_moderate = self.folds_zero() && !matches!(self.encoding.scales, Scales::Relative(_));
         if (language, self.to) != (Language::Spirv, DType::Bf16) || !is_moderate {
             return ir::pack(self.to, weights);
         }
-        let rounded = |weight: Value| weight.fma((-DROPPED).into(), weight * (DROPPED + 1.0)).bitcast(Type::U32);
+        let rounded = |weight: Value| {
+            let grid = ((weight.bitcast(Type::U32) & f32::INFINITY.to_bits()) + TO_GRID).bitcast(Type::F32);
+            (weight + grid - grid).bitcast(Type::U32)
+        };
         weights.chunks(2).map(|pair| rounded(pair[0]) >> 16 | rounded(pair[pair.len() - 1]) & 0xffff_0000).collect()
     }
 

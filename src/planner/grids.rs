@@ -26,7 +26,7 @@ const MUCH_LARGER: f64 = 4.0;
 /// The share of L2 whose contents survive a long run of writes.
 const KEPT: f64 = 1.0 / 16.0;
 
-/// Values for `split`, in ascending order.
+/// Values for `split`, in ascending order. It has room for all that [`Search::grids`] lists.
 pub(super) type Splits = ArrayVec<u32, 8>;
 
 impl Search<'_> {

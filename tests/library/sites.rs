@@ -104,17 +104,21 @@ impl Site {
             #[cfg(vulkan)]
             // SAFETY: the instance and the logical device are never destroyed, and nothing else knows them.
             DeviceId::Vulkan(_) => unsafe {
+                use std::sync::OnceLock;
+
                 use anygemm::ash::{Entry, vk};
-                let (entry, version) =
-                    (Entry::load().unwrap(), vk::ApplicationInfo::default().api_version(vk::API_VERSION_1_3));
-                let instance =
-                    entry.create_instance(&vk::InstanceCreateInfo::default().application_info(&version), None).unwrap();
-                let all = instance.enumerate_physical_devices().unwrap().into_iter();
-                let mut usable = all.flat_map(|gpu| anygemm::VulkanGpu::new(&entry, &instance, gpu));
-                let same = usable.find(|gpu| gpu.name() == self.device.name()).unwrap();
+                static GPU: OnceLock<anygemm::VulkanGpu> = OnceLock::new();
+                let same = GPU.get_or_init(|| {
+                    let version = vk::ApplicationInfo::default().api_version(vk::API_VERSION_1_3);
+                    let (entry, info) = (Entry::load().unwrap(), vk::InstanceCreateInfo::default());
+                    let instance = entry.create_instance(&info.application_info(&version), None).unwrap();
+                    let all = instance.enumerate_physical_devices().unwrap().into_iter();
+                    let mut usable = all.flat_map(|gpu| anygemm::VulkanGpu::new(&entry, &instance, gpu));
+                    usable.find(|gpu| gpu.name() == self.device.name()).unwrap()
+                });
                 let queues = [vk::DeviceQueueCreateInfo::default().queue_priorities(&[1.0])];
                 let logical = same.create_device(vk::DeviceCreateInfo::default().queue_create_infos(&queues)).unwrap();
-                Device::from_vulkan(&same, &logical, 0, logical.get_device_queue(0, 0)).unwrap()
+                Device::from_vulkan(same, &logical, 0, logical.get_device_queue(0, 0)).unwrap()
             },
             _ => self.device.clone(),
         };

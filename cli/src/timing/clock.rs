@@ -20,9 +20,9 @@ const VULKAN_STRETCH: u32 = 8;
 const MAX_CALLS: usize = 4096;
 /// The longest rest. Each burst is followed by a rest twice as long, which keeps a GPU's clocks up.
 const MAX_REST: Duration = Duration::from_millis(20);
-/// A graphics driver instead lowers the clocks of a GPU that rests. After a longer pause than the first of these, bursts
-/// run for the second before one counts.
+/// A graphics driver instead lowers the clocks of a GPU that rests for longer than this.
 const PAUSE: Duration = Duration::from_millis(50);
+/// How long bursts then run before one counts.
 const WARM_UP: Duration = Duration::from_millis(500);
 
 pub enum Clock {

@@ -1,6 +1,6 @@
 //! How a kernel gets its arguments. They are one row of 32-bit words, the lower half of a wide one first. The row starts
 //! with the number of the dispatch's first block and the count of all blocks, so that a grid can be cut into several
-//! dispatches. Then comes the address of 16 zero bytes, which are loaded in place of what lies outside a matrix.
+//! dispatches. Then comes the address of a vector of zeros, which is loaded in place of what lies outside a matrix.
 //!
 //! The row is the push constants. If it is too long for those, they end in the address of the rest.
 
@@ -23,9 +23,8 @@ pub fn words(ty: Type) -> usize {
 pub fn describe(shaders: &Shaders) -> Vec<String> {
     let room = shaders.pushed_words;
     let lines = [
-        "push constants, in 32-bit words without padding: 0, the blocks, the address of 16 zero bytes, the arguments"
-            .into(),
-        format!("of more than {room} words, push the first {} and then the address of the rest", room - 2),
+        "push constants, without padding: 0, the blocks, the address of 16 aligned zero bytes, the arguments".into(),
+        format!("of more than {room} words of 32 bits, push the first {} and then the address of the rest", room - 2),
     ];
     lines
         .into_iter()

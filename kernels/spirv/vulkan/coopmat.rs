@@ -43,8 +43,11 @@ fn thread_layout(spec: &Spec) -> ThreadValueLayout {
     let ([m, n, _], stored) =
         (block(spec), spec.form(if spec.splits(Fixup::Pass) { Slot::Partials } else { Slot::Output(0) }));
     let longest = n / (spec.lanes / m).max(1);
-    let run =
-        if spec.epilogue.graph.reduces() || is_crosswise(spec, stored) { longest } else { longest.min(stored.width()) };
+    let run = if spec.epilogue.graph.reduces() || is_crosswise(spec, stored) {
+        longest
+    } else {
+        stored.width().max(n / spec.lanes).min(longest)
+    };
     ThreadValueLayout { lanes: [spec.lanes / (n / run), n / run], runs: [1, run] }
 }
 

@@ -1,5 +1,5 @@
 //! What kernels lose against Hopper's rates under Vulkan. The numbers are fitted to the times of about 30 plans for each
-//! of 200 products on an H200, among which are those of the benchmark. The others have no bearing on these kernels.
+//! of 200 products on an H200, among which are those of the benchmark. A cost that is left out kept its nominal value.
 
 use crate::problem::costs::Costs;
 

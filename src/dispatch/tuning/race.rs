@@ -27,7 +27,7 @@ const LEAST_ROUNDS: usize = 3;
 /// The seconds of a burst of calls that are timed together, and the most calls in it.
 const BURST: f64 = 2e-3;
 const MAX_CALLS: usize = 128;
-/// The longest rest in seconds. Each burst is followed by a rest twice as long, which keeps a GPU's clocks up.
+/// The longest rest in seconds. Each burst is followed by a rest twice as long, which keeps a GPU within its power.
 const MAX_REST: f64 = 20e-3;
 /// The least relative noise. It covers what varies only between processes, such as where memory lies.
 const LEAST_NOISE: f64 = 0.01;

@@ -5,7 +5,8 @@ use std::fmt::Display;
 use ash::vk;
 use kernels::problem::{Error, Result};
 
-use super::gpu::VulkanGpu;
+use super::gpu::{DEVICE_LIST, VulkanGpu};
+use crate::cache::lock;
 use crate::runtime::{DeviceId, process};
 
 pub struct Context {
@@ -32,8 +33,11 @@ impl Context {
 impl Drop for Context {
     fn drop(&mut self) {
         if !self.is_lent {
-            // SAFETY: all of the device's objects are gone, since each held this context.
-            self.destroy(|device| unsafe { device.destroy_device(None) });
+            self.destroy(|device| {
+                let _turn = lock(&DEVICE_LIST);
+                // SAFETY: all of the device's objects are gone, since each held this context.
+                unsafe { device.destroy_device(None) }
+            });
         }
     }
 }

@@ -86,7 +86,8 @@ impl Marks {
             && match self.vendor {
                 AMD => self.mixes_signs,
                 INTEL => self.shaders.lanes > Some(8) || self.kind == vk::PhysicalDeviceType::DISCRETE_GPU,
-                _ => true,
+                // Mesa's software renderer crashes on its matrices with any wider sub-group.
+                _ => self.kind != vk::PhysicalDeviceType::CPU || self.shaders.lanes == Some(8),
             }
     }
 

@@ -180,6 +180,7 @@ impl Executable for Launches {
     }
 
     fn reserve(&self) -> Result<()> {
-        self.module.session.claim(self.workspace).map(drop)
+        self.module.session.claim(self.workspace).map(drop)?;
+        self.module.session.zeros().map(drop)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::ffi::CStr;
 use std::fmt;
+use std::sync::Mutex;
 
 use ash::vk;
 use kernels::problem::{Error, Result};
@@ -9,6 +10,10 @@ use kernels::problem::{Error, Result};
 use super::context::failed;
 use super::describe::Properties;
 use super::features::{self, BF16, FLOAT16, FLOAT64, Feature, MATRICES, NEEDED};
+use crate::cache::lock;
+
+/// Held while a logical device is created or destroyed. Some loaders and drivers fail if two threads do that at once.
+pub(super) static DEVICE_LIST: Mutex<()> = Mutex::new(());
 
 /// A Vulkan GPU that has all that anygemm needs. It creates the logical device that your program and anygemm share:
 /// see [`Device::from_vulkan`](crate::Device::from_vulkan).
@@ -79,6 +84,7 @@ impl VulkanGpu {
     /// `info` is valid for `vkCreateDevice`. This sets flags in the structures of features that are chained to it, so
     /// they were borrowed mutably, as `push_next` does.
     pub unsafe fn create_device(&self, info: vk::DeviceCreateInfo<'_>) -> Result<ash::Device> {
+        let _turn = lock(&DEVICE_LIST);
         // SAFETY: the caller vouches for `info`, and the device has the features and their extensions.
         let device = unsafe {
             let asked = (0..info.enabled_extension_count as usize).map(|at| *info.pp_enabled_extension_names.add(at));

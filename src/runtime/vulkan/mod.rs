@@ -51,7 +51,7 @@ struct Session {
     workspace: Mutex<Option<Allocation>>,
     limit: Limit,
     /// What kernels load outside a matrix. The first run clears it, since only a caller's thread may use a lent queue.
-    zeros: OnceLock<Allocation>,
+    zeros: Mutex<Option<Arc<Block>>>,
     /// The fault records, which are allocated for the first kernel that can report a fault.
     faults: OnceLock<Faults<Arc<Block>>>,
 }
@@ -69,12 +69,17 @@ impl Session {
 
     /// The address of a vector of zeros.
     fn zeros(&self) -> Result<u64> {
-        if let Some(zeros) = self.zeros.get() {
-            return Ok(zeros.memory.address);
+        let mut zeros = lock(&self.zeros);
+        if let Some(block) = &*zeros {
+            return Ok(block.memory.address);
         }
-        let zeros = self.pool.allocate(MAX_VECTOR as usize)?;
-        self.transfers.zero(zeros.memory, zeros.bytes)?;
-        Ok(self.zeros.get_or_init(|| zeros).memory.address)
+        // Within the pool, it would keep a large block from being freed.
+        let block = Block::new(&self.queue.context, MAX_VECTOR.into(), Usage::Device)?;
+        let (memory, block) = (block.memory, Arc::new(block));
+        let cleared = self.transfers.zero(memory, MAX_VECTOR as usize);
+        cleared.inspect_err(|_| self.queue.release(block.clone()))?;
+        *zeros = Some(block);
+        Ok(memory.address)
     }
 
     fn earlier_fault(&self) -> Result<()> {
@@ -104,8 +109,9 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        if let Some(faults) = self.faults.take().filter(|_| !process::has_inherited_drivers()) {
-            self.queue.release(faults.records);
+        if !process::has_inherited_drivers() {
+            let records = self.faults.take().map(|faults| faults.records);
+            records.into_iter().chain(lock(&self.zeros).take()).for_each(|block| self.queue.release(block));
         }
     }
 }
@@ -204,15 +210,12 @@ impl Runtime for Vulkan {
         self.session.after_wait()
     }
 
-    /// A lent queue may be waiting for its owner, so only then is another device made. Drivers are slow at that, and
-    /// some fail if several threads do it at once.
+    /// A lent queue may be waiting for its owner, so only then is another device made. Drivers are slow at that.
     fn aside(&self, work: &mut dyn FnMut(Box<dyn Runtime>) -> Result<()>) -> Result<()> {
-        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
         process::require_own_drivers()?;
         if !self.context().is_lent {
             return work(Box::new(Self::sharing(self.session.queue.clone())));
         }
-        let _turn = lock(&ONE_AT_A_TIME);
         work(Box::new(Self::on_own_device(self.description.id, self.context().gpu.clone())?))
     }
 
@@ -240,6 +243,6 @@ impl Runtime for Vulkan {
         self.session.after_wait().map(|()| elapsed)
     }
 
-    /// The driver would lower the clock.
+    /// A graphics driver lowers the clock of a GPU that rests, so this one does not.
     fn rest(&self, _: Duration) {}
 }

@@ -18,10 +18,11 @@ use crate::runtime::process;
 /// The most seconds of a submission, at the chip's peak rates. A desktop resets a GPU that does not answer for about a
 /// second, which leaves room for a kernel that is many times slower than its chip.
 pub const MAX_SECONDS: f64 = 0.01;
-/// A call leaves its batch open while the GPU has so many to do, or the last was submitted so short a time ago, unless
-/// the batch has these commands or seconds.
+/// A call leaves its batch open while the GPU has so many batches to do.
 const AHEAD: usize = 2;
+/// It also does so this soon after kernels were submitted. Otherwise short ones would each pay for a submission.
 const RECENT: Duration = Duration::from_micros(50);
+/// The commands and the seconds from which a batch is submitted in any case.
 const FULL: (u32, f64) = (64, 0.001);
 /// The batches that may wait for the GPU. One more waits for the first of them.
 const MAX_PENDING: usize = 256;
@@ -65,7 +66,7 @@ struct Batches {
     spare: Vec<Batch>,
     /// How many were submitted. The semaphore counts those that have run.
     submitted: u64,
-    /// When the last was submitted, unless it has been waited for.
+    /// When the last was submitted, if it ended in a kernel and has not been waited for.
     latest: Option<Instant>,
     /// Why a batch could not be submitted or finished. Later work would miss its results, so that fails too.
     failure: Option<Error>,
@@ -78,6 +79,7 @@ pub struct Queue {
     done: vk::Semaphore,
     /// This lock also stands for the queue and the pool, which only one thread may use at a time.
     batches: Mutex<Batches>,
+    polling: Mutex<()>,
 }
 
 /// The right to record one call's commands.
@@ -94,8 +96,8 @@ impl Queue {
     /// # Safety
     /// `handle` is a queue of the context's device from that `family`, and no other thread uses it while this does.
     pub unsafe fn new(context: Arc<Context>, family: u32, handle: vk::Queue) -> Result<Self> {
-        let (pool, done, batches) = Default::default();
-        let mut queue = Self { context, handle, pool, done, batches };
+        let (pool, done, batches, polling) = Default::default();
+        let mut queue = Self { context, handle, pool, done, batches, polling };
         let (context, flags) = (&queue.context, vk::CommandPoolCreateFlags::RESET_COMMAND_BUFFER);
         let mut timeline = vk::SemaphoreTypeCreateInfo::default().semaphore_type(vk::SemaphoreType::TIMELINE);
         // SAFETY: the device has that family, and timeline semaphores.
@@ -143,17 +145,19 @@ impl Queue {
     fn wait(&self, count: u64) -> Result<(), vk::Result> {
         let (semaphores, counts) = ([self.done], [count]);
         let info = vk::SemaphoreWaitInfo::default().semaphores(&semaphores).values(&counts);
-        let (device, start) = (&self.context.device, Instant::now());
+        self.poll(count);
         // SAFETY: the semaphore is a timeline, and as many batches were submitted.
-        unsafe {
-            // A software renderer needs the core.
-            while self.context.gpu.properties.is_gpu && start.elapsed() < POLLING {
-                if device.get_semaphore_counter_value(self.done)? >= count {
-                    break;
-                }
-                std::thread::yield_now();
-            }
-            device.wait_semaphores(&info, u64::MAX)
+        unsafe { self.context.device.wait_semaphores(&info, u64::MAX) }
+    }
+
+    /// Spins for a while, until so many batches have run. That takes a core, so only one thread does it, and none under
+    /// a software renderer.
+    fn poll(&self, count: u64) {
+        let Some(_turn) = self.polling.try_lock().ok().filter(|_| self.context.gpu.properties.is_gpu) else { return };
+        // SAFETY: the semaphore is a timeline.
+        let (start, done) = (Instant::now(), || unsafe { self.context.device.get_semaphore_counter_value(self.done) });
+        while start.elapsed() < POLLING && done().is_ok_and(|done| done < count) {
+            std::thread::yield_now();
         }
     }
 
@@ -274,8 +278,8 @@ impl Recorder<'_> {
         };
         trace!(device = %context.id, commands = batch.load.commands, "submitted");
         // A batch that failed may keep objects that those before it need.
+        self.batches.latest = (batch.load.last == Command::Dispatch).then(Instant::now);
         self.batches.pending.push_back(batch);
-        self.batches.latest = Some(Instant::now());
         submitted.map(|()| self.batches.submitted += 1).map_err(|status| self.fail(status))
     }
 

@@ -100,6 +100,9 @@ fn ways(dtype: DType, forces: bool) -> Vec<Way> {
                 let older = |(target, plan)| Way::new(&Site { target: Some(target), ..site.clone() }, plan);
                 ways.extend(forced.into_iter().filter(runs).map(older).chain([Way::new(&site, "")]));
             }
+            (DeviceId::Vulkan(_), _) if site.device.target() != Some(Target::VulkanLavapipe) => {
+                ways.push(Way::new(&site, ""));
+            }
             (_, None) => ways.push(Way::new(&site, "tile=16x16x16")),
             _ if is_half => ways.push(Way::new(&site, "mma=dpas,tile=16x32x32,warps=2x1")),
             _ => {}

@@ -1,6 +1,6 @@
 //! Every format against its definition.
 
-use anygemm::{Device, Format, Gemm, Quantised, bf16, f16};
+use anygemm::{Checkpoint, Device, Format, Gemm, Quantised, Stored, Target, bf16, f16};
 use testkit::needs::devices;
 
 use super::harness::{Activation, activations, assert_near, in_each_way, times, upload};
@@ -51,6 +51,29 @@ fn dequantise_gives_each_weight_of_every_format_rounded_once() {
             assert!(is_near, "{:?} on {}: weight {at} is {found}, not {expected}", sample.kind, way.site);
         }
     });
+}
+
+#[test]
+fn a_copy_rounds_weights_to_the_nearest_even_bf16_also_just_below_a_power_of_two() {
+    let Some(device) = testkit::needs::vulkan() else { return };
+    if !matches!(device.target(), Some(Target::VulkanHopper | Target::VulkanRdna4 | Target::VulkanBmg)) {
+        return testkit::needs::skip(format!("{device} may have no cooperative matrices of bf16"));
+    }
+    // Each row is a block of Q4_1, with its scale and its minimum. The last row has ties.
+    let rows = [[0x0491, 0x3bff], [0x8491, 0xbbff], [0x0001, 0x0000], [0x7bff, 0xfbff], [0x1c00, 0x3c00_u16]];
+    let block = |row: &[u16; 2]| row.map(u16::to_le_bytes).concat().into_iter().chain((0..16).map(|code| code * 0x11));
+    let blocks = Vec::from_iter(rows.iter().flat_map(block));
+    let checkpoint = Checkpoint::Gguf { format: Format::Q4_1, blocks: Stored::new("w", &blocks) };
+    let w = Quantised::new(&device, [rows.len(), 32], checkpoint).unwrap();
+    let identity = Vec::from_iter((0..32 * 32).map(|at| if at % 33 == 0 { bf16::ONE } else { bf16::ZERO }));
+    let identity = device.upload(&identity, [32, 32]).unwrap();
+    let gemm = Gemm::new(&identity, w.t()).plan("mma=coopmat,repack=none".parse().unwrap());
+    let weight = |code: u8, row: [u16; 2]| {
+        let [scale, minimum] = row.map(|bits| f16::from_bits(bits).to_f32());
+        bf16::from_f32(scale.mul_add((code % 16).into(), minimum)).to_f32()
+    };
+    let expected = Vec::from_iter((0..32).flat_map(|code| rows.map(|row| weight(code, row))));
+    assert_eq!(gemm.compute::<f32>().unwrap().to_vec().unwrap(), expected);
 }
 
 #[test]

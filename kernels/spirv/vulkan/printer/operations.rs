@@ -137,7 +137,8 @@ impl Printer<'_> {
         }
     }
 
-    /// A constant word that no compiler can know, since it does not know that a grid has a block.
+    /// Hides a constant from the compiler, which then keeps it in a register. It is multiplied by min(blocks, 1), and
+    /// only we know that a grid has blocks.
     fn in_register(&mut self, constant: Id) -> Id {
         let (word, pair) = (self.module.ty(Type::U32), [self.index(Op::BlockCount), self.module.word(1)]);
         let one = self.module.glsl(Glsl::UMin, word, &pair);
