@@ -105,6 +105,7 @@ pub fn mix_calls(seconds: u64, open: impl FnOnce() -> [Device; THREADS], held: i
         let all: Vec<_> = devices.iter().zip(0..).map(|(device, thread)| jobs(device, 2 * thread)).collect();
         // Compiling is not part of the time.
         let (mut calls, mut bytes) = (lap(&all, Duration::ZERO), Vec::new());
+        devices.iter().for_each(Device::finish_compiling);
         for _ in 0..LAPS {
             calls += lap(&all, length / LAPS);
             devices.iter().for_each(|device| device.synchronize().unwrap());

@@ -23,6 +23,8 @@ mod huge;
 mod indexed;
 mod invariant;
 mod layers;
+#[cfg(vulkan)]
+mod lease;
 mod numerics;
 mod planning;
 mod prepared;

@@ -1,6 +1,8 @@
 //! Where a case runs: a device, and the chip that its kernels are generated for.
 
+use std::any::Any;
 use std::fmt;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anygemm::{Device, DeviceId, Gemm, Target};
@@ -10,11 +12,13 @@ use testkit::{Case, Outcome, needs, test_name};
 pub struct Site {
     pub device: Device,
     pub target: Option<Target>,
+    /// What a device that is [apart](Self::apart) runs on. It is dropped after the device.
+    pub lease: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 impl Site {
     pub fn native(device: Device) -> Self {
-        Self { device, target: None }
+        Self { device, target: None, lease: None }
     }
 
     pub fn cpu() -> Self {
@@ -26,7 +30,7 @@ impl Site {
     }
 
     pub fn emulated(target: Target) -> Option<Self> {
-        needs::emulator().map(|device| Self { device, target: Some(target) })
+        needs::emulator().map(|device| Self { target: Some(target), ..Self::native(device) })
     }
 
     pub fn cuda() -> Option<Self> {
@@ -34,7 +38,7 @@ impl Site {
     }
 
     pub fn ampere() -> Option<Self> {
-        needs::cuda().map(|device| Self { device, target: Some(Target::Sm80) })
+        needs::cuda().map(|device| Self { target: Some(Target::Sm80), ..Self::native(device) })
     }
 
     pub fn hopper() -> Option<Self> {
@@ -102,27 +106,13 @@ impl Site {
                 unsafe { Device::from_opencl(queue.get()) }.unwrap()
             }
             #[cfg(vulkan)]
-            // SAFETY: the instance and the logical device are never destroyed, and nothing else knows them.
-            DeviceId::Vulkan(_) => unsafe {
-                use std::sync::OnceLock;
-
-                use anygemm::ash::{Entry, vk};
-                static GPU: OnceLock<anygemm::VulkanGpu> = OnceLock::new();
-                let same = GPU.get_or_init(|| {
-                    let version = vk::ApplicationInfo::default().api_version(vk::API_VERSION_1_3);
-                    let (entry, info) = (Entry::load().unwrap(), vk::InstanceCreateInfo::default());
-                    let instance = entry.create_instance(&info.application_info(&version), None).unwrap();
-                    let all = instance.enumerate_physical_devices().unwrap().into_iter();
-                    let mut usable = all.flat_map(|gpu| anygemm::VulkanGpu::new(&entry, &instance, gpu));
-                    usable.find(|gpu| gpu.name() == self.device.name()).unwrap()
-                });
-                let queues = [vk::DeviceQueueCreateInfo::default().queue_priorities(&[1.0])];
-                let logical = same.create_device(vk::DeviceCreateInfo::default().queue_create_infos(&queues)).unwrap();
-                Device::from_vulkan(same, &logical, 0, logical.get_device_queue(0, 0)).unwrap()
-            },
+            DeviceId::Vulkan(_) => {
+                let (device, lease) = crate::lease::Lease::new(&self.device);
+                return Self { device, target: self.target, lease: Some(Arc::new(lease)) };
+            }
             _ => self.device.clone(),
         };
-        Self { device, ..*self }
+        Self { device, ..self.clone() }
     }
 
     /// Those of [`all`](Self::all), each [apart](Self::apart).

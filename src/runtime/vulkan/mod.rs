@@ -210,12 +210,15 @@ impl Runtime for Vulkan {
         self.session.after_wait()
     }
 
-    /// A lent queue may be waiting for its owner, so only then is another device made. Drivers are slow at that.
+    /// A lent queue may be waiting for its owner, so only then is another device made. Drivers are slow at that, and
+    /// allow a process only a few dozen.
     fn aside(&self, work: &mut dyn FnMut(Box<dyn Runtime>) -> Result<()>) -> Result<()> {
+        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
         process::require_own_drivers()?;
         if !self.context().is_lent {
             return work(Box::new(Self::sharing(self.session.queue.clone())));
         }
+        let _turn = lock(&ONE_AT_A_TIME);
         work(Box::new(Self::on_own_device(self.description.id, self.context().gpu.clone())?))
     }
 

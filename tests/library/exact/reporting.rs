@@ -9,9 +9,9 @@ use crate::sites::Site;
 
 /// A device of its own, and a gather of one row from a table of one.
 struct Gather {
-    site: Site,
     table: Matrix<f32>,
     rows: Matrix<i32>,
+    site: Site,
 }
 
 impl Gather {
