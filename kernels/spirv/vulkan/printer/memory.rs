@@ -102,7 +102,7 @@ impl Printer<'_> {
     }
 
     /// Loads from global memory without a branch. A branch for each load keeps a compiler from starting them all
-    /// early.
+    /// early, but takes fewer registers.
     pub(super) fn load_or_zeros(&mut self, from: Value, bytes: u32, guard: Value) -> Vec<Id> {
         let choice = [self.get(guard), self.get(from), self.argument(ZEROS, Type::Global)];
         let long = self.module.ty(Type::Global);

@@ -27,6 +27,7 @@ pub fn print(spec: &Spec, kernels: &[(Kernel, Function)]) -> Vec<u32> {
             module: &mut module,
             kernel,
             shaders: spec.capabilities.shaders,
+            few_registers: spec.capabilities.few_registers,
             names: HashMap::new(),
             label: 0,
             interface: Vec::new(),
@@ -58,6 +59,7 @@ struct Printer<'a> {
     module: &'a mut Module,
     kernel: &'a Kernel,
     shaders: Shaders,
+    few_registers: bool,
     names: HashMap<usize, Name>,
     /// The block of instructions that is open.
     label: Id,
@@ -200,7 +202,7 @@ impl Printer<'_> {
     fn guarded_load(&mut self, words: &[Value], from: Value, bytes: u32, guard: Value) {
         let ids = if guard.constant().is_some() {
             self.load(from, bytes)
-        } else if from.ty == Type::Global {
+        } else if from.ty == Type::Global && !self.few_registers {
             self.load_or_zeros(from, bytes, guard)
         } else {
             let (old, before, word) = (self.get_all(words), self.label, self.module.unit(4));
