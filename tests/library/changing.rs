@@ -78,9 +78,7 @@ fn a_call_whose_kernel_is_missing_runs_another_does_not_wait_and_is_planned_once
                 assert!(matmul(&a, b.t()).unwrap().to_vec().unwrap().iter().all(|&sum| sum == 256));
             }
             assert_eq!(waits(&events) - before[0], 1, "on {device}");
-            // On lavapipe one kernel is the best for all these sizes.
-            let has_several = device.target() != Some(anygemm::Target::VulkanLavapipe);
-            assert_eq!(events.count("stands in") > before[1], has_several, "on {device}");
+            assert!(events.count("stands in") > before[1], "on {device}");
             assert_eq!(events.count("chose a member") - before[2], 4, "on {device}");
         }
     });

@@ -13,12 +13,12 @@ pub struct Site {
     pub device: Device,
     pub target: Option<Target>,
     /// What a device that is [apart](Self::apart) runs on. It is dropped after the device.
-    pub lease: Option<Arc<dyn Any + Send + Sync>>,
+    pub _lease: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 impl Site {
     pub fn native(device: Device) -> Self {
-        Self { device, target: None, lease: None }
+        Self { device, target: None, _lease: None }
     }
 
     pub fn cpu() -> Self {
@@ -108,7 +108,7 @@ impl Site {
             #[cfg(vulkan)]
             DeviceId::Vulkan(_) => {
                 let (device, lease) = crate::lease::Lease::new(&self.device);
-                return Self { device, target: self.target, lease: Some(Arc::new(lease)) };
+                return Self { device, target: self.target, _lease: Some(Arc::new(lease)) };
             }
             _ => self.device.clone(),
         };
