@@ -43,5 +43,4 @@ pub const HOPPER: Costs = Costs {
     reduction: 460.0,
     arrival: 2450.0,
     partial_rate: 13.8,
-    ..Costs::NOMINAL
 };

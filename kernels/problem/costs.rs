@@ -58,14 +58,8 @@ costs! {
     /// The penalty on warps that have no producer, and the one that is shared out among a scheduler's warps.
     self_fed = 0.1 in 0.0..=1.0,
     few_warps = 0.2 in 0.0..=2.0,
-    /// The penalty on narrow asynchronous copies that find little L1.
-    starved = 0.2 in 0.0..=2.0,
-    /// On a chip with little shared memory: the penalty on loads that find little L1 to wait in.
-    queued_loads = 1.0 in 0.0..=8.0,
-    /// On such a chip: the share of a step's work during which none of the block's loads is on its way.
-    serial = 0.4 in 0.0..=1.0,
-    /// The instructions for each weight that a copy decodes.
-    widening = 8.0 in 2.0..=32.0,
+    /// The penalty on loads that find little L1: narrow asynchronous copies, and all on a chip with little shared memory.
+    starved = 0.2 in 0.0..=8.0,
     /// The penalties on the reads of an operand that is skewed, and of one that is transposed element by element.
     skewed = 6.0 in 0.0..=32.0,
     transposed = 0.5 in 0.0..=8.0,

@@ -72,7 +72,12 @@ fn warming_covers_the_kind_of_every_size() {
 fn every_chip_has_its_rates_and_fewer_than_40_costs_within_their_ranges() {
     for mut chip in Target::ALL.iter().copied().map(registry::typical) {
         assert!(chip.costs.adjustable().count() < 40);
-        assert_eq!(chip.costs == Costs::NOMINAL, chip.target != Target::Sm90a, "{}", chip.target);
+        assert_eq!(
+            chip.costs == Costs::NOMINAL,
+            !matches!(chip.target, Target::Sm90a | Target::VulkanHopper),
+            "{}",
+            chip.target
+        );
         let target = chip.target;
         chip.adjustable().for_each(|(name, number, range)| assert!(range.contains(number), "{name} on {target}"));
     }

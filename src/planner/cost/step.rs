@@ -1,6 +1,6 @@
 //! One tile's work in one step of K.
 
-use kernels::problem::{Chip, Config, DType, MAX_VECTOR};
+use kernels::problem::{Chip, Config, DType, Language, MAX_VECTOR};
 use kernels::tile::{Spec, StagedOperand, WARP};
 
 use super::waves::whole;
@@ -13,6 +13,8 @@ pub const CACHE_LINE: u32 = 128;
 const EARLY_WAIT: f64 = 0.3;
 /// The share of a load's latency by which the slowest of a step's loads comes later.
 const LATE_SHARE: f64 = 0.5;
+/// On a chip with little shared memory, the share of a step's work during which none of a block's loads is on its way.
+const SERIAL_SHARE: f64 = 0.6;
 /// The penalty on a tile whose vectors do not divide evenly among the threads that copy them.
 const UNEVEN_TILE: f64 = 0.1;
 /// An operand of these bytes lies in so few slices of L2 that they serve it at half their rate, if all SMs read it past
@@ -25,6 +27,8 @@ const DECODING_SHARE: f64 = 0.6;
 /// an asynchronous MMA.
 const DECODING_STALL: f64 = 200.0;
 const EXPOSED_DECODING: f64 = 0.7;
+/// About the instructions for each weight that a copy decodes: usually, and in SPIR-V, which cannot permute bytes.
+const WIDENING: [f64; 2] = [8.0, 15.3];
 
 /// The products of two elements that an SM adds in a cycle.
 pub fn rate(spec: &Spec, chip: &Chip) -> f64 {
@@ -32,13 +36,13 @@ pub fn rate(spec: &Spec, chip: &Chip) -> f64 {
 }
 
 /// The issue slots, counted for each thread, that decoding takes in a step.
-fn decoding(spec: &Spec, staged: &[StagedOperand], chip: &Chip) -> f64 {
+fn decoding(spec: &Spec, staged: &[StagedOperand]) -> f64 {
     let (Config { tile: [m, _, k], warps: [_, across], .. }, mut widened) = (spec.config, 0);
     for staged in staged.iter().filter(|staged| staged.form.encoding.is_some()) {
         widened += staged.extents[0] * k;
     }
     f64::from(m * k * across / 2) * spec.mma.decoding_instructions(spec) / DECODING_SHARE
-        + f64::from(widened) * chip.costs.widening
+        + f64::from(widened) * WIDENING[usize::from(spec.capabilities.language == Language::Spirv)]
 }
 
 pub struct Step {
@@ -96,7 +100,7 @@ impl Step {
         let (math, fills) = (m * n * k * kept / rate(spec, chip), operands[0].bytes + operands[1].bytes);
         let share = if spec.decoder().is_some() { operands[0].bytes / (m * k * size) } else { kept };
         let reads = m * n * k * size * (rows.recip() + share / columns);
-        let decoding = decoding(spec, &staged, chip) / f64::from(chip.schedulers * WARP);
+        let decoding = decoding(spec, &staged) / f64::from(chip.schedulers * WARP);
         let held = u32::from(copy.bypasses_registers || spec.mma.is_asynchronous());
         let ahead = if copy.is_by_threads && !copy.bypasses_registers { 1 } else { config.stages - held };
         // L1 gets what the blocks leave of shared memory.
@@ -111,8 +115,8 @@ impl Step {
             least: 0.0,
             ahead: ahead.into(),
             first_fill: fills / chip.fill_rate,
-            queued: penalty(spec.capabilities.small_shared, costs.queued_loads * taken * taken),
-            serial: only_if(spec.capabilities.small_shared, costs.serial),
+            queued: penalty(spec.capabilities.small_shared, costs.starved * taken * taken),
+            serial: only_if(spec.capabilities.small_shared, SERIAL_SHARE),
             operands,
         };
         let warps = f64::from(spec.team_size() / spec.lanes) / f64::from(chip.schedulers);
