@@ -122,7 +122,8 @@ fn print(geometry @ Geometry { product, spec }: Geometry<'_>, chip: &Chip) -> So
             header.push(format!("workspace: {} bytes, the first {} zero", geometry.workspace(), COUNTER_BYTES));
         }
     }
-    if chip.capabilities.language == Language::Spirv {
+    let is_vulkan = chip.capabilities.language == Language::Spirv;
+    if is_vulkan {
         header.extend(vulkan::arguments::describe(&chip.capabilities.shaders));
     }
     for kernel in &program.kernels {
@@ -130,9 +131,11 @@ fn print(geometry @ Geometry { product, spec }: Geometry<'_>, chip: &Chip) -> So
         let (threads, shared) = (kernel.threads, kernel.shared_bytes);
         header
             .push(format!("{name}: {blocks} blocks of {threads} threads, {shared} bytes of shared memory; arguments:"));
-        header.extend(kernel.arguments.iter().map(|&argument| match geometry.number(argument) {
-            Some(number) => format!("  {argument:?} = {number}"),
-            None => format!("  {argument:?}"),
+        header.extend(kernel.arguments.iter().map(|&argument| {
+            let number = geometry.number(argument).map(|number| format!(" = {number}"));
+            // The other languages declare their parameters.
+            let bits = is_vulkan.then(|| format!(", in {} bits", 32 * vulkan::arguments::words(argument.ty())));
+            format!("  {argument:?}{}{}", number.unwrap_or_default(), bits.unwrap_or_default())
         }));
     }
     let (comment, code) = match chip.capabilities.language {

@@ -1,5 +1,5 @@
-//! The first-use proof. On a chip where anygemm has never run, a route (an MMA instruction with a copy) is used only
-//! after it has multiplied small whole numbers as the CPU does. A route that fails is left out of every plan.
+//! The first-use proof. Except on Hopper through CUDA, a route (an MMA instruction with a copy) is used only after it
+//! has multiplied small whole numbers as the CPU does. A route that fails is left out of every plan.
 
 use std::mem::take;
 use std::sync::LazyLock;

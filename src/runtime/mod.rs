@@ -146,7 +146,7 @@ pub(crate) struct Description {
     pub name: String,
     /// Tells the device and its driver from all others.
     pub identity: String,
-    /// Whether anygemm's conformance suite has run on such a chip.
+    /// Whether its routes are trusted without a proof, since the conformance suite has run on all such chips.
     pub has_been_tested: bool,
     pub target: Option<Target>,
     pub sms: usize,

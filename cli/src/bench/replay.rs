@@ -28,8 +28,9 @@ use crate::workload::Workload;
 
 /// A call that holds the host for longer is a stall.
 const STALL: Duration = Duration::from_millis(5);
-/// The variables that name the disk caches: anygemm's, NVIDIA's driver's and Intel's.
-const CACHES: [&str; 3] = ["ANYGEMM_CACHE_DIR", "CUDA_CACHE_PATH", "NEO_CACHE_DIR"];
+/// The variables that name the disk caches: anygemm's, and those of the drivers for CUDA, Intel's runtime and Vulkan.
+const CACHES: [&str; 5] =
+    ["ANYGEMM_CACHE_DIR", "CUDA_CACHE_PATH", "NEO_CACHE_DIR", "MESA_SHADER_CACHE_DIR", "__GL_SHADER_DISK_CACHE_PATH"];
 /// What a run prints, in this order. A peer and the CPU lack the last two.
 const FIGURES: [&str; 7] = ["first_ms", "again_ms", "stalls", "longest_ms", "new_shape_us", "plan_us", "prepare_us"];
 

@@ -27,10 +27,10 @@ fn embeddings(folder: &TempDir, file: &str) -> Vec<Vec<f32>> {
     serde_json::from_slice(&fs::read(folder.path().join(file)).unwrap()).unwrap()
 }
 
-/// The CPU, and the first devices of OpenCL and CUDA where they exist.
+/// The CPU, and the first devices of OpenCL, CUDA and Vulkan where they exist.
 fn devices() -> impl Iterator<Item = &'static str> {
     let required = std::env::var("ANYGEMM_REQUIRE").unwrap_or_default();
-    ["cpu", "opencl", "cuda"].into_iter().filter(move |name| {
+    ["cpu", "opencl", "cuda", "vulkan"].into_iter().filter(move |name| {
         let Err(why) = Device::open(name.parse::<DeviceId>().unwrap()) else { return true };
         assert!(!required.split(',').any(|need| need == *name), "ANYGEMM_REQUIRE names {name}: {why}");
         // The test harness would swallow `eprintln!`.

@@ -23,8 +23,12 @@ pub fn words(ty: Type) -> usize {
 pub fn describe(shaders: &Shaders) -> Vec<String> {
     let room = shaders.pushed_words;
     let lines = [
-        "push constants, without padding: 0, the blocks, the address of 16 aligned zero bytes, the arguments".into(),
-        format!("of more than {room} words of 32 bits, push the first {} and then the address of the rest", room - 2),
+        "the push constants are, without padding: a 32-bit 0, the 32-bit count of blocks,".into(),
+        "  the 64-bit address of 16 zero bytes that are aligned to 16, and then the arguments".into(),
+        format!(
+            "if these exceed {room} words of 32 bits, push the first {}, and then the address of the rest",
+            room - 2
+        ),
     ];
     lines
         .into_iter()

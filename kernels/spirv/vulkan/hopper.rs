@@ -1,4 +1,4 @@
-//! What kernels lose against Hopper's rates under Vulkan. The numbers are fitted to the times of about 30 plans for each
+//! What kernels lose against Hopper's rates under Vulkan. The numbers are fitted to the times of about 28 plans for each
 //! of 200 products on an H200, among which are those of the benchmark. A cost that is left out kept its nominal value.
 
 use crate::problem::costs::Costs;
