@@ -5,13 +5,14 @@ use std::cell::Cell;
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use anygemm::{Device, DeviceId, Target};
+use anygemm::{Device, Target};
 
 use super::Call;
 #[cfg(feature = "cuda")]
 use super::graph::{Graph, Stopwatch};
 use crate::check::Operands;
 use crate::error::Result;
+use crate::machine::is_vulkan;
 
 const BURST: Duration = Duration::from_millis(2);
 /// Under Vulkan a burst includes a submission and a wait, which must be a small part of it, so it is this many times as
@@ -54,12 +55,8 @@ impl Clock {
         if let Some(stream) = device.cuda_stream() {
             return Stopwatch::new(stream).map(Self::Events);
         }
-        Ok(match (device.id(), device.target()) {
-            (DeviceId::Vulkan(_), Some(target)) if target != Target::VulkanLavapipe => {
-                Self::Vulkan(device.clone(), Cell::default())
-            }
-            _ => Self::Wall(device.clone()),
-        })
+        let is_vulkan_gpu = device.target().is_some_and(|target| is_vulkan(target) && target != Target::VulkanLavapipe);
+        Ok(if is_vulkan_gpu { Self::Vulkan(device.clone(), Cell::default()) } else { Self::Wall(device.clone()) })
     }
 
     /// Warms `call` up and finds how many calls fill a burst.
